@@ -1,0 +1,76 @@
+/* The context, which owns everything else, and how errors and messages reach the caller. */
+#ifndef LEHR_CONTEXT_H
+#define LEHR_CONTEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LEHR_VERSION "0.1.0"
+
+#ifdef __GNUC__
+#define LEHR_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define LEHR_PRINTF(format_index)
+#endif
+
+/* Owns every tensor, module, optimizer and compiled program made with it. Use it from one thread at a time. */
+typedef struct lehr_context lehr_context;
+
+/* NULL when memory is short. */
+lehr_context *lehr_context_create(void);
+void lehr_context_destroy(lehr_context *context);
+
+typedef enum {
+    LEHR_OK,
+    LEHR_ERROR_ARGUMENT, /* a call, a setting or a recipe is wrong in itself */
+    LEHR_ERROR_SHAPE,    /* sizes or dtypes do not fit together */
+    LEHR_ERROR_VALUE,    /* a step met a number that it refuses, and changed no state */
+    LEHR_ERROR_FILE,     /* a file is missing or damaged, or cannot be written */
+    LEHR_ERROR_MEMORY,
+    LEHR_ERROR_INTERNAL, /* a fault of lehr's own */
+} lehr_status;
+
+/* Errors are sticky. A call that returns no status leaves its error pending in the context and gives NULL or
+ * LEHR_NO_VALUE, which every call accepts. The next call that does return a status hands over the first pending error
+ * instead of doing its work, and clears it. So a program builds a model and records a step, and checks once.
+ *
+ * lehr_take_status is that call with no work of its own. */
+lehr_status lehr_take_status(lehr_context *context);
+/* Whether an error is pending. It stays pending. */
+bool lehr_failed(const lehr_context *context);
+/* The latest error as one line: what, where, the value found and what to do. */
+const char *lehr_error_message(const lehr_context *context);
+/* Leaves an error of the caller's own pending, unless one is pending already. Always false, for `return lehr_fail`. */
+bool lehr_fail(lehr_context *context, lehr_status status, const char *format, ...) LEHR_PRINTF(3);
+
+/* Receives each warning, and each message that LEHR_LOG asks for, without a final newline. */
+typedef void lehr_log_writer(void *user, const char *message);
+/* NULL restores the default, which writes to standard error. */
+void lehr_set_log_writer(lehr_context *context, lehr_log_writer *writer, void *user);
+/* Writes "lehr: warning: " and the line. */
+void lehr_warn(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
+
+typedef enum {
+    LEHR_BACKEND_CPU,   /* fused SIMD code on all cores; the default */
+    LEHR_BACKEND_EAGER, /* op by op, with no C compiler */
+} lehr_backend;
+
+void lehr_set_backend(lehr_context *context, lehr_backend backend);
+
+/* Seeds the initial values of the parameters made after it. A new context has seed 0. */
+void lehr_manual_seed(lehr_context *context, uint64_t seed);
+
+/* How many programs the context has built, or loaded from the disk cache: one for each distinct graph. */
+int64_t lehr_graph_count(const lehr_context *context);
+/* How many threads a step runs on. OMP_NUM_THREADS sets it, and it never changes a result. */
+int lehr_thread_count(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

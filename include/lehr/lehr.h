@@ -1,0 +1,17 @@
+/* lehr: a training compiler for CPUs. This is the one header that a program includes; docs/c-api.md is the tour. */
+#ifndef LEHR_H
+#define LEHR_H
+
+#include "context.h"
+#include "graph.h"
+#include "nn.h"
+#include "ops.h"
+#include "optim.h"
+#include "random.h"
+#include "tensor.h"
+
+#ifndef LEHR_NO_SOURCE_LINES
+#include "source_lines.h"
+#endif
+
+#endif

@@ -1,0 +1,152 @@
+/* Operations on values. Each has the meaning, and where C allows the name and defaults, of PyTorch's.
+ * An options pointer may be NULL, and a field left at zero takes its default. */
+#ifndef LEHR_OPS_H
+#define LEHR_OPS_H
+
+#include "graph.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Element by element. Operands broadcast, and their dtypes are promoted. */
+
+lehr_value lehr_neg(lehr_graph *g, lehr_value x);
+lehr_value lehr_abs(lehr_graph *g, lehr_value x);
+lehr_value lehr_exp(lehr_graph *g, lehr_value x);
+lehr_value lehr_log(lehr_graph *g, lehr_value x);
+lehr_value lehr_sqrt(lehr_graph *g, lehr_value x);
+lehr_value lehr_rsqrt(lehr_graph *g, lehr_value x);
+lehr_value lehr_sin(lehr_graph *g, lehr_value x);
+lehr_value lehr_cos(lehr_graph *g, lehr_value x);
+lehr_value lehr_tanh(lehr_graph *g, lehr_value x);
+lehr_value lehr_erf(lehr_graph *g, lehr_value x);
+lehr_value lehr_sigmoid(lehr_graph *g, lehr_value x);
+lehr_value lehr_relu(lehr_graph *g, lehr_value x);
+lehr_value lehr_isfinite(lehr_graph *g, lehr_value x);
+lehr_value lehr_logical_not(lehr_graph *g, lehr_value x);
+
+lehr_value lehr_add(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_sub(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_mul(lehr_graph *g, lehr_value a, lehr_value b);
+/* True division: integers give f32. */
+lehr_value lehr_div(lehr_graph *g, lehr_value a, lehr_value b);
+/* Integers give f32. */
+lehr_value lehr_pow(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_maximum(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_minimum(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_eq(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_ne(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_lt(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_le(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_gt(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_ge(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_logical_and(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_logical_or(lehr_graph *g, lehr_value a, lehr_value b);
+
+lehr_value lehr_where(lehr_graph *g, lehr_value condition, lehr_value a, lehr_value b);
+/* A float becomes an integer by truncation; the result is unspecified if it does not fit. */
+lehr_value lehr_cast(lehr_graph *g, lehr_value x, lehr_dtype dtype);
+/* x, but no gradient flows through it. */
+lehr_value lehr_detach(lehr_graph *g, lehr_value x);
+
+/* New arrays. */
+
+lehr_value lehr_full(lehr_graph *g, lehr_shape shape, double number, lehr_dtype dtype);
+/* 0, 1, ..., count - 1. */
+lehr_value lehr_arange(lehr_graph *g, lehr_size count, lehr_dtype dtype);
+
+/* Movement. */
+
+/* One size may be lehr_fixed(-1), and is then inferred. */
+lehr_value lehr_reshape(lehr_graph *g, lehr_value x, lehr_shape shape);
+/* Merges the axes from `first` to `last`, both included. */
+lehr_value lehr_flatten(lehr_graph *g, lehr_value x, int first, int last);
+lehr_value lehr_unsqueeze(lehr_graph *g, lehr_value x, int axis);
+lehr_value lehr_permute(lehr_graph *g, lehr_value x, lehr_ints axes);
+lehr_value lehr_transpose(lehr_graph *g, lehr_value x, int a, int b);
+lehr_value lehr_broadcast_to(lehr_graph *g, lehr_value x, lehr_shape shape);
+/* `length` elements along an axis, from `start` >= 0. */
+lehr_value lehr_narrow(lehr_graph *g, lehr_value x, int axis, lehr_size start, lehr_size length);
+/* Adds `before` >= 0 and `after` >= 0 elements of `fill` along an axis. */
+lehr_value lehr_pad(lehr_graph *g, lehr_value x, int axis, lehr_size before, lehr_size after, double fill);
+lehr_value lehr_cat(lehr_graph *g, const lehr_value *parts, int count, int axis);
+
+/* Indexing, by i64 or i32. An index out of range fails the step. */
+
+lehr_value lehr_gather(lehr_graph *g, lehr_value x, int axis, lehr_value index);
+/* `index` may have any rank: its axes take the place of `axis`. */
+lehr_value lehr_index_select(lehr_graph *g, lehr_value x, int axis, lehr_value index);
+/* `index` has the shape of `source`, which has that of `x` off the axis. */
+lehr_value lehr_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source);
+/* Gains a last axis of `classes` elements. */
+lehr_value lehr_one_hot(lehr_graph *g, lehr_value index, lehr_size classes, lehr_dtype dtype);
+
+/* Reductions. */
+
+#define LEHR_ALL_AXES ((lehr_ints){0, NULL})
+
+/* Integers and bools are summed as i64. */
+lehr_value lehr_sum(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
+lehr_value lehr_mean(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
+/* Divides by the count less `correction`. */
+lehr_value lehr_var(lehr_graph *g, lehr_value x, lehr_ints axes, int correction, bool keepdim);
+lehr_value lehr_amax(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
+lehr_value lehr_amin(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
+/* The position of the first largest element, or of the first NaN. */
+lehr_value lehr_argmax(lehr_graph *g, lehr_value x, int axis, bool keepdim);
+
+/* Products, of floats. */
+
+lehr_value lehr_matmul(lehr_graph *g, lehr_value a, lehr_value b);
+/* x is [..., in], weight [out, in], and bias [out] or LEHR_NO_VALUE. */
+lehr_value lehr_linear(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias);
+
+/* Each pair is {height, width}. */
+typedef struct {
+    int64_t stride[2];   /* default 1 */
+    int64_t padding[2];  /* zeros, on both sides */
+    int64_t dilation[2]; /* default 1 */
+    int64_t groups;      /* default 1 */
+} lehr_conv2d_options;
+
+/* x is [N, C, H, W], weight [out, C / groups, kh, kw], and bias [out] or LEHR_NO_VALUE. */
+lehr_value lehr_conv2d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
+                       const lehr_conv2d_options *options);
+
+/* Pooling, over the last two axes. */
+
+typedef struct {
+    int64_t kernel[2];  /* required */
+    int64_t stride[2];  /* default: the kernel */
+    int64_t padding[2]; /* at most half the kernel; an average counts it as zeros */
+} lehr_pool2d_options;
+
+lehr_value lehr_max_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
+lehr_value lehr_avg_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
+lehr_value lehr_adaptive_avg_pool2d(lehr_graph *g, lehr_value x, int64_t height, int64_t width);
+
+/* Normalisation and losses. */
+
+lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis);
+lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis);
+/* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and its kin. */
+lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
+
+typedef enum { LEHR_REDUCE_MEAN, LEHR_REDUCE_SUM, LEHR_REDUCE_NONE } lehr_reduction;
+
+typedef struct {
+    double label_smoothing;
+    lehr_reduction reduction;
+    const int64_t *ignore_index; /* default -100 */
+} lehr_cross_entropy_options;
+
+/* logits are [K] or [N, K, ...]. The target holds classes, as integers without the K axis, or probabilities, as floats
+ * of the logits' shape. A class out of range fails the step. */
+lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value target,
+                              const lehr_cross_entropy_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,31 @@
+/* Optimizers. Their numbers are inputs of the step, so changing one compiles nothing. */
+#ifndef LEHR_OPTIM_H
+#define LEHR_OPTIM_H
+
+#include "nn.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lehr_optimizer lehr_optimizer;
+
+typedef struct {
+    double momentum, dampening, weight_decay;
+    bool nesterov;
+} lehr_sgd_options;
+
+/* torch.optim.SGD over the parameters that the model has now. */
+lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *options);
+
+double lehr_get_lr(const lehr_optimizer *optimizer);
+void lehr_set_lr(lehr_optimizer *optimizer, double lr);
+
+/* Records the backward pass and the update. A parameter that the loss does not depend on is left alone, with its state.
+ * A loss that is not finite fails the step. */
+void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

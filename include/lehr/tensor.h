@@ -1,0 +1,64 @@
+/* Tensors: dense, row-major arrays that outlive a step. */
+#ifndef LEHR_TENSOR_H
+#define LEHR_TENSOR_H
+
+#include "context.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LEHR_MAX_RANK 10
+
+/* A bool is one byte that holds 0 or 1. */
+typedef enum { LEHR_F32, LEHR_F64, LEHR_I64, LEHR_I32, LEHR_U8, LEHR_BOOL } lehr_dtype;
+
+size_t lehr_dtype_bytes(lehr_dtype dtype);
+/* "f32", "i64", "bool" and so on. */
+const char *lehr_dtype_name(lehr_dtype dtype);
+
+/* A borrowed list of integers: a tensor's shape, or some axes. */
+typedef struct {
+    int count;
+    const int64_t *at;
+} lehr_ints;
+
+#define LEHR_COUNT_OF(type, ...) ((int)(sizeof((type[]){__VA_ARGS__}) / sizeof(type)))
+#define LEHR_INTS(...) ((lehr_ints){LEHR_COUNT_OF(int64_t, __VA_ARGS__), (const int64_t[]){__VA_ARGS__}})
+/* The shape of a scalar. */
+#define LEHR_SCALAR ((lehr_ints){0, NULL})
+
+typedef struct lehr_tensor lehr_tensor;
+
+/* Filled with zeros. */
+lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
+/* Frees a tensor sooner than its context would. No module, optimizer or unfinished recording may still use it. */
+void lehr_tensor_destroy(lehr_tensor *tensor);
+
+/* Gives the tensor another shape, and keeps the elements that both shapes hold, in row-major order. Storage only grows,
+ * and lehr_tensor_data changes when it does. */
+lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape);
+
+lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor);
+/* Valid until the tensor is resized. */
+lehr_ints lehr_tensor_shape(const lehr_tensor *tensor);
+int64_t lehr_tensor_count(const lehr_tensor *tensor);
+void *lehr_tensor_data(const lehr_tensor *tensor);
+
+/* One element by its row-major position, whatever the dtype. A position out of range is an error, and reads as NaN. */
+double lehr_tensor_get(const lehr_tensor *tensor, int64_t position);
+void lehr_tensor_set(lehr_tensor *tensor, int64_t position, double value);
+
+void lehr_tensor_fill(lehr_tensor *tensor, double value);
+/* These draw from the context's seed; see lehr_manual_seed. */
+void lehr_tensor_fill_uniform(lehr_tensor *tensor, double low, double high);
+void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation);
+
+/* Lets an axis change from step to step with no new compile; 0 and 1 are ordinary sizes. Axes with one name must have
+ * one size within a step. A dynamic axis never broadcasts. */
+void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,55 @@
+#include "base/error.h"
+
+#include <stdio.h>
+
+void lehr_make_printable(char *line) {
+    for (; *line; line++)
+        if ((unsigned char)*line < ' ' || *line == '\x7f')
+            *line = '?';
+}
+
+static void keep_first(lehr_error *error, lehr_status status, const char *format, va_list arguments) {
+    if (error->status != LEHR_OK)
+        return;
+    lehr_error first = {.status = status, .escape = error->escape}; /* an argument may be the previous message */
+    (void)vsnprintf(first.message, sizeof first.message, format, arguments);
+    lehr_make_printable(first.message);
+    *error = first;
+}
+
+static bool escape(const lehr_error *error) {
+    if (error->escape)
+        longjmp(*error->escape, 1);
+    return false;
+}
+
+bool lehr_error_vset(lehr_error *error, lehr_status status, const char *format, va_list arguments) {
+    keep_first(error, status, format, arguments);
+    return escape(error);
+}
+
+bool lehr_error_set(lehr_error *error, lehr_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    keep_first(error, status, format, arguments);
+    va_end(arguments);
+    return escape(error);
+}
+
+bool lehr_error_no_memory(lehr_error *error, size_t bytes) {
+    return lehr_error_set(error, LEHR_ERROR_MEMORY,
+                          "out of memory: could not get %.1f MB; free some memory, or use a smaller batch or model",
+                          (double)bytes / 1e6);
+}
+
+bool lehr_protect(lehr_error *error, void (*work)(void *), void *argument) {
+    jmp_buf here;
+    jmp_buf *const outer = error->escape;
+    error->escape = &here;
+    if (setjmp(here) == 0) {
+        if (error->status == LEHR_OK)
+            work(argument);
+    }
+    error->escape = outer;
+    return error->status == LEHR_OK;
+}

@@ -1,0 +1,18 @@
+/* A hash table from byte strings to pointers, in an arena. */
+#ifndef LEHR_BASE_MAP_H
+#define LEHR_BASE_MAP_H
+
+#include "base/arena.h"
+
+/* Start one as (lehr_map){.arena = ...}. */
+typedef struct {
+    lehr_arena *arena;
+    struct lehr_map_entry **buckets;
+    size_t count, capacity;
+} lehr_map;
+
+/* Where the key's value is kept; a new key is copied, and its value starts as NULL. The place never moves.
+ * NULL on failure. A struct that serves as a key must have no padding. */
+void **lehr_map_slot(lehr_map *map, const void *key, size_t bytes);
+
+#endif

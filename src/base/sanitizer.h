@@ -1,0 +1,21 @@
+/* Shows AddressSanitizer the borders inside memory that lehr hands out itself. In other builds this is all free. */
+#ifndef LEHR_BASE_SANITIZER_H
+#define LEHR_BASE_SANITIZER_H
+
+#include <stddef.h>
+
+#ifdef LEHR_SANITIZE
+#include <sanitizer/asan_interface.h>
+
+enum { LEHR_RED_ZONE = 64 };
+static inline void lehr_poison(const void *start, size_t bytes) { __asan_poison_memory_region((void *)start, bytes); }
+static inline void lehr_unpoison(const void *start, size_t bytes) {
+    __asan_unpoison_memory_region((void *)start, bytes);
+}
+#else
+enum { LEHR_RED_ZONE = 0 };
+static inline void lehr_poison(const void *start, size_t bytes) { (void)start, (void)bytes; }
+static inline void lehr_unpoison(const void *start, size_t bytes) { (void)start, (void)bytes; }
+#endif
+
+#endif
