@@ -8,14 +8,12 @@
 #include <sanitizer/asan_interface.h>
 
 enum { LEHR_RED_ZONE = 64 };
-static inline void lehr_poison(const void *start, size_t bytes) { __asan_poison_memory_region((void *)start, bytes); }
-static inline void lehr_unpoison(const void *start, size_t bytes) {
-    __asan_unpoison_memory_region((void *)start, bytes);
-}
+static inline void lehr_poison(void *start, size_t bytes) { __asan_poison_memory_region(start, bytes); }
+static inline void lehr_unpoison(void *start, size_t bytes) { __asan_unpoison_memory_region(start, bytes); }
 #else
 enum { LEHR_RED_ZONE = 0 };
-static inline void lehr_poison(const void *start, size_t bytes) { (void)start, (void)bytes; }
-static inline void lehr_unpoison(const void *start, size_t bytes) { (void)start, (void)bytes; }
+static inline void lehr_poison(void *start, size_t bytes) { (void)start, (void)bytes; }
+static inline void lehr_unpoison(void *start, size_t bytes) { (void)start, (void)bytes; }
 #endif
 
 #endif
