@@ -1,0 +1,77 @@
+cmake_minimum_required(VERSION 3.21)
+project(lehr LANGUAGES C)
+
+option(LEHR_TESTS "Build the tests" OFF)
+option(LEHR_WERROR "Treat warnings as errors" OFF)
+option(LEHR_SANITIZE "Check lehr and its generated kernels with ASan and UBSan" OFF)
+
+include(cmake/flags.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/simd.cmake)
+
+# Sets `out` to the C files in and below the given folders of src/.
+function(lehr_sources out)
+  list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "/src/cpu/simd/[^/]+$")
+  set(${out} ${sources} PARENT_SCOPE)
+endfunction()
+
+# liblehr: the compiler, the runtime and nn.
+lehr_sources(core_sources base ir kernel ops passes eager cpu runtime nn)
+add_library(lehr SHARED ${core_sources})
+target_include_directories(lehr PUBLIC include PRIVATE src)
+target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)
+target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::XXHASH lehr_openblas ${CMAKE_DL_LIBS}
+                           PUBLIC m)
+lehr_add_simd_sources(lehr)
+
+file(GLOB prelude CONFIGURE_DEPENDS src/cpu/prelude.h)
+if(prelude)
+  add_custom_command(
+    OUTPUT prelude.c
+    COMMAND ${CMAKE_COMMAND} -DNAME=lehr_prelude -DINPUT=${prelude} -DOUTPUT=prelude.c
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${prelude} cmake/embed.cmake
+    VERBATIM)
+  target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+endif()
+
+# liblehr_train: data, the trainer and the model zoo. The last two record graphs as a user does, with source lines.
+lehr_sources(data_sources data)
+lehr_sources(train_sources train models)
+if(data_sources OR train_sources)
+  add_library(lehr_train SHARED ${data_sources} ${train_sources})
+  set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
+  target_include_directories(lehr_train PRIVATE src)
+else()
+  add_library(lehr_train INTERFACE)
+endif()
+target_link_libraries(lehr_train INTERFACE lehr)
+if(data_sources OR train_sources)
+  target_link_libraries(lehr_train PRIVATE lehr lehr_formats)
+endif()
+
+# The lehr command.
+lehr_sources(command_sources cli)
+if(command_sources)
+  add_executable(lehr_command ${command_sources})
+  set_target_properties(lehr_command PROPERTIES OUTPUT_NAME lehr)
+  target_include_directories(lehr_command PRIVATE src)
+  target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats)
+  list(APPEND programs lehr_command)
+endif()
+
+# The examples see the public headers only.
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+foreach(source IN LISTS examples)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY examples)
+  target_link_libraries(example_${name} PRIVATE lehr_train)
+  list(APPEND programs example_${name})
+endforeach()
+
+if(LEHR_TESTS)
+  include(cmake/tests.cmake)
+endif()

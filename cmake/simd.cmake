@@ -1,0 +1,29 @@
+# Each file of src/cpu/simd/ is compiled once for each instruction set, and lehr picks one when it runs.
+
+# The further arguments are the compiler's flags for the instruction set.
+function(lehr_add_instruction_set library sources name lanes registers)
+  set(objects ${library}_${name})
+  add_library(${objects} OBJECT ${sources})
+  target_include_directories(${objects} PRIVATE include src)
+  target_compile_definitions(${objects} PRIVATE LEHR_NO_SOURCE_LINES LEHR_ISA=${name} LEHR_LANES=${lanes}
+                                                LEHR_REGISTERS=${registers})
+  # On AMD's processors GCC otherwise splits a chain of FMAs into multiplies and adds.
+  target_compile_options(${objects} PRIVATE -O3 -ffp-contract=fast $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>
+                                            ${ARGN})
+  target_link_libraries(${objects} PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF)
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
+endfunction()
+
+function(lehr_add_simd_sources library)
+  file(GLOB sources CONFIGURE_DEPENDS src/cpu/simd/*.c)
+  if(NOT sources)
+    return()
+  endif()
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+    lehr_add_instruction_set(${library} "${sources}" avx512 16 32 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+    lehr_add_instruction_set(${library} "${sources}" avx2 8 16 -mavx2 -mfma)
+    lehr_add_instruction_set(${library} "${sources}" baseline 4 16)
+  else()
+    lehr_add_instruction_set(${library} "${sources}" baseline 4 32)
+  endif()
+endfunction()

@@ -1,0 +1,30 @@
+# tests/base/test_map.c becomes the program tests/base/test_map, and the target and test base.test_map.
+enable_testing()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+add_library(test_support OBJECT ${support_sources})
+target_include_directories(test_support PUBLIC src tests)
+target_compile_definitions(test_support PUBLIC LEHR_COMMAND="${PROJECT_BINARY_DIR}/lehr"
+                           LEHR_BUILD_DIR="${PROJECT_BINARY_DIR}" LEHR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(test_support PUBLIC lehr_train lehr_formats OpenMP::OpenMP_C PkgConfig::CMOCKA)
+
+# Tests run side by side, where a spinning thread holds a core that another test needs.
+set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
+                     UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1)
+
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/test_*.c)
+foreach(source IN LISTS tests)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET source STEM program)
+  string(REGEX REPLACE "\\.c$" "" name ${source})
+  string(REPLACE "/" "." name ${name})
+  add_executable(${name} tests/${source})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${program} RUNTIME_OUTPUT_DIRECTORY tests/${folder})
+  target_link_libraries(${name} PRIVATE test_support)
+  if(programs)
+    add_dependencies(${name} ${programs})
+  endif()
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
+endforeach()

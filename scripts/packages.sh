@@ -1,0 +1,54 @@
+#!/bin/sh
+# Usage: packages.sh list|install build|demo|test|lint|bench
+# Says which of the Debian packages that a make target needs are missing, and with `install` installs them.
+set -eu
+
+build="gcc libc6-dev make cmake pkgconf libsleef-dev libopenblas-serial-dev libxxhash-dev libyaml-dev libjansson-dev
+       zlib1g-dev"
+demo="$build dataset-fashion-mnist"
+tests="$demo libcmocka-dev clang libclang-rt-dev"
+
+case "${1-} ${2-}" in
+list\ * | install\ *) ;;
+*) echo "usage: $0 list|install build|demo|test|lint|bench" >&2 && exit 2 ;;
+esac
+case "${2-}" in
+build) needed=$build ;;
+demo) needed=$demo ;;
+test) needed=$tests ;;
+lint) needed="$tests clang-format clang-tidy libomp-dev python3-venv" ;;
+bench) needed="$build g++ python3-dev python3-venv" ;; # torch.compile builds C++ against Python's headers
+*) echo "$0: no packages are known for \"${2-}\"" >&2 && exit 2 ;;
+esac
+
+if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    # shellcheck disable=SC2086
+    echo "lehr: this system is not Debian, so nothing is installed. It needs the like of:" $needed >&2
+    exit 0
+fi
+
+missing=
+for package in $needed; do
+    dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+        missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+echo "lehr: these packages are missing:$missing" >&2
+if [ "$1" = list ]; then
+    echo "lehr: \`make demo\` and \`make test\` install them; or run as root: apt-get install$missing" >&2
+    exit 0
+fi
+
+sudo=
+if [ "$(id -u)" != 0 ]; then
+    sudo=$(command -v sudo) || {
+        echo "lehr: there is no sudo to install them with; run as root: apt-get install$missing" >&2
+        exit 1
+    }
+fi
+echo "lehr: installing them${sudo:+ through sudo}" >&2
+# One unreachable source fails the update, while the others may well hold the packages.
+$sudo apt-get update -qq || true
+# shellcheck disable=SC2086
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
