@@ -1,0 +1,40 @@
+/* Folders and whole files. Each failure is LEHR_ERROR_FILE or LEHR_ERROR_MEMORY, with a message that names the path.
+ * Never call these within lehr_protect. */
+#ifndef LEHR_BASE_FILES_H
+#define LEHR_BASE_FILES_H
+
+#include <limits.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* Makes the folder and any missing parents, with `mode` less the umask. A folder that exists is left as it is. */
+bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error);
+
+/* The bytes of a file or pipe, with a NUL after them, for the caller to free. `size` may be NULL.
+ * NULL on failure, as when there are more than `limit` bytes. */
+char *lehr_read_file(const char *path, size_t limit, size_t *size, lehr_error *error);
+
+/* A file that is written under a temporary name and takes its own only when it is whole and on the disk. Until then,
+ * and after any failure, an older file of that name is untouched. */
+typedef struct {
+    FILE *stream;
+    int write_errno;
+    char path[PATH_MAX], temporary[PATH_MAX];
+} lehr_new_file;
+
+/* After it succeeds, call either lehr_new_file_commit or lehr_new_file_discard. */
+bool lehr_new_file_open(lehr_new_file *file, const char *path, lehr_error *error);
+/* A failure is reported by lehr_new_file_commit. */
+void lehr_new_file_write(lehr_new_file *file, const void *bytes, size_t size);
+bool lehr_new_file_commit(lehr_new_file *file, lehr_error *error);
+void lehr_new_file_discard(lehr_new_file *file);
+
+/* Opens, writes and commits a new file. */
+bool lehr_write_file(const char *path, const void *bytes, size_t size, lehr_error *error);
+
+/* Reports "cannot ACTION PATH: CAUSE; REMEDY" for an errno. Always false. */
+bool lehr_file_error(lehr_error *error, const char *action, const char *path, int cause);
+
+#endif
