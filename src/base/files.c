@@ -1,12 +1,13 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SHOWN_PATH_BYTES = 600, FIRST_READ_BYTES = 4096, NAME_ATTEMPTS = 1000 };
+enum { SHOWN_PATH_BYTES = 600, FIRST_READ_BYTES = 4096, NAME_ATTEMPTS = 1000, OPEN_FOLDERS = 16 };
 
 static const char *remedy_for(int cause) {
     switch (cause) {
@@ -15,6 +16,7 @@ static const char *remedy_for(int cause) {
         return "change its permissions, or use another path";
     case ENOSPC:
     case EDQUOT:
+    case EFBIG:
         return "free some space, or use another disk";
     case EROFS:
         return "use a path that can be written";
@@ -56,6 +58,16 @@ bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error) {
     if (!cause)
         cause = make_folder(path, mode);
     return !cause || lehr_file_error(error, "make the folder", path, cause);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
+    (void)status, (void)type, (void)place;
+    return remove(path);
+}
+
+bool lehr_remove_tree(const char *path, lehr_error *error) {
+    return nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 ||
+           lehr_file_error(error, "remove", path, errno);
 }
 
 static bool refuse_size(const char *path, size_t limit, lehr_error *error) {
@@ -112,7 +124,7 @@ bool lehr_new_file_open(lehr_new_file *file, const char *path, lehr_error *error
     *file = (lehr_new_file){0};
     (void)snprintf(file->path, PATH_MAX, "%s", path);
     for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
-        if (snprintf(file->temporary, PATH_MAX, "%s.%d-%d.tmp", path, (int)getpid(), attempt) >= PATH_MAX)
+        if (snprintf(file->temporary, PATH_MAX, "%s.%d-%d" LEHR_TEMPORARY_SUFFIX, path, getpid(), attempt) >= PATH_MAX)
             return lehr_file_error(error, "write", path, ENAMETOOLONG);
         file->stream = fopen(file->temporary, "wbxe");
         if (file->stream || errno != EEXIST)

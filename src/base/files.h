@@ -12,9 +12,15 @@
 /* Makes the folder and any missing parents, with `mode` less the umask. A folder that exists is left as it is. */
 bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error);
 
+/* Removes a file, or a folder with all that is in it. It follows no link. */
+bool lehr_remove_tree(const char *path, lehr_error *error);
+
 /* The bytes of a file or pipe, with a NUL after them, for the caller to free. `size` may be NULL.
  * NULL on failure, as when there are more than `limit` bytes. */
 char *lehr_read_file(const char *path, size_t limit, size_t *size, lehr_error *error);
+
+/* Ends the name of what a killed writer leaves behind. */
+#define LEHR_TEMPORARY_SUFFIX ".tmp"
 
 /* A file that is written under a temporary name and takes its own only when it is whole and on the disk. Until then,
  * and after any failure, an older file of that name is untouched. */

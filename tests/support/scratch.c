@@ -1,8 +1,6 @@
 #include "support/scratch.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <glob.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -13,15 +11,15 @@
 
 #include "base/files.h"
 
-enum { OPEN_FOLDERS = 16 };
-
 struct saved_variable {
     const char *name, *value;
 };
 
-static void check(const scratch *s) {
-    if (s->error.status != LEHR_OK)
-        fail_msg("%s", s->error.message);
+static void check(scratch *s) {
+    const lehr_error found = s->error;
+    s->error.status = LEHR_OK; /* so that the teardown can still do its work */
+    if (found.status != LEHR_OK)
+        fail_msg("%s", found.message);
 }
 
 scratch *scratch_create(void) {
@@ -115,14 +113,9 @@ int scratch_find(scratch *s, const char *pattern, const char ***paths) {
     return count;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 void scratch_remove(scratch *s, const char *name) {
-    if (nftw(scratch_path(s, name), remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
-        fail_msg("cannot remove %s: %s", name, strerror(errno));
+    lehr_remove_tree(scratch_path(s, name), &s->error);
+    check(s);
 }
 
 static const char *capture_path(scratch *s, scratch_child child, int descriptor) {

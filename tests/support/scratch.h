@@ -64,6 +64,9 @@ scratch_result scratch_wait(scratch *s, scratch_child child);
 /* scratch_run(s, LEHR_COMMAND, "train", "recipe.yaml") starts a command and waits for it. */
 #define scratch_run(s, ...) scratch_wait(s, scratch_start(s, (const char *const[]){__VA_ARGS__, NULL}))
 
+/* Lets a test start its own program again, to see what it prints or to run many at once. */
+#define THIS_PROGRAM "/proc/self/exe"
+
 int count_lines(const char *text);
 #define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
 void assert_contains_at(const char *text, const char *part, const char *file, int line);
