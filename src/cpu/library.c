@@ -1,0 +1,116 @@
+#include "cpu/library.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "cpu/c_compiler.h"
+#include "cpu/disk_cache.h"
+
+/* One call of lehr_library_load. Trouble with the cache has an error of its own, as it does not stop the work. */
+typedef struct {
+    const char *source;
+    lehr_c_compiler compiler;
+    lehr_cache_entry entry;
+    lehr_error cache_error;
+} request;
+
+/* A lehr_library is the dynamic loader's handle. */
+static lehr_library *open_object(const char *path) { return dlopen(path, RTLD_NOW | RTLD_LOCAL); }
+const void *lehr_library_symbol(const lehr_library *library, const char *name) { return dlsym((void *)library, name); }
+
+void lehr_library_close(lehr_library *library) {
+    if (library)
+        (void)dlclose(library);
+}
+
+static bool has_cache(const request *r) { return r->cache_error.status == LEHR_OK; }
+
+static lehr_library *load_cached(const request *r) {
+    const lehr_entry_state state = lehr_cache_entry_check(&r->entry);
+    lehr_library *library = state == LEHR_ENTRY_SOUND ? open_object(r->entry.path) : NULL;
+    const char *outcome = library ? "loaded" : state == LEHR_ENTRY_ABSENT ? "building" : "rebuilding the damaged";
+    lehr_log_detail(r->compiler.logger, LEHR_LOG_COMPILER, "%s %s", outcome, r->entry.path);
+    return library;
+}
+
+/* The cache's copy is the one to load: it outlasts the run, so a profiler can still read its symbols. */
+static lehr_library *load_through_cache(request *r, const char *object_path) {
+    if (!lehr_cache_entry_store(&r->entry, object_path, &r->cache_error))
+        return NULL;
+    lehr_library *library = open_object(r->entry.path);
+    if (!library) {
+        lehr_error_set(&r->cache_error, LEHR_ERROR_FILE, "cannot load %s", dlerror());
+        (void)unlink(r->entry.path);
+    }
+    return library;
+}
+
+static lehr_library *build_in(request *r, const char *folder) {
+    const char *object_path = lehr_c_compiler_build(&r->compiler, r->source, folder);
+    if (!object_path)
+        return NULL;
+    lehr_library *library = has_cache(r) ? load_through_cache(r, object_path) : NULL;
+    if (!library)
+        library = open_object(object_path);
+    if (!library)
+        lehr_c_compiler_blame(&r->compiler,
+                              lehr_format(r->compiler.arena, "made a library that cannot be loaded (%s)", dlerror()));
+    return library;
+}
+
+static bool make_temporary_folder(char folder[PATH_MAX], const char *parent) {
+    return parent && *parent == '/' && snprintf(folder, PATH_MAX, "%s/lehr-XXXXXX", parent) < PATH_MAX &&
+           mkdtemp(folder);
+}
+
+static lehr_library *build(request *r) {
+    char folder[PATH_MAX];
+    if (!make_temporary_folder(folder, getenv("TMPDIR")) && !make_temporary_folder(folder, "/tmp")) {
+        lehr_error_set(r->compiler.arena->error, LEHR_ERROR_FILE,
+                       "the C compiler has no room to work in /tmp: %s; set TMPDIR to a folder that can be written",
+                       strerror(errno));
+        return NULL;
+    }
+    lehr_library *library = build_in(r, folder);
+    lehr_error ignored = {0}; /* litter among the temporary files is no reason to refuse a working library */
+    lehr_remove_tree(folder, &ignored);
+    return library;
+}
+
+/* Each program of a run meets the same trouble, so a process hears of it once for each cache. */
+static void warn_of_cache(const request *r) {
+    static atomic_uint_least64_t last_warned;
+    const char *folder = r->entry.folder ? r->entry.folder : "";
+    const uint64_t cache = XXH3_64bits(folder, strlen(folder));
+    if (atomic_exchange(&last_warned, cache) != cache)
+        lehr_log_warning(r->compiler.logger,
+                         "every run will compile afresh until LEHR_CACHE_DIR names a usable folder of your own: %s",
+                         r->cache_error.message);
+}
+
+static lehr_library *load(request *r) {
+    lehr_arena names = {.error = &r->cache_error};
+    lehr_library *library = NULL;
+    if (lehr_cache_entry_locate(&r->entry, r->compiler.identity, r->source, &names))
+        library = load_cached(r);
+    if (!library)
+        library = build(r);
+    if (library && !has_cache(r))
+        warn_of_cache(r);
+    lehr_arena_release(&names);
+    return library;
+}
+
+lehr_library *lehr_library_load(const char *source, const char *const *flags, const lehr_logger *logger,
+                                lehr_error *error) {
+    lehr_arena arena = {.error = error};
+    request r = {.source = source, .compiler = {.arena = &arena, .logger = logger}};
+    lehr_library *library = lehr_c_compiler_find(&r.compiler, flags) ? load(&r) : NULL;
+    lehr_arena_release(&arena);
+    return library;
+}
