@@ -20,8 +20,10 @@ static bool add_block(lehr_arena *arena, size_t bytes) {
     if (capacity < bytes)
         capacity = bytes;
     struct lehr_arena_block *block = malloc(sizeof *block + capacity);
-    if (!block)
-        return lehr_error_no_memory(arena->error, capacity);
+    if (!block) {
+        lehr_error_no_memory(arena->error, capacity);
+        return false;
+    }
     *block = (struct lehr_arena_block){.older = arena->blocks, .capacity = capacity};
     lehr_poison(block->bytes, capacity);
     arena->blocks = block;

@@ -93,9 +93,12 @@ static bool read_command(lehr_c_compiler *compiler) {
     const bool is_one_word = find_program(compiler->arena, compiler->name) != NULL; /* a path may hold spaces */
     if (!(is_one_word ? LEHR_PUSH(compiler->arena, compiler->command, compiler->name) : split_words(compiler)))
         return false;
-    compiler->command.at[0] = find_program(compiler->arena, compiler->command.at[0]);
-    return compiler->command.at[0] || report(compiler, "was not found, or is not a program",
-                                             "install GCC or Clang, or set LEHR_CC to the path of one");
+    const char *program = find_program(compiler->arena, compiler->command.at[0]);
+    if (!program)
+        return report(compiler, "was not found, or is not a program",
+                      "install GCC or Clang, or set LEHR_CC to the path of one");
+    compiler->command.at[0] = program;
+    return true;
 }
 
 /* The file behind the links, with its size and time, tells one version from another without running it. */
