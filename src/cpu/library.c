@@ -5,11 +5,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "cpu/c_compiler.h"
 #include "cpu/disk_cache.h"
+
+enum { WORK_BYTES = 1 << 20 };
 
 /* One call of lehr_library_load. Trouble with the cache has an error of its own, as it does not stop the work. */
 typedef struct {
@@ -50,6 +53,18 @@ static lehr_library *load_through_cache(request *r, const char *object_path) {
     return library;
 }
 
+static void report_unloadable(const request *r, const char *folder) {
+    lehr_arena *arena = r->compiler.arena;
+    struct statvfs disk;
+    if (statvfs(folder, &disk) == 0 && (disk.f_flag & ST_NOEXEC))
+        lehr_error_set(arena->error, LEHR_ERROR_FILE,
+                       "compiled code cannot run from %s, as its disk is mounted noexec; set LEHR_CACHE_DIR to a "
+                       "folder of your own on another disk",
+                       folder);
+    else
+        lehr_c_compiler_blame(&r->compiler, lehr_format(arena, "made a library that cannot be loaded (%s)", dlerror()));
+}
+
 static lehr_library *build_in(request *r, const char *folder) {
     const char *object_path = lehr_c_compiler_build(&r->compiler, r->source, folder);
     if (!object_path)
@@ -58,22 +73,29 @@ static lehr_library *build_in(request *r, const char *folder) {
     if (!library)
         library = open_object(object_path);
     if (!library)
-        lehr_c_compiler_blame(&r->compiler,
-                              lehr_format(r->compiler.arena, "made a library that cannot be loaded (%s)", dlerror()));
+        report_unloadable(r, folder);
     return library;
 }
 
-static bool make_temporary_folder(char folder[PATH_MAX], const char *parent) {
-    return parent && *parent == '/' && snprintf(folder, PATH_MAX, "%s/lehr-XXXXXX", parent) < PATH_MAX &&
-           mkdtemp(folder);
+/* 0, or an errno. A full disk is caught here, as it would otherwise pass for a broken compiler. */
+static int make_temporary_folder(char folder[PATH_MAX], const char *parent) {
+    struct statvfs disk;
+    if (statvfs(parent, &disk) == 0 && disk.f_blocks && disk.f_bavail * disk.f_frsize < WORK_BYTES)
+        return ENOSPC;
+    if (snprintf(folder, PATH_MAX, "%s/lehr-XXXXXX", parent) >= PATH_MAX)
+        return ENAMETOOLONG;
+    return mkdtemp(folder) ? 0 : errno;
 }
 
 static lehr_library *build(request *r) {
     char folder[PATH_MAX];
-    if (!make_temporary_folder(folder, getenv("TMPDIR")) && !make_temporary_folder(folder, "/tmp")) {
+    const char *chosen = getenv("TMPDIR");
+    const bool has_folder = chosen && *chosen == '/' && make_temporary_folder(folder, chosen) == 0;
+    const int cause = has_folder ? 0 : make_temporary_folder(folder, "/tmp");
+    if (cause) {
         lehr_error_set(r->compiler.arena->error, LEHR_ERROR_FILE,
-                       "the C compiler has no room to work in /tmp: %s; set TMPDIR to a folder that can be written",
-                       strerror(errno));
+                       "the C compiler cannot work in /tmp: %s; set TMPDIR to a folder that can be written",
+                       strerror(cause));
         return NULL;
     }
     lehr_library *library = build_in(r, folder);

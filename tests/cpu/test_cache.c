@@ -11,13 +11,12 @@
 #include <unistd.h>
 
 #include "cpu/library.h"
+#include "support/compiler.h"
 #include "support/messages.h"
 
 enum { NOBODY = 65534 };
 
-#define ENTRIES "cache/kernels/*.so"
 #define ANSWER(n) "int answer(void) { return " #n "; }"
-#define cache_test(test) cmocka_unit_test_setup_teardown(test, use_empty_cache, scratch_teardown)
 
 static const char *const usual_flags[] = {"-O1", NULL};
 
@@ -52,25 +51,9 @@ static void assert_quiet_answer(outcome result, int answer) {
     assert_int_equal(result.answer, answer);
 }
 
-static const char *write_counting_compiler(scratch *s, const char *name) {
-    return scratch_write_script(s, name, lehr_format(&s->arena, "echo >>'%s/runs'\nexec cc \"$@\"", s->path));
-}
-
-static int compiler_runs(scratch *s) { return count_lines(scratch_read(s, "runs", NULL)); }
-
-static int use_empty_cache(void **state) {
-    scratch *s = *state = scratch_create();
-    scratch_write_text(s, "runs", "");
-    assert_int_equal(mkdir(scratch_path(s, "tmp"), 0700), 0);
-    scratch_setenv(s, "TMPDIR", scratch_path(s, "tmp"));
-    scratch_setenv(s, "LEHR_CACHE_DIR", scratch_path(s, "cache"));
-    scratch_setenv(s, "LEHR_CC", write_counting_compiler(s, "counting-cc"));
-    return 0;
-}
-
 static const char *only_entry(scratch *s) {
     const char **entries;
-    assert_int_equal(scratch_find(s, ENTRIES, &entries), 1);
+    assert_int_equal(scratch_find(s, CACHE_ENTRIES, &entries), 1);
     return entries[0];
 }
 
