@@ -35,7 +35,7 @@ void lehr_arena_release(lehr_arena *arena);
 
 /* `item` points to each element in turn. */
 #define LEHR_EACH(item, list)                                                                                          \
-    for (__typeof__((list).at) item = (list).at; (item) && (item) < (list).at + (list).count; (item)++)
+    for (__typeof__(&*(list).at) item = (list).at; (item) && (item) < (list).at + (list).count; (item)++)
 
 bool lehr_list_push(lehr_arena *arena, void *items, int *count, int *capacity, const void *item, size_t size);
 

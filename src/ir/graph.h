@@ -1,0 +1,108 @@
+/* The graph: pure SSA. Parameters and other state are inputs that assignments overwrite once the gate is open. */
+#ifndef LEHR_IR_GRAPH_H
+#define LEHR_IR_GRAPH_H
+
+#include "ir/op.h"
+
+/* Where in the user's model something was recorded. Any part may be missing. */
+typedef struct {
+    const char *module, *file;
+    int line;
+    bool backward;
+} lehr_place;
+
+struct lehr_node {
+    const lehr_op *op;
+    lehr_type type;
+    const void *attributes; /* op->attribute_bytes of them, with no padding */
+    const lehr_node **in;
+    int in_count;
+    int id; /* its position in the graph, after all of its operands */
+    lehr_value out;
+    bool is_number; /* a plain number, which yields to the dtype of an array */
+    lehr_place place;
+};
+
+/* Reads the step's input number `slot`. */
+extern const lehr_op lehr_op_input;
+typedef struct {
+    int64_t slot;
+} lehr_input_attributes;
+
+typedef struct {
+    const lehr_node *input, *value;
+} lehr_assignment;
+
+/* What lehr_require leaves. `position` is the first refused element's, or INT64_MAX; `found` is that element. */
+typedef struct {
+    const lehr_node *subject, *position, *found;
+    const char *op, *what, *remedy;
+    lehr_place place;
+} lehr_requirement;
+
+typedef struct {
+    const char *file;
+    int line;
+} lehr_source_line;
+
+struct lehr_graph {
+    lehr_arena *arena; /* its error is the graph's */
+    lehr_sizes *sizes;
+    LEHR_LIST(const lehr_node *) nodes;
+    LEHR_LIST(const lehr_node *) outputs;
+    LEHR_LIST(lehr_assignment) assignments;
+    const lehr_node *gate; /* a bool scalar that allows the assignments; NULL if they always happen */
+
+    lehr_place place; /* given to new nodes */
+    uint32_t stamp;   /* tells this graph's values from stale ones; 0 while nothing may be added */
+    lehr_map *shared; /* if set, adding a node that exists gives the existing one */
+
+    /* Only while the user's code records. Passes get a copy without these, so none can depend on a symbol's value. */
+    lehr_context *context;
+    LEHR_LIST(int64_t) symbol_values;
+    LEHR_LIST(lehr_requirement) requirements;
+    LEHR_LIST(lehr_source_line) outer_lines;
+    struct {
+        const lehr_node *loss;
+        const bool *reached;
+    } gradient_flow;
+};
+
+/* Whether the graph can take no more nodes: it is NULL, has an error, or is not being recorded (which is one). */
+bool lehr_stopped(lehr_graph *g);
+
+/* NULL, with an error, for a value that is missing or stale. */
+const lehr_node *lehr_node_of(lehr_graph *g, lehr_value x);
+/* An f32 scalar's type in that case, so that a caller need not check before it reads. */
+const lehr_type *lehr_type_of(lehr_graph *g, lehr_value x);
+
+typedef struct {
+    int count;
+    const lehr_value *at;
+} lehr_operands;
+
+#define LEHR_OPERANDS(...) ((lehr_operands){LEHR_COUNT_OF(lehr_value, __VA_ARGS__), (const lehr_value[]){__VA_ARGS__}})
+#define LEHR_NO_OPERANDS ((lehr_operands){0, NULL})
+
+/* Adds a node. The caller has checked the operands and worked out the type. */
+lehr_value lehr_emit(lehr_graph *g, const lehr_op *op, lehr_operands in, const lehr_type *type, const void *attributes);
+/* Adds a copy of `model`, whose operands are nodes of g already. */
+lehr_value lehr_emit_copy(lehr_graph *g, const lehr_node *model);
+
+/* Appends what makes the node the node it is: all but its place. */
+typedef LEHR_LIST(int64_t) lehr_words;
+void lehr_node_words(lehr_arena *arena, const lehr_node *n, lehr_words *words);
+
+/* For each node, whether an output, an assignment or the gate needs it. */
+const bool *lehr_live_nodes(const lehr_graph *g, lehr_arena *arena);
+
+/* " in layer1.conv (model.c:12)", or as much of that as is known. */
+const char *lehr_place_text(lehr_arena *arena, const lehr_place *place);
+
+/* Sets an internal error that names the node and `stage`, unless every node keeps its op's rules. */
+bool lehr_verify(lehr_graph *g, const char *stage);
+/* The live nodes, numbered by a walk from the outputs, so that the order in which C evaluated arguments leaves no mark.
+ */
+const char *lehr_graph_text(const lehr_graph *g, lehr_arena *arena);
+
+#endif

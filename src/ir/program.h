@@ -1,0 +1,29 @@
+/* What a backend makes of a graph, and how it is run. */
+#ifndef LEHR_IR_PROGRAM_H
+#define LEHR_IR_PROGRAM_H
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "ir/graph.h"
+
+typedef struct {
+    const int64_t *symbols; /* by number */
+    int symbol_count;
+    void *const *inputs; /* by slot; dense and row-major, like the outputs */
+    void *const *outputs;
+    lehr_memory *workspace; /* shared by all programs of a context; it grows and is kept */
+    lehr_error *error;
+} lehr_arguments;
+
+typedef struct lehr_program lehr_program;
+struct lehr_program {
+    /* On failure no input has changed. */
+    bool (*run)(lehr_program *program, const lehr_arguments *arguments);
+    void (*destroy)(lehr_program *program);
+};
+
+/* Compiles a recorded graph, and keeps no pointer into it but to its sizes. NULL on failure, with the graph's error
+ * set. */
+typedef lehr_program *lehr_compiler(const lehr_graph *recorded, const lehr_logger *logger);
+
+#endif

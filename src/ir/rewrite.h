@@ -1,0 +1,21 @@
+/* Passes change a graph by building a new one from its live nodes. Use these within lehr_protect. */
+#ifndef LEHR_IR_REWRITE_H
+#define LEHR_IR_REWRITE_H
+
+#include "ir/graph.h"
+
+/* Gives the value that is to stand for `n`, or LEHR_NO_VALUE to keep it. `n` is not in `g` yet, but its operands are.
+ */
+typedef lehr_value lehr_rule(lehr_graph *g, const lehr_node *n, void *state);
+
+typedef enum {
+    LEHR_KEEP_TWINS, /* before autodiff, where equal values may have different gradients */
+    LEHR_MERGE_TWINS,
+} lehr_twins;
+
+void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_twins twins);
+
+/* The live part of `g`, wholly in `arena`, with nothing of the recording. */
+lehr_graph lehr_graph_copy(const lehr_graph *g, lehr_arena *arena);
+
+#endif

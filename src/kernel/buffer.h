@@ -1,0 +1,22 @@
+/* A buffer: a flat array that kernels read and write. */
+#ifndef LEHR_KERNEL_BUFFER_H
+#define LEHR_KERNEL_BUFFER_H
+
+#include "ir/type.h"
+
+typedef enum {
+    LEHR_BUFFER_INPUT,
+    LEHR_BUFFER_OUTPUT,
+    LEHR_BUFFER_TEMPORARY, /* in the step's arena */
+    LEHR_BUFFER_NONE,      /* its elements are used where they are computed, and never reach memory */
+} lehr_buffer_kind;
+
+typedef struct lehr_buffer {
+    lehr_buffer_kind kind;
+    lehr_dtype dtype;
+    lehr_size count;
+    int slot; /* of an input or an output */
+    int id;
+} lehr_buffer;
+
+#endif

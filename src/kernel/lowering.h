@@ -1,0 +1,46 @@
+/* From nodes to scalar expressions. A stored node becomes a load; any other is inlined through its op's rule. */
+#ifndef LEHR_KERNEL_LOWERING_H
+#define LEHR_KERNEL_LOWERING_H
+
+#include "kernel/buffer.h"
+#include "kernel/expr.h"
+
+/* An element of a value. Wherever the guard holds, each index is within its axis. */
+typedef struct lehr_point {
+    lehr_size index[LEHR_MAX_RANK];
+    const lehr_expr *guard; /* NULL: everywhere */
+    int64_t serial_loops;   /* how many are open around it */
+} lehr_point;
+
+/* A permutation of a value's axes, from the outermost in memory to the innermost. */
+typedef struct {
+    int8_t axis[LEHR_MAX_RANK];
+} lehr_layout;
+
+lehr_layout lehr_row_major(void);
+/* The innermost axis whose size is not 1, or -1. */
+int lehr_innermost_axis(const lehr_type *type, const lehr_layout *layout);
+/* Where an element lies in a dense buffer. */
+lehr_size lehr_offset(lehr_sizes *s, const lehr_type *type, const lehr_layout *layout, const lehr_point *at);
+/* The reverse, for some of the axes: sets their indices from a position among those axes alone. */
+void lehr_unravel(lehr_sizes *s, const lehr_type *type, const lehr_layout *layout, lehr_axes axes, lehr_size position,
+                  lehr_point *at);
+
+typedef struct {
+    lehr_buffer *buffer; /* NULL for a node that is not stored */
+    lehr_layout layout;
+} lehr_storage;
+
+typedef struct lehr_lowering {
+    lehr_graph *g;
+    lehr_exprs *exprs;
+    lehr_storage *storage; /* by node */
+    lehr_map known;        /* elements of inlined nodes */
+} lehr_lowering;
+
+const lehr_expr *lehr_element(lehr_lowering *l, const lehr_node *n, const lehr_point *at);
+
+/* Opens a serial loop around the point, and returns its number; the counter goes to *counter. */
+int lehr_open_serial_loop(lehr_lowering *l, lehr_point *at, lehr_size extent, lehr_size *counter);
+
+#endif

@@ -1,0 +1,129 @@
+#include "ops/checks.h"
+
+#include <inttypes.h>
+
+const char *lehr_type_text(lehr_graph *g, const lehr_type *type) {
+    lehr_text text = {.arena = g->arena};
+    lehr_append(&text, "%s[", lehr_dtype_name(type->dtype));
+    for (int axis = 0; axis < type->rank; axis++) {
+        lehr_append(&text, "%s", axis ? "," : "");
+        lehr_sizes_write(&text, g->sizes, type->size[axis]);
+        if (g->context && !lehr_is_fixed(type->size[axis]))
+            lehr_append(&text, "=%" PRId64, lehr_size_now(g, type->size[axis]));
+    }
+    lehr_append(&text, "]");
+    return lehr_string(&text);
+}
+
+bool lehr_sizes_agree(lehr_graph *g, lehr_size a, lehr_size b) {
+    return lehr_same(a, b) || (g->context && lehr_size_now(g, a) == lehr_size_now(g, b));
+}
+
+bool lehr_shapes_agree(lehr_graph *g, const lehr_type *a, const lehr_type *b) {
+    bool agree = a->rank == b->rank;
+    for (int axis = 0; agree && axis < a->rank; axis++)
+        agree = lehr_sizes_agree(g, a->size[axis], b->size[axis]);
+    return agree;
+}
+
+bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b) {
+    return g->context && lehr_size_now(g, a) < lehr_size_now(g, b);
+}
+
+static bool check_axis(lehr_graph *g, const char *op, int rank, int64_t given, int *axis) {
+    if (given >= -rank && given < rank) {
+        *axis = (int)(given < 0 ? given + rank : given);
+        return true;
+    }
+    if (rank == 0)
+        lehr_refuse(g, LEHR_ERROR_SHAPE, op, "a scalar has no axis %" PRId64 "; give it one with lehr_unsqueeze",
+                    given);
+    else
+        lehr_refuse(g, LEHR_ERROR_SHAPE, op, "there is no axis %" PRId64 "; use %d to %d", given, -rank, rank - 1);
+    return false;
+}
+
+bool lehr_check_axis(lehr_graph *g, const char *op, int rank, int *axis) {
+    return check_axis(g, op, rank, *axis, axis);
+}
+
+bool lehr_check_axes(lehr_graph *g, const char *op, int rank, lehr_ints list, lehr_axes *axes) {
+    *axes = list.count > 0 ? 0 : lehr_every_axis(rank);
+    for (int i = 0, axis; i < list.count; i++) {
+        if (!check_axis(g, op, rank, list.at[i], &axis))
+            return false;
+        if (lehr_has_axis(*axes, axis)) {
+            lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "axis %d is listed twice; list it once", axis);
+            return false;
+        }
+        *axes |= 1U << axis;
+    }
+    return true;
+}
+
+bool lehr_check_rank(lehr_graph *g, const char *op, int rank) {
+    if (rank < 0 || rank > LEHR_MAX_RANK)
+        lehr_refuse(g, LEHR_ERROR_SHAPE, op, "it needs %d axes, and the limit is %d; merge some with lehr_flatten",
+                    rank, LEHR_MAX_RANK);
+    return !lehr_stopped(g);
+}
+
+bool lehr_check_dtype(lehr_graph *g, const char *op, lehr_dtype dtype) {
+    if (!lehr_is_dtype(dtype))
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "%d is not a dtype; use one such as LEHR_F32", (int)dtype);
+    return !lehr_stopped(g);
+}
+
+bool lehr_check_reduction(lehr_graph *g, const char *op, lehr_reduction reduction) {
+    if ((unsigned)reduction > LEHR_REDUCE_NONE)
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "%d is not a reduction; use one such as LEHR_REDUCE_MEAN",
+                    (int)reduction);
+    return !lehr_stopped(g);
+}
+
+bool lehr_check_shape(lehr_graph *g, const char *op, lehr_shape shape, lehr_type *type) {
+    if (!lehr_check_rank(g, op, shape.rank))
+        return false;
+    *type = (lehr_type){.dtype = type->dtype};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        lehr_append_axis(type, shape.size[axis]);
+        if (lehr_less_now(g, shape.size[axis], lehr_fixed(0)))
+            lehr_refuse(g, LEHR_ERROR_SHAPE, op, "axis %d would have size %" PRId64 "; a size must be 0 or more", axis,
+                        lehr_size_now(g, shape.size[axis]));
+    }
+    return !lehr_stopped(g);
+}
+
+const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x) {
+    const lehr_node *n = lehr_node_of(g, x);
+    if (!n || lehr_is_float(n->type.dtype))
+        return n;
+    lehr_refuse(g, LEHR_ERROR_SHAPE, op, "it takes floats, and found %s; convert with lehr_cast",
+                lehr_type_text(g, &n->type));
+    return NULL;
+}
+
+bool lehr_broadcast_shapes(lehr_graph *g, lehr_type *shape, const lehr_type *other) {
+    const lehr_type shorter = shape->rank < other->rank ? *shape : *other;
+    lehr_type wide = lehr_with_dtype(shape->rank < other->rank ? other : shape, shape->dtype);
+    for (int axis = 0; axis < shorter.rank; axis++) {
+        const lehr_size size = shorter.size[axis];
+        lehr_size *result = &wide.size[wide.rank - shorter.rank + axis];
+        if (lehr_is(size, 1))
+            continue;
+        if (!lehr_is(*result, 1) && !lehr_sizes_agree(g, size, *result))
+            return false;
+        if (lehr_is(*result, 1) || lehr_is_fixed(size))
+            *result = size;
+    }
+    *shape = wide;
+    return true;
+}
+
+lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape) {
+    lehr_type renamed = *lehr_type_of(g, x);
+    for (int axis = 0; axis < renamed.rank; axis++)
+        if (!lehr_is(renamed.size[axis], 1))
+            renamed.size[axis] = shape->size[shape->rank - renamed.rank + axis];
+    return lehr_emit_broadcast(g, lehr_emit_assume(g, x, &renamed), shape);
+}

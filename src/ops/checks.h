@@ -1,0 +1,44 @@
+/* Checks of a user's arguments, shared by the public ops. Each refuses in the name of `op`, and gives false or NULL. */
+#ifndef LEHR_OPS_CHECKS_H
+#define LEHR_OPS_CHECKS_H
+
+#include "ops/ops.h"
+
+/* For messages: "f32[B=128,10]", with this step's sizes. */
+const char *lehr_type_text(lehr_graph *g, const lehr_type *type);
+
+/* Whether two sizes are one expression, or equal in this step. Then lehr_emit_assume makes them one. */
+bool lehr_sizes_agree(lehr_graph *g, lehr_size a, lehr_size b);
+bool lehr_shapes_agree(lehr_graph *g, const lehr_type *a, const lehr_type *b);
+/* Whether a < b in this step. False within a pass, which works on a graph that has been checked. */
+bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b);
+
+/* Makes a negative axis count from the end. */
+bool lehr_check_axis(lehr_graph *g, const char *op, int rank, int *axis);
+/* No axes means all. */
+bool lehr_check_axes(lehr_graph *g, const char *op, int rank, lehr_ints list, lehr_axes *axes);
+bool lehr_check_rank(lehr_graph *g, const char *op, int rank);
+bool lehr_check_dtype(lehr_graph *g, const char *op, lehr_dtype dtype);
+bool lehr_check_reduction(lehr_graph *g, const char *op, lehr_reduction reduction);
+/* Fills in the type's shape. */
+bool lehr_check_shape(lehr_graph *g, const char *op, lehr_shape shape, lehr_type *type);
+const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x);
+/* That the operands of a product are floats of one dtype. The bias may be missing. */
+bool lehr_check_factors(lehr_graph *g, const char *op, lehr_value a, lehr_value b, lehr_value bias);
+/* Adds a bias, if there is one, along an axis. */
+lehr_value lehr_add_bias(lehr_graph *g, const char *op, lehr_value y, int axis, lehr_value bias);
+
+/* lehr_require, for arguments that are known to be right. `op` must outlive the recording. */
+void lehr_require_for(lehr_graph *g, const char *op, lehr_value ok, lehr_value subject, const char *what,
+                      const char *remedy);
+/* 0 <= index < size */
+lehr_value lehr_is_within(lehr_graph *g, lehr_value index, lehr_size size);
+/* lehr_index_select under another name. */
+lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, int axis, lehr_value index);
+
+/* Widens `shape` to what it and `other` broadcast to; false, with no error, if there is no such shape. */
+bool lehr_broadcast_shapes(lehr_graph *g, lehr_type *shape, const lehr_type *other);
+/* Broadcasts x to a shape that it is known to fit. */
+lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape);
+
+#endif

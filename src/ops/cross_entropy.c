@@ -1,0 +1,79 @@
+/* Cross-entropy, on classes or on probabilities. */
+#include <inttypes.h>
+
+#include "ops/checks.h"
+
+static const char op[] = "cross_entropy";
+enum { DEFAULT_IGNORE_INDEX = -100 };
+
+/* Each sample's loss, with the class axis kept, and how many samples count. */
+typedef struct {
+    lehr_value losses, count;
+} samples;
+
+/* -((1 - smoothing) * of_target + smoothing * the mean over the classes) */
+static lehr_value smoothed(lehr_graph *g, lehr_value of_target, lehr_value log_p, int axis, double smoothing) {
+    const lehr_value loss = lehr_neg(g, lehr_emit_reduce(g, LEHR_FN_ADD, of_target, 1U << axis));
+    if (smoothing == 0)
+        return loss;
+    const lehr_value sharp = lehr_mul(g, loss, lehr_constant(g, 1 - smoothing));
+    const lehr_value uniform = lehr_emit_mean(g, log_p, 1U << axis);
+    return lehr_sub(g, sharp, lehr_mul(g, uniform, lehr_constant(g, smoothing)));
+}
+
+static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value target,
+                          const lehr_cross_entropy_options *options) {
+    const lehr_type *type = lehr_type_of(g, log_p);
+    const lehr_size classes = type->size[axis];
+    const int64_t ignored = options->ignore_index ? *options->ignore_index : DEFAULT_IGNORE_INDEX;
+    target = lehr_cast(g, target, LEHR_I64);
+    const lehr_value is_ignored = lehr_eq(g, target, lehr_integer(g, ignored));
+    lehr_require_for(
+        g, op, lehr_logical_or(g, is_ignored, lehr_is_within(g, target, classes)), target, "a class is out of range",
+        lehr_format(g->arena, "with %" PRId64 " classes it must be 0 to %" PRId64 ", or %" PRId64 " to be ignored",
+                    lehr_size_now(g, classes), lehr_size_now(g, classes) - 1, ignored));
+
+    const lehr_value counts = lehr_unsqueeze(g, lehr_logical_not(g, is_ignored), axis);
+    const lehr_value count = lehr_cast(g, lehr_sum(g, counts, LEHR_ALL_AXES, false), type->dtype);
+    const lehr_value is_target = lehr_emit_is_class(g, lehr_unsqueeze(g, target, axis), axis, classes);
+    const lehr_value of_target = lehr_where(g, is_target, log_p, lehr_full_like(g, log_p, 0));
+    const lehr_value losses = smoothed(g, of_target, log_p, axis, options->label_smoothing);
+    return (samples){lehr_where(g, counts, losses, lehr_full_like(g, losses, 0)), count};
+}
+
+static samples of_probabilities(lehr_graph *g, lehr_value log_p, int axis, lehr_value target, double smoothing) {
+    const lehr_value losses = smoothed(g, lehr_mul(g, target, log_p), log_p, axis, smoothing);
+    const lehr_type *type = lehr_type_of(g, losses);
+    return (samples){losses, lehr_emit_size(g, lehr_element_count(g->sizes, type), type->dtype)};
+}
+
+static bool check_options(lehr_graph *g, const lehr_cross_entropy_options *options) {
+    if (!(options->label_smoothing >= 0 && options->label_smoothing <= 1))
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "label_smoothing is %g; use 0 to 1", options->label_smoothing);
+    return lehr_check_reduction(g, op, options->reduction);
+}
+
+lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value target,
+                              const lehr_cross_entropy_options *options) {
+    const lehr_cross_entropy_options settings = options ? *options : (lehr_cross_entropy_options){0};
+    const lehr_node *scores = lehr_check_float(g, op, logits), *truth = lehr_node_of(g, target);
+    if (!scores || !truth || !check_options(g, &settings))
+        return LEHR_NO_VALUE;
+    const int axis = scores->type.rank > 1;
+    const bool is_dense = lehr_is_float(truth->type.dtype);
+    const lehr_type wanted = is_dense ? scores->type : lehr_without_axes(&scores->type, 1U << axis);
+    if (scores->type.rank == 0 || truth->type.dtype == LEHR_BOOL || !lehr_shapes_agree(g, &truth->type, &wanted))
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, op,
+                           "the logits are %s and the target is %s; for logits [N,K,...] give integer classes [N,...] "
+                           "or float probabilities [N,K,...]",
+                           lehr_type_text(g, &scores->type), lehr_type_text(g, &truth->type));
+
+    target = lehr_emit_assume(g, target, &wanted);
+    const lehr_value log_p = lehr_log_softmax(g, logits, axis);
+    const samples s = is_dense ? of_probabilities(g, log_p, axis, target, settings.label_smoothing)
+                               : of_classes(g, log_p, axis, target, &settings);
+    if (settings.reduction == LEHR_REDUCE_NONE)
+        return lehr_emit_squeeze(g, s.losses, 1U << axis);
+    const lehr_value total = lehr_sum(g, s.losses, LEHR_ALL_AXES, false);
+    return settings.reduction == LEHR_REDUCE_SUM ? total : lehr_div(g, total, s.count);
+}

@@ -1,0 +1,34 @@
+#include "passes/passes.h"
+
+enum { FOR_CPU = 1 << LEHR_BACKEND_CPU, FOR_EAGER = 1 << LEHR_BACKEND_EAGER, FOR_ALL = FOR_CPU | FOR_EAGER };
+
+/* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
+static const struct {
+    const char *name;
+    void (*run)(lehr_graph *g);
+    unsigned backends;
+} passes[] = {
+    {"differentiate", lehr_differentiate, FOR_ALL},
+    {"decompose", lehr_decompose, FOR_ALL},
+    {"unfold_windows", lehr_unfold_windows, FOR_EAGER},
+    {"untile", lehr_untile, FOR_CPU},
+    {"simplify", lehr_simplify, FOR_CPU},
+};
+
+static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger) {
+    if (lehr_logs(logger, LEHR_LOG_GRAPH))
+        lehr_log_detail(logger, LEHR_LOG_GRAPH, "after %s\n%s", stage, lehr_graph_text(g, g->arena));
+    lehr_verify(g, stage);
+}
+
+lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
+                           const lehr_logger *logger) {
+    lehr_graph g = lehr_graph_copy(recorded, arena);
+    inspect(&g, "recording", logger);
+    for (int i = 0; i < LEHR_LENGTH(passes); i++)
+        if (passes[i].backends >> backend & 1U) {
+            passes[i].run(&g);
+            inspect(&g, passes[i].name, logger);
+        }
+    return lehr_graph_copy(&g, arena); /* without the nodes that the last pass left dead */
+}

@@ -1,0 +1,23 @@
+/* The passes from graph to graph. Each lives in a file of its name, and runs within lehr_protect. */
+#ifndef LEHR_PASSES_PASSES_H
+#define LEHR_PASSES_PASSES_H
+
+#include "base/log.h"
+#include "ir/rewrite.h"
+
+/* Fills in each `grad` with the backward pass. */
+void lehr_differentiate(lehr_graph *g);
+/* Replaces composites by their meaning. */
+void lehr_decompose(lehr_graph *g);
+/* Applies each op's own simplifications, and merges equal nodes. */
+void lehr_simplify(lehr_graph *g);
+/* Leaves only contractions with no window, which are matmuls. */
+void lehr_unfold_windows(lehr_graph *g);
+/* Leaves only the contractions that a register tile suits, and makes loops of the rest. */
+void lehr_untile(lehr_graph *g);
+
+/* A copy of the recorded graph in `arena`, taken through the passes that the backend needs and verified after each. */
+lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
+                           const lehr_logger *logger);
+
+#endif

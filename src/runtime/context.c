@@ -1,0 +1,90 @@
+#include "runtime/context.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+lehr_context *lehr_context_create(void) {
+    lehr_context *context = calloc(1, sizeof *context);
+    if (!context)
+        return NULL;
+    context->arena.error = context->recording.arena.error = &context->error;
+    context->logger = lehr_logger_from_environment();
+    context->sizes = lehr_sizes_in(&context->arena);
+    context->program_by_signature.arena = &context->arena;
+    return context;
+}
+
+void lehr_context_destroy(lehr_context *context) {
+    if (!context)
+        return;
+    LEHR_EACH (program, context->programs)
+        (*program)->destroy(*program);
+    while (context->tensors)
+        lehr_tensor_destroy(context->tensors);
+    lehr_memory_release(&context->workspace);
+    lehr_arena_release(&context->recording.arena);
+    lehr_arena_release(&context->arena);
+    free(context);
+}
+
+/* A NULL context is one that could not be made. */
+
+lehr_status lehr_take_status(lehr_context *context) {
+    if (!context)
+        return LEHR_ERROR_MEMORY;
+    const lehr_status status = context->error.status;
+    context->error.status = LEHR_OK;
+    if (status != LEHR_OK) /* what was recorded so far lacks a part, and must never run */
+        context->recording.graph.stamp = 0;
+    return status;
+}
+
+bool lehr_failed(const lehr_context *context) { return !context || context->error.status != LEHR_OK; }
+
+const char *lehr_error_message(const lehr_context *context) {
+    return context ? context->error.message : "there is no context, as memory was short; free some and try again";
+}
+
+bool lehr_fail(lehr_context *context, lehr_status status, const char *format, ...) {
+    if (!context)
+        return false;
+    va_list arguments;
+    va_start(arguments, format);
+    lehr_error_vset(&context->error, status == LEHR_OK ? LEHR_ERROR_ARGUMENT : status, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+void lehr_set_log_writer(lehr_context *context, lehr_log_writer *writer, void *user) {
+    if (!context)
+        return;
+    context->logger.writer = writer;
+    context->logger.user = user;
+}
+
+void lehr_warn(lehr_context *context, const char *format, ...) {
+    if (!context)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    lehr_log_vwarning(&context->logger, format, arguments);
+    va_end(arguments);
+}
+
+void lehr_set_backend(lehr_context *context, lehr_backend backend) {
+    if (backend != LEHR_BACKEND_CPU && backend != LEHR_BACKEND_EAGER)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "set_backend: %d is not a backend; use LEHR_BACKEND_CPU or LEHR_BACKEND_EAGER", (int)backend);
+    else if (context)
+        context->backend = backend;
+}
+
+void lehr_manual_seed(lehr_context *context, uint64_t seed) {
+    if (!context)
+        return;
+    context->seed = seed;
+    context->draws = 0;
+}
+
+int64_t lehr_graph_count(const lehr_context *context) { return context ? context->programs.count : 0; }
+int lehr_thread_count(void) { return omp_get_max_threads(); }

@@ -1,0 +1,28 @@
+/* The context's parts. */
+#ifndef LEHR_RUNTIME_CONTEXT_H
+#define LEHR_RUNTIME_CONTEXT_H
+
+#include "ir/program.h"
+#include "runtime/recording.h"
+
+struct lehr_context {
+    lehr_error error; /* its status is the pending one */
+    lehr_arena arena; /* lasts as long as the context */
+    lehr_logger logger;
+    lehr_sizes sizes;
+    lehr_recording recording;
+    lehr_tensor *tensors; /* a list of all that are alive */
+
+    uint64_t seed, draws; /* each draw of a tensor takes the next stream */
+
+    lehr_backend backend;
+    lehr_map program_by_signature;
+    LEHR_LIST(lehr_program *) programs;
+    lehr_memory workspace;
+    bool has_warned_of_fallback;
+};
+
+/* The program for the graph as it stands: from the context's cache, or compiled now. NULL on failure. */
+lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g);
+
+#endif

@@ -1,0 +1,121 @@
+#include "runtime/recording.h"
+
+#include <inttypes.h>
+
+#include "ops/checks.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+enum { UNBOUND = -1 };
+
+static bool cover_all_symbols(lehr_graph *g) {
+    while (g->symbol_values.count < g->sizes->symbol_count)
+        if (!LEHR_PUSH(g->arena, g->symbol_values, UNBOUND))
+            return false;
+    return true;
+}
+
+lehr_graph *lehr_begin(lehr_context *context) {
+    if (!context)
+        return NULL;
+    lehr_recording *r = &context->recording;
+    lehr_arena_reset(&r->arena);
+    *r = (lehr_recording){.arena = r->arena, .latest_stamp = r->latest_stamp % UINT32_MAX + 1};
+    r->graph = (lehr_graph){.arena = &r->arena, .sizes = &context->sizes, .stamp = r->latest_stamp, .context = context};
+    cover_all_symbols(&r->graph);
+    return &r->graph;
+}
+
+lehr_context *lehr_graph_context(const lehr_graph *g) { return g ? g->context : NULL; }
+
+static bool check_tensor(lehr_graph *g, const char *op, lehr_tensor *tensor) {
+    if (!lehr_stopped(g) && (!tensor || tensor->context != g->context))
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "the tensor %s; pass one made with this graph's context",
+                    tensor ? "belongs to another context" : "is NULL");
+    if (lehr_stopped(g) || !tensor)
+        return false;
+    if (tensor->recorded.stamp != g->stamp) {
+        tensor->recorded.stamp = g->stamp;
+        tensor->recorded.input = tensor->recorded.latest = LEHR_NO_VALUE;
+        tensor->recorded.is_output = false;
+    }
+    return true;
+}
+
+static void bind_symbol(lehr_graph *g, const lehr_tensor *tensor, int axis) {
+    const lehr_atom *symbol = lehr_atom_of(g->sizes, tensor->symbol[axis]);
+    if (!cover_all_symbols(g))
+        return;
+    int64_t *value = &g->symbol_values.at[symbol->number];
+    if (*value != UNBOUND && *value != tensor->shape[axis])
+        lehr_refuse(g, LEHR_ERROR_SHAPE, "input",
+                    "the dynamic size %s is %" PRId64 " on axis %d, and %" PRId64
+                    " on an earlier axis; make them equal, or give them different names",
+                    symbol->name, tensor->shape[axis], axis, *value);
+    *value = tensor->shape[axis];
+}
+
+static lehr_value add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type) {
+    lehr_recording *r = &g->context->recording;
+    const lehr_input_attributes slot = {r->inputs.count};
+    LEHR_PUSH(g->arena, r->inputs, input);
+    return lehr_emit(g, &lehr_op_input, LEHR_NO_OPERANDS, type, &slot);
+}
+
+static lehr_value refuse_two_roles(lehr_graph *g, const char *op) {
+    return lehr_refuse(
+        g, LEHR_ERROR_ARGUMENT, op,
+        "the tensor is an output of this step, and has another part in it too; give each output a tensor "
+        "of its own, and change an input with lehr_assign");
+}
+
+lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
+    if (!check_tensor(g, "input", tensor))
+        return LEHR_NO_VALUE;
+    if (tensor->recorded.is_output)
+        return refuse_two_roles(g, "input");
+    if (!lehr_has_value(tensor->recorded.input)) {
+        lehr_type type = {.dtype = tensor->dtype};
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            const bool is_dynamic = !lehr_is_fixed(tensor->symbol[axis]);
+            if (is_dynamic)
+                bind_symbol(g, tensor, axis);
+            lehr_append_axis(&type, is_dynamic ? tensor->symbol[axis] : lehr_fixed(tensor->shape[axis]));
+        }
+        tensor->recorded.input = tensor->recorded.latest = add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
+    }
+    return tensor->recorded.latest;
+}
+
+lehr_value lehr_number(lehr_graph *g, double number) {
+    if (lehr_stopped(g))
+        return LEHR_NO_VALUE;
+    return lehr_as_number(g, add_input(g, (lehr_recorded_input){.number = number}, &(lehr_type){.dtype = LEHR_F64}));
+}
+
+void lehr_output(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
+    const lehr_node *n = lehr_node_of(g, value);
+    if (!n || !check_tensor(g, "output", tensor))
+        return;
+    if (tensor->recorded.is_output || lehr_has_value(tensor->recorded.input)) {
+        refuse_two_roles(g, "output");
+        return;
+    }
+    tensor->recorded.is_output = true;
+    LEHR_PUSH(g->arena, g->outputs, n);
+    LEHR_PUSH(g->arena, g->context->recording.outputs, tensor);
+}
+
+void lehr_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
+    const lehr_type *held = lehr_type_of(g, lehr_input(g, tensor));
+    const lehr_node *n = lehr_node_of(g, value);
+    if (!n)
+        return;
+    if (n->is_number && (lehr_is_float(held->dtype) || !lehr_is_float(n->type.dtype)))
+        value = lehr_cast(g, value, held->dtype);
+    if (lehr_dtype_of(g, value) != held->dtype || !lehr_shapes_agree(g, &n->type, held))
+        lehr_refuse(g, LEHR_ERROR_SHAPE, "assign", "the tensor is %s and the value is %s; cast or reshape the value",
+                    lehr_type_text(g, held), lehr_type_text(g, &n->type));
+    /* What reads the tensor from here on sees new data, with no history to differentiate. */
+    tensor->recorded.latest = lehr_detach(g, lehr_emit_assume(g, value, held));
+}

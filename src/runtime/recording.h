@@ -1,0 +1,20 @@
+/* The step that is being recorded: its graph, and what the graph's inputs and outputs are this time. */
+#ifndef LEHR_RUNTIME_RECORDING_H
+#define LEHR_RUNTIME_RECORDING_H
+
+#include "ir/graph.h"
+
+typedef struct {
+    lehr_tensor *tensor; /* NULL for a lehr_number */
+    double number;
+} lehr_recorded_input;
+
+typedef struct {
+    lehr_graph graph;
+    lehr_arena arena; /* reset by each lehr_begin */
+    uint32_t latest_stamp;
+    LEHR_LIST(lehr_recorded_input) inputs; /* by slot */
+    LEHR_LIST(lehr_tensor *) outputs;      /* beside the graph's first outputs */
+} lehr_recording;
+
+#endif

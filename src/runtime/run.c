@@ -1,0 +1,108 @@
+/* lehr_run: closes the recording, finds its program, and runs it on this step's tensors. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "ops/checks.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+/* What a requirement hands back. */
+typedef struct {
+    int64_t position;
+    lehr_scalar found;
+} verdict;
+
+static void add_assignments(lehr_recording *r) {
+    lehr_graph *g = &r->graph;
+    LEHR_EACH (input, r->inputs) {
+        const lehr_tensor *tensor = input->tensor;
+        if (tensor && tensor->recorded.latest.node != tensor->recorded.input.node)
+            LEHR_PUSH(g->arena, g->assignments,
+                      {lehr_node_of(g, tensor->recorded.input), lehr_node_of(g, tensor->recorded.latest)});
+    }
+}
+
+/* The gate opens if every requirement holds, and each one's verdict is two more outputs. */
+static void add_gate(lehr_graph *g) {
+    lehr_value open = LEHR_NO_VALUE;
+    LEHR_EACH (requirement, g->requirements) {
+        const lehr_value holds = lehr_eq(g, requirement->position->out, lehr_integer(g, INT64_MAX));
+        open = lehr_has_value(open) ? lehr_logical_and(g, open, holds) : holds;
+        LEHR_PUSH(g->arena, g->outputs, requirement->position);
+        LEHR_PUSH(g->arena, g->outputs, requirement->found);
+    }
+    if (lehr_has_value(open) && g->assignments.count > 0)
+        g->gate = lehr_node_of(g, open);
+}
+
+static void *prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
+    int64_t shape[LEHR_MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++)
+        shape[axis] = lehr_size_now(g, type->size[axis]);
+    return !lehr_stopped(g) && lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape})
+               ? tensor->memory.bytes
+               : NULL;
+}
+
+static void report(lehr_graph *g, const lehr_requirement *requirement, const verdict *v) {
+    const lehr_type *type = &requirement->subject->type;
+    const char *position = "";
+    int64_t rest = v->position;
+    for (int axis = type->rank - 1; axis >= 0; axis--) {
+        const int64_t size = lehr_size_now(g, type->size[axis]);
+        position =
+            lehr_format(g->arena, "%s%" PRId64 "%s", axis ? "," : " at [", rest % size, *position ? position : "]");
+        rest /= size;
+    }
+    const char *found = lehr_is_float(type->dtype)
+                            ? lehr_format(g->arena, "%g", isnan(v->found.real) ? NAN : v->found.real)
+                            : lehr_format(g->arena, "%" PRId64, v->found.integer);
+    g->place = requirement->place;
+    lehr_refuse(g, LEHR_ERROR_VALUE, requirement->op, "%s: found %s%s; %s", requirement->what, found, position,
+                requirement->remedy);
+}
+
+static void run_program(lehr_context *context, lehr_program *program) {
+    lehr_recording *r = &context->recording;
+    lehr_graph *g = &r->graph;
+    void **inputs = LEHR_NEW(g->arena, void *, r->inputs.count),
+         **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
+    verdict *verdicts = LEHR_NEW(g->arena, verdict, g->requirements.count);
+    if (!inputs || !outputs || !verdicts)
+        return;
+    for (int slot = 0; slot < r->inputs.count; slot++) {
+        lehr_recorded_input *input = &r->inputs.at[slot];
+        inputs[slot] = input->tensor ? (void *)input->tensor->memory.bytes : &input->number;
+    }
+    for (int i = 0; i < r->outputs.count; i++)
+        outputs[i] = prepare_output(g, r->outputs.at[i], &g->outputs.at[i]->type);
+    for (int i = 0; i < g->requirements.count; i++) {
+        outputs[r->outputs.count + 2 * i] = &verdicts[i].position;
+        outputs[r->outputs.count + 2 * i + 1] = &verdicts[i].found;
+    }
+    const lehr_arguments arguments = {.symbols = g->symbol_values.at,
+                                      .symbol_count = g->symbol_values.count,
+                                      .inputs = inputs,
+                                      .outputs = outputs,
+                                      .workspace = &context->workspace,
+                                      .error = &context->error};
+    if (lehr_stopped(g) || !program->run(program, &arguments))
+        return;
+    for (int i = 0; i < g->requirements.count; i++)
+        if (verdicts[i].position != INT64_MAX)
+            report(g, &g->requirements.at[i], &verdicts[i]);
+}
+
+lehr_status lehr_run(lehr_graph *g) {
+    if (!g)
+        return lehr_take_status(NULL);
+    if (!lehr_stopped(g)) {
+        add_assignments(&g->context->recording);
+        add_gate(g);
+    }
+    lehr_program *program = lehr_stopped(g) ? NULL : lehr_program_for(g->context, g);
+    if (program)
+        run_program(g->context, program);
+    g->stamp = 0;
+    return lehr_take_status(g->context);
+}

@@ -1,0 +1,176 @@
+#include "runtime/tensor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <lehr/random.h>
+
+#include "base/integers.h"
+#include "runtime/context.h"
+
+static int64_t bytes_of(const lehr_tensor *tensor) { return tensor->count * (int64_t)lehr_dtype_bytes(tensor->dtype); }
+
+static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints shape, int64_t *count) {
+    if (!lehr_is_dtype(dtype))
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT, "tensor: %d is not a dtype; use one such as LEHR_F32",
+                         (int)dtype);
+    if (shape.count < 0 || shape.count > LEHR_MAX_RANK)
+        return lehr_fail(context, LEHR_ERROR_SHAPE, "tensor: it would have %d axes; use at most %d", shape.count,
+                         LEHR_MAX_RANK);
+    int64_t bound = sizeof(double); /* on its bytes, even if another axis is empty */
+    *count = 1;
+    for (int axis = 0; axis < shape.count; axis++) {
+        if (shape.at[axis] < 0)
+            return lehr_fail(context, LEHR_ERROR_SHAPE, "tensor: axis %d would have size %" PRId64 "; use 0 or more",
+                             axis, shape.at[axis]);
+        if (__builtin_mul_overflow(bound, lehr_max(shape.at[axis], 1), &bound))
+            return lehr_error_no_memory(&context->error, SIZE_MAX);
+        *count *= shape.at[axis];
+    }
+    return true;
+}
+
+bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape) {
+    int64_t count = 0;
+    if (!count_elements(tensor->context, dtype, shape, &count))
+        return false;
+    const int64_t bytes = count * (int64_t)lehr_dtype_bytes(dtype), kept = lehr_min(bytes, bytes_of(tensor));
+    if (!lehr_memory_reserve(&tensor->memory, bytes, kept, &tensor->context->error))
+        return false;
+    memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
+    if (shape.count != tensor->rank)
+        memset(tensor->symbol, 0, sizeof tensor->symbol);
+    for (int axis = 0; axis < shape.count; axis++)
+        tensor->shape[axis] = shape.at[axis];
+    tensor->dtype = dtype;
+    tensor->rank = shape.count;
+    tensor->count = count;
+    return true;
+}
+
+lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_ints shape) {
+    if (lehr_failed(context))
+        return NULL;
+    lehr_tensor *tensor = malloc(sizeof *tensor);
+    if (!tensor) {
+        lehr_error_no_memory(&context->error, sizeof *tensor);
+        return NULL;
+    }
+    *tensor = (lehr_tensor){.context = context, .next = context->tensors};
+    if (context->tensors)
+        context->tensors->previous = tensor;
+    context->tensors = tensor;
+    if (lehr_tensor_reshape(tensor, dtype, shape))
+        return tensor;
+    lehr_tensor_destroy(tensor);
+    return NULL;
+}
+
+void lehr_tensor_destroy(lehr_tensor *tensor) {
+    if (!tensor)
+        return;
+    lehr_graph *g = &tensor->context->recording.graph;
+    if (tensor->recorded.stamp == g->stamp) /* the recording would read freed memory */
+        g->stamp = 0;
+    *(tensor->previous ? &tensor->previous->next : &tensor->context->tensors) = tensor->next;
+    if (tensor->next)
+        tensor->next->previous = tensor->previous;
+    lehr_memory_release(&tensor->memory);
+    free(tensor);
+}
+
+static bool is_being_recorded(const lehr_tensor *tensor) {
+    const uint32_t stamp = tensor->context->recording.graph.stamp;
+    return stamp != 0 && tensor->recorded.stamp == stamp && !tensor->recorded.is_output;
+}
+
+lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape) {
+    if (!tensor)
+        return LEHR_ERROR_ARGUMENT;
+    if (is_being_recorded(tensor)) /* the recording has its old shape */
+        tensor->context->recording.graph.stamp = 0;
+    if (!lehr_failed(tensor->context))
+        lehr_tensor_reshape(tensor, tensor->dtype, shape);
+    return lehr_take_status(tensor->context);
+}
+
+lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor) { return tensor ? tensor->dtype : LEHR_F32; }
+int64_t lehr_tensor_count(const lehr_tensor *tensor) { return tensor ? tensor->count : 0; }
+void *lehr_tensor_data(const lehr_tensor *tensor) { return tensor ? tensor->memory.bytes : NULL; }
+
+lehr_ints lehr_tensor_shape(const lehr_tensor *tensor) {
+    return tensor ? (lehr_ints){tensor->rank, tensor->shape} : LEHR_SCALAR;
+}
+
+static char *element_at(const lehr_tensor *tensor, int64_t position) {
+    if (!tensor)
+        return NULL;
+    if (position >= 0 && position < tensor->count)
+        return tensor->memory.bytes + position * (int64_t)lehr_dtype_bytes(tensor->dtype);
+    lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+              "tensor: there is no element %" PRId64 " among %" PRId64 "; count from 0, in row-major order", position,
+              tensor->count);
+    return NULL;
+}
+
+double lehr_tensor_get(const lehr_tensor *tensor, int64_t position) {
+    const char *element = element_at(tensor, position);
+    if (!element)
+        return NAN;
+    lehr_scalar number;
+    lehr_scalars_load(&number, tensor->dtype, element, 1, 1);
+    return lehr_scalar_cast(number, tensor->dtype, LEHR_F64).real;
+}
+
+void lehr_tensor_set(lehr_tensor *tensor, int64_t position, double value) {
+    char *element = element_at(tensor, position);
+    if (!element)
+        return;
+    const lehr_scalar number = lehr_scalar_from_real(tensor->dtype, value);
+    lehr_scalars_store(&number, tensor->dtype, element, 1, 1);
+}
+
+typedef double distribution(lehr_random *random);
+
+/* offset + scale * draw. Each block has a place of its own in the tensor's stream, so threads change nothing. */
+static void fill(lehr_tensor *tensor, distribution *draw, double offset, double scale) {
+    enum { BLOCK = 1024, POSITIONS_PER_BLOCK = 4 * BLOCK, WORTH_THREADS = 64 * BLOCK };
+    if (!tensor)
+        return;
+    const lehr_random stream = {.seed = tensor->context->seed, .stream = draw ? tensor->context->draws++ : 0};
+#pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS)
+    for (int64_t start = 0; start < tensor->count; start += BLOCK) {
+        lehr_random random = stream;
+        random.position = (uint64_t)(start / BLOCK) * POSITIONS_PER_BLOCK;
+        lehr_scalar numbers[BLOCK];
+        const int64_t count = lehr_min(BLOCK, tensor->count - start);
+        for (int64_t i = 0; i < count; i++)
+            numbers[i] = lehr_scalar_from_real(tensor->dtype, draw ? offset + scale * draw(&random) : offset);
+        lehr_scalars_store(numbers, tensor->dtype, element_at(tensor, start), 1, count);
+    }
+}
+
+void lehr_tensor_fill(lehr_tensor *tensor, double value) { fill(tensor, NULL, value, 0); }
+
+void lehr_tensor_fill_uniform(lehr_tensor *tensor, double low, double high) {
+    fill(tensor, lehr_random_uniform, low, high - low);
+}
+
+void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation) {
+    fill(tensor, lehr_random_normal, mean, deviation);
+}
+
+void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name) {
+    if (!tensor || lehr_failed(tensor->context))
+        return;
+    if (axis < -tensor->rank || axis >= tensor->rank)
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                  "mark_dynamic: the tensor has %d axes, so no axis %d; count from 0", tensor->rank, axis);
+    else if (!name || !*name)
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT, "mark_dynamic: axis %d has no name; give it one such as \"B\"",
+                  axis);
+    else
+        tensor->symbol[axis < 0 ? axis + tensor->rank : axis] = lehr_sizes_symbol(&tensor->context->sizes, name);
+}
