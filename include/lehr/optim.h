@@ -15,7 +15,7 @@ typedef struct {
     bool nesterov;
 } lehr_sgd_options;
 
-/* torch.optim.SGD over the parameters that the model has now. */
+/* torch.optim.SGD over the parameters that the model has now. A tied parameter has one state and one update. */
 lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *options);
 
 double lehr_get_lr(const lehr_optimizer *optimizer);

@@ -1,0 +1,118 @@
+/* BatchNorm, for inputs of any rank from 2 up. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "nn/module.h"
+#include "ops/checks.h"
+
+typedef struct {
+    int64_t channels;
+    double eps, momentum;
+} batch_norm_config;
+
+/* A tensor of the layer as [channels, 1, ...], which broadcasts against x. */
+static lehr_value per_channel(lehr_graph *g, lehr_module *self, const char *name, lehr_value x) {
+    const batch_norm_config *config = self->config;
+    lehr_size size[LEHR_MAX_RANK] = {lehr_fixed(config->channels)};
+    const int rank = lehr_shape_of(g, x).rank - 1;
+    for (int axis = 1; axis < rank; axis++)
+        size[axis] = lehr_fixed(1);
+    return lehr_reshape(g, lehr_input(g, lehr_get_tensor(self, name)), (lehr_shape){rank, size});
+}
+
+/* An empty batch has no statistics, and leaves the running ones as they are. */
+static void track(lehr_graph *g, lehr_module *self, const char *name, lehr_value of_batch, lehr_value has_samples) {
+    const batch_norm_config *config = self->config;
+    lehr_tensor *running = lehr_get_tensor(self, name);
+    const lehr_value old = lehr_input(g, running);
+    const lehr_value kept = lehr_mul(g, old, lehr_constant(g, 1 - config->momentum));
+    const lehr_value moved = lehr_add(g, kept, lehr_mul(g, of_batch, lehr_constant(g, config->momentum)));
+    lehr_assign(g, running, lehr_where(g, has_samples, moved, old));
+}
+
+static void count_batch(lehr_graph *g, lehr_module *self) {
+    lehr_tensor *batches = lehr_get_tensor(self, "num_batches_tracked");
+    const lehr_value so_far = lehr_input(g, batches);
+    lehr_assign(g, batches, lehr_add(g, so_far, lehr_integer(g, 1)));
+}
+
+static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_value x) {
+    const batch_norm_config *config = self->config;
+    const lehr_shape shape = lehr_shape_of(g, x);
+    int64_t other_axes[LEHR_MAX_RANK] = {0};
+    lehr_size samples = shape.size[0];
+    for (int axis = 2; axis < shape.rank; axis++) {
+        other_axes[axis - 1] = axis;
+        samples = lehr_size_mul(g, samples, shape.size[axis]);
+    }
+    if (lehr_size_now(g, samples) == 1)
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, "batch_norm",
+                           "training needs more than one value per channel, and x is %s; use a larger batch, drop the "
+                           "last short one, or switch to evaluation",
+                           lehr_type_text(g, lehr_type_of(g, x)));
+    const lehr_ints axes = {shape.rank - 1, other_axes};
+    const lehr_value count = lehr_size_value(g, samples);
+    const lehr_value has_samples = lehr_gt(g, count, lehr_integer(g, 0));
+    track(g, self, "running_mean", lehr_mean(g, x, axes, false), has_samples);
+    track(g, self, "running_var", lehr_var(g, x, axes, 1, false), has_samples);
+    count_batch(g, self);
+    return lehr_standardize(g, x, axes, config->eps);
+}
+
+static lehr_value standardize_by_history(lehr_graph *g, lehr_module *self, lehr_value x) {
+    const batch_norm_config *config = self->config;
+    const lehr_value centred = lehr_sub(g, x, per_channel(g, self, "running_mean", x));
+    const lehr_value variance = per_channel(g, self, "running_var", x);
+    return lehr_mul(g, centred, lehr_rsqrt(g, lehr_add(g, variance, lehr_constant(g, config->eps))));
+}
+
+static lehr_value batch_norm_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
+    const batch_norm_config *config = self->config;
+    const lehr_shape shape = lehr_shape_of(g, x);
+    if (lehr_stopped(g))
+        return LEHR_NO_VALUE;
+    if (shape.rank < 2 || lehr_size_now(g, shape.size[1]) != config->channels)
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, "batch_norm",
+                           "the layer has %" PRId64 " channels, and x is %s; give it [N,%" PRId64 ",...]",
+                           config->channels, lehr_type_text(g, lehr_type_of(g, x)), config->channels);
+    const lehr_value y = self->training ? standardize_by_batch(g, self, x) : standardize_by_history(g, self, x);
+    const lehr_value scaled = lehr_mul(g, y, per_channel(g, self, "weight", x));
+    return lehr_add(g, scaled, per_channel(g, self, "bias", x));
+}
+
+static lehr_tensor *filled(lehr_context *context, int64_t channels, double value) {
+    lehr_tensor *tensor = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(channels));
+    lehr_tensor_fill(tensor, value);
+    return tensor;
+}
+
+static bool check_config(lehr_context *context, const batch_norm_config *config) {
+    if (config->channels < 1)
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT, "nn_batch_norm: it has %" PRId64 " channels; use at least 1",
+                         config->channels);
+    if (!(isfinite(config->eps) && config->eps > 0))
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                         "nn_batch_norm: eps is %g; use a small positive number, such as 1e-5", config->eps);
+    if (!(config->momentum > 0 && config->momentum <= 1))
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                         "nn_batch_norm: momentum is %g; use a number above 0 and at most 1, such as 0.1",
+                         config->momentum);
+    return true;
+}
+
+lehr_module *lehr_nn_batch_norm(lehr_context *context, int64_t channels, const lehr_batch_norm_options *options) {
+    const batch_norm_config config = {
+        .channels = channels,
+        .eps = options && options->eps != 0 ? options->eps : 1e-5,
+        .momentum = options && options->momentum != 0 ? options->momentum : 0.1,
+    };
+    if (!check_config(context, &config))
+        return NULL;
+    lehr_module *layer = lehr_layer_create(context, "BatchNorm", batch_norm_forward, &config, sizeof config);
+    lehr_add_parameter(layer, "weight", filled(context, channels, 1));
+    lehr_add_parameter(layer, "bias", filled(context, channels, 0));
+    lehr_add_buffer(layer, "running_mean", filled(context, channels, 0));
+    lehr_add_buffer(layer, "running_var", filled(context, channels, 1));
+    lehr_add_buffer(layer, "num_batches_tracked", lehr_tensor_create(context, LEHR_I64, LEHR_SCALAR));
+    return lehr_layer_finish(layer);
+}

@@ -1,0 +1,37 @@
+/* What a module holds. */
+#ifndef LEHR_NN_MODULE_H
+#define LEHR_NN_MODULE_H
+
+#include <lehr/nn.h>
+
+#include "base/map.h"
+
+typedef enum { LEHR_MEMBER_PARAMETER, LEHR_MEMBER_BUFFER, LEHR_MEMBER_MODULE } lehr_member_role;
+
+typedef struct {
+    const char *name;
+    lehr_member_role role;
+    lehr_tensor *tensor; /* of a parameter or a buffer */
+    lehr_module *module; /* of a child */
+} lehr_member;
+
+struct lehr_module {
+    lehr_context *context;
+    const char *kind;
+    lehr_forward *forward;
+    const void *config;
+    bool training;
+    LEHR_LIST(lehr_member *) members; /* in the order they were added */
+    lehr_map by_name;                 /* forward functions look members up at every step */
+    /* A shared module has many parents. Messages call it by the name that it got first, as PyTorch does. */
+    const lehr_module *parent;
+    const char *name;
+};
+
+/* lehr_module_create and lehr_module_set_config in one. */
+lehr_module *lehr_layer_create(lehr_context *context, const char *kind, lehr_forward *forward, const void *config,
+                               size_t bytes);
+/* The finished layer, or NULL if a step of making it failed. */
+lehr_module *lehr_layer_finish(lehr_module *layer);
+
+#endif
