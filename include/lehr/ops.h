@@ -70,6 +70,7 @@ lehr_value lehr_broadcast_to(lehr_graph *g, lehr_value x, lehr_shape shape);
 lehr_value lehr_narrow(lehr_graph *g, lehr_value x, int axis, lehr_size start, lehr_size length);
 /* Adds `before` >= 0 and `after` >= 0 elements of `fill` along an axis. */
 lehr_value lehr_pad(lehr_graph *g, lehr_value x, int axis, lehr_size before, lehr_size after, double fill);
+/* The parts have one dtype. */
 lehr_value lehr_cat(lehr_graph *g, const lehr_value *parts, int count, int axis);
 
 /* Indexing, by i64 or i32. An index out of range fails the step. */

@@ -67,7 +67,7 @@ static lehr_value convolve(lehr_graph *g, const settings *s, lehr_value x, lehr_
     lehr_contract_attributes c = letters_for(s);
     for (int i = 0; i < s->spatial_axes; i++) {
         c.window[i] = s->window[i];
-        output.size[2 + i] = lehr_window_count(g, s->op, &s->window[i], input.size[2 + i], w->size[2 + i]);
+        output.size[2 + i] = lehr_window_count(g, s->op, &s->window[i], &input, 2 + i, w->size[2 + i]);
     }
     x = lehr_emit_assume(g, x, &input);
     lehr_type result = output;

@@ -98,5 +98,7 @@ lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis) {
 }
 
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
+    if (!(eps >= 0))
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "standardize", "eps is %g; use 0 or more, such as 1e-5", eps);
     return normalize(g, &standardize_op, x, axes, eps);
 }

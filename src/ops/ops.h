@@ -109,7 +109,8 @@ bool lehr_windows_overlap(lehr_graph *g, const lehr_node *n);
 /* The extent of a window from its first tap to its last. */
 lehr_size lehr_window_span(lehr_graph *g, const lehr_window *window, lehr_size taps);
 /* How many windows fit an axis that is padded on both sides; refuses, for `op`, one that is too short for any. */
-lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, lehr_size size, lehr_size taps);
+lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, const lehr_type *x, int axis,
+                            lehr_size taps);
 
 /* Indexing. The index has the shape of what is gathered or scattered, whose axes from `axis` on, as many as the ranks
  * call for, stand for that one axis of the array. An index out of range reads 0 and writes nothing. */

@@ -26,7 +26,7 @@ static lehr_value pool(lehr_graph *g, const char *op, lehr_value x, const lehr_p
         const int64_t kernel = options->kernel[i], padding = options->padding[i];
         const int axis = windows.axis[i] = n->type.rank - POOLED_AXES + i;
         windows.window[i] = (lehr_window){options->stride[i] ? options->stride[i] : kernel, 1, padding};
-        type.size[axis] = lehr_window_count(g, op, &windows.window[i], type.size[axis], lehr_fixed(kernel));
+        type.size[axis] = lehr_window_count(g, op, &windows.window[i], &n->type, axis, lehr_fixed(kernel));
         lehr_append_axis(&type, lehr_fixed(kernel));
         if (padding > kernel / 2)
             return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,

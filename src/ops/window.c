@@ -8,7 +8,8 @@ lehr_size lehr_window_span(lehr_graph *g, const lehr_window *window, lehr_size t
     return lehr_size_add(g, lehr_size_mul(g, last_tap, lehr_fixed(window->dilation)), lehr_fixed(1));
 }
 
-lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, lehr_size size, lehr_size taps) {
+lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, const lehr_type *x, int axis,
+                            lehr_size taps) {
     if (window->stride < 1 || window->dilation < 1 || window->padding < 0 || lehr_less_now(g, taps, lehr_fixed(1))) {
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,
                     "found kernel %" PRId64 ", stride %" PRId64 ", dilation %" PRId64 " and padding %" PRId64
@@ -16,13 +17,14 @@ lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *wi
                     lehr_size_now(g, taps), window->stride, window->dilation, window->padding);
         return lehr_fixed(0);
     }
-    const lehr_size padded = lehr_size_add(g, size, lehr_size_mul(g, lehr_fixed(2), lehr_fixed(window->padding)));
+    const lehr_size padded =
+        lehr_size_add(g, x->size[axis], lehr_size_mul(g, lehr_fixed(2), lehr_fixed(window->padding)));
     const lehr_size span = lehr_window_span(g, window, taps);
     if (lehr_less_now(g, padded, span))
         lehr_refuse(g, LEHR_ERROR_SHAPE, op,
-                    "the kernel spans %" PRId64 " elements, and the padded input has only %" PRId64
-                    "; use a larger input, more padding or a smaller kernel",
-                    lehr_size_now(g, span), lehr_size_now(g, padded));
+                    "the kernel spans %" PRId64 " elements, and axis %d of %s has only %" PRId64
+                    " with its padding; use a larger input, more padding or a smaller kernel",
+                    lehr_size_now(g, span), axis, lehr_type_text(g, x), lehr_size_now(g, padded));
     return lehr_size_add(g, lehr_size_div(g, lehr_size_sub(g, padded, span), lehr_fixed(window->stride)),
                          lehr_fixed(1));
 }
