@@ -1,0 +1,61 @@
+/* Datasets, and tensors in files. Part of liblehr_train. */
+#ifndef LEHR_DATA_H
+#define LEHR_DATA_H
+
+#include "nn.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The name under which axis 0 of a batch is dynamic. */
+#define LEHR_BATCH_AXIS "batch"
+
+/* Samples, stacked along axis 0. */
+typedef struct {
+    lehr_tensor *inputs, *targets;
+} lehr_batch;
+
+/* To bring your own data, fill one in. */
+typedef struct {
+    const char *name; /* for messages */
+    int64_t count;
+    int64_t classes; /* one more than the largest target, if the targets are classes and it is known; else 0 */
+    lehr_dtype input_dtype, target_dtype;
+    /* Resizes the batch's tensors, and fills them with the `count` samples that `indices` names. It marks any axis but
+     * the first that varies. To fail: call lehr_fail, and return lehr_take_status. */
+    lehr_status (*load)(void *user, const int64_t *indices, int64_t count, lehr_batch batch);
+    /* Records what turns the loaded inputs into the model's, such as scaling bytes to floats. May be NULL. */
+    lehr_value (*prepare)(void *user, lehr_graph *g, lehr_value inputs);
+    void *user;
+} lehr_dataset;
+
+/* Sample i is inputs[i] with targets[i]. */
+lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_tensor *inputs, lehr_tensor *targets);
+
+/* Images and their classes, from two IDX files. Images of [H, W] gain a channel axis. The model sees f32, and bytes are
+ * scaled to [0, 1]. */
+lehr_dataset *lehr_idx_dataset(lehr_context *context, const char *images_path, const char *labels_path);
+/* The training or the test set in a folder that is laid out like MNIST's, or in torchvision's root above one. */
+lehr_dataset *lehr_mnist_dataset(lehr_context *context, const char *folder, bool training);
+
+/* Reads an IDX file, plain or gzipped. Elements of i8 and i16 become i32. */
+lehr_tensor *lehr_read_idx(lehr_context *context, const char *path);
+
+typedef struct lehr_tensor_file lehr_tensor_file;
+
+/* Reads all the tensors of a safetensors file. */
+lehr_tensor_file *lehr_read_safetensors(lehr_context *context, const char *path);
+/* NULL, with no error, if the file has no tensor of that name. */
+lehr_tensor *lehr_find_tensor(const lehr_tensor_file *file, const char *name);
+
+/* Writes the parameters and buffers as safetensors, under PyTorch's names. A failure leaves `path` as it was. */
+lehr_status lehr_save_state(lehr_context *context, lehr_module *module, const char *path);
+/* Reads them back. Nothing changes unless the file has exactly the module's names, shapes and dtypes; its names may
+ * start with "module." and "_orig_mod.", as PyTorch's wrappers write them. */
+lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
