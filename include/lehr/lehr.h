@@ -3,12 +3,15 @@
 #define LEHR_H
 
 #include "context.h"
+#include "data.h"
 #include "graph.h"
+#include "models.h"
 #include "nn.h"
 #include "ops.h"
 #include "optim.h"
 #include "random.h"
 #include "tensor.h"
+#include "train.h"
 
 #ifndef LEHR_NO_SOURCE_LINES
 #include "source_lines.h"

@@ -1,0 +1,17 @@
+/* Lines that are neither warnings nor detail. */
+#ifndef LEHR_TRAIN_MESSAGES_H
+#define LEHR_TRAIN_MESSAGES_H
+
+#include <stdio.h>
+
+#include "base/log.h"
+
+/* Hands a finished message to the logger's writer. */
+static inline void lehr_pass_message(const lehr_logger *logger, const char *message) {
+    if (logger->writer)
+        logger->writer(logger->user, message);
+    else
+        (void)fprintf(stderr, "%s\n", message);
+}
+
+#endif

@@ -1,0 +1,222 @@
+/* Progress on standard error. On a terminal, the last line is a bar that is redrawn in place; while it is up, the
+ * context's messages pass through here and are written above it. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <lehr/train.h>
+
+#include "base/integers.h"
+#include "base/text.h"
+#include "runtime/context.h"
+#include "train/clock.h"
+#include "train/messages.h"
+
+#define ERASE_LINE "\r\033[K"
+#define SECONDS_BETWEEN_DRAWS 0.1
+#define SECONDS_BETWEEN_LINES 10.0
+
+enum { DEFAULT_COLUMNS = 80, MIN_BAR = 8, MAX_BAR = 40 };
+
+typedef struct {
+    const lehr_train_state *state; /* NULL outside lehr_fit */
+    lehr_logger outer;             /* who had the messages before */
+    bool on_terminal, unicode, evaluating;
+    lehr_error ignored; /* progress that memory cannot hold is no reason to stop training */
+    lehr_arena scratch;
+    double shown_at;
+
+    /* The pace leaves out evaluations, and steps that compiled. */
+    double step_began, seconds;
+    int64_t steps, samples, graphs;
+
+    int64_t epoch, epoch_steps;
+    double epoch_loss;
+} progress;
+
+static int columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : DEFAULT_COLUMNS;
+}
+
+static bool is_terminal(void) {
+    const char *kind = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+/* Reads the environment, as the process's locale is not a library's to set. */
+static bool speaks_utf8(void) {
+    static const char *const variables[] = {"LC_ALL", "LC_CTYPE", "LANG"};
+    for (int i = 0; i < LEHR_LENGTH(variables); i++) {
+        const char *locale = getenv(variables[i]);
+        if (locale && *locale)
+            return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
+    }
+    return false;
+}
+
+static const char *epoch_text(progress *self) {
+    const int64_t epochs = lehr_ceil_div(self->state->max_steps, self->state->steps_per_epoch);
+    return lehr_format(&self->scratch, "epoch %" PRId64 "/%" PRId64, self->epoch + 1, epochs);
+}
+
+static void append_pace(const progress *self, lehr_text *text) {
+    if (self->steps == 0 || self->seconds <= 0)
+        return;
+    const double speed = (double)self->samples / self->seconds;
+    lehr_append(text, "  %.*f samples/s", speed < 100 ? 1 : 0, speed);
+    const int64_t steps_left = self->state->max_steps - self->state->step;
+    const int64_t left = (int64_t)((double)steps_left * self->seconds / (double)self->steps) + 1;
+    if (steps_left > 0 && left >= 3600)
+        lehr_append(text, "  %" PRId64 ":%02d:%02d left", left / 3600, (int)(left / 60 % 60), (int)(left % 60));
+    else if (steps_left > 0)
+        lehr_append(text, "  %d:%02d left", (int)(left / 60), (int)(left % 60));
+}
+
+/* All that follows the epoch and the bar. The step is padded, so that the line holds still. */
+static const char *figures_text(progress *self, const char *label, double loss) {
+    const lehr_train_state *state = self->state;
+    lehr_text text = {.arena = &self->scratch};
+    const int digits = snprintf(NULL, 0, "%" PRId64, state->max_steps);
+    lehr_append(&text, "step %*" PRId64 "/%" PRId64, digits, state->step, state->max_steps);
+    if (self->evaluating || state->step == 0) {
+        lehr_append(&text, "  %s", self->evaluating ? "evaluating" : "compiling");
+    } else {
+        lehr_append(&text, "  %s %#.4g", label, loss);
+        append_pace(self, &text);
+    }
+    return lehr_string(&text);
+}
+
+static const char *bar_text(progress *self, int width) {
+    lehr_text text = {.arena = &self->scratch};
+    const int64_t filled = width * self->state->step / self->state->max_steps;
+    for (int i = 0; i < width; i++)
+        lehr_append(&text, "%s", i < filled ? (self->unicode ? "█" : "#") : (self->unicode ? "░" : "-"));
+    return lehr_string(&text);
+}
+
+/* The last column stays free, as some terminals wrap on reaching it. Where room is short, the bar goes first, then the
+ * epoch, and then the line is cut. */
+static void draw(progress *self) {
+    enum { USUAL_FIGURES = 56 }; /* room that is kept, so that the bar does not change its length with each figure */
+    const char *epoch = epoch_text(self), *figures = figures_text(self, "loss", self->state->train_loss);
+    const int room = columns() - 1, epoch_width = (int)strlen(epoch) + 2, figures_width = (int)strlen(figures);
+    const int bar = (int)lehr_min(MAX_BAR, room - epoch_width - 2 - lehr_max(figures_width, USUAL_FIGURES));
+    if (bar >= MIN_BAR)
+        (void)fprintf(stderr, "\r%s  %s  %s\033[K", epoch, bar_text(self, bar), figures);
+    else if (epoch_width + figures_width <= room)
+        (void)fprintf(stderr, "\r%s  %s\033[K", epoch, figures);
+    else
+        (void)fprintf(stderr, "\r%.*s\033[K", room, figures);
+    self->shown_at = lehr_seconds();
+    lehr_arena_reset(&self->scratch);
+}
+
+static void write_above_bar(void *user, const char *message) {
+    progress *self = user;
+    (void)fputs(ERASE_LINE, stderr);
+    lehr_pass_message(&self->outer, message);
+    draw(self);
+}
+
+static void write_line(progress *self, const char *figures) {
+    (void)fprintf(stderr, "%s%s  %s\n", self->on_terminal ? ERASE_LINE : "", epoch_text(self), figures);
+    self->shown_at = lehr_seconds();
+    lehr_arena_reset(&self->scratch);
+}
+
+static void write_results(progress *self) {
+    lehr_text text = {.arena = &self->scratch};
+    for (int i = 0; i < self->state->result_count; i++)
+        lehr_append(&text, "%s%s/eval %#.4g", i ? "  " : "", self->state->results[i].name,
+                    self->state->results[i].value);
+    if (text.chars)
+        lehr_make_printable(text.chars);
+    write_line(self, lehr_string(&text));
+}
+
+static void end_step(progress *self) {
+    const lehr_train_state *state = self->state;
+    const double time = lehr_seconds();
+    if (state->train_graphs == self->graphs) {
+        self->seconds += time - self->step_began;
+        self->samples += state->batch_size;
+        self->steps++;
+    }
+    self->graphs = state->train_graphs;
+    self->step_began = time;
+    self->epoch_loss += state->train_loss;
+    self->epoch_steps++;
+
+    if (state->step % state->steps_per_epoch == 0 || state->step == state->max_steps)
+        write_line(self, figures_text(self, "mean loss", self->epoch_loss / (double)self->epoch_steps));
+    else if (self->on_terminal && time - self->shown_at >= SECONDS_BETWEEN_DRAWS)
+        draw(self);
+    else if (!self->on_terminal && (state->step == 1 || time - self->shown_at >= SECONDS_BETWEEN_LINES))
+        write_line(self, figures_text(self, "loss", state->train_loss));
+}
+
+static void start(progress *self, const lehr_train_state *state) {
+    *self = (progress){.state = state,
+                       .outer = state->context->logger,
+                       .on_terminal = is_terminal(),
+                       .unicode = speaks_utf8(),
+                       .scratch = {.error = &self->ignored},
+                       .epoch = state->epoch};
+    if (self->on_terminal)
+        lehr_set_log_writer(state->context, write_above_bar, self);
+}
+
+static void finish(progress *self) {
+    if (self->on_terminal) {
+        (void)fputs(ERASE_LINE, stderr);
+        lehr_set_log_writer(self->state->context, self->outer.writer, self->outer.user);
+    }
+    lehr_arena_release(&self->scratch);
+    self->state = NULL;
+}
+
+static void start_phase(progress *self, bool evaluating) {
+    self->evaluating = evaluating;
+    self->step_began = lehr_seconds();
+    if (self->on_terminal)
+        draw(self);
+}
+
+static void start_epoch(progress *self) {
+    self->epoch = self->state->epoch;
+    self->epoch_loss = 0;
+    self->epoch_steps = 0;
+    start_phase(self, false);
+}
+
+static void end_evaluation(progress *self) {
+    write_results(self);
+    start_phase(self, false);
+}
+
+static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
+    progress *self = data;
+    if (event == LEHR_EVENT_FIT_START)
+        start(self, state);
+    else if (!self->state)
+        return LEHR_OK;
+    else if (event == LEHR_EVENT_EPOCH_START)
+        start_epoch(self);
+    else if (event == LEHR_EVENT_EVAL_START)
+        start_phase(self, true);
+    else if (event == LEHR_EVENT_BATCH_END)
+        end_step(self);
+    else if (event == LEHR_EVENT_EVAL_END)
+        end_evaluation(self);
+    else if (event == LEHR_EVENT_CLOSE)
+        finish(self);
+    return LEHR_OK;
+}
+
+lehr_callback *lehr_progress(lehr_context *context) {
+    return lehr_callback_create(context, on_event, &(progress){0}, sizeof(progress));
+}
