@@ -1,0 +1,156 @@
+/* lehr bench: the method of bench/bench.py, on the public headers. A first pass over the batches compiles, and then
+ * rounds of four steps are timed. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "cli/commands.h"
+#include "cli/workloads.h"
+#include "train/clock.h"
+
+enum { ROUND = 4 };
+
+typedef struct {
+    lehr_context *context;
+    const lehr_workload *workload;
+    lehr_module *model;
+    lehr_optimizer *optimizer;
+    lehr_tensor *loss;
+    int batch_count;
+    lehr_batch *batches;
+    double first_seconds, round_seconds;
+    lehr_tensor *first_losses;
+} bench;
+
+static lehr_tensor *stored_tensor(const lehr_tensor_file *file, char role, int step) {
+    char name[32];
+    (void)snprintf(name, sizeof name, "%c.0.%d", role, step);
+    return lehr_find_tensor(file, name);
+}
+
+static int count_stored_batches(lehr_context *context, const lehr_tensor_file *file, const char *path) {
+    int count = 0;
+    while (stored_tensor(file, 'x', count) && stored_tensor(file, 'y', count))
+        count++;
+    if (count == 0 || stored_tensor(file, 'x', count) || stored_tensor(file, 'y', count))
+        lehr_fail(context, LEHR_ERROR_FILE, "%s lacks %c.0.%d; name each batch's tensors x.RANK.STEP and y.RANK.STEP",
+                  path, stored_tensor(file, 'x', count) ? 'y' : 'x', count);
+    return count;
+}
+
+/* From the file, or drawn at random if `path` is NULL. */
+static void make_batches(bench *b, const char *path) {
+    const lehr_tensor_file *file = path ? lehr_read_safetensors(b->context, path) : NULL;
+    b->batch_count = path ? count_stored_batches(b->context, file, path) : ROUND;
+    b->batches = b->batch_count > 0 ? calloc((size_t)b->batch_count, sizeof *b->batches) : NULL;
+    if (!b->batches) {
+        lehr_fail(b->context, LEHR_ERROR_MEMORY, "out of memory for %d batches; use fewer", b->batch_count);
+        return;
+    }
+    for (int step = 0; step < b->batch_count; step++) {
+        b->batches[step] = path ? (lehr_batch){stored_tensor(file, 'x', step), stored_tensor(file, 'y', step)}
+                                : b->workload->draw_batch(b->context, step);
+        b->workload->mark_dynamic(b->batches[step].inputs);
+        b->workload->mark_dynamic(b->batches[step].targets);
+    }
+}
+
+static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
+    b->model = b->workload->model(b->context);
+    b->optimizer = b->workload->optimizer(b->model);
+    b->loss = lehr_tensor_create(b->context, LEHR_F32, LEHR_SCALAR);
+    make_batches(b, arguments->batches);
+    b->first_losses = lehr_tensor_create(b->context, LEHR_F64, LEHR_INTS(b->batch_count));
+    return arguments->weights ? lehr_load_state(b->context, b->model, arguments->weights)
+                              : lehr_take_status(b->context);
+}
+
+static lehr_status take_step(const bench *b, int step) {
+    const lehr_batch *batch = &b->batches[step % b->batch_count];
+    lehr_graph *g = lehr_begin(b->context);
+    const lehr_value outputs = lehr_call(g, b->model, lehr_input(g, batch->inputs));
+    const lehr_value loss = b->workload->loss(g, outputs, lehr_input(g, batch->targets));
+    lehr_output(g, b->loss, loss);
+    lehr_minimize(g, b->optimizer, loss);
+    return lehr_run(g);
+}
+
+static lehr_status run_first_pass(bench *b) {
+    const double start = lehr_seconds();
+    for (int step = 0; step < b->batch_count; step++) {
+        const lehr_status status = take_step(b, step);
+        if (status != LEHR_OK)
+            return status;
+        lehr_tensor_set(b->first_losses, step, lehr_tensor_get(b->loss, 0));
+    }
+    b->first_seconds = lehr_seconds() - start;
+    return LEHR_OK;
+}
+
+static int ascending(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static lehr_status time_rounds(bench *b, int rounds) {
+    double *seconds = lehr_tensor_data(lehr_tensor_create(b->context, LEHR_F64, LEHR_INTS(rounds)));
+    if (!seconds)
+        return lehr_take_status(b->context);
+    for (int round = 0; round < rounds; round++) {
+        const double start = lehr_seconds();
+        for (int step = 0; step < ROUND; step++) {
+            const lehr_status status = take_step(b, step);
+            if (status != LEHR_OK)
+                return status;
+        }
+        seconds[round] = lehr_seconds() - start;
+    }
+    qsort(seconds, (size_t)rounds, sizeof *seconds, ascending);
+    b->round_seconds = (seconds[(rounds - 1) / 2] + seconds[rounds / 2]) / 2;
+    return LEHR_OK;
+}
+
+/* getrusage is the second choice, as its peak includes that of the program that started this one. */
+static long peak_rss_kb(void) {
+    static const char label[] = "VmHWM:";
+    struct rusage usage;
+    long peak = getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss : 0;
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status)
+        return peak;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            peak = strtol(line + strlen(label), NULL, 10);
+    (void)fclose(status);
+    return peak;
+}
+
+static void print_result(const bench *b, bool with_losses) {
+    const double step_seconds = b->round_seconds / ROUND;
+    printf("{\"workload\": \"%s\", \"backend\": \"lehr\", \"ranks\": 1, \"threads\": %d, \"step_ms\": %.3f, "
+           "\"compile_s\": %.3f, \"graphs\": %" PRId64 ", \"peak_rss_mb\": %ld, \"lehr\": \"" LEHR_VERSION "\"",
+           b->workload->name, lehr_thread_count(), 1000 * step_seconds,
+           b->first_seconds - b->batch_count * step_seconds, lehr_graph_count(b->context), peak_rss_kb() / 1024);
+    for (int step = 0; with_losses && step < b->batch_count; step++)
+        printf("%s%.9g", step ? ", " : ", \"losses\": [", lehr_tensor_get(b->first_losses, step));
+    puts(with_losses ? "]}" : "}");
+}
+
+lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments) {
+    bench b = {.context = context, .workload = lehr_find_workload(context, arguments->operands[0])};
+    if (!b.workload)
+        return lehr_take_status(context);
+    lehr_status status = set_up(&b, arguments);
+    if (status == LEHR_OK)
+        status = run_first_pass(&b);
+    if (status == LEHR_OK && arguments->save)
+        status = lehr_save_state(context, b.model, arguments->save);
+    if (status == LEHR_OK)
+        status = time_rounds(&b, arguments->rounds);
+    if (status == LEHR_OK)
+        print_result(&b, arguments->batches != NULL);
+    free(b.batches);
+    return status;
+}

@@ -1,0 +1,17 @@
+/* The subcommands. Each prints its result on standard output, and leaves the reporting of an error to main. */
+#ifndef LEHR_CLI_COMMANDS_H
+#define LEHR_CLI_COMMANDS_H
+
+#include <lehr/context.h>
+
+typedef struct {
+    char **operands; /* at least one */
+    int operand_count;
+    const char *weights, *batches, *save; /* NULL unless given */
+    int rounds;
+} lehr_arguments;
+
+lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments);
+lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments);
+
+#endif

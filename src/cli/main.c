@@ -1,0 +1,231 @@
+/* The lehr command: its arguments, its help and its exit status. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arena.h"
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/spelling.h"
+
+enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000 };
+
+static const char general_help[] = "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
+                                   "\n"
+                                   "usage: lehr train RECIPE.yaml [KEY=VALUE ...]   train what a recipe describes\n"
+                                   "       lehr bench WORKLOAD                      time a training step\n"
+                                   "       lehr COMMAND --help\n"
+                                   "       lehr --version\n"
+                                   "\n"
+                                   "environment:\n"
+                                   "  OMP_NUM_THREADS   how many threads to use; it never changes a result\n"
+                                   "  LEHR_CACHE_DIR    where compiled code is kept\n"
+                                   "  LEHR_CC           the C compiler\n"
+                                   "  LEHR_LOG          detail, such as recompiles,kernels\n"
+                                   "\n"
+                                   "exit status: 0 done, 1 failed, 2 wrong usage or recipe\n";
+
+static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] [-n 1]\n"
+                                 "\n"
+                                 "Trains a recipe, and writes OUT/model.safetensors and OUT/metrics.jsonl. The\n"
+                                 "results of an earlier run in OUT move to OUT/earlier/N.\n"
+                                 "\n"
+                                 "KEY=VALUE replaces a setting of the recipe. docs/recipes.md has them all:\n"
+                                 "  out=runs/first\n"
+                                 "  data.path=~/mnist\n"
+                                 "  max_duration=5ep\n"
+                                 "  batch_size=256\n"
+                                 "  optimizer.lr=0.01\n"
+                                 "  algorithms.cutmix=false\n"
+                                 "  seed=7\n"
+                                 "  backend=eager\n";
+
+static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
+                                 "\n"
+                                 "Times a training step of a workload, such as mnist, and prints one line of JSON.\n"
+                                 "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
+                                 "\n"
+                                 "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
+                                 "  --weights FILE   start from these weights\n"
+                                 "  --batches FILE   step once on each of x.0.STEP, y.0.STEP, and print the losses\n"
+                                 "  --save FILE      write the weights after the first pass over the batches\n"
+                                 "\n"
+                                 "The files are safetensors.\n";
+
+/* getopt_long gives OPERAND for a word that is no option. */
+enum { OPERAND = 1, ROUNDS = 256, WEIGHTS, BATCHES, SAVE };
+
+static const struct option train_options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+static const struct option bench_options[] = {
+    {"help", no_argument, NULL, 'h'},
+    {"rounds", required_argument, NULL, ROUNDS},
+    {"weights", required_argument, NULL, WEIGHTS},
+    {"batches", required_argument, NULL, BATCHES},
+    {"save", required_argument, NULL, SAVE},
+    {0},
+};
+
+typedef struct {
+    const char *name, *help;
+    const char *operand; /* what the first one is */
+    bool takes_overrides, starts_cold;
+    const struct option *options;
+    lehr_status (*run)(lehr_context *context, const lehr_arguments *arguments);
+} command;
+
+static const command commands[] = {
+    {"train", train_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true, .options = train_options,
+     .run = lehr_train_command},
+    {"bench", bench_help, "a workload, such as mnist", .starts_cold = true, .options = bench_options,
+     .run = lehr_bench_command},
+};
+
+/* Gives `exit_status` back. */
+LEHR_PRINTF(2) static int complain(int exit_status, const char *format, ...) {
+    char line[LEHR_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    lehr_make_printable(line);
+    (void)fprintf(stderr, "lehr: error: %s\n", line);
+    return exit_status;
+}
+
+/* main checks standard output at the end. */
+static int print(const char *text) {
+    (void)fputs(text, stdout);
+    return EXIT_SUCCESS;
+}
+
+static int parse_count(const char *option, const char *text, int *count) {
+    char *end;
+    const long number = strtol(text, &end, 10);
+    if (*end || number < 1 || number > MAX_COUNT)
+        return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from 1 to %d", option, text, MAX_COUNT);
+    *count = (int)number;
+    return GO_ON;
+}
+
+static int parse_ranks(const char *text) {
+    int ranks = 1;
+    const int outcome = parse_count("-n", text, &ranks);
+    return ranks == 1 ? outcome
+                      : complain(EXIT_USAGE,
+                                 "-n is %d, but lehr runs as one process, which uses all cores; leave -n out", ranks);
+}
+
+/* GO_ON, or an exit status. `word` is the argument that holds the option. */
+static int take_option(const command *c, int option, const char *word, lehr_arguments *arguments) {
+    switch (option) {
+    case OPERAND:
+        arguments->operands[arguments->operand_count++] = optarg;
+        return GO_ON;
+    case 'h':
+        return print(c->help);
+    case 'n':
+        return parse_ranks(optarg);
+    case ROUNDS:
+        return parse_count("--rounds", optarg, &arguments->rounds);
+    case WEIGHTS:
+        arguments->weights = optarg;
+        return GO_ON;
+    case BATCHES:
+        arguments->batches = optarg;
+        return GO_ON;
+    case SAVE:
+        arguments->save = optarg;
+        return GO_ON;
+    case ':':
+        return complain(EXIT_USAGE, "%s needs a value; see lehr %s --help", word, c->name);
+    default:
+        return complain(EXIT_USAGE, "lehr %s has no option %s; %ssee lehr %s --help", c->name, word,
+                        c->takes_overrides ? "write a setting as KEY=VALUE, or " : "", c->name);
+    }
+}
+
+/* argv[0] is the command's name. The operands gather at the front of argv, over words that have been read. */
+static int parse(const command *c, int argc, char **argv, lehr_arguments *arguments) {
+    *arguments = (lehr_arguments){.operands = argv, .rounds = DEFAULT_ROUNDS};
+    for (int word = optind, option; (option = getopt_long(argc, argv, "-:hn:", c->options, NULL)) != -1;
+         word = optind) {
+        const int outcome = take_option(c, option, argv[word], arguments);
+        if (outcome != GO_ON)
+            return outcome;
+    }
+    while (optind < argc)
+        arguments->operands[arguments->operand_count++] = argv[optind++];
+    if (arguments->operand_count == 0)
+        return complain(EXIT_USAGE, "lehr %s needs %s; see lehr %s --help", c->name, c->operand, c->name);
+    if (arguments->operand_count > 1 && !c->takes_overrides)
+        return complain(EXIT_USAGE, "\"%s\" is one argument too many; see lehr %s --help", arguments->operands[1],
+                        c->name);
+    return GO_ON;
+}
+
+static int run(const command *c, const lehr_arguments *arguments) {
+    lehr_context *context = lehr_context_create();
+    if (!context)
+        return complain(EXIT_FAILURE, "out of memory; free some");
+    const lehr_status status = c->run(context, arguments);
+    if (status != LEHR_OK)
+        complain(EXIT_FAILURE, "%s", lehr_error_message(context));
+    lehr_context_destroy(context);
+    return status == LEHR_OK ? EXIT_SUCCESS : status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+static const char *variable_or(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+static int run_with_empty_cache(const command *c, const lehr_arguments *arguments) {
+    char cache[PATH_MAX];
+    (void)snprintf(cache, sizeof cache, "%s/lehr-cache-XXXXXX", variable_or("TMPDIR", "/tmp"));
+    if (!mkdtemp(cache))
+        return complain(EXIT_FAILURE,
+                        "cannot make an empty cache in %s: %s; set TMPDIR to a folder that can be written",
+                        variable_or("TMPDIR", "/tmp"), strerror(errno));
+    const int exit_status = setenv("LEHR_CACHE_DIR", cache, 1) == 0
+                                ? run(c, arguments)
+                                : complain(EXIT_FAILURE, "out of memory; free some");
+    lehr_error error = {0};
+    return lehr_remove_tree(cache, &error) ? exit_status : complain(EXIT_FAILURE, "%s", error.message);
+}
+
+static int run_command(const command *c, int argc, char **argv) {
+    lehr_arguments arguments;
+    const int outcome = parse(c, argc, argv, &arguments);
+    if (outcome != GO_ON)
+        return outcome;
+    return c->starts_cold && !variable_or("LEHR_CACHE_DIR", NULL) ? run_with_empty_cache(c, &arguments)
+                                                                  : run(c, &arguments);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        (void)fputs(general_help, stderr);
+        return EXIT_USAGE;
+    }
+    const char *word = argv[1], *names[LEHR_LENGTH(commands)];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return print(general_help);
+    if (strcmp(word, "--version") == 0)
+        return print("lehr " LEHR_VERSION "\n");
+    for (int i = 0; i < LEHR_LENGTH(commands); i++) {
+        names[i] = commands[i].name;
+        if (strcmp(word, names[i]) == 0)
+            return run_command(&commands[i], argc - 1, argv + 1);
+    }
+    const char *nearest = lehr_nearest_name(word, names, LEHR_LENGTH(commands));
+    return nearest ? complain(EXIT_USAGE, "there is no command \"%s\"; did you mean %s?", word, nearest)
+                   : complain(EXIT_USAGE, "there is no command \"%s\"; see lehr --help", word);
+}
+
+int main(int argc, char **argv) {
+    const int exit_status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain(EXIT_FAILURE, "cannot write to standard output: %s; check where it leads", strerror(errno));
+    return exit_status;
+}

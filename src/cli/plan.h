@@ -1,0 +1,12 @@
+/* From a recipe and its overrides to all that a run needs. */
+#ifndef LEHR_CLI_PLAN_H
+#define LEHR_CLI_PLAN_H
+
+#include "cli/catalog.h"
+
+/* Reads the recipe, builds the model and loads the data. It writes nothing. */
+bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count);
+/* A trainer with the plan's algorithms, and then `reports`. */
+lehr_trainer *lehr_plan_trainer(lehr_run_plan *plan, lehr_callback *const *reports, int count);
+
+#endif

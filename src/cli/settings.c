@@ -1,0 +1,316 @@
+#include "cli/settings.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "cli/spelling.h"
+#include "runtime/context.h"
+
+#define LARGEST_EXACT_DOUBLE 0x1p53
+
+static lehr_arena *arena_of(const lehr_setting *setting) { return &setting->context->arena; }
+
+/* Keys. */
+
+static lehr_setting *ask(lehr_setting *section, const char *key) {
+    LEHR_PUSH(arena_of(section), section->known_keys, key);
+    return lehr_find_setting(section, key);
+}
+
+static const char *path_within(const lehr_setting *section, const char *key) {
+    return lehr_format(arena_of(section), "%s%s%s", section->path, *section->path ? "." : "", key);
+}
+
+static const char *joined(lehr_arena *arena, const char *const *names, int count) {
+    lehr_text text = {.arena = arena};
+    for (int i = 0; i < count; i++)
+        lehr_append(&text, "%s%s", i == 0 ? "" : i + 1 < count ? ", " : " or ", names[i]);
+    return lehr_string(&text);
+}
+
+/* Text from a web page or a word processor brings these, and they look like a space or like nothing. */
+static bool has_unseen_character(const char *text) {
+    static const char *const unseen[] = {"\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"};
+    for (int i = 0; i < LEHR_LENGTH(unseen); i++)
+        if (strstr(text, unseen[i]))
+            return true;
+    return false;
+}
+
+/* `remedy`, unless the text shows a likelier cause. */
+static const char *remedy_for(const char *text, const char *remedy) {
+    if (has_unseen_character(text))
+        return "it holds a no-break space or an invisible character, so type it anew";
+    return strstr(text, "\u201c") || strstr(text, "\u2018") ? "it has curly quotes, so use straight ones" : remedy;
+}
+
+static bool refuse_key(const lehr_setting *section, const lehr_setting *child, const char *const *known, int count) {
+    const char *nearest = lehr_nearest_name(child->key, known, count);
+    lehr_arena *arena = arena_of(section);
+    const char *remedy = nearest     ? lehr_format(arena, "did you mean %s?", path_within(section, nearest))
+                         : count > 0 ? lehr_format(arena, "use %s", joined(arena, known, count))
+                                     : lehr_format(arena, "%s takes none", section->path);
+    return lehr_refuse_setting(child, "unknown key %s; %s", child->path, remedy_for(child->key, remedy));
+}
+
+static bool is_known(const lehr_setting *section, const char *key) {
+    LEHR_EACH (known, section->known_keys) {
+        if (strcmp(*known, key) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool lehr_no_other_keys(lehr_setting *section) {
+    if (section->is_list)
+        return lehr_refuse_setting(section, "%s is a list; write KEY: VALUE lines without dashes", section->path);
+    if (section->text)
+        return lehr_refuse_setting(section, "%s is \"%s\"; write indented KEY: VALUE lines below it", section->path,
+                                   section->text);
+    LEHR_EACH (child, section->children) {
+        if (!is_known(section, (*child)->key))
+            return refuse_key(section, *child, section->known_keys.at, section->known_keys.count);
+    }
+    return !lehr_failed(section->context);
+}
+
+void lehr_require_key(lehr_setting *section, const char *key, const char *example) {
+    const lehr_setting *setting = lehr_find_setting(section, key);
+    if (!setting || (!setting->text && setting->children.count == 0))
+        lehr_refuse_setting(section, "%s is missing; add it, as in \"%s: %s\"", path_within(section, key), key,
+                            example);
+}
+
+lehr_setting *lehr_get_section(lehr_setting *section, const char *key) {
+    lehr_setting *found = ask(section, key);
+    return found ? found : lehr_put_setting(section, key, section->where);
+}
+
+/* Values. */
+
+static bool refuse_value(const lehr_setting *setting, const char *expected) {
+    const char *remedy = lehr_format(arena_of(setting), "use %s", expected);
+    if (setting->children.count > 0 || setting->is_list)
+        return lehr_refuse_setting(setting, "%s is %s; %s", setting->path, setting->is_list ? "a list" : "a section",
+                                   remedy);
+    if (!setting->text || !*setting->text)
+        return lehr_refuse_setting(setting, "%s has no value; %s", setting->path, remedy);
+    return lehr_refuse_setting(setting, "%s is \"%.200s\"; %s", setting->path, setting->text,
+                               remedy_for(setting->text, remedy));
+}
+
+/* "" for what is not a single value. */
+static const char *text_of(const lehr_setting *setting) {
+    return setting->text && setting->children.count == 0 ? setting->text : "";
+}
+
+/* A decimal number without the underscores that may part its digits; "" if it is none. */
+static const char *digits_of(const lehr_setting *setting) {
+    const char *text = text_of(setting);
+    char *digits = LEHR_NEW(arena_of(setting), char, strlen(text) + 1);
+    if (!digits || text[strspn(text, "0123456789_.eE+-")] != '\0')
+        return "";
+    for (char *end = digits; *text; text++)
+        if (*text != '_')
+            *end++ = *text;
+    return digits;
+}
+
+/* NaN if it is none. */
+static double parse_number(const char *digits) {
+    char *end;
+    const double number = strtod(digits, &end);
+    return end > digits && !*end && isfinite(number) ? number : NAN;
+}
+
+double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
+    const lehr_setting *setting = ask(section, key);
+    if (!setting)
+        return fallback;
+    const double number = parse_number(digits_of(setting));
+    if (number >= low && number <= high)
+        return number;
+    refuse_value(setting, isinf(high) ? lehr_format(arena_of(section), "a number of %g or more, such as 0.5", low)
+                                      : lehr_format(arena_of(section), "a number from %g to %g", low, high));
+    return fallback;
+}
+
+static bool parse_integer(const char *digits, int64_t *integer) {
+    char *end;
+    errno = 0;
+    *integer = strtoll(digits, &end, 10);
+    if (end > digits && !*end)
+        return errno == 0;
+    const double number = parse_number(digits); /* such as 1e3 */
+    if (!(fabs(number) < LARGEST_EXACT_DOUBLE) || number != floor(number))
+        return false;
+    *integer = (int64_t)number;
+    return true;
+}
+
+int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
+    const lehr_setting *setting = ask(section, key);
+    if (!setting)
+        return fallback;
+    int64_t integer;
+    if (parse_integer(digits_of(setting), &integer) && integer >= low && integer <= high)
+        return integer;
+    refuse_value(setting, lehr_format(arena_of(section), "a whole number from %" PRId64 " to %" PRId64, low, high));
+    return fallback;
+}
+
+static bool parse_flag(const char *text, bool *flag) {
+    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
+    for (int i = 0; i < LEHR_LENGTH(words); i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *flag = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
+    const lehr_setting *setting = ask(section, key);
+    if (setting && !parse_flag(text_of(setting), &fallback))
+        refuse_value(setting, "true or false");
+    return fallback;
+}
+
+/* NULL if it is not known. "" is the user who runs this. */
+static const char *home_of(const char *user) {
+    const char *home = getenv("HOME");
+    if (!*user && home && *home)
+        return home;
+    const struct passwd *account = *user ? getpwnam(user) : NULL;
+    return account ? account->pw_dir : NULL;
+}
+
+const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback) {
+    const lehr_setting *setting = ask(section, key);
+    if (!setting)
+        return fallback;
+    const char *path = text_of(setting), *home = "";
+    if (*path == '~') {
+        const int length = (int)strcspn(path, "/");
+        home = home_of(lehr_format(arena_of(section), "%.*s", length - 1, path + 1));
+        path += length;
+    }
+    if (!home || (!*home && !*path)) {
+        refuse_value(setting, home ? "a path" : "a path without ~, as that home folder is not known");
+        return fallback;
+    }
+    int length = (int)strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return lehr_format(arena_of(section), "%s%.*s", home, length, path);
+}
+
+lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback) {
+    const lehr_setting *setting = ask(section, key);
+    if (!setting)
+        return fallback;
+    lehr_time time;
+    if (lehr_parse_time(text_of(setting), &time) && time.amount >= 1)
+        return time;
+    refuse_value(setting, "a whole number of epochs or batches, such as 2ep or 500ba");
+    return fallback;
+}
+
+/* Choices. */
+
+static const void *row_of(lehr_choices choices, int i) {
+    return (const char *)choices.rows + (size_t)i * choices.row_bytes;
+}
+
+static const char **names_of(lehr_arena *arena, lehr_choices choices) {
+    const char **names = LEHR_NEW(arena, const char *, choices.count);
+    for (int i = 0; names && i < choices.count; i++)
+        names[i] = *(const char *const *)row_of(choices, i);
+    return names;
+}
+
+static const void *choose(const lehr_setting *setting, lehr_choices choices) {
+    lehr_arena *arena = arena_of(setting);
+    const char **names = names_of(arena, choices), *text = text_of(setting);
+    if (!names)
+        return choices.rows;
+    for (int i = 0; i < choices.count; i++)
+        if (strcasecmp(text, names[i]) == 0)
+            return row_of(choices, i);
+    const char *nearest = lehr_nearest_name(text, names, choices.count);
+    if (nearest)
+        lehr_refuse_setting(setting, "%s is \"%.200s\"; %s", setting->path, text,
+                            remedy_for(text, lehr_format(arena, "did you mean %s?", nearest)));
+    else
+        refuse_value(setting, joined(arena, names, choices.count));
+    return choices.rows;
+}
+
+const void *lehr_get_choice(lehr_setting *section, const char *key, lehr_choices choices) {
+    const lehr_setting *setting = ask(section, key);
+    return setting ? choose(setting, choices) : choices.rows;
+}
+
+const void *lehr_get_kind(lehr_setting *section, lehr_choices choices) {
+    lehr_setting *name =
+        section->text && !lehr_find_setting(section, "name") ? lehr_put_setting(section, "name", section->where) : NULL;
+    if (name) {
+        name->text = section->text;
+        name->path = section->path;
+    }
+    section->text = NULL;
+    return lehr_get_choice(section, "name", choices);
+}
+
+const void *lehr_match_key(const lehr_setting *section, const lehr_setting *setting, lehr_choices choices) {
+    const char **names = names_of(arena_of(section), choices);
+    if (!names)
+        return NULL;
+    for (int i = 0; i < choices.count; i++)
+        if (strcmp(setting->key, names[i]) == 0)
+            return row_of(choices, i);
+    refuse_key(section, setting, names, choices.count);
+    return NULL;
+}
+
+bool lehr_is_switched_on(lehr_setting *section) {
+    bool on = true;
+    if (section->text && !parse_flag(section->text, &on))
+        return lehr_refuse_setting(section, "%s is \"%.200s\"; use true, false, or indented KEY: VALUE lines below it",
+                                   section->path, section->text);
+    section->text = NULL;
+    return on || section->children.count > 0;
+}
+
+static void adopt(lehr_setting *section, const char *key, const char *where, const lehr_setting *contents) {
+    if (lehr_find_setting(section, key))
+        lehr_fail(section->context, LEHR_ERROR_ARGUMENT, "%s: %s lists %s twice; keep one", where, section->path, key);
+    lehr_setting *child = lehr_put_setting(section, key, where);
+    if (child && contents)
+        *child = *contents;
+}
+
+void lehr_list_to_section(lehr_setting *setting) {
+    if (!setting || !setting->is_list)
+        return;
+    const lehr_setting list = *setting;
+    *setting = (lehr_setting){.context = list.context, .key = list.key, .path = list.path, .where = list.where};
+    LEHR_EACH (item, list.children) {
+        if ((*item)->is_list) {
+            lehr_refuse_setting(*item, "%s has a list within a list; give each item one dash", list.path);
+            return;
+        }
+        if ((*item)->text)
+            adopt(setting, (*item)->text, (*item)->where, NULL);
+        LEHR_EACH (child, (*item)->children) {
+            adopt(setting, (*child)->key, (*child)->where, *child);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+/* Typed values from a section of a recipe. Asking for a key makes it known, and lehr_no_other_keys refuses the rest.
+ * A missing key gives the fallback. So does a wrong value, which also leaves an error pending. */
+#ifndef LEHR_CLI_SETTINGS_H
+#define LEHR_CLI_SETTINGS_H
+
+#include <lehr/train.h>
+
+#include "cli/recipe.h"
+
+/* Fails unless the key is there, and not empty. `example` is a value to suggest. */
+void lehr_require_key(lehr_setting *section, const char *key, const char *example);
+/* Fails at the first key that was not asked for, and suggests the nearest. Whether no error is pending. */
+bool lehr_no_other_keys(lehr_setting *section);
+
+/* Empty if it is missing; NULL only when memory is short. */
+lehr_setting *lehr_get_section(lehr_setting *section, const char *key);
+double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high);
+int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high);
+bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
+/* With a leading ~ expanded, and no trailing slash. */
+const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback);
+/* At least 1. */
+lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback);
+
+/* A table whose rows each start with their name. */
+typedef struct {
+    const void *rows;
+    size_t row_bytes;
+    int count;
+} lehr_choices;
+
+#define LEHR_CHOICES(table) ((lehr_choices){table, sizeof *(table), LEHR_LENGTH(table)})
+
+/* The row that the value names, in any case. The fallback is the first. */
+const void *lehr_get_choice(lehr_setting *section, const char *key, lehr_choices choices);
+/* Likewise for a section that has a kind: "KEY: KIND", or "KEY: {name: KIND, ...}". */
+const void *lehr_get_kind(lehr_setting *section, lehr_choices choices);
+/* The row that has the setting's key as its name; NULL, with an error, if none has. */
+const void *lehr_match_key(const lehr_setting *section, const lehr_setting *setting, lehr_choices choices);
+/* Whether a section that can be switched, "KEY: false" or "KEY: true" or "KEY: {...}", is on. */
+bool lehr_is_switched_on(lehr_setting *section);
+/* Turns a list of names and sections, "[a, b: {...}]", into the section "{a:, b: {...}}". Leaves all else alone. */
+void lehr_list_to_section(lehr_setting *setting);
+
+#endif

@@ -1,0 +1,41 @@
+/* lehr train. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "cli/plan.h"
+#include "train/clock.h"
+
+static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void print_summary(const lehr_train_state *state, double seconds, const char *out) {
+    printf("trained %" PRId64 " step%s in %.1f s, with %" PRId64 " training graph%s and %" PRId64
+           " evaluation graph%s\n",
+           state->step, plural(state->step), seconds, state->train_graphs, plural(state->train_graphs),
+           state->eval_graphs, plural(state->eval_graphs));
+    for (int i = 0; i < state->result_count; i++)
+        printf("%s/eval %.4f\n", state->results[i].name, state->results[i].value);
+    char line[LEHR_MESSAGE_BYTES];
+    (void)snprintf(line, sizeof line, "wrote model.safetensors and metrics.jsonl to %s", out);
+    lehr_make_printable(line);
+    puts(line);
+}
+
+lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments) {
+    lehr_run_plan plan;
+    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+        return lehr_take_status(context);
+    lehr_callback *const reports[] = {lehr_run_folder(context, plan.out), lehr_progress(context)};
+    lehr_trainer *trainer = lehr_plan_trainer(&plan, reports, LEHR_LENGTH(reports));
+
+    /* Data that does not fit shows now: before an earlier run's results move, and not after the first epoch. */
+    lehr_record_step(trainer, true);
+    if (plan.options.eval_data)
+        lehr_record_step(trainer, false);
+
+    const double start = lehr_seconds();
+    const lehr_status status = lehr_fit(trainer);
+    if (status == LEHR_OK)
+        print_summary(lehr_trainer_state(trainer), lehr_seconds() - start, plan.out);
+    return status;
+}
