@@ -67,8 +67,7 @@ static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
                               : lehr_take_status(b->context);
 }
 
-static lehr_status take_step(const bench *b, int step) {
-    const lehr_batch *batch = &b->batches[step % b->batch_count];
+static lehr_status take_step(const bench *b, const lehr_batch *batch) {
     lehr_graph *g = lehr_begin(b->context);
     const lehr_value outputs = lehr_call(g, b->model, lehr_input(g, batch->inputs));
     const lehr_value loss = b->workload->loss(g, outputs, lehr_input(g, batch->targets));
@@ -80,7 +79,7 @@ static lehr_status take_step(const bench *b, int step) {
 static lehr_status run_first_pass(bench *b) {
     const double start = lehr_seconds();
     for (int step = 0; step < b->batch_count; step++) {
-        const lehr_status status = take_step(b, step);
+        const lehr_status status = take_step(b, &b->batches[step]);
         if (status != LEHR_OK)
             return status;
         lehr_tensor_set(b->first_losses, step, lehr_tensor_get(b->loss, 0));
@@ -101,7 +100,7 @@ static lehr_status time_rounds(bench *b, int rounds) {
     for (int round = 0; round < rounds; round++) {
         const double start = lehr_seconds();
         for (int step = 0; step < ROUND; step++) {
-            const lehr_status status = take_step(b, step);
+            const lehr_status status = take_step(b, &b->batches[step < b->batch_count ? step : 0]);
             if (status != LEHR_OK)
                 return status;
         }

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include <lehr/models.h>
 
@@ -128,6 +129,8 @@ static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
 }
 
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
+    if (section->text && strchr(section->text, '/'))
+        lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", section->text);
     plan->options.shuffle = lehr_get_flag(section, "shuffle", false);
     build_kind(plan, section, LEHR_CHOICES(datasets));
     check_classes(plan, plan->options.train_data);

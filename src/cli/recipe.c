@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "cli/spelling.h"
 #include "runtime/context.h"
 
 enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_SETTINGS = 4096, MAX_KEY_BYTES = 256 };
@@ -106,6 +107,21 @@ static bool is_indented_with_tab(const reader *r, size_t line) {
     return i < r->size && r->text[i] == '\t';
 }
 
+/* Such a mark can upset the parser some lines later, where its own message would not help. */
+static void refuse_pasted_marks(const reader *r, size_t last_line) {
+    static const char byte_order_mark[] = "\ufeff";
+    const size_t skipped =
+        strncmp(r->text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
+    char *rest = lehr_arena_string(&r->context->arena, r->text + skipped);
+    for (size_t number = 0; rest && number <= last_line && !lehr_failed(r->context); number++) {
+        char *line = strsep(&rest, "\n");
+        const char *remedy = lehr_likely_remedy(strsep(&line, "#"), NULL);
+        if (remedy)
+            lehr_fail(r->context, LEHR_ERROR_ARGUMENT, "%s: this line is not valid YAML; %s", line_text(r, number),
+                      remedy);
+    }
+}
+
 static bool refuse_syntax(const reader *r) {
     const yaml_parser_t *parser = &r->parser;
     if (parser->error == YAML_MEMORY_ERROR)
@@ -116,6 +132,7 @@ static bool refuse_syntax(const reader *r) {
     const char *where = line_text(r, parser->problem_mark.line);
     if (is_indented_with_tab(r, parser->problem_mark.line))
         return lehr_fail(r->context, LEHR_ERROR_ARGUMENT, "%s: YAML allows no tab here; indent with spaces", where);
+    refuse_pasted_marks(r, parser->problem_mark.line);
     const bool began_earlier = parser->context && parser->context_mark.line < parser->problem_mark.line;
     const char *since = began_earlier ? lehr_format(&r->context->arena, " %s from line %zu", parser->context,
                                                     parser->context_mark.line + 1)

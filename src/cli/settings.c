@@ -34,29 +34,13 @@ static const char *joined(lehr_arena *arena, const char *const *names, int count
     return lehr_string(&text);
 }
 
-/* Text from a web page or a word processor brings these, and they look like a space or like nothing. */
-static bool has_unseen_character(const char *text) {
-    static const char *const unseen[] = {"\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"};
-    for (int i = 0; i < LEHR_LENGTH(unseen); i++)
-        if (strstr(text, unseen[i]))
-            return true;
-    return false;
-}
-
-/* `remedy`, unless the text shows a likelier cause. */
-static const char *remedy_for(const char *text, const char *remedy) {
-    if (has_unseen_character(text))
-        return "it holds a no-break space or an invisible character, so type it anew";
-    return strstr(text, "\u201c") || strstr(text, "\u2018") ? "it has curly quotes, so use straight ones" : remedy;
-}
-
 static bool refuse_key(const lehr_setting *section, const lehr_setting *child, const char *const *known, int count) {
     const char *nearest = lehr_nearest_name(child->key, known, count);
     lehr_arena *arena = arena_of(section);
     const char *remedy = nearest     ? lehr_format(arena, "did you mean %s?", path_within(section, nearest))
                          : count > 0 ? lehr_format(arena, "use %s", joined(arena, known, count))
                                      : lehr_format(arena, "%s takes none", section->path);
-    return lehr_refuse_setting(child, "unknown key %s; %s", child->path, remedy_for(child->key, remedy));
+    return lehr_refuse_setting(child, "unknown key %s; %s", child->path, lehr_likely_remedy(child->key, remedy));
 }
 
 static bool is_known(const lehr_setting *section, const char *key) {
@@ -102,7 +86,7 @@ static bool refuse_value(const lehr_setting *setting, const char *expected) {
     if (!setting->text || !*setting->text)
         return lehr_refuse_setting(setting, "%s has no value; %s", setting->path, remedy);
     return lehr_refuse_setting(setting, "%s is \"%.200s\"; %s", setting->path, setting->text,
-                               remedy_for(setting->text, remedy));
+                               lehr_likely_remedy(setting->text, remedy));
 }
 
 /* "" for what is not a single value. */
@@ -247,7 +231,7 @@ static const void *choose(const lehr_setting *setting, lehr_choices choices) {
     const char *nearest = lehr_nearest_name(text, names, choices.count);
     if (nearest)
         lehr_refuse_setting(setting, "%s is \"%.200s\"; %s", setting->path, text,
-                            remedy_for(text, lehr_format(arena, "did you mean %s?", nearest)));
+                            lehr_likely_remedy(text, lehr_format(arena, "did you mean %s?", nearest)));
     else
         refuse_value(setting, joined(arena, names, choices.count));
     return choices.rows;

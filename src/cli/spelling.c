@@ -44,3 +44,18 @@ const char *lehr_nearest_name(const char *word, const char *const *names, int co
     }
     return nearest;
 }
+
+const char *lehr_likely_remedy(const char *text, const char *remedy) {
+    static const char unseen[] = "it holds a no-break space or an invisible character, so type it anew";
+    static const char curly[] = "it has curly quotes, so use straight ones";
+    static const struct {
+        const char *mark, *remedy;
+    } pasted[] = {
+        {"\u00a0", unseen}, {"\u200b", unseen}, {"\u202f", unseen}, {"\u3000", unseen},
+        {"\ufeff", unseen}, {"\u201c", curly},  {"\u2018", curly},  {"```", "it is a Markdown fence, so remove it"},
+    };
+    for (size_t i = 0; i < sizeof pasted / sizeof *pasted; i++)
+        if (strstr(text, pasted[i].mark))
+            return pasted[i].remedy;
+    return remedy;
+}

@@ -74,7 +74,7 @@ static json_t *describe(const lehr_tensor *tensor, size_t begin) {
         }
     }
     return json_pack("{s:s, s:o, s:[I,I]}", "dtype", lehr_safetensors_dtype(lehr_tensor_dtype(tensor)), "shape", sizes,
-                     "data_offsets", (json_int_t)begin, (json_int_t)(begin + lehr_tensor_bytes(tensor)));
+                     "data_offsets", (json_int_t)begin, (json_int_t)begin + (json_int_t)lehr_tensor_bytes(tensor));
 }
 
 /* For the caller to free. Transformers looks for the format in the metadata. */
@@ -223,7 +223,7 @@ bool lehr_safetensors_open(lehr_safetensors *file, lehr_context *context, const 
     struct stat status;
     if (!file->stream || fstat(fileno(file->stream), &status) != 0)
         return lehr_file_error(&context->error, "read", path, errno);
-    uint64_t length;
+    uint64_t length = 0;
     if (!read_at(file, 0, &length, sizeof length))
         return false;
     if (length > MAX_HEADER_BYTES)

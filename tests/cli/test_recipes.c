@@ -110,6 +110,9 @@ static void a_wrong_recipe_gets_one_line(void **state) {
         {"a: &a [1,1,1,1,1,1,1,1]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\nd: "
          "[*c,*c,*c,*c,*c,*c,*c,*c]",
          "4096 settings"},
+        {"\ufeff# \u00a0\nmodel:\u00a0mnist_model\n\nseed: 1\n",
+         "r.yaml:2: this line is not valid YAML; it holds a no-break"},
+        {"```yaml\n" HEAD "```\n", "r.yaml:1: this line is not valid YAML; it is a Markdown fence"},
         {"just words\n", "this is not a recipe"},
         {"", "r.yaml: model is missing"},
         {"model: mnist_model\nbatch_size: 1\n", "max_duration is missing"},
@@ -129,6 +132,7 @@ static void a_wrong_override_gets_one_line(void **state) {
     } cases[] = {
         {"optimiser.lr=1", "argument optimiser.lr=1: unknown key optimiser; did you mean optimizer?"},
         {"data.pth=x", "did you mean data.path?"},
+        {"data=/some/folder", "did you mean data.path?"},
         {"lr=1", "did you mean optimizer.lr?"},
         {"seed", "argument seed is not KEY=VALUE"},
         {"out=", "out has no value"},
