@@ -41,13 +41,13 @@ static int count_stored_batches(lehr_context *context, const lehr_tensor_file *f
 }
 
 /* From the file, or drawn at random if `path` is NULL. */
-static void make_batches(bench *b, const char *path) {
+static bool make_batches(bench *b, const char *path) {
     const lehr_tensor_file *file = path ? lehr_read_safetensors(b->context, path) : NULL;
     b->batch_count = path ? count_stored_batches(b->context, file, path) : ROUND;
     b->batches = b->batch_count > 0 ? calloc((size_t)b->batch_count, sizeof *b->batches) : NULL;
     if (!b->batches) {
         lehr_fail(b->context, LEHR_ERROR_MEMORY, "out of memory for %d batches; use fewer", b->batch_count);
-        return;
+        return false;
     }
     for (int step = 0; step < b->batch_count; step++) {
         b->batches[step] = path ? (lehr_batch){stored_tensor(file, 'x', step), stored_tensor(file, 'y', step)}
@@ -55,13 +55,13 @@ static void make_batches(bench *b, const char *path) {
         b->workload->mark_dynamic(b->batches[step].inputs);
         b->workload->mark_dynamic(b->batches[step].targets);
     }
+    return true;
 }
 
 static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
     b->model = b->workload->model(b->context);
     b->optimizer = b->workload->optimizer(b->model);
     b->loss = lehr_tensor_create(b->context, LEHR_F32, LEHR_SCALAR);
-    make_batches(b, arguments->batches);
     b->first_losses = lehr_tensor_create(b->context, LEHR_F64, LEHR_INTS(b->batch_count));
     return arguments->weights ? lehr_load_state(b->context, b->model, arguments->weights)
                               : lehr_take_status(b->context);
@@ -100,7 +100,7 @@ static lehr_status time_rounds(bench *b, int rounds) {
     for (int round = 0; round < rounds; round++) {
         const double start = lehr_seconds();
         for (int step = 0; step < ROUND; step++) {
-            const lehr_status status = take_step(b, &b->batches[step < b->batch_count ? step : 0]);
+            const lehr_status status = take_step(b, &b->batches[step % b->batch_count]);
             if (status != LEHR_OK)
                 return status;
         }
@@ -139,7 +139,7 @@ static void print_result(const bench *b, bool with_losses) {
 
 lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments) {
     bench b = {.context = context, .workload = lehr_find_workload(context, arguments->operands[0])};
-    if (!b.workload)
+    if (!b.workload || !make_batches(&b, arguments->batches))
         return lehr_take_status(context);
     lehr_status status = set_up(&b, arguments);
     if (status == LEHR_OK)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include <lehr/train.h>
 
@@ -78,13 +79,17 @@ static void fire_close(lehr_trainer *t) {
 
 /* Puts the place before the pending error's message. Always false. */
 LEHR_PRINTF(2) static bool locate_error(lehr_context *context, const char *format, ...) {
+    static const char vague_place[] = "step: "; /* all that lehr_require can say */
     char place[LEHR_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     const lehr_status status = lehr_take_status(context);
-    return lehr_fail(context, status, "%s: %s", place, lehr_error_message(context));
+    const char *message = lehr_error_message(context);
+    if (strncmp(message, vague_place, strlen(vague_place)) == 0)
+        message += strlen(vague_place);
+    return lehr_fail(context, status, "%s: %s", place, message);
 }
 
 /* What training and evaluation share. */

@@ -153,7 +153,7 @@ static void a_diverging_run_names_its_step(void **state) {
     scratch *s = with_recipe(state);
     const scratch_result result = train(s, "optimizer.lr=1e30");
     assert_int_equal(result.status, 1);
-    assert_contains(result.err, "lehr: error: step 2: ");
+    assert_contains(result.err, "lehr: error: step 2: the loss is not finite");
     assert_int_equal(count_lines(scratch_read(s, "run/metrics.jsonl", NULL)), 1);
     assert_false(scratch_exists(s, "run/model.safetensors"));
 }
