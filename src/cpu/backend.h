@@ -2,9 +2,10 @@
 #ifndef LEHR_CPU_BACKEND_H
 #define LEHR_CPU_BACKEND_H
 
+#include "cpu/isa.h"
 #include "ir/program.h"
 
 /* Fails with LEHR_ERROR_FILE if only the C compiler is at fault, so that the step could run without one. */
-lehr_compiler lehr_cpu_compile;
+lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger);
 
 #endif

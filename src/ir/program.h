@@ -1,4 +1,5 @@
-/* What a backend makes of a graph, and how it is run. */
+/* What a backend makes of a graph, and how it is run. A backend's compile function keeps no pointer into the recorded
+ * graph but to its sizes, and on failure gives NULL and sets the graph's error. */
 #ifndef LEHR_IR_PROGRAM_H
 #define LEHR_IR_PROGRAM_H
 
@@ -21,9 +22,5 @@ struct lehr_program {
     bool (*run)(lehr_program *program, const lehr_arguments *arguments);
     void (*destroy)(lehr_program *program);
 };
-
-/* Compiles a recorded graph, and keeps no pointer into it but to its sizes. NULL on failure, with the graph's error
- * set. */
-typedef lehr_program *lehr_compiler(const lehr_graph *recorded, const lehr_logger *logger);
 
 #endif

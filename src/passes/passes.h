@@ -15,6 +15,8 @@ void lehr_simplify(lehr_graph *g);
 void lehr_unfold_windows(lehr_graph *g);
 /* Leaves only the contractions that a register tile suits, and makes loops of the rest. */
 void lehr_untile(lehr_graph *g);
+/* Gives a large reduction to one number work for many threads. */
+void lehr_split_reductions(lehr_graph *g);
 
 /* A copy of the recorded graph in `arena`, taken through the passes that the backend needs and verified after each. */
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,

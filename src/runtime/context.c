@@ -9,6 +9,7 @@ lehr_context *lehr_context_create(void) {
         return NULL;
     context->arena.error = context->recording.arena.error = &context->error;
     context->logger = lehr_logger_from_environment();
+    context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
     context->program_by_signature.arena = &context->arena;
     return context;

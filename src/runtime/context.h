@@ -2,6 +2,7 @@
 #ifndef LEHR_RUNTIME_CONTEXT_H
 #define LEHR_RUNTIME_CONTEXT_H
 
+#include "cpu/isa.h"
 #include "ir/program.h"
 #include "runtime/recording.h"
 
@@ -16,6 +17,7 @@ struct lehr_context {
     uint64_t seed, draws; /* each draw of a tensor takes the next stream */
 
     lehr_backend backend;
+    const lehr_isa *isa;
     lehr_map program_by_signature;
     LEHR_LIST(lehr_program *) programs;
     lehr_memory workspace;

@@ -23,7 +23,7 @@ static XXH128_hash_t signature_of(const lehr_graph *g, lehr_backend backend) {
 
 static lehr_program *compile(lehr_context *context, const lehr_graph *g) {
     if (context->backend == LEHR_BACKEND_CPU) {
-        lehr_program *program = lehr_eager_compile(g, &context->logger);
+        lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger);
         if (context->error.status != LEHR_ERROR_FILE)
             return program;
         if (!context->has_warned_of_fallback)

@@ -1,6 +1,8 @@
 #include "runtime/tensor.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -168,9 +170,9 @@ void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name) {
     if (axis < -tensor->rank || axis >= tensor->rank)
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
                   "mark_dynamic: the tensor has %d axes, so no axis %d; count from 0", tensor->rank, axis);
-    else if (!name || !*name)
-        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT, "mark_dynamic: axis %d has no name; give it one such as \"B\"",
-                  axis);
+    else if (!name || !(isalpha((unsigned char)*name) || *name == '_' || (unsigned char)*name > SCHAR_MAX))
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                  "mark_dynamic: axis %d needs a name that starts with a letter, such as \"B\"", axis);
     else
         tensor->symbol[axis < 0 ? axis + tensor->rank : axis] = lehr_sizes_symbol(&tensor->context->sizes, name);
 }

@@ -1,0 +1,19 @@
+/* Writes a kernel's loop as a C function in the terms of prelude.h. */
+#ifndef LEHR_CPU_EMIT_H
+#define LEHR_CPU_EMIT_H
+
+#include "kernel/kernel.h"
+
+/* The function names its buffers and symbols by their places in these lists, so that equal layers get equal text. */
+typedef struct {
+    const char *body; /* from brace to brace */
+    LEHR_LIST(const lehr_buffer *) buffers;
+    LEHR_LIST(int) symbols;
+} lehr_loop_source;
+
+/* No task takes fewer columns than this, if there are as many. */
+enum { LEHR_NARROWEST_TASK = 64 };
+
+lehr_loop_source lehr_emit_loop(const lehr_kernel *k, const lehr_exprs *exprs, int lanes);
+
+#endif

@@ -1,0 +1,49 @@
+/* What lehr has for each instruction set. The files of simd/ are built once for each. */
+#ifndef LEHR_CPU_ISA_H
+#define LEHR_CPU_ISA_H
+
+#include "base/log.h"
+#include "cpu/prelude.h"
+
+/* Places in two arrays that go together. */
+typedef struct {
+    int64_t first, second;
+} lehr_offsets;
+
+/* c[row, :] = (or +=) the sum over runs and steps of a[row + run + step] * b[run + step, :] */
+typedef struct {
+    const float *a, *b;
+    float *c;
+    const lehr_offsets *rows; /* in a and c */
+    const lehr_offsets *runs; /* in a and b */
+    int64_t row_count, run_count;
+    int64_t steps, a_step, b_step; /* within a run */
+    int64_t panels, b_panel_stride;
+    int vectors; /* across a panel */
+    bool accumulates;
+    float *spare; /* LEHR_SPARE_ROWS for each of the run's steps, and for a panel's columns */
+} lehr_tiles;
+
+enum { LEHR_SPARE_ROWS = 48, LEHR_MAX_VECTORS = 4 };
+
+/* Copies `steps` rows of `columns` elements into a panel of `width`, which is filled up with zeros. */
+typedef struct {
+    const float *from;
+    float *to;
+    int64_t steps, step_stride, columns, column_stride, width;
+} lehr_packing;
+
+typedef struct {
+    const char *name;
+    int lanes, max_vectors;
+    void (*multiply)(const lehr_tiles *tiles);
+    void (*pack)(const lehr_packing *packing);
+    void (*add)(float *total, const float *part, int64_t count);
+    const lehr_math *math;
+    const char *const *flags; /* for the C compiler; ends with NULL */
+} lehr_isa;
+
+/* The best that the processor has, or the one that LEHR_ISA names if it has that. */
+const lehr_isa *lehr_choose_isa(const lehr_logger *logger);
+
+#endif

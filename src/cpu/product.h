@@ -1,0 +1,81 @@
+/* A contraction at one step's sizes: how it is cut into tasks, and the tasks themselves.
+ *
+ * It runs in up to three rounds. The first packs B into panels, unless B can be read as it lies. In the second, each
+ * task computes a block of the product. If the blocks are few and the sum is long, several tasks share a block, each
+ * with a part of the sum, and a third round adds the parts in order. All of this follows from the sizes alone, so the
+ * number of threads never changes a bit. */
+#ifndef LEHR_CPU_PRODUCT_H
+#define LEHR_CPU_PRODUCT_H
+
+#include "cpu/isa.h"
+#include "kernel/kernel.h"
+
+/* first, first + step, ... */
+typedef struct {
+    int64_t first, count, step;
+} lehr_series;
+
+/* Positions on a window's row axis that have the same terms in bounds. */
+typedef struct {
+    lehr_series rows, terms;
+} lehr_span;
+
+typedef struct {
+    int64_t row_factor, sum_factor, shift, divisor, a_stride;
+    int sum_axis;
+    LEHR_LIST(lehr_span) spans;
+} lehr_bound_window;
+
+typedef struct {
+    int64_t extent, a_stride, b_stride;
+    int64_t source_stride;           /* B's before it is packed */
+    const lehr_bound_window *window; /* NULL for a plain axis */
+} lehr_bound_axis;
+
+/* Some axes, cut into pieces of consecutive positions: one position on each axis before `split`, a range on that one,
+ * and all of the later ones. */
+typedef struct {
+    int rank, split;
+    lehr_bound_axis axis[LEHR_MAX_RANK];
+    int64_t size;          /* positions in all */
+    int64_t range, ranges; /* along the split axis */
+    int64_t inner;         /* positions after it */
+    int64_t pieces;
+} lehr_cut;
+
+typedef struct {
+    const lehr_isa *isa;
+    int64_t a_start, b_start;
+    lehr_cut rows, sum;
+
+    int64_t columns, source_column_stride;
+    int vectors;
+    int64_t width, panels, panel_stride; /* of B as the tile reads it */
+    bool packs;
+    int64_t batches; /* how many different matrices B holds */
+    int64_t pack_pieces, pack_tasks;
+
+    int64_t panels_per_block, column_blocks, blocks;
+    int64_t block_stride, block_floats; /* of a block in scratch */
+    int64_t parts;                      /* into which each block's sum is split */
+
+    int64_t packed_floats, shared_bytes, thread_bytes;
+} lehr_product;
+
+/* Use it within lehr_protect. */
+lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
+                               const lehr_isa *isa, lehr_arena *arena);
+
+typedef struct {
+    const float *a, *b;
+    float *shared; /* packed B, and then the parts */
+    void *scratch; /* the thread's own */
+} lehr_product_memory;
+
+void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
+/* For sums that are split. */
+void lehr_part_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
+/* Computes a block, or adds up its parts, and says in `block` which it is and where it lies. */
+void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, int64_t task, lehr_block *block);
+
+#endif

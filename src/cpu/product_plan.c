@@ -1,0 +1,188 @@
+/* Chooses a contraction's blocking from its sizes. */
+#include "base/integers.h"
+#include "base/memory.h"
+#include "cpu/product.h"
+
+/* A block of the product and a chunk of B, at 256 KB each, share a second-level cache. */
+enum {
+    BLOCK_FLOATS = 64 << 10,
+    BLOCK_COLUMNS = 256,
+    CHUNK_TERMS = 256,
+    MAX_BLOCK_ROWS = 1024,
+    TILE_ROWS = 24, /* a multiple of every tile's */
+    ENOUGH_TASKS = 32,
+    TASK_PRODUCTS = 1 << 20, /* fewer are not worth a task */
+    LONG_SUM = 2048,
+    NEAR = 128, /* rows of B this close together are as good as packed */
+    PACK_TASK_FLOATS = 32 << 10,
+};
+
+typedef struct {
+    const lehr_sizes *sizes;
+    const int64_t *symbols;
+    lehr_arena *arena;
+} binder;
+
+static int64_t value_of(const binder *b, lehr_size size) { return lehr_sizes_evaluate(b->sizes, size, b->symbols); }
+
+static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a < 0 ? -a : a; }
+
+static lehr_series terms_in_bounds(const lehr_bound_window *w, int64_t row, int64_t terms, int64_t extent) {
+    lehr_series found = {.step = w->divisor / gcd(w->sum_factor, w->divisor)};
+    for (int64_t k = 0; k < terms; k++) {
+        const int64_t scaled = w->row_factor * row + w->sum_factor * k + w->shift;
+        if (scaled >= 0 && scaled < extent * w->divisor && scaled % w->divisor == 0 && found.count++ == 0)
+            found.first = k;
+    }
+    return found;
+}
+
+static lehr_bound_window *bind_window(const binder *b, const lehr_contraction *c, const lehr_product_window *from) {
+    lehr_bound_window *w = LEHR_NEW(b->arena, lehr_bound_window, 1);
+    *w = (lehr_bound_window){from->row_factor, from->sum_factor, from->shift, from->divisor,
+                             .a_stride = value_of(b, from->a_stride)};
+    const int64_t rows = value_of(b, c->row[from->row_axis].extent), terms = value_of(b, c->sum[from->sum_axis].extent);
+    const int64_t extent = value_of(b, from->extent), period = w->divisor / gcd(w->row_factor, w->divisor);
+    for (int64_t phase = 0; phase < lehr_min(period, rows); phase++)
+        for (int64_t row = phase; row < rows; row += period) {
+            const lehr_series found = terms_in_bounds(w, row, terms, extent);
+            lehr_span *last = row == phase ? NULL : &w->spans.at[w->spans.count - 1];
+            if (last && last->terms.first == found.first && last->terms.count == found.count)
+                last->rows.count++;
+            else
+                LEHR_PUSH(b->arena, w->spans, {{row, 1, period}, found});
+        }
+    return w;
+}
+
+/* Drops an axis of one position, and merges one that continues the last in both operands. */
+static void append_axis(const binder *b, lehr_cut *cut, const lehr_product_axis *from,
+                        const lehr_bound_window *window) {
+    const int64_t b_stride = value_of(b, from->b_stride);
+    const lehr_bound_axis next = {value_of(b, from->extent), value_of(b, from->a_stride), b_stride, b_stride, window};
+    cut->size *= next.extent;
+    if (next.extent == 1 && !window)
+        return;
+    lehr_bound_axis *last = cut->rank ? &cut->axis[cut->rank - 1] : NULL;
+    if (last && !last->window && !window && last->a_stride == next.a_stride * next.extent &&
+        last->b_stride == next.b_stride * next.extent)
+        *last = (lehr_bound_axis){last->extent * next.extent, next.a_stride, b_stride, b_stride, NULL};
+    else
+        cut->axis[cut->rank++] = next;
+}
+
+static void bind_axes(const binder *b, const lehr_contraction *c, lehr_product *p) {
+    lehr_bound_window *of_row[LEHR_MAX_RANK] = {0}, *of_sum[LEHR_MAX_RANK] = {0};
+    for (const lehr_product_window *w = c->window; w < c->window + c->window_count; w++)
+        of_row[w->row_axis] = of_sum[w->sum_axis] = bind_window(b, c, w);
+    p->rows.size = p->sum.size = 1;
+    for (int i = 0; i < c->row_rank; i++)
+        append_axis(b, &p->rows, &c->row[i], of_row[i]);
+    for (int i = 0; i < c->sum_rank; i++) {
+        append_axis(b, &p->sum, &c->sum[i], of_sum[i]);
+        if (of_sum[i])
+            of_sum[i]->sum_axis = p->sum.rank - 1;
+    }
+    for (lehr_cut *cut = &p->rows; cut; cut = cut == &p->rows ? &p->sum : NULL)
+        if (cut->rank == 0)
+            cut->axis[cut->rank++].extent = 1;
+}
+
+/* Into pieces of about `target` positions and at most half as many again. A range along the last axis is a multiple of
+ * `unit`. There is always a piece, if only an empty one. */
+static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
+    cut->split = cut->rank - 1;
+    cut->inner = 1;
+    while (cut->size && cut->split > 0 && cut->inner * cut->axis[cut->split].extent <= target + target / 2)
+        cut->inner *= cut->axis[cut->split--].extent;
+    const int64_t extent = lehr_max(cut->axis[cut->split].extent, 1);
+    const int64_t even = lehr_ceil_div(extent, lehr_ceil_div(extent, lehr_max(target / cut->inner, 1)));
+    cut->range = cut->inner == 1 ? lehr_round_up(even, unit) : even;
+    cut->ranges = lehr_ceil_div(extent, cut->range);
+    cut->pieces = cut->size ? cut->size / (extent * cut->inner) * cut->ranges : 1;
+}
+
+/* The panel that wastes least, where a narrow one loses some speed to its loads. */
+static int choose_vectors(const lehr_isa *isa, int64_t columns) {
+    static const int percent[LEHR_MAX_VECTORS + 1] = {[1] = 130, [2] = 108, [3] = 103, [4] = 100};
+    int best = 1;
+    for (int vectors = 2; vectors <= isa->max_vectors; vectors++)
+        if (lehr_round_up(columns, (int64_t)vectors * isa->lanes) * percent[vectors] <=
+            lehr_round_up(columns, (int64_t)best * isa->lanes) * percent[best])
+            best = vectors;
+    return best;
+}
+
+/* Packed, B is [batch][panel][term][column]. */
+static void plan_packing(lehr_product *p) {
+    p->batches = 1;
+    for (int i = 0; i < p->rows.rank; i++)
+        p->batches *= p->rows.axis[i].b_stride ? p->rows.axis[i].extent : 1;
+    const bool lies_well = p->source_column_stride == 1 && p->columns % p->width == 0;
+    const bool is_reused = p->rows.size > p->batches * TILE_ROWS;
+    p->packs = !lies_well || (is_reused && p->sum.axis[p->sum.rank - 1].b_stride > NEAR);
+    p->panel_stride = p->width;
+    if (!p->packs)
+        return;
+    int64_t stride = p->width;
+    for (int i = p->sum.rank - 1; i >= 0; i--) {
+        p->sum.axis[i].b_stride = stride;
+        stride *= p->sum.axis[i].extent;
+    }
+    p->panel_stride = stride;
+    stride *= p->panels;
+    for (int i = p->rows.rank - 1; i >= 0; i--)
+        if (p->rows.axis[i].source_stride) {
+            p->rows.axis[i].b_stride = stride;
+            stride *= p->rows.axis[i].extent;
+        }
+    p->packed_floats = stride;
+    p->pack_pieces = lehr_ceil_div(p->panel_stride, PACK_TASK_FLOATS);
+    p->pack_tasks = p->batches * p->panels * p->pack_pieces;
+}
+
+static void plan_blocks(lehr_product *p, bool whole_rows) {
+    p->column_blocks = whole_rows ? 1 : lehr_max(1, lehr_ceil_div(p->panels, BLOCK_COLUMNS / p->width));
+    p->panels_per_block = lehr_ceil_div(p->panels, p->column_blocks);
+    const int64_t columns = lehr_max(1, p->panels_per_block) * p->width;
+    const double products = (double)p->rows.size * (double)p->columns * (double)p->sum.size;
+    const int64_t wanted =
+        products > (double)ENOUGH_TASKS * TASK_PRODUCTS ? ENOUGH_TASKS : 1 + (int64_t)products / TASK_PRODUCTS;
+
+    int64_t rows = lehr_clamp(BLOCK_FLOATS / columns, TILE_ROWS, MAX_BLOCK_ROWS);
+    if (p->sum.size < LONG_SUM)
+        rows = lehr_clamp(p->rows.size * p->column_blocks / wanted, 4L * TILE_ROWS, rows);
+    cut_into(&p->rows, rows, TILE_ROWS);
+    cut_into(&p->sum, CHUNK_TERMS, 1);
+    p->blocks = p->rows.size ? p->rows.pieces * p->column_blocks : 0;
+    const bool splits = p->blocks && p->blocks <= ENOUGH_TASKS / 2 && p->sum.size >= LONG_SUM;
+    p->parts = splits ? lehr_clamp(lehr_ceil_div(wanted, p->blocks), 1, lehr_ceil_div(p->sum.pieces, 4)) : 1;
+    /* An odd number of cache lines keeps a tile's rows out of one another's sets. */
+    p->block_stride = columns >= NEAR ? lehr_round_up(columns, 32) + 16 : columns;
+    p->block_floats = lehr_round_up(p->rows.range * p->rows.inner * p->block_stride, LEHR_ALIGNMENT);
+}
+
+lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
+                               const lehr_isa *isa, lehr_arena *arena) {
+    const binder b = {sizes, symbols, arena};
+    const lehr_contraction *c = k->contraction;
+    lehr_product p = {.isa = isa,
+                      .a_start = value_of(&b, c->a_start),
+                      .b_start = value_of(&b, c->b_start),
+                      .columns = value_of(&b, k->columns),
+                      .source_column_stride = value_of(&b, c->b_column_stride)};
+    bind_axes(&b, c, &p);
+    p.vectors = choose_vectors(isa, p.columns);
+    p.width = (int64_t)p.vectors * isa->lanes;
+    p.panels = lehr_ceil_div(p.columns, p.width);
+    plan_packing(&p);
+    plan_blocks(&p, k->whole_rows);
+
+    const int64_t rows = p.rows.range * p.rows.inner, terms = p.sum.range * p.sum.inner;
+    p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
+    p.shared_bytes =
+        (p.packed_floats + (p.parts > 1 ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
+    p.thread_bytes = (p.block_floats + p.width + LEHR_SPARE_ROWS * terms) * (int64_t)sizeof(float) +
+                     (rows + terms) * (int64_t)sizeof(lehr_offsets);
+    return p;
+}

@@ -1,0 +1,73 @@
+/* A compiled step, and its plan for one set of sizes. */
+#ifndef LEHR_CPU_PROGRAM_H
+#define LEHR_CPU_PROGRAM_H
+
+#include "cpu/library.h"
+#include "cpu/product.h"
+#include "ir/program.h"
+
+/* A kernel with its code. */
+typedef struct {
+    lehr_kernel kernel; /* without its statements */
+    const char *name;
+    lehr_size terms; /* that its serial loops add up for one element */
+    int function;
+    lehr_loop *loop;
+    int buffer_count, symbol_count;
+    int *buffers, *symbols; /* ids and numbers, in the loop's order; a contraction's A and B come last */
+    double seconds;         /* in all runs so far, if they are timed */
+} lehr_compiled_kernel;
+
+/* A kernel at one set of sizes. */
+typedef struct {
+    lehr_compiled_kernel *compiled;
+    int64_t rows, columns;
+    int64_t rows_per_task, columns_per_task, column_tasks; /* of a plain loop */
+    int64_t slots_per_task;
+    lehr_product *product;
+    int64_t shared_offset; /* of the product's own memory */
+    int64_t *symbols;
+    void **buffers; /* set in each run */
+} lehr_launch;
+
+typedef enum { LEHR_ROUND_LOOP, LEHR_ROUND_PACK, LEHR_ROUND_PARTS, LEHR_ROUND_BLOCKS } lehr_round_kind;
+
+/* Tasks that may run side by side. */
+typedef struct {
+    lehr_round_kind kind;
+    const lehr_launch *launch;
+    int64_t tasks;
+} lehr_round;
+
+typedef struct {
+    lehr_arena arena;
+    bool is_valid;
+    const int64_t *given; /* the step's symbols, for which it was made */
+    size_t given_bytes;
+    int64_t *symbols; /* those, and the kernels' counts of slots */
+    lehr_launch *launches;
+    LEHR_LIST(lehr_round) rounds;
+    int64_t *offsets, *bytes; /* of the temporaries, by buffer */
+    int64_t arena_bytes, thread_bytes;
+    bool is_parallel;
+} lehr_plan;
+
+typedef struct {
+    lehr_program base;
+    lehr_arena arena;
+    const lehr_sizes *sizes;
+    const lehr_isa *isa;
+    const lehr_logger *logger;
+    lehr_library *library;
+    int kernel_count, buffer_count, symbol_count;
+    lehr_compiled_kernel *kernels;
+    lehr_buffer *buffers;
+    lehr_plan plan;
+    int64_t runs;
+} lehr_cpu_program;
+
+/* Makes the plan anew, unless it is for these sizes already. */
+bool lehr_plan_for(lehr_cpu_program *p, const lehr_arguments *arguments);
+bool lehr_execute(lehr_program *program, const lehr_arguments *arguments);
+
+#endif

@@ -1,0 +1,21 @@
+/* For the files that are built once for each instruction set. */
+#ifndef LEHR_CPU_SIMD_SIMD_H
+#define LEHR_CPU_SIMD_SIMD_H
+
+#include "cpu/isa.h"
+
+#define LEHR_JOIN_NOW(a, b) a##_##b
+#define LEHR_JOIN(a, b) LEHR_JOIN_NOW(a, b)
+/* lehr_multiply becomes lehr_multiply_avx2. */
+#define LEHR_FOR_ISA(name) LEHR_JOIN(name, LEHR_ISA)
+
+typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+/* As many as leave room, beside a tile's sums, for one row of B and an element of A. */
+enum { LEHR_WIDEST_PANEL = LEHR_REGISTERS >= 32 ? 4 : 2 };
+
+void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
+void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing);
+void LEHR_FOR_ISA(lehr_add_floats)(float *total, const float *part, int64_t count);
+
+#endif

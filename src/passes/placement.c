@@ -1,0 +1,257 @@
+#include "passes/placement.h"
+
+#include <stdlib.h>
+
+#include "base/integers.h"
+
+enum {
+    MAX_STATEMENTS = 24,    /* beyond that, registers run out */
+    MAX_MOVED = 64,         /* kernels brought forward for one statement; this bounds the search */
+    MAX_FELLOW_READERS = 4, /* tried for each buffer */
+    MAX_EPILOGUE_ROW = 512, /* a wider block of a product would have too few rows */
+};
+
+typedef struct placed placed;
+typedef LEHR_LIST(placed *) placed_list;
+typedef LEHR_LIST(const lehr_expr *) expr_list;
+
+struct placed {
+    lehr_kernel kernel;
+    int position;
+    placed_list needs; /* kernels that must run before it */
+    int search;        /* the latest one that reached it */
+};
+
+typedef struct lehr_buffer_use {
+    placed *writer;
+    lehr_statement written_by;
+    placed_list readers;
+    bool needs_memory;
+} use;
+
+static use *use_of(const lehr_placement *p, const lehr_buffer *buffer) { return &p->uses.at[buffer->id]; }
+
+lehr_buffer *lehr_new_buffer(lehr_placement *p, lehr_buffer_kind kind, lehr_dtype dtype, lehr_size count, int slot) {
+    lehr_buffer *buffer = LEHR_NEW(p->arena, lehr_buffer, 1);
+    *buffer = (lehr_buffer){kind, dtype, count, slot, p->schedule->buffers.count};
+    LEHR_PUSH(p->arena, p->schedule->buffers, buffer);
+    LEHR_PUSH(p->arena, p->uses, (use){0});
+    return buffer;
+}
+
+static void add_once(lehr_placement *p, placed_list *list, placed *k) {
+    for (int i = list->count - 1; i >= 0; i--)
+        if (list->at[i] == k)
+            return;
+    if (k)
+        LEHR_PUSH(p->arena, *list, k);
+}
+
+typedef struct {
+    lehr_arena *arena;
+    expr_list found;
+} collector;
+
+static void collect_load(const lehr_expr *e, void *user) {
+    collector *c = user;
+    if (e->kind == LEHR_EXPR_LOAD)
+        LEHR_PUSH(c->arena, c->found, e);
+}
+
+static expr_list loads_of(lehr_placement *p, const lehr_statement *s) {
+    collector c = {.arena = p->arena};
+    lehr_map seen = {.arena = p->arena};
+    lehr_statement_walk(&p->schedule->exprs, s, &seen, collect_load, &c);
+    return c.found;
+}
+
+static int latest_first(const void *a, const void *b) {
+    return (*(placed *const *)b)->position - (*(placed *const *)a)->position;
+}
+
+lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
+    const expr_list loads = loads_of(p, s);
+    placed_list found = {0};
+    LEHR_EACH (load, loads)
+        add_once(p, &found, use_of(p, (*load)->buffer)->writer);
+    if (found.count > 1)
+        qsort(found.at, (size_t)found.count, sizeof(placed *), latest_first);
+    LEHR_EACH (load, loads) {
+        const placed_list *readers = &use_of(p, (*load)->buffer)->readers;
+        for (int i = readers->count - 1; (*load)->loops && i >= 0 && i >= readers->count - MAX_FELLOW_READERS; i--)
+            if (!readers->at[i]->kernel.contraction)
+                add_once(p, &found, readers->at[i]);
+    }
+    lehr_kernels kernels = {0};
+    LEHR_EACH (k, found)
+        LEHR_PUSH(p->arena, kernels, &(*k)->kernel);
+    return kernels;
+}
+
+/* The kernels that write what the statement reads and, if it overwrites something, those that use the old contents. */
+static placed_list needs_of(lehr_placement *p, const lehr_statement *s, const expr_list *loads) {
+    placed_list needs = {0};
+    LEHR_EACH (load, *loads)
+        add_once(p, &needs, use_of(p, (*load)->buffer)->writer);
+    add_once(p, &needs, use_of(p, s->buffer)->writer);
+    LEHR_EACH (reader, use_of(p, s->buffer)->readers)
+        add_once(p, &needs, *reader);
+    return needs;
+}
+
+static bool is_per_row(const lehr_statement *s) { return s->kind == LEHR_ROW_STORE || s->kind == LEHR_ROW_REDUCE; }
+static int stage_from(const lehr_statement *s, int earliest) {
+    return s->kind == LEHR_ROW_STORE ? (int)lehr_round_up(earliest, 2) : earliest | 1;
+}
+
+/* Tasks run in any order, so a statement may meet another only in the very element that both are at. */
+
+/* Raises *stage past the kernel's statements whose results `s` reads; false if it reads one from afar. */
+static bool follows_writers(lehr_placement *p, const placed *k, const expr_list *loads, int *stage, bool *gains) {
+    LEHR_EACH (load, *loads) {
+        const use *u = use_of(p, (*load)->buffer);
+        if (u->writer != k)
+            continue;
+        const lehr_statement *w = &u->written_by;
+        if (w->kind == LEHR_COLUMN_REDUCE || !lehr_same(w->index, (*load)->index))
+            return false;
+        *stage = (int)lehr_max(*stage, w->stage + (w->kind == LEHR_ROW_REDUCE));
+        *gains = true;
+    }
+    return true;
+}
+
+/* Likewise past the statements that read what `s` overwrites. */
+static bool follows_readers(lehr_placement *p, const placed *k, const lehr_statement *s, const expr_list *loads,
+                            int *stage, bool *gains) {
+    const lehr_contraction *c = k->kernel.contraction;
+    if (c && (c->a == s->buffer || c->b == s->buffer))
+        return false;
+    LEHR_EACH (earlier, k->kernel.statements) {
+        const expr_list theirs = loads_of(p, earlier);
+        LEHR_EACH (load, theirs) {
+            if ((*load)->buffer == s->buffer && !lehr_same((*load)->index, s->index))
+                return false;
+            if ((*load)->buffer == s->buffer)
+                *stage = (int)lehr_max(*stage, earlier->stage);
+            LEHR_EACH (ours, *loads)
+                *gains = *gains || (*ours == *load && (*load)->loops);
+        }
+    }
+    return true;
+}
+
+/* Marks the kernels after `k` that `from` needs, itself included; false if it needs k, or too many. */
+static bool mark_needed(lehr_placement *p, placed *from, const placed *k, int *marked) {
+    if (from == k)
+        return false;
+    if (from->position < k->position || from->search == p->searches)
+        return true;
+    from->search = p->searches;
+    if (++*marked > MAX_MOVED)
+        return false;
+    LEHR_EACH (need, from->needs)
+        if (!mark_needed(p, *need, k, marked))
+            return false;
+    return true;
+}
+
+/* Reorders the kernels so that all of `needs` come before k, unless that cannot be. */
+static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k) {
+    p->searches++;
+    int marked = 0, last = k->position;
+    LEHR_EACH (need, *needs) {
+        if (*need != k && !mark_needed(p, *need, k, &marked))
+            return false;
+        last = (int)lehr_max(last, (*need)->position);
+    }
+    lehr_kernel **order = p->schedule->kernels.at, *moved[MAX_MOVED];
+    const int first = k->position;
+    int to = last;
+    for (int from = last, left = marked; from >= first; from--) {
+        if (((placed *)order[from])->search == p->searches)
+            moved[--left] = order[from];
+        else
+            order[to--] = order[from];
+    }
+    for (int i = first; i <= last; i++) {
+        order[i] = i < first + marked ? moved[i - first] : order[i];
+        ((placed *)order[i])->position = i;
+    }
+    return true;
+}
+
+static void note_reader(lehr_placement *p, placed *k, const lehr_buffer *buffer, int stage) {
+    use *u = use_of(p, buffer);
+    add_once(p, &u->readers, k);
+    const bool in_register = u->writer == k && (is_per_row(&u->written_by) || u->written_by.stage == stage);
+    u->needs_memory = u->needs_memory || !in_register;
+}
+
+static void add_statement(lehr_placement *p, placed *k, lehr_statement s, const expr_list *loads,
+                          const placed_list *needs) {
+    LEHR_EACH (need, *needs)
+        if (*need != k)
+            add_once(p, &k->needs, *need);
+    LEHR_EACH (load, *loads)
+        note_reader(p, k, (*load)->buffer, s.stage);
+    use *u = use_of(p, s.buffer);
+    u->needs_memory = u->needs_memory || s.kind == LEHR_SCATTER_ADD;
+    u->writer = k;
+    u->written_by = s;
+    k->kernel.whole_rows = k->kernel.whole_rows || is_per_row(&s);
+    LEHR_PUSH(p->arena, k->kernel.statements, s);
+}
+
+static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
+    if (s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
+        return false;
+    if (is_per_row(s) && !k->whole_rows &&
+        (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
+        return false;
+    return k->statements.count < MAX_STATEMENTS || s->buffer->kind != LEHR_BUFFER_TEMPORARY;
+}
+
+bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_statement *s) {
+    placed *k = (placed *)kernel;
+    const expr_list loads = loads_of(p, s);
+    int stage = 0;
+    bool gains = false;
+    if (!has_room_for(kernel, s) || !follows_writers(p, k, &loads, &stage, &gains) ||
+        !follows_readers(p, k, s, &loads, &stage, &gains) || !gains)
+        return false;
+    const placed_list needs = needs_of(p, s, &loads);
+    if (!bring_forward(p, &needs, k))
+        return false;
+    lehr_statement staged = *s;
+    staged.stage = stage_from(s, stage);
+    add_statement(p, k, staged, &loads, &needs);
+    return true;
+}
+
+lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
+                               const lehr_contraction *contraction, const lehr_statement *s) {
+    placed *k = LEHR_NEW(p->arena, placed, 1);
+    k->kernel = (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction};
+    k->position = p->schedule->kernels.count;
+    LEHR_PUSH(p->arena, p->schedule->kernels, &k->kernel);
+    for (int i = 0; contraction && i < 2; i++) {
+        const lehr_buffer *operand = i ? contraction->b : contraction->a;
+        add_once(p, &k->needs, use_of(p, operand)->writer);
+        note_reader(p, k, operand, 0);
+    }
+    const expr_list loads = loads_of(p, s);
+    const placed_list needs = needs_of(p, s, &loads);
+    lehr_statement staged = *s;
+    staged.stage = stage_from(s, 0);
+    add_statement(p, k, staged, &loads, &needs);
+    return &k->kernel;
+}
+
+void lehr_finish_placement(lehr_placement *p) {
+    LEHR_EACH (buffer, p->schedule->buffers) {
+        const use *u = use_of(p, *buffer);
+        if ((*buffer)->kind == LEHR_BUFFER_TEMPORARY && !u->needs_memory && u->written_by.kind != LEHR_COLUMN_REDUCE)
+            (*buffer)->kind = LEHR_BUFFER_NONE;
+    }
+}

@@ -1,0 +1,33 @@
+/* Puts statements into kernels, and keeps the kernels in an order in which they can run. */
+#ifndef LEHR_PASSES_PLACEMENT_H
+#define LEHR_PASSES_PLACEMENT_H
+
+#include "kernel/kernel.h"
+
+typedef struct {
+    lehr_schedule *schedule;
+    lehr_arena *arena;
+    LEHR_LIST(struct lehr_buffer_use) uses; /* by buffer */
+    int searches;
+} lehr_placement;
+
+typedef LEHR_LIST(lehr_kernel *) lehr_kernels;
+
+lehr_buffer *lehr_new_buffer(lehr_placement *p, lehr_buffer_kind kind, lehr_dtype dtype, lehr_size count, int slot);
+
+/* The kernels that the statement would gain by joining, best first: those that write what it reads, and then those that
+ * read the same. */
+lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s);
+
+/* Adds a statement, which is written in the kernel's rows and columns, if that is safe and spares some memory traffic.
+ */
+bool lehr_try_to_join(lehr_placement *p, lehr_kernel *k, const lehr_statement *s);
+
+/* Starts a kernel, after all others. The contraction may be NULL. */
+lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
+                               const lehr_contraction *contraction, const lehr_statement *s);
+
+/* Drops the buffers whose every reader gets the value in a register. */
+void lehr_finish_placement(lehr_placement *p);
+
+#endif
