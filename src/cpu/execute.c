@@ -76,7 +76,7 @@ static void run_rounds(const worker *w, bool is_timed) {
             if (is_first)
                 run_task(w, round, 0);
         } else {
-            if (must_wait || LEHR_RED_ZONE) {
+            if (must_wait || LEHR_RED_ZONE > 0) {
 #pragma omp barrier
             }
 #pragma omp for schedule(dynamic)
