@@ -66,17 +66,17 @@ static void set_reach(const worker *w, const lehr_launch *l, void (*mark)(void *
 
 /* Thread 0 runs the rounds of one task by itself, and the others wait only once for a series of them. */
 static void run_rounds(const worker *w, bool is_timed) {
-    const bool is_first = omp_get_thread_num() == 0;
+    const bool is_first = omp_get_thread_num() == 0, has_red_zones = LEHR_RED_ZONE > 0;
     bool must_wait = false;
     LEHR_EACH (round, w->p->plan.rounds) {
         const double start = is_timed ? omp_get_wtime() : 0;
-        if (LEHR_RED_ZONE && is_first)
+        if (has_red_zones && is_first)
             set_reach(w, round->launch, lehr_unpoison);
         if (round->tasks == 1) {
             if (is_first)
                 run_task(w, round, 0);
         } else {
-            if (must_wait || LEHR_RED_ZONE > 0) {
+            if (must_wait || has_red_zones) {
 #pragma omp barrier
             }
 #pragma omp for schedule(dynamic)
@@ -84,7 +84,7 @@ static void run_rounds(const worker *w, bool is_timed) {
                 run_task(w, round, task);
         }
         must_wait = round->tasks == 1;
-        if (LEHR_RED_ZONE && is_first)
+        if (has_red_zones && is_first)
             set_reach(w, round->launch, lehr_poison);
         if (is_timed && is_first)
             round->launch->compiled->seconds += omp_get_wtime() - start;
