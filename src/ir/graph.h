@@ -45,6 +45,29 @@ typedef struct {
     int line;
 } lehr_source_line;
 
+/* A dynamic size that a recording's inputs have. */
+typedef struct {
+    lehr_size size;
+    const char *name;
+    int number;
+    int64_t min, max; /* INT64_MAX if it has no limit */
+    bool is_marked;   /* by the user, and not by the dynamic mode */
+    bool is_pinned;   /* the step allows it only this value, which is compiled in; known once the recording is closed */
+    lehr_place place; /* of its first input */
+} lehr_symbol;
+
+typedef enum {
+    LEHR_CONSTRAINT_EQUAL,       /* `op` needs a = b, which holds in this step but not by the sizes' form */
+    LEHR_CONSTRAINT_SPECIALISED, /* lehr_size_now gave the user the number b for a */
+} lehr_constraint_kind;
+
+typedef struct {
+    lehr_constraint_kind kind;
+    lehr_size a, b;
+    const char *op;
+    lehr_place place;
+} lehr_constraint;
+
 struct lehr_graph {
     lehr_arena *arena; /* its error is the graph's */
     lehr_sizes *sizes;
@@ -59,7 +82,9 @@ struct lehr_graph {
 
     /* Only while the user's code records. Passes get a copy without these, so none can depend on a symbol's value. */
     lehr_context *context;
-    LEHR_LIST(int64_t) symbol_values;
+    LEHR_LIST(int64_t) symbol_values; /* by number */
+    LEHR_LIST(lehr_symbol) symbols;
+    LEHR_LIST(lehr_constraint) constraints; /* each once, with the place that first needed it */
     LEHR_LIST(lehr_requirement) requirements;
     LEHR_LIST(lehr_source_line) outer_lines;
     struct {

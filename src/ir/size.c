@@ -363,6 +363,21 @@ bool lehr_sizes_stride(lehr_sizes *s, lehr_size x, lehr_loops loop, lehr_size *s
     return true;
 }
 
+static bool atom_mentions(const lehr_sizes *s, const lehr_atom *atom, int symbol) {
+    if (atom->kind == LEHR_ATOM_SYMBOL)
+        return atom->number == symbol;
+    return lehr_sizes_mention(s, atom->a, symbol) || lehr_sizes_mention(s, atom->b, symbol);
+}
+
+bool lehr_sizes_mention(const lehr_sizes *s, lehr_size x, int symbol) {
+    const lehr_polynomial *p = lehr_polynomial_of(s, x);
+    for (int t = 0; p && t < p->count; t++)
+        for (int i = 0; i < p->term[t].degree; i++)
+            if (atom_mentions(s, p->term[t].factor[i], symbol))
+                return true;
+    return false;
+}
+
 static int64_t evaluate_atom(const lehr_sizes *s, const lehr_atom *atom, const int64_t *symbols) {
     if (atom->kind == LEHR_ATOM_SYMBOL)
         return symbols[atom->number] >= 0 ? symbols[atom->number] : refuse(s, "comes from an earlier step's input");

@@ -84,6 +84,8 @@ lehr_size lehr_sizes_product(lehr_sizes *s, const lehr_size *factors, int count)
 /* Whether x >= 0 can be proved. */
 bool lehr_sizes_nonnegative(const lehr_sizes *s, lehr_size x);
 lehr_loops lehr_sizes_loops(const lehr_sizes *s, lehr_size x);
+/* Whether x is computed from the symbol of that number. */
+bool lehr_sizes_mention(const lehr_sizes *s, lehr_size x, int symbol);
 /* Finds the step by which x grows when the counter of `loop` (one bit) grows by one; false if that is not constant. */
 bool lehr_sizes_stride(lehr_sizes *s, lehr_size x, lehr_loops loop, lehr_size *stride);
 

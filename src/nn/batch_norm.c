@@ -45,7 +45,7 @@ static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_va
         other_axes[axis - 1] = axis;
         samples = lehr_size_mul(g, samples, shape.size[axis]);
     }
-    if (lehr_size_now(g, samples) == 1)
+    if (lehr_peek_size(g, samples) == 1)
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "batch_norm",
                            "training needs more than one value per channel, and x is %s; use a larger batch, drop the "
                            "last short one, or switch to evaluation",
@@ -71,7 +71,7 @@ static lehr_value batch_norm_forward(lehr_graph *g, lehr_module *self, lehr_valu
     const lehr_shape shape = lehr_shape_of(g, x);
     if (lehr_stopped(g))
         return LEHR_NO_VALUE;
-    if (shape.rank < 2 || lehr_size_now(g, shape.size[1]) != config->channels)
+    if (shape.rank < 2 || !lehr_sizes_agree(g, "batch_norm", shape.size[1], lehr_fixed(config->channels)))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "batch_norm",
                            "the layer has %" PRId64 " channels, and x is %s; give it [N,%" PRId64 ",...]",
                            config->channels, lehr_type_text(g, lehr_type_of(g, x)), config->channels);

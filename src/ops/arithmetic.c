@@ -29,7 +29,7 @@ static lehr_value convert(lehr_graph *g, const lehr_node *n, lehr_dtype dtype) {
 static bool common_shape(lehr_graph *g, const char *op, const lehr_node *const *in, int count, lehr_type *shape) {
     *shape = in[0]->type;
     for (int i = 1; i < count; i++)
-        if (!lehr_broadcast_shapes(g, shape, &in[i]->type)) {
+        if (!lehr_broadcast_shapes(g, op, shape, &in[i]->type)) {
             lehr_refuse(g, LEHR_ERROR_SHAPE, op,
                         "%s and %s do not broadcast; make their sizes equal from the last axis back, or fix one at 1",
                         lehr_type_text(g, shape), lehr_type_text(g, &in[i]->type));

@@ -66,7 +66,7 @@ lehr_value lehr_broadcast_to(lehr_graph *g, lehr_value x, lehr_shape shape) {
     if (!n || !lehr_check_shape(g, "broadcast_to", shape, &to))
         return LEHR_NO_VALUE;
     lehr_type both = to;
-    if (!lehr_broadcast_shapes(g, &both, &n->type) || !lehr_shapes_agree(g, &both, &to))
+    if (!lehr_broadcast_shapes(g, "broadcast_to", &both, &n->type) || !lehr_shapes_agree(g, "broadcast_to", &both, &to))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "broadcast_to",
                            "%s cannot become %s; only new leading axes and those fixed at 1 can be repeated",
                            lehr_type_text(g, &n->type), lehr_type_text(g, &to));

@@ -9,25 +9,43 @@ const char *lehr_type_text(lehr_graph *g, const lehr_type *type) {
         lehr_append(&text, "%s", axis ? "," : "");
         lehr_sizes_write(&text, g->sizes, type->size[axis]);
         if (g->context && !lehr_is_fixed(type->size[axis]))
-            lehr_append(&text, "=%" PRId64, lehr_size_now(g, type->size[axis]));
+            lehr_append(&text, "=%" PRId64, lehr_peek_size(g, type->size[axis]));
     }
     lehr_append(&text, "]");
     return lehr_string(&text);
 }
 
-bool lehr_sizes_agree(lehr_graph *g, lehr_size a, lehr_size b) {
-    return lehr_same(a, b) || (g->context && lehr_size_now(g, a) == lehr_size_now(g, b));
+int64_t lehr_peek_size(lehr_graph *g, lehr_size size) {
+    if (lehr_is_fixed(size))
+        return size.code;
+    return lehr_stopped(g) ? 0 : lehr_sizes_evaluate(g->sizes, size, g->symbol_values.at);
 }
 
-bool lehr_shapes_agree(lehr_graph *g, const lehr_type *a, const lehr_type *b) {
+void lehr_constrain(lehr_graph *g, lehr_constraint_kind kind, const char *op, lehr_size a, lehr_size b) {
+    LEHR_EACH (known, g->constraints)
+        if (known->kind == kind && lehr_same(known->a, a) && lehr_same(known->b, b))
+            return;
+    LEHR_PUSH(g->arena, g->constraints, {kind, a, b, op, g->place});
+}
+
+bool lehr_sizes_agree(lehr_graph *g, const char *op, lehr_size a, lehr_size b) {
+    if (lehr_same(a, b))
+        return true;
+    if (!g->context || lehr_peek_size(g, a) != lehr_peek_size(g, b))
+        return false;
+    lehr_constrain(g, LEHR_CONSTRAINT_EQUAL, op, lehr_is_fixed(a) ? b : a, lehr_is_fixed(a) ? a : b);
+    return true;
+}
+
+bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const lehr_type *b) {
     bool agree = a->rank == b->rank;
     for (int axis = 0; agree && axis < a->rank; axis++)
-        agree = lehr_sizes_agree(g, a->size[axis], b->size[axis]);
+        agree = lehr_sizes_agree(g, op, a->size[axis], b->size[axis]);
     return agree;
 }
 
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b) {
-    return g->context && lehr_size_now(g, a) < lehr_size_now(g, b);
+    return g->context && lehr_peek_size(g, a) < lehr_peek_size(g, b);
 }
 
 static bool check_axis(lehr_graph *g, const char *op, int rank, int64_t given, int *axis) {
@@ -89,7 +107,7 @@ bool lehr_check_shape(lehr_graph *g, const char *op, lehr_shape shape, lehr_type
         lehr_append_axis(type, shape.size[axis]);
         if (lehr_less_now(g, shape.size[axis], lehr_fixed(0)))
             lehr_refuse(g, LEHR_ERROR_SHAPE, op, "axis %d would have size %" PRId64 "; a size must be 0 or more", axis,
-                        lehr_size_now(g, shape.size[axis]));
+                        lehr_peek_size(g, shape.size[axis]));
     }
     return !lehr_stopped(g);
 }
@@ -103,7 +121,7 @@ const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x) {
     return NULL;
 }
 
-bool lehr_broadcast_shapes(lehr_graph *g, lehr_type *shape, const lehr_type *other) {
+bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, const lehr_type *other) {
     const lehr_type shorter = shape->rank < other->rank ? *shape : *other;
     lehr_type wide = lehr_with_dtype(shape->rank < other->rank ? other : shape, shape->dtype);
     for (int axis = 0; axis < shorter.rank; axis++) {
@@ -111,7 +129,7 @@ bool lehr_broadcast_shapes(lehr_graph *g, lehr_type *shape, const lehr_type *oth
         lehr_size *result = &wide.size[wide.rank - shorter.rank + axis];
         if (lehr_is(size, 1))
             continue;
-        if (!lehr_is(*result, 1) && !lehr_sizes_agree(g, size, *result))
+        if (!lehr_is(*result, 1) && !lehr_sizes_agree(g, op, size, *result))
             return false;
         if (lehr_is(*result, 1) || lehr_is_fixed(size))
             *result = size;

@@ -7,9 +7,15 @@
 /* For messages: "f32[B=128,10]", with this step's sizes. */
 const char *lehr_type_text(lehr_graph *g, const lehr_type *type);
 
-/* Whether two sizes are one expression, or equal in this step. Then lehr_emit_assume makes them one. */
-bool lehr_sizes_agree(lehr_graph *g, lehr_size a, lehr_size b);
-bool lehr_shapes_agree(lehr_graph *g, const lehr_type *a, const lehr_type *b);
+/* The size in this step, for a check or a message: unlike lehr_size_now, it does not count as a specialisation. */
+int64_t lehr_peek_size(lehr_graph *g, lehr_size size);
+/* Notes what the step asks of its sizes. `op` must outlive the recording, here and below. */
+void lehr_constrain(lehr_graph *g, lehr_constraint_kind kind, const char *op, lehr_size a, lehr_size b);
+
+/* Whether two sizes that `op` needs equal are one expression, or equal in this step. Then lehr_emit_assume makes them
+ * one. */
+bool lehr_sizes_agree(lehr_graph *g, const char *op, lehr_size a, lehr_size b);
+bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const lehr_type *b);
 /* Whether a < b in this step. False within a pass, which works on a graph that has been checked. */
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b);
 
@@ -37,7 +43,7 @@ lehr_value lehr_is_within(lehr_graph *g, lehr_value index, lehr_size size);
 lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, int axis, lehr_value index);
 
 /* Widens `shape` to what it and `other` broadcast to; false, with no error, if there is no such shape. */
-bool lehr_broadcast_shapes(lehr_graph *g, lehr_type *shape, const lehr_type *other);
+bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, const lehr_type *other);
 /* Broadcasts x to a shape that it is known to fit. */
 lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape);
 

@@ -17,15 +17,15 @@ static bool check_shapes(lehr_graph *g, const settings *s, const lehr_type *x, c
         lehr_refuse(g, LEHR_ERROR_SHAPE, s->op,
                     "the input is %s and the weight is %s; each needs %d axes, the input's first being the batch",
                     lehr_type_text(g, x), lehr_type_text(g, w), s->spatial_axes + 2);
-    else if (s->groups < 1 || lehr_size_now(g, w->size[0]) % s->groups != 0)
+    else if (s->groups < 1 || lehr_peek_size(g, w->size[0]) % s->groups != 0)
         lehr_refuse(g, LEHR_ERROR_SHAPE, s->op, "%" PRId64 " groups do not divide the outputs of %s; use a divisor",
                     s->groups, lehr_type_text(g, w));
-    else if (!lehr_sizes_agree(g, x->size[1], lehr_size_mul(g, w->size[1], groups)))
+    else if (!lehr_sizes_agree(g, s->op, x->size[1], lehr_size_mul(g, w->size[1], groups)))
         lehr_refuse(g, LEHR_ERROR_SHAPE, s->op,
                     "the input %s has %" PRId64 " channels, and the weight %s takes %" PRId64
                     "; change the layer's inputs or what comes before it",
-                    lehr_type_text(g, x), lehr_size_now(g, x->size[1]), lehr_type_text(g, w),
-                    lehr_size_now(g, lehr_size_mul(g, w->size[1], groups)));
+                    lehr_type_text(g, x), lehr_peek_size(g, x->size[1]), lehr_type_text(g, w),
+                    lehr_peek_size(g, lehr_size_mul(g, w->size[1], groups)));
     return !lehr_stopped(g);
 }
 

@@ -31,7 +31,7 @@ static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value 
     lehr_require_for(
         g, op, lehr_logical_or(g, is_ignored, lehr_is_within(g, target, classes)), target, "a class is out of range",
         lehr_format(g->arena, "with %" PRId64 " classes it must be 0 to %" PRId64 ", or %" PRId64 " to be ignored",
-                    lehr_size_now(g, classes), lehr_size_now(g, classes) - 1, ignored));
+                    lehr_peek_size(g, classes), lehr_peek_size(g, classes) - 1, ignored));
 
     const lehr_value counts = lehr_unsqueeze(g, lehr_logical_not(g, is_ignored), axis);
     const lehr_value count = lehr_cast(g, lehr_sum(g, counts, LEHR_ALL_AXES, false), type->dtype);
@@ -62,7 +62,7 @@ lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value targe
     const int axis = scores->type.rank > 1;
     const bool is_dense = lehr_is_float(truth->type.dtype);
     const lehr_type wanted = is_dense ? scores->type : lehr_without_axes(&scores->type, 1U << axis);
-    if (scores->type.rank == 0 || truth->type.dtype == LEHR_BOOL || !lehr_shapes_agree(g, &truth->type, &wanted))
+    if (scores->type.rank == 0 || truth->type.dtype == LEHR_BOOL || !lehr_shapes_agree(g, op, &truth->type, &wanted))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, op,
                            "the logits are %s and the target is %s; for logits [N,K,...] give integer classes [N,...] "
                            "or float probabilities [N,K,...]",

@@ -120,7 +120,7 @@ static lehr_value checked_index(lehr_graph *g, const char *op, lehr_value index,
                            lehr_type_text(g, &n->type));
     index = lehr_cast(g, index, LEHR_I64);
     lehr_require_for(g, op, lehr_is_within(g, index, size), index, "an index is out of range",
-                     lehr_format(g->arena, "it must be at least 0 and below %" PRId64, lehr_size_now(g, size)));
+                     lehr_format(g->arena, "it must be at least 0 and below %" PRId64, lehr_peek_size(g, size)));
     return index;
 }
 
@@ -170,8 +170,8 @@ lehr_value lehr_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value in
     if (!lehr_check_axis(g, "scatter_add", array->rank, &axis))
         return LEHR_NO_VALUE;
     const lehr_type wanted = lehr_with_size(array, axis, added->size[axis]);
-    if (added->dtype != array->dtype || array->dtype == LEHR_BOOL || !lehr_shapes_agree(g, added, &wanted) ||
-        !lehr_shapes_agree(g, shape, &wanted))
+    if (added->dtype != array->dtype || array->dtype == LEHR_BOOL ||
+        !lehr_shapes_agree(g, "scatter_add", added, &wanted) || !lehr_shapes_agree(g, "scatter_add", shape, &wanted))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "scatter_add",
                            "x is %s, the index %s and the source %s; give the last two one shape, which is x's but on "
                            "axis %d, and the source x's dtype, which is not bool",

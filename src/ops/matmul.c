@@ -31,7 +31,7 @@ lehr_value lehr_add_bias(lehr_graph *g, const char *op, lehr_value y, int axis, 
         return y;
     const lehr_type *type = lehr_type_of(g, y);
     const lehr_type wanted = {.dtype = type->dtype, .rank = 1, .size = {type->size[axis]}};
-    if (!lehr_shapes_agree(g, lehr_type_of(g, bias), &wanted))
+    if (!lehr_shapes_agree(g, op, lehr_type_of(g, bias), &wanted))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the bias is %s; make it %s, one for each output",
                            lehr_type_text(g, lehr_type_of(g, bias)), lehr_type_text(g, &wanted));
     const lehr_type spread = lehr_only_axes(type, 1U << axis);
@@ -43,7 +43,7 @@ lehr_value lehr_linear(lehr_graph *g, lehr_value x, lehr_value weight, lehr_valu
         return LEHR_NO_VALUE;
     const lehr_type *input = lehr_type_of(g, x), *w = lehr_type_of(g, weight);
     const int last = input->rank - 1;
-    if (last < 0 || w->rank != 2 || !lehr_sizes_agree(g, input->size[last], w->size[1]))
+    if (last < 0 || w->rank != 2 || !lehr_sizes_agree(g, "linear", input->size[last], w->size[1]))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "linear",
                            "the input is %s and the weight is %s; the input's last size must be the weight's second, "
                            "so change the layer's inputs or what comes before it",
@@ -83,13 +83,13 @@ lehr_value lehr_matmul(lehr_graph *g, lehr_value a, lehr_value b) {
         return LEHR_NO_VALUE;
     const lehr_type *left = lehr_type_of(g, a), *right = lehr_type_of(g, b);
     const lehr_size inner = right->size[right->rank > 1 ? right->rank - 2 : 0];
-    if (left->rank == 0 || right->rank == 0 || !lehr_sizes_agree(g, left->size[left->rank - 1], inner))
+    if (left->rank == 0 || right->rank == 0 || !lehr_sizes_agree(g, "matmul", left->size[left->rank - 1], inner))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "matmul",
                            "the inner sizes of %s and %s differ; [...,M,K] takes [...,K,N], so transpose or resize one",
                            lehr_type_text(g, left), lehr_type_text(g, right));
     lehr_type batch = batch_of(left);
     const lehr_type right_batch = batch_of(right);
-    if (!lehr_broadcast_shapes(g, &batch, &right_batch))
+    if (!lehr_broadcast_shapes(g, "matmul", &batch, &right_batch))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "matmul",
                            "the leading sizes of %s and %s do not broadcast; make them equal, or fix one at 1",
                            lehr_type_text(g, left), lehr_type_text(g, right));

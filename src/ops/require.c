@@ -32,7 +32,7 @@ void lehr_require(lehr_graph *g, lehr_value ok, lehr_value subject, const char *
         return;
     if (!what || !remedy)
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, "require", "a text is NULL; say what is wrong, and what to do");
-    else if (condition->dtype != LEHR_BOOL || !lehr_shapes_agree(g, condition, type))
+    else if (condition->dtype != LEHR_BOOL || !lehr_shapes_agree(g, "require", condition, type))
         lehr_refuse(g, LEHR_ERROR_SHAPE, "require", "the condition is %s for %s; make it a bool of that shape",
                     lehr_type_text(g, condition), lehr_type_text(g, type));
     else

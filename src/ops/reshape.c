@@ -132,7 +132,7 @@ lehr_value lehr_reshape(lehr_graph *g, lehr_value x, lehr_shape shape) {
         return LEHR_NO_VALUE;
 
     const lehr_size new_count = lehr_element_count(g->sizes, &to);
-    if (!lehr_sizes_agree(g, count, new_count))
+    if (!lehr_sizes_agree(g, "reshape", count, new_count))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "reshape", "%s cannot become %s; keep the number of elements",
                            lehr_type_text(g, &n->type), lehr_type_text(g, &asked));
     if (!lehr_same(count, new_count)) {

@@ -15,10 +15,12 @@ lehr_size lehr_size_of(lehr_graph *g, lehr_value x, int axis) {
     return lehr_check_axis(g, "size_of", type->rank, &axis) ? type->size[axis] : lehr_fixed(0);
 }
 
+/* Nothing has to guard the number: whatever the user records from it is part of the graph, and so of its signature. */
 int64_t lehr_size_now(lehr_graph *g, lehr_size size) {
-    if (lehr_is_fixed(size))
-        return size.code;
-    return lehr_stopped(g) ? 0 : lehr_sizes_evaluate(g->sizes, size, g->symbol_values.at);
+    const int64_t number = lehr_peek_size(g, size);
+    if (!lehr_is_fixed(size) && !lehr_stopped(g))
+        lehr_constrain(g, LEHR_CONSTRAINT_SPECIALISED, "size_now", size, lehr_fixed(number));
+    return number;
 }
 
 static lehr_size combine(lehr_graph *g, lehr_size (*how)(lehr_sizes *, lehr_size, lehr_size), lehr_size a,
@@ -35,6 +37,6 @@ lehr_size lehr_size_max(lehr_graph *g, lehr_size a, lehr_size b) { return combin
 lehr_size lehr_size_div(lehr_graph *g, lehr_size a, lehr_size b) {
     if (!lehr_stopped(g) && lehr_less_now(g, b, lehr_fixed(1)))
         lehr_refuse(g, LEHR_ERROR_SHAPE, "size_div", "the divisor is %" PRId64 "; it must be 1 or more",
-                    lehr_size_now(g, b));
+                    lehr_peek_size(g, b));
     return combine(g, lehr_sizes_div, a, b);
 }

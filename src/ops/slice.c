@@ -59,7 +59,7 @@ lehr_value lehr_narrow(lehr_graph *g, lehr_value x, int axis, lehr_size start, l
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "narrow",
                            "%" PRId64 " elements from %" PRId64
                            " do not lie within axis %d of %s; take a part that does",
-                           lehr_size_now(g, length), lehr_size_now(g, start), axis, lehr_type_text(g, from));
+                           lehr_peek_size(g, length), lehr_peek_size(g, start), axis, lehr_type_text(g, from));
     return lehr_emit_slice(g, x, axis, start, length);
 }
 
@@ -145,7 +145,7 @@ lehr_value lehr_cat(lehr_graph *g, const lehr_value *parts, int count, int axis)
     for (int i = 0; fitted && i < count; i++) {
         const lehr_type *type = lehr_type_of(g, parts[i]);
         const lehr_type wanted = lehr_with_size(first, axis, type->size[axis]);
-        if (type->dtype != first->dtype || !lehr_shapes_agree(g, type, &wanted))
+        if (type->dtype != first->dtype || !lehr_shapes_agree(g, "cat", type, &wanted))
             return lehr_refuse(g, LEHR_ERROR_SHAPE, "cat",
                                "part 0 is %s and part %d is %s; give them one dtype, and equal sizes but on axis %d",
                                lehr_type_text(g, first), i, lehr_type_text(g, type), axis);
@@ -161,7 +161,7 @@ lehr_value lehr_pad(lehr_graph *g, lehr_value x, int axis, lehr_size before, leh
     if (lehr_less_now(g, before, lehr_fixed(0)) || lehr_less_now(g, after, lehr_fixed(0)))
         return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "pad",
                            "the amounts are %" PRId64 " and %" PRId64 "; to remove elements, use lehr_narrow",
-                           lehr_size_now(g, before), lehr_size_now(g, after));
+                           lehr_peek_size(g, before), lehr_peek_size(g, after));
     const lehr_scalar number = lehr_scalar_from_real(type->dtype, fill);
     const lehr_type head = lehr_with_size(type, axis, before), tail = lehr_with_size(type, axis, after);
     lehr_value parts[] = {lehr_emit_constant(g, &head, number), x, LEHR_NO_VALUE};

@@ -96,7 +96,7 @@ lehr_value lehr_emit_size(lehr_graph *g, lehr_size size, lehr_dtype dtype) {
 }
 
 lehr_value lehr_size_value(lehr_graph *g, lehr_size size) {
-    (void)lehr_size_now(g, size); /* refuses a size that this step does not define */
+    (void)lehr_peek_size(g, size); /* refuses a size that this step does not define */
     return lehr_as_number(g, lehr_emit_size(g, size, LEHR_I64));
 }
 

@@ -14,7 +14,7 @@ lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *wi
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,
                     "found kernel %" PRId64 ", stride %" PRId64 ", dilation %" PRId64 " and padding %" PRId64
                     "; the padding must be 0 or more, and the rest 1 or more",
-                    lehr_size_now(g, taps), window->stride, window->dilation, window->padding);
+                    lehr_peek_size(g, taps), window->stride, window->dilation, window->padding);
         return lehr_fixed(0);
     }
     const lehr_size padded =
@@ -24,7 +24,7 @@ lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *wi
         lehr_refuse(g, LEHR_ERROR_SHAPE, op,
                     "the kernel spans %" PRId64 " elements, and axis %d of %s has only %" PRId64
                     " with its padding; use a larger input, more padding or a smaller kernel",
-                    lehr_size_now(g, span), axis, lehr_type_text(g, x), lehr_size_now(g, padded));
+                    lehr_peek_size(g, span), axis, lehr_type_text(g, x), lehr_peek_size(g, padded));
     return lehr_size_add(g, lehr_size_div(g, lehr_size_sub(g, padded, span), lehr_fixed(window->stride)),
                          lehr_fixed(1));
 }

@@ -52,6 +52,9 @@ static void bind_symbol(lehr_graph *g, const lehr_tensor *tensor, int axis) {
                     "the dynamic size %s is %" PRId64 " on axis %d, and %" PRId64
                     " on an earlier axis; make them equal, or give them different names",
                     symbol->name, tensor->shape[axis], axis, *value);
+    if (*value == UNBOUND)
+        LEHR_PUSH(g->arena, g->symbols,
+                  {tensor->symbol[axis], symbol->name, symbol->number, 0, INT64_MAX, true, false, g->place});
     *value = tensor->shape[axis];
 }
 
@@ -113,7 +116,7 @@ void lehr_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
         return;
     if (n->is_number && (lehr_is_float(held->dtype) || !lehr_is_float(n->type.dtype)))
         value = lehr_cast(g, value, held->dtype);
-    if (lehr_dtype_of(g, value) != held->dtype || !lehr_shapes_agree(g, &n->type, held))
+    if (lehr_dtype_of(g, value) != held->dtype || !lehr_shapes_agree(g, "assign", &n->type, held))
         lehr_refuse(g, LEHR_ERROR_SHAPE, "assign", "the tensor is %s and the value is %s; cast or reshape the value",
                     lehr_type_text(g, held), lehr_type_text(g, &n->type));
     /* What reads the tensor from here on sees new data, with no history to differentiate. */

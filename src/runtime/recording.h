@@ -9,12 +9,19 @@ typedef struct {
     double number;
 } lehr_recorded_input;
 
+/* Where the user's code read a value in the middle of the step, and why that had to run a program. */
+typedef struct {
+    const char *reason;
+    lehr_place place;
+} lehr_graph_break;
+
 typedef struct {
     lehr_graph graph;
     lehr_arena arena; /* reset by each lehr_begin */
     uint32_t latest_stamp;
     LEHR_LIST(lehr_recorded_input) inputs; /* by slot */
     LEHR_LIST(lehr_tensor *) outputs;      /* beside the graph's first outputs */
+    LEHR_LIST(lehr_graph_break) breaks;
 } lehr_recording;
 
 #endif

@@ -38,7 +38,7 @@ static void add_gate(lehr_graph *g) {
 static void *prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
     int64_t shape[LEHR_MAX_RANK];
     for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = lehr_size_now(g, type->size[axis]);
+        shape[axis] = lehr_peek_size(g, type->size[axis]);
     return !lehr_stopped(g) && lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape})
                ? tensor->memory.bytes
                : NULL;
@@ -49,7 +49,7 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
     const char *position = "";
     int64_t rest = v->position;
     for (int axis = type->rank - 1; axis >= 0; axis--) {
-        const int64_t size = lehr_size_now(g, type->size[axis]);
+        const int64_t size = lehr_peek_size(g, type->size[axis]);
         position =
             lehr_format(g->arena, "%s%" PRId64 "%s", axis ? "," : " at [", rest % size, *position ? position : "]");
         rest /= size;
