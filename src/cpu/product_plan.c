@@ -106,7 +106,7 @@ static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
 static int choose_vectors(const lehr_isa *isa, int64_t columns) {
     static const int percent[LEHR_MAX_VECTORS + 1] = {[1] = 130, [2] = 108, [3] = 103, [4] = 100};
     int best = 1;
-    for (int vectors = 2; vectors <= isa->max_vectors; vectors++)
+    for (int vectors = 2; vectors <= isa->max_vectors && vectors <= LEHR_MAX_VECTORS; vectors++)
         if (lehr_round_up(columns, (int64_t)vectors * isa->lanes) * percent[vectors] <=
             lehr_round_up(columns, (int64_t)best * isa->lanes) * percent[best])
             best = vectors;

@@ -181,7 +181,7 @@ static search search_windows(lehr_lowering *l, const geometry *w, lehr_point *at
 
 static const lehr_expr *fold_lower(lehr_lowering *l, const lehr_node *n, const lehr_point *at) {
     lehr_point source = *at;
-    search searches[LEHR_MAX_WINDOWS];
+    search searches[LEHR_MAX_WINDOWS] = {0};
     const int count = window_count(n);
     const lehr_expr *covers = NULL;
     for (int i = 0; i < count; i++) {

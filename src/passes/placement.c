@@ -165,7 +165,7 @@ static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k
             return false;
         last = (int)lehr_max(last, (*need)->position);
     }
-    lehr_kernel **order = p->schedule->kernels.at, *moved[MAX_MOVED];
+    lehr_kernel **order = p->schedule->kernels.at, *moved[MAX_MOVED] = {0};
     const int first = k->position;
     int to = last;
     for (int from = last, left = marked; from >= first; from--) {
