@@ -62,7 +62,7 @@ typedef enum {
 
 void lehr_set_backend(lehr_context *context, lehr_backend backend);
 
-/* Seeds the initial values of the parameters made after it. A new context has seed 0. */
+/* Seeds the initial values of the parameters made after it, and dropout. A new context has seed 0. */
 void lehr_manual_seed(lehr_context *context, uint64_t seed);
 
 /* How many programs the context has built, or loaded from the disk cache: one for each distinct graph. */

@@ -127,6 +127,27 @@ lehr_value lehr_max_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_option
 lehr_value lehr_avg_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
 lehr_value lehr_adaptive_avg_pool2d(lehr_graph *g, lehr_value x, int64_t height, int64_t width);
 
+/* Attention and dropout. */
+
+/* Zeroes each element with probability p, and scales the rest by 1 / (1 - p). Each call draws a new mask in each step,
+ * from the context's seed. */
+lehr_value lehr_dropout(lehr_graph *g, lehr_value x, double p);
+
+typedef struct {
+    lehr_value mask; /* broadcasts to the scores: bools, where true attends, or floats that are added to them */
+    bool is_causal;  /* query i sees keys 0 to i; it may go with a mask */
+    double scale;    /* default 1 / sqrt(D) */
+    double dropout;
+} lehr_attention_options;
+
+/* scaled_dot_product_attention. q is [..., heads, T, D], k [..., kv_heads, S, D] and v [..., kv_heads, S, E], where
+ * kv_heads divides heads. A query that sees no key gives zeros. In f32 on the CPU backend the T x S scores are never
+ * stored, unless a gradient of the mask, or a gradient of a gradient, is asked for. */
+lehr_value lehr_attention(lehr_graph *g, lehr_value q, lehr_value k, lehr_value v,
+                          const lehr_attention_options *options);
+/* The weights [..., heads, T, S] that it gives the values, after a dropout of their own. */
+lehr_value lehr_attention_weights(lehr_graph *g, lehr_value q, lehr_value k, const lehr_attention_options *options);
+
 /* Normalisation and losses. */
 
 lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis);

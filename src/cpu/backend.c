@@ -5,6 +5,7 @@
 
 #include "cpu/emit.h"
 #include "cpu/program.h"
+#include "ops/attention.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
 
@@ -37,6 +38,29 @@ static lehr_size serial_terms(lehr_sizes *sizes, const lehr_kernel *k) {
         most = lehr_sizes_max(sizes, most, terms);
     }
     return most;
+}
+
+static lehr_compiled_kernel keep_invocation(compilation *c, const lehr_kernel *k) {
+    lehr_cpu_program *p = c->program;
+    lehr_invocation *kept = lehr_arena_copy(&p->arena, k->invocation, sizeof *kept);
+    const lehr_op *op = kept->node->op;
+    const int count = kept->operand_count + kept->result_count;
+    lehr_compiled_kernel compiled = {.kernel.invocation = kept,
+                                     .name = lehr_arena_string(&p->arena, lehr_kernel_name(k, &c->scratch)),
+                                     .routine = op == &lehr_op_attention            ? p->isa->attention
+                                                : op == &lehr_op_attention_backward ? p->isa->attention_backward
+                                                                                    : op->routine,
+                                     .attributes =
+                                         lehr_arena_copy(&p->arena, kept->node->attributes, op->attribute_bytes),
+                                     .buffers = LEHR_NEW(&p->arena, int, count)};
+    kept->node = NULL;
+    kept->arrays = lehr_arena_copy(&p->arena, kept->arrays, (size_t)count * sizeof *kept->arrays);
+    for (lehr_strided *array = kept->arrays; array < kept->arrays + count; array++)
+        if (array->buffer) {
+            array->buffer = &p->buffers[array->buffer->id];
+            compiled.buffers[compiled.buffer_count++] = array->buffer->id;
+        }
+    return compiled;
 }
 
 static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *schedule, const lehr_kernel *k) {
@@ -78,7 +102,7 @@ static void generate(void *argument) {
     lehr_append(&c->source, "%s", lehr_prelude);
     p->kernels = LEHR_NEW(&p->arena, lehr_compiled_kernel, schedule->kernels.count);
     LEHR_EACH (k, schedule->kernels)
-        p->kernels[p->kernel_count++] = compile_kernel(c, schedule, *k);
+        p->kernels[p->kernel_count++] = (*k)->invocation ? keep_invocation(c, *k) : compile_kernel(c, schedule, *k);
     lehr_append(&c->source, "\nlehr_loop *const lehr_loops[] = {");
     for (size_t i = 0; i < c->function_by_body.count; i++)
         lehr_append(&c->source, "loop%zu, ", i);

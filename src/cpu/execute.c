@@ -9,6 +9,7 @@
 typedef struct {
     const lehr_cpu_program *p;
     char *arena, *scratch;
+    bool is_first;
 } worker;
 
 /* A task's rows are spread evenly over its slots, so that each is written. */
@@ -35,6 +36,10 @@ static void run_loop(const worker *w, const lehr_launch *l, int64_t task, lehr_b
 static void run_task(const worker *w, const lehr_round *round, int64_t task) {
     const lehr_launch *l = round->launch;
     lehr_block block = {0};
+    if (round->kind == LEHR_ROUND_ROUTINE) {
+        l->compiled->routine->run(&l->call, task, w->scratch);
+        return;
+    }
     if (round->kind == LEHR_ROUND_LOOP) {
         block.row_begin = task / l->column_tasks * l->rows_per_task;
         block.row_end = lehr_min(block.row_begin + l->rows_per_task, l->rows);
@@ -65,10 +70,10 @@ static void set_reach(const worker *w, const lehr_launch *l, void (*mark)(void *
 }
 
 /* Thread 0 runs the rounds of one task by itself, and the others wait only once for a series of them. */
-static void run_rounds(const worker *w, bool is_timed) {
-    const bool is_first = omp_get_thread_num() == 0, has_red_zones = LEHR_RED_ZONE > 0;
+static void run_rounds(const worker *w, const lehr_round *first, const lehr_round *end, bool is_timed) {
+    const bool is_first = w->is_first, has_red_zones = LEHR_RED_ZONE > 0;
     bool must_wait = false;
-    LEHR_EACH (round, w->p->plan.rounds) {
+    for (const lehr_round *round = first; round < end; round++) {
         const double start = is_timed ? omp_get_wtime() : 0;
         if (has_red_zones && is_first)
             set_reach(w, round->launch, lehr_unpoison);
@@ -91,14 +96,43 @@ static void run_rounds(const worker *w, bool is_timed) {
     }
 }
 
-static void point_at_buffers(const lehr_cpu_program *p, const lehr_arguments *arguments) {
-    for (const lehr_launch *l = p->plan.launches; l < p->plan.launches + p->kernel_count; l++)
-        for (int i = 0; i < l->compiled->buffer_count; i++) {
-            const lehr_buffer *b = &p->buffers[l->compiled->buffers[i]];
-            l->buffers[i] = b->kind == LEHR_BUFFER_INPUT    ? arguments->inputs[b->slot]
-                            : b->kind == LEHR_BUFFER_OUTPUT ? arguments->outputs[b->slot]
-                                                            : arguments->workspace->bytes + p->plan.offsets[b->id];
+static void point_at_buffers(const lehr_cpu_program *p, const lehr_launch *l, const lehr_arguments *arguments) {
+    for (int i = 0; i < l->compiled->buffer_count; i++) {
+        const lehr_buffer *b = &p->buffers[l->compiled->buffers[i]];
+        l->buffers[i] = b->kind == LEHR_BUFFER_INPUT    ? arguments->inputs[b->slot]
+                        : b->kind == LEHR_BUFFER_OUTPUT ? arguments->outputs[b->slot]
+                                                        : arguments->workspace->bytes + p->plan.offsets[b->id];
+    }
+    lehr_routine_array *arrays = l->call.operand;
+    for (int i = 0, used = 0; i < l->call.operand_count + l->call.result_count; i++)
+        if (l->compiled->kernel.invocation->arrays[i].buffer)
+            arrays[i].data = (char *)l->buffers[used++] + l->starts[i] * (int64_t)lehr_dtype_bytes(arrays[i].dtype);
+}
+
+static bool is_on_host(const lehr_round *round) {
+    return round->kind == LEHR_ROUND_ROUTINE && round->launch->compiled->routine->on_host;
+}
+
+/* One parallel region spans all rounds up to the next that calls the host. */
+static void run_regions(const lehr_cpu_program *p, char *arena, int threads, bool is_timed) {
+    const lehr_plan *plan = &p->plan;
+    const lehr_round *rounds = plan->rounds.at;
+    for (int first = 0, end = 0; first < plan->rounds.count; first = end) {
+        if (is_on_host(&rounds[end++])) {
+            run_rounds(&(worker){p, arena, arena + plan->arena_bytes, true}, rounds + first, rounds + end, is_timed);
+            continue;
         }
+        while (end < plan->rounds.count && !is_on_host(&rounds[end]))
+            end++;
+#pragma omp parallel num_threads(threads)
+        {
+            const int thread = omp_get_thread_num();
+            const lehr_float_mode callers = lehr_float_mode_enter();
+            run_rounds(&(worker){p, arena, arena + plan->arena_bytes + thread * plan->thread_bytes, thread == 0},
+                       rounds + first, rounds + end, is_timed);
+            lehr_float_mode_leave(&callers);
+        }
+    }
 }
 
 bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
@@ -111,16 +145,11 @@ bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
                              arguments->error))
         return false;
     char *arena = arguments->workspace->bytes;
-    point_at_buffers(p, arguments);
+    for (int i = 0; i < p->kernel_count; i++)
+        point_at_buffers(p, &plan->launches[i], arguments);
     const bool is_timed = lehr_logs(p->logger, LEHR_LOG_PROFILE) && p->runs > 0; /* the first run meets cold pages */
     lehr_poison(arena, (size_t)plan->arena_bytes);
-#pragma omp parallel num_threads(threads)
-    {
-        const lehr_float_mode callers = lehr_float_mode_enter();
-        run_rounds(&(worker){p, arena, arena + plan->arena_bytes + omp_get_thread_num() * plan->thread_bytes},
-                   is_timed);
-        lehr_float_mode_leave(&callers);
-    }
+    run_regions(p, arena, threads, is_timed);
     lehr_unpoison(arena, (size_t)plan->arena_bytes);
     p->runs++;
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cpu/prelude.h"
+#include "kernel/routine.h"
 
 /* Places in two arrays that go together. */
 typedef struct {
@@ -30,7 +31,7 @@ enum { LEHR_SPARE_ROWS = 48, LEHR_MAX_VECTORS = 4 };
 typedef struct {
     const float *from;
     float *to;
-    int64_t steps, step_stride, columns, column_stride, width;
+    int64_t steps, step_stride, columns, column_stride, width, to_stride;
 } lehr_packing;
 
 typedef struct {
@@ -39,6 +40,7 @@ typedef struct {
     void (*multiply)(const lehr_tiles *tiles);
     void (*pack)(const lehr_packing *packing);
     void (*add)(float *total, const float *part, int64_t count);
+    const lehr_routine *attention, *attention_backward;
     const lehr_math *math;
     const char *const *flags; /* for the C compiler; ends with NULL */
 } lehr_isa;

@@ -22,6 +22,10 @@ static void add_round(lehr_plan *plan, lehr_round_kind kind, const lehr_launch *
     plan->is_parallel = plan->is_parallel || tasks > 1;
 }
 
+static void need_scratch(lehr_plan *plan, int64_t bytes) {
+    plan->thread_bytes = lehr_max(plan->thread_bytes, lehr_round_up(bytes, LEHR_ALIGNMENT));
+}
+
 /* These two return into how many parts the rows are cut. */
 
 static int64_t plan_loop(lehr_cpu_program *p, lehr_launch *l) {
@@ -46,22 +50,50 @@ static int64_t plan_contraction(lehr_cpu_program *p, lehr_launch *l) {
     *product = lehr_plan_product(&l->compiled->kernel, p->sizes, plan->symbols, p->isa, &plan->arena);
     l->rows_per_task = product->rows.range * product->rows.inner;
     l->column_tasks = product->column_blocks;
-    plan->thread_bytes = lehr_max(plan->thread_bytes, lehr_round_up(product->thread_bytes, LEHR_ALIGNMENT));
+    need_scratch(plan, product->thread_bytes);
     add_round(plan, LEHR_ROUND_PACK, l, product->blocks ? product->pack_tasks : 0);
     add_round(plan, LEHR_ROUND_PARTS, l, product->parts > 1 ? product->parts * product->blocks : 0);
     add_round(plan, LEHR_ROUND_BLOCKS, l, product->blocks);
     return product->blocks / product->column_blocks;
 }
 
+static void plan_invocation(lehr_cpu_program *p, lehr_launch *l) {
+    lehr_plan *plan = &p->plan;
+    const lehr_compiled_kernel *c = l->compiled;
+    const lehr_invocation *invocation = c->kernel.invocation;
+    const int count = invocation->operand_count + invocation->result_count;
+    lehr_routine_array *arrays = LEHR_NEW(&plan->arena, lehr_routine_array, count);
+    l->starts = LEHR_NEW(&plan->arena, int64_t, count);
+    for (int i = 0; i < count; i++) {
+        const lehr_strided *from = &invocation->arrays[i];
+        arrays[i] = (lehr_routine_array){.dtype = from->type.dtype, .rank = from->type.rank};
+        l->starts[i] = value_of(p, from->start);
+        for (int axis = 0; axis < from->type.rank; axis++) {
+            arrays[i].size[axis] = value_of(p, from->type.size[axis]);
+            arrays[i].stride[axis] = value_of(p, from->stride[axis]);
+        }
+    }
+    l->call = (lehr_routine_call){c->attributes, invocation->operand_count, invocation->result_count, arrays,
+                                  arrays + invocation->operand_count};
+    if (c->routine->scratch_bytes)
+        need_scratch(plan, c->routine->scratch_bytes(&l->call));
+    add_round(plan, LEHR_ROUND_ROUTINE, l, c->routine->tasks(&l->call));
+}
+
 static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launch *l) {
     lehr_plan *plan = &p->plan;
     *l = (lehr_launch){.compiled = c, .rows = value_of(p, c->kernel.rows), .columns = value_of(p, c->kernel.columns)};
+    l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
+    if (c->routine) {
+        plan_invocation(p, l);
+        return;
+    }
     const int64_t row_tasks = c->kernel.contraction ? plan_contraction(p, l) : plan_loop(p, l);
     if (!lehr_is(c->kernel.slots, 0)) {
         l->slots_per_task = lehr_ceil_div(l->rows_per_task, LEHR_ROWS_PER_SLOT);
         plan->symbols[lehr_atom_of(p->sizes, c->kernel.slots)->number] = row_tasks * l->slots_per_task;
     }
-    l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
+
     l->symbols = LEHR_NEW(&plan->arena, int64_t, c->symbol_count);
     for (int i = 0; i < c->symbol_count; i++)
         l->symbols[i] = plan->symbols[c->symbols[i]];

@@ -31,6 +31,20 @@ typedef struct {
 
 typedef void lehr_loop(const lehr_block *block);
 
+/* The first word of Philox 2x32-10 in each lane. WORDS is a vector of unsigned 32-bit lanes, and PAIRS one of that size
+ * with 64-bit lanes. */
+#define LEHR_PHILOX(WORDS, PAIRS, first, second, key)                                                                  \
+    ({                                                                                                                 \
+        WORDS philox_x = (WORDS)(first), philox_y = (WORDS)(second), philox_key = (WORDS)(key);                        \
+        for (int philox_round = 0; philox_round < 10; philox_round++, philox_key += 0x9E3779B9U) {                     \
+            const PAIRS even = ((PAIRS)philox_x & 0xFFFFFFFFU) * 0xD256D193U,                                          \
+                        odd = ((PAIRS)philox_x >> 32) * 0xD256D193U;                                                   \
+            philox_x = (WORDS)(even >> 32 | odd >> 32 << 32) ^ philox_key ^ philox_y;                                  \
+            philox_y = (WORDS)((even & 0xFFFFFFFFU) | odd << 32);                                                      \
+        }                                                                                                              \
+        philox_x;                                                                                                      \
+    })
+
 #ifdef LANES
 
 /* Each dtype T has three types: sT for a value that is the same in all lanes, vT for one that is not, and mT in memory.
@@ -145,6 +159,12 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define fn_lt(P, T, a, b) P##_truth((a) < (b))
 #define fn_le(P, T, a, b) P##_truth((a) <= (b))
 #define fn_where(P, T, m, a, b) P##_where(T, m, a, b)
+
+typedef unsigned vwords VECTOR(int);
+typedef __UINT64_TYPE__ vpairs VECTOR(int);
+#define v_philox(a, b, key) ((vi32)LEHR_PHILOX(vwords, vpairs, a, b, key))
+#define s_philox(a, b, key) v_philox(splat(i32, a), splat(i32, b), splat(i32, key))[0]
+#define fn_philox(P, T, a, b, key) P##_philox(a, b, key)
 
 /* On bools, where true is -1, the order is reversed. */
 #define bool_max(P, T, a, b) ((a) | (b))

@@ -236,7 +236,8 @@ void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t
     lehr_packing packing = {.step_stride = last->source_stride,
                             .columns = lehr_min(p->width, p->columns - column),
                             .column_stride = p->source_column_stride,
-                            .width = p->width};
+                            .width = p->width,
+                            .to_stride = p->width};
     for (int64_t term = p->sum.size * piece / p->pack_pieces; term < end; term += packing.steps) {
         packing.from = from + source_offset(&p->sum, term, false);
         packing.to = m->shared + matrix_panel * p->panel_stride + term * p->width;

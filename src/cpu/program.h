@@ -10,7 +10,9 @@
 typedef struct {
     lehr_kernel kernel; /* without its statements */
     const char *name;
-    lehr_size terms; /* that its serial loops add up for one element */
+    lehr_size terms;             /* that its serial loops add up for one element */
+    const lehr_routine *routine; /* of an invocation, which has no loop */
+    const void *attributes;
     int function;
     lehr_loop *loop;
     int buffer_count, symbol_count;
@@ -25,12 +27,20 @@ typedef struct {
     int64_t rows_per_task, columns_per_task, column_tasks; /* of a plain loop */
     int64_t slots_per_task;
     lehr_product *product;
+    lehr_routine_call call;
+    int64_t *starts;       /* of the call's arrays in their buffers */
     int64_t shared_offset; /* of the product's own memory */
     int64_t *symbols;
     void **buffers; /* set in each run */
 } lehr_launch;
 
-typedef enum { LEHR_ROUND_LOOP, LEHR_ROUND_PACK, LEHR_ROUND_PARTS, LEHR_ROUND_BLOCKS } lehr_round_kind;
+typedef enum {
+    LEHR_ROUND_LOOP,
+    LEHR_ROUND_PACK,
+    LEHR_ROUND_PARTS,
+    LEHR_ROUND_BLOCKS,
+    LEHR_ROUND_ROUTINE
+} lehr_round_kind;
 
 /* Tasks that may run side by side. */
 typedef struct {

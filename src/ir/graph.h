@@ -2,6 +2,8 @@
 #ifndef LEHR_IR_GRAPH_H
 #define LEHR_IR_GRAPH_H
 
+#include <lehr/random.h>
+
 #include "ir/op.h"
 
 /* Where in the user's model something was recorded. Any part may be missing. */
@@ -82,6 +84,7 @@ struct lehr_graph {
 
     /* Only while the user's code records. Passes get a copy without these, so none can depend on a symbol's value. */
     lehr_context *context;
+    lehr_random keys;                 /* one for each random op of this step */
     LEHR_LIST(int64_t) symbol_values; /* by number */
     LEHR_LIST(lehr_symbol) symbols;
     LEHR_LIST(lehr_constraint) constraints; /* each once, with the place that first needed it */

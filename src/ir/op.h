@@ -7,13 +7,15 @@
 typedef struct lehr_node lehr_node;
 struct lehr_expr;
 struct lehr_lowering;
+struct lehr_routine;
 struct lehr_point;
 
 typedef enum {
-    LEHR_OP_SOURCE,    /* has no operands */
-    LEHR_OP_VIEW,      /* picks elements of its one operand, and costs only an index */
-    LEHR_OP_ELEMENT,   /* computes each element from a few of its operands' */
-    LEHR_OP_KERNEL,    /* combines many elements, so its result is always stored */
+    LEHR_OP_SOURCE,  /* has no operands */
+    LEHR_OP_VIEW,    /* picks elements of its one operand, and costs only an index */
+    LEHR_OP_ELEMENT, /* computes each element from a few of its operands' */
+    LEHR_OP_KERNEL,  /* combines many elements, so its result is always stored */
+    LEHR_OP_ROUTINE, /* is a kernel of its own; one that has a decomposition too is kept whole only in f32 on the CPU */
     LEHR_OP_COMPOSITE, /* is replaced by other ops before any backend sees it */
 } lehr_op_kind;
 
@@ -21,6 +23,10 @@ typedef struct {
     const char *name;
     lehr_op_kind kind;
     size_t attribute_bytes;
+    /* If above 1, the attributes start with an int64_t that picks one result, and nodes that differ in nothing else are
+     * computed together. */
+    int results;
+    const struct lehr_routine *routine; /* its code, unless the backend brings its own */
 
     /* Whether the node's type fits its operands and attributes. */
     bool (*verify)(lehr_graph *g, const lehr_node *n);

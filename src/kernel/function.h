@@ -32,6 +32,7 @@ typedef enum {
     LEHR_FN_LT,
     LEHR_FN_LE,
     LEHR_FN_WHERE,
+    LEHR_FN_PHILOX, /* 32 random bits from a counter of two i32 words, and a key */
     LEHR_FN_COUNT,
 } lehr_function;
 

@@ -15,6 +15,8 @@ static const char *place_name(const lehr_node *n, lehr_arena *arena) {
 }
 
 const char *lehr_kernel_name(const lehr_kernel *k, lehr_arena *arena) {
+    if (k->invocation)
+        return lehr_format(arena, "%s %s", k->invocation->node->op->name, place_name(k->invocation->node, arena));
     lehr_text text = {.arena = arena};
     lehr_map seen = {.arena = arena};
     lehr_append(&text, "%s", k->contraction ? "contraction" : "loop");
@@ -61,6 +63,15 @@ const char *lehr_schedule_text(const lehr_schedule *schedule, lehr_arena *arena)
     for (int i = 0; i < schedule->kernels.count; i++) {
         const lehr_kernel *k = schedule->kernels.at[i];
         lehr_append(&text, "%d. %s: ", i, lehr_kernel_name(k, arena));
+        for (int j = 0; k->invocation && j < k->invocation->operand_count + k->invocation->result_count; j++) {
+            lehr_append(&text, "%s", j == k->invocation->operand_count ? " ->" : "");
+            if (k->invocation->arrays[j].buffer)
+                write_buffer(&text, k->invocation->arrays[j].buffer);
+        }
+        if (k->invocation) {
+            lehr_append(&text, "\n");
+            continue;
+        }
         lehr_sizes_write(&text, schedule->exprs.sizes, k->rows);
         lehr_append(&text, " x ");
         lehr_sizes_write(&text, schedule->exprs.sizes, k->columns);

@@ -50,10 +50,25 @@ typedef struct {
     lehr_product_window window[LEHR_MAX_RANK];
 } lehr_contraction;
 
+/* A value as it lies in a buffer. */
+typedef struct {
+    lehr_buffer *buffer;
+    lehr_type type;
+    lehr_size start, stride[LEHR_MAX_RANK];
+} lehr_strided;
+
+/* An op that is a routine. A result that nobody reads has no buffer. */
+typedef struct {
+    const lehr_node *node; /* of one of the results */
+    int operand_count, result_count;
+    lehr_strided *arrays; /* the operands, and then the results */
+} lehr_invocation;
+
 typedef struct {
     lehr_size rows, columns;
     LEHR_LIST(lehr_statement) statements;
     const lehr_contraction *contraction; /* NULL for a plain loop */
+    const lehr_invocation *invocation;   /* if set, that is all of the kernel */
     lehr_size slots;                     /* with column reductions, a symbol that the backend sets; else 0 */
     bool whole_rows, whole_columns;      /* no task may take less than that */
 } lehr_kernel;

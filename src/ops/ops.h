@@ -167,10 +167,29 @@ lehr_value lehr_contract_without_windows(lehr_graph *g, const lehr_node *n);
 /* For one with no window, the same value from a product and a sum. */
 lehr_value lehr_contract_as_sum(lehr_graph *g, const lehr_node *n);
 
+/* Dropout: the scalars that decide one mask. An element stays if Philox of its column and row is at least the
+ * threshold. */
+
+typedef struct {
+    lehr_value key, first_row, threshold, boost;
+} lehr_drop;
+
+/* They are inputs of the step, so a new mask or probability compiles nothing. */
+lehr_drop lehr_draw_drop(lehr_graph *g, const char *op, double p, lehr_dtype dtype);
+lehr_value lehr_emit_drop(lehr_graph *g, lehr_value x, const lehr_drop *drop);
+
 /* Differentiation */
 
 /* `grad` stands for the gradient of its first operand with respect to its second until the pass fills it in. */
 extern const lehr_op lehr_op_grad, lehr_op_detach;
+
+/* Adds the backward pass from `root`, whose gradient is `seed`, through the nodes from id `first` on. Gives their
+ * gradients, by id less `first`. Use it within lehr_protect. */
+lehr_value *lehr_backward(lehr_graph *g, const lehr_node *root, lehr_value seed, int first);
+/* A new node with the same value, whose gradient is its own. */
+lehr_value lehr_emit_twin(lehr_graph *g, lehr_value x);
+/* A gradient rule for a composite that has none of its own. */
+lehr_value lehr_grad_of_decomposition(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy);
 
 #pragma GCC diagnostic pop
 #endif

@@ -40,7 +40,17 @@ BOTH(eq, a == b)
 BOTH(ne, a != b)
 BOTH(lt, a < b)
 BOTH(le, a <= b)
-/* clang-format on */
+    /* clang-format on */
+
+    /* The first word of Philox 2x32-10. */
+    static int64_t philox(uint32_t x, uint32_t y, uint32_t key) {
+    for (int round = 0; round < 10; round++, key += 0x9E3779B9U) {
+        const uint64_t product = (uint64_t)x * 0xD256D193U;
+        x = (uint32_t)(product >> 32) ^ key ^ y;
+        y = (uint32_t)product;
+    }
+    return (int32_t)x;
+}
 
 /* Gradients */
 
@@ -51,7 +61,7 @@ BOTH(le, a <= b)
         return (result);                                                                                               \
     }
 
-                            static lehr_value times(lehr_graph *g, lehr_value x, double factor) {
+static lehr_value times(lehr_graph *g, lehr_value x, double factor) {
     return lehr_mul(g, x, lehr_full_like(g, x, factor));
 }
 static lehr_value square(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, x); }
@@ -131,6 +141,7 @@ const lehr_function_rules lehr_functions[LEHR_FN_COUNT] = {
     [LEHR_FN_NE] = {COMPARISON(ne), .arity = 2, .cost = 1},
     [LEHR_FN_LT] = {COMPARISON(lt), .arity = 2, .cost = 1},
     [LEHR_FN_LE] = {COMPARISON(le), .arity = 2, .cost = 1},
+    [LEHR_FN_PHILOX] = {.name = "philox", .arity = 3, .cost = 64},
     [LEHR_FN_WHERE] = {.name = "where", .grad = where_grad, .arity = 3, .cost = 1, .takes_bools = true},
 };
 
@@ -147,6 +158,8 @@ void lehr_apply_pointwise(const lehr_node *n, lehr_scalar *const *operand, int64
             a[i] = lehr_scalar_cast(a[i], dtype, n->type.dtype);
         else if (function == LEHR_FN_WHERE)
             a[i] = a[i].integer ? operand[1][i] : b[i];
+        else if (function == LEHR_FN_PHILOX)
+            a[i].integer = philox((uint32_t)a[i].integer, (uint32_t)operand[1][i].integer, (uint32_t)b[i].integer);
         else if (!lehr_is_float(dtype))
             a[i].integer = rules->integer(a[i].integer, b[i].integer);
         else if (rules->compares)
@@ -168,6 +181,8 @@ static bool pointwise_verify(lehr_graph *g, const lehr_node *n) {
         if (!lehr_same_type(&n->in[i]->type, &wanted))
             return false;
     }
+    if (function == LEHR_FN_PHILOX)
+        return dtype == LEHR_I32 && n->type.dtype == LEHR_I32;
     const bool takes_dtype = lehr_is_float(dtype) || rules->takes_bools || (dtype != LEHR_BOOL && rules->integer);
     return takes_dtype && (function == LEHR_FN_CAST || n->type.dtype == (rules->compares ? LEHR_BOOL : dtype));
 }

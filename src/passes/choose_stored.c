@@ -19,7 +19,8 @@ typedef struct {
 } facts;
 
 static bool reads_again(lehr_graph *g, const lehr_node *n, int operand) {
-    return n->op == &lehr_op_contract || (n->op->wants_stored && n->op->wants_stored(g, n, operand));
+    return n->op == &lehr_op_contract || n->op->kind == LEHR_OP_ROUTINE ||
+           (n->op->wants_stored && n->op->wants_stored(g, n, operand));
 }
 
 static bool repeats_operand(const lehr_node *n, int operand) {
@@ -63,7 +64,7 @@ static void add_up(const lehr_node *n, facts *all) {
 
 static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) {
     if (n->op->kind != LEHR_OP_ELEMENT)
-        return n->op->kind == LEHR_OP_KERNEL || n->op == &lehr_op_input;
+        return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op == &lehr_op_input;
     const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;
     return f->wanted || (f->readers > 1 && is_dear) || f->cost > LARGEST_EXPRESSION ||
            (n->op == &lehr_op_fold && lehr_windows_overlap(g, n));

@@ -2,16 +2,24 @@
  * gradient share what the forward pass computed, such as a norm's statistics. */
 #include "passes/passes.h"
 
-static lehr_value decompose(lehr_graph *g, const lehr_node *n, void *changed) {
-    if (!n->op->decompose)
+typedef struct {
+    bool keeps_routines, changed;
+} state;
+
+static lehr_value decompose(lehr_graph *g, const lehr_node *n, void *user) {
+    state *s = user;
+    if (!n->op->decompose || (s->keeps_routines && n->op->kind == LEHR_OP_ROUTINE && n->type.dtype == LEHR_F32))
         return LEHR_NO_VALUE;
-    *(bool *)changed = true;
+    s->changed = true;
     return n->op->decompose(g, n);
 }
 
-void lehr_decompose(lehr_graph *g) {
-    for (bool changed = true; changed;) {
-        changed = false;
-        lehr_rewrite(g, decompose, &changed, LEHR_MERGE_TWINS);
+static void decompose_until_done(lehr_graph *g, bool keeps_routines) {
+    for (state s = {keeps_routines, true}; s.changed;) {
+        s.changed = false;
+        lehr_rewrite(g, decompose, &s, LEHR_MERGE_TWINS);
     }
 }
+
+void lehr_decompose(lehr_graph *g) { decompose_until_done(g, true); }
+void lehr_decompose_all(lehr_graph *g) { decompose_until_done(g, false); }

@@ -4,6 +4,9 @@
  * elements, it is written again in that kernel's terms, and joins it if it can. */
 #include "passes/fuse.h"
 
+#include <string.h>
+
+#include "kernel/routine.h"
 #include "passes/placement.h"
 #include "passes/tile_form.h"
 
@@ -18,6 +21,7 @@ typedef struct {
     lehr_lowering lowering;
     lehr_placement placement;
     int column_reductions;
+    lehr_map results; /* the nodes of each invocation */
 } fuser;
 
 /* A statement that is yet to be written. */
@@ -248,13 +252,71 @@ static void write_product(fuser *f, const job *j, const lehr_point *at, lehr_axe
     s->value = lehr_expr_product(f->lowering.exprs);
 }
 
+/* The node in memory: where it lies already, or else stored now. */
+static lehr_strided in_memory(fuser *f, const lehr_node *n) {
+    lehr_strided view;
+    if (!lehr_strides_of(&f->lowering, n, &view)) {
+        store(f, n);
+        lehr_strides_of(&f->lowering, n, &view);
+    }
+    return view;
+}
+
+static lehr_strided in_row_major_memory(fuser *f, const lehr_node *n) {
+    const lehr_strided view = in_memory(f, n);
+    lehr_strided dense = view;
+    lehr_size stride = lehr_fixed(1);
+    for (int axis = n->type.rank - 1; axis >= 0; axis--) {
+        dense.stride[axis] = lehr_is(n->type.size[axis], 1) ? view.stride[axis] : stride;
+        stride = lehr_size_mul(f->g, stride, n->type.size[axis]);
+    }
+    if (memcmp(dense.stride, view.stride, sizeof view.stride) == 0)
+        return view;
+    dense.buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, n, 0);
+    dense.start = lehr_fixed(0);
+    job copy = element_job(f, n, dense.buffer);
+    copy.target = lehr_row_major();
+    place(f, &copy);
+    return dense;
+}
+
+/* Where the nodes of all results of the invocation that `n` belongs to are kept. */
+static const lehr_node **results_with(fuser *f, const lehr_node *n) {
+    lehr_node any = *n;
+    any.type = (lehr_type){0};
+    if (n->op->results > 1)
+        any.attributes =
+            memset(lehr_arena_copy(f->g->arena, n->attributes, n->op->attribute_bytes), 0, sizeof(int64_t));
+    else
+        any.type = n->type;
+    lehr_words key = {0};
+    lehr_node_words(f->g->arena, &any, &key);
+    void **slot = lehr_map_slot(&f->results, key.at, (size_t)key.count * sizeof *key.at);
+    if (!*slot)
+        *slot = LEHR_NEW(f->g->arena, const lehr_node *, n->op->results + 1);
+    return *slot;
+}
+
+static void invoke(fuser *f, const lehr_node *n) {
+    lehr_invocation *call = LEHR_NEW(f->g->arena, lehr_invocation, 1);
+    *call = (lehr_invocation){n, n->in_count, n->op->results > 1 ? n->op->results : 1, NULL};
+    call->arrays = LEHR_NEW(f->g->arena, lehr_strided, call->operand_count + call->result_count);
+    const bool wants_dense = n->op->routine && n->op->routine->wants_dense;
+    for (int i = 0; i < n->in_count; i++)
+        call->arrays[i] = wants_dense ? in_row_major_memory(f, n->in[i]) : in_memory(f, n->in[i]);
+    const lehr_node **results = results_with(f, n);
+    for (int i = 0; i < call->result_count; i++)
+        if (results[i]) {
+            f->lowering.storage[results[i]->id].buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, results[i], 0);
+            call->arrays[n->in_count + i] = in_memory(f, results[i]);
+        }
+    lehr_invoke(&f->placement, call);
+}
+
 static void contract(fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     lehr_strided views[2];
     for (int i = 0; i < 2; i++)
-        if (!lehr_strides_of(&f->lowering, n->in[i], &views[i])) {
-            store(f, n->in[i]);
-            lehr_strides_of(&f->lowering, n->in[i], &views[i]);
-        }
+        views[i] = in_memory(f, n->in[i]);
     const lehr_contraction c = lehr_contraction_of(&f->lowering, n, views);
     job j = element_job(f, n, buffer);
     j.write = write_product;
@@ -317,11 +379,22 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     schedule->exprs = (lehr_exprs){.arena = arena, .sizes = g->sizes, .map = {.arena = arena}};
     fuser f = {.g = g,
                .lowering = {g, &schedule->exprs, LEHR_NEW(arena, lehr_storage, g->nodes.count), {.arena = arena}},
-               .placement = {.schedule = schedule, .arena = arena}};
-    for (int id = 0; id < g->nodes.count; id++) {
-        f.lowering.storage[id].layout = plans[id].layout;
-        if (plans[id].is_stored)
-            store(&f, g->nodes.at[id]);
+               .placement = {.schedule = schedule, .arena = arena},
+               .results = {.arena = arena}};
+    LEHR_EACH (node, g->nodes) {
+        const lehr_node *n = *node;
+        f.lowering.storage[n->id].layout = plans[n->id].layout;
+        if (n->op->kind == LEHR_OP_ROUTINE)
+            results_with(&f, n)[n->op->results > 1 ? *(const int64_t *)n->attributes : 0] = n;
+    }
+    LEHR_EACH (node, g->nodes) {
+        const lehr_node *n = *node;
+        if (!plans[n->id].is_stored || f.lowering.storage[n->id].buffer)
+            continue;
+        if (n->op->kind == LEHR_OP_ROUTINE)
+            invoke(&f, n);
+        else
+            store(&f, n);
     }
     for (int slot = 0; slot < g->outputs.count; slot++) {
         const lehr_node *n = g->outputs.at[slot];

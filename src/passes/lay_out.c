@@ -2,6 +2,7 @@
  *
  * Inputs are row-major, and a contraction puts its vector axis innermost, which makes convolutions channels-last. Every
  * other node follows its operand with the best reason. One with no good reason of its own then follows its reader. */
+#include "kernel/routine.h"
 #include "passes/fuse.h"
 #include "passes/tile_form.h"
 
@@ -97,7 +98,7 @@ static reason follow_operands(lehr_graph *g, const lehr_node *n, lehr_node_plan 
 /* A value that is broadcast is read many times, so it is worth a copy to have it lie along its reader's vectors. */
 static bool is_read_across(const lehr_node *reader, const lehr_node *x, const lehr_layout *now,
                            const lehr_layout *wanted) {
-    return reader->op == &lehr_op_broadcast && x->op->kind != LEHR_OP_SOURCE && x->op->kind != LEHR_OP_KERNEL &&
+    return reader->op == &lehr_op_broadcast && (x->op->kind == LEHR_OP_VIEW || x->op->kind == LEHR_OP_ELEMENT) &&
            lehr_innermost_axis(&x->type, now) != lehr_innermost_axis(&x->type, wanted);
 }
 
@@ -123,6 +124,10 @@ static void lead_operand(lehr_graph *g, const lehr_node *n, int operand, lehr_no
     }
 }
 
+static bool is_row_major(const lehr_node *n) {
+    return n->op == &lehr_op_input || (n->op->routine && n->op->routine->wants_dense);
+}
+
 static bool has_a_choice(const lehr_node *n) { return __builtin_popcount(lehr_long_axes(&n->type)) > 1; }
 
 void lehr_lay_out(lehr_graph *g, lehr_node_plan *plans) {
@@ -132,12 +137,14 @@ void lehr_lay_out(lehr_graph *g, lehr_node_plan *plans) {
         plans[n->id].layout = n->op == &lehr_op_contract ? of_contraction(n, plans) : lehr_row_major();
         if (has_a_choice(n))
             reasons[n->id] = n->op == &lehr_op_contract ? FROM_CONTRACTION
-                             : n->op == &lehr_op_input  ? FROM_INPUT
+                             : is_row_major(n)          ? FROM_INPUT
                                                         : follow_operands(g, n, plans, reasons);
     }
     for (int id = g->nodes.count - 1; id >= 0; id--) {
         const lehr_node *n = g->nodes.at[id];
-        for (int i = 0; reasons[id] > GUESSED && n->op != &lehr_op_contract && i < n->in_count; i++)
+        for (int i = 0;
+             reasons[id] > GUESSED && n->op != &lehr_op_contract && n->op->kind != LEHR_OP_ROUTINE && i < n->in_count;
+             i++)
             if (has_a_choice(n->in[i]))
                 lead_operand(g, n, i, plans, reasons);
     }

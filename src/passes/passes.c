@@ -8,9 +8,13 @@ static const struct {
     void (*run)(lehr_graph *g);
     unsigned backends;
 } passes[] = {
-    {"differentiate", lehr_differentiate, FOR_ALL},       {"decompose", lehr_decompose, FOR_ALL},
-    {"unfold_windows", lehr_unfold_windows, FOR_EAGER},   {"untile", lehr_untile, FOR_CPU},
-    {"split_reductions", lehr_split_reductions, FOR_CPU}, {"simplify", lehr_simplify, FOR_CPU},
+    {"differentiate", lehr_differentiate, FOR_ALL},
+    {"decompose", lehr_decompose, FOR_CPU},
+    {"decompose_all", lehr_decompose_all, FOR_EAGER},
+    {"unfold_windows", lehr_unfold_windows, FOR_EAGER},
+    {"untile", lehr_untile, FOR_CPU},
+    {"split_reductions", lehr_split_reductions, FOR_CPU},
+    {"simplify", lehr_simplify, FOR_CPU},
 };
 
 static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger) {

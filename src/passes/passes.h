@@ -9,6 +9,8 @@
 void lehr_differentiate(lehr_graph *g);
 /* Replaces composites by their meaning. */
 void lehr_decompose(lehr_graph *g);
+/* Likewise the routines that have one. */
+void lehr_decompose_all(lehr_graph *g);
 /* Applies each op's own simplifications, and merges equal nodes. */
 void lehr_simplify(lehr_graph *g);
 /* Leaves only contractions with no window, which are matmuls. */

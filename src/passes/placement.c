@@ -204,7 +204,7 @@ static void add_statement(lehr_placement *p, placed *k, lehr_statement s, const 
 }
 
 static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
-    if (s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
+    if (k->invocation || s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
         return false;
     if (is_per_row(s) && !k->whole_rows &&
         (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
@@ -229,16 +229,35 @@ bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_stateme
     return true;
 }
 
+static placed *append_kernel(lehr_placement *p, lehr_kernel kernel) {
+    placed *k = LEHR_NEW(p->arena, placed, 1);
+    *k = (placed){.kernel = kernel, .position = p->schedule->kernels.count};
+    LEHR_PUSH(p->arena, p->schedule->kernels, &k->kernel);
+    return k;
+}
+
+static void read_whole(lehr_placement *p, placed *k, const lehr_buffer *buffer) {
+    add_once(p, &k->needs, use_of(p, buffer)->writer);
+    note_reader(p, k, buffer, 0);
+}
+
+void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation) {
+    placed *k = append_kernel(p, (lehr_kernel){.invocation = invocation});
+    for (int i = 0; i < invocation->operand_count + invocation->result_count; i++) {
+        const lehr_buffer *buffer = invocation->arrays[i].buffer;
+        if (i < invocation->operand_count)
+            read_whole(p, k, buffer);
+        else if (buffer)
+            *use_of(p, buffer) = (use){.writer = k, .needs_memory = true};
+    }
+}
+
 lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
                                const lehr_contraction *contraction, const lehr_statement *s) {
-    placed *k = LEHR_NEW(p->arena, placed, 1);
-    k->kernel = (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction};
-    k->position = p->schedule->kernels.count;
-    LEHR_PUSH(p->arena, p->schedule->kernels, &k->kernel);
-    for (int i = 0; contraction && i < 2; i++) {
-        const lehr_buffer *operand = i ? contraction->b : contraction->a;
-        add_once(p, &k->needs, use_of(p, operand)->writer);
-        note_reader(p, k, operand, 0);
+    placed *k = append_kernel(p, (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction});
+    if (contraction) {
+        read_whole(p, k, contraction->a);
+        read_whole(p, k, contraction->b);
     }
     const expr_list loads = loads_of(p, s);
     const placed_list needs = needs_of(p, s, &loads);

@@ -27,6 +27,8 @@ bool lehr_try_to_join(lehr_placement *p, lehr_kernel *k, const lehr_statement *s
 lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
                                const lehr_contraction *contraction, const lehr_statement *s);
 
+void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation);
+
 /* Drops the buffers whose every reader gets the value in a register. */
 void lehr_finish_placement(lehr_placement *p);
 

@@ -31,7 +31,7 @@ bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view) {
     const lehr_expr *e = lehr_element(l, n, &at);
     if (e->kind != LEHR_EXPR_LOAD || e->in[0])
         return false;
-    *view = (lehr_strided){.buffer = e->buffer, .start = e->index};
+    *view = (lehr_strided){.buffer = e->buffer, .type = n->type, .start = e->index};
     for (int axis = 0; axis < n->type.rank; axis++) {
         lehr_size *stride = &view->stride[axis];
         if (!lehr_sizes_stride(s, e->index, LEHR_LOOP(LEHR_LOOP_SERIAL + axis), stride) || lehr_sizes_loops(s, *stride))

@@ -14,12 +14,6 @@ lehr_tile_form lehr_tile_form_of(const lehr_node *contraction);
 /* The side's axis that has the letter, or another letter of its window; -1 if none has. */
 int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char letter);
 
-/* A value as it lies in a buffer. */
-typedef struct {
-    lehr_buffer *buffer;
-    lehr_size start, stride[LEHR_MAX_RANK];
-} lehr_strided;
-
 /* False if the node is more than a strided view of a stored one. */
 bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view);
 /* `views` are the two operands. The rows follow the node's layout, whose innermost axis is the column. */

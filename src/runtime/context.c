@@ -84,7 +84,7 @@ void lehr_manual_seed(lehr_context *context, uint64_t seed) {
     if (!context)
         return;
     context->seed = seed;
-    context->draws = 0;
+    context->draws = context->steps = 0;
 }
 
 int64_t lehr_graph_count(const lehr_context *context) { return context ? context->programs.count : 0; }

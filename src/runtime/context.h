@@ -6,6 +6,9 @@
 #include "ir/program.h"
 #include "runtime/recording.h"
 
+/* The random streams below this one fill tensors, and each recording takes one of the rest. */
+#define LEHR_FIRST_STEP_STREAM (UINT64_C(1) << 62)
+
 struct lehr_context {
     lehr_error error; /* its status is the pending one */
     lehr_arena arena; /* lasts as long as the context */
@@ -14,7 +17,7 @@ struct lehr_context {
     lehr_recording recording;
     lehr_tensor *tensors; /* a list of all that are alive */
 
-    uint64_t seed, draws; /* each draw of a tensor takes the next stream */
+    uint64_t seed, draws, steps; /* how many streams of each kind are taken */
 
     lehr_backend backend;
     const lehr_isa *isa;

@@ -6,7 +6,7 @@ static void copy_rows(const lehr_packing *p) {
     const int64_t whole = p->columns / LEHR_LANES * LEHR_LANES;
     for (int64_t step = 0; step < p->steps; step++) {
         const float *from = p->from + step * p->step_stride;
-        float *to = p->to + step * p->width;
+        float *to = p->to + step * p->to_stride;
         for (int64_t j = 0; j < whole; j += LEHR_LANES)
             *(lehr_vector *)(to + j) = *(const lehr_vector *)(from + j);
         for (int64_t j = whole; j < p->columns; j++)
@@ -32,11 +32,11 @@ static void copy_columns(const lehr_packing *p) {
         for (int64_t j = 0; j < p->columns; j += 4) {
             int64_t step = first;
             for (; p->step_stride == 1 && j + 4 <= p->columns && step + 4 <= end; step += 4)
-                transpose_quads(p->from + j * p->column_stride + step, p->column_stride, p->to + step * p->width + j,
-                                p->width);
+                transpose_quads(p->from + j * p->column_stride + step, p->column_stride,
+                                p->to + step * p->to_stride + j, p->to_stride);
             for (; step < end; step++)
                 for (int64_t i = j; i < lehr_min(j + 4, p->columns); i++)
-                    p->to[step * p->width + i] = p->from[i * p->column_stride + step * p->step_stride];
+                    p->to[step * p->to_stride + i] = p->from[i * p->column_stride + step * p->step_stride];
         }
     }
 }
@@ -49,5 +49,5 @@ void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing) {
         copy_columns(&p);
     for (int64_t step = 0; p.columns < p.width && step < p.steps; step++)
         for (int64_t j = p.columns; j < p.width; j++)
-            p.to[step * p.width + j] = 0;
+            p.to[step * p.to_stride + j] = 0;
 }

@@ -53,5 +53,7 @@ const lehr_isa LEHR_FOR_ISA(lehr_isa) = {.name = QUOTE(LEHR_ISA),
                                          .multiply = LEHR_FOR_ISA(lehr_multiply),
                                          .pack = LEHR_FOR_ISA(lehr_pack),
                                          .add = LEHR_FOR_ISA(lehr_add_floats),
+                                         .attention = &LEHR_FOR_ISA(lehr_attention_forward),
+                                         .attention_backward = &LEHR_FOR_ISA(lehr_attention_backward),
                                          .math = &math,
                                          .flags = flags};

@@ -1,0 +1,396 @@
+/* Attention that never holds more than a block of its scores.
+ *
+ * The block is transposed: a row for each key, and a lane for each query. So the softmax's maxima and sums are plain
+ * vector operations, K and V are read where they lie, and a narrow head wastes no lanes. */
+#include <math.h>
+#include <string.h>
+
+#include "base/integers.h"
+#include "cpu/simd/simd.h"
+#include "ops/attention.h"
+
+typedef int32_t words __attribute__((vector_size(sizeof(lehr_vector))));
+typedef uint32_t unsigned_words __attribute__((vector_size(sizeof(lehr_vector))));
+typedef uint64_t word_pairs __attribute__((vector_size(sizeof(lehr_vector))));
+
+enum {
+    VECTORS = LEHR_WIDEST_PANEL,
+    QUERIES = VECTORS * LEHR_LANES,
+    KEYS = 48, /* two blocks fit a first-level cache */
+};
+
+typedef union {
+    lehr_vector vector[VECTORS];
+    float lane[QUERIES];
+} line;
+
+typedef struct {
+    float *data;
+    int64_t rows, columns, row_stride, column_stride;
+} matrix;
+
+/* Some queries of one head. */
+typedef struct {
+    const lehr_routine_call *call;
+    const lehr_attention_attributes *a;
+    int64_t head; /* counted through all leading axes */
+    int64_t first, count;
+    int vectors;
+    matrix k, v;
+} queries;
+
+/* Vectors */
+
+static inline lehr_vector all(float x) { return x - (lehr_vector){0}; }
+static inline lehr_vector choose(words mask, lehr_vector a, lehr_vector b) {
+    return (lehr_vector)((mask & (words)a) | (~mask & (words)b));
+}
+
+static inline words lane_numbers(int32_t first) {
+    words numbers;
+    for (int l = 0; l < LEHR_LANES; l++)
+        numbers[l] = l;
+    return (words)((unsigned_words)numbers + (uint32_t)first);
+}
+
+/* exp(x) = 2^n exp(r), with |r| <= ln(2) / 2 and Taylor's series to the 7th power, within 2 ulp. It is for x up to
+ * about 0, and gives 0 where the result would be subnormal. */
+static inline lehr_vector exp_of_nonpositive(lehr_vector x) {
+    const float round_to_integer = 0x1.8p23F, ln2_high = 0x1.63p-1F, ln2_low = (float)(M_LN2 - 0x1.63p-1);
+    const lehr_vector shifted = x * (float)M_LOG2E + round_to_integer, n = shifted - round_to_integer;
+    const lehr_vector r = x - n * ln2_high - n * ln2_low;
+    const lehr_vector tail = ((r * (1.F / 5040) + 1.F / 720) * r + 1.F / 120) * r + 1.F / 24;
+    const lehr_vector series = (((tail * r + 1.F / 6) * r + 0.5F) * r + 1) * r + 1;
+    const lehr_vector power = (lehr_vector)(((unsigned_words)shifted + 127) << 23);
+    return choose(x < -87.F, all(0), series * power);
+}
+
+/* Matrices */
+
+static int64_t count_heads(const lehr_routine_array *x) {
+    int64_t count = 1;
+    for (int axis = 0; axis < x->rank - 2; axis++)
+        count *= x->size[axis];
+    return count;
+}
+
+static matrix head_of(const lehr_routine_array *x, int64_t head) {
+    const int rows = x->rank - 2;
+    matrix m = {x->data, x->size[rows], x->size[rows + 1], x->stride[rows], x->stride[rows + 1]};
+    for (int axis = rows - 1; axis >= 0; axis--) {
+        m.data += head % x->size[axis] * x->stride[axis];
+        head /= x->size[axis];
+    }
+    return m;
+}
+
+static matrix rows_of(matrix m, int64_t first, int64_t count) {
+    m.data += first * m.row_stride;
+    m.rows = count;
+    return m;
+}
+
+static matrix transposed(matrix m) { return (matrix){m.data, m.columns, m.rows, m.column_stride, m.row_stride}; }
+static matrix of_lines(line *lines, int64_t rows, int64_t columns) {
+    return (matrix){(float *)lines, rows, columns, QUERIES, 1};
+}
+static matrix part_for(const queries *b, const lehr_routine_array *x) {
+    return rows_of(head_of(x, b->head), b->first, b->count);
+}
+
+/* Rows of `width` elements, filled up with zeros. */
+static void pack(matrix from, float *to, int64_t width) {
+    LEHR_FOR_ISA(lehr_pack)
+    (&(lehr_packing){from.data, to, from.rows, from.row_stride, from.columns, from.column_stride, width, width});
+}
+
+static void copy(matrix from, matrix to) {
+    if (to.column_stride == 1) {
+        LEHR_FOR_ISA(lehr_pack)
+        (&(lehr_packing){from.data, to.data, from.rows, from.row_stride, from.columns, from.column_stride, from.columns,
+                         to.row_stride});
+        return;
+    }
+    for (int64_t i = 0; i < from.rows; i++)
+        for (int64_t j = 0; j < from.columns; j++)
+            to.data[i * to.row_stride + j * to.column_stride] = from.data[i * from.row_stride + j * from.column_stride];
+}
+
+static int vectors_for(int64_t columns) { return (int)lehr_clamp(lehr_ceil_div(columns, LEHR_LANES), 1, VECTORS); }
+static int64_t padded(int64_t columns) { return lehr_round_up(columns, (int64_t)vectors_for(columns) * LEHR_LANES); }
+
+/* c = (or +=) a b, where the rows of b and c are `stride` apart and padded. */
+static void multiply(matrix a, const float *b, float *c, int64_t columns, int64_t stride, bool accumulates) {
+    lehr_offsets rows[KEYS];
+    line spare;
+    const int vectors = vectors_for(columns);
+    lehr_tiles t = {.b = b,
+                    .rows = rows,
+                    .runs = &(lehr_offsets){0, 0},
+                    .run_count = 1,
+                    .steps = a.columns,
+                    .a_step = a.column_stride,
+                    .b_step = stride,
+                    .panels = 1,
+                    .vectors = vectors,
+                    .accumulates = accumulates,
+                    .spare = spare.lane};
+    for (int i = 0; i < KEYS; i++)
+        rows[i] = (lehr_offsets){i * a.row_stride, i * stride};
+    for (int64_t column = 0; column < columns; column += (int64_t)vectors * LEHR_LANES)
+        for (int64_t first = 0; first < a.rows; first += KEYS) {
+            t.a = a.data + first * a.row_stride;
+            t.b = b + column;
+            t.c = c + first * stride + column;
+            t.row_count = lehr_min(KEYS, a.rows - first);
+            LEHR_FOR_ISA(lehr_multiply)(&t);
+        }
+}
+
+static void scale_lines(line *lines, int64_t count, const line *factor) {
+    for (int64_t i = 0; i < count; i++)
+        for (int v = 0; v < VECTORS; v++)
+            lines[i].vector[v] *= factor->vector[v];
+}
+
+static void scale_floats(float *x, int64_t count, float factor) {
+    for (int64_t i = 0; i < count; i++)
+        x[i] *= factor;
+}
+
+/* What forward and backward share */
+
+static float float_operand(const lehr_routine_call *call, int operand) {
+    return *(const float *)call->operand[operand].data;
+}
+static int32_t word_operand(const lehr_routine_call *call, int operand) {
+    return *(const int32_t *)call->operand[operand].data;
+}
+static int64_t length_of(const lehr_routine_call *call, int operand) {
+    return call->operand[operand].size[call->operand[operand].rank - 2];
+}
+static int64_t width_of(const lehr_routine_call *call, int operand) {
+    return call->operand[operand].size[call->operand[operand].rank - 1];
+}
+
+static int64_t group_size(const lehr_routine_call *call) {
+    return count_heads(&call->operand[LEHR_ATTENTION_Q]) / count_heads(&call->operand[LEHR_ATTENTION_K]);
+}
+
+static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t first) {
+    const int64_t count = lehr_min(QUERIES, length_of(call, LEHR_ATTENTION_Q) - first),
+                  key_head = head / group_size(call);
+    return (queries){call,
+                     call->attributes,
+                     head,
+                     first,
+                     count,
+                     vectors_for(count),
+                     head_of(&call->operand[LEHR_ATTENTION_K], key_head),
+                     head_of(&call->operand[LEHR_ATTENTION_V], key_head)};
+}
+
+static int64_t keys_seen(const queries *b) {
+    return b->a->is_causal ? lehr_min(b->k.rows, b->first + b->count) : b->k.rows;
+}
+
+static void pack_scaled_queries(const queries *b, line *qt) {
+    const matrix q = part_for(b, &b->call->operand[LEHR_ATTENTION_Q]);
+    pack(transposed(q), (float *)qt, QUERIES);
+    scale_floats((float *)qt, q.columns * QUERIES, float_operand(b->call, LEHR_ATTENTION_SCALE));
+}
+
+static void score(const queries *b, line *qt, int64_t first_key, int64_t keys, line *s) {
+    if (b->a->has_bias)
+        pack(rows_of(transposed(part_for(b, &b->call->operand[LEHR_ATTENTION_BIAS])), first_key, keys), (float *)s,
+             QUERIES);
+    multiply(rows_of(b->k, first_key, keys), (float *)qt, (float *)s, b->count, QUERIES, b->a->has_bias);
+    for (int64_t i = lehr_max(0, b->first + 1 - first_key); b->a->is_causal && i < keys; i++)
+        for (int v = 0; v < b->vectors; v++)
+            s[i].vector[v] = choose(lane_numbers(v * LEHR_LANES) < (int32_t)(first_key + i - b->first), all(-INFINITY),
+                                    s[i].vector[v]);
+}
+
+/* The factor that dropout gives one key in one vector of queries. */
+static lehr_vector drop_factor(const queries *b, int64_t key, int v) {
+    const lehr_routine_call *call = b->call;
+    const int64_t row =
+        word_operand(call, LEHR_ATTENTION_DROP_FIRST_ROW) + b->head * length_of(call, LEHR_ATTENTION_Q) + b->first;
+    const words none = {0}, rows = lane_numbers((int32_t)(row + (int64_t)v * LEHR_LANES));
+    const words bits = (words)LEHR_PHILOX(unsigned_words, word_pairs, none + (int32_t)key, rows,
+                                          none + word_operand(call, LEHR_ATTENTION_DROP_KEY));
+    return choose(bits >= word_operand(call, LEHR_ATTENTION_DROP_THRESHOLD),
+                  all(float_operand(call, LEHR_ATTENTION_DROP_BOOST)), all(0));
+}
+
+/* Forward: a task is one block of queries. The softmax runs along, and rescales what it has whenever the maximum grows.
+ */
+
+typedef struct {
+    line largest, total, rescale;
+} running_softmax;
+
+static void exponentiate(const queries *b, line *s, int64_t keys, running_softmax *m) {
+    for (int v = 0; v < b->vectors; v++) {
+        lehr_vector largest = m->largest.vector[v], total = {0};
+        for (int64_t i = 0; i < keys; i++)
+            largest = choose(s[i].vector[v] > largest, s[i].vector[v], largest);
+        const lehr_vector shift = choose(largest == -INFINITY, all(0), largest);
+        for (int64_t i = 0; i < keys; i++)
+            total += s[i].vector[v] = exp_of_nonpositive(s[i].vector[v] - shift);
+        m->rescale.vector[v] = exp_of_nonpositive(m->largest.vector[v] - shift);
+        m->total.vector[v] = m->total.vector[v] * m->rescale.vector[v] + total;
+        m->largest.vector[v] = largest;
+    }
+}
+
+static int64_t query_blocks(const lehr_routine_call *call) {
+    return lehr_ceil_div(length_of(call, LEHR_ATTENTION_Q), QUERIES);
+}
+static int64_t forward_tasks(const lehr_routine_call *call) {
+    return count_heads(&call->operand[LEHR_ATTENTION_Q]) * query_blocks(call);
+}
+
+static int64_t forward_scratch_bytes(const lehr_routine_call *call) {
+    return (width_of(call, LEHR_ATTENTION_Q) + width_of(call, LEHR_ATTENTION_V) + KEYS) * (int64_t)sizeof(line);
+}
+
+static void forward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
+    const queries b = queries_at(call, task / query_blocks(call), task % query_blocks(call) * QUERIES);
+    line *s = scratch, *qt = s + KEYS, *yt = qt + b.k.columns;
+    running_softmax m = {0};
+    for (int v = 0; v < VECTORS; v++)
+        m.largest.vector[v] = all(-INFINITY);
+    pack_scaled_queries(&b, qt);
+    memset(yt, 0, (size_t)b.v.columns * sizeof *yt);
+    for (int64_t first = 0; first < keys_seen(&b); first += KEYS) {
+        const int64_t keys = lehr_min(KEYS, keys_seen(&b) - first);
+        score(&b, qt, first, keys, s);
+        exponentiate(&b, s, keys, &m);
+        for (int64_t i = 0; b.a->has_dropout && i < keys; i++)
+            for (int v = 0; v < b.vectors; v++)
+                s[i].vector[v] *= drop_factor(&b, first + i, v);
+        scale_lines(yt, b.v.columns, &m.rescale);
+        multiply(transposed(rows_of(b.v, first, keys)), (float *)s, (float *)yt, b.count, QUERIES, true);
+    }
+    for (int v = 0; v < VECTORS; v++)
+        m.rescale.vector[v] = choose(m.total.vector[v] == 0, all(0), 1 / m.total.vector[v]);
+    scale_lines(yt, b.v.columns, &m.rescale);
+    if (call->result[0].data)
+        copy(transposed(of_lines(yt, b.v.columns, b.count)), part_for(&b, &call->result[0]));
+    if (!call->result[1].data)
+        return;
+    const matrix log_total = part_for(&b, &call->result[1]);
+    for (int64_t i = 0; i < b.count; i++)
+        log_total.data[i * log_total.row_stride] =
+            m.total.lane[i] == 0 ? INFINITY : m.largest.lane[i] + logf(m.total.lane[i]);
+}
+
+/* Backward: a task is one key head, so that it alone adds to that head's gradients. It computes the scores again. */
+
+typedef struct {
+    line *p, *ds, *qt, *dyt, *dqt;
+    float *q, *dy, *dk, *dv; /* with padded rows */
+    int64_t floats;
+} backward_scratch;
+
+/* With no memory it only counts. */
+static backward_scratch carve(const lehr_routine_call *call, float *memory) {
+    const int64_t d = width_of(call, LEHR_ATTENTION_K), e = width_of(call, LEHR_ATTENTION_V),
+                  keys = length_of(call, LEHR_ATTENTION_K);
+    const int64_t floats[] = {
+        (int64_t)KEYS * QUERIES, (int64_t)KEYS * QUERIES, d * QUERIES,      e * QUERIES,     d * QUERIES,
+        padded(d) * QUERIES,     padded(e) * QUERIES,     padded(d) * keys, padded(e) * keys};
+    void *start[LEHR_LENGTH(floats)];
+    int64_t total = 0;
+    for (int i = 0; i < LEHR_LENGTH(floats); i++) {
+        start[i] = memory ? memory + total : NULL;
+        total += floats[i];
+    }
+    return (backward_scratch){start[0], start[1], start[2], start[3], start[4],
+                              start[5], start[6], start[7], start[8], total};
+}
+
+/* Turns scores into weights, and the weights' gradients into the scores'. */
+static void differentiate_softmax(const queries *b, const backward_scratch *m, const line *log_total, const line *delta,
+                                  int64_t first_key, int64_t keys) {
+    const bool drops = b->a->has_dropout;
+    for (int v = 0; v < b->vectors; v++)
+        for (int64_t i = 0; i < keys; i++) {
+            const lehr_vector p = exp_of_nonpositive(m->p[i].vector[v] - log_total->vector[v]);
+            const lehr_vector factor = drops ? drop_factor(b, first_key + i, v) : all(1);
+            m->ds[i].vector[v] = p * (m->ds[i].vector[v] * factor - delta->vector[v]);
+            m->p[i].vector[v] = p * factor;
+        }
+}
+
+static void backward_block(const queries *b, const backward_scratch *m) {
+    const lehr_routine_array *operand = b->call->operand;
+    const int64_t d = b->k.columns, e = b->v.columns;
+    const matrix dy = part_for(b, &operand[LEHR_ATTENTION_DY]);
+    line log_total, delta;
+    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_LOG_TOTAL])), log_total.lane, QUERIES);
+    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_DELTA])), delta.lane, QUERIES);
+    pack_scaled_queries(b, m->qt);
+    pack(part_for(b, &operand[LEHR_ATTENTION_Q]), m->q, padded(d));
+    pack(transposed(dy), (float *)m->dyt, QUERIES);
+    pack(dy, m->dy, padded(e));
+    memset(m->dqt, 0, (size_t)d * sizeof(line));
+    for (int64_t first = 0; first < keys_seen(b); first += KEYS) {
+        const int64_t keys = lehr_min(KEYS, keys_seen(b) - first);
+        score(b, m->qt, first, keys, m->p);
+        multiply(rows_of(b->v, first, keys), (float *)m->dyt, (float *)m->ds, b->count, QUERIES, false);
+        differentiate_softmax(b, m, &log_total, &delta, first, keys);
+        multiply(of_lines(m->p, keys, b->count), m->dy, m->dv + first * padded(e), e, padded(e), true);
+        multiply(of_lines(m->ds, keys, b->count), m->q, m->dk + first * padded(d), d, padded(d), true);
+        multiply(transposed(rows_of(b->k, first, keys)), (float *)m->ds, (float *)m->dqt, b->count, QUERIES, true);
+    }
+    scale_floats((float *)m->dqt, d * QUERIES, float_operand(b->call, LEHR_ATTENTION_SCALE));
+    if (b->call->result[LEHR_ATTENTION_Q].data)
+        copy(transposed(of_lines(m->dqt, d, b->count)), part_for(b, &b->call->result[LEHR_ATTENTION_Q]));
+}
+
+static int64_t backward_tasks(const lehr_routine_call *call) { return count_heads(&call->operand[LEHR_ATTENTION_K]); }
+static int64_t backward_scratch_bytes(const lehr_routine_call *call) {
+    return carve(call, NULL).floats * (int64_t)sizeof(float);
+}
+
+static void backward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
+    const backward_scratch m = carve(call, scratch);
+    const int64_t keys = length_of(call, LEHR_ATTENTION_K), d = width_of(call, LEHR_ATTENTION_K),
+                  e = width_of(call, LEHR_ATTENTION_V);
+    memset(m.dk, 0, (size_t)(keys * padded(d)) * sizeof(float));
+    memset(m.dv, 0, (size_t)(keys * padded(e)) * sizeof(float));
+    for (int64_t head = task * group_size(call); head < (task + 1) * group_size(call); head++)
+        for (int64_t first = 0; first < length_of(call, LEHR_ATTENTION_Q); first += QUERIES) {
+            const queries b = queries_at(call, head, first);
+            backward_block(&b, &m);
+        }
+    scale_floats(m.dk, keys * padded(d), float_operand(call, LEHR_ATTENTION_SCALE));
+    if (call->result[LEHR_ATTENTION_K].data)
+        copy((matrix){m.dk, keys, d, padded(d), 1}, head_of(&call->result[LEHR_ATTENTION_K], task));
+    if (call->result[LEHR_ATTENTION_V].data)
+        copy((matrix){m.dv, keys, e, padded(e), 1}, head_of(&call->result[LEHR_ATTENTION_V], task));
+}
+
+/* Products of the given total width, for each pair of a query and a key that it sees. */
+static double flops_for(const lehr_routine_call *call, int64_t width) {
+    const double t = (double)length_of(call, LEHR_ATTENTION_Q), s = (double)length_of(call, LEHR_ATTENTION_K),
+                 both = fmin(t, s);
+    const bool is_causal = ((const lehr_attention_attributes *)call->attributes)->is_causal;
+    const double pairs = is_causal ? both * (both + 1) / 2 + (t - both) * s : t * s;
+    return 2 * pairs * (double)width * (double)count_heads(&call->operand[LEHR_ATTENTION_Q]);
+}
+
+static double forward_flops(const lehr_routine_call *call) {
+    return flops_for(call, width_of(call, LEHR_ATTENTION_K) + width_of(call, LEHR_ATTENTION_V));
+}
+
+static double backward_flops(const lehr_routine_call *call) {
+    return flops_for(call, 3 * width_of(call, LEHR_ATTENTION_K) + 2 * width_of(call, LEHR_ATTENTION_V));
+}
+
+const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {forward_tasks, forward_task, forward_scratch_bytes,
+                                                           .flops = forward_flops};
+const lehr_routine LEHR_FOR_ISA(lehr_attention_backward) = {backward_tasks, backward_task, backward_scratch_bytes,
+                                                            .flops = backward_flops};

@@ -1,0 +1,31 @@
+/* A routine: a kernel in plain C over strided arrays, for what is neither a loop nor a contraction. */
+#ifndef LEHR_KERNEL_ROUTINE_H
+#define LEHR_KERNEL_ROUTINE_H
+
+#include "ir/type.h"
+
+typedef struct {
+    void *data; /* NULL for a result that nobody reads, and while only sizes are asked about */
+    lehr_dtype dtype;
+    int rank;
+    int64_t size[LEHR_MAX_RANK], stride[LEHR_MAX_RANK]; /* in elements */
+} lehr_routine_array;
+
+typedef struct {
+    const void *attributes;
+    int operand_count, result_count;
+    lehr_routine_array *operand, *result;
+} lehr_routine_call;
+
+typedef struct lehr_routine {
+    /* Tasks run side by side, and cannot fail. How the work is cut may depend on sizes alone. */
+    int64_t (*tasks)(const lehr_routine_call *call);
+    void (*run)(const lehr_routine_call *call, int64_t task, void *scratch);
+    /* Both optional. Scratch is a thread's own, and aligned to a cache line. */
+    int64_t (*scratch_bytes)(const lehr_routine_call *call);
+    double (*flops)(const lehr_routine_call *call);
+    bool wants_dense; /* every array row-major */
+    bool on_host;     /* has one task, which the calling thread runs outside any parallel region */
+} lehr_routine;
+
+#endif
