@@ -15,6 +15,8 @@ lehr_value lehr_neg(lehr_graph *g, lehr_value x);
 lehr_value lehr_abs(lehr_graph *g, lehr_value x);
 lehr_value lehr_exp(lehr_graph *g, lehr_value x);
 lehr_value lehr_log(lehr_graph *g, lehr_value x);
+lehr_value lehr_expm1(lehr_graph *g, lehr_value x);
+lehr_value lehr_log1p(lehr_graph *g, lehr_value x);
 lehr_value lehr_sqrt(lehr_graph *g, lehr_value x);
 lehr_value lehr_rsqrt(lehr_graph *g, lehr_value x);
 lehr_value lehr_sin(lehr_graph *g, lehr_value x);
@@ -50,6 +52,31 @@ lehr_value lehr_cast(lehr_graph *g, lehr_value x, lehr_dtype dtype);
 /* x, but no gradient flows through it. */
 lehr_value lehr_detach(lehr_graph *g, lehr_value x);
 
+/* More activations, of floats. */
+
+lehr_value lehr_silu(lehr_graph *g, lehr_value x);
+lehr_value lehr_gelu(lehr_graph *g, lehr_value x);
+/* GELU's approximation by tanh, as in GPT-2. */
+lehr_value lehr_gelu_tanh(lehr_graph *g, lehr_value x);
+lehr_value lehr_softplus(lehr_graph *g, lehr_value x);
+lehr_value lehr_mish(lehr_graph *g, lehr_value x);
+lehr_value lehr_relu6(lehr_graph *g, lehr_value x);
+lehr_value lehr_hardsigmoid(lehr_graph *g, lehr_value x);
+lehr_value lehr_hardswish(lehr_graph *g, lehr_value x);
+lehr_value lehr_leaky_relu(lehr_graph *g, lehr_value x, double negative_slope);
+lehr_value lehr_elu(lehr_graph *g, lehr_value x, double alpha);
+/* A bound may be infinite. */
+lehr_value lehr_clamp(lehr_graph *g, lehr_value x, double low, double high);
+
+/* Complex numbers. One is a pair of floats along the last axis, as torch.view_as_real shows it, so sums and movement
+ * need no ops of their own. */
+
+lehr_value lehr_complex(lehr_graph *g, lehr_value real, lehr_value imag);
+lehr_value lehr_real(lehr_graph *g, lehr_value z);
+lehr_value lehr_imag(lehr_graph *g, lehr_value z);
+/* Its gradient at 0 is 0. */
+lehr_value lehr_complex_abs(lehr_graph *g, lehr_value z);
+
 /* New arrays. */
 
 lehr_value lehr_full(lehr_graph *g, lehr_shape shape, double number, lehr_dtype dtype);
@@ -83,6 +110,21 @@ lehr_value lehr_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value in
 /* Gains a last axis of `classes` elements. */
 lehr_value lehr_one_hot(lehr_graph *g, lehr_value index, lehr_size classes, lehr_dtype dtype);
 
+typedef struct {
+    const int64_t *padding_idx; /* a token whose row gets no gradient; default none */
+} lehr_embedding_options;
+
+/* weight is [tokens, width], and the result is `tokens` with a last axis of `width` elements. */
+lehr_value lehr_embedding(lehr_graph *g, lehr_value tokens, lehr_value weight, const lehr_embedding_options *options);
+
+typedef struct {
+    double base;       /* default 10000 */
+    lehr_value offset; /* the first position, as a scalar; default 0 */
+} lehr_rope_options;
+
+/* Rotary position embedding of x [..., T, D], as in Llama: elements j and j + D/2 turn by position * base^(-2j/D). */
+lehr_value lehr_rope(lehr_graph *g, lehr_value x, const lehr_rope_options *options);
+
 /* Reductions. */
 
 #define LEHR_ALL_AXES ((lehr_ints){0, NULL})
@@ -109,11 +151,21 @@ typedef struct {
     int64_t padding[2];  /* zeros, on both sides */
     int64_t dilation[2]; /* default 1 */
     int64_t groups;      /* default 1 */
+    bool same_padding;   /* pads so that the sizes stay; takes stride 1 and no other padding */
 } lehr_conv2d_options;
 
 /* x is [N, C, H, W], weight [out, C / groups, kh, kw], and bias [out] or LEHR_NO_VALUE. */
 lehr_value lehr_conv2d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
                        const lehr_conv2d_options *options);
+
+typedef struct {
+    int64_t stride, padding, dilation, groups;
+    bool same_padding;
+} lehr_conv1d_options;
+
+/* Likewise, with x [N, C, L] and weight [out, C / groups, k]. */
+lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
+                       const lehr_conv1d_options *options);
 
 /* Pooling, over the last two axes. */
 
@@ -154,8 +206,18 @@ lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis);
 lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis);
 /* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and its kin. */
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
+/* x / sqrt(mean(x^2) + eps) over the axes: the core of RMSNorm. */
+lehr_value lehr_rms_normalize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
 
 typedef enum { LEHR_REDUCE_MEAN, LEHR_REDUCE_SUM, LEHR_REDUCE_NONE } lehr_reduction;
+
+/* In these four, the target has the input's shape, and is converted to its dtype. */
+lehr_value lehr_mse_loss(lehr_graph *g, lehr_value input, lehr_value target, lehr_reduction reduction);
+lehr_value lehr_l1_loss(lehr_graph *g, lehr_value input, lehr_value target, lehr_reduction reduction);
+/* An input or a target outside [0, 1] fails the step. */
+lehr_value lehr_binary_cross_entropy(lehr_graph *g, lehr_value input, lehr_value target, lehr_reduction reduction);
+lehr_value lehr_binary_cross_entropy_with_logits(lehr_graph *g, lehr_value logits, lehr_value target,
+                                                 lehr_reduction reduction);
 
 typedef struct {
     double label_smoothing;

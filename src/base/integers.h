@@ -6,7 +6,7 @@
 
 static inline int64_t lehr_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t lehr_max(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t lehr_clamp(int64_t x, int64_t low, int64_t high) { return lehr_max(low, lehr_min(x, high)); }
+static inline int64_t lehr_bound(int64_t x, int64_t low, int64_t high) { return lehr_max(low, lehr_min(x, high)); }
 
 /* For any a, and b > 0. */
 static inline int64_t lehr_floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }

@@ -37,7 +37,7 @@ static int64_t plan_loop(lehr_cpu_program *p, lehr_launch *l) {
     const int64_t row_tasks = lehr_ceil_div(l->rows, l->rows_per_task);
     const int64_t worthwhile = l->columns / lehr_max(elements / l->rows_per_task, 1);
     const int64_t pieces =
-        k->whole_rows ? 1 : lehr_clamp(worthwhile, 1, lehr_ceil_div(ENOUGH_TASKS, lehr_max(row_tasks, 1)));
+        k->whole_rows ? 1 : lehr_bound(worthwhile, 1, lehr_ceil_div(ENOUGH_TASKS, lehr_max(row_tasks, 1)));
     l->columns_per_task = lehr_round_up(lehr_max(lehr_ceil_div(l->columns, pieces), 1), LEHR_NARROWEST_TASK);
     l->column_tasks = lehr_max(lehr_ceil_div(l->columns, l->columns_per_task), 1);
     add_round(&p->plan, LEHR_ROUND_LOOP, l, row_tasks * l->column_tasks);

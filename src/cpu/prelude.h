@@ -5,6 +5,8 @@
 enum {
     LEHR_MATH_exp,
     LEHR_MATH_log,
+    LEHR_MATH_expm1,
+    LEHR_MATH_log1p,
     LEHR_MATH_sin,
     LEHR_MATH_cos,
     LEHR_MATH_tanh,
@@ -139,6 +141,8 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define fn_abs(P, T, a) P##_where(T, P##_truth((a) <= 0), 0 - (a), a)
 #define fn_exp(P, T, a) P##_math_##T(exp, a, a)
 #define fn_log(P, T, a) P##_math_##T(log, a, a)
+#define fn_expm1(P, T, a) P##_math_##T(expm1, a, a)
+#define fn_log1p(P, T, a) P##_math_##T(log1p, a, a)
 #define fn_sqrt(P, T, a) P##_sqrt_##T(a)
 #define fn_rsqrt(P, T, a) (1 / fn_sqrt(P, T, a))
 #define fn_sin(P, T, a) P##_math_##T(sin, a, a)

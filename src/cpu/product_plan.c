@@ -149,14 +149,14 @@ static void plan_blocks(lehr_product *p, bool whole_rows) {
     const int64_t wanted =
         products > (double)ENOUGH_TASKS * TASK_PRODUCTS ? ENOUGH_TASKS : 1 + (int64_t)products / TASK_PRODUCTS;
 
-    int64_t rows = lehr_clamp(BLOCK_FLOATS / columns, TILE_ROWS, MAX_BLOCK_ROWS);
+    int64_t rows = lehr_bound(BLOCK_FLOATS / columns, TILE_ROWS, MAX_BLOCK_ROWS);
     if (p->sum.size < LONG_SUM)
-        rows = lehr_clamp(p->rows.size * p->column_blocks / wanted, 4L * TILE_ROWS, rows);
+        rows = lehr_bound(p->rows.size * p->column_blocks / wanted, 4L * TILE_ROWS, rows);
     cut_into(&p->rows, rows, TILE_ROWS);
     cut_into(&p->sum, CHUNK_TERMS, 1);
     p->blocks = p->rows.size ? p->rows.pieces * p->column_blocks : 0;
     const bool splits = p->blocks && p->blocks <= ENOUGH_TASKS / 2 && p->sum.size >= LONG_SUM;
-    p->parts = splits ? lehr_clamp(lehr_ceil_div(wanted, p->blocks), 1, lehr_ceil_div(p->sum.pieces, 4)) : 1;
+    p->parts = splits ? lehr_bound(lehr_ceil_div(wanted, p->blocks), 1, lehr_ceil_div(p->sum.pieces, 4)) : 1;
     /* An odd number of cache lines keeps a tile's rows out of one another's sets. */
     p->block_stride = columns >= NEAR ? lehr_round_up(columns, 32) + 16 : columns;
     p->block_floats = lehr_round_up(p->rows.range * p->rows.inner * p->block_stride, LEHR_ALIGNMENT);

@@ -12,6 +12,8 @@ typedef enum {
     LEHR_FN_ABS,
     LEHR_FN_EXP,
     LEHR_FN_LOG,
+    LEHR_FN_EXPM1,
+    LEHR_FN_LOG1P,
     LEHR_FN_SQRT,
     LEHR_FN_RSQRT,
     LEHR_FN_SIN,

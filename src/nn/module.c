@@ -1,4 +1,4 @@
-/* The module tree: building it, finding things in it, calling it and walking it. */
+/* The module tree: building it, finding things in it, changing it and calling it. */
 #include "nn/module.h"
 
 #include <string.h>
@@ -29,6 +29,7 @@ lehr_module *lehr_module_create(lehr_context *context, const char *kind, lehr_fo
 }
 
 const char *lehr_module_kind(const lehr_module *module) { return module ? module->kind : ""; }
+lehr_context *lehr_module_context(const lehr_module *module) { return module ? module->context : NULL; }
 
 void lehr_module_set_config(lehr_module *module, const void *config, size_t bytes) {
     if (!module)
@@ -51,7 +52,7 @@ lehr_module *lehr_layer_finish(lehr_module *layer) { return layer && !lehr_faile
 
 /* Adding members. */
 
-static bool add_member(lehr_module *module, const char *call, lehr_member member) {
+static bool check_member(const lehr_module *module, const char *call, lehr_member member) {
     lehr_context *context = module->context;
     if (!member.name || !*member.name || strchr(member.name, '.'))
         return lehr_fail(context, LEHR_ERROR_ARGUMENT,
@@ -64,6 +65,21 @@ static bool add_member(lehr_module *module, const char *call, lehr_member member
         return lehr_fail(context, LEHR_ERROR_ARGUMENT,
                          "%s: \"%s\" belongs to another context than %s; make a whole model with one context", call,
                          member.name, module->kind);
+    return true;
+}
+
+static void name_child(const lehr_module *parent, const lehr_member *member) {
+    member->module->was_added = true;
+    if (!member->module->parent) {
+        member->module->parent = parent;
+        member->module->name = member->name;
+    }
+}
+
+static bool add_member(lehr_module *module, const char *call, lehr_member member) {
+    lehr_context *context = module->context;
+    if (!check_member(module, call, member))
+        return false;
     void **slot = lehr_map_slot(&module->by_name, member.name, strlen(member.name));
     if (slot && *slot)
         return lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: %s has a \"%s\" already; choose another name", call,
@@ -73,10 +89,8 @@ static bool add_member(lehr_module *module, const char *call, lehr_member member
     if (!slot || !member.name || !kept || !LEHR_PUSH(&context->arena, module->members, kept))
         return false;
     *slot = kept;
-    if (member.module && !member.module->parent) {
-        member.module->parent = module;
-        member.module->name = member.name;
-    }
+    if (member.module)
+        name_child(module, kept);
     return true;
 }
 
@@ -95,7 +109,7 @@ static bool reaches(const lehr_module *from, const lehr_module *to, lehr_map *se
 }
 
 static bool contains(const lehr_module *outer, const lehr_module *inner) {
-    if (!inner->parent) /* the usual case, which keeps building a model linear */
+    if (!inner->was_added) /* the usual case, which keeps building a model linear */
         return outer == inner;
     lehr_arena scratch = {.error = &inner->context->error};
     const bool found = reaches(outer, inner, &(lehr_map){.arena = &scratch});
@@ -103,16 +117,16 @@ static bool contains(const lehr_module *outer, const lehr_module *inner) {
     return found;
 }
 
-static bool may_adopt(const lehr_module *module, const lehr_module *child) {
+static bool may_adopt(const lehr_module *module, const char *call, const lehr_module *child) {
     return !contains(child, module) ||
            lehr_fail(module->context, LEHR_ERROR_ARGUMENT,
-                     "add_module: adding %s to %s would make it contain itself; add only modules that are not "
+                     "%s: adding %s to %s would make it contain itself; add only modules that are not "
                      "above it",
-                     child->kind, module->kind);
+                     call, child->kind, module->kind);
 }
 
 lehr_module *lehr_add_module(lehr_module *module, const char *name, lehr_module *child) {
-    if (!module || (child && !may_adopt(module, child)))
+    if (!module || (child && !may_adopt(module, "add_module", child)))
         return NULL;
     const lehr_member member = {.name = name, .role = LEHR_MEMBER_MODULE, .module = child};
     return add_member(module, "add_module", member) ? child : NULL;
@@ -130,6 +144,13 @@ lehr_tensor *lehr_add_parameter(lehr_module *module, const char *name, lehr_tens
         return NULL;
     const lehr_member member = {.name = name, .role = LEHR_MEMBER_PARAMETER, .tensor = tensor};
     return add_member(module, "add_parameter", member) ? tensor : NULL;
+}
+
+lehr_tensor *lehr_add_filled(lehr_module *layer, const char *name, lehr_ints shape, double value) {
+    lehr_tensor *tensor = layer ? lehr_tensor_create(layer->context, LEHR_F32, shape) : NULL;
+    if (value != 0)
+        lehr_tensor_fill(tensor, value);
+    return lehr_add_parameter(layer, name, tensor);
 }
 
 lehr_tensor *lehr_add_buffer(lehr_module *module, const char *name, lehr_tensor *tensor) {
@@ -166,33 +187,78 @@ static void report_missing(const lehr_module *module, const char *call, const ch
     lehr_arena_release(&scratch);
 }
 
-static const lehr_member *find(lehr_module *module, const char *call, const char *path, bool wants_module) {
+static lehr_member *own_member(lehr_module *module, const char *name, size_t length) {
+    void **slot = lehr_map_slot(&module->by_name, name, length);
+    return slot ? *slot : NULL;
+}
+
+/* Moves `*holder` down the path, to the module that holds the member. */
+static lehr_member *find(lehr_module **holder, const char *call, const char *path, bool wants_module) {
+    lehr_module *module = *holder;
     if (!module)
         return NULL;
     for (const char *name = path;;) {
         const size_t length = strcspn(name, ".");
         const bool is_last = name[length] == '\0', is_module = wants_module || !is_last;
-        void **slot = lehr_map_slot(&module->by_name, name, length);
-        const lehr_member *member = slot ? *slot : NULL;
+        lehr_member *member = own_member(module, name, length);
         if (!member || (member->role == LEHR_MEMBER_MODULE) != is_module) {
             report_missing(module, call, path, name, is_module);
             return NULL;
         }
         if (is_last)
             return member;
-        module = member->module;
+        *holder = module = member->module;
         name += length + 1;
     }
 }
 
 lehr_module *lehr_get_module(lehr_module *module, const char *path) {
-    const lehr_member *member = find(module, "get_module", path ? path : "", true);
+    const lehr_member *member = find(&module, "get_module", path ? path : "", true);
     return member ? member->module : NULL;
 }
 
 lehr_tensor *lehr_get_tensor(lehr_module *module, const char *path) {
-    const lehr_member *member = find(module, "get_tensor", path ? path : "", false);
+    const lehr_member *member = find(&module, "get_tensor", path ? path : "", false);
     return member ? member->tensor : NULL;
+}
+
+lehr_value lehr_parameter(lehr_graph *g, lehr_module *module, const char *name) {
+    if (!module || !name)
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "parameter", "the %s is NULL; pass a module and a name in it",
+                           module ? "name" : "module");
+    const lehr_member *member = own_member(module, name, strlen(name));
+    return member && member->tensor ? lehr_input(g, member->tensor) : LEHR_NO_VALUE;
+}
+
+/* Replacing. */
+
+/* Gives a name to whatever has lost its own, such as a replaced module within its replacement. */
+static void name_orphans(const lehr_module *module) {
+    LEHR_EACH (member, module->members)
+        if ((*member)->module) {
+            name_child(module, *member);
+            if ((*member)->module->parent == module && (*member)->module->name == (*member)->name)
+                name_orphans((*member)->module);
+        }
+}
+
+lehr_module *lehr_replace_module(lehr_module *root, const char *path, lehr_module *replacement) {
+    const char *call = "replace_module";
+    lehr_module *holder = root;
+    lehr_member *place = find(&holder, call, path ? path : "", true);
+    if (!place || !check_member(holder, call, (lehr_member){.name = place->name, .module = replacement}) ||
+        !may_adopt(holder, call, replacement))
+        return NULL;
+    lehr_module *old = place->module;
+    if (old->name == place->name)
+        old->parent = NULL;
+    if (replacement->parent == old)
+        replacement->parent = NULL;
+    place->module = replacement;
+    name_child(holder, place);
+    name_orphans(replacement);
+    lehr_set_training(replacement, old->training);
+    return replacement;
 }
 
 /* Calling. */
@@ -212,73 +278,34 @@ static const char *path_of(lehr_arena *arena, const lehr_module *module) {
     return path;
 }
 
-lehr_value lehr_call(lehr_graph *g, lehr_module *module, lehr_value x) {
+bool lehr_check_callable(lehr_graph *g, const char *call, const lehr_module *module) {
     if (lehr_stopped(g))
-        return LEHR_NO_VALUE;
+        return false;
     if (!module)
-        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "call", "the module is NULL; check the call that made it");
-    if (module->context != lehr_graph_context(g))
-        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "call",
-                           "%s belongs to another context; record with the context that made it", module->kind);
-    if (!module->forward)
-        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "call", "%s has no forward function; call its children instead",
-                           module->kind);
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, call, "the module is NULL; check the call that made it");
+    else if (module->context != lehr_graph_context(g))
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, call, "%s belongs to another context; record with the context that made it",
+                    module->kind);
+    else if (!module->forward)
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, call, "%s has no forward function; call its children instead",
+                    module->kind);
+    else
+        return true;
+    return false;
+}
+
+const char *lehr_enter_module(lehr_graph *g, const lehr_module *module) {
     const char *const caller = g->place.module;
     if (module->parent)
         g->place.module = path_of(g->arena, module);
+    return caller;
+}
+
+lehr_value lehr_call(lehr_graph *g, lehr_module *module, lehr_value x) {
+    if (!lehr_check_callable(g, "call", module))
+        return LEHR_NO_VALUE;
+    const char *const caller = lehr_enter_module(g, module);
     const lehr_value y = module->forward(g, module, x);
     g->place.module = caller;
     return y;
-}
-
-/* Walking. */
-
-void lehr_set_training(lehr_module *module, bool training) {
-    if (!module)
-        return;
-    module->training = training;
-    LEHR_EACH (member, module->members)
-        lehr_set_training((*member)->module, training);
-}
-
-bool lehr_is_training(const lehr_module *module) { return module && module->training; }
-
-typedef struct {
-    lehr_state_visitor *visit;
-    void *user;
-    lehr_text name;
-} state_walk;
-
-static bool visit_module(state_walk *walk, const lehr_module *module);
-
-static bool visit_member(state_walk *walk, const lehr_member *member) {
-    const size_t prefix = walk->name.length;
-    lehr_append(&walk->name, "%s%s", member->name, member->module ? "." : "");
-    if (walk->name.length == prefix) /* out of memory */
-        return false;
-    const bool go_on = member->module ? visit_module(walk, member->module)
-                                      : walk->visit(walk->user, lehr_string(&walk->name), member->tensor,
-                                                    member->role == LEHR_MEMBER_PARAMETER);
-    walk->name.length = prefix;
-    return go_on;
-}
-
-static bool visit_module(state_walk *walk, const lehr_module *module) {
-    static const lehr_member_role order[] = {LEHR_MEMBER_PARAMETER, LEHR_MEMBER_BUFFER, LEHR_MEMBER_MODULE};
-    for (int r = 0; r < LEHR_LENGTH(order); r++)
-        for (int i = 0; i < module->members.count; i++) /* by position, since the visitor may add members */
-            if (module->members.at[i]->role == order[r] && !visit_member(walk, module->members.at[i]))
-                return false;
-    return true;
-}
-
-bool lehr_visit_state(lehr_module *module, lehr_state_visitor *visit, void *user) {
-    if (!module)
-        return false;
-    if (!visit)
-        return lehr_fail(module->context, LEHR_ERROR_ARGUMENT, "visit_state: the visitor is NULL; pass a function");
-    lehr_arena scratch = {.error = &module->context->error};
-    const bool finished = visit_module(&(state_walk){visit, user, {.arena = &scratch}}, module);
-    lehr_arena_release(&scratch);
-    return finished;
 }

@@ -26,6 +26,7 @@ struct lehr_module {
     /* A shared module has many parents. Messages call it by the name that it got first, as PyTorch does. */
     const lehr_module *parent;
     const char *name;
+    bool was_added; /* to any module, which may hold it still though `parent` has let it go */
 };
 
 /* lehr_module_create and lehr_module_set_config in one. */
@@ -33,5 +34,13 @@ lehr_module *lehr_layer_create(lehr_context *context, const char *kind, lehr_for
                                size_t bytes);
 /* The finished layer, or NULL if a step of making it failed. */
 lehr_module *lehr_layer_finish(lehr_module *layer);
+/* Adds an f32 parameter that holds one number throughout. */
+lehr_tensor *lehr_add_filled(lehr_module *layer, const char *name, lehr_ints shape, double value);
+bool lehr_check_dropout(lehr_context *context, const char *call, double p);
+
+/* The two halves of lehr_call, for a layer that takes more than one value. The second has the nodes that follow name
+ * the module, and returns what to put back in g->place.module. */
+bool lehr_check_callable(lehr_graph *g, const char *call, const lehr_module *module);
+const char *lehr_enter_module(lehr_graph *g, const lehr_module *module);
 
 #endif

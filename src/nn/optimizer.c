@@ -8,6 +8,7 @@
 typedef struct {
     lehr_tensor *weight;
     lehr_tensor *state[LEHR_MAX_STATES];
+    bool has_state;
 } parameter;
 
 struct lehr_optimizer {
@@ -38,9 +39,8 @@ static bool enrol(void *user, const char *name, lehr_tensor *tensor, bool is_par
     if (!seen || *seen)
         return seen != NULL;
     *seen = tensor;
-    parameter entry = {.weight = tensor};
-    optimizer->rule->create_state(optimizer->context, &optimizer->settings, tensor, entry.state);
-    return !lehr_failed(optimizer->context) && LEHR_PUSH(&optimizer->context->arena, optimizer->parameters, entry);
+    const parameter entry = {.weight = tensor};
+    return LEHR_PUSH(&optimizer->context->arena, optimizer->parameters, entry);
 }
 
 static bool enrol_all(lehr_optimizer *optimizer, lehr_module *model) {
@@ -74,6 +74,14 @@ void lehr_set_lr(lehr_optimizer *optimizer, double lr) {
         optimizer->settings.at[LEHR_SETTING_LR] = lr;
 }
 
+static bool ensure_state(const lehr_optimizer *optimizer, parameter *p) {
+    if (!p->has_state) {
+        optimizer->rule->create_state(optimizer->context, &optimizer->settings, p->weight, p->state);
+        p->has_state = !lehr_failed(optimizer->context);
+    }
+    return p->has_state;
+}
+
 void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss) {
     if (!optimizer) {
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, "minimize", "the optimizer is NULL; check the call that made it");
@@ -85,8 +93,10 @@ void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss) {
     for (int i = 0; i < LEHR_MAX_SETTINGS; i++)
         numbers[i] = lehr_number(g, optimizer->settings.at[i]);
     LEHR_EACH (p, optimizer->parameters) {
+        if (lehr_is_frozen(p->weight))
+            continue;
         const lehr_value weight = lehr_input(g, p->weight);
-        if (!lehr_has_grad(g, loss, weight))
+        if (!lehr_has_grad(g, loss, weight) || !ensure_state(optimizer, p))
             continue;
         const lehr_update update = {&optimizer->settings, numbers, p->state, weight, lehr_grad(g, loss, weight)};
         lehr_assign(g, p->weight, optimizer->rule->update(g, &update));

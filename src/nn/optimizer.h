@@ -31,7 +31,7 @@ typedef struct {
     lehr_value (*update)(lehr_graph *g, const lehr_update *update);
 } lehr_update_rule;
 
-/* Checks the learning rate, and gives each distinct parameter of the model its state. */
+/* Checks the learning rate, and enrols each distinct parameter of the model. */
 lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, const lehr_settings *settings);
 
 /* Leaves an error pending unless the setting is finite and not negative. */

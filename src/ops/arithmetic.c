@@ -79,6 +79,8 @@ lehr_value lehr_neg(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_NEG, 
 lehr_value lehr_abs(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_ABS, LEHR_OPERANDS(x)); }
 lehr_value lehr_exp(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_EXP, LEHR_OPERANDS(x)); }
 lehr_value lehr_log(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_LOG, LEHR_OPERANDS(x)); }
+lehr_value lehr_expm1(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_EXPM1, LEHR_OPERANDS(x)); }
+lehr_value lehr_log1p(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_LOG1P, LEHR_OPERANDS(x)); }
 lehr_value lehr_sqrt(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_SQRT, LEHR_OPERANDS(x)); }
 lehr_value lehr_rsqrt(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_RSQRT, LEHR_OPERANDS(x)); }
 lehr_value lehr_sin(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_SIN, LEHR_OPERANDS(x)); }

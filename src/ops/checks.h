@@ -26,6 +26,7 @@ bool lehr_check_axes(lehr_graph *g, const char *op, int rank, lehr_ints list, le
 bool lehr_check_rank(lehr_graph *g, const char *op, int rank);
 bool lehr_check_dtype(lehr_graph *g, const char *op, lehr_dtype dtype);
 bool lehr_check_reduction(lehr_graph *g, const char *op, lehr_reduction reduction);
+bool lehr_check_window(lehr_graph *g, const char *op, const lehr_window *window, lehr_size taps);
 /* Fills in the type's shape. */
 bool lehr_check_shape(lehr_graph *g, const char *op, lehr_shape shape, lehr_type *type);
 const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x);

@@ -9,6 +9,7 @@ typedef struct {
     int spatial_axes;
     lehr_window window[LEHR_MAX_WINDOWS];
     int64_t groups;
+    bool same_padding;
 } settings;
 
 static bool check_shapes(lehr_graph *g, const settings *s, const lehr_type *x, const lehr_type *w) {
@@ -58,6 +59,20 @@ static lehr_contract_attributes letters_for(const settings *s) {
     return c;
 }
 
+/* Pads the window so that the axis keeps its size. An odd total puts the extra zero at the end, where the last window
+ * simply reaches one element further out of bounds. */
+static lehr_size pad_to_same(lehr_graph *g, const char *op, lehr_window *window, const lehr_type *x, int axis,
+                             lehr_size taps) {
+    if (window->stride != 1 || window->padding != 0)
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,
+                    "same_padding is on with stride %" PRId64 " and padding %" PRId64
+                    "; leave both at their defaults, or give the padding in numbers alone",
+                    window->stride, window->padding);
+    if (lehr_check_window(g, op, window, taps))
+        window->padding = (lehr_size_now(g, lehr_window_span(g, window, taps)) - 1) / 2;
+    return x->size[axis];
+}
+
 static lehr_value convolve(lehr_graph *g, const settings *s, lehr_value x, lehr_value weight, lehr_value bias) {
     const lehr_type *w = lehr_type_of(g, weight);
     if (!lehr_check_factors(g, s->op, x, weight, bias) || !check_shapes(g, s, lehr_type_of(g, x), w))
@@ -67,7 +82,9 @@ static lehr_value convolve(lehr_graph *g, const settings *s, lehr_value x, lehr_
     lehr_contract_attributes c = letters_for(s);
     for (int i = 0; i < s->spatial_axes; i++) {
         c.window[i] = s->window[i];
-        output.size[2 + i] = lehr_window_count(g, s->op, &s->window[i], &input, 2 + i, w->size[2 + i]);
+        const int axis = 2 + i;
+        output.size[axis] = s->same_padding ? pad_to_same(g, s->op, &c.window[i], &input, axis, w->size[axis])
+                                            : lehr_window_count(g, s->op, &c.window[i], &input, axis, w->size[axis]);
     }
     x = lehr_emit_assume(g, x, &input);
     lehr_type result = output;
@@ -86,8 +103,19 @@ static int64_t or_one(int64_t setting) { return setting ? setting : 1; }
 lehr_value lehr_conv2d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
                        const lehr_conv2d_options *options) {
     const lehr_conv2d_options o = options ? *options : (lehr_conv2d_options){0};
-    settings s = {.op = "conv2d", .spatial_axes = 2, .groups = or_one(o.groups)};
+    settings s = {.op = "conv2d", .spatial_axes = 2, .groups = or_one(o.groups), .same_padding = o.same_padding};
     for (int i = 0; i < s.spatial_axes; i++)
         s.window[i] = (lehr_window){or_one(o.stride[i]), or_one(o.dilation[i]), o.padding[i]};
+    return convolve(g, &s, x, weight, bias);
+}
+
+lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
+                       const lehr_conv1d_options *options) {
+    const lehr_conv1d_options o = options ? *options : (lehr_conv1d_options){0};
+    const settings s = {.op = "conv1d",
+                        .spatial_axes = 1,
+                        .window = {{or_one(o.stride), or_one(o.dilation), o.padding}},
+                        .groups = or_one(o.groups),
+                        .same_padding = o.same_padding};
     return convolve(g, &s, x, weight, bias);
 }

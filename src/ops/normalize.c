@@ -1,4 +1,4 @@
-/* softmax, log_softmax and standardize: composites whose own gradients are shorter than their decompositions'. */
+/* Softmax and the norms: composites whose own gradients are shorter than their decompositions'. */
 #include "ops/checks.h"
 
 typedef struct {
@@ -69,6 +69,23 @@ static lehr_value standardize_grad(lehr_graph *g, const lehr_node *n, int wrt, l
     return lehr_mul(g, residual, inverse_deviation(g, n));
 }
 
+static lehr_value inverse_rms(lehr_graph *g, const lehr_node *n) {
+    const lehr_value power = lehr_emit_mean(g, lehr_mul(g, n->in[0]->out, n->in[0]->out), axes_of(n));
+    return lehr_rsqrt(g, lehr_add(g, power, lehr_full_like(g, power, LEHR_ATTRIBUTES(normalize, n)->eps)));
+}
+
+static lehr_value rms_normalize_decompose(lehr_graph *g, const lehr_node *n) {
+    return lehr_mul(g, n->in[0]->out, inverse_rms(g, n));
+}
+
+/* (dy - y mean(dy y)) / rms */
+static lehr_value rms_normalize_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
+    (void)wrt;
+    const lehr_value slope = lehr_emit_mean(g, lehr_mul(g, dy, n->out), axes_of(n));
+    const lehr_value residual = lehr_sub(g, dy, lehr_mul(g, n->out, slope));
+    return lehr_mul(g, residual, inverse_rms(g, n));
+}
+
 #define NORMALIZATION(op)                                                                                              \
     static const lehr_op op##_op = {.name = #op,                                                                       \
                                     .kind = LEHR_OP_COMPOSITE,                                                         \
@@ -80,8 +97,11 @@ static lehr_value standardize_grad(lehr_graph *g, const lehr_node *n, int wrt, l
 NORMALIZATION(softmax);
 NORMALIZATION(log_softmax);
 NORMALIZATION(standardize);
+NORMALIZATION(rms_normalize);
 
 static lehr_value normalize(lehr_graph *g, const lehr_op *op, lehr_value x, lehr_ints axes, double eps) {
+    if (!(eps >= 0))
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op->name, "eps is %g; use 0 or more, such as 1e-5", eps);
     const lehr_node *n = lehr_check_float(g, op->name, x);
     lehr_axes set;
     if (!n || !lehr_check_axes(g, op->name, n->type.rank, axes, &set))
@@ -98,7 +118,9 @@ lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis) {
 }
 
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
-    if (!(eps >= 0))
-        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "standardize", "eps is %g; use 0 or more, such as 1e-5", eps);
     return normalize(g, &standardize_op, x, axes, eps);
+}
+
+lehr_value lehr_rms_normalize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
+    return normalize(g, &rms_normalize_op, x, axes, eps);
 }

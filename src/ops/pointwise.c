@@ -28,6 +28,8 @@ REAL(min, a < b || isnan(a) ? a : b) INTEGER(min, a < b ? a : b)
 REAL(div, a / b)
 REAL(exp, exp(a))
 REAL(log, log(a))
+REAL(expm1, expm1(a))
+REAL(log1p, log1p(a))
 REAL(sqrt, sqrt(a))
 REAL(rsqrt, 1 / sqrt(a))
 REAL(sin, sin(a))
@@ -94,6 +96,8 @@ GRADIENT(neg, lehr_neg(g, dy))
 GRADIENT(abs, lehr_mul(g, dy, sign(g, a)))
 GRADIENT(exp, lehr_mul(g, dy, y))
 GRADIENT(log, lehr_div(g, dy, a))
+GRADIENT(expm1, lehr_mul(g, dy, lehr_exp(g, a)))
+GRADIENT(log1p, lehr_div(g, dy, lehr_add(g, a, lehr_full_like(g, a, 1))))
 GRADIENT(sqrt, lehr_div(g, dy, times(g, y, 2)))
 GRADIENT(rsqrt, lehr_mul(g, times(g, dy, -0.5), lehr_mul(g, square(g, y), y)))
 GRADIENT(sin, lehr_mul(g, dy, lehr_cos(g, a)))
@@ -122,6 +126,8 @@ const lehr_function_rules lehr_functions[LEHR_FN_COUNT] = {
     [LEHR_FN_ABS] = {OF_NUMBERS(abs), .arity = 1, .cost = 1},
     [LEHR_FN_EXP] = {OF_FLOATS(exp), .arity = 1, .cost = 16},
     [LEHR_FN_LOG] = {OF_FLOATS(log), .arity = 1, .cost = 32},
+    [LEHR_FN_EXPM1] = {OF_FLOATS(expm1), .arity = 1, .cost = 48},
+    [LEHR_FN_LOG1P] = {OF_FLOATS(log1p), .arity = 1, .cost = 48},
     [LEHR_FN_SQRT] = {OF_FLOATS(sqrt), .arity = 1, .cost = 8},
     [LEHR_FN_RSQRT] = {OF_FLOATS(rsqrt), .arity = 1, .cost = 12},
     [LEHR_FN_SIN] = {OF_FLOATS(sin), .arity = 1, .cost = 48},

@@ -8,15 +8,19 @@ lehr_size lehr_window_span(lehr_graph *g, const lehr_window *window, lehr_size t
     return lehr_size_add(g, lehr_size_mul(g, last_tap, lehr_fixed(window->dilation)), lehr_fixed(1));
 }
 
-lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, const lehr_type *x, int axis,
-                            lehr_size taps) {
-    if (window->stride < 1 || window->dilation < 1 || window->padding < 0 || lehr_less_now(g, taps, lehr_fixed(1))) {
+bool lehr_check_window(lehr_graph *g, const char *op, const lehr_window *window, lehr_size taps) {
+    if (window->stride < 1 || window->dilation < 1 || window->padding < 0 || lehr_less_now(g, taps, lehr_fixed(1)))
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,
                     "found kernel %" PRId64 ", stride %" PRId64 ", dilation %" PRId64 " and padding %" PRId64
                     "; the padding must be 0 or more, and the rest 1 or more",
                     lehr_peek_size(g, taps), window->stride, window->dilation, window->padding);
+    return !lehr_stopped(g);
+}
+
+lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, const lehr_type *x, int axis,
+                            lehr_size taps) {
+    if (!lehr_check_window(g, op, window, taps))
         return lehr_fixed(0);
-    }
     const lehr_size padded =
         lehr_size_add(g, x->size[axis], lehr_size_mul(g, lehr_fixed(2), lehr_fixed(window->padding)));
     const lehr_size span = lehr_window_span(g, window, taps);

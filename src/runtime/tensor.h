@@ -14,6 +14,7 @@ struct lehr_tensor {
     int64_t shape[LEHR_MAX_RANK], count;
     lehr_size symbol[LEHR_MAX_RANK]; /* of a dynamic axis; fixed otherwise */
     lehr_memory memory;
+    bool is_frozen; /* optimizers leave it alone */
 
     /* Its part in one recording; the rest means nothing under another stamp. */
     struct {

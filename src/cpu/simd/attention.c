@@ -116,7 +116,7 @@ static void copy(matrix from, matrix to) {
             to.data[i * to.row_stride + j * to.column_stride] = from.data[i * from.row_stride + j * from.column_stride];
 }
 
-static int vectors_for(int64_t columns) { return (int)lehr_clamp(lehr_ceil_div(columns, LEHR_LANES), 1, VECTORS); }
+static int vectors_for(int64_t columns) { return (int)lehr_bound(lehr_ceil_div(columns, LEHR_LANES), 1, VECTORS); }
 static int64_t padded(int64_t columns) { return lehr_round_up(columns, (int64_t)vectors_for(columns) * LEHR_LANES); }
 
 /* c = (or +=) a b, where the rows of b and c are `stride` apart and padded. */

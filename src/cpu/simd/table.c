@@ -27,6 +27,8 @@
     static double function##_f64(double a, double b) { return (void)b, function(a); }
 UNARY(exp)
 UNARY(log)
+UNARY(expm1)
+UNARY(log1p)
 UNARY(sin)
 UNARY(cos)
 UNARY(tanh)
@@ -37,7 +39,8 @@ static double pow_f64(double a, double b) { return pow(a, b); }
 #define ENTRY(function)                                                                                                \
     .f32[LEHR_MATH_##function] = (void (*)(void))function##_f32,                                                       \
     .f64[LEHR_MATH_##function] = (void (*)(void))function##_f64
-static const lehr_math math = {ENTRY(exp), ENTRY(log), ENTRY(sin), ENTRY(cos), ENTRY(tanh), ENTRY(erf), ENTRY(pow)};
+static const lehr_math math = {ENTRY(exp), ENTRY(log),  ENTRY(expm1), ENTRY(log1p), ENTRY(sin),
+                               ENTRY(cos), ENTRY(tanh), ENTRY(erf),   ENTRY(pow)};
 
 /* With no contraction of a*b+c, a value has the same bits in every kernel that computes it. */
 static const char *const flags[] = {

@@ -1,0 +1,143 @@
+/* Activations that are made of other pointwise functions. */
+#include <math.h>
+
+#include "ops/checks.h"
+
+static lehr_value times(lehr_graph *g, lehr_value x, double factor) {
+    return lehr_mul(g, x, lehr_full_like(g, x, factor));
+}
+static lehr_value plus(lehr_graph *g, lehr_value x, double term) { return lehr_add(g, x, lehr_full_like(g, x, term)); }
+static lehr_value one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_full_like(g, x, 1), x); }
+static lehr_value is_positive(lehr_graph *g, lehr_value x) { return lehr_gt(g, x, lehr_full_like(g, x, 0)); }
+
+/* Composites. Each is given by its value and its slope, both of x alone, so backward needs nothing else kept. */
+
+static lehr_value silu_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, lehr_sigmoid(g, x)); }
+
+/* The slope of x sigmoid(u), from sigmoid(u) and x u'. */
+static lehr_value gated_slope(lehr_graph *g, lehr_value gate, lehr_value x_du) {
+    return lehr_mul(g, gate, plus(g, lehr_mul(g, x_du, one_minus(g, gate)), 1));
+}
+
+static lehr_value silu_slope(lehr_graph *g, lehr_value x) { return gated_slope(g, lehr_sigmoid(g, x), x); }
+
+static lehr_value normal_distribution(lehr_graph *g, lehr_value x) {
+    return times(g, plus(g, lehr_erf(g, times(g, x, M_SQRT1_2)), 1), 0.5);
+}
+
+static lehr_value gelu_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, normal_distribution(g, x)); }
+
+static lehr_value gelu_slope(lehr_graph *g, lehr_value x) {
+    const lehr_value density = times(g, lehr_exp(g, times(g, lehr_mul(g, x, x), -0.5)), M_2_SQRTPI * M_SQRT1_2 / 2);
+    const lehr_value spread = lehr_mul(g, x, density);
+    return lehr_add(g, normal_distribution(g, x), spread);
+}
+
+/* 2 sqrt(2 / pi) (x + cubes * 0.044715 x^3). Since (1 + tanh u) / 2 is sigmoid(2u), which is cheaper and does not
+ * cancel, one cube gives the gate's argument, and three give x times its slope. */
+static lehr_value gelu_cubic(lehr_graph *g, lehr_value x, int cubes) {
+    const double scale = M_2_SQRTPI * M_SQRT2;
+    return lehr_mul(g, x, plus(g, times(g, lehr_mul(g, x, x), scale * 0.044715 * cubes), scale));
+}
+
+static lehr_value gelu_tanh_value(lehr_graph *g, lehr_value x) {
+    return lehr_mul(g, x, lehr_sigmoid(g, gelu_cubic(g, x, 1)));
+}
+
+static lehr_value gelu_tanh_slope(lehr_graph *g, lehr_value x) {
+    const lehr_value gate = lehr_sigmoid(g, gelu_cubic(g, x, 1));
+    return gated_slope(g, gate, gelu_cubic(g, x, 3));
+}
+
+/* In this form exp cannot overflow. */
+static lehr_value softplus_value(lehr_graph *g, lehr_value x) {
+    const lehr_value excess = lehr_log1p(g, lehr_exp(g, lehr_neg(g, lehr_abs(g, x))));
+    return lehr_add(g, lehr_relu(g, x), excess);
+}
+
+static lehr_value softplus_slope(lehr_graph *g, lehr_value x) { return lehr_sigmoid(g, x); }
+
+static bool activation_verify(lehr_graph *g, const lehr_node *n) {
+    (void)g;
+    return n->in_count == 1 && lehr_is_float(n->type.dtype) && lehr_same_type(&n->type, &n->in[0]->type);
+}
+
+static lehr_value activate(lehr_graph *g, const lehr_op *op, lehr_value x) {
+    const lehr_node *n = lehr_check_float(g, op->name, x);
+    return n ? lehr_emit(g, op, LEHR_OPERANDS(x), &n->type, NULL) : LEHR_NO_VALUE;
+}
+
+#define ACTIVATION(op)                                                                                                 \
+    static lehr_value op##_decompose(lehr_graph *g, const lehr_node *n) { return op##_value(g, n->in[0]->out); }       \
+    static lehr_value op##_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {                           \
+        return lehr_mul(g, dy, op##_slope(g, n->in[wrt]->out));                                                        \
+    }                                                                                                                  \
+    static const lehr_op op##_op = {.name = #op,                                                                       \
+                                    .kind = LEHR_OP_COMPOSITE,                                                         \
+                                    .verify = activation_verify,                                                       \
+                                    .grad = op##_grad,                                                                 \
+                                    .decompose = op##_decompose}
+ACTIVATION(silu);
+ACTIVATION(gelu);
+ACTIVATION(gelu_tanh);
+ACTIVATION(softplus);
+
+lehr_value lehr_silu(lehr_graph *g, lehr_value x) { return activate(g, &silu_op, x); }
+lehr_value lehr_gelu(lehr_graph *g, lehr_value x) { return activate(g, &gelu_op, x); }
+lehr_value lehr_gelu_tanh(lehr_graph *g, lehr_value x) { return activate(g, &gelu_tanh_op, x); }
+lehr_value lehr_softplus(lehr_graph *g, lehr_value x) { return activate(g, &softplus_op, x); }
+
+/* The rest are differentiated as they stand. At a corner, each picks the branch whose slope PyTorch gives. */
+
+lehr_value lehr_mish(lehr_graph *g, lehr_value x) {
+    return lehr_check_float(g, "mish", x) ? lehr_mul(g, x, lehr_tanh(g, lehr_softplus(g, x))) : LEHR_NO_VALUE;
+}
+
+lehr_value lehr_leaky_relu(lehr_graph *g, lehr_value x, double negative_slope) {
+    if (!lehr_check_float(g, "leaky_relu", x))
+        return LEHR_NO_VALUE;
+    const lehr_value leak = times(g, x, negative_slope);
+    return lehr_where(g, is_positive(g, x), x, leak);
+}
+
+lehr_value lehr_elu(lehr_graph *g, lehr_value x, double alpha) {
+    if (!lehr_check_float(g, "elu", x))
+        return LEHR_NO_VALUE;
+    const lehr_value passes = is_positive(g, x);
+    /* An infinite slope in the branch that is not taken would make the gradient NaN. */
+    const lehr_value negative = lehr_where(g, passes, lehr_full_like(g, x, 0), x);
+    return lehr_where(g, passes, x, times(g, lehr_expm1(g, negative), alpha));
+}
+
+typedef lehr_value comparison(lehr_graph *g, lehr_value a, lehr_value b);
+
+/* `is_before` decides whether an x that equals a bound keeps its gradient. NaN stays NaN. */
+static lehr_value limit(lehr_graph *g, lehr_value x, double low, double high, comparison *is_before) {
+    const lehr_value lowest = lehr_full_like(g, x, low), highest = lehr_full_like(g, x, high);
+    const lehr_value raised = lehr_where(g, is_before(g, x, lowest), lowest, x);
+    return lehr_where(g, is_before(g, highest, x), highest, raised);
+}
+
+lehr_value lehr_clamp(lehr_graph *g, lehr_value x, double low, double high) {
+    if (!(low <= high))
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "clamp",
+                           "the bounds are %g and %g; give the lower first, and INFINITY for no bound", low, high);
+    return lehr_check_float(g, "clamp", x) ? limit(g, x, low, high, lehr_lt) : LEHR_NO_VALUE;
+}
+
+lehr_value lehr_relu6(lehr_graph *g, lehr_value x) {
+    return lehr_check_float(g, "relu6", x) ? limit(g, x, 0, 6, lehr_le) : LEHR_NO_VALUE;
+}
+
+static lehr_value hard_gate(lehr_graph *g, lehr_value x) {
+    const lehr_value ramp = plus(g, limit(g, x, -3, 3, lehr_le), 3);
+    return lehr_div(g, ramp, lehr_full_like(g, x, 6));
+}
+
+lehr_value lehr_hardsigmoid(lehr_graph *g, lehr_value x) {
+    return lehr_check_float(g, "hardsigmoid", x) ? hard_gate(g, x) : LEHR_NO_VALUE;
+}
+
+lehr_value lehr_hardswish(lehr_graph *g, lehr_value x) {
+    return lehr_check_float(g, "hardswish", x) ? lehr_mul(g, x, hard_gate(g, x)) : LEHR_NO_VALUE;
+}
