@@ -1,22 +1,24 @@
-/* Runs a step's rounds of tasks, all within one parallel region. */
+/* Runs a step: points the kernels at this step's memory, and hands their rounds of tasks to the threads. */
 #include <omp.h>
 
 #include "base/integers.h"
 #include "base/sanitizer.h"
-#include "base/threads.h"
 #include "cpu/program.h"
 
 typedef struct {
     const lehr_cpu_program *p;
-    char *arena, *scratch;
-    bool is_first;
-} worker;
+    char *arena;
+    const lehr_round *rounds;
+    int count;
+    bool is_timed;
+    double turned;
+} region;
 
 /* A task's rows are spread evenly over its slots, so that each is written. */
-static void run_loop(const worker *w, const lehr_launch *l, int64_t task, lehr_block *block) {
+static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_block *block) {
     block->buffers = l->buffers;
     block->symbols = l->symbols;
-    block->math = w->p->isa->math;
+    block->math = r->p->isa->math;
     if (l->slots_per_task == 0) {
         l->compiled->loop(block);
         return;
@@ -33,11 +35,14 @@ static void run_loop(const worker *w, const lehr_launch *l, int64_t task, lehr_b
     }
 }
 
-static void run_task(const worker *w, const lehr_round *round, int64_t task) {
+static void run_task(void *user, int number, int64_t task, int thread) {
+    const region *r = user;
+    const lehr_round *round = &r->rounds[number];
+    char *scratch = r->arena + r->p->plan.arena_bytes + thread * r->p->plan.thread_bytes;
     const lehr_launch *l = round->launch;
     lehr_block block = {0};
     if (round->kind == LEHR_ROUND_ROUTINE) {
-        l->compiled->routine->run(&l->call, task, w->scratch);
+        l->compiled->routine->run(&l->call, task, scratch);
         return;
     }
     if (round->kind == LEHR_ROUND_LOOP) {
@@ -45,56 +50,43 @@ static void run_task(const worker *w, const lehr_round *round, int64_t task) {
         block.row_end = lehr_min(block.row_begin + l->rows_per_task, l->rows);
         block.column_begin = task % l->column_tasks * l->columns_per_task;
         block.column_end = lehr_min(block.column_begin + l->columns_per_task, l->columns);
-        run_loop(w, l, task, &block);
+        run_loop(r, l, task, &block);
         return;
     }
     void *const *operands = l->buffers + l->compiled->buffer_count - 2;
-    const lehr_product_memory memory = {operands[0], operands[1], (float *)(w->arena + l->shared_offset), w->scratch};
+    const lehr_product_memory memory = {operands[0], operands[1], (float *)(r->arena + l->shared_offset), scratch};
     if (round->kind == LEHR_ROUND_PACK) {
         lehr_pack_task(l->product, &memory, task);
     } else if (round->kind == LEHR_ROUND_PARTS) {
         lehr_part_task(l->product, &memory, task);
     } else {
         lehr_finish_block(l->product, &memory, task, &block);
-        run_loop(w, l, task, &block);
+        run_loop(r, l, task, &block);
     }
 }
 
 /* Under AddressSanitizer a kernel may touch only its own buffers, so any stray access of generated code is caught. */
-static void set_reach(const worker *w, const lehr_launch *l, void (*mark)(void *, size_t)) {
-    const lehr_plan *plan = &w->p->plan;
+static void set_reach(const region *r, const lehr_launch *l, void (*mark)(void *, size_t)) {
+    const lehr_plan *plan = &r->p->plan;
     for (int i = 0; i < l->compiled->buffer_count; i++)
-        mark(w->arena + plan->offsets[l->compiled->buffers[i]], (size_t)plan->bytes[l->compiled->buffers[i]]);
+        mark(r->arena + plan->offsets[l->compiled->buffers[i]], (size_t)plan->bytes[l->compiled->buffers[i]]);
     if (l->product)
-        mark(w->arena + l->shared_offset, (size_t)l->product->shared_bytes);
+        mark(r->arena + l->shared_offset, (size_t)l->product->shared_bytes);
 }
 
-/* Thread 0 runs the rounds of one task by itself, and the others wait only once for a series of them. */
-static void run_rounds(const worker *w, const lehr_round *first, const lehr_round *end, bool is_timed) {
-    const bool is_first = w->is_first, has_red_zones = LEHR_RED_ZONE > 0;
-    bool must_wait = false;
-    for (const lehr_round *round = first; round < end; round++) {
-        const double start = is_timed ? omp_get_wtime() : 0;
-        if (has_red_zones && is_first)
-            set_reach(w, round->launch, lehr_unpoison);
-        if (round->tasks == 1) {
-            if (is_first)
-                run_task(w, round, 0);
-        } else {
-            if (must_wait || has_red_zones) {
-#pragma omp barrier
-            }
-#pragma omp for schedule(dynamic)
-            for (int64_t task = 0; task < round->tasks; task++)
-                run_task(w, round, task);
-        }
-        must_wait = round->tasks == 1;
-        if (has_red_zones && is_first)
-            set_reach(w, round->launch, lehr_poison);
-        if (is_timed && is_first)
-            round->launch->compiled->seconds += omp_get_wtime() - start;
+static void turn(void *user, int next) {
+    region *r = user;
+    const double now = r->is_timed ? omp_get_wtime() : 0;
+    if (next > 0) {
+        set_reach(r, r->rounds[next - 1].launch, lehr_poison);
+        r->rounds[next - 1].launch->compiled->seconds += now - r->turned;
     }
+    if (next < r->count)
+        set_reach(r, r->rounds[next].launch, lehr_unpoison);
+    r->turned = now;
 }
+
+static int64_t count_tasks(void *user, int round) { return ((const region *)user)->rounds[round].tasks; }
 
 static void point_at_buffers(const lehr_cpu_program *p, const lehr_launch *l, const lehr_arguments *arguments) {
     for (int i = 0; i < l->compiled->buffer_count; i++) {
@@ -118,20 +110,12 @@ static void run_regions(const lehr_cpu_program *p, char *arena, int threads, boo
     const lehr_plan *plan = &p->plan;
     const lehr_round *rounds = plan->rounds.at;
     for (int first = 0, end = 0; first < plan->rounds.count; first = end) {
-        if (is_on_host(&rounds[end++])) {
-            run_rounds(&(worker){p, arena, arena + plan->arena_bytes, true}, rounds + first, rounds + end, is_timed);
-            continue;
-        }
-        while (end < plan->rounds.count && !is_on_host(&rounds[end]))
+        const bool calls_host = is_on_host(&rounds[end++]);
+        while (!calls_host && end < plan->rounds.count && !is_on_host(&rounds[end]))
             end++;
-#pragma omp parallel num_threads(threads)
-        {
-            const int thread = omp_get_thread_num();
-            const lehr_float_mode callers = lehr_float_mode_enter();
-            run_rounds(&(worker){p, arena, arena + plan->arena_bytes + thread * plan->thread_bytes, thread == 0},
-                       rounds + first, rounds + end, is_timed);
-            lehr_float_mode_leave(&callers);
-        }
+        region r = {.p = p, .arena = arena, .rounds = rounds + first, .count = end - first, .is_timed = is_timed};
+        lehr_run_team(&(lehr_team_work){r.count, plan->counts, count_tasks, run_task, turn, &r},
+                      calls_host ? 1 : threads);
     }
 }
 

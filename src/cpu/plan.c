@@ -164,6 +164,7 @@ static void make_plan(void *argument) {
     plan->launches = LEHR_NEW(&plan->arena, lehr_launch, p->kernel_count);
     for (int i = 0; i < p->kernel_count; i++)
         plan_launch(p, &p->kernels[i], &plan->launches[i]);
+    plan->counts = LEHR_NEW(&plan->arena, lehr_task_counts, plan->rounds.count);
     place_buffers(p);
     plan->is_valid = true;
 }

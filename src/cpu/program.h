@@ -4,6 +4,7 @@
 
 #include "cpu/library.h"
 #include "cpu/product.h"
+#include "cpu/team.h"
 #include "ir/program.h"
 
 /* A kernel with its code. */
@@ -57,6 +58,7 @@ typedef struct {
     int64_t *symbols; /* those, and the kernels' counts of slots */
     lehr_launch *launches;
     LEHR_LIST(lehr_round) rounds;
+    lehr_task_counts *counts; /* for each round */
     int64_t *offsets, *bytes; /* of the temporaries, by buffer */
     int64_t arena_bytes, thread_bytes;
     bool is_parallel;
