@@ -4,6 +4,7 @@
 
 #include "nn/module.h"
 #include "runtime/context.h"
+#include "runtime/tensor.h"
 
 typedef struct {
     lehr_tensor *weight;
@@ -96,6 +97,11 @@ void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss) {
         if (lehr_is_frozen(p->weight))
             continue;
         const lehr_value weight = lehr_input(g, p->weight);
+        if (!lehr_stopped(g) && p->weight->recorded.input.node != weight.node &&
+            lehr_has_grad(g, loss, p->weight->recorded.input))
+            lehr_refuse(g, LEHR_ERROR_ARGUMENT, "minimize",
+                        "a parameter was assigned after the loss had read it; assign it before the forward pass, or "
+                        "after this call");
         if (!lehr_has_grad(g, loss, weight) || !ensure_state(optimizer, p))
             continue;
         const lehr_update update = {&optimizer->settings, numbers, p->state, weight, lehr_grad(g, loss, weight)};

@@ -36,7 +36,15 @@ lehr_value lehr_emit_first_true(lehr_graph *g, lehr_value hit, lehr_value positi
 /* Generated code never contracts a*b+c, so x has the same bits here as where `extreme` was taken from it. */
 static lehr_value first_extreme(lehr_graph *g, lehr_value x, lehr_value extreme, lehr_axes axes) {
     const lehr_value is_nan = lehr_ne(g, x, x);
-    const lehr_value hit = lehr_logical_or(g, lehr_eq(g, x, extreme), is_nan);
+    lehr_value hit = lehr_logical_or(g, lehr_eq(g, x, extreme), is_nan);
+    const lehr_node *n = lehr_node_of(g, x);
+    if (n && n->op == &lehr_op_unfold) { /* padding never wins, not even against -inf */
+        lehr_windows_attributes windows = *LEHR_ATTRIBUTES(windows, n);
+        windows.fill = false;
+        const lehr_type elements = lehr_with_dtype(&n->in[0]->type, LEHR_BOOL);
+        const lehr_value all = lehr_emit_constant(g, &elements, (lehr_scalar){.integer = true});
+        hit = lehr_logical_and(g, hit, lehr_emit(g, n->op, LEHR_OPERANDS(all), lehr_type_of(g, hit), &windows));
+    }
     return lehr_emit_first_true(g, hit, positions(g, x, axes), axes);
 }
 

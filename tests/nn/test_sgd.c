@@ -156,6 +156,12 @@ static void wrong_settings_are_refused(void **state) {
     lehr_graph *g = lehr_begin(*state);
     lehr_minimize(g, optimizer, lehr_input(g, weight));
     assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "[2]", "scalar");
+
+    g = lehr_begin(*state);
+    const lehr_value loss = lehr_sum(g, lehr_input(g, weight), LEHR_ALL_AXES, false);
+    lehr_assign(g, weight, lehr_neg(g, lehr_input(g, weight)));
+    lehr_minimize(g, optimizer, loss);
+    assert_error(*state, lehr_run(g), LEHR_ERROR_ARGUMENT, "assigned after the loss had read it");
 }
 
 int main(void) {

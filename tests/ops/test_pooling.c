@@ -120,8 +120,21 @@ static void dynamic_axes(void **state) {
     check_ops(cases, FLOATS);
 }
 
+static void padding_takes_no_gradient_from_minus_infinity(void **state) {
+    lehr_tensor *image = lehr_tensor_create(*state, LEHR_F32, LEHR_INTS(1, 2, 2));
+    lehr_tensor_fill(image, -INFINITY);
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = lehr_input(g, image);
+    const lehr_pool2d_options options = {.kernel = {3, 3}, .stride = {1, 1}, .padding = {1, 1}};
+    const lehr_value total = lehr_sum(g, lehr_max_pool2d(g, x, &options), LEHR_ALL_AXES, false);
+    const lehr_tensor *dx = output_of(g, lehr_grad(g, total, x));
+    run_step(g);
+    assert_holds(dx, 4, 0, 0, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        backend_test(padding_takes_no_gradient_from_minus_infinity),
         cmocka_unit_test(windows),
         cmocka_unit_test(adaptive_windows),
         cmocka_unit_test(dynamic_axes),
