@@ -1,0 +1,38 @@
+/* A job is a statement that is yet to be written: its loops depend on the kernel that it ends up in. */
+#ifndef LEHR_PASSES_JOB_H
+#define LEHR_PASSES_JOB_H
+
+#include "kernel/lowering.h"
+#include "passes/placement.h"
+
+typedef struct {
+    lehr_graph *g;
+    lehr_lowering lowering;
+    lehr_placement placement;
+    int column_reductions;
+    lehr_map results; /* the nodes of each invocation */
+} lehr_fuser;
+
+typedef struct lehr_job lehr_job;
+struct lehr_job {
+    lehr_statement statement; /* without its index, value and guard */
+    const lehr_node *domain;  /* the loops run over its elements, in its layout */
+    lehr_axes row_axes;       /* may be rows; an axis that is neither a row nor a column is reduced serially */
+    lehr_axes column_axes;    /* may be columns, as far as they are innermost */
+    void (*write)(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s);
+    lehr_layout target; /* of the statement's buffer */
+    lehr_buffer *source;
+    lehr_size slots;
+};
+
+static inline const lehr_layout *lehr_layout_of(const lehr_fuser *f, const lehr_node *n) {
+    return &f->lowering.storage[n->id].layout;
+}
+
+/* Writes the statement into a kernel that covers the same elements, if it can join one, and else into a new one. */
+lehr_kernel *lehr_place_job(lehr_fuser *f, const lehr_job *j);
+/* Into a new one in any case, which takes the contraction if that is not NULL. Gives the axes of its columns too. */
+lehr_kernel *lehr_place_job_alone(lehr_fuser *f, const lehr_job *j, const lehr_contraction *contraction,
+                                  lehr_axes *column_axes);
+
+#endif
