@@ -12,7 +12,7 @@
 # into .venv or bench/.venv.
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
-WORKLOADS ?= mnist
+WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
 C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]')
 
 MAKEFLAGS += --no-print-directory

@@ -10,6 +10,10 @@ extern "C" {
 
 /* The name under which axis 0 of a batch is dynamic. */
 #define LEHR_BATCH_AXIS "batch"
+/* And axis 1, in a batch of sequences. */
+#define LEHR_LENGTH_AXIS "length"
+/* A target that counts for nothing in a loss or a metric, as where a batch is padded. */
+#define LEHR_IGNORED_CLASS (-100)
 
 /* Samples, stacked along axis 0. */
 typedef struct {
@@ -33,6 +37,14 @@ typedef struct {
 /* Sample i is inputs[i] with targets[i]. */
 lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_tensor *inputs, lehr_tensor *targets);
 
+/* `count` samples of another dataset, from `first` on. */
+lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
+
+/* A file's bytes as tokens, cut into passages of `min_length` to `max_length`; the last may be shorter. Each byte's
+ * target is the next byte. A batch is as long as its longest passage, and pads the others with targets that are
+ * ignored. The file is read batch by batch. */
+lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, int64_t min_length, int64_t max_length);
+
 /* Images and their classes, from two IDX files. Images of [H, W] gain a channel axis. The model sees f32, and bytes are
  * scaled to [0, 1]. */
 lehr_dataset *lehr_idx_dataset(lehr_context *context, const char *images_path, const char *labels_path);
@@ -52,7 +64,8 @@ lehr_tensor *lehr_find_tensor(const lehr_tensor_file *file, const char *name);
 /* Writes the parameters and buffers as safetensors, under PyTorch's names. A failure leaves `path` as it was. */
 lehr_status lehr_save_state(lehr_context *context, lehr_module *module, const char *path);
 /* Reads them back. Nothing changes unless the file has exactly the module's names, shapes and dtypes; its names may
- * start with "module." and "_orig_mod.", as PyTorch's wrappers write them. */
+ * start with "module." and "_orig_mod.", as PyTorch's wrappers write them. A tied tensor needs only one of its names.
+ */
 lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const char *path);
 
 #ifdef __cplusplus

@@ -30,6 +30,12 @@ typedef lehr_score lehr_scorer(lehr_graph *g, lehr_value outputs, lehr_value tar
 /* For outputs of [N, classes, ...], and targets as lehr_cross_entropy takes them. A class of -100 has no weight. */
 lehr_score lehr_score_cross_entropy(lehr_graph *g, lehr_value outputs, lehr_value targets);
 lehr_score lehr_score_accuracy(lehr_graph *g, lehr_value outputs, lehr_value targets);
+/* The score in which each element of `losses` has the weight 1. */
+lehr_score lehr_score_elements(lehr_graph *g, lehr_value losses);
+/* Such scores, for targets of the outputs' shape. */
+lehr_score lehr_score_mse(lehr_graph *g, lehr_value outputs, lehr_value targets);
+lehr_score lehr_score_l1(lehr_graph *g, lehr_value outputs, lehr_value targets);
+lehr_score lehr_score_bce_with_logits(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
 typedef struct {
     const char *name;
@@ -42,6 +48,9 @@ typedef struct {
     lehr_module *model;
     lehr_optimizer *optimizer;
     lehr_scorer *loss; /* default lehr_score_cross_entropy */
+    /* The outputs are [N, T, ...] and so are the targets. The trainer merges N and T right after the forward pass, so
+     * that the loss, the metrics and the algorithms take each token for a sample. */
+    bool per_token;
     const lehr_dataset *train_data;
     const lehr_dataset *eval_data; /* evaluated after each epoch, and at the end; may be NULL */
     const lehr_metric *metrics;    /* what evaluation reports beside the loss */
@@ -125,13 +134,27 @@ lehr_status lehr_evaluate(lehr_trainer *trainer);
  * shows whether the data, the algorithms and the model fit together. */
 lehr_graph *lehr_record_step(lehr_trainer *trainer, bool training);
 
-/* Algorithms. Their random numbers are inputs of the step, and evaluation is free of them. */
+/* Algorithms. Their random numbers are inputs of the step. Only BlurPool, which changes the model, affects evaluation.
+ */
 
 typedef struct {
     bool interpolate_loss; /* mix two losses, and not the targets */
     bool uniform_sampling; /* let the box's centre lie outside the image, so that all pixels are about as likely */
 } lehr_cutmix_options;
 
+typedef struct {
+    bool keep_convs, keep_maxpools; /* leave these layers as they are */
+    bool blur_last;                 /* convolve at stride 1, and then blur at the stride */
+    int64_t min_channels;           /* that a convolution must read to be replaced; default 16 */
+    bool keep_names; /* leave the state's names as they are, so that it loads into the model without BlurPool too */
+} lehr_blurpool_options;
+
+/* Puts a low-pass filter before each downsampling: replaces every MaxPool2d below `model`, and every Conv2d with a
+ * stride. The parameters stay the same tensors, but X.weight becomes X.conv.weight, and the filters are buffers. It
+ * warns if there is nothing to replace. Gives the model back, or NULL on failure. */
+lehr_module *lehr_apply_blurpool(lehr_module *model, const lehr_blurpool_options *options);
+/* Does so to the trainer's model, at LEHR_EVENT_INIT. */
+lehr_callback *lehr_blurpool(lehr_context *context, const lehr_blurpool_options *options);
 /* Pastes one random box from other images of the batch, and mixes the targets by its area. Composer's alpha is 1. */
 lehr_callback *lehr_cutmix(lehr_context *context, double alpha, const lehr_cutmix_options *options);
 /* Moves the share `smoothing` of each target evenly onto all classes. */
@@ -139,7 +162,8 @@ lehr_callback *lehr_label_smoothing(lehr_context *context, double smoothing);
 /* Changes nothing: the compiler chooses the layout of every activation. */
 lehr_callback *lehr_channels_last(lehr_context *context);
 
-/* For algorithms, once there are outputs: the targets as probabilities of the outputs' shape. */
+/* For algorithms, once there are outputs: the targets as probabilities of the outputs' shape; zeros for an ignored
+ * class. */
 lehr_value lehr_dense_targets(const lehr_train_state *state);
 
 /* Reports. */

@@ -1,48 +1,13 @@
-/* To add a kind, write its builder and give it a row. The first row of a table is the default. A builder asks for all
- * of its keys, and calls lehr_no_other_keys before it does any work. */
+/* The optimizers and the algorithms that a recipe can name. */
 #include "cli/catalog.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
-#include <lehr/models.h>
-
-#include "cli/settings.h"
 #include "runtime/context.h"
 
-enum { MAX_CLASSES = 1 << 24 };
-
-typedef struct {
-    const char *name;
-    void (*build)(lehr_run_plan *plan, lehr_setting *section);
-} kind;
-
-static void build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds) {
-    const kind *chosen = lehr_get_kind(section, kinds);
+void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds) {
+    const lehr_kind *chosen = lehr_get_kind(section, kinds);
     chosen->build(plan, section);
-}
-
-/* Models. */
-
-static void make_classifier(lehr_run_plan *plan, lehr_setting *section, lehr_module *(*make)(lehr_context *, int64_t)) {
-    static const lehr_metric accuracy = {"accuracy", lehr_score_accuracy};
-    plan->classes = lehr_get_integer(section, "num_classes", 10, 1, MAX_CLASSES);
-    plan->options.metrics = &accuracy;
-    plan->options.metric_count = 1;
-    if (lehr_no_other_keys(section))
-        plan->options.model = make(plan->context, plan->classes);
-}
-
-static void mnist_model(lehr_run_plan *plan, lehr_setting *section) {
-    make_classifier(plan, section, lehr_mnist_model);
-}
-
-static const kind models[] = {{"mnist_model", mnist_model}};
-
-void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
-    build_kind(plan, section, LEHR_CHOICES(models));
-    lehr_require_key(section, "name", models[0].name);
 }
 
 /* Optimizers. */
@@ -59,16 +24,44 @@ static void sgd(lehr_run_plan *plan, lehr_setting *section) {
         plan->options.optimizer = lehr_sgd(plan->options.model, lr, &options);
 }
 
-static const kind optimizers[] = {{"sgd", sgd}};
+typedef lehr_optimizer *adam_maker(lehr_module *model, double lr, double weight_decay,
+                                   const lehr_adam_options *options);
+
+static void make_adam(lehr_run_plan *plan, lehr_setting *section, adam_maker *make, double default_decay) {
+    const double lr = lehr_get_number(section, "lr", 1e-3, 0, INFINITY);
+    const double weight_decay = lehr_get_number(section, "weight_decay", default_decay, 0, INFINITY);
+    lehr_adam_options options = {.betas = {0.9, 0.999}, .eps = lehr_get_number(section, "eps", 1e-8, 1e-30, INFINITY)};
+    lehr_get_numbers(section, "betas", options.betas, 2, 0, 1);
+    if (options.betas[0] == 0 && options.betas[1] == 0) /* which the library would take for the default */
+        lehr_refuse_setting(section, "optimizer.betas are both 0; make one of them larger, if only by 1e-30");
+    if (lehr_no_other_keys(section))
+        plan->options.optimizer = make(plan->options.model, lr, weight_decay, &options);
+}
+
+static void adam(lehr_run_plan *plan, lehr_setting *section) { make_adam(plan, section, lehr_adam, 0); }
+static void adamw(lehr_run_plan *plan, lehr_setting *section) { make_adam(plan, section, lehr_adamw, 0.01); }
+
+static const lehr_kind optimizers[] = {{"sgd", sgd}, {"adam", adam}, {"adamw", adamw}};
 
 void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section) {
-    build_kind(plan, section, LEHR_CHOICES(optimizers));
+    lehr_build_kind(plan, section, LEHR_CHOICES(optimizers));
 }
 
 /* Algorithms. */
 
 static void add_algorithm(lehr_run_plan *plan, lehr_callback *algorithm) {
     LEHR_PUSH(&plan->context->arena, plan->callbacks, algorithm);
+}
+
+static void blurpool(lehr_run_plan *plan, lehr_setting *section) {
+    lehr_blurpool_options options = {0};
+    options.keep_convs = !lehr_get_flag(section, "replace_convs", true);
+    options.keep_maxpools = !lehr_get_flag(section, "replace_maxpools", true);
+    options.blur_last = !lehr_get_flag(section, "blur_first", true);
+    options.min_channels = lehr_get_integer(section, "min_channels", 0, 1, INT32_MAX);
+    options.keep_names = lehr_get_flag(section, "keep_names", false);
+    if (lehr_no_other_keys(section))
+        add_algorithm(plan, lehr_blurpool(plan->context, &options));
 }
 
 static void channels_last(lehr_run_plan *plan, lehr_setting *section) {
@@ -91,7 +84,8 @@ static void label_smoothing(lehr_run_plan *plan, lehr_setting *section) {
         add_algorithm(plan, lehr_label_smoothing(plan->context, smoothing));
 }
 
-static const kind algorithms[] = {
+static const lehr_kind algorithms[] = {
+    {"blurpool", blurpool},
     {"channels_last", channels_last},
     {"cutmix", cutmix},
     {"label_smoothing", label_smoothing},
@@ -102,37 +96,8 @@ void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section) {
         lehr_refuse_setting(section, "algorithms is \"%.200s\"; use a list, such as [cutmix], or [] for none",
                             section->text);
     LEHR_EACH (setting, section->children) {
-        const kind *chosen = lehr_match_key(section, *setting, LEHR_CHOICES(algorithms));
+        const lehr_kind *chosen = lehr_match_key(section, *setting, LEHR_CHOICES(algorithms));
         if (chosen && lehr_is_switched_on(*setting))
             chosen->build(plan, *setting);
     }
-}
-
-/* Data. */
-
-static void mnist_folder(lehr_run_plan *plan, lehr_setting *section) {
-    const char *path = lehr_get_path(section, "path", NULL);
-    lehr_no_other_keys(section);
-    lehr_require_key(section, "path", "/usr/share/datasets/fashion-mnist");
-    plan->options.train_data = lehr_mnist_dataset(plan->context, path, true);
-    plan->options.eval_data = lehr_mnist_dataset(plan->context, path, false);
-}
-
-static const kind datasets[] = {{"mnist", mnist_folder}};
-
-static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
-    if (data && plan->classes > 0 && data->classes > plan->classes)
-        lehr_fail(plan->context, LEHR_ERROR_SHAPE,
-                  "the labels of %s go up to %" PRId64 ", but the model has the classes 0 to %" PRId64
-                  "; set model.num_classes=%" PRId64 ", or check the labels",
-                  data->name, data->classes - 1, plan->classes - 1, data->classes);
-}
-
-void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
-    if (section->text && strchr(section->text, '/'))
-        lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", section->text);
-    plan->options.shuffle = lehr_get_flag(section, "shuffle", false);
-    build_kind(plan, section, LEHR_CHOICES(datasets));
-    check_classes(plan, plan->options.train_data);
-    check_classes(plan, plan->options.eval_data);
 }

@@ -1,22 +1,34 @@
-/* The models, data, optimizers and algorithms that a recipe can name. Each builder reads its own section. */
+/* The models, losses, data, optimizers and algorithms that a recipe can name. Each builder reads its own section.
+ *
+ * To add a kind, write its builder and give it a row. The first row of a table is the default. A builder asks for all
+ * of its keys, and calls lehr_no_other_keys before it does any work. */
 #ifndef LEHR_CLI_CATALOG_H
 #define LEHR_CLI_CATALOG_H
 
-#include <lehr/train.h>
-
-#include "cli/recipe.h"
+#include "cli/settings.h"
 
 /* A run, while it is being put together. */
 typedef struct {
     lehr_context *context;
     lehr_trainer_options options;
     LEHR_LIST(lehr_callback *) callbacks;
-    int64_t classes; /* that the model tells apart; 0 if it is no classifier */
+    int64_t classes;         /* that the model tells apart; 0 if it is no classifier */
+    const char *classes_key; /* the model's setting for that, if it has one */
+    int64_t positions;       /* the longest sequence that the model takes; 0 for any */
     const char *out;
 } lehr_run_plan;
 
+typedef struct {
+    const char *name;
+    void (*build)(lehr_run_plan *plan, lehr_setting *section);
+} lehr_kind;
+
+/* Runs the builder of the lehr_kind that the section names. */
+void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds);
+
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
-/* These need the model. */
+/* These need the model, and the data needs the loss too. */
+void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);

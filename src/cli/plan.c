@@ -50,6 +50,7 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
 static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_setting *model = lehr_get_section(root, "model"), *data = lehr_get_section(root, "data");
     lehr_setting *optimizer = lehr_get_section(root, "optimizer"), *algorithms = lehr_get_section(root, "algorithms");
+    lehr_setting *loss = lehr_get_section(root, "loss");
     read_plain_keys(plan, root);
     refuse_foreign_keys(root);
     if (!lehr_no_other_keys(root))
@@ -58,6 +59,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_require_key(root, "batch_size", "128");
     lehr_require_key(root, "max_duration", "2ep");
     lehr_build_model(plan, model);
+    lehr_build_loss(plan, loss);
     lehr_build_optimizer(plan, optimizer);
     lehr_build_algorithms(plan, algorithms);
     lehr_build_data(plan, data);

@@ -113,16 +113,33 @@ static double parse_number(const char *digits) {
     return end > digits && !*end && isfinite(number) ? number : NAN;
 }
 
-double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
-    const lehr_setting *setting = ask(section, key);
-    if (!setting)
-        return fallback;
+static double number_of(const lehr_setting *setting, double fallback, double low, double high) {
     const double number = parse_number(digits_of(setting));
     if (number >= low && number <= high)
         return number;
-    refuse_value(setting, isinf(high) ? lehr_format(arena_of(section), "a number of %g or more, such as 0.5", low)
-                                      : lehr_format(arena_of(section), "a number from %g to %g", low, high));
+    refuse_value(setting, isinf(high) ? lehr_format(arena_of(setting), "a number of %g or more, such as 0.5", low)
+                                      : lehr_format(arena_of(setting), "a number from %g to %g", low, high));
     return fallback;
+}
+
+double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
+    const lehr_setting *setting = ask(section, key);
+    return setting ? number_of(setting, fallback, low, high) : fallback;
+}
+
+/* NULL if it is missing or no list. */
+static const lehr_setting *ask_for_list(lehr_setting *section, const char *key) {
+    const lehr_setting *setting = ask(section, key);
+    return setting && (setting->is_list || refuse_value(setting, "a list in brackets, with commas")) ? setting : NULL;
+}
+
+void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, int count, double low, double high) {
+    const lehr_setting *list = ask_for_list(section, key);
+    if (list && list->children.count != count)
+        lehr_refuse_setting(list, "%s is a list of %d; give %d numbers", list->path, list->children.count, count);
+    else
+        for (int i = 0; list && i < count; i++)
+            numbers[i] = number_of(list->children.at[i], numbers[i], low, high);
 }
 
 static bool parse_integer(const char *digits, int64_t *integer) {
@@ -138,15 +155,25 @@ static bool parse_integer(const char *digits, int64_t *integer) {
     return true;
 }
 
-int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
-    const lehr_setting *setting = ask(section, key);
-    if (!setting)
-        return fallback;
+static int64_t integer_of(const lehr_setting *setting, int64_t fallback, int64_t low, int64_t high) {
     int64_t integer;
     if (parse_integer(digits_of(setting), &integer) && integer >= low && integer <= high)
         return integer;
-    refuse_value(setting, lehr_format(arena_of(section), "a whole number from %" PRId64 " to %" PRId64, low, high));
+    refuse_value(setting, lehr_format(arena_of(setting), "a whole number from %" PRId64 " to %" PRId64, low, high));
     return fallback;
+}
+
+int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
+    const lehr_setting *setting = ask(section, key);
+    return setting ? integer_of(setting, fallback, low, high) : fallback;
+}
+
+lehr_ints lehr_get_integers(lehr_setting *section, const char *key, int64_t low, int64_t high) {
+    const lehr_setting *list = ask_for_list(section, key);
+    int64_t *integers = list ? LEHR_NEW(arena_of(list), int64_t, list->children.count) : NULL;
+    for (int i = 0; integers && i < list->children.count; i++)
+        integers[i] = integer_of(list->children.at[i], low, low, high);
+    return integers && !lehr_failed(section->context) ? (lehr_ints){list->children.count, integers} : (lehr_ints){0};
 }
 
 static bool parse_flag(const char *text, bool *flag) {

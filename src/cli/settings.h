@@ -16,6 +16,10 @@ bool lehr_no_other_keys(lehr_setting *section);
 lehr_setting *lehr_get_section(lehr_setting *section, const char *key);
 double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high);
 int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high);
+/* A list, which is empty if it is missing or wrong. */
+lehr_ints lehr_get_integers(lehr_setting *section, const char *key, int64_t low, int64_t high);
+/* Fills `numbers` from a list of exactly `count`, if there is one. */
+void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, int count, double low, double high);
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
 /* With a leading ~ expanded, and no trailing slash. */
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback);

@@ -80,6 +80,24 @@ static bool accept(lehr_safetensors *file, const lehr_stored_tensor *stored, mat
     return !lehr_failed(file->context);
 }
 
+/* Transformers saves a tied tensor under one of its names. */
+static bool lacks_none(const lehr_safetensors *file, module_state *state, const match *matches) {
+    lehr_map found = {.arena = &state->arena};
+    for (int i = 0; i < state->tensors.count; i++) {
+        void **slot = lehr_map_slot(&found, (const void *)&matches[i].tensor, sizeof(lehr_tensor *));
+        if (slot && matches[i].stored)
+            *slot = matches[i].tensor;
+    }
+    for (int i = 0; i < state->tensors.count; i++) {
+        void **slot = lehr_map_slot(&found, (const void *)&matches[i].tensor, sizeof(lehr_tensor *));
+        if (!slot || !*slot)
+            return lehr_fail(file->context, LEHR_ERROR_SHAPE,
+                             "%s lacks the model's %s; use weights that were saved from this model", file->path,
+                             state->tensors.at[i].name);
+    }
+    return true;
+}
+
 /* One match for each tensor of the state, or NULL. */
 static const match *match_all(lehr_safetensors *file, module_state *state) {
     match *matches = LEHR_NEW(&state->arena, match, state->tensors.count);
@@ -96,15 +114,7 @@ static const match *match_all(lehr_safetensors *file, module_state *state) {
         if (!accept(file, stored, find_match(&by_name, stored->name)))
             return NULL;
     }
-    for (int i = 0; i < state->tensors.count; i++) {
-        if (!matches[i].stored) {
-            lehr_fail(file->context, LEHR_ERROR_SHAPE,
-                      "%s lacks the model's %s; use weights that were saved from this model", file->path,
-                      state->tensors.at[i].name);
-            return NULL;
-        }
-    }
-    return matches;
+    return lacks_none(file, state, matches) ? matches : NULL;
 }
 
 lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const char *path) {
@@ -113,7 +123,8 @@ lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const ch
         lehr_safetensors file;
         const match *matches = lehr_safetensors_open(&file, context, path) ? match_all(&file, &state) : NULL;
         for (int i = 0; matches && i < state.tensors.count && !lehr_failed(context); i++)
-            lehr_safetensors_read(&file, matches[i].stored, matches[i].tensor);
+            if (matches[i].stored)
+                lehr_safetensors_read(&file, matches[i].stored, matches[i].tensor);
         lehr_safetensors_close(&file);
     }
     lehr_arena_release(&state.arena);

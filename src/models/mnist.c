@@ -1,14 +1,14 @@
-#include <lehr/lehr.h>
+#include "models/parts.h"
 
 enum { CHANNELS = 32, POOLED = 4, HIDDEN = 32 };
 
 static lehr_value forward(lehr_graph *g, lehr_module *self, lehr_value x) {
-    x = lehr_relu(g, lehr_call(g, lehr_get_module(self, "conv1"), x));
-    x = lehr_call(g, lehr_get_module(self, "conv2"), x);
-    x = lehr_relu(g, lehr_call(g, lehr_get_module(self, "bn"), x));
+    x = lehr_relu(g, CALL(g, self, "conv1", x));
+    x = CALL(g, self, "conv2", x);
+    x = lehr_relu(g, CALL(g, self, "bn", x));
     x = lehr_flatten(g, lehr_adaptive_avg_pool2d(g, x, POOLED, POOLED), 1, -1);
-    x = lehr_relu(g, lehr_call(g, lehr_get_module(self, "fc1"), x));
-    return lehr_call(g, lehr_get_module(self, "fc2"), x);
+    x = lehr_relu(g, CALL(g, self, "fc1", x));
+    return CALL(g, self, "fc2", x);
 }
 
 lehr_module *lehr_mnist_model(lehr_context *context, int64_t classes) {

@@ -1,7 +1,5 @@
-/* The loss and the metric of classification. */
+/* Losses and metrics, each as a sum and a weight. */
 #include <lehr/lehr.h>
-
-enum { IGNORED_CLASS = -100 };
 
 static bool is_dense(lehr_graph *g, lehr_value targets) {
     const lehr_dtype dtype = lehr_dtype_of(g, targets);
@@ -10,9 +8,11 @@ static bool is_dense(lehr_graph *g, lehr_value targets) {
 
 static lehr_value total(lehr_graph *g, lehr_value x) { return lehr_sum(g, x, LEHR_ALL_AXES, false); }
 
-static lehr_value count_of_classes(lehr_graph *g, lehr_value targets) {
-    return total(g, lehr_ne(g, lehr_cast(g, targets, LEHR_I64), lehr_integer(g, IGNORED_CLASS)));
+static lehr_value is_counted(lehr_graph *g, lehr_value classes) {
+    return lehr_ne(g, lehr_cast(g, classes, LEHR_I64), lehr_integer(g, LEHR_IGNORED_CLASS));
 }
+
+static lehr_value count_of_classes(lehr_graph *g, lehr_value classes) { return total(g, is_counted(g, classes)); }
 
 lehr_score lehr_score_cross_entropy(lehr_graph *g, lehr_value outputs, lehr_value targets) {
     const lehr_cross_entropy_options options = {.reduction = LEHR_REDUCE_SUM};
@@ -28,12 +28,36 @@ lehr_score lehr_score_accuracy(lehr_graph *g, lehr_value outputs, lehr_value tar
     return (lehr_score){right, count_of_classes(g, classes)};
 }
 
+lehr_score lehr_score_elements(lehr_graph *g, lehr_value losses) {
+    const lehr_shape shape = lehr_shape_of(g, losses);
+    lehr_size count = lehr_fixed(1);
+    for (int axis = 0; axis < shape.rank; axis++)
+        count = lehr_size_mul(g, count, shape.size[axis]);
+    const lehr_value sum = total(g, losses);
+    return (lehr_score){sum, lehr_size_value(g, count)};
+}
+
+lehr_score lehr_score_mse(lehr_graph *g, lehr_value outputs, lehr_value targets) {
+    return lehr_score_elements(g, lehr_mse_loss(g, outputs, targets, LEHR_REDUCE_NONE));
+}
+
+lehr_score lehr_score_l1(lehr_graph *g, lehr_value outputs, lehr_value targets) {
+    return lehr_score_elements(g, lehr_l1_loss(g, outputs, targets, LEHR_REDUCE_NONE));
+}
+
+lehr_score lehr_score_bce_with_logits(lehr_graph *g, lehr_value outputs, lehr_value targets) {
+    return lehr_score_elements(g, lehr_binary_cross_entropy_with_logits(g, outputs, targets, LEHR_REDUCE_NONE));
+}
+
 lehr_value lehr_dense_targets(const lehr_train_state *state) {
     lehr_graph *g = state->graph;
     if (is_dense(g, state->targets))
         return state->targets;
     const lehr_size classes = lehr_size_of(g, state->outputs, 1);
-    lehr_value dense = lehr_one_hot(g, state->targets, classes, lehr_dtype_of(g, state->outputs));
+    const lehr_value counts = is_counted(g, state->targets);
+    const lehr_value in_range = lehr_where(g, counts, state->targets, lehr_integer(g, 0));
+    lehr_value dense = lehr_one_hot(g, in_range, classes, lehr_dtype_of(g, state->outputs));
+    dense = lehr_where(g, lehr_unsqueeze(g, counts, -1), dense, lehr_constant(g, 0));
     for (int axis = lehr_shape_of(g, dense).rank - 1; axis > 1; axis--) /* brings the classes to axis 1 */
         dense = lehr_transpose(g, dense, axis, axis - 1);
     return dense;

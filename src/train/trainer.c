@@ -116,6 +116,10 @@ static bool record_forward(lehr_trainer *t, bool training) {
     if (s->context->error.status == LEHR_ERROR_SHAPE)
         return locate_error(s->context, "a batch of %s from %s does not fit the model",
                             lehr_ints_text(&s->context->arena, lehr_tensor_shape(s->batch.inputs)), data->name);
+    if (t->options.per_token) {
+        s->outputs = lehr_flatten(g, s->outputs, 0, 1);
+        s->targets = lehr_flatten(g, s->targets, 0, 1);
+    }
     return fire(t, training ? LEHR_EVENT_AFTER_FORWARD : LEHR_EVENT_EVAL_AFTER_FORWARD);
 }
 

@@ -11,7 +11,8 @@ static lehr_value smooth(const lehr_train_state *state, double smoothing) {
     const lehr_value dense = lehr_dense_targets(state);
     const lehr_value kept = lehr_mul(g, dense, lehr_number(g, 1 - smoothing));
     const lehr_value classes = lehr_cast(g, lehr_size_value(g, lehr_size_of(g, dense, 1)), lehr_dtype_of(g, dense));
-    return lehr_add(g, kept, lehr_div(g, lehr_number(g, smoothing), classes));
+    const lehr_value mass = lehr_sum(g, dense, LEHR_INTS(1), true); /* 1, or 0 for a target that is ignored */
+    return lehr_add(g, kept, lehr_mul(g, mass, lehr_div(g, lehr_number(g, smoothing), classes)));
 }
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {

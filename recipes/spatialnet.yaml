@@ -1,0 +1,16 @@
+# A small SpatialNet, on noise in the shape of a spectrogram: 129 frequency bins and 251 frames from 6 microphones.
+model: spatialnet
+loss: complex_l1
+
+data:
+  name: synthetic
+  count: 8
+  input_shape: [129, 251, 12]
+  target_shape: [2, 129, 251]
+
+batch_size: 1
+max_duration: 2ep
+
+optimizer:
+  name: adamw
+  lr: 0.001

@@ -1,0 +1,116 @@
+/* Llama, as Transformers has it. */
+#include <inttypes.h>
+
+#include "models/parts.h"
+
+static const char name[] = "llama";
+#define INITIAL_DEVIATION 0.02
+
+static lehr_value attention_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
+    const lehr_llama_options *o = lehr_module_config(self);
+    lehr_value q = lehr_split_heads(g, CALL(g, self, "q_proj", x), o->num_attention_heads, o->head_dim);
+    lehr_value k = lehr_split_heads(g, CALL(g, self, "k_proj", x), o->num_key_value_heads, o->head_dim);
+    const lehr_value v = lehr_split_heads(g, CALL(g, self, "v_proj", x), o->num_key_value_heads, o->head_dim);
+    const lehr_rope_options rope = {.base = o->rope_theta};
+    q = lehr_rope(g, q, &rope);
+    k = lehr_rope(g, k, &rope);
+    const lehr_attention_options causal = {.is_causal = true};
+    return CALL(g, self, "o_proj", lehr_merge_heads(g, lehr_attention(g, q, k, v, &causal)));
+}
+
+static lehr_value mlp_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
+    const lehr_value gate = lehr_silu(g, CALL(g, self, "gate_proj", x));
+    return CALL(g, self, "down_proj", lehr_mul(g, gate, CALL(g, self, "up_proj", x)));
+}
+
+static lehr_value layer_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
+    x = lehr_add(g, x, CALL(g, self, "self_attn", CALL(g, self, "input_layernorm", x)));
+    return lehr_add(g, x, CALL(g, self, "mlp", CALL(g, self, "post_attention_layernorm", x)));
+}
+
+static lehr_value body_forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
+    return CALL(g, self, "norm", CALL(g, self, "layers", CALL(g, self, "embed_tokens", tokens)));
+}
+
+static lehr_value forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
+    return CALL(g, self, "lm_head", CALL(g, self, "model", lehr_expect_rank(g, name, tokens, 2, "tokens of [N,T]")));
+}
+
+static lehr_module *linear(lehr_context *context, int64_t inputs, int64_t outputs) {
+    return lehr_with_normal_weight(lehr_nn_linear(context, inputs, outputs, false), INITIAL_DEVIATION);
+}
+
+static lehr_module *norm(lehr_context *context, const lehr_llama_options *o) {
+    return lehr_nn_rms_norm(context, LEHR_INTS(o->hidden_size), &(lehr_norm_options){.eps = o->rms_norm_eps});
+}
+
+static lehr_module *attention(lehr_context *context, const lehr_llama_options *o) {
+    const int64_t queries = o->num_attention_heads * o->head_dim, keys = o->num_key_value_heads * o->head_dim;
+    lehr_module *module = lehr_module_create(context, "LlamaAttention", attention_forward);
+    lehr_module_set_config(module, o, sizeof *o);
+    lehr_add_module(module, "q_proj", linear(context, o->hidden_size, queries));
+    lehr_add_module(module, "k_proj", linear(context, o->hidden_size, keys));
+    lehr_add_module(module, "v_proj", linear(context, o->hidden_size, keys));
+    lehr_add_module(module, "o_proj", linear(context, queries, o->hidden_size));
+    return module;
+}
+
+static lehr_module *mlp(lehr_context *context, const lehr_llama_options *o) {
+    lehr_module *module = lehr_module_create(context, "LlamaMLP", mlp_forward);
+    lehr_add_module(module, "gate_proj", linear(context, o->hidden_size, o->intermediate_size));
+    lehr_add_module(module, "up_proj", linear(context, o->hidden_size, o->intermediate_size));
+    lehr_add_module(module, "down_proj", linear(context, o->intermediate_size, o->hidden_size));
+    return module;
+}
+
+static lehr_module *layer(lehr_context *context, const lehr_llama_options *o) {
+    lehr_module *module = lehr_module_create(context, "LlamaDecoderLayer", layer_forward);
+    lehr_add_module(module, "self_attn", attention(context, o));
+    lehr_add_module(module, "mlp", mlp(context, o));
+    lehr_add_module(module, "input_layernorm", norm(context, o));
+    lehr_add_module(module, "post_attention_layernorm", norm(context, o));
+    return module;
+}
+
+static lehr_module *body(lehr_context *context, const lehr_llama_options *o) {
+    lehr_module *module = lehr_module_create(context, "LlamaModel", body_forward);
+    lehr_module *embedding = lehr_nn_embedding(context, o->vocab_size, o->hidden_size, NULL);
+    lehr_add_module(module, "embed_tokens", lehr_with_normal_weight(embedding, INITIAL_DEVIATION));
+    lehr_module *layers = lehr_add_module(module, "layers", lehr_nn_sequential(context, NULL, 0));
+    for (int64_t i = 0; i < o->num_hidden_layers && !lehr_failed(context); i++)
+        lehr_add_numbered(layers, i, layer(context, o));
+    lehr_add_module(module, "norm", norm(context, o));
+    return module;
+}
+
+static bool settle(lehr_context *context, lehr_llama_options *o) {
+    SETTLE(context, name, o, vocab_size, 8192);
+    SETTLE(context, name, o, hidden_size, 256);
+    SETTLE(context, name, o, intermediate_size, 704);
+    SETTLE(context, name, o, num_hidden_layers, 4);
+    SETTLE(context, name, o, num_attention_heads, 4);
+    SETTLE(context, name, o, num_key_value_heads, o->num_attention_heads);
+    if (o->head_dim == 0)
+        CHECK_DIVIDES(context, name, o, num_attention_heads, hidden_size);
+    SETTLE(context, name, o, head_dim, o->hidden_size / o->num_attention_heads);
+    if (o->head_dim % 2 != 0)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "llama: head_dim, by default hidden_size / num_attention_heads, is %" PRId64
+                  "; make it even, as RoPE turns pairs",
+                  o->head_dim);
+    if (o->rms_norm_eps == 0)
+        o->rms_norm_eps = 1e-5;
+    return CHECK_DIVIDES(context, name, o, num_key_value_heads, num_attention_heads);
+}
+
+lehr_module *lehr_llama(lehr_context *context, const lehr_llama_options *options) {
+    lehr_llama_options o = options ? *options : (lehr_llama_options){0};
+    if (!settle(context, &o))
+        return NULL;
+    lehr_module *model = lehr_module_create(context, "LlamaForCausalLM", forward);
+    lehr_add_module(model, "model", body(context, &o));
+    lehr_add_module(model, "lm_head",
+                    o.tie_word_embeddings ? lehr_tied_head(context, lehr_get_module(model, "model.embed_tokens"))
+                                          : linear(context, o.hidden_size, o.vocab_size));
+    return lehr_failed(context) ? NULL : model;
+}

@@ -1,0 +1,104 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "data/loader.h"
+#include "support/workspace.h"
+
+static lehr_loader loader_of(const workspace *w, const lehr_dataset *data, int64_t batch_size) {
+    expect_ok(w, lehr_take_status(w->context));
+    lehr_loader loader = {.context = w->context, .data = data, .batch_size = batch_size};
+    assert_true(lehr_loader_start(&loader));
+    return loader;
+}
+
+/* Checks that a row goes on with the text at `*position`, and then pads. Gives the passage's length. */
+static int64_t follow_row(lehr_batch batch, int64_t row, const uint8_t *text, int64_t *position) {
+    const int64_t width = lehr_tensor_shape(batch.inputs).at[1];
+    const int64_t *inputs = (int64_t *)lehr_tensor_data(batch.inputs) + row * width;
+    const int64_t *targets = (int64_t *)lehr_tensor_data(batch.targets) + row * width;
+    int64_t length = 0;
+    for (; length < width && targets[length] != LEHR_IGNORED_CLASS; length++) {
+        assert_int_equal(inputs[length], text[*position]);
+        assert_int_equal(targets[length], text[++*position]);
+    }
+    for (int64_t i = length; i < width; i++)
+        assert_true(inputs[i] == 0 && targets[i] == LEHR_IGNORED_CLASS);
+    return length;
+}
+
+static void an_epoch_predicts_each_byte_but_the_first_once(void **state) {
+    static const struct {
+        int bytes, min_length, max_length;
+    } cases[] = {{2, 1, 1}, {2, 5, 9}, {9, 4, 4}, {10, 4, 4}, {700, 1, 2}, {701, 3, 8}, {999, 1, 12}};
+    const workspace *w = *state;
+    uint8_t text[1000];
+    for (int i = 0; i < LEHR_LENGTH(text); i++)
+        text[i] = (uint8_t)(i * 7);
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        const char *path = scratch_write(w->files, "text", text, (size_t)cases[c].bytes);
+        lehr_loader loader =
+            loader_of(w, lehr_text_dataset(w->context, path, cases[c].min_length, cases[c].max_length), 3);
+        int64_t position = 0, widths = 0;
+        for (int64_t batch = 0; batch < lehr_loader_length(&loader); batch++) {
+            assert_true(lehr_loader_load(&loader, 0, batch));
+            const lehr_ints shape = lehr_tensor_shape(loader.batch.inputs);
+            for (int64_t row = 0; row < shape.at[0]; row++) {
+                const int64_t length = follow_row(loader.batch, row, text, &position);
+                assert_in_range(length, position == cases[c].bytes - 1 ? 1 : cases[c].min_length, cases[c].max_length);
+            }
+            widths |= (int64_t)1 << shape.at[1];
+        }
+        assert_int_equal(position, cases[c].bytes - 1);
+        assert_true(cases[c].bytes < 701 || __builtin_popcountll((uint64_t)widths) >= 4);
+    }
+}
+
+static void a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped(void **state) {
+    const workspace *w = *state;
+    const lehr_dataset *whole = lehr_text_dataset(w->context, scratch_write_text(w->files, "t", "\ufeffabcdefg"), 2, 2);
+    lehr_loader loader = loader_of(w, lehr_subset(w->context, whole, 1, 2), 5);
+    assert_true(lehr_loader_load(&loader, 0, 0));
+    assert_holds(loader.batch.inputs, 'c', 'd', 'e', 'f');
+    assert_null(lehr_subset(w->context, whole, 2, 2));
+    assert_pending(w->context, LEHR_ERROR_ARGUMENT, "2 samples from sample 2", "within the 3");
+}
+
+static void what_is_no_text_is_named(void **state) {
+    static const struct {
+        const char *name, *contents, *message;
+    } cases[] = {
+        {"empty", "", "fewer than 2 bytes"},  {"mark", "\ufeffa", "fewer than 2 bytes"},
+        {"wide", "\xff\xfeh", "is UTF-16"},   {"packed", "\x1f\x8b\x08", "gzip; unpack it"},
+        {"none", NULL, "cannot read"},        {".", NULL, "is a folder"},
+        {"pipe", NULL, "a pipe or a device"},
+    };
+    const workspace *w = *state;
+    assert_int_equal(mkfifo(scratch_path(w->files, "pipe"), S_IRWXU), 0);
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        if (cases[c].contents)
+            scratch_write_text(w->files, cases[c].name, cases[c].contents);
+        assert_null(lehr_text_dataset(w->context, scratch_path(w->files, cases[c].name), 1, 4));
+        assert_pending(w->context, LEHR_ERROR_FILE, cases[c].name, cases[c].message);
+    }
+    assert_null(lehr_text_dataset(w->context, "any", 5, 4));
+    assert_pending(w->context, LEHR_ERROR_ARGUMENT, "min_length is 5 and max_length is 4");
+}
+
+static void a_file_that_shrinks_is_an_error(void **state) {
+    const workspace *w = *state;
+    const char *path = scratch_write_text(w->files, "text", "abcdefg");
+    lehr_loader loader = loader_of(w, lehr_text_dataset(w->context, path, 2, 2), 5);
+    assert_int_equal(truncate(path, 4), 0);
+    assert_false(lehr_loader_load(&loader, 0, 0));
+    assert_pending(w->context, LEHR_ERROR_FILE, "shorter than its 7 bytes");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        workspace_test(an_epoch_predicts_each_byte_but_the_first_once),
+        workspace_test(a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped),
+        workspace_test(what_is_no_text_is_named),
+        workspace_test(a_file_that_shrinks_is_an_error),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
