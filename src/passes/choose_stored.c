@@ -1,6 +1,7 @@
 /* Chooses the nodes that are computed once and stored. Each of the others is computed anew within every reader.
  *
  * Storing costs nothing if all readers end up in the kernel that stores, since the buffer is then dropped. */
+#include "base/integers.h"
 #include "ops/ops.h"
 #include "passes/fuse.h"
 
@@ -8,12 +9,15 @@ enum {
     WORTH_REPEATING = 24, /* an exp and a few additions: less than the trip to memory and back */
     LARGEST_EXPRESSION = 256,
     COST_OF_INDEXING = 4,
+    DEEPEST_VIEWS = 40,    /* lowering recurses through them */
+    DEPTH_OF_A_MERGE = 16, /* each multiplies the length and the coefficients of an index */
 };
 
 typedef struct {
     int readers;             /* through any views */
     bool wanted;             /* by a reader that cannot afford to compute it in place */
     int cost;                /* of one element, from stored values */
+    int depth;               /* of the longest chain of views, likewise */
     const lehr_node *source; /* the stored value of its own size that it reads */
     bool has_more_sources;
 } facts;
@@ -23,8 +27,9 @@ static bool reads_again(lehr_graph *g, const lehr_node *n, int operand) {
            (n->op->wants_stored && n->op->wants_stored(g, n, operand));
 }
 
+/* Whether the very same element is read by an earlier operand. */
 static bool repeats_operand(const lehr_node *n, int operand) {
-    for (int i = 0; i < operand; i++)
+    for (int i = 0; n->op == &lehr_op_pointwise && i < operand; i++)
         if (n->in[i] == n->in[operand])
             return true;
     return false;
@@ -62,7 +67,17 @@ static void add_up(const lehr_node *n, facts *all) {
     }
 }
 
+static int depth_of(lehr_graph *g, const lehr_node *n, const facts *all) {
+    int depth = 0;
+    for (int i = 0; i < n->in_count; i++)
+        depth = (int)lehr_max(depth, all[n->in[i]->id].depth);
+    const bool merges_axes = n->op == &lehr_op_reshape && reads_again(g, n, 0);
+    return depth + (merges_axes ? DEPTH_OF_A_MERGE : n->op->kind == LEHR_OP_VIEW);
+}
+
 static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) {
+    if (f->depth > DEEPEST_VIEWS)
+        return true;
     if (n->op->kind != LEHR_OP_ELEMENT)
         return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op == &lehr_op_input;
     const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;
@@ -81,6 +96,7 @@ void lehr_choose_stored(lehr_graph *g, lehr_node_plan *plans) {
     LEHR_EACH (node, g->nodes) {
         const lehr_node *n = *node;
         add_up(n, all);
+        all[n->id].depth = depth_of(g, n, all);
         plans[n->id].is_stored = plans[n->id].is_stored || is_worth_storing(g, n, &all[n->id]);
         if (plans[n->id].is_stored)
             all[n->id] = (facts){.source = lehr_long_axes(&n->type) ? n : NULL};

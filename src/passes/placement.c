@@ -209,7 +209,8 @@ static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
     if (is_per_row(s) && !k->whole_rows &&
         (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
         return false;
-    return k->statements.count < MAX_STATEMENTS || s->buffer->kind != LEHR_BUFFER_TEMPORARY;
+    /* A result may still follow its value into a full kernel. */
+    return k->statements.count < (s->buffer->kind == LEHR_BUFFER_TEMPORARY ? 1 : 2) * MAX_STATEMENTS;
 }
 
 bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_statement *s) {
