@@ -1,0 +1,61 @@
+/* What is fused, as counts of kernels and of the buffers that reach memory. */
+#include "support/stages.h"
+
+static lehr_value weight(lehr_graph *g, lehr_ints shape) { return zeros_in(g, LEHR_F32, shape); }
+static lehr_value dense(lehr_graph *g, lehr_value x) {
+    return lehr_linear(g, x, weight(g, LEHR_INTS(64, 64)), weight(g, LEHR_INTS(64)));
+}
+
+static lehr_value pointwise(lehr_graph *g, lehr_value x) { return lehr_tanh(g, lehr_mul(g, lehr_exp(g, x), x)); }
+static lehr_value layer(lehr_graph *g, lehr_value x) { return lehr_relu(g, dense(g, x)); }
+static lehr_value two_layers(lehr_graph *g, lehr_value x) { return layer(g, layer(g, x)); }
+static lehr_value residual(lehr_graph *g, lehr_value x) { return lehr_add(g, x, layer(g, x)); }
+static lehr_value softmax(lehr_graph *g, lehr_value x) { return lehr_softmax(g, x, 1); }
+static lehr_value layer_norm(lehr_graph *g, lehr_value x) {
+    return lehr_mul(g, lehr_standardize(g, x, LEHR_INTS(1), 1e-5), weight(g, LEHR_INTS(64)));
+}
+static lehr_value row_sums(lehr_graph *g, lehr_value x) { return lehr_sum(g, layer(g, x), LEHR_INTS(1), false); }
+static lehr_value column_sums(lehr_graph *g, lehr_value x) { return lehr_sum(g, layer(g, x), LEHR_INTS(0), false); }
+static lehr_value views(lehr_graph *g, lehr_value x) {
+    const lehr_value part = lehr_narrow(g, lehr_transpose(g, x, 0, 1), 0, lehr_fixed(3), lehr_fixed(40));
+    return lehr_neg(g, lehr_pad(g, part, 0, lehr_fixed(1), lehr_fixed(2), 0));
+}
+static lehr_value gram(lehr_graph *g, lehr_value x) {
+    return lehr_relu(g, lehr_matmul(g, lehr_transpose(g, x, 0, 1), x));
+}
+
+/* Its two terms lie in different tasks' blocks of the product. */
+static lehr_value mirrored_gram(lehr_graph *g, lehr_value x) {
+    const lehr_value square = lehr_matmul(g, lehr_transpose(g, x, 0, 1), x);
+    return lehr_add(g, square, lehr_transpose(g, square, 0, 1));
+}
+
+#define CASE(graph) #graph, graph
+
+static const struct {
+    const char *name;
+    lehr_value (*record)(lehr_graph *g, lehr_value x);
+    int kernels, most_buffers;
+} cases[] = {
+    {CASE(pointwise), 1, 0}, {CASE(views), 1, 0},       {CASE(layer), 1, 0},         {CASE(residual), 1, 0},
+    {CASE(gram), 1, 0},      {CASE(two_layers), 2, 1},  {CASE(softmax), 1, 0},       {CASE(layer_norm), 1, 0},
+    {CASE(row_sums), 1, 0},  {CASE(column_sums), 2, 1}, {CASE(mirrored_gram), 2, 1},
+};
+
+static void graphs_fuse_into_their_kernels(void **state) {
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        lehr_graph *g = lehr_begin(*state);
+        output_of(g, cases[c].record(g, batch_in(g, LEHR_INTS(64))));
+        const lehr_schedule *schedule = schedule_of(g);
+        int buffers = 0;
+        LEHR_EACH (buffer, schedule->buffers)
+            buffers += (*buffer)->kind == LEHR_BUFFER_TEMPORARY;
+        if (schedule->kernels.count != cases[c].kernels || buffers > cases[c].most_buffers)
+            fail_msg("%s became\n%s", cases[c].name, lehr_schedule_text(schedule, g->arena));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {context_test(graphs_fuse_into_their_kernels)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
