@@ -4,6 +4,7 @@
 
 #include "context.h"
 #include "data.h"
+#include "explain.h"
 #include "graph.h"
 #include "models.h"
 #include "nn.h"

@@ -7,11 +7,13 @@
 typedef struct {
     char **operands; /* at least one */
     int operand_count;
-    const char *weights, *batches, *save; /* NULL unless given */
+    const char *weights, *batches, *save, *dump, *dot; /* NULL unless given */
     int rounds;
+    bool json, profile;
 } lehr_arguments;
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments);
+lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments);
 lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments);
 
 #endif

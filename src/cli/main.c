@@ -13,8 +13,9 @@ enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000 };
 
 static const char general_help[] = "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
                                    "\n"
-                                   "usage: lehr train RECIPE.yaml [KEY=VALUE ...]   train what a recipe describes\n"
-                                   "       lehr bench WORKLOAD                      time a training step\n"
+                                   "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
+                                   "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
+                                   "       lehr bench WORKLOAD                       time a training step\n"
                                    "       lehr COMMAND --help\n"
                                    "       lehr --version\n"
                                    "\n"
@@ -41,6 +42,16 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "  seed=7\n"
                                  "  backend=eager\n";
 
+static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n 1] [OPTIONS]\n"
+                                   "\n"
+                                   "Compiles the recipe's first training step, and shows its kernels, breaks, symbols\n"
+                                   "and peak memory. It trains nothing, and writes nothing to OUT.\n"
+                                   "\n"
+                                   "  --json       print one JSON object instead of text\n"
+                                   "  --profile    time each kernel, and compare it with the machine's peak\n"
+                                   "  --dot FILE   write a picture, for: dot -Tsvg -O FILE\n"
+                                   "  --dump DIR   write the IR after each pass, the schedule and the generated C\n";
+
 static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
                                  "\n"
                                  "Times a training step of a workload, such as mnist, and prints one line of JSON.\n"
@@ -54,9 +65,14 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
                                  "The files are safetensors.\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
-enum { OPERAND = 1, ROUNDS = 256, WEIGHTS, BATCHES, SAVE };
+enum { OPERAND = 1, ROUNDS = 256, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP };
 
 static const struct option train_options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+static const struct option explain_options[] = {
+    {"help", no_argument, NULL, 'h'},        {"json", no_argument, NULL, JSON},
+    {"profile", no_argument, NULL, PROFILE}, {"dot", required_argument, NULL, DOT},
+    {"dump", required_argument, NULL, DUMP}, {0},
+};
 static const struct option bench_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"rounds", required_argument, NULL, ROUNDS},
@@ -77,6 +93,8 @@ typedef struct {
 static const command commands[] = {
     {"train", train_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true, .options = train_options,
      .run = lehr_train_command},
+    {"explain", explain_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true,
+     .options = explain_options, .run = lehr_explain_command},
     {"bench", bench_help, "a workload, such as mnist", .starts_cold = true, .options = bench_options,
      .run = lehr_bench_command},
 };
@@ -136,6 +154,18 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
         return GO_ON;
     case SAVE:
         arguments->save = optarg;
+        return GO_ON;
+    case JSON:
+        arguments->json = true;
+        return GO_ON;
+    case PROFILE:
+        arguments->profile = true;
+        return GO_ON;
+    case DOT:
+        arguments->dot = optarg;
+        return GO_ON;
+    case DUMP:
+        arguments->dump = optarg;
         return GO_ON;
     case ':':
         return complain(EXIT_USAGE, "%s needs a value; see lehr %s --help", word, c->name);

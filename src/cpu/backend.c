@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu/describe.h"
 #include "cpu/emit.h"
 #include "cpu/program.h"
 #include "ops/attention.h"
@@ -14,6 +15,7 @@ extern const char lehr_prelude[];
 typedef struct {
     lehr_cpu_program *program;
     const lehr_graph *recorded;
+    lehr_description *description;
     lehr_arena scratch;
     lehr_text source;
     lehr_map function_by_body;
@@ -90,7 +92,7 @@ static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *
 static void generate(void *argument) {
     compilation *c = argument;
     lehr_cpu_program *p = c->program;
-    lehr_graph g = lehr_run_passes(c->recorded, LEHR_BACKEND_CPU, &c->scratch, p->logger);
+    lehr_graph g = lehr_run_passes(c->recorded, LEHR_BACKEND_CPU, &c->scratch, p->logger, c->description);
     const lehr_schedule *schedule = lehr_fuse(&g);
     if (lehr_logs(p->logger, LEHR_LOG_KERNELS))
         lehr_log_detail(p->logger, LEHR_LOG_KERNELS, "the schedule\n%s", lehr_schedule_text(schedule, &c->scratch));
@@ -108,6 +110,8 @@ static void generate(void *argument) {
         lehr_append(&c->source, "loop%zu, ", i);
     lehr_append(&c->source, "0};\n");
     lehr_log_detail(p->logger, LEHR_LOG_CODE, "the generated C\n%s", lehr_string(&c->source));
+    if (c->description)
+        lehr_cpu_describe(p, &g, schedule, lehr_string(&c->source), c->description);
 }
 
 static bool load(lehr_cpu_program *p, const char *source, lehr_error *error) {
@@ -134,7 +138,8 @@ static void destroy(lehr_program *program) {
     free(p);
 }
 
-lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger) {
+lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger,
+                               lehr_description *description) {
     lehr_error *error = recorded->arena->error;
     lehr_cpu_program *p = malloc(sizeof *p);
     if (!p) {
@@ -147,7 +152,7 @@ lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, 
                             .isa = isa,
                             .logger = logger,
                             .plan.arena = {.error = error}};
-    compilation c = {.program = p, .recorded = recorded, .scratch = {.error = error}};
+    compilation c = {.program = p, .recorded = recorded, .description = description, .scratch = {.error = error}};
     c.source.arena = c.function_by_body.arena = &c.scratch;
     const bool ok = lehr_protect(error, generate, &c) && load(p, lehr_string(&c.source), error);
     lehr_arena_release(&c.scratch);

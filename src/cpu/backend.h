@@ -6,6 +6,7 @@
 #include "ir/program.h"
 
 /* Fails with LEHR_ERROR_FILE if only the C compiler is at fault, so that the step could run without one. */
-lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger);
+lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger,
+                               lehr_description *description);
 
 #endif

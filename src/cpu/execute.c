@@ -131,10 +131,12 @@ bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
     char *arena = arguments->workspace->bytes;
     for (int i = 0; i < p->kernel_count; i++)
         point_at_buffers(p, &plan->launches[i], arguments);
-    const bool is_timed = lehr_logs(p->logger, LEHR_LOG_PROFILE) && p->runs > 0; /* the first run meets cold pages */
+    const bool is_logged = lehr_logs(p->logger, LEHR_LOG_PROFILE) && p->runs > 0; /* the first run meets cold pages */
     lehr_poison(arena, (size_t)plan->arena_bytes);
-    run_regions(p, arena, threads, is_timed);
+    run_regions(p, arena, threads, is_logged || arguments->seconds);
     lehr_unpoison(arena, (size_t)plan->arena_bytes);
+    for (int i = 0; arguments->seconds && i < p->kernel_count; i++)
+        arguments->seconds[i] = p->kernels[i].seconds;
     p->runs++;
     return true;
 }

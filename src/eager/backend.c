@@ -1,8 +1,10 @@
 #include "eager/backend.h"
 
+#include <omp.h>
 #include <stdlib.h>
 
 #include "base/threads.h"
+#include "eager/describe.h"
 #include "eager/evaluate.h"
 #include "ops/ops.h"
 #include "passes/passes.h"
@@ -87,8 +89,15 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
     eager_program *p = (eager_program *)program;
     const lehr_float_mode callers = lehr_float_mode_enter();
     bool ok = true;
-    for (int id = 0; ok && id < p->graph.nodes.count; id++)
+    double *seconds = arguments->seconds, start = seconds ? omp_get_wtime() : 0;
+    for (int id = 0; ok && id < p->graph.nodes.count; id++) {
         ok = evaluate(p, p->graph.nodes.at[id], arguments);
+        if (seconds && lehr_is_eager_kernel(p->graph.nodes.at[id])) {
+            const double end = omp_get_wtime();
+            *seconds++ += end - start;
+            start = end;
+        }
+    }
     ok = ok && hand_back(p, arguments);
     for (int id = 0; id < p->graph.nodes.count; id++)
         lehr_array_release(&p->values[id]);
@@ -113,13 +122,14 @@ typedef struct {
     eager_program *program;
     const lehr_graph *recorded;
     const lehr_logger *logger;
+    lehr_description *description;
     lehr_arena scratch;
 } compilation;
 
 static void compile(void *argument) {
     compilation *c = argument;
     eager_program *p = c->program;
-    const lehr_graph ready = lehr_run_passes(c->recorded, LEHR_BACKEND_EAGER, &c->scratch, c->logger);
+    const lehr_graph ready = lehr_run_passes(c->recorded, LEHR_BACKEND_EAGER, &c->scratch, c->logger, c->description);
     lehr_graph *g = &p->graph;
     *g = lehr_graph_copy(&ready, &p->arena);
     const int count = g->nodes.count;
@@ -138,9 +148,11 @@ static void compile(void *argument) {
         p->last_reader[assignment->value->id] = count;
     if (g->gate)
         p->last_reader[g->gate->id] = count;
+    if (c->description)
+        lehr_eager_describe(g, p->last_reader, c->description);
 }
 
-lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger) {
+lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger, lehr_description *description) {
     lehr_error *error = recorded->arena->error;
     eager_program *p = malloc(sizeof *p);
     if (!p) {
@@ -148,7 +160,7 @@ lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *
         return NULL;
     }
     *p = (eager_program){.base = {.run = run, .destroy = destroy}, .arena = {.error = error}};
-    compilation c = {p, recorded, logger, {.error = error}};
+    compilation c = {p, recorded, logger, description, {.error = error}};
     const bool ok = lehr_protect(error, compile, &c);
     lehr_arena_release(&c.scratch);
     if (ok)

@@ -5,6 +5,6 @@
 
 #include "ir/program.h"
 
-lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger);
+lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger, lehr_description *description);
 
 #endif

@@ -1,10 +1,12 @@
 /* What a backend makes of a graph, and how it is run. A backend's compile function keeps no pointer into the recorded
- * graph but to its sizes, and on failure gives NULL and sets the graph's error. */
+ * graph but to its sizes, and on failure gives NULL and sets the graph's error. Its `description` is NULL but for
+ * lehr_explain. */
 #ifndef LEHR_IR_PROGRAM_H
 #define LEHR_IR_PROGRAM_H
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "ir/description.h"
 #include "ir/graph.h"
 
 typedef struct {
@@ -13,6 +15,7 @@ typedef struct {
     void *const *inputs; /* by slot; dense and row-major, like the outputs */
     void *const *outputs;
     lehr_memory *workspace; /* shared by all programs of a context; it grows and is kept */
+    double *seconds;        /* if set, gets each kernel's time in all runs so far that set it */
     lehr_error *error;
 } lehr_arguments;
 

@@ -1,5 +1,7 @@
 #include "passes/passes.h"
 
+#include "passes/describer.h"
+
 enum { FOR_CPU = 1 << LEHR_BACKEND_CPU, FOR_EAGER = 1 << LEHR_BACKEND_EAGER, FOR_ALL = FOR_CPU | FOR_EAGER };
 
 /* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
@@ -17,20 +19,22 @@ static const struct {
     {"simplify", lehr_simplify, FOR_CPU},
 };
 
-static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger) {
+static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger, lehr_description *description) {
     if (lehr_logs(logger, LEHR_LOG_GRAPH))
         lehr_log_detail(logger, LEHR_LOG_GRAPH, "after %s\n%s", stage, lehr_graph_text(g, g->arena));
+    if (lehr_wants_listings(description))
+        lehr_keep_listing(description, stage, "ir", lehr_graph_text(g, g->arena));
     lehr_verify(g, stage);
 }
 
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
-                           const lehr_logger *logger) {
+                           const lehr_logger *logger, lehr_description *description) {
     lehr_graph g = lehr_graph_copy(recorded, arena);
-    inspect(&g, "recording", logger);
+    inspect(&g, "recording", logger, description);
     for (int i = 0; i < LEHR_LENGTH(passes); i++)
         if (passes[i].backends >> backend & 1U) {
             passes[i].run(&g);
-            inspect(&g, passes[i].name, logger);
+            inspect(&g, passes[i].name, logger, description);
         }
     return lehr_graph_copy(&g, arena); /* without the nodes that the last pass left dead */
 }

@@ -3,6 +3,7 @@
 #define LEHR_PASSES_PASSES_H
 
 #include "base/log.h"
+#include "ir/description.h"
 #include "ir/rewrite.h"
 
 /* Fills in each `grad` with the backward pass. */
@@ -22,6 +23,6 @@ void lehr_split_reductions(lehr_graph *g);
 
 /* A copy of the recorded graph in `arena`, taken through the passes that the backend needs and verified after each. */
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
-                           const lehr_logger *logger);
+                           const lehr_logger *logger, lehr_description *description);
 
 #endif

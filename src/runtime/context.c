@@ -7,7 +7,7 @@ lehr_context *lehr_context_create(void) {
     lehr_context *context = calloc(1, sizeof *context);
     if (!context)
         return NULL;
-    context->arena.error = context->recording.arena.error = &context->error;
+    context->arena.error = context->report_arena.error = context->recording.arena.error = &context->error;
     context->logger = lehr_logger_from_environment();
     context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
@@ -24,6 +24,7 @@ void lehr_context_destroy(lehr_context *context) {
         lehr_tensor_destroy(context->tensors);
     lehr_memory_release(&context->workspace);
     lehr_arena_release(&context->recording.arena);
+    lehr_arena_release(&context->report_arena);
     lehr_arena_release(&context->arena);
     free(context);
 }

@@ -10,8 +10,9 @@
 #define LEHR_FIRST_STEP_STREAM (UINT64_C(1) << 62)
 
 struct lehr_context {
-    lehr_error error; /* its status is the pending one */
-    lehr_arena arena; /* lasts as long as the context */
+    lehr_error error;        /* its status is the pending one */
+    lehr_arena arena;        /* lasts as long as the context */
+    lehr_arena report_arena; /* reset by each lehr_explain */
     lehr_logger logger;
     lehr_sizes sizes;
     lehr_recording recording;
@@ -29,5 +30,7 @@ struct lehr_context {
 
 /* The program for the graph as it stands: from the context's cache, or compiled now. NULL on failure. */
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g);
+/* A new program, which the caller owns. `description` may be NULL. */
+lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description);
 
 #endif

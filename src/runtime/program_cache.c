@@ -21,9 +21,9 @@ static XXH128_hash_t signature_of(const lehr_graph *g, lehr_backend backend) {
     return XXH3_128bits(words.at, (size_t)words.count * sizeof *words.at);
 }
 
-static lehr_program *compile(lehr_context *context, const lehr_graph *g) {
+lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description) {
     if (context->backend == LEHR_BACKEND_CPU) {
-        lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger);
+        lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger, description);
         if (context->error.status != LEHR_ERROR_FILE)
             return program;
         if (!context->has_warned_of_fallback)
@@ -31,7 +31,7 @@ static lehr_program *compile(lehr_context *context, const lehr_graph *g) {
         context->has_warned_of_fallback = true;
         context->error.status = LEHR_OK;
     }
-    return lehr_eager_compile(g, &context->logger);
+    return lehr_eager_compile(g, &context->logger, description);
 }
 
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g) {
@@ -43,7 +43,7 @@ lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g) {
         return *slot;
     lehr_log_detail(&context->logger, LEHR_LOG_RECOMPILES, "compiling graph %d, of %d nodes",
                     context->programs.count + 1, g->nodes.count);
-    lehr_program *program = compile(context, g);
+    lehr_program *program = lehr_compile(context, g, NULL);
     if (program && !LEHR_PUSH(&context->arena, context->programs, program)) {
         program->destroy(program);
         return NULL;

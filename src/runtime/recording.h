@@ -24,4 +24,9 @@ typedef struct {
     LEHR_LIST(lehr_graph_break) breaks;
 } lehr_recording;
 
+/* Completes the graph with its assignments and its gate. False if the recording has failed. */
+bool lehr_close_recording(lehr_graph *g);
+/* By slot, in the recording's arena. NULL on failure. */
+void **lehr_input_addresses(lehr_recording *r);
+
 #endif

@@ -62,18 +62,22 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
                 requirement->remedy);
 }
 
-static void run_program(lehr_context *context, lehr_program *program) {
-    lehr_recording *r = &context->recording;
-    lehr_graph *g = &r->graph;
-    void **inputs = LEHR_NEW(g->arena, void *, r->inputs.count),
-         **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
-    verdict *verdicts = LEHR_NEW(g->arena, verdict, g->requirements.count);
-    if (!inputs || !outputs || !verdicts)
-        return;
-    for (int slot = 0; slot < r->inputs.count; slot++) {
+void **lehr_input_addresses(lehr_recording *r) {
+    void **inputs = LEHR_NEW(&r->arena, void *, r->inputs.count);
+    for (int slot = 0; inputs && slot < r->inputs.count; slot++) {
         lehr_recorded_input *input = &r->inputs.at[slot];
         inputs[slot] = input->tensor ? (void *)input->tensor->memory.bytes : &input->number;
     }
+    return inputs;
+}
+
+static void run_program(lehr_context *context, lehr_program *program) {
+    lehr_recording *r = &context->recording;
+    lehr_graph *g = &r->graph;
+    void **inputs = lehr_input_addresses(r), **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
+    verdict *verdicts = LEHR_NEW(g->arena, verdict, g->requirements.count);
+    if (!inputs || !outputs || !verdicts)
+        return;
     for (int i = 0; i < r->outputs.count; i++)
         outputs[i] = prepare_output(g, r->outputs.at[i], &g->outputs.at[i]->type);
     for (int i = 0; i < g->requirements.count; i++) {
@@ -93,14 +97,18 @@ static void run_program(lehr_context *context, lehr_program *program) {
             report(g, &g->requirements.at[i], &verdicts[i]);
 }
 
-lehr_status lehr_run(lehr_graph *g) {
-    if (!g)
-        return lehr_take_status(NULL);
+bool lehr_close_recording(lehr_graph *g) {
     if (!lehr_stopped(g)) {
         add_assignments(&g->context->recording);
         add_gate(g);
     }
-    lehr_program *program = lehr_stopped(g) ? NULL : lehr_program_for(g->context, g);
+    return !lehr_stopped(g);
+}
+
+lehr_status lehr_run(lehr_graph *g) {
+    if (!g)
+        return lehr_take_status(NULL);
+    lehr_program *program = lehr_close_recording(g) ? lehr_program_for(g->context, g) : NULL;
     if (program)
         run_program(g->context, program);
     g->stamp = 0;

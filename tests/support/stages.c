@@ -30,7 +30,7 @@ static void run_pass(void *argument) {
 
 static void fuse(void *argument) {
     work *w = argument;
-    lehr_graph g = lehr_run_passes(w->recorded, LEHR_BACKEND_CPU, w->recorded->arena, &(lehr_logger){0});
+    lehr_graph g = lehr_run_passes(w->recorded, LEHR_BACKEND_CPU, w->recorded->arena, &(lehr_logger){0}, NULL);
     w->schedule = lehr_fuse(&g);
 }
 

@@ -18,5 +18,6 @@ extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(leh
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
 void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing);
 void LEHR_FOR_ISA(lehr_add_floats)(float *total, const float *part, int64_t count);
+double LEHR_FOR_ISA(lehr_spin)(int64_t rounds);
 
 #endif

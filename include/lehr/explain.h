@@ -1,0 +1,87 @@
+/* What a step compiles to, and what it costs. docs/explain.md says how each number is counted. */
+#ifndef LEHR_EXPLAIN_H
+#define LEHR_EXPLAIN_H
+
+#include "graph.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Every string of a report is one line of printable UTF-8, and is empty where nothing is known. */
+
+/* A part of the user's model that a kernel holds. */
+typedef struct {
+    const char *module, *file;
+    int line;
+    bool is_backward; /* the gradient of what was recorded there */
+    bool is_update;   /* the kernel overwrites a tensor that the module reads */
+} lehr_origin;
+
+typedef struct {
+    const char *name;  /* its dearest op */
+    const char *where; /* its origins, for people */
+    const char *const *ops;
+    const lehr_origin *origins;
+    const int *sources; /* the earlier kernels whose results it reads */
+    int op_count, origin_count, source_count;
+    double flops;
+    int64_t bytes; /* read and written */
+
+    /* Only in a profile. A share is of the machine's peak, which is 1. */
+    double seconds, flops_share, bandwidth_share;
+} lehr_kernel_report;
+
+typedef struct {
+    const char *reason, *where;
+} lehr_break_report;
+
+/* A relation such as "T = 2*S", without which the step is compiled anew or refused. */
+typedef struct {
+    const char *relation, *op, *where;
+} lehr_constraint_report;
+
+typedef struct {
+    const char *name;
+    int64_t value, min, max; /* max is INT64_MAX if there is no limit */
+    bool is_pinned;          /* the value is compiled in */
+    const lehr_constraint_report *constraints;
+    int constraint_count;
+} lehr_symbol_report;
+
+typedef struct {
+    lehr_context *context;
+    lehr_backend backend; /* eager too if the C compiler failed */
+    int graphs;           /* the step, and one for each break */
+    const lehr_break_report *breaks;
+    const lehr_symbol_report *symbols;
+    const lehr_kernel_report *kernels; /* in the order that they run */
+    int break_count, symbol_count, kernel_count;
+    double flops;
+    int64_t bytes;
+    int64_t peak_bytes, tensor_bytes; /* the second is the part that inputs and outputs take */
+
+    bool is_profile;
+    int threads;
+    double seconds, peak_flops_per_second, peak_bytes_per_second;
+} lehr_report;
+
+typedef struct {
+    bool profile;     /* time the kernels, on copies of what the step would change */
+    const char *dump; /* a folder for the IR after each pass, the schedule and the generated C */
+} lehr_explain_options;
+
+/* Ends the recording as lehr_run does, but only compiles it: no tensor changes, and the next step draws the random
+ * numbers that this one would have. `options` may be NULL. The report is NULL on an error, and otherwise lasts until
+ * the context's next lehr_explain. */
+lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, const lehr_report **report);
+
+/* For a terminal of that width, and as a picture in Graphviz's DOT. Both last as long as the report, and are NULL on an
+ * error. */
+const char *lehr_report_text(const lehr_report *report, int columns);
+const char *lehr_report_dot(const lehr_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,57 @@
+/* lehr explain. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/plan.h"
+#include "cli/report_json.h"
+
+/* A pager has the width of the terminal that standard error still reaches. */
+static int terminal_columns(void) {
+    enum { WITHOUT_TERMINAL = 120 };
+    struct winsize size;
+    const bool is_known = ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 || ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0;
+    return is_known && size.ws_col > 0 ? size.ws_col : WITHOUT_TERMINAL;
+}
+
+static bool write_picture(const lehr_report *report, const char *path) {
+    const char *dot = lehr_report_dot(report);
+    lehr_error error = {0};
+    return dot && (lehr_write_file(path, dot, strlen(dot), &error) ||
+                   lehr_fail(report->context, error.status, "%s", error.message));
+}
+
+/* main checks standard output at the end. */
+static void print_report(const lehr_report *report, bool as_json) {
+    if (!as_json) {
+        const char *text = lehr_report_text(report, terminal_columns());
+        (void)fputs(text ? text : "", stdout);
+        return;
+    }
+    char *json = lehr_report_json(report);
+    if (json)
+        puts(json);
+    else
+        lehr_fail(report->context, LEHR_ERROR_MEMORY, "out of memory; free some");
+    free(json);
+}
+
+lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments) {
+    lehr_run_plan plan;
+    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+        return lehr_take_status(context);
+    lehr_graph *g = lehr_record_step(lehr_plan_trainer(&plan, NULL, 0), true);
+    if (!g)
+        return lehr_take_status(context);
+    const lehr_report *report;
+    const lehr_status status =
+        lehr_explain(g, &(lehr_explain_options){.profile = arguments->profile, .dump = arguments->dump}, &report);
+    if (status != LEHR_OK)
+        return status;
+    if (!arguments->dot || write_picture(report, arguments->dot))
+        print_report(report, arguments->json);
+    return lehr_take_status(context);
+}

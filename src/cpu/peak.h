@@ -1,0 +1,13 @@
+/* Measures what the machine can do at best, on as many threads as a step has. */
+#ifndef LEHR_CPU_PEAK_H
+#define LEHR_CPU_PEAK_H
+
+#include "base/error.h"
+#include "cpu/isa.h"
+
+/* In f32. */
+double lehr_peak_flops_per_second(const lehr_isa *isa);
+/* Of main memory, read and written. 0 on failure. */
+double lehr_peak_bytes_per_second(const lehr_isa *isa, lehr_error *error);
+
+#endif

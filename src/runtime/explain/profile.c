@@ -1,0 +1,118 @@
+/* Times a step's kernels. The step writes only to memory of the profile's own, and starts each run from the same state.
+ */
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/peak.h"
+#include "ops/ops.h"
+#include "passes/describer.h"
+#include "passes/flops.h"
+#include "runtime/explain/explain.h"
+#include "runtime/tensor.h"
+
+enum { FEWEST_RUNS = 3, MOST_RUNS = 25, ENOUGH_SECONDS = 1 };
+
+typedef struct {
+    lehr_recording *recording;
+    lehr_arguments arguments;
+    lehr_memory *copies; /* of the outputs, and then of the assigned inputs */
+    int kernel_count;
+    double *totals;  /* by kernel */
+    double *samples; /* by kernel, and then by run */
+    int runs;
+} bench;
+
+static int64_t bytes_of(const lehr_graph *g, const lehr_node *n) {
+    return lehr_add_bytes(g->arena->error, 0, lehr_elements_of(g, n, g->symbol_values.at), n->type.dtype);
+}
+
+static void *make_room(const lehr_graph *g, lehr_memory *copy, const lehr_node *n) {
+    return lehr_memory_reserve(copy, bytes_of(g, n), 0, g->arena->error) ? copy->bytes : NULL;
+}
+
+static int64_t slot_of(const lehr_assignment *assignment) { return LEHR_ATTRIBUTES(input, assignment->input)->slot; }
+
+static bool set_up(bench *b) {
+    lehr_graph *g = &b->recording->graph;
+    void **inputs = lehr_input_addresses(b->recording), **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
+    b->copies = LEHR_NEW(g->arena, lehr_memory, g->outputs.count + g->assignments.count);
+    b->totals = LEHR_NEW(g->arena, double, b->kernel_count);
+    b->samples = LEHR_NEW(g->arena, double, (size_t)b->kernel_count *MOST_RUNS);
+    if (!inputs || !outputs || !b->copies || !b->totals || !b->samples)
+        return false;
+    lehr_memory *copy = b->copies;
+    for (int i = 0; i < g->outputs.count; i++)
+        outputs[i] = make_room(g, copy++, g->outputs.at[i]);
+    LEHR_EACH (assignment, g->assignments)
+        inputs[slot_of(assignment)] = make_room(g, copy++, assignment->input);
+    b->arguments = (lehr_arguments){.symbols = g->symbol_values.at,
+                                    .symbol_count = g->symbol_values.count,
+                                    .inputs = inputs,
+                                    .outputs = outputs,
+                                    .workspace = &g->context->workspace,
+                                    .error = &g->context->error};
+    return !lehr_failed(g->context);
+}
+
+static bool run_once(const bench *b, lehr_program *program) {
+    const lehr_graph *g = &b->recording->graph;
+    LEHR_EACH (assignment, g->assignments) {
+        const int64_t slot = slot_of(assignment);
+        memcpy(b->arguments.inputs[slot], b->recording->inputs.at[slot].tensor->memory.bytes,
+               (size_t)bytes_of(g, assignment->input));
+    }
+    return program->run(program, &b->arguments);
+}
+
+static bool take_samples(bench *b, lehr_program *program) {
+    if (!run_once(b, program)) /* the first run meets cold pages */
+        return false;
+    b->arguments.seconds = b->totals;
+    const double end = omp_get_wtime() + ENOUGH_SECONDS;
+    for (; b->runs < FEWEST_RUNS || (b->runs < MOST_RUNS && omp_get_wtime() < end); b->runs++) {
+        for (int i = 0; i < b->kernel_count; i++)
+            b->samples[i * MOST_RUNS + b->runs] = -b->totals[i];
+        if (!run_once(b, program))
+            return false;
+        for (int i = 0; i < b->kernel_count; i++)
+            b->samples[i * MOST_RUNS + b->runs] += b->totals[i];
+    }
+    return true;
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void sum_up(const bench *b, lehr_report *report, lehr_kernel_report *kernels) {
+    for (int i = 0; i < b->kernel_count; i++) {
+        lehr_kernel_report *k = &kernels[i];
+        double *samples = &b->samples[(size_t)i * MOST_RUNS];
+        qsort(samples, (size_t)b->runs, sizeof *samples, ascending);
+        k->seconds = samples[b->runs / 2];
+        report->seconds += k->seconds;
+        if (k->seconds > 0) {
+            k->flops_share = k->flops / k->seconds / report->peak_flops_per_second;
+            k->bandwidth_share = (double)k->bytes / k->seconds / report->peak_bytes_per_second;
+        }
+    }
+}
+
+bool lehr_profile(lehr_program *program, lehr_report *report, lehr_kernel_report *kernels) {
+    lehr_context *context = report->context;
+    const lehr_graph *g = &context->recording.graph;
+    bench b = {.recording = &context->recording, .kernel_count = report->kernel_count};
+    const bool ok = set_up(&b) && take_samples(&b, program);
+    for (int i = 0; b.copies && i < g->outputs.count + g->assignments.count; i++)
+        lehr_memory_release(&b.copies[i]);
+    if (!ok)
+        return false;
+    report->is_profile = true;
+    report->peak_flops_per_second = lehr_peak_flops_per_second(context->isa);
+    report->peak_bytes_per_second = lehr_peak_bytes_per_second(context->isa, &context->error);
+    if (lehr_failed(context))
+        return false;
+    sum_up(&b, report, kernels);
+    return true;
+}
