@@ -126,8 +126,7 @@ lehr_loop_source lehr_emit_loop(const lehr_kernel *k, const lehr_exprs *exprs, i
     for (int i = 0; i < LEHR_LENGTH(e->scope); i++)
         e->scope[i].text.arena = e->arena;
 
-    /* Tasks never split a short row, so the C compiler may know its ends. */
-    const bool is_whole = k->whole_rows || lehr_at_most(k->columns, LEHR_NARROWEST_TASK);
+    const bool is_whole = lehr_has_fixed_ends(k);
     const char *end = is_whole ? lehr_index_code(e, k->columns).text : "block->column_end";
     lehr_put(e, 0, "const si64 row_begin = block->row_begin, row_end = block->row_end;");
     lehr_put(e, 0, "const si64 column_begin = %s, column_end = %s;", is_whole ? "0" : "block->column_begin", end);

@@ -9,10 +9,16 @@ typedef struct {
     const char *body; /* from brace to brace */
     LEHR_LIST(const lehr_buffer *) buffers;
     LEHR_LIST(int) symbols;
+    bool is_strided; /* it meets memory with its columns far apart */
 } lehr_loop_source;
 
 /* No task takes fewer columns than this, if there are as many. */
 enum { LEHR_NARROWEST_TASK = 64 };
+
+/* Whether the loop always covers whole rows, whatever its block says; the C compiler then knows their length. */
+static inline bool lehr_has_fixed_ends(const lehr_kernel *k) {
+    return k->whole_rows || lehr_at_most(k->columns, LEHR_NARROWEST_TASK);
+}
 
 lehr_loop_source lehr_emit_loop(const lehr_kernel *k, const lehr_exprs *exprs, int lanes);
 

@@ -170,6 +170,7 @@ lehr_access lehr_access_to(lehr_emitter *e, const lehr_buffer *buffer, lehr_size
         else
             a.condition = allowed.text;
     }
+    e->source.is_strided = e->source.is_strided || (!a.is_contiguous && lehr_is_vector(at));
     if (!a.is_contiguous && !a.mask)
         a.mask = e->has_tail ? "live" : "splat(bool, -1)";
     return a;
@@ -241,6 +242,9 @@ static lehr_code apply_code(lehr_emitter *e, const lehr_expr *expr) {
     }
     if (expr->function == LEHR_FN_CAST) {
         code.text = cast_text(e, in[0], dtype, expr->dtype);
+    } else if (expr->function == LEHR_FN_WHERE && lehr_is_vector(code) && !lehr_is_vector(in[0])) {
+        code.text =
+            TEXT("(%s ? %s : %s)", in[0].text, lehr_as_vector(e, dtype, in[1]), lehr_as_vector(e, dtype, in[2]));
     } else {
         code.text = TEXT("%s(%c, %s", lehr_macro_for(e, expr->function, dtype), form_of(code), lehr_dtype_name(dtype));
         for (int i = 0; i < arity; i++)

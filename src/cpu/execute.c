@@ -14,13 +14,25 @@ typedef struct {
     double turned;
 } region;
 
+static void call_loop(const lehr_compiled_kernel *c, const lehr_block *block) {
+    if (!c->runs_in_strips) {
+        c->loop(block);
+        return;
+    }
+    for (lehr_block strip = *block; strip.column_begin < block->column_end; strip.column_begin = strip.column_end) {
+        strip.column_end = lehr_min(strip.column_begin + LEHR_STRIP_COLUMNS, block->column_end);
+        strip.product = block->product ? block->product + (strip.column_begin - block->column_begin) : NULL;
+        c->loop(&strip);
+    }
+}
+
 /* A task's rows are spread evenly over its slots, so that each is written. */
 static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_block *block) {
     block->buffers = l->buffers;
     block->symbols = l->symbols;
     block->math = r->p->isa->math;
     if (l->slots_per_task == 0) {
-        l->compiled->loop(block);
+        call_loop(l->compiled, block);
         return;
     }
     const lehr_block whole = *block;
@@ -31,7 +43,7 @@ static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_b
         block->row_begin = whole.row_begin + skipped;
         block->row_end = whole.row_begin + rows * (i + 1) / l->slots_per_task;
         block->product = whole.product ? whole.product + skipped * whole.product_stride : NULL;
-        l->compiled->loop(block);
+        call_loop(l->compiled, block);
     }
 }
 

@@ -32,6 +32,8 @@ static int64_t plan_loop(lehr_cpu_program *p, lehr_launch *l) {
     const lehr_kernel *k = &l->compiled->kernel;
     const int64_t elements = lehr_max(TASK_ELEMENTS / lehr_max(value_of(p, l->compiled->terms), 1), 1);
     l->rows_per_task = lehr_max(elements / lehr_max(l->columns, 1), lehr_is(k->slots, 0) ? 1 : FEWEST_ROWS_PER_SLOT);
+    if (l->compiled->runs_in_strips)
+        l->rows_per_task = lehr_max(l->rows_per_task, LEHR_STRIP_ROWS);
     if (k->whole_columns || l->rows_per_task > l->rows)
         l->rows_per_task = lehr_max(l->rows, 1);
     const int64_t row_tasks = lehr_ceil_div(l->rows, l->rows_per_task);

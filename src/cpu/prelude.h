@@ -47,6 +47,27 @@ typedef void lehr_loop(const lehr_block *block);
         philox_x;                                                                                                      \
     })
 
+/* exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, by Taylor's series to the 7th power: within 1 ulp. 2^n is applied in two
+ * halves, so that the result overflows and underflows as it should. FLOATS and INTS are vector types of one size, and
+ * FUSED(a, b, c) is a * b + c on vectors. */
+#define LEHR_EXP(FLOATS, INTS, FUSED, argument)                                                                        \
+    ({                                                                                                                 \
+        const FLOATS exp_zero = {0}, exp_given = (argument);                                                           \
+        const INTS exp_low = exp_given<-104.F, exp_high = exp_given> 89.F;                                             \
+        const FLOATS exp_x =                                                                                           \
+            (FLOATS)((~(exp_low | exp_high) & (INTS)exp_given) | (exp_high & (INTS)(exp_zero + 89.F)));                \
+        const FLOATS exp_rounded = FUSED(exp_x, exp_zero + 1.44269504F, exp_zero + 0x1.8p23F),                         \
+                     exp_n = exp_rounded - 0x1.8p23F;                                                                  \
+        const FLOATS exp_r = FUSED(exp_n, exp_zero + 2.12194440e-4F, FUSED(exp_n, exp_zero - 0x1.63p-1F, exp_x));      \
+        FLOATS exp_sum = FUSED(exp_r, exp_zero + 1.F / 5040, exp_zero + 1.F / 720);                                    \
+        exp_sum = FUSED(FUSED(exp_sum, exp_r, exp_zero + 1.F / 120), exp_r, exp_zero + 1.F / 24);                      \
+        exp_sum = FUSED(FUSED(exp_sum, exp_r, exp_zero + 1.F / 6), exp_r, exp_zero + 0.5F);                            \
+        exp_sum = FUSED(exp_sum, exp_r * exp_r, exp_r) + 1;                                                            \
+        const INTS exp_power = ((INTS)exp_rounded & 511) ^ 256, exp_half = exp_power >> 1; /* n + 256 */               \
+        exp_sum *= (FLOATS)(((exp_half - 1) & 255) << 23);                                                             \
+        (FLOATS)(~exp_low & (INTS)(exp_sum * (FLOATS)(((exp_power - exp_half - 1) & 255) << 23)));                     \
+    })
+
 #ifdef LANES
 
 /* Each dtype T has three types: sT for a value that is the same in all lanes, vT for one that is not, and mT in memory.
@@ -114,6 +135,18 @@ INLINE vbool lanes_within(si64 first, si64 limit) { return ~lanes_below(-first) 
         each;                                                                                                          \
     })
 
+#if LANES == 16
+#define fused(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4 /* the current rounding */)
+#elif LANES == 8
+#define fused(a, b, c) __builtin_ia32_vfmaddps256(a, b, c)
+#else
+#define fused(a, b, c) ((a) * (b) + (c))
+#endif
+INLINE vf32 v_exp_f32(vf32 a) { return LEHR_EXP(vf32, vi32, fused, a); }
+#define s_exp_f32(a) v_exp_f32(splat(f32, a))[0]
+#define s_exp_f64(a) s_math_f64(exp, a, a)
+#define v_exp_f64(a) v_math_f64(exp, a, a)
+
 #define s_sqrt_f32 __builtin_sqrtf
 #define s_sqrt_f64 __builtin_sqrt
 #define v_sqrt_f64(a)                                                                                                  \
@@ -139,7 +172,7 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 
 #define fn_neg(P, T, a) (-(a))
 #define fn_abs(P, T, a) P##_where(T, P##_truth((a) <= 0), 0 - (a), a)
-#define fn_exp(P, T, a) P##_math_##T(exp, a, a)
+#define fn_exp(P, T, a) P##_exp_##T(a)
 #define fn_log(P, T, a) P##_math_##T(log, a, a)
 #define fn_expm1(P, T, a) P##_math_##T(expm1, a, a)
 #define fn_log1p(P, T, a) P##_math_##T(log1p, a, a)

@@ -227,6 +227,19 @@ static int64_t source_offset(const lehr_cut *cut, int64_t index, bool batches) {
     return offset;
 }
 
+/* Whether any row uses the run along the sum's last axis that the term is in. On a small map most taps are never used.
+ */
+static bool is_run_used(const lehr_cut *sum, int64_t term) {
+    for (int i = sum->rank - 2; i >= 0; i--) {
+        const lehr_bound_window *window = sum->axis[i].window;
+        term /= sum->axis[i + 1].extent;
+        const int64_t position = term % sum->axis[i].extent;
+        if (window && (position < window->first_used || position >= window->end_of_used))
+            return false;
+    }
+    return true;
+}
+
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task) {
     const int64_t piece = task % p->pack_pieces, matrix_panel = task / p->pack_pieces;
     const int64_t column = matrix_panel % p->panels * p->width, end = p->sum.size * (piece + 1) / p->pack_pieces;
@@ -242,6 +255,7 @@ void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t
         packing.from = from + source_offset(&p->sum, term, false);
         packing.to = m->shared + matrix_panel * p->panel_stride + term * p->width;
         packing.steps = lehr_min(last->extent - term % last->extent, end - term);
-        p->isa->pack(&packing);
+        if (is_run_used(&p->sum, term))
+            p->isa->pack(&packing);
     }
 }

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     int64_t row_factor, sum_factor, shift, divisor, a_stride;
     int sum_axis;
+    int64_t first_used, end_of_used; /* terms outside meet only padding, for every row */
     LEHR_LIST(lehr_span) spans;
 } lehr_bound_window;
 

@@ -52,6 +52,13 @@ static lehr_bound_window *bind_window(const binder *b, const lehr_contraction *c
             else
                 LEHR_PUSH(b->arena, w->spans, {{row, 1, period}, found});
         }
+    w->first_used = terms;
+    LEHR_EACH (span, w->spans)
+        if (span->terms.count > 0) {
+            w->first_used = lehr_min(w->first_used, span->terms.first);
+            w->end_of_used =
+                lehr_max(w->end_of_used, span->terms.first + (span->terms.count - 1) * span->terms.step + 1);
+        }
     return w;
 }
 
@@ -88,8 +95,8 @@ static void bind_axes(const binder *b, const lehr_contraction *c, lehr_product *
             cut->axis[cut->rank++].extent = 1;
 }
 
-/* Into pieces of about `target` positions and at most half as many again. A range along the last axis is a multiple of
- * `unit`. There is always a piece, if only an empty one. */
+/* Into pieces of about `target` positions and at most half as many again. A range is a multiple of
+ * `unit` where it can be. There is always a piece, if only an empty one. */
 static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
     cut->split = cut->rank - 1;
     cut->inner = 1;
@@ -97,7 +104,7 @@ static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
         cut->inner *= cut->axis[cut->split--].extent;
     const int64_t extent = lehr_max(cut->axis[cut->split].extent, 1);
     const int64_t even = lehr_ceil_div(extent, lehr_ceil_div(extent, lehr_max(target / cut->inner, 1)));
-    cut->range = cut->inner == 1 ? lehr_round_up(even, unit) : even;
+    cut->range = cut->inner == 1 ? lehr_round_up(even, unit) : even > unit && even < extent ? even / unit * unit : even;
     cut->ranges = lehr_ceil_div(extent, cut->range);
     cut->pieces = cut->size ? cut->size / (extent * cut->inner) * cut->ranges : 1;
 }

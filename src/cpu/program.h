@@ -7,6 +7,10 @@
 #include "cpu/team.h"
 #include "ir/program.h"
 
+/* A loop that transposes touches a cache line for each column. It runs down a narrow strip of many rows at a time, so
+ * that it uses all of a line before the line is evicted. */
+enum { LEHR_STRIP_COLUMNS = 16, LEHR_STRIP_ROWS = 64 };
+
 /* A kernel with its code. */
 typedef struct {
     lehr_kernel kernel; /* without its statements */
@@ -14,6 +18,7 @@ typedef struct {
     lehr_size terms;             /* that its serial loops add up for one element */
     const lehr_routine *routine; /* of an invocation, which has no loop */
     const void *attributes;
+    bool runs_in_strips;
     int function;
     lehr_loop *loop;
     int buffer_count, symbol_count;

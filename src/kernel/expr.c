@@ -53,8 +53,7 @@ const lehr_expr *lehr_expr_apply(lehr_exprs *x, lehr_function function, lehr_dty
 
 const lehr_expr *lehr_expr_reduce(lehr_exprs *x, lehr_function function, int loop, lehr_size limit,
                                   const lehr_expr *body) {
-    if (lehr_is(limit, 1))
-        return body;
+
     return intern(x, (lehr_expr){.kind = LEHR_EXPR_REDUCE,
                                  .dtype = body->dtype,
                                  .function = function,

@@ -24,7 +24,8 @@ typedef struct {
     lehr_buffer *buffer;
     lehr_size index;
     const lehr_expr *value, *guard;
-    const lehr_node *node; /* what it computes */
+    const lehr_node *node;        /* what it computes */
+    const lehr_buffer *waits_for; /* is to be written first, though it is not read; may be NULL */
 } lehr_statement;
 
 /* An axis of a contraction, with the strides of both operands along it. A's is 0 on the two axes of a window. */

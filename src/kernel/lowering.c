@@ -56,9 +56,29 @@ const lehr_expr *lehr_element(lehr_lowering *l, const lehr_node *n, const lehr_p
     return *slot;
 }
 
-int lehr_open_serial_loop(lehr_lowering *l, lehr_point *at, lehr_size extent, lehr_size *counter) {
-    const int loop = LEHR_LOOP_SERIAL + (int)at->serial_loops;
-    at->serial_loops += !lehr_is(extent, 1);
-    *counter = lehr_loop_counter(l->exprs, loop, extent);
-    return loop;
+/* A 3 x 3 window. Written out, its indices and bounds are worked out once for a row, not once for each vector. */
+enum { MOST_WRITTEN_OUT = 9 };
+
+static const lehr_expr *reduce_from(lehr_lowering *l, const lehr_serial_reduction *r, int axis, lehr_size *counter,
+                                    lehr_point at) {
+    if (axis == r->rank)
+        return r->term(l, counter, &at, r->user);
+    const lehr_size terms = lehr_sizes_product(l->g->sizes, &r->extent[axis], r->rank - axis);
+    if (!lehr_is(r->extent[axis], 1) && (!lehr_at_most(terms, MOST_WRITTEN_OUT) || lehr_is(terms, 0))) {
+        const int loop = LEHR_LOOP_SERIAL + (int)at.serial_loops++;
+        counter[axis] = lehr_loop_counter(l->exprs, loop, r->extent[axis]);
+        return lehr_expr_reduce(l->exprs, r->function, loop, r->extent[axis], reduce_from(l, r, axis + 1, counter, at));
+    }
+    const lehr_expr *total = NULL;
+    for (int64_t i = 0; i < r->extent[axis].code; i++) {
+        counter[axis] = lehr_fixed(i);
+        const lehr_expr *term = reduce_from(l, r, axis + 1, counter, at);
+        total = total ? lehr_expr_apply(l->exprs, r->function, term->dtype, total, term, NULL) : term;
+    }
+    return total;
+}
+
+const lehr_expr *lehr_reduce_serially(lehr_lowering *l, const lehr_serial_reduction *r, const lehr_point *at) {
+    lehr_size counter[LEHR_MAX_RANK];
+    return reduce_from(l, r, 0, counter, *at);
 }

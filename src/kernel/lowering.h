@@ -40,7 +40,18 @@ typedef struct lehr_lowering {
 
 const lehr_expr *lehr_element(lehr_lowering *l, const lehr_node *n, const lehr_point *at);
 
-/* Opens a serial loop around the point, and returns its number; the counter goes to *counter. */
-int lehr_open_serial_loop(lehr_lowering *l, lehr_point *at, lehr_size extent, lehr_size *counter);
+/* One term of a reduction. `counter` has a position for each of its axes, and `at` is the term's to change. */
+typedef const lehr_expr *lehr_term_rule(lehr_lowering *l, const lehr_size *counter, lehr_point *at, const void *user);
+
+typedef struct {
+    lehr_function function;
+    int rank;
+    lehr_size extent[LEHR_MAX_RANK]; /* outermost first */
+    lehr_term_rule *term;
+    const void *user;
+} lehr_serial_reduction;
+
+/* Combines the terms one after another: in loops, or written out where they are few. */
+const lehr_expr *lehr_reduce_serially(lehr_lowering *l, const lehr_serial_reduction *r, const lehr_point *at);
 
 #endif

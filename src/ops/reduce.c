@@ -62,19 +62,29 @@ static lehr_value reduce_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_v
     return lehr_mul(g, lehr_div(g, dy, lehr_emit_reduce(g, LEHR_FN_ADD, ties, r->axes)), ties);
 }
 
+typedef struct {
+    const lehr_node *x;
+    int count, axis[LEHR_MAX_RANK];
+} serial_axes;
+
+static const lehr_expr *operand_element(lehr_lowering *l, const lehr_size *counter, lehr_point *at, const void *user) {
+    const serial_axes *serial = user;
+    for (int i = 0; i < serial->count; i++)
+        at->index[serial->axis[i]] = counter[i];
+    return lehr_element(l, serial->x, at);
+}
+
 const lehr_expr *lehr_lower_reduction(lehr_lowering *l, const lehr_node *n, lehr_axes axes, const lehr_point *at) {
-    const lehr_node *x = n->in[0];
-    const lehr_layout *layout = &l->storage[x->id].layout;
-    for (int i = 0; i < x->type.rank; i++) {
-        const int8_t axis = layout->axis[i];
-        if (!lehr_has_axis(axes, axis))
-            continue;
-        lehr_point inner = *at;
-        const int loop = lehr_open_serial_loop(l, &inner, x->type.size[axis], &inner.index[axis]);
-        const lehr_expr *body = lehr_lower_reduction(l, n, axes & ~(1U << axis), &inner);
-        return lehr_expr_reduce(l->exprs, LEHR_ATTRIBUTES(reduce, n)->function, loop, x->type.size[axis], body);
+    serial_axes serial = {.x = n->in[0]};
+    lehr_serial_reduction r = {LEHR_ATTRIBUTES(reduce, n)->function, .term = operand_element, .user = &serial};
+    for (int i = 0; i < serial.x->type.rank; i++) {
+        const int8_t axis = l->storage[serial.x->id].layout.axis[i];
+        if (lehr_has_axis(axes, axis)) {
+            serial.axis[serial.count++] = (uint8_t)axis;
+            r.extent[r.rank++] = serial.x->type.size[axis];
+        }
     }
-    return lehr_element(l, x, at);
+    return lehr_reduce_serially(l, &r, at);
 }
 
 static const lehr_expr *reduce_lower(lehr_lowering *l, const lehr_node *n, const lehr_point *at) {

@@ -147,24 +147,21 @@ const lehr_op lehr_op_unfold = {.name = "unfold",
 
 /* fold: each element gathers from the few windows that cover it, so that no two threads add to one place. */
 
-typedef struct {
-    int loop;
-    lehr_size candidates;
-    const lehr_expr *covers;
-} search;
+/* How many windows may cover one element: with no stride, one for each tap. */
+static lehr_size candidates_of(lehr_graph *g, const geometry *w) {
+    const int64_t stride = w->window->stride;
+    const lehr_size span = lehr_window_span(g, w->window, w->taps);
+    return stride == 1 ? w->taps : lehr_size_div(g, lehr_size_add(g, span, lehr_fixed(stride - 1)), lehr_fixed(stride));
+}
 
-static search search_windows(lehr_lowering *l, const geometry *w, lehr_point *at) {
+/* Moves the point to its tap in one candidate, and gives the condition that there is such a tap. */
+static const lehr_expr *find_tap(lehr_lowering *l, const geometry *w, lehr_size candidate, lehr_point *at) {
     lehr_graph *g = l->g;
     const lehr_size stride = lehr_fixed(w->window->stride), dilation = lehr_fixed(w->window->dilation);
     const lehr_size position = lehr_size_add(g, at->index[w->axis], lehr_fixed(w->window->padding));
-    const lehr_size span = lehr_window_span(g, w->window, w->taps);
+    const lehr_size span = lehr_window_span(g, w->window, w->taps), candidates = candidates_of(g, w);
     const bool by_tap = w->window->stride == 1;
-    search s = {.candidates =
-                    by_tap ? w->taps : lehr_size_div(g, lehr_size_add(g, span, lehr_fixed(stride.code - 1)), stride)};
-    lehr_size counter;
-    s.loop = lehr_open_serial_loop(l, at, s.candidates, &counter);
-
-    const lehr_size back = by_tap ? lehr_size_mul(g, counter, dilation) : counter;
+    const lehr_size back = by_tap ? lehr_size_mul(g, candidate, dilation) : candidate;
     const lehr_size window = lehr_size_sub(g, lehr_size_div(g, position, stride), back);
     const lehr_size within = lehr_size_sub(g, position, lehr_size_mul(g, window, stride));
     const lehr_size tap = lehr_size_div(g, within, dilation);
@@ -172,33 +169,35 @@ static search search_windows(lehr_lowering *l, const geometry *w, lehr_point *at
     at->index[w->tap_axis] = tap;
 
     const bool tiles_exactly =
-        lehr_is(s.candidates, 1) && w->window->padding == 0 && lehr_same(lehr_size_mul(g, w->windows, stride), w->size);
-    if (!tiles_exactly)
-        s.covers = lehr_expr_in_range(l->exprs, window, w->windows);
-    if (!by_tap && !lehr_same(lehr_size_mul(g, s.candidates, stride), span))
-        s.covers = lehr_expr_and(l->exprs, s.covers, lehr_expr_in_range(l->exprs, within, span));
+        lehr_is(candidates, 1) && w->window->padding == 0 && lehr_same(lehr_size_mul(g, w->windows, stride), w->size);
+    const lehr_expr *covers = tiles_exactly ? NULL : lehr_expr_in_range(l->exprs, window, w->windows);
+    if (!by_tap && !lehr_same(lehr_size_mul(g, candidates, stride), span))
+        covers = lehr_expr_and(l->exprs, covers, lehr_expr_in_range(l->exprs, within, span));
     const lehr_size off_tap = lehr_size_sub(g, within, lehr_size_mul(g, tap, dilation));
     if (!lehr_is(off_tap, 0))
-        s.covers = lehr_expr_and(l->exprs, s.covers, lehr_expr_in_range(l->exprs, off_tap, lehr_fixed(1)));
-    return s;
+        covers = lehr_expr_and(l->exprs, covers, lehr_expr_in_range(l->exprs, off_tap, lehr_fixed(1)));
+    return covers;
+}
+
+static const lehr_expr *fold_term(lehr_lowering *l, const lehr_size *candidate, lehr_point *at, const void *node) {
+    const lehr_node *n = node;
+    const lehr_expr *covers = NULL;
+    for (int i = 0; i < window_count(n); i++) {
+        const geometry w = geometry_of(n, i);
+        covers = lehr_expr_and(l->exprs, covers, find_tap(l, &w, candidate[i], at));
+    }
+    at->guard = lehr_expr_and(l->exprs, at->guard, covers);
+    const lehr_expr *zero = lehr_expr_constant(l->exprs, n->type.dtype, lehr_identity(LEHR_FN_ADD, n->type.dtype));
+    return lehr_expr_where(l->exprs, covers, lehr_element(l, n->in[0], at), zero);
 }
 
 static const lehr_expr *fold_lower(lehr_lowering *l, const lehr_node *n, const lehr_point *at) {
-    lehr_point source = *at;
-    search searches[LEHR_MAX_WINDOWS] = {0};
-    const int count = window_count(n);
-    const lehr_expr *covers = NULL;
-    for (int i = 0; i < count; i++) {
+    lehr_serial_reduction r = {LEHR_FN_ADD, window_count(n), .term = fold_term, .user = n};
+    for (int i = 0; i < r.rank; i++) {
         const geometry w = geometry_of(n, i);
-        searches[i] = search_windows(l, &w, &source);
-        covers = lehr_expr_and(l->exprs, covers, searches[i].covers);
+        r.extent[i] = candidates_of(l->g, &w);
     }
-    source.guard = lehr_expr_and(l->exprs, at->guard, covers);
-    const lehr_expr *zero = lehr_expr_constant(l->exprs, n->type.dtype, lehr_identity(LEHR_FN_ADD, n->type.dtype));
-    const lehr_expr *total = lehr_expr_where(l->exprs, covers, lehr_element(l, n->in[0], &source), zero);
-    for (int i = count - 1; i >= 0; i--)
-        total = lehr_expr_reduce(l->exprs, LEHR_FN_ADD, searches[i].loop, searches[i].candidates, total);
-    return total;
+    return lehr_reduce_serially(l, &r, at);
 }
 
 const lehr_op lehr_op_fold = {.name = "fold",

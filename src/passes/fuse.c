@@ -40,16 +40,19 @@ static void write_reduction(lehr_fuser *f, const lehr_job *j, const lehr_point *
     s->value = lehr_lower_reduction(&f->lowering, s->node, serial, at);
 }
 
+static const lehr_expr *slot_element(lehr_lowering *l, const lehr_size *slot, lehr_point *at, const void *job) {
+    const lehr_job *j = job;
+    const lehr_size column = lehr_offset(l->g->sizes, &j->domain->type, &j->target, at);
+    const lehr_size index = lehr_size_add(l->g, lehr_size_mul(l->g, *slot, j->statement.buffer->count), column);
+    return lehr_expr_load(l->exprs, j->source, index, NULL);
+}
+
 static void write_total_of_slots(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial,
                                  lehr_statement *s) {
     (void)serial;
-    lehr_point inner = *at;
-    lehr_size slot;
-    const int loop = lehr_open_serial_loop(&f->lowering, &inner, j->slots, &slot);
     s->index = target_index(f, j, at);
-    const lehr_size part = lehr_size_add(f->g, lehr_size_mul(f->g, slot, s->buffer->count), s->index);
-    s->value = lehr_expr_reduce(f->lowering.exprs, s->function, loop, j->slots,
-                                lehr_expr_load(f->lowering.exprs, j->source, part, NULL));
+    s->value =
+        lehr_reduce_serially(&f->lowering, &(lehr_serial_reduction){s->function, 1, {j->slots}, slot_element, j}, at);
 }
 
 /* Leaves the parts in a buffer of slots, and turns `total` into the job that combines them. */
@@ -202,7 +205,10 @@ static lehr_buffer *compute(lehr_fuser *f, const lehr_node *n) {
     } else if (n->op == &lehr_op_scatter_add) {
         scatter(f, n, buffer);
     } else {
-        const lehr_job j = n->op == &lehr_op_reduce ? reduction_job(f, n, buffer) : element_job(f, n, buffer);
+        lehr_job j = n->op == &lehr_op_reduce ? reduction_job(f, n, buffer) : element_job(f, n, buffer);
+        /* In a kernel that the gate needs, a new value could not be assigned on the spot. */
+        if (f->is_assigned[n->id] && f->g->gate)
+            j.statement.waits_for = f->lowering.storage[f->g->gate->id].buffer;
         lehr_place_job(f, &j);
     }
     return buffer;
@@ -239,6 +245,18 @@ static void assign(lehr_fuser *f) {
         lehr_place_job(f, &jobs[i]);
 }
 
+static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *chosen) {
+    LEHR_EACH (node, f->g->nodes) {
+        const lehr_node *n = *node;
+        if (!chosen[n->id] || !plans[n->id].is_stored || f->lowering.storage[n->id].buffer)
+            continue;
+        if (n->op->kind == LEHR_OP_ROUTINE)
+            invoke(f, n);
+        else
+            store(f, n);
+    }
+}
+
 lehr_schedule *lehr_fuse(lehr_graph *g) {
     lehr_arena *arena = g->arena;
     lehr_node_plan *plans = LEHR_NEW(arena, lehr_node_plan, g->nodes.count);
@@ -250,6 +268,7 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     lehr_fuser f = {.g = g,
                     .lowering = {g, &schedule->exprs, LEHR_NEW(arena, lehr_storage, g->nodes.count), {.arena = arena}},
                     .placement = {.schedule = schedule, .arena = arena},
+                    .is_assigned = LEHR_NEW(arena, bool, g->nodes.count),
                     .results = {.arena = arena}};
     LEHR_EACH (node, g->nodes) {
         const lehr_node *n = *node;
@@ -257,15 +276,12 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
         if (n->op->kind == LEHR_OP_ROUTINE)
             results_with(&f, n)[n->op->results > 1 ? *(const int64_t *)n->attributes : 0] = n;
     }
-    LEHR_EACH (node, g->nodes) {
-        const lehr_node *n = *node;
-        if (!plans[n->id].is_stored || f.lowering.storage[n->id].buffer)
-            continue;
-        if (n->op->kind == LEHR_OP_ROUTINE)
-            invoke(&f, n);
-        else
-            store(&f, n);
-    }
+    LEHR_EACH (assignment, g->assignments)
+        f.is_assigned[assignment->value->id] = true;
+    /* First what the gate needs, which is the forward pass, and then the rest. */
+    store_all(&f, plans,
+              lehr_live_nodes(&(lehr_graph){.nodes = {g->nodes.at, g->nodes.count}, .gate = g->gate}, arena));
+    store_all(&f, plans, lehr_live_nodes(g, arena));
     for (int slot = 0; slot < g->outputs.count; slot++) {
         const lehr_node *n = g->outputs.at[slot];
         const lehr_job j = element_job(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));

@@ -10,7 +10,8 @@ typedef struct {
     lehr_lowering lowering;
     lehr_placement placement;
     int column_reductions;
-    lehr_map results; /* the nodes of each invocation */
+    bool *is_assigned; /* by node */
+    lehr_map results;  /* the nodes of each invocation */
 } lehr_fuser;
 
 typedef struct lehr_job lehr_job;

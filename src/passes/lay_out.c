@@ -33,12 +33,14 @@ static lehr_layout of_contraction(const lehr_node *n, const lehr_node_plan *plan
     const lehr_contract_attributes *c = n->attributes;
     const lehr_tile_form form = lehr_tile_form_of(n);
     int key[LEHR_MAX_RANK];
+    /* A convolution weight's gradient keeps the weight's order, so that a block of it updates whole cache lines. */
+    const bool is_of_weight = c->tap[0] && lehr_letter_axis(c, LEHR_RESULT, c->tap[0]) >= 0;
     for (int axis = 0; axis < n->type.rank; axis++) {
         const char letter = c->letters[LEHR_RESULT][axis];
         const int of_a = lehr_counterpart_axis(c, form.a, letter);
-        key[axis] = letter == form.column ? LEHR_MAX_RANK
-                    : of_a < 0            ? NOWHERE
-                                          : position_in(&plans[n->in[form.a]->id].layout, of_a);
+        key[axis] = letter == form.column      ? LEHR_MAX_RANK
+                    : of_a < 0 || is_of_weight ? NOWHERE
+                                               : position_in(&plans[n->in[form.a]->id].layout, of_a);
     }
     return sorted_by(key, n->type.rank);
 }

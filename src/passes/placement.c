@@ -93,6 +93,8 @@ static placed_list needs_of(lehr_placement *p, const lehr_statement *s, const ex
     placed_list needs = {0};
     LEHR_EACH (load, *loads)
         add_once(p, &needs, use_of(p, (*load)->buffer)->writer);
+    if (s->waits_for)
+        add_once(p, &needs, use_of(p, s->waits_for)->writer);
     add_once(p, &needs, use_of(p, s->buffer)->writer);
     LEHR_EACH (reader, use_of(p, s->buffer)->readers)
         add_once(p, &needs, *reader);

@@ -53,16 +53,11 @@ static inline words lane_numbers(int32_t first) {
     return (words)((unsigned_words)numbers + (uint32_t)first);
 }
 
-/* exp(x) = 2^n exp(r), with |r| <= ln(2) / 2 and Taylor's series to the 7th power, within 2 ulp. It is for x up to
- * about 0, and gives 0 where the result would be subnormal. */
-static inline lehr_vector exp_of_nonpositive(lehr_vector x) {
-    const float round_to_integer = 0x1.8p23F, ln2_high = 0x1.63p-1F, ln2_low = (float)(M_LN2 - 0x1.63p-1);
-    const lehr_vector shifted = x * (float)M_LOG2E + round_to_integer, n = shifted - round_to_integer;
-    const lehr_vector r = x - n * ln2_high - n * ln2_low;
-    const lehr_vector tail = ((r * (1.F / 5040) + 1.F / 720) * r + 1.F / 120) * r + 1.F / 24;
-    const lehr_vector series = (((tail * r + 1.F / 6) * r + 0.5F) * r + 1) * r + 1;
-    const lehr_vector power = (lehr_vector)(((unsigned_words)shifted + 127) << 23);
-    return choose(x < -87.F, all(0), series * power);
+static inline lehr_vector fused(lehr_vector a, lehr_vector b, lehr_vector c) { return a * b + c; }
+
+/* A weight too small to matter becomes 0, since subnormal numbers are slow to multiply on some processors. */
+static inline lehr_vector weight_of(lehr_vector score) {
+    return LEHR_EXP(lehr_vector, words, fused, choose(score < -87.F, all(-INFINITY), score));
 }
 
 /* Matrices */
@@ -237,8 +232,8 @@ static void exponentiate(const queries *b, line *s, int64_t keys, running_softma
             largest = choose(s[i].vector[v] > largest, s[i].vector[v], largest);
         const lehr_vector shift = choose(largest == -INFINITY, all(0), largest);
         for (int64_t i = 0; i < keys; i++)
-            total += s[i].vector[v] = exp_of_nonpositive(s[i].vector[v] - shift);
-        m->rescale.vector[v] = exp_of_nonpositive(m->largest.vector[v] - shift);
+            total += s[i].vector[v] = weight_of(s[i].vector[v] - shift);
+        m->rescale.vector[v] = weight_of(m->largest.vector[v] - shift);
         m->total.vector[v] = m->total.vector[v] * m->rescale.vector[v] + total;
         m->largest.vector[v] = largest;
     }
@@ -317,7 +312,7 @@ static void differentiate_softmax(const queries *b, const backward_scratch *m, c
     const bool drops = b->a->has_dropout;
     for (int v = 0; v < b->vectors; v++)
         for (int64_t i = 0; i < keys; i++) {
-            const lehr_vector p = exp_of_nonpositive(m->p[i].vector[v] - log_total->vector[v]);
+            const lehr_vector p = weight_of(m->p[i].vector[v] - log_total->vector[v]);
             const lehr_vector factor = drops ? drop_factor(b, first_key + i, v) : all(1);
             m->ds[i].vector[v] = p * (m->ds[i].vector[v] * factor - delta->vector[v]);
             m->p[i].vector[v] = p * factor;
