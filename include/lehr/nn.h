@@ -137,6 +137,11 @@ lehr_module *lehr_nn_flatten(lehr_context *context);
 lehr_module *lehr_nn_max_pool2d(lehr_context *context, const lehr_pool2d_options *options);
 lehr_module *lehr_nn_avg_pool2d(lehr_context *context, const lehr_pool2d_options *options);
 lehr_module *lehr_nn_adaptive_avg_pool2d(lehr_context *context, int64_t height, int64_t width);
+lehr_module *lehr_nn_adaptive_max_pool2d(lehr_context *context, int64_t height, int64_t width);
+lehr_module *lehr_nn_max_pool1d(lehr_context *context, const lehr_pool1d_options *options);
+lehr_module *lehr_nn_avg_pool1d(lehr_context *context, const lehr_pool1d_options *options);
+lehr_module *lehr_nn_adaptive_avg_pool1d(lehr_context *context, int64_t length);
+lehr_module *lehr_nn_adaptive_max_pool1d(lehr_context *context, int64_t length);
 
 #ifdef __cplusplus
 }

@@ -167,17 +167,31 @@ typedef struct {
 lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
                        const lehr_conv1d_options *options);
 
-/* Pooling, over the last two axes. */
+/* Pooling, over the last two axes or the last one. */
 
 typedef struct {
-    int64_t kernel[2];  /* required */
-    int64_t stride[2];  /* default: the kernel */
-    int64_t padding[2]; /* at most half the kernel; an average counts it as zeros */
+    int64_t kernel[2];    /* required */
+    int64_t stride[2];    /* default: the kernel */
+    int64_t padding[2];   /* at most half the kernel */
+    int64_t dilation[2];  /* default 1; not for an average */
+    bool ceil_mode;       /* keeps a last window that overhangs */
+    bool exclude_padding; /* count_include_pad=False: an average does not count the padding as zeros */
 } lehr_pool2d_options;
 
 lehr_value lehr_max_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
 lehr_value lehr_avg_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
 lehr_value lehr_adaptive_avg_pool2d(lehr_graph *g, lehr_value x, int64_t height, int64_t width);
+lehr_value lehr_adaptive_max_pool2d(lehr_graph *g, lehr_value x, int64_t height, int64_t width);
+
+typedef struct {
+    int64_t kernel, stride, padding, dilation;
+    bool ceil_mode, exclude_padding;
+} lehr_pool1d_options;
+
+lehr_value lehr_max_pool1d(lehr_graph *g, lehr_value x, const lehr_pool1d_options *options);
+lehr_value lehr_avg_pool1d(lehr_graph *g, lehr_value x, const lehr_pool1d_options *options);
+lehr_value lehr_adaptive_avg_pool1d(lehr_graph *g, lehr_value x, int64_t length);
+lehr_value lehr_adaptive_max_pool1d(lehr_graph *g, lehr_value x, int64_t length);
 
 /* Attention and dropout. */
 
@@ -223,6 +237,7 @@ typedef struct {
     double label_smoothing;
     lehr_reduction reduction;
     const int64_t *ignore_index; /* default -100 */
+    lehr_value weight;           /* [K], of the classes; it gets no gradient */
 } lehr_cross_entropy_options;
 
 /* logits are [K] or [N, K, ...]. The target holds classes, as integers without the K axis, or probabilities, as floats

@@ -110,6 +110,11 @@
 #define lehr_binary_cross_entropy(...) LEHR_HERE(lehr_binary_cross_entropy, __VA_ARGS__)
 #define lehr_binary_cross_entropy_with_logits(...) LEHR_HERE(lehr_binary_cross_entropy_with_logits, __VA_ARGS__)
 #define lehr_attend(...) LEHR_HERE(lehr_attend, __VA_ARGS__)
+#define lehr_adaptive_max_pool2d(...) LEHR_HERE(lehr_adaptive_max_pool2d, __VA_ARGS__)
+#define lehr_max_pool1d(...) LEHR_HERE(lehr_max_pool1d, __VA_ARGS__)
+#define lehr_avg_pool1d(...) LEHR_HERE(lehr_avg_pool1d, __VA_ARGS__)
+#define lehr_adaptive_avg_pool1d(...) LEHR_HERE(lehr_adaptive_avg_pool1d, __VA_ARGS__)
+#define lehr_adaptive_max_pool1d(...) LEHR_HERE(lehr_adaptive_max_pool1d, __VA_ARGS__)
 #define lehr_cross_entropy(...) LEHR_HERE(lehr_cross_entropy, __VA_ARGS__)
 
 #endif

@@ -17,7 +17,7 @@ static lehr_value per_channel(lehr_graph *g, lehr_module *self, const char *name
     const int rank = lehr_shape_of(g, x).rank - 1;
     for (int axis = 1; axis < rank; axis++)
         size[axis] = lehr_fixed(1);
-    return lehr_reshape(g, lehr_input(g, lehr_get_tensor(self, name)), (lehr_shape){rank, size});
+    return lehr_reshape(g, lehr_parameter(g, self, name), (lehr_shape){rank, size});
 }
 
 /* An empty batch has no statistics, and leaves the running ones as they are. */
@@ -109,8 +109,8 @@ lehr_module *lehr_nn_batch_norm(lehr_context *context, int64_t channels, const l
     if (!check_config(context, &config))
         return NULL;
     lehr_module *layer = lehr_layer_create(context, "BatchNorm", batch_norm_forward, &config, sizeof config);
-    lehr_add_parameter(layer, "weight", filled(context, channels, 1));
-    lehr_add_parameter(layer, "bias", filled(context, channels, 0));
+    lehr_add_filled(layer, "weight", LEHR_INTS(channels), 1);
+    lehr_add_filled(layer, "bias", LEHR_INTS(channels), 0);
     lehr_add_buffer(layer, "running_mean", filled(context, channels, 0));
     lehr_add_buffer(layer, "running_var", filled(context, channels, 1));
     lehr_add_buffer(layer, "num_batches_tracked", lehr_tensor_create(context, LEHR_I64, LEHR_SCALAR));

@@ -6,7 +6,7 @@
 static const char op[] = "cross_entropy";
 enum { DEFAULT_IGNORE_INDEX = -100 };
 
-/* Each sample's loss, with the class axis kept, and how many samples count. */
+/* Each sample's loss, with the class axis kept, and how many samples count, by their weights. */
 typedef struct {
     lehr_value losses, count;
 } samples;
@@ -21,6 +21,18 @@ static lehr_value smoothed(lehr_graph *g, lehr_value of_target, lehr_value log_p
     return lehr_sub(g, sharp, lehr_mul(g, uniform, lehr_constant(g, smoothing)));
 }
 
+/* The class weights along `axis`, to broadcast against the logits. */
+static lehr_value spread_weights(lehr_graph *g, lehr_value weight, const lehr_type *logits, int axis) {
+    const lehr_type wanted = {.dtype = logits->dtype, .rank = 1, .size = {logits->size[axis]}};
+    const lehr_type spread = lehr_only_axes(logits, 1U << axis), *type = lehr_type_of(g, weight);
+    if (!lehr_shapes_agree(g, op, type, &wanted))
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the weight is %s; make it %s, one for each class",
+                           lehr_type_text(g, type), lehr_type_text(g, &wanted));
+    weight = lehr_detach(g, lehr_cast(g, weight, logits->dtype));
+    return lehr_emit_reshape(g, lehr_emit_assume(g, weight, &wanted), &spread);
+}
+
+/* The options' weight is spread already, and log_p multiplied by it. */
 static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value target,
                           const lehr_cross_entropy_options *options) {
     const lehr_type *type = lehr_type_of(g, log_p);
@@ -34,8 +46,10 @@ static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value 
                     lehr_peek_size(g, classes), lehr_peek_size(g, classes) - 1, ignored));
 
     const lehr_value counts = lehr_unsqueeze(g, lehr_logical_not(g, is_ignored), axis);
-    const lehr_value count = lehr_cast(g, lehr_sum(g, counts, LEHR_ALL_AXES, false), type->dtype);
     const lehr_value is_target = lehr_emit_is_class(g, lehr_unsqueeze(g, target, axis), axis, classes);
+    const lehr_value shares =
+        lehr_has_value(options->weight) ? lehr_mul(g, lehr_logical_and(g, counts, is_target), options->weight) : counts;
+    const lehr_value count = lehr_cast(g, lehr_sum(g, shares, LEHR_ALL_AXES, false), type->dtype);
     const lehr_value of_target = lehr_where(g, is_target, log_p, lehr_full_like(g, log_p, 0));
     const lehr_value losses = smoothed(g, of_target, log_p, axis, options->label_smoothing);
     return (samples){lehr_where(g, counts, losses, lehr_full_like(g, losses, 0)), count};
@@ -55,7 +69,7 @@ static bool check_options(lehr_graph *g, const lehr_cross_entropy_options *optio
 
 lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value target,
                               const lehr_cross_entropy_options *options) {
-    const lehr_cross_entropy_options settings = options ? *options : (lehr_cross_entropy_options){0};
+    lehr_cross_entropy_options settings = options ? *options : (lehr_cross_entropy_options){0};
     const lehr_node *scores = lehr_check_float(g, op, logits), *truth = lehr_node_of(g, target);
     if (!scores || !truth || !check_options(g, &settings))
         return LEHR_NO_VALUE;
@@ -69,7 +83,11 @@ lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value targe
                            lehr_type_text(g, &scores->type), lehr_type_text(g, &truth->type));
 
     target = lehr_emit_assume(g, target, &wanted);
-    const lehr_value log_p = lehr_log_softmax(g, logits, axis);
+    lehr_value log_p = lehr_log_softmax(g, logits, axis);
+    if (lehr_has_value(settings.weight)) {
+        settings.weight = spread_weights(g, settings.weight, &scores->type, axis);
+        log_p = lehr_mul(g, log_p, settings.weight);
+    }
     const samples s = is_dense ? of_probabilities(g, log_p, axis, target, settings.label_smoothing)
                                : of_classes(g, log_p, axis, target, &settings);
     if (settings.reduction == LEHR_REDUCE_NONE)

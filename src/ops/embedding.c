@@ -15,11 +15,12 @@ lehr_value lehr_embedding(lehr_graph *g, lehr_value tokens, lehr_value weight, c
     const lehr_value rows = lehr_emit_index_select(g, op, weight, 0, tokens);
     if (!options || !options->padding_idx)
         return rows;
-    const int64_t padding = *options->padding_idx, count = lehr_size_now(g, table->type.size[0]);
+    const int64_t padding = *options->padding_idx, count = lehr_peek_size(g, table->type.size[0]);
     if (padding < -count || padding >= count)
         return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "padding_idx is %" PRId64 "; use %" PRId64 " to %" PRId64,
                            padding, -count, count - 1);
     const lehr_value column = lehr_unsqueeze(g, lehr_cast(g, tokens, LEHR_I64), -1);
-    const lehr_value is_padding = lehr_eq(g, column, lehr_integer(g, padding < 0 ? padding + count : padding));
+    const lehr_size row = lehr_size_add(g, lehr_fixed(padding), padding < 0 ? table->type.size[0] : lehr_fixed(0));
+    const lehr_value is_padding = lehr_eq(g, column, lehr_size_value(g, row));
     return lehr_where(g, is_padding, lehr_detach(g, rows), rows);
 }

@@ -3,8 +3,9 @@
 static int64_t or_one(int64_t setting) { return setting ? setting : 1; }
 
 /* The input row or column that a tap of an output reads; it may lie in the padding. */
-static int64_t source(const lehr_conv2d_options *o, int side, int64_t output, int64_t tap) {
-    return output * or_one(o->stride[side]) - o->padding[side] + tap * or_one(o->dilation[side]);
+static int64_t source(const lehr_conv2d_options *o, const int64_t *w, int side, int64_t output, int64_t tap) {
+    const int64_t padding = o->same_padding ? (w[2 + side] - 1) * or_one(o->dilation[side]) / 2 : o->padding[side];
+    return output * or_one(o->stride[side]) - padding + tap * or_one(o->dilation[side]);
 }
 
 /* The terms of one output. Without `grad` it gives their sum; with it, it passes `dy` back through them. */
@@ -13,7 +14,7 @@ static double visit_window(const array *in, const lehr_conv2d_options *o, tuple 
     const int64_t first_channel = out.at[1] / (w[0] / or_one(o->groups)) * w[1];
     double sum = 0;
     for (int64_t tap = 0; tap < w[2] * w[3]; tap++) {
-        const int64_t row = source(o, 0, out.at[2], tap / w[3]), column = source(o, 1, out.at[3], tap % w[3]);
+        const int64_t row = source(o, w, 0, out.at[2], tap / w[3]), column = source(o, w, 1, out.at[3], tap % w[3]);
         if (row < 0 || row >= x[2] || column < 0 || column >= x[3])
             continue;
         for (int64_t c = 0; c < w[1]; c++) {
@@ -33,9 +34,9 @@ static double visit_window(const array *in, const lehr_conv2d_options *o, tuple 
 static array conv_reference(lehr_arena *arena, const array *in, const void *with) {
     const lehr_conv2d_options *o = with;
     const int64_t *x = in[0].shape.at, *w = in[1].shape.at;
-    tuple shape = {4, {x[0], w[0], 0, 0}};
-    for (int side = 0; side < 2; side++)
-        while (source(o, side, shape.at[2 + side], w[2 + side] - 1) < x[2 + side] + o->padding[side])
+    tuple shape = o->same_padding ? (tuple){4, {x[0], w[0], x[2], x[3]}} : (tuple){4, {x[0], w[0], 0, 0}};
+    for (int side = 0; side < 2 && !o->same_padding; side++)
+        while (source(o, w, side, shape.at[2 + side], w[2 + side] - 1) < x[2 + side] + o->padding[side])
             shape.at[2 + side]++;
     const array y = array_zeros(arena, shape);
     for (int64_t i = 0; i < y.count; i++) {
@@ -58,7 +59,16 @@ static lehr_value record_conv(lehr_graph *g, const lehr_value *in, const void *w
     return lehr_conv2d(g, in[0], in[1], in[2], with);
 }
 
+/* Of images one row high. */
+static lehr_value record_conv1d(lehr_graph *g, const lehr_value *in, const void *with) {
+    const lehr_conv2d_options *o = with;
+    const lehr_conv1d_options line = {o->stride[1], o->padding[1], o->dilation[1], o->groups, o->same_padding};
+    const lehr_value x = lehr_flatten(g, in[0], 2, 3), weight = lehr_flatten(g, in[1], 2, 3);
+    return lehr_unsqueeze(g, lehr_conv1d(g, x, weight, in[2], &line), 2);
+}
+
 static const op_under_test conv = {record_conv, conv_reference, conv_gradient};
+static const op_under_test conv1d = {record_conv1d, conv_reference, conv_gradient};
 
 #define PLAIN .groups = 0
 #define STRIDE(height, width) .stride = {height, width}
@@ -66,6 +76,9 @@ static const op_under_test conv = {record_conv, conv_reference, conv_gradient};
 #define DILATION(height, width) .dilation = {height, width}
 #define CONV(...)                                                                                                      \
     "conv2d", &conv, &(lehr_conv2d_options) { __VA_ARGS__ }
+#define CONV1D(...)                                                                                                    \
+    "conv1d", &conv1d, &(lehr_conv2d_options) { __VA_ARGS__ }
+#define SAME .same_padding = true
 
 static void each_option_against_finite_differences(void **state) {
     (void)state;
@@ -146,6 +159,19 @@ static void small_maps_and_large_sizes(void **state) {
     check_ops(cases, F32 | EVERY_ISA);
 }
 
+static void same_padding_and_one_axis(void **state) {
+    (void)state;
+    const op_case cases[] = {
+        {CONV(SAME), .in = {X(2, 17, 4, 5), X(18, 17, 2, 4), X(18)}},
+        {CONV(SAME, DILATION(3, 2), .groups = 3), .in = {X(1, 3, 2, 5), X(3, 1, 2, 3)}},
+        {CONV1D(SAME), .in = {X(3, 12, 1, SOME), X(33, 12, 1, 5), X(33)}},
+        {CONV1D(SAME), .in = {X(2, 17, 1, SOME), X(16, 17, 1, 2)}},
+        {CONV1D(STRIDE(1, 2), PADDING(0, 3), DILATION(1, 2), .groups = 2),
+         .in = {X(ANY, 4, 1, 9), X(6, 2, 1, 3), X(6)}},
+    };
+    check_ops(cases, F32);
+}
+
 static void dynamic_axes(void **state) {
     (void)state;
     const op_case cases[] = {
@@ -164,6 +190,7 @@ int main(void) {
         cmocka_unit_test(strides_padding_and_dilation),
         cmocka_unit_test(groups_and_depthwise),
         cmocka_unit_test(small_maps_and_large_sizes),
+        cmocka_unit_test(same_padding_and_one_axis),
         cmocka_unit_test(dynamic_axes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

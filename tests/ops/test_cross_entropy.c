@@ -2,9 +2,10 @@
 
 #include <math.h>
 
-/* The loss of one sample, whose classes lie `step` apart. `share` holds their probabilities, or is NULL. */
-static double sample_loss(const double *logits, const double *share, int64_t target, int64_t classes, int64_t step,
-                          double smoothing) {
+/* The loss of one sample, whose classes lie `step` apart. `share` holds their probabilities and `weight` their
+ * weights; either may be NULL. */
+static double sample_loss(const double *logits, const double *share, const double *weight, int64_t target,
+                          int64_t classes, int64_t step, double smoothing) {
     double largest = -INFINITY, total = 0, loss = 0;
     for (int64_t k = 0; k < classes; k++)
         largest = fmax(largest, logits[k * step]);
@@ -13,7 +14,7 @@ static double sample_loss(const double *logits, const double *share, int64_t tar
     for (int64_t k = 0; k < classes; k++) {
         const double wanted = (1 - smoothing) * (share ? share[k * step] : k == target) + smoothing / (double)classes;
         if (wanted != 0)
-            loss -= wanted * (logits[k * step] - largest - log(total));
+            loss -= (weight ? weight[k] : 1) * wanted * (logits[k * step] - largest - log(total));
     }
     return loss;
 }
@@ -23,7 +24,8 @@ static array loss_reference(lehr_arena *arena, const array *in, const void *with
     const int axis = in[0].shape.rank > 1;
     const bool is_dense = in[1].shape.rank == in[0].shape.rank;
     const array each = array_zeros(arena, tuple_without(in[0].shape, axis)), total = array_zeros(arena, (tuple){0});
-    int64_t step = 1, counted = 0;
+    int64_t step = 1;
+    double counted = 0;
     for (int later = axis + 1; later < in[0].shape.rank; later++)
         step *= in[0].shape.at[later];
     for (int64_t i = 0; i < each.count; i++) {
@@ -31,24 +33,30 @@ static array loss_reference(lehr_arena *arena, const array *in, const void *with
         const int64_t target = is_dense ? 0 : (int64_t)in[1].at[i];
         if (!is_dense && target == (o->ignore_index ? *o->ignore_index : -100))
             continue;
-        each.at[i] = sample_loss(element(&in[0], first), is_dense ? element(&in[1], first) : NULL, target,
+        each.at[i] = sample_loss(element(&in[0], first), is_dense ? element(&in[1], first) : NULL, in[2].at, target,
                                  in[0].shape.at[axis], step, o->label_smoothing);
         total.at[0] += each.at[i];
-        counted++;
+        counted += in[2].at && !is_dense ? in[2].at[target] : 1;
     }
     if (o->reduction == LEHR_REDUCE_MEAN)
-        total.at[0] /= (double)counted;
+        total.at[0] /= counted;
     return o->reduction == LEHR_REDUCE_NONE ? each : total;
 }
 
 static lehr_value record_loss(lehr_graph *g, const lehr_value *in, const void *with) {
-    return lehr_cross_entropy(g, in[0], in[1], with);
+    lehr_cross_entropy_options options = *(const lehr_cross_entropy_options *)with;
+    options.weight = in[2];
+    return lehr_cross_entropy(g, in[0], in[1], &options);
 }
 
 static const op_under_test cross_entropy = {record_loss, loss_reference, NULL};
 
 #define LOSS(logits, target, ...)                                                                                      \
     "cross_entropy", &cross_entropy, &(lehr_cross_entropy_options){__VA_ARGS__}, .in = {logits, target}
+/* Integer weights, of which the harness asks no gradient. */
+#define WEIGHTED(logits, target, classes, ...)                                                                         \
+    "weighted cross_entropy", &cross_entropy, &(lehr_cross_entropy_options){__VA_ARGS__},                              \
+        .in = {logits, target, typed(LEHR_I64, within(1, 9, X(classes)))}
 #define CLASSES(count, ...) indices(LEHR_I64, count, X(__VA_ARGS__))
 #define SHARES(...) within(0, 0.5, X(__VA_ARGS__))
 #define MEAN .reduction = LEHR_REDUCE_MEAN
@@ -88,6 +96,17 @@ static void dense_targets(void **state) {
     check_ops(cases, FLOATS);
 }
 
+static void class_weights(void **state) {
+    (void)state;
+    const int64_t one = 1;
+    const op_case cases[] = {
+        {WEIGHTED(X(7, 4), CLASSES(4, 7), 4, MEAN)},
+        {WEIGHTED(X(2, 3, 7), CLASSES(3, 2, 7), 3, MEAN, .ignore_index = &one, .label_smoothing = 0.3)},
+        {WEIGHTED(X(3, 5), SHARES(3, 5), 5, MEAN, .label_smoothing = 0.1)},
+    };
+    check_ops(cases, FLOATS);
+}
+
 static void dynamic_axes(void **state) {
     (void)state;
     const op_case cases[] = {
@@ -116,10 +135,8 @@ static void an_invalid_class_is_named(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(class_targets),
-        cmocka_unit_test(dense_targets),
-        cmocka_unit_test(dynamic_axes),
-        backend_test(an_invalid_class_is_named),
+        cmocka_unit_test(class_targets), cmocka_unit_test(dense_targets),         cmocka_unit_test(class_weights),
+        cmocka_unit_test(dynamic_axes),  backend_test(an_invalid_class_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,6 +74,22 @@ static double rectified(double x) { return x < 0 ? 0 : x; }
 static double is_finite(double x) { return isfinite(x) != 0; }
 static double is_zero(double x) { return x == 0; }
 
+static double silu(double x) { return x * logistic(x); }
+static double gelu(double x) { return x * erfc(-x / sqrt(2)) / 2; }
+static double gelu_tanh(double x) { return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2; }
+static double softplus(double x) { return x > 40 ? x : log1p(exp(x)); }
+static double mish(double x) { return x * tanh(softplus(x)); }
+static double relu6(double x) { return x > 6 ? 6 : rectified(x); }
+static double hardsigmoid(double x) { return relu6(x + 3) / 6; }
+static double hardswish(double x) { return x * hardsigmoid(x); }
+static double leaky(double x) { return x > 0 ? x : 0.2 * x; }
+static double elu(double x) { return x > 0 ? x : 1.5 * expm1(x); }
+static double clamped(double x) { return x < -1 ? -1 : x > 2 ? 2 : x; }
+
+static lehr_value record_leaky(lehr_graph *g, lehr_value x) { return lehr_leaky_relu(g, x, 0.2); }
+static lehr_value record_elu(lehr_graph *g, lehr_value x) { return lehr_elu(g, x, 1.5); }
+static lehr_value record_clamp(lehr_graph *g, lehr_value x) { return lehr_clamp(g, x, -1, 2); }
+
 static double plus(double a, double b) { return a + b; }
 static double minus(double a, double b) { return a - b; }
 static double times(double a, double b) { return a * b; }
@@ -99,6 +115,8 @@ static void check_unary_ops(operand x, operand positive, unsigned dtypes) {
         {UNARY(relu, rectified, x), .not_for = BOOL},
         {UNARY(exp, exp, x), .result = GIVES_FLOAT, .twice = true},
         {UNARY(log, log, positive), .result = GIVES_FLOAT, .twice = true},
+        {UNARY(expm1, expm1, x), .result = GIVES_FLOAT},
+        {UNARY(log1p, log1p, positive), .result = GIVES_FLOAT},
         {UNARY(sqrt, sqrt, positive), .result = GIVES_FLOAT},
         {UNARY(rsqrt, reciprocal_root, positive), .result = GIVES_FLOAT, .twice = true},
         {UNARY(sin, sin, x), .result = GIVES_FLOAT, .twice = true},
@@ -172,6 +190,9 @@ static void accuracy_over_hard_ranges(void **state) {
         {UNARY(log, log, sweep(s, 0.999, 1.001))},
         {UNARY(log, log, sweep(s, 1e-37, 1e-30))},
         {UNARY(log, log, sweep(s, 1, 3e38))},
+        {UNARY(expm1, expm1, sweep(s, -1e-9, 1e-9))},
+        {UNARY(log1p, log1p, sweep(s, -1e-9, 1e-9))},
+        {UNARY(softplus, softplus, sweep(s, -80, 800))},
         {UNARY(rsqrt, reciprocal_root, sweep(s, 1e-12, 1e-5))},
         {UNARY(sin, sin, sweep(s, -1e5, 1e5))},
         {UNARY(cos, cos, sweep(s, 1.57, 1.58))},
@@ -183,6 +204,55 @@ static void accuracy_over_hard_ranges(void **state) {
         {BINARY(pow, pow, sweep(s, -3, 3), listing(NUMBERS(-3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 25), X(10, 1)))},
     };
     check_ops(cases, FLOATS | EVERY_ISA);
+}
+
+#define ACTIVATION(op, scalar) #op, &unary, &(unary_pair){op, scalar }, .in = {within(-8, 8, X(37)) }
+
+static void activations(void **state) {
+    (void)state;
+    const op_case cases[] = {
+        {ACTIVATION(lehr_silu, silu), .twice = true},
+        {ACTIVATION(lehr_gelu, gelu), .twice = true},
+        {ACTIVATION(lehr_gelu_tanh, gelu_tanh), .twice = true},
+        {ACTIVATION(lehr_softplus, softplus), .twice = true},
+        {ACTIVATION(lehr_mish, mish)},
+        {ACTIVATION(lehr_relu6, relu6)},
+        {ACTIVATION(lehr_hardsigmoid, hardsigmoid)},
+        {ACTIVATION(lehr_hardswish, hardswish)},
+        {ACTIVATION(record_leaky, leaky)},
+        {ACTIVATION(record_elu, elu), .twice = true},
+        {ACTIVATION(record_clamp, clamped)},
+    };
+    check_ops(cases, FLOATS);
+}
+
+/* Finite differences cannot tell these; the slopes are PyTorch's. */
+static void slopes_at_corners_and_far_out(void **state) {
+    const struct {
+        lehr_value (*op)(lehr_graph *g, lehr_value x);
+        numbers x, slopes;
+    } cases[] = {
+        {lehr_relu6, NUMBERS(0, 6, 3), NUMBERS(0, 0, 1)},
+        {lehr_hardsigmoid, NUMBERS(-3, 3, 0), NUMBERS(0, 0, 1.0 / 6)},
+        {lehr_hardswish, NUMBERS(-3, 3, 0), NUMBERS(0, 1, 0.5)},
+        {record_clamp, NUMBERS(-1, 2, 3), NUMBERS(1, 1, 0)},
+        {record_leaky, NUMBERS(0, -1e4, 1e4), NUMBERS(0.2, 0.2, 1)},
+        {record_elu, NUMBERS(0, -1e4, 1e4), NUMBERS(1.5, 0, 1)},
+        {lehr_softplus, NUMBERS(0, -1e4, 1e4), NUMBERS(0.5, 0, 1)},
+        {lehr_silu, NUMBERS(0, -1e4, 1e4), NUMBERS(0.5, 0, 1)},
+        {lehr_gelu, NUMBERS(0, -1e4, 1e4), NUMBERS(0.5, 0, 1)},
+        {lehr_gelu_tanh, NUMBERS(0, -1e4, 1e4), NUMBERS(0.5, 0, 1)},
+        {lehr_mish, NUMBERS(0, -1e4, 1e4), NUMBERS(0.6, 0, 1)},
+    };
+    const lehr_tensor *slopes[LEHR_LENGTH(cases)];
+    lehr_graph *g = lehr_begin(*state);
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        const lehr_value x = lehr_input(g, tensor_of(*state, LEHR_F32, LEHR_INTS(3), cases[c].x));
+        slopes[c] = output_of(g, lehr_grad(g, lehr_sum(g, cases[c].op(g, x), LEHR_ALL_AXES, false), x));
+    }
+    run_step(g);
+    for (int c = 0; c < LEHR_LENGTH(cases); c++)
+        assert_holds_at(slopes[c], cases[c].slopes, __FILE__, __LINE__);
 }
 
 static void operands_broadcast(void **state) {
@@ -290,10 +360,16 @@ static void large_integers_stay_exact(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(unary_ops_in_every_dtype), cmocka_unit_test(binary_ops_in_every_dtype),
-        cmocka_unit_test(nan_infinity_and_zero),    scratch_test(accuracy_over_hard_ranges),
-        cmocka_unit_test(operands_broadcast),       cmocka_unit_test(dynamic_axes),
-        cmocka_unit_test(casts_between_all_dtypes), backend_test(dtypes_are_promoted),
+        cmocka_unit_test(unary_ops_in_every_dtype),
+        cmocka_unit_test(binary_ops_in_every_dtype),
+        cmocka_unit_test(nan_infinity_and_zero),
+        scratch_test(accuracy_over_hard_ranges),
+        cmocka_unit_test(activations),
+        backend_test(slopes_at_corners_and_far_out),
+        cmocka_unit_test(operands_broadcast),
+        cmocka_unit_test(dynamic_axes),
+        cmocka_unit_test(casts_between_all_dtypes),
+        backend_test(dtypes_are_promoted),
         backend_test(large_integers_stay_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-typedef enum { SUM, MEAN, VAR, AMAX, AMIN, ARGMAX, SOFTMAX, LOG_SOFTMAX, STANDARDIZE } reduction_kind;
+typedef enum { SUM, MEAN, VAR, AMAX, AMIN, ARGMAX, SOFTMAX, LOG_SOFTMAX, RMS, STANDARDIZE } reduction_kind;
 
 typedef struct {
     reduction_kind kind;
@@ -33,6 +33,8 @@ static lehr_value record_reduction(lehr_graph *g, const lehr_value *in, const vo
         return lehr_softmax(g, in[0], (int)r->axes.at[0]);
     case LOG_SOFTMAX:
         return lehr_log_softmax(g, in[0], (int)r->axes.at[0]);
+    case RMS:
+        return lehr_rms_normalize(g, in[0], r->axes, eps);
     default:
         return lehr_standardize(g, in[0], r->axes, eps);
     }
@@ -85,6 +87,8 @@ static double answer(const reduction *r, const group *s, double x) {
         return exp(x - s->largest) / s->exponentials;
     case LOG_SOFTMAX:
         return x - s->largest - log(s->exponentials);
+    case RMS:
+        return x / sqrt(s->squares / s->count + pow(s->sum / s->count, 2) + eps);
     default:
         return (x - s->sum / s->count) / sqrt(s->squares / s->count + eps);
     }
@@ -157,6 +161,8 @@ static void statistics_and_normalisation(void **state) {
         {OP(SOFTMAX, X(2, 5, 17), AXES(1))},
         {OP(LOG_SOFTMAX, X(3, 10), AXES(1)), .twice = true},
         {OP(LOG_SOFTMAX, X(4, 18), AXES(0))},
+        {OP(RMS, X(2, 19), AXES(1)), .twice = true},
+        {OP(RMS, X(2, 3, 5), AXES(0, 2))},
         {OP(STANDARDIZE, X(2, 19), AXES(1)), .twice = true},
         {OP(STANDARDIZE, X(6, 19), AXES(0))},
         {OP(STANDARDIZE, X(2, 17, 3, 2), AXES(0, 2, 3))},

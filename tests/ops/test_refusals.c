@@ -128,10 +128,34 @@ static void pools_and_losses(void **state) {
     refuses("i64", grad, zeros_in(g, LEHR_F32, LEHR_SCALAR), AS(I64, 2));
 }
 
+static void ops_of_layers(void **state) {
+    lehr_graph *g;
+    const int64_t five = 5;
+    refuses("i64", gelu, AS(I64, 2));
+    refuses("3 and 2", clamp, F(2), 3, 2);
+    refuses("[2,3]", complex_abs, F(2, 3));
+    refuses("[3]", complex, F(2), F(3));
+    refuses("f32[3]", embedding, F(3), F(5, 2), NULL);
+    refuses("[5]", embedding, AS(I64, 3), F(5), NULL);
+    refuses("padding_idx is 5", embedding, AS(I64, 3), F(5, 2), &(lehr_embedding_options){&five});
+    refuses("[4,3]", rope, F(4, 3), NULL);
+    refuses("-2", rope, F(4, 2), &(lehr_rope_options){.base = -2});
+    refuses("f32[4]", rope, F(4, 2), &(lehr_rope_options){.offset = F(4)});
+    refuses("stride 2", conv1d, F(1, 3, 8), F(4, 3, 3), NO,
+            (&(lehr_conv1d_options){.stride = 2, .same_padding = true}));
+    refuses("dilation is 2", avg_pool1d, F(8), (&(lehr_pool1d_options){.kernel = 2, .dilation = 2}));
+    refuses("f32[1]", max_pool1d, F(1), (&(lehr_pool1d_options){.kernel = 3, .stride = 2, .ceil_mode = true}));
+    refuses("-1", rms_normalize, F(2), LEHR_ALL_AXES, -1);
+    refuses("[3,1]", mse_loss, F(3, 1), F(3), LEHR_REDUCE_MEAN);
+    refuses("7", l1_loss, F(3), F(3), (lehr_reduction)7);
+    refuses("[4]", binary_cross_entropy, F(3), F(4), LEHR_REDUCE_MEAN);
+    refuses("weight is f32[3]", cross_entropy, F(3, 5), AS(I64, 3), LOSS(.weight = F(3)));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(pointwise_ops), context_test(movements),        context_test(indexing_and_reductions),
-        context_test(products),      context_test(pools_and_losses),
+        context_test(products),      context_test(pools_and_losses), context_test(ops_of_layers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
