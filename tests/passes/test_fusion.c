@@ -32,11 +32,22 @@ static lehr_value mirrored_gram(lehr_graph *g, lehr_value x) {
 
 #define CASE(graph) #graph, graph
 
-static const struct {
+typedef struct {
     const char *name;
     lehr_value (*record)(lehr_graph *g, lehr_value x);
     int kernels, most_buffers;
-} cases[] = {
+} fusion;
+
+static void check_schedule(lehr_graph *g, const fusion *want) {
+    const lehr_schedule *schedule = schedule_of(g);
+    int buffers = 0;
+    LEHR_EACH (buffer, schedule->buffers)
+        buffers += (*buffer)->kind == LEHR_BUFFER_TEMPORARY;
+    if (schedule->kernels.count != want->kernels || buffers > want->most_buffers)
+        fail_msg("%s became\n%s", want->name, lehr_schedule_text(schedule, g->arena));
+}
+
+static const fusion cases[] = {
     {CASE(pointwise), 1, 0}, {CASE(views), 1, 0},       {CASE(layer), 1, 0},         {CASE(residual), 1, 0},
     {CASE(gram), 1, 0},      {CASE(two_layers), 2, 1},  {CASE(softmax), 1, 0},       {CASE(layer_norm), 1, 0},
     {CASE(row_sums), 1, 0},  {CASE(column_sums), 2, 1}, {CASE(mirrored_gram), 2, 1},
@@ -46,16 +57,32 @@ static void graphs_fuse_into_their_kernels(void **state) {
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         lehr_graph *g = lehr_begin(*state);
         output_of(g, cases[c].record(g, batch_in(g, LEHR_INTS(64))));
-        const lehr_schedule *schedule = schedule_of(g);
-        int buffers = 0;
-        LEHR_EACH (buffer, schedule->buffers)
-            buffers += (*buffer)->kind == LEHR_BUFFER_TEMPORARY;
-        if (schedule->kernels.count != cases[c].kernels || buffers > cases[c].most_buffers)
-            fail_msg("%s became\n%s", cases[c].name, lehr_schedule_text(schedule, g->arena));
+        check_schedule(g, &cases[c]);
+    }
+}
+
+static lehr_value squared(lehr_graph *g, lehr_value x) { return lehr_matmul(g, x, x); }
+static lehr_value transposed(lehr_graph *g, lehr_value x) { return lehr_transpose(g, x, 0, 1); }
+static lehr_value descended(lehr_graph *g, lehr_value x) { return lehr_sub(g, x, gram(g, batch_in(g, LEHR_INTS(64)))); }
+
+static void an_update_is_in_place_unless_the_old_value_is_read_from_afar(void **state) {
+    static const fusion updates[] = {{CASE(pointwise), 1, 0},
+                                     {CASE(descended), 1, 0},
+                                     {CASE(softmax), 1, 0},
+                                     {CASE(squared), 2, 1},
+                                     {CASE(transposed), 2, 1}};
+    for (int c = 0; c < LEHR_LENGTH(updates); c++) {
+        lehr_graph *g = lehr_begin(*state);
+        const lehr_value x = weight(g, LEHR_INTS(64, 64)), updated = updates[c].record(g, x);
+        LEHR_PUSH(g->arena, g->assignments, {lehr_node_of(g, x), lehr_node_of(g, updated)});
+        check_schedule(g, &updates[c]);
     }
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {context_test(graphs_fuse_into_their_kernels)};
+    const struct CMUnitTest tests[] = {
+        context_test(graphs_fuse_into_their_kernels),
+        context_test(an_update_is_in_place_unless_the_old_value_is_read_from_afar),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,9 @@
 #include "base/integers.h"
 #include "support/random_builder.h"
 
+/* Elements of a value. A task takes 16384. */
+enum { SMALL = 3000, LARGE = 100000 };
+
 /* Sizes */
 
 static int64_t size_in(builder *b, int set, lehr_size size) {
@@ -27,12 +30,14 @@ bool always_equal(builder *b, lehr_size x, lehr_size y) {
 
 /* Both sides of the limits of vectors, tiles, slots, blocks and tasks. */
 static int64_t some_number(builder *b, int64_t room) {
-    static const int64_t sizes[] = {1,  2,  3,  3,  4,  5,   6,   7,   8,   9,   12,  15,  16,   17,   24,   25,  31,
-                                    32, 33, 48, 64, 65, 100, 128, 129, 256, 257, 400, 513, 1030, 2048, 2100, 4200};
+    static const int64_t sizes[] = {1,   2,   3,   3,   4,   5,    6,    7,    8,    9,     12,   15,
+                                    16,  17,  24,  25,  31,  32,   33,   48,   64,   65,    100,  128,
+                                    129, 256, 257, 400, 513, 1030, 2048, 2100, 4200, 16400, 40000};
     int fitting = 1;
     while (fitting < LEHR_LENGTH(sizes) && sizes[fitting] <= room)
         fitting++;
-    return sizes[below(b, fitting)];
+    const bool fills_room = b->max_elements == LARGE && one_in(b, 2);
+    return sizes[fitting - 1 - below(b, fills_room ? lehr_min(fitting, 3) : fitting)];
 }
 
 static void mark_dynamic(builder *b, lehr_tensor *tensor, int axis, const int64_t *values) {
@@ -275,7 +280,7 @@ random_graph record_random_graph(lehr_graph *g, uint64_t seed, take how, lehr_ar
     builder b = {.g = g, .arena = arena, .seed = seed, .take = how, .choices = {.seed = seed}};
     b.made.real = one_in(&b, 4) ? LEHR_F64 : LEHR_F32;
     b.real = how.precision == OWN_PRECISION ? b.made.real : how.precision == ALL_F64 ? LEHR_F64 : LEHR_F32;
-    b.max_elements = one_in(&b, 8) ? 100000 : 3000; /* a task takes 16384 */
+    b.max_elements = one_in(&b, 8) ? LARGE : SMALL;
     b.made.is_dynamic = one_in(&b, 2);
     g->keys = (lehr_random){.seed = ~seed}; /* dropout's masks must not depend on what was recorded before */
     add_first_input(&b);

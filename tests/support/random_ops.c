@@ -277,6 +277,12 @@ static item concatenate(builder *b, item x) {
 
 /* Indexing */
 
+/* As in PyTorch, terms that are scattered onto one place are added one by one in f32, so many of them lose digits. */
+static bool is_crowded(builder *b, lehr_size picks, lehr_size places) {
+    enum { PICKS_PER_PLACE = 100 };
+    return most(b, lehr_size_sub(b->g, picks, lehr_size_mul(b->g, places, lehr_fixed(PICKS_PER_PLACE)))) > 0;
+}
+
 static item gather(builder *b, item x) {
     const int axis = some_axis(b, x), kind = below(b, 5);
     const lehr_type type = type_of(b, x), rest = lehr_without_axes(&type, 1U << axis);
@@ -285,6 +291,8 @@ static item gather(builder *b, item x) {
     if (kind == 0 && is_exact(x))
         return moved(x, lehr_gather(b->g, x.value, axis, lehr_argmax(b->g, as_number(b, x).value, axis, true)));
     lehr_type picked = lehr_with_size(&type, axis, size_beside(b, &rest)), list = {0};
+    if (is_crowded(b, picked.size[axis], type.size[axis]))
+        return NO_ITEM;
     if (kind < 3)
         return moved(x, lehr_gather(b->g, x.value, axis, new_indices(b, picked, type.size[axis])));
     picked = rest;
@@ -292,6 +300,8 @@ static item gather(builder *b, item x) {
         lehr_append_axis(&list, size_beside(b, &picked));
         lehr_append_axis(&picked, list.size[list.rank - 1]);
     }
+    if (is_crowded(b, lehr_element_count(b->g->sizes, &list), type.size[axis]))
+        return NO_ITEM;
     return moved(x, lehr_index_select(b->g, x.value, axis, new_indices(b, list, type.size[axis])));
 }
 
@@ -303,7 +313,7 @@ static item scatter_add(builder *b, item x) {
         item_like(b, lehr_with_size(&type, axis, one_in(b, 2) ? type.size[axis] : size_beside(b, &rest)));
     const bool is_source = one_in(b, 2);
     const item target = is_source ? cast_like(b, other, x) : x, source = is_source ? x : cast_like(b, other, x);
-    if (least(b, size_of(b, target, axis)) == 0)
+    if (is_crowded(b, size_of(b, source, axis), size_of(b, target, axis)))
         return NO_ITEM;
     const lehr_value index = new_indices(b, type_of(b, source), size_of(b, target, axis));
     const double bound = type.dtype == LEHR_U8 ? UINT8_MAX : fmax(x.bound, other.bound);
