@@ -46,9 +46,9 @@ static void add_kernel(lehr_describer *d, const lehr_graph *g, const lehr_node *
         const lehr_node *x = n->in[i], *owner = all[x->id].owner;
         if (all[x->id].kernel)
             lehr_describe_source(d, all[x->id].kernel - 1);
+        const double read = lehr_elements_of(g, n->op == &lehr_op_gather ? n : x, symbols);
         if (owner->op != &lehr_op_constant)
-            lehr_describe_traffic(d, fmin(lehr_elements_of(g, x, symbols), lehr_elements_of(g, owner, symbols)),
-                                  x->type.dtype);
+            lehr_describe_traffic(d, fmin(read, lehr_elements_of(g, owner, symbols)), x->type.dtype);
     }
     lehr_describe_traffic(d, lehr_elements_of(g, n, symbols), n->type.dtype);
     lehr_finish_kernel(d);
