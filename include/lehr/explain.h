@@ -15,7 +15,7 @@ typedef struct {
     const char *module, *file;
     int line;
     bool is_backward; /* the gradient of what was recorded there */
-    bool is_update;   /* the kernel overwrites a tensor that the module reads */
+    bool is_update;   /* the kernel overwrites a tensor that the module, if there is one, reads */
 } lehr_origin;
 
 typedef struct {

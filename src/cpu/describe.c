@@ -49,10 +49,15 @@ static void add_nodes(survey *s, const lehr_node *n) {
     if (s->visitor[n->id] == s->number)
         return;
     const bool adds_up_parts = n->op == &lehr_op_reduce && s->visitor[n->id];
+    const bool reads_by_strides = n->op == &lehr_op_contract || n->op->kind == LEHR_OP_ROUTINE;
     s->visitor[n->id] = s->number;
-    for (int i = 0; !adds_up_parts && i < n->in_count; i++)
-        if (!s->is_stored[n->in[i]->id])
-            add_nodes(s, n->in[i]);
+    for (int i = 0; !adds_up_parts && i < n->in_count; i++) {
+        const lehr_node *x = n->in[i];
+        while (reads_by_strides && x->op->kind == LEHR_OP_VIEW && !s->is_stored[x->id])
+            x = x->in[0];
+        if (!s->is_stored[x->id])
+            add_nodes(s, x);
+    }
     lehr_describe_node(&s->describer, n);
 }
 
@@ -93,15 +98,14 @@ static void add_work(survey *s, const lehr_statement *statement) {
     const lehr_node *input = buffer->kind == LEHR_BUFFER_INPUT ? input_in(s, buffer) : NULL;
     if (input) {
         lehr_describe_update(&s->describer, input);
-    } else if (buffer->kind == LEHR_BUFFER_OUTPUT && s->is_stored[n->id]) {
-        lehr_describe_place(&s->describer, n);
-    } else if (n->op == &lehr_op_scatter_add && statement->kind != LEHR_SCATTER_ADD) {
-        if (!s->is_stored[n->in[0]->id])
-            add_nodes(s, n->in[0]);
-        lehr_describe_place(&s->describer, n);
-    } else {
-        add_nodes(s, n);
+        return;
     }
+    const bool starts_scatter = n->op == &lehr_op_scatter_add && statement->kind != LEHR_SCATTER_ADD;
+    const lehr_node *computed = starts_scatter ? n->in[0] : n;
+    const bool may_be_copy = starts_scatter || buffer->kind == LEHR_BUFFER_OUTPUT;
+    if (!may_be_copy || !s->is_stored[computed->id])
+        add_nodes(s, computed);
+    lehr_describe_place(&s->describer, n);
 }
 
 static void add_statement(survey *s, const lehr_statement *statement, lehr_map *seen) {

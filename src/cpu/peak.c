@@ -9,11 +9,14 @@
 #include "base/integers.h"
 #include "base/memory.h"
 
-enum { SPIN_TRIALS = 48, SPIN_ROUNDS = 1 << 19, STREAM_TRIALS = 8, PIECE_FLOATS = 1 << 18 };
+enum { FEWEST_TRIALS = 3, SPIN_ROUNDS = 1 << 19, PIECE_FLOATS = 1 << 18 };
+
+static bool tries_again(int trials, double began) { return trials < FEWEST_TRIALS || omp_get_wtime() - began < 0.1; }
 
 double lehr_peak_flops_per_second(const lehr_isa *isa) {
     double best = 0;
-    for (int trial = 0; trial < SPIN_TRIALS; trial++) {
+    const double began = omp_get_wtime();
+    for (int trial = 0; tries_again(trial, began); trial++) {
         double flops = 0;
         const double start = omp_get_wtime();
 #pragma omp parallel reduction(+ : flops)
@@ -30,7 +33,7 @@ static int64_t stream_bytes(void) {
 #else
     const int64_t cache = 0;
 #endif
-    return lehr_bound(4 * cache, INT64_C(256) << 20, INT64_C(1) << 30);
+    return lehr_bound(4 * cache, INT64_C(128) << 20, INT64_C(1) << 30);
 }
 
 /* x += y reads two arrays and writes one, and fetches no line only to overwrite it. */
@@ -44,7 +47,8 @@ double lehr_peak_bytes_per_second(const lehr_isa *isa, lehr_error *error) {
     for (int64_t i = 0; i < pairs; i++)
         memset(floats + 2 * i * PIECE_FLOATS, 0, 2 * (size_t)piece_bytes);
     double best = 0;
-    for (int trial = 0; trial < STREAM_TRIALS; trial++) {
+    const double began = omp_get_wtime();
+    for (int trial = 0; tries_again(trial, began); trial++) {
         const double start = omp_get_wtime();
 #pragma omp parallel for schedule(static)
         for (int64_t i = 0; i < pairs; i++)

@@ -42,6 +42,7 @@ static int64_t peak_bytes(const lehr_graph *g, facts *all, const int64_t *symbol
 static void add_kernel(lehr_describer *d, const lehr_graph *g, const lehr_node *n, const facts *all) {
     const int64_t *symbols = d->description->symbols;
     lehr_describe_node(d, n);
+    lehr_describe_place(d, n);
     for (int i = 0; i < n->in_count; i++) {
         const lehr_node *x = n->in[i], *owner = all[x->id].owner;
         if (all[x->id].kernel)

@@ -9,7 +9,14 @@
 lehr_describer lehr_start_describing(lehr_description *description, lehr_backend backend, const lehr_graph *g) {
     description->backend = backend;
     description->kernels.count = 0;
-    return (lehr_describer){.description = description, .uncounted_flops = lehr_count_flops(g, description->symbols)};
+    bool *reads_input = LEHR_NEW(g->arena, bool, g->nodes.count);
+    LEHR_EACH (node, g->nodes) {
+        const lehr_node *n = *node;
+        reads_input[n->id] = n->op == &lehr_op_input;
+        for (int i = 0; i < n->in_count; i++)
+            reads_input[n->id] = reads_input[n->id] || reads_input[n->in[i]->id];
+    }
+    return (lehr_describer){description, lehr_count_flops(g, description->symbols), .reads_input = reads_input};
 }
 
 static const char *name_of(const lehr_node *n) {
@@ -50,7 +57,7 @@ static void add_origin(lehr_describer *d, lehr_origin new) {
         if (o->line == new.line && o->is_backward == new.is_backward &&
             o->is_update == new.is_update &&strcmp(o->module, new.module) == 0 && strcmp(o->file, new.file) == 0)
             return;
-    if (*new.module || *new.file)
+    if (*new.module || *new.file || new.is_update)
         LEHR_PUSH(d->description->arena, d->kernel.origins, new);
 }
 
@@ -59,11 +66,12 @@ void lehr_describe_place(lehr_describer *d, const lehr_node *n) {
 }
 
 void lehr_describe_node(lehr_describer *d, const lehr_node *n) {
-    if (n->op->kind == LEHR_OP_SOURCE) /* equal ones are merged, so its place may be another layer's */
+    if (n->op->kind == LEHR_OP_SOURCE)
         return;
     if (n->op->kind != LEHR_OP_VIEW)
         add_op(d, n);
-    lehr_describe_place(d, n);
+    if (d->reads_input[n->id]) /* the rest are merged across layers, and keep the first one's place */
+        lehr_describe_place(d, n);
     d->kernel.flops += d->uncounted_flops[n->id];
     d->uncounted_flops[n->id] = 0;
 }

@@ -8,6 +8,7 @@
 typedef struct {
     lehr_description *description;
     double *uncounted_flops; /* by node; they go to the first kernel that computes it */
+    bool *reads_input;       /* by node */
     struct {
         LEHR_LIST(const char *) ops;
         LEHR_LIST(lehr_origin) origins;
@@ -27,7 +28,7 @@ void lehr_describe_node(lehr_describer *d, const lehr_node *n);
 void lehr_describe_update(lehr_describer *d, const lehr_node *input);
 void lehr_describe_source(lehr_describer *d, int kernel);
 void lehr_describe_traffic(lehr_describer *d, double elements, lehr_dtype dtype);
-/* It does some chore for the node, such as clearing its buffer. */
+/* It is there for the node's sake, if only to clear its buffer. */
 void lehr_describe_place(lehr_describer *d, const lehr_node *n);
 
 void lehr_finish_kernel(lehr_describer *d);

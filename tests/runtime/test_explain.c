@@ -63,6 +63,26 @@ static void a_kernel_names_all_that_is_fused_into_it(void **state) {
     assert_int_equal(lehr_graph_count(w->context), 0);
 }
 
+/* Both norms divide by the same count of rows, which is computed once. */
+static void a_layer_is_not_named_in_its_twins_kernels(void **state) {
+    lehr_context *context = *state;
+    lehr_module *model = lehr_module_create(context, "Twins", NULL);
+    lehr_module *left = lehr_add_module(model, "left", lehr_nn_batch_norm(context, 16, NULL));
+    lehr_module *right = lehr_add_module(model, "right", lehr_nn_batch_norm(context, 16, NULL));
+    lehr_tensor *x = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(4, 16));
+    lehr_mark_dynamic(x, 0, "B");
+    lehr_graph *g = lehr_begin(context);
+    output_of(g, lehr_call(g, right, lehr_call(g, left, lehr_input(g, x))));
+    const lehr_report *r = explain(g, 0);
+    int found = 0;
+    for (int i = 0; i < r->kernel_count; i++)
+        if (strstr(r->kernels[i].where, "updates right")) {
+            assert_null(strstr(r->kernels[i].where, "left"));
+            found++;
+        }
+    assert_true(found > 0);
+}
+
 static void the_eager_backend_has_a_kernel_for_each_op(void **state) {
     const lehr_report *r = explain(record_block(*state, "fc"), 0);
     assert_true(r->backend == LEHR_BACKEND_EAGER);
@@ -230,6 +250,7 @@ static void it_ends_the_recording_and_hands_over_errors(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(a_kernel_names_all_that_is_fused_into_it),
+        test_on(cpu, a_layer_is_not_named_in_its_twins_kernels),
         context_test(the_eager_backend_has_a_kernel_for_each_op),
         backend_test(a_convolution_counts_its_taps_in_bounds),
         test_on(cpu, each_gradient_of_a_convolution_costs_what_it_does),

@@ -42,14 +42,25 @@ static void write_lines(lehr_text *text, origins all, const lehr_origin *first) 
         lehr_append(text, "%c%d", before, line);
 }
 
+/* Whether another origin names a module within this one's, and so names this one too. */
+static bool is_implied(origins all, const lehr_origin *o) {
+    const size_t length = strlen(o->module);
+    for (const lehr_origin *other = all.first; other < all.end; other++)
+        if (same_role(other, o) && strncmp(other->module, o->module, length) == 0 && other->module[length] == '.')
+            return true;
+    return false;
+}
+
 static void write_role(lehr_text *text, origins all, const lehr_origin *first) {
     lehr_text modules = {.arena = text->arena}, lines = {.arena = text->arena};
     for (const lehr_origin *o = first; o < all.end; o++) {
-        if (same_role(o, first) && *o->module && is_first_with(same_module, all, o))
+        if (same_role(o, first) && *o->module && is_first_with(same_module, all, o) && !is_implied(all, o))
             lehr_append(&modules, "%s%s", modules.length ? ", " : "", o->module);
         if (same_role(o, first) && *o->file && is_first_with(same_file, all, o))
             write_lines(&lines, all, o);
     }
+    if (first->is_update && !modules.length)
+        lehr_append(&modules, "state");
     const char *role = first->is_update ? "updates " : first->is_backward ? "backward " : "";
     lehr_append(text, "%s%s%s", text->length ? "; " : "", role, lehr_string(&modules));
     if (lines.length)
