@@ -538,10 +538,19 @@ static item pool(builder *b, item x) {
         options.stride[i] = below(b, 4);
         options.padding[i] = options.kernel[i] > size ? 1 : below(b, options.kernel[i] / 2 + 1);
     }
-    if (one_in(b, 5))
+    options.ceil_mode = one_in(b, 4);
+    if (one_in(b, 12))
+        return moved(x,
+                     lehr_adaptive_max_pool2d(b->g, at_kink(b, x, is_exact(x)), options.kernel[0], options.kernel[1]));
+    if (one_in(b, 8))
         return rounded(lehr_adaptive_avg_pool2d(b->g, x.value, options.kernel[0], options.kernel[1]), x.bound);
-    if (one_in(b, 3))
+    if (one_in(b, 3)) {
+        options.exclude_padding = one_in(b, 2);
         return rounded(lehr_avg_pool2d(b->g, x.value, &options), x.bound);
+    }
+    for (int i = 0; i < 2; i++)
+        if (least(b, size_of(b, x, i - 2)) >= 2 * options.kernel[i] && !options.ceil_mode)
+            options.dilation[i] = 1 + below(b, 2);
     return moved(x, lehr_max_pool2d(b->g, at_kink(b, x, is_exact(x)), &options));
 }
 
