@@ -3,7 +3,7 @@
 #include <math.h>
 
 enum { Q = LEHR_ATTENTION_Q, K = LEHR_ATTENTION_K, V = LEHR_ATTENTION_V, BIAS = LEHR_ATTENTION_BIAS };
-enum { RESULT_Y, RESULT_LOG_TOTAL };
+enum { RESULT_Y, RESULT_NORMALIZER };
 
 typedef struct {
     lehr_value in[LEHR_ATTENTION_BACKWARD_OPERANDS];
@@ -90,7 +90,7 @@ static lehr_value forward_decompose(lehr_graph *g, const lehr_node *n) {
     if (p.a.result == RESULT_Y)
         return times(g, lehr_emit_attention_weights(g, p.in, &p.a), p.in[V]);
     const softmax m = softmax_of(g, scores(g, p.in, &p.a));
-    return lehr_add(g, m.shift, lehr_log(g, m.total));
+    return lehr_cat(g, (lehr_value[]){m.shift, lehr_log(g, m.total)}, 2, -1);
 }
 
 static lehr_value score_gradients(lehr_graph *g, const parts *p) {
@@ -120,9 +120,10 @@ static lehr_value forward_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_
     p.in[LEHR_ATTENTION_DELTA] = lehr_emit_reduce(g, LEHR_FN_ADD, lehr_mul(g, dy, n->out), last_axis_of(g, dy));
     if (wrt == BIAS)
         return score_gradients(g, &p);
-    p.a.result = RESULT_LOG_TOTAL;
-    p.in[LEHR_ATTENTION_LOG_TOTAL] = lehr_emit(g, &lehr_op_attention, (lehr_operands){n->in_count, p.in},
-                                               lehr_type_of(g, p.in[LEHR_ATTENTION_DELTA]), &p.a);
+    p.a.result = RESULT_NORMALIZER;
+    const lehr_type pairs = lehr_with_size(&n->type, n->type.rank - 1, lehr_fixed(2));
+    p.in[LEHR_ATTENTION_NORMALIZER] =
+        lehr_emit(g, &lehr_op_attention, (lehr_operands){n->in_count, p.in}, &pairs, &p.a);
     p.a.result = wrt;
     return lehr_emit(g, &lehr_op_attention_backward, (lehr_operands){LEHR_LENGTH(p.in), p.in}, &n->in[wrt]->type, &p.a);
 }
@@ -135,7 +136,7 @@ static bool attention_verify(lehr_graph *g, const lehr_node *n) {
         n->type.rank < 2)
         return false;
     const int last = n->type.rank - 1;
-    const lehr_size width = result == RESULT_Y ? n->in[V]->type.size[last] : lehr_fixed(1);
+    const lehr_size width = result == RESULT_Y ? n->in[V]->type.size[last] : lehr_fixed(2);
     const lehr_type wanted = is_forward ? lehr_with_size(&n->in[Q]->type, last, width) : n->in[result]->type;
     return lehr_same_type(&n->type, &wanted) && lehr_same(n->in[Q]->type.size[last], n->in[K]->type.size[last]) &&
            lehr_same(n->in[K]->type.size[last - 1], n->in[V]->type.size[last - 1]);

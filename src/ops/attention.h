@@ -19,13 +19,14 @@ enum {
     LEHR_ATTENTION_DROP_BOOST,
     LEHR_ATTENTION_FORWARD_OPERANDS,
     LEHR_ATTENTION_DY = LEHR_ATTENTION_FORWARD_OPERANDS,
-    LEHR_ATTENTION_DELTA,     /* each row's sum of dy * y */
-    LEHR_ATTENTION_LOG_TOTAL, /* the forward op's second result */
+    LEHR_ATTENTION_DELTA,      /* each row's sum of dy * y */
+    LEHR_ATTENTION_NORMALIZER, /* the forward op's second result */
     LEHR_ATTENTION_BACKWARD_OPERANDS,
 };
 
-/* The forward op gives y, and the log of each row's sum of exp(score), which is +inf for a row with nothing to attend
- * to. The backward op gives the gradients of q, k and v. */
+/* The forward op gives y, and a pair for each row: its largest score, and the log of its sum of exp(score - largest).
+ * They stay apart since a huge score would swallow the log. For a row with nothing to attend to they are 0 and +inf.
+ * The backward op gives the gradients of q, k and v. */
 typedef struct {
     int64_t result;
     int16_t is_causal, has_bias;

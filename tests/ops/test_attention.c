@@ -177,11 +177,25 @@ static void wrong_shapes_are_named(void **state) {
     assert_pending(*state, LEHR_ERROR_SHAPE, "bool[5,4]", "f32[2,5,5]");
 }
 
+/* Many models mask with a large finite number. In a row of nothing else, it would swallow the log of the row's total.
+ */
+static void a_huge_finite_mask_leaves_gradients_right(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value q = zeros_in(g, LEHR_F32, LEHR_INTS(1, 3)), k = zeros_in(g, LEHR_F32, LEHR_INTS(4, 3));
+    const lehr_value v = zeros_in(g, LEHR_F32, LEHR_INTS(4, 1));
+    const lehr_value mask = lehr_input(g, vector_of(*state, -1e9, -1e9, -1e9, -1e9));
+    const lehr_value y = lehr_attention(g, q, k, v, &(lehr_attention_options){.mask = mask});
+    const lehr_tensor *dv = output_of(g, lehr_grad(g, lehr_sum(g, y, LEHR_ALL_AXES, false), v));
+    run_step(g);
+    assert_holds(dv, 0.25, 0.25, 0.25, 0.25);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_attention_matches_differences),
         cmocka_unit_test(large_attention_crosses_blocks),
         cmocka_unit_test(the_kernel_drops_what_the_decomposition_drops),
+        backend_test(a_huge_finite_mask_leaves_gradients_right),
         backend_test(weights_times_values_is_attention),
         context_test(wrong_shapes_are_named),
     };

@@ -275,10 +275,12 @@ static void forward_task(const lehr_routine_call *call, int64_t task, void *scra
         copy(transposed(of_lines(yt, b.v.columns, b.count)), part_for(&b, &call->result[0]));
     if (!call->result[1].data)
         return;
-    const matrix log_total = part_for(&b, &call->result[1]);
-    for (int64_t i = 0; i < b.count; i++)
-        log_total.data[i * log_total.row_stride] =
-            m.total.lane[i] == 0 ? INFINITY : m.largest.lane[i] + logf(m.total.lane[i]);
+    line normalizer[2];
+    for (int64_t i = 0; i < b.count; i++) {
+        normalizer[0].lane[i] = m.total.lane[i] == 0 ? 0 : m.largest.lane[i];
+        normalizer[1].lane[i] = m.total.lane[i] == 0 ? INFINITY : logf(m.total.lane[i]);
+    }
+    copy(transposed(of_lines(normalizer, 2, b.count)), part_for(&b, &call->result[1]));
 }
 
 /* Backward: a task is one key head, so that it alone adds to that head's gradients. It computes the scores again. */
@@ -307,12 +309,12 @@ static backward_scratch carve(const lehr_routine_call *call, float *memory) {
 }
 
 /* Turns scores into weights, and the weights' gradients into the scores'. */
-static void differentiate_softmax(const queries *b, const backward_scratch *m, const line *log_total, const line *delta,
-                                  int64_t first_key, int64_t keys) {
+static void differentiate_softmax(const queries *b, const backward_scratch *m, const line *normalizer,
+                                  const line *delta, int64_t first_key, int64_t keys) {
     const bool drops = b->a->has_dropout;
     for (int v = 0; v < b->vectors; v++)
         for (int64_t i = 0; i < keys; i++) {
-            const lehr_vector p = weight_of(m->p[i].vector[v] - log_total->vector[v]);
+            const lehr_vector p = weight_of(m->p[i].vector[v] - normalizer[0].vector[v] - normalizer[1].vector[v]);
             const lehr_vector factor = drops ? drop_factor(b, first_key + i, v) : all(1);
             m->ds[i].vector[v] = p * (m->ds[i].vector[v] * factor - delta->vector[v]);
             m->p[i].vector[v] = p * factor;
@@ -323,8 +325,8 @@ static void backward_block(const queries *b, const backward_scratch *m) {
     const lehr_routine_array *operand = b->call->operand;
     const int64_t d = b->k.columns, e = b->v.columns;
     const matrix dy = part_for(b, &operand[LEHR_ATTENTION_DY]);
-    line log_total, delta;
-    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_LOG_TOTAL])), log_total.lane, QUERIES);
+    line normalizer[2], delta;
+    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_NORMALIZER])), (float *)normalizer, QUERIES);
     pack(transposed(part_for(b, &operand[LEHR_ATTENTION_DELTA])), delta.lane, QUERIES);
     pack_scaled_queries(b, m->qt);
     pack(part_for(b, &operand[LEHR_ATTENTION_Q]), m->q, padded(d));
@@ -335,7 +337,7 @@ static void backward_block(const queries *b, const backward_scratch *m) {
         const int64_t keys = lehr_min(KEYS, keys_seen(b) - first);
         score(b, m->qt, first, keys, m->p);
         multiply(rows_of(b->v, first, keys), (float *)m->dyt, (float *)m->ds, b->count, QUERIES, false);
-        differentiate_softmax(b, m, &log_total, &delta, first, keys);
+        differentiate_softmax(b, m, normalizer, &delta, first, keys);
         multiply(of_lines(m->p, keys, b->count), m->dy, m->dv + first * padded(e), e, padded(e), true);
         multiply(of_lines(m->ds, keys, b->count), m->q, m->dk + first * padded(d), d, padded(d), true);
         multiply(transposed(rows_of(b->k, first, keys)), (float *)m->ds, (float *)m->dqt, b->count, QUERIES, true);
