@@ -4,6 +4,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -135,16 +136,30 @@ static bool agrees_with_eager(bench *b, uint64_t seed, int size_set, random_grap
     return agrees;
 }
 
+static void expect_same_bits(uint64_t seed, random_graph a, random_graph b, bool in_outputs, const char *cause) {
+    for (int i = 0; i < a.tensors.count; i++)
+        if ((in_outputs || !a.tensors.at[i]->recorded.is_output) &&
+            difference_of(a.tensors.at[i], b.tensors.at[i]).error != 0)
+            fail_msg("LEHR_FUZZ_SEED=%" PRIu64 ": %s changed tensor %d", seed, cause, i);
+}
+
 static void check_refusal(bench *b, uint64_t seed, int count) {
     random_graph got[GRAPHS_PER_PROGRAM], unrun[GRAPHS_PER_PROGRAM];
     const step refused = {.seed = seed, .count = count, .is_refused = true};
     assert_int_equal(lehr_run(record(b, b->compiled, refused, got)), LEHR_ERROR_VALUE);
     record(b, b->eager, refused, unrun);
     for (int i = 0; i < count; i++)
-        for (int j = 0; j < got[i].tensors.count; j++)
-            if (!got[i].tensors.at[j]->recorded.is_output &&
-                difference_of(got[i].tensors.at[j], unrun[i].tensors.at[j]).error != 0)
-                fail_msg("LEHR_FUZZ_SEED=%" PRIu64 ": a refused step changed tensor %d", seed + (uint64_t)i, j);
+        expect_same_bits(seed + (uint64_t)i, got[i], unrun[i], false, "a refused step");
+}
+
+static void check_other_threads(bench *b, uint64_t seed, int count, const random_graph *first) {
+    random_graph again[GRAPHS_PER_PROGRAM];
+    const int threads = omp_get_max_threads();
+    omp_set_num_threads(threads == 1 ? 2 : 1);
+    run_graphs(b, b->compiled, seed, count, (take){0}, again);
+    omp_set_num_threads(threads);
+    for (int i = 0; i < count; i++)
+        expect_same_bits(seed + (uint64_t)i, first[i], again[i], true, "the number of threads");
 }
 
 /* Returns how many of the graphs are wrong. */
@@ -161,6 +176,8 @@ static int check_program(scratch *s, uint64_t seed, int count) {
     for (int size_set = 0; size_set < SIZE_SETS; size_set++) {
         random_graph graphs[GRAPHS_PER_PROGRAM];
         run_graphs(&b, b.compiled, seed, count, (take){.size_set = size_set}, graphs);
+        if (size_set == 0)
+            check_other_threads(&b, seed, count, graphs);
         for (int i = 0; i < count; i++) {
             const bool is_checked = (size_set == 0 || graphs[i].is_dynamic) && !(wrong >> i & 1U);
             if (is_checked && !agrees_with_eager(&b, seed + (uint64_t)i, size_set, graphs[i]))
