@@ -66,10 +66,13 @@ static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
     const lehr_ints input_shape = get_shape(section, "input_shape"), target_shape = get_shape(section, "target_shape");
     lehr_no_other_keys(section);
     lehr_require_key(section, "input_shape", "[3, 32, 32]");
+    const bool of_classes = plan->options.loss == lehr_score_cross_entropy;
+    if (of_classes && plan->classes == 0)
+        lehr_refuse_setting(section, "the model has no classes to draw targets from; choose another loss");
     if (lehr_failed(plan->context))
         return;
     lehr_tensor *inputs = draw(plan, count, input_shape, plan->options.per_token);
-    lehr_tensor *targets = draw(plan, count, target_shape, plan->options.loss == lehr_score_cross_entropy);
+    lehr_tensor *targets = draw(plan, count, target_shape, of_classes);
     if (plan->options.loss == lehr_score_bce_with_logits)
         lehr_tensor_fill_uniform(targets, 0, 1);
     plan->options.train_data = lehr_tensor_dataset(plan->context, "the synthetic data", inputs, targets);

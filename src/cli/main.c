@@ -54,7 +54,8 @@ static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE .
 
 static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
                                  "\n"
-                                 "Times a training step of a workload, such as mnist, and prints one line of JSON.\n"
+                                 "Times a training step, and prints one line of JSON. The workloads are mnist,\n"
+                                 "resnet18, spatialnet, mlp, embedhead and llama.\n"
                                  "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
                                  "\n"
                                  "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"

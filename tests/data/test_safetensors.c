@@ -105,6 +105,15 @@ static void wrapper_prefixes_load(void **state) {
     assert_true(lehr_tensor_get(lehr_get_tensor(outer, "module.bias"), 0) == 3);
 }
 
+static void a_tied_tensor_needs_one_of_its_names(void **state) {
+    const workspace *w = *state;
+    lehr_module *linear = lehr_nn_linear(w->context, 2, 1, true);
+    lehr_add_parameter(linear, "twin", lehr_get_tensor(linear, "weight"));
+    const char *header = "{" ENTRY("twin", "F32", "1,2", "0,8") "," BIAS("") "}";
+    expect_ok(w, lehr_load_state(w->context, linear, write_file(w, header, 12)));
+    assert_holds(lehr_get_tensor(linear, "weight"), 1, 2);
+}
+
 static void a_mismatch_changes_nothing(void **state) {
     static const struct {
         const char *header;
@@ -156,6 +165,7 @@ int main(void) {
         workspace_test(a_wrong_header_length_is_refused),
         workspace_test(scalars_empty_tensors_and_any_order_are_read),
         workspace_test(wrapper_prefixes_load),
+        workspace_test(a_tied_tensor_needs_one_of_its_names),
         workspace_test(a_mismatch_changes_nothing),
         workspace_test(a_saved_state_loads_and_is_aligned),
     };

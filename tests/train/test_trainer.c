@@ -106,6 +106,51 @@ static void an_ignored_class_has_no_weight(void **state) {
     assert_true(lehr_trainer_state(trainer)->results[1].value == 0.5);
 }
 
+/* The toy model gives each token the logits (1, 0, 0). */
+static void tokens_count_as_samples_and_padding_stays_ignored_when_smoothed(void **state) {
+    const workspace *w = *state;
+    lehr_trainer_options options = toy_task(w->context, 0);
+    lehr_tensor *inputs = lehr_tensor_create(w->context, LEHR_F32, LEHR_INTS(2, 4, 1));
+    lehr_tensor *targets = tensor_of(w->context, LEHR_I64, LEHR_INTS(2, 4), NUMBERS(0, 0, 0, 1, 2, -100, -100, -100));
+    lehr_callback *smoothing = lehr_label_smoothing(w->context, 0.3);
+    options.train_data = options.eval_data = lehr_tensor_dataset(w->context, "tokens", inputs, targets);
+    options.per_token = true;
+    options.callbacks = &smoothing;
+    options.callback_count = 1;
+    lehr_trainer *trainer = lehr_trainer_create(w->context, &options);
+    expect_ok(w, lehr_fit(trainer));
+    const lehr_train_state *s = lehr_trainer_state(trainer);
+    assert_true(is_close(s->train_loss, log(M_E + 2) - (0.7 * 0.6 + 0.1), 1e-6));
+    assert_true(is_close(s->results[0].value, log(M_E + 2) - 0.6, 1e-6));
+    assert_true(s->results[1].value == 0.6);
+}
+
+static void a_regression_loss_is_the_mean_over_all_elements(void **state) {
+    const struct {
+        lehr_scorer *loss;
+        double want; /* for the outputs (1, 0, 0) and the targets (0.25, 0, 0) */
+    } cases[] = {
+        {lehr_score_mse, 0.75 * 0.75 / 3},
+        {lehr_score_l1, 0.75 / 3},
+        {lehr_score_bce_with_logits, (log(1 + M_E) - 0.25 + 2 * log(2)) / 3},
+    };
+    const workspace *w = *state;
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
+    lehr_tensor *inputs = lehr_tensor_create(w->context, LEHR_F32, LEHR_INTS(3, 1));
+    lehr_tensor *targets =
+        tensor_of(w->context, LEHR_F32, LEHR_INTS(3, 3), NUMBERS(0.25, 0, 0, 0.25, 0, 0, 0.25, 0, 0));
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        lehr_trainer_options options = toy_task(w->context, 0);
+        options.train_data = options.eval_data = lehr_tensor_dataset(w->context, "reals", inputs, targets);
+        options.loss = cases[c].loss;
+        options.metric_count = 0;
+        lehr_trainer *trainer = lehr_trainer_create(w->context, &options);
+        expect_ok(w, lehr_fit(trainer));
+        assert_true(is_close(lehr_trainer_state(trainer)->train_loss, cases[c].want, 1e-6));
+        assert_true(is_close(lehr_trainer_state(trainer)->results[0].value, cases[c].want, 1e-6));
+    }
+}
+
 static void a_short_batch_compiles_nothing_and_the_model_learns(void **state) {
     const workspace *w = *state;
     lehr_trainer_options options = toy_task(w->context, 0.5);
@@ -235,6 +280,8 @@ int main(void) {
         workspace_test(after_events_unwind),
         workspace_test(evaluation_counts_each_sample_once_without_the_algorithms),
         workspace_test(an_ignored_class_has_no_weight),
+        workspace_test(tokens_count_as_samples_and_padding_stays_ignored_when_smoothed),
+        workspace_test(a_regression_loss_is_the_mean_over_all_elements),
         workspace_test(a_short_batch_compiles_nothing_and_the_model_learns),
         workspace_test(stopping_and_recording_leave_the_result_as_it_is),
         workspace_test(a_refused_step_is_named),
