@@ -109,28 +109,26 @@ lehr_value lehr_elu(lehr_graph *g, lehr_value x, double alpha) {
     return lehr_where(g, passes, x, times(g, lehr_expm1(g, negative), alpha));
 }
 
-typedef lehr_value comparison(lehr_graph *g, lehr_value a, lehr_value b);
-
-/* `is_before` decides whether an x that equals a bound keeps its gradient. NaN stays NaN. */
-static lehr_value limit(lehr_graph *g, lehr_value x, double low, double high, comparison *is_before) {
+/* An x that equals a bound gets no gradient, where maximum and minimum would give it half. NaN stays NaN. */
+static lehr_value limit(lehr_graph *g, lehr_value x, double low, double high) {
     const lehr_value lowest = lehr_full_like(g, x, low), highest = lehr_full_like(g, x, high);
-    const lehr_value raised = lehr_where(g, is_before(g, x, lowest), lowest, x);
-    return lehr_where(g, is_before(g, highest, x), highest, raised);
+    const lehr_value raised = lehr_where(g, lehr_le(g, x, lowest), lowest, x);
+    return lehr_where(g, lehr_le(g, highest, x), highest, raised);
 }
 
 lehr_value lehr_clamp(lehr_graph *g, lehr_value x, double low, double high) {
     if (!(low <= high))
         return lehr_refuse(g, LEHR_ERROR_ARGUMENT, "clamp",
                            "the bounds are %g and %g; give the lower first, and INFINITY for no bound", low, high);
-    return lehr_check_float(g, "clamp", x) ? limit(g, x, low, high, lehr_lt) : LEHR_NO_VALUE;
+    return lehr_check_float(g, "clamp", x) ? limit(g, x, low, high) : LEHR_NO_VALUE;
 }
 
 lehr_value lehr_relu6(lehr_graph *g, lehr_value x) {
-    return lehr_check_float(g, "relu6", x) ? limit(g, x, 0, 6, lehr_le) : LEHR_NO_VALUE;
+    return lehr_check_float(g, "relu6", x) ? limit(g, x, 0, 6) : LEHR_NO_VALUE;
 }
 
 static lehr_value hard_gate(lehr_graph *g, lehr_value x) {
-    const lehr_value ramp = plus(g, limit(g, x, -3, 3, lehr_le), 3);
+    const lehr_value ramp = plus(g, limit(g, x, -3, 3), 3);
     return lehr_div(g, ramp, lehr_full_like(g, x, 6));
 }
 

@@ -24,6 +24,22 @@ static void weights_start_uniform_within_the_root_of_the_fan_in(void **state) {
     assert_holds(lehr_get_tensor(lehr_nn_linear(*state, 0, 2, true), "bias"), 0, 0);
 }
 
+static void embeddings_start_normal_and_attention_as_xavier_has_it(void **state) {
+    const int64_t padding = -2000;
+    const lehr_tensor *table =
+        lehr_get_tensor(lehr_nn_embedding(*state, 2001, 2, &(lehr_embedding_options){&padding}), "weight");
+    double squares = 0;
+    for (int64_t i = 0; i < lehr_tensor_count(table); i++) {
+        assert_int_equal(lehr_tensor_get(table, i) == 0, i / 2 == 1);
+        squares += pow(lehr_tensor_get(table, i), 2);
+    }
+    assert_true(is_close(squares / 4000, 1, 0.1));
+    lehr_module *attention = lehr_nn_multihead_attention(*state, 24, 2, NULL);
+    assert_fills(lehr_get_tensor(attention, "in_proj_weight"), 0.25);
+    assert_fills(lehr_get_tensor(attention, "in_proj_bias"), 0);
+    assert_fills(lehr_get_tensor(attention, "out_proj.bias"), 0);
+}
+
 static void wrong_settings_are_refused(void **state) {
     assert_null(lehr_nn_linear(*state, -3, 2, true));
     assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_linear", "-3 inputs");
@@ -41,6 +57,22 @@ static void wrong_settings_are_refused(void **state) {
     assert_pending(*state, LEHR_ERROR_ARGUMENT, "momentum is 1.5");
     assert_null(lehr_nn_sequential(*state, NULL, 2));
     assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_sequential");
+    assert_null(lehr_nn_conv1d(*state, 3, 4, 0, true, NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_conv1d", "kernel of 0");
+    assert_null(lehr_nn_embedding(*state, 3, 4, &(lehr_embedding_options){&(int64_t){3}}));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_embedding", "padding_idx is 3");
+    assert_null(lehr_nn_layer_norm(*state, LEHR_SCALAR, NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_layer_norm", "0 sizes");
+    assert_null(lehr_nn_rms_norm(*state, LEHR_INTS(4), &(lehr_norm_options){.eps = -1}));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_rms_norm", "eps is -1");
+    assert_null(lehr_nn_group_norm(*state, 4, 6, NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_group_norm", "4 groups");
+    assert_null(lehr_nn_multihead_attention(*state, 6, 4, NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_multihead_attention", "4 heads");
+    assert_null(lehr_nn_dropout(*state, 1.5));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_dropout", "1.5");
+    assert_null(lehr_nn_activation(*state, "GELU", NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "nn_activation", "NULL");
 }
 
 static const lehr_tensor *apply(lehr_context *context, lehr_module *layer, lehr_tensor *x) {
@@ -106,6 +138,77 @@ static void batch_norm_refuses_another_number_of_channels(void **state) {
     assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "batch_norm", "[4]");
 }
 
+static void inputs_of_the_wrong_shape_are_refused(void **state) {
+    lehr_module *attention = lehr_nn_multihead_attention(*state, 4, 2, NULL);
+    const struct {
+        lehr_module *layer;
+        const char *op, *remedy;
+    } cases[] = {
+        {lehr_nn_layer_norm(*state, LEHR_INTS(1), NULL), "layer_norm", "f32[1]"},
+        {lehr_nn_rms_norm(*state, LEHR_INTS(1, 2, 3, 5), NULL), "rms_norm", "f32[1,2,3,5]"},
+        {lehr_nn_group_norm(*state, 1, 1, NULL), "group_norm", "[N,1,...]"},
+        {attention, "multihead_attention", "[T,N,4]"},
+    };
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        lehr_graph *g = lehr_begin(*state);
+        lehr_call(g, cases[c].layer, zeros_in(g, LEHR_F32, LEHR_INTS(2, 3, 5)));
+        assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, cases[c].op, "f32[2,3,5]", cases[c].remedy);
+    }
+    lehr_graph *g = lehr_begin(*state);
+    lehr_value x = zeros_in(g, LEHR_F32, LEHR_INTS(3, 2, 4));
+    lehr_attend(g, attention, x, x, x,
+                &(lehr_attend_options){.key_padding_mask = zeros_in(g, LEHR_BOOL, LEHR_INTS(3, 2))});
+    assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "key_padding_mask is bool[3,2]", "bool[2,3]");
+    g = lehr_begin(*state);
+    x = zeros_in(g, LEHR_F32, LEHR_INTS(3, 2, 4));
+    lehr_attend(g, attention, zeros_in(g, LEHR_F32, LEHR_INTS(3, 1, 4)), x, x, NULL);
+    assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "one batch size", "batch_first is off");
+    g = lehr_begin(*state);
+    x = zeros_in(g, LEHR_F32, LEHR_INTS(3, 4));
+    lehr_attend(g, cases[0].layer, x, x, x, NULL);
+    assert_error(*state, lehr_run(g), LEHR_ERROR_ARGUMENT, "attend", "LayerNorm");
+}
+
+static void dropout_acts_only_in_training(void **state) {
+    lehr_module *dropout = lehr_nn_dropout(*state, 1);
+    lehr_module *attention =
+        lehr_nn_multihead_attention(*state, 1, 1, &(lehr_multihead_attention_options){.dropout = 1});
+    lehr_tensor_fill(lehr_get_tensor(attention, "in_proj_weight"), 1);
+    lehr_tensor_fill(lehr_get_tensor(attention, "out_proj.weight"), 1);
+    lehr_tensor *x = tensor_of(*state, LEHR_F32, LEHR_INTS(1, 1), NUMBERS(3));
+    lehr_module *const layers[] = {dropout, attention};
+    for (int i = 0; i < LEHR_LENGTH(layers); i++) {
+        assert_holds(apply(*state, layers[i], x), 0);
+        lehr_set_training(layers[i], false);
+        assert_holds(apply(*state, layers[i], x), 3);
+    }
+}
+
+static void masked_attention_serves_every_batch_and_length_with_one_program(void **state) {
+    lehr_module *layer =
+        lehr_nn_multihead_attention(*state, 2, 2, &(lehr_multihead_attention_options){.batch_first = true});
+    lehr_tensor *x = lehr_tensor_create(*state, LEHR_F32, LEHR_INTS(1, 1, 2));
+    lehr_tensor *hidden = lehr_tensor_create(*state, LEHR_BOOL, LEHR_INTS(1, 1));
+    for (int axis = 0; axis < 2; axis++) {
+        lehr_mark_dynamic(x, axis, axis ? "length" : "batch");
+        lehr_mark_dynamic(hidden, axis, axis ? "length" : "batch");
+    }
+    for (int size = 1; size <= 3; size++) {
+        assert_int_equal(lehr_tensor_resize(x, LEHR_INTS(4 - size, size, 2)), LEHR_OK);
+        assert_int_equal(lehr_tensor_resize(hidden, LEHR_INTS(4 - size, size)), LEHR_OK);
+        lehr_graph *g = lehr_begin(*state);
+        const lehr_value in = lehr_input(g, x);
+        lehr_value weights;
+        lehr_attend(g, layer, in, in, in,
+                    &(lehr_attend_options){.key_padding_mask = lehr_input(g, hidden), .weights = &weights});
+        const lehr_tensor *result = output_of(g, weights);
+        run_step(g);
+        assert_shape(result, 4 - size, size, size);
+        assert_true(is_close(lehr_tensor_get(result, 0), 1.0 / size, 1e-6));
+    }
+    assert_int_equal(lehr_graph_count(*state), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(weights_start_uniform_within_the_root_of_the_fan_in),
@@ -114,6 +217,10 @@ int main(void) {
         backend_test(batch_norm_heeds_its_options_and_tracks_each_call),
         backend_test(batch_norm_passes_an_empty_batch_and_refuses_a_single_value),
         context_test(batch_norm_refuses_another_number_of_channels),
+        context_test(embeddings_start_normal_and_attention_as_xavier_has_it),
+        context_test(inputs_of_the_wrong_shape_are_refused),
+        context_test(dropout_acts_only_in_training),
+        backend_test(masked_attention_serves_every_batch_and_length_with_one_program),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

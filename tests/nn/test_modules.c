@@ -152,6 +152,64 @@ static void an_error_names_the_module_that_is_recording(void **state) {
     assert_error(context, lehr_run(g), LEHR_ERROR_ARGUMENT, "List has no forward function");
 }
 
+typedef struct {
+    lehr_module *root;
+    char paths[128];
+} surgery;
+
+static bool wrap_convolutions(void *user, const char *path, lehr_module *module) {
+    surgery *s = user;
+    const size_t used = strlen(s->paths);
+    (void)snprintf(s->paths + used, sizeof s->paths - used, "%s ", path);
+    if (!lehr_conv2d_options_of(module))
+        return true;
+    lehr_module *wrapper = container(lehr_module_context(module));
+    lehr_add_module(wrapper, "inner", module);
+    return lehr_replace_module(s->root, path, wrapper) == wrapper;
+}
+
+static void surgery_reaches_each_place_once_and_renames_what_it_wraps(void **state) {
+    lehr_context *context = *state;
+    lehr_module *model = container(context), *shared = lehr_add_module(model, "first", container(context));
+    lehr_module *conv = lehr_add_module(shared, "conv", lehr_nn_conv2d(context, 3, 3, 1, 1, false, NULL));
+    lehr_add_module(shared, "relu", lehr_nn_relu(context));
+    lehr_add_module(model, "again", shared);
+    lehr_set_training(model, false);
+    surgery s = {.root = model};
+    assert_true(lehr_visit_modules(model, wrap_convolutions, &s));
+    assert_string_equal(s.paths, "first.conv first.relu first again ");
+    assert_ptr_equal(lehr_get_module(model, "again.conv.inner"), conv);
+    assert_false(lehr_is_training(lehr_get_module(model, "first.conv")));
+    lehr_graph *g = lehr_begin(context);
+    lehr_call(g, model, zeros_in(g, LEHR_F32, LEHR_INTS(1, 2, 1, 1)));
+    assert_error(context, lehr_run(g), LEHR_ERROR_SHAPE, "conv2d in first.conv.inner ");
+
+    assert_ptr_equal(lehr_replace_module(model, "first.conv", conv), conv);
+    g = lehr_begin(context);
+    lehr_call(g, model, zeros_in(g, LEHR_F32, LEHR_INTS(1, 2, 1, 1)));
+    assert_error(context, lehr_run(g), LEHR_ERROR_SHAPE, "conv2d in first.conv ");
+}
+
+static void a_wrong_replacement_leaves_the_tree_as_it_was(void **state) {
+    lehr_module *model = container(*state), *relu = lehr_add_module(model, "relu", lehr_nn_relu(*state));
+    assert_null(lehr_replace_module(model, "gelu", relu));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "replace_module", "no module \"gelu\"");
+    assert_null(lehr_replace_module(model, "relu", NULL));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "replace_module", "NULL");
+    assert_null(lehr_replace_module(model, "relu", model));
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "replace_module", "contain itself");
+    assert_ptr_equal(lehr_get_module(model, "relu"), relu);
+}
+
+static void built_in_layers_show_their_options(void **state) {
+    const lehr_module *conv = lehr_nn_conv2d(*state, 1, 1, 3, 3, true, &(lehr_conv2d_options){.stride = {2, 0}});
+    const lehr_module *pool = lehr_nn_max_pool2d(*state, &(lehr_pool2d_options){.kernel = {2, 3}});
+    assert_memory_equal(lehr_conv2d_options_of(conv)->stride, ((int64_t[]){2, 1}), 2 * sizeof(int64_t));
+    assert_memory_equal(lehr_max_pool2d_options_of(pool)->stride, ((int64_t[]){2, 3}), 2 * sizeof(int64_t));
+    assert_null(lehr_max_pool2d_options_of(conv));
+    assert_null(lehr_conv2d_options_of(lehr_module_create(*state, "Conv2d", NULL)));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(state_has_the_names_and_order_of_a_state_dict),
@@ -161,6 +219,9 @@ int main(void) {
         context_test(the_mode_reaches_all_below),
         context_test(a_module_keeps_copies_of_its_kind_and_config),
         context_test(an_error_names_the_module_that_is_recording),
+        context_test(surgery_reaches_each_place_once_and_renames_what_it_wraps),
+        context_test(a_wrong_replacement_leaves_the_tree_as_it_was),
+        context_test(built_in_layers_show_their_options),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

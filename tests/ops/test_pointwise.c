@@ -235,7 +235,7 @@ static void slopes_at_corners_and_far_out(void **state) {
         {lehr_relu6, NUMBERS(0, 6, 3), NUMBERS(0, 0, 1)},
         {lehr_hardsigmoid, NUMBERS(-3, 3, 0), NUMBERS(0, 0, 1.0 / 6)},
         {lehr_hardswish, NUMBERS(-3, 3, 0), NUMBERS(0, 1, 0.5)},
-        {record_clamp, NUMBERS(-1, 2, 3), NUMBERS(1, 1, 0)},
+        {record_clamp, NUMBERS(-1, 2, 1), NUMBERS(0, 0, 1)},
         {record_leaky, NUMBERS(0, -1e4, 1e4), NUMBERS(0.2, 0.2, 1)},
         {record_elu, NUMBERS(0, -1e4, 1e4), NUMBERS(1.5, 0, 1)},
         {lehr_softplus, NUMBERS(0, -1e4, 1e4), NUMBERS(0.5, 0, 1)},
