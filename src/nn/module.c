@@ -55,17 +55,19 @@ lehr_module *lehr_layer_finish(lehr_module *layer) { return layer && !lehr_faile
 static bool check_member(const lehr_module *module, const char *call, lehr_member member) {
     lehr_context *context = module->context;
     if (!member.name || !*member.name || strchr(member.name, '.'))
-        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                         "%s: \"%s\" cannot name a member of %s; use a name that is not empty and holds no dot", call,
-                         member.name ? member.name : "", module->kind);
-    if (!member.tensor && !member.module)
-        return lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: \"%s\" of %s is NULL; check the call that made it", call,
-                         member.name, module->kind);
-    if ((member.tensor ? member.tensor->context : member.module->context) != context)
-        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                         "%s: \"%s\" belongs to another context than %s; make a whole model with one context", call,
-                         member.name, module->kind);
-    return true;
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "%s: \"%s\" cannot name a member of %s; use a name that is not empty and holds no dot", call,
+                  member.name ? member.name : "", module->kind);
+    else if (!member.tensor && !member.module)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: \"%s\" of %s is NULL; check the call that made it", call,
+                  member.name, module->kind);
+    else if ((member.tensor ? member.tensor->context : member.module->context) != context)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "%s: \"%s\" belongs to another context than %s; make a whole model with one context", call,
+                  member.name, module->kind);
+    else
+        return true;
+    return false;
 }
 
 static void name_child(const lehr_module *parent, const lehr_member *member) {

@@ -1,4 +1,5 @@
 /* The pooling layers. */
+#include "base/integers.h"
 #include "nn/module.h"
 
 static lehr_value max_pool2d_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
@@ -9,7 +10,7 @@ lehr_module *lehr_nn_max_pool2d(lehr_context *context, const lehr_pool2d_options
     lehr_pool2d_options o = options ? *options : (lehr_pool2d_options){0};
     for (int i = 0; i < 2; i++) {
         o.stride[i] = o.stride[i] ? o.stride[i] : o.kernel[i];
-        o.dilation[i] = o.dilation[i] ? o.dilation[i] : 1;
+        o.dilation[i] = lehr_or_one(o.dilation[i]);
     }
     return lehr_layer_create(context, "MaxPool2d", max_pool2d_forward, options ? &o : NULL, sizeof o);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/integers.h"
 #include "nn/module.h"
 
 /* `shape` is the weight's: the outputs, then all that one output reads. */
@@ -31,8 +32,6 @@ lehr_module *lehr_nn_linear(lehr_context *context, int64_t inputs, int64_t outpu
     return with_parameters(lehr_module_create(context, "Linear", linear_forward), LEHR_INTS(outputs, inputs), bias);
 }
 
-static int64_t or_one(int64_t setting) { return setting ? setting : 1; }
-
 static bool check_groups(lehr_context *context, const char *call, int64_t inputs, int64_t outputs, int64_t groups) {
     return (groups >= 1 && inputs % groups == 0 && outputs % groups == 0) ||
            lehr_fail(context, LEHR_ERROR_ARGUMENT,
@@ -48,7 +47,7 @@ static lehr_value conv1d_forward(lehr_graph *g, lehr_module *self, lehr_value x)
 
 lehr_module *lehr_nn_conv1d(lehr_context *context, int64_t inputs, int64_t outputs, int64_t kernel, bool bias,
                             const lehr_conv1d_options *options) {
-    const int64_t groups = or_one(options ? options->groups : 0);
+    const int64_t groups = lehr_or_one(options ? options->groups : 0);
     if (inputs < 1 || outputs < 1 || kernel < 1) {
         lehr_fail(context, LEHR_ERROR_ARGUMENT,
                   "nn_conv1d: it has %" PRId64 " inputs, %" PRId64 " outputs and a kernel of %" PRId64
@@ -70,10 +69,10 @@ static lehr_value conv2d_forward(lehr_graph *g, lehr_module *self, lehr_value x)
 lehr_module *lehr_nn_conv2d(lehr_context *context, int64_t inputs, int64_t outputs, int64_t kernel_height,
                             int64_t kernel_width, bool bias, const lehr_conv2d_options *options) {
     lehr_conv2d_options o = options ? *options : (lehr_conv2d_options){0};
-    o.groups = or_one(o.groups);
+    o.groups = lehr_or_one(o.groups);
     for (int i = 0; i < 2; i++) {
-        o.stride[i] = or_one(o.stride[i]);
-        o.dilation[i] = or_one(o.dilation[i]);
+        o.stride[i] = lehr_or_one(o.stride[i]);
+        o.dilation[i] = lehr_or_one(o.dilation[i]);
     }
     if (inputs < 1 || outputs < 1 || kernel_height < 1 || kernel_width < 1) {
         lehr_fail(context, LEHR_ERROR_ARGUMENT,

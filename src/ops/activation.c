@@ -3,11 +3,7 @@
 
 #include "ops/checks.h"
 
-static lehr_value times(lehr_graph *g, lehr_value x, double factor) {
-    return lehr_mul(g, x, lehr_full_like(g, x, factor));
-}
 static lehr_value plus(lehr_graph *g, lehr_value x, double term) { return lehr_add(g, x, lehr_full_like(g, x, term)); }
-static lehr_value one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_full_like(g, x, 1), x); }
 static lehr_value is_positive(lehr_graph *g, lehr_value x) { return lehr_gt(g, x, lehr_full_like(g, x, 0)); }
 
 /* Composites. Each is given by its value and its slope, both of x alone, so backward needs nothing else kept. */
@@ -16,19 +12,20 @@ static lehr_value silu_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x
 
 /* The slope of x sigmoid(u), from sigmoid(u) and x u'. */
 static lehr_value gated_slope(lehr_graph *g, lehr_value gate, lehr_value x_du) {
-    return lehr_mul(g, gate, plus(g, lehr_mul(g, x_du, one_minus(g, gate)), 1));
+    return lehr_mul(g, gate, plus(g, lehr_mul(g, x_du, lehr_one_minus(g, gate)), 1));
 }
 
 static lehr_value silu_slope(lehr_graph *g, lehr_value x) { return gated_slope(g, lehr_sigmoid(g, x), x); }
 
 static lehr_value normal_distribution(lehr_graph *g, lehr_value x) {
-    return times(g, plus(g, lehr_erf(g, times(g, x, M_SQRT1_2)), 1), 0.5);
+    return lehr_times(g, plus(g, lehr_erf(g, lehr_times(g, x, M_SQRT1_2)), 1), 0.5);
 }
 
 static lehr_value gelu_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, normal_distribution(g, x)); }
 
 static lehr_value gelu_slope(lehr_graph *g, lehr_value x) {
-    const lehr_value density = times(g, lehr_exp(g, times(g, lehr_mul(g, x, x), -0.5)), M_2_SQRTPI * M_SQRT1_2 / 2);
+    const lehr_value density =
+        lehr_times(g, lehr_exp(g, lehr_times(g, lehr_mul(g, x, x), -0.5)), M_2_SQRTPI * M_SQRT1_2 / 2);
     const lehr_value spread = lehr_mul(g, x, density);
     return lehr_add(g, normal_distribution(g, x), spread);
 }
@@ -37,7 +34,7 @@ static lehr_value gelu_slope(lehr_graph *g, lehr_value x) {
  * cancel, one cube gives the gate's argument, and three give x times its slope. */
 static lehr_value gelu_cubic(lehr_graph *g, lehr_value x, int cubes) {
     const double scale = M_2_SQRTPI * M_SQRT2;
-    return lehr_mul(g, x, plus(g, times(g, lehr_mul(g, x, x), scale * 0.044715 * cubes), scale));
+    return lehr_mul(g, x, plus(g, lehr_times(g, lehr_mul(g, x, x), scale * 0.044715 * cubes), scale));
 }
 
 static lehr_value gelu_tanh_value(lehr_graph *g, lehr_value x) {
@@ -96,7 +93,7 @@ lehr_value lehr_mish(lehr_graph *g, lehr_value x) {
 lehr_value lehr_leaky_relu(lehr_graph *g, lehr_value x, double negative_slope) {
     if (!lehr_check_float(g, "leaky_relu", x))
         return LEHR_NO_VALUE;
-    const lehr_value leak = times(g, x, negative_slope);
+    const lehr_value leak = lehr_times(g, x, negative_slope);
     return lehr_where(g, is_positive(g, x), x, leak);
 }
 
@@ -106,7 +103,7 @@ lehr_value lehr_elu(lehr_graph *g, lehr_value x, double alpha) {
     const lehr_value passes = is_positive(g, x);
     /* An infinite slope in the branch that is not taken would make the gradient NaN. */
     const lehr_value negative = lehr_where(g, passes, lehr_full_like(g, x, 0), x);
-    return lehr_where(g, passes, x, times(g, lehr_expm1(g, negative), alpha));
+    return lehr_where(g, passes, x, lehr_times(g, lehr_expm1(g, negative), alpha));
 }
 
 /* An x that equals a bound gets no gradient, where maximum and minimum would give it half. NaN stays NaN. */

@@ -141,3 +141,8 @@ lehr_value lehr_logical_and(lehr_graph *g, lehr_value a, lehr_value b) {
 lehr_value lehr_logical_or(lehr_graph *g, lehr_value a, lehr_value b) {
     return lehr_maximum(g, lehr_cast(g, a, LEHR_BOOL), lehr_cast(g, b, LEHR_BOOL));
 }
+
+lehr_value lehr_times(lehr_graph *g, lehr_value x, double factor) {
+    return lehr_mul(g, x, lehr_full_like(g, x, factor));
+}
+lehr_value lehr_one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_full_like(g, x, 1), x); }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/integers.h"
 #include "ops/checks.h"
 
 typedef struct {
@@ -98,14 +99,12 @@ static lehr_value convolve(lehr_graph *g, const settings *s, lehr_value x, lehr_
     return lehr_add_bias(g, s->op, reshape_to(g, y, &output), 1, bias);
 }
 
-static int64_t or_one(int64_t setting) { return setting ? setting : 1; }
-
 lehr_value lehr_conv2d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
                        const lehr_conv2d_options *options) {
     const lehr_conv2d_options o = options ? *options : (lehr_conv2d_options){0};
-    settings s = {.op = "conv2d", .spatial_axes = 2, .groups = or_one(o.groups), .same_padding = o.same_padding};
+    settings s = {.op = "conv2d", .spatial_axes = 2, .groups = lehr_or_one(o.groups), .same_padding = o.same_padding};
     for (int i = 0; i < s.spatial_axes; i++)
-        s.window[i] = (lehr_window){or_one(o.stride[i]), or_one(o.dilation[i]), o.padding[i]};
+        s.window[i] = (lehr_window){lehr_or_one(o.stride[i]), lehr_or_one(o.dilation[i]), o.padding[i]};
     return convolve(g, &s, x, weight, bias);
 }
 
@@ -114,8 +113,8 @@ lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_valu
     const lehr_conv1d_options o = options ? *options : (lehr_conv1d_options){0};
     const settings s = {.op = "conv1d",
                         .spatial_axes = 1,
-                        .window = {{or_one(o.stride), or_one(o.dilation), o.padding}},
-                        .groups = or_one(o.groups),
+                        .window = {{lehr_or_one(o.stride), lehr_or_one(o.dilation), o.padding}},
+                        .groups = lehr_or_one(o.groups),
                         .same_padding = o.same_padding};
     return convolve(g, &s, x, weight, bias);
 }

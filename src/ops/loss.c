@@ -34,8 +34,6 @@ lehr_value lehr_l1_loss(lehr_graph *g, lehr_value input, lehr_value target, lehr
 
 /* Binary cross-entropy */
 
-static lehr_value one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_full_like(g, x, 1), x); }
-
 /* What calling a sample true and calling it false cost. */
 typedef struct {
     lehr_value if_true, if_false;
@@ -43,7 +41,7 @@ typedef struct {
 
 static lehr_value expected_cost(lehr_graph *g, costs c, lehr_value target) {
     const lehr_value of_true = lehr_mul(g, target, c.if_true);
-    return lehr_add(g, of_true, lehr_mul(g, one_minus(g, target), c.if_false));
+    return lehr_add(g, of_true, lehr_mul(g, lehr_one_minus(g, target), c.if_false));
 }
 
 /* PyTorch's limits keep the loss and its gradient finite at 0 and 1. */
@@ -71,7 +69,7 @@ static lehr_value binary_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_v
         const costs c = costs_of(g, p);
         return lehr_mul(g, dy, lehr_sub(g, c.if_true, c.if_false));
     }
-    const lehr_value variance = lehr_mul(g, p, one_minus(g, p));
+    const lehr_value variance = lehr_mul(g, p, lehr_one_minus(g, p));
     const lehr_value divisor = lehr_maximum(g, variance, lehr_full_like(g, p, least_variance));
     return lehr_div(g, lehr_mul(g, dy, lehr_sub(g, p, n->in[1]->out)), divisor);
 }

@@ -55,6 +55,8 @@ typedef struct {
 extern const lehr_function_rules lehr_functions[LEHR_FN_COUNT];
 
 lehr_value lehr_emit_pointwise(lehr_graph *g, lehr_function function, lehr_dtype dtype, lehr_operands in);
+lehr_value lehr_times(lehr_graph *g, lehr_value x, double factor);
+lehr_value lehr_one_minus(lehr_graph *g, lehr_value x);
 /* The meaning of a pointwise node, on `count` elements of each operand. The results replace those of the first. */
 void lehr_apply_pointwise(const lehr_node *n, lehr_scalar *const *operand, int64_t count);
 

@@ -63,11 +63,7 @@ BOTH(le, a <= b)
         return (result);                                                                                               \
     }
 
-static lehr_value times(lehr_graph *g, lehr_value x, double factor) {
-    return lehr_mul(g, x, lehr_full_like(g, x, factor));
-}
 static lehr_value square(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, x); }
-static lehr_value one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_full_like(g, x, 1), x); }
 static lehr_value zeros(lehr_graph *g, lehr_value x) { return lehr_full_like(g, x, 0); }
 static lehr_value zero_if(lehr_graph *g, lehr_value condition, lehr_value x) {
     return lehr_where(g, condition, zeros(g, x), x);
@@ -81,7 +77,7 @@ static lehr_value sign(lehr_graph *g, lehr_value x) {
 
 /* The winner takes the gradient, and a tie halves it. */
 static lehr_value contest(lehr_graph *g, lehr_value lost, lehr_value a, lehr_value b, lehr_value dy) {
-    return zero_if(g, lost, lehr_where(g, lehr_eq(g, a, b), times(g, dy, 0.5), dy));
+    return zero_if(g, lost, lehr_where(g, lehr_eq(g, a, b), lehr_times(g, dy, 0.5), dy));
 }
 
 static lehr_value pow_slope(lehr_graph *g, int wrt, lehr_value a, lehr_value b, lehr_value y) {
@@ -98,13 +94,13 @@ GRADIENT(exp, lehr_mul(g, dy, y))
 GRADIENT(log, lehr_div(g, dy, a))
 GRADIENT(expm1, lehr_mul(g, dy, lehr_exp(g, a)))
 GRADIENT(log1p, lehr_div(g, dy, lehr_add(g, a, lehr_full_like(g, a, 1))))
-GRADIENT(sqrt, lehr_div(g, dy, times(g, y, 2)))
-GRADIENT(rsqrt, lehr_mul(g, times(g, dy, -0.5), lehr_mul(g, square(g, y), y)))
+GRADIENT(sqrt, lehr_div(g, dy, lehr_times(g, y, 2)))
+GRADIENT(rsqrt, lehr_mul(g, lehr_times(g, dy, -0.5), lehr_mul(g, square(g, y), y)))
 GRADIENT(sin, lehr_mul(g, dy, lehr_cos(g, a)))
 GRADIENT(cos, lehr_mul(g, dy, lehr_neg(g, lehr_sin(g, a))))
-GRADIENT(tanh, lehr_mul(g, dy, one_minus(g, square(g, y))))
-GRADIENT(erf, lehr_mul(g, dy, times(g, lehr_exp(g, lehr_neg(g, square(g, a))), M_2_SQRTPI)))
-GRADIENT(sigmoid, lehr_mul(g, dy, lehr_mul(g, y, one_minus(g, y))))
+GRADIENT(tanh, lehr_mul(g, dy, lehr_one_minus(g, square(g, y))))
+GRADIENT(erf, lehr_mul(g, dy, lehr_times(g, lehr_exp(g, lehr_neg(g, square(g, a))), M_2_SQRTPI)))
+GRADIENT(sigmoid, lehr_mul(g, dy, lehr_mul(g, y, lehr_one_minus(g, y))))
 GRADIENT(relu, zero_if(g, lehr_le(g, y, zeros(g, y)), dy)) /* by the result, which the next layer keeps anyway */
 GRADIENT(add, dy)
 GRADIENT(sub, wrt == 0 ? dy : lehr_neg(g, dy))

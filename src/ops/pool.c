@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/integers.h"
 #include "ops/checks.h"
 
 typedef enum { MAXIMUM, AVERAGE } pool_kind;
@@ -84,8 +85,8 @@ static lehr_value pool(lehr_graph *g, const pooling *p, lehr_value x, const lehr
     lehr_type type = n->type;
     for (int i = 0; i < p->axes; i++) {
         const int axis = windows.axis[i] = n->type.rank - p->axes + i;
-        windows.window[i] = (lehr_window){o->stride[i] ? o->stride[i] : o->kernel[i],
-                                          o->dilation[i] ? o->dilation[i] : 1, o->padding[i]};
+        windows.window[i] =
+            (lehr_window){o->stride[i] ? o->stride[i] : o->kernel[i], lehr_or_one(o->dilation[i]), o->padding[i]};
         if (!check_window(g, p, &windows.window[i], o->kernel[i]))
             return LEHR_NO_VALUE;
         type.size[axis] = (o->ceil_mode ? count_rounded_up : lehr_window_count)(g, p->op, &windows.window[i], &n->type,
