@@ -62,6 +62,18 @@ typedef enum {
 
 void lehr_set_backend(lehr_context *context, lehr_backend backend);
 
+/* Which axes of a step's inputs may change with no new compile. No mode changes a result beyond rounding, and only a
+ * mark makes an axis of a parameter, a buffer or an optimizer's state dynamic. */
+typedef enum {
+    LEHR_DYNAMIC_AUTO,  /* the marked ones, and any other once it has changed; the default */
+    LEHR_DYNAMIC_TRUE,  /* all that the step lets vary */
+    LEHR_DYNAMIC_FALSE, /* none: marks are ignored, and each shape has its program */
+} lehr_dynamic;
+
+void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode);
+/* Makes a graph break an error. It is off in a new context. */
+void lehr_set_fullgraph(lehr_context *context, bool fullgraph);
+
 /* Seeds the initial values of the parameters made after it, and dropout. A new context has seed 0. */
 void lehr_manual_seed(lehr_context *context, uint64_t seed);
 

@@ -47,6 +47,14 @@ void lehr_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value);
  * first refused element of `subject` (which has the shape of `ok`) with its position, and `remedy`. */
 void lehr_require(lehr_graph *g, lehr_value ok, lehr_value subject, const char *what, const char *remedy);
 
+/* Graph breaks: these compute a value at once, from all that it depends on, and assign nothing. The recording goes on,
+ * and lehr_run still runs the whole step. */
+
+/* The one element of `value`; NaN on an error. */
+double lehr_item(lehr_graph *g, lehr_value value);
+/* `tensor` takes on the value's dtype and shape. It has no part in the step yet, and may become an input afterwards. */
+void lehr_read(lehr_graph *g, lehr_tensor *tensor, lehr_value value);
+
 /* The gradient of the scalar `loss` with respect to `x`: zeros if the loss does not depend on it. A gradient is a value
  * like any other, so it can be differentiated again. */
 lehr_value lehr_grad(lehr_graph *g, lehr_value loss, lehr_value x);

@@ -3,6 +3,7 @@
 #define LEHR_H
 
 #include "context.h"
+#include "custom.h"
 #include "data.h"
 #include "explain.h"
 #include "graph.h"

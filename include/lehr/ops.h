@@ -138,6 +138,8 @@ lehr_value lehr_amax(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
 lehr_value lehr_amin(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
 /* The position of the first largest element, or of the first NaN. */
 lehr_value lehr_argmax(lehr_graph *g, lehr_value x, int axis, bool keepdim);
+/* Running sums along an axis. Integers and bools are summed as i64, and f32 in f64. */
+lehr_value lehr_cumsum(lehr_graph *g, lehr_value x, int axis);
 
 /* Products, of floats. */
 

@@ -4,13 +4,30 @@
 #ifndef LEHR_SOURCE_LINES_H
 #define LEHR_SOURCE_LINES_H
 
+#include "custom.h"
 #include "nn.h"
 #include "optim.h"
 
-#define LEHR_HERE(f, g, ...) lehr_leave_line(g, (lehr_enter_line(g, __FILE__, __LINE__), (f)(g, __VA_ARGS__)))
+#define LEHR_HERE_WITH(leave, f, g, ...) leave(g, (lehr_enter_line(g, __FILE__, __LINE__), (f)(g, __VA_ARGS__)))
+#define LEHR_HERE(...) LEHR_HERE_WITH(lehr_leave_line, __VA_ARGS__)
 #define LEHR_HERE_VOID(f, g, ...)                                                                                      \
     ((void)lehr_leave_line(g, (lehr_enter_line(g, __FILE__, __LINE__), (f)(g, __VA_ARGS__), LEHR_NO_VALUE)))
 
+static inline int64_t lehr_leave_line_with_integer(lehr_graph *g, int64_t result) {
+    const lehr_value none = {0, 0};
+    lehr_leave_line(g, none);
+    return result;
+}
+
+static inline double lehr_leave_line_with_real(lehr_graph *g, double result) {
+    lehr_leave_line_with_integer(g, 0);
+    return result;
+}
+
+#define lehr_size_now(...) LEHR_HERE_WITH(lehr_leave_line_with_integer, lehr_size_now, __VA_ARGS__)
+#define lehr_item(...) LEHR_HERE_WITH(lehr_leave_line_with_real, lehr_item, __VA_ARGS__)
+
+#define lehr_read(...) LEHR_HERE_VOID(lehr_read, __VA_ARGS__)
 #define lehr_output(...) LEHR_HERE_VOID(lehr_output, __VA_ARGS__)
 #define lehr_assign(...) LEHR_HERE_VOID(lehr_assign, __VA_ARGS__)
 #define lehr_require(...) LEHR_HERE_VOID(lehr_require, __VA_ARGS__)
@@ -72,6 +89,8 @@
 #define lehr_amax(...) LEHR_HERE(lehr_amax, __VA_ARGS__)
 #define lehr_amin(...) LEHR_HERE(lehr_amin, __VA_ARGS__)
 #define lehr_argmax(...) LEHR_HERE(lehr_argmax, __VA_ARGS__)
+#define lehr_cumsum(...) LEHR_HERE(lehr_cumsum, __VA_ARGS__)
+#define lehr_custom(...) LEHR_HERE(lehr_custom, __VA_ARGS__)
 #define lehr_matmul(...) LEHR_HERE(lehr_matmul, __VA_ARGS__)
 #define lehr_linear(...) LEHR_HERE(lehr_linear, __VA_ARGS__)
 #define lehr_conv2d(...) LEHR_HERE(lehr_conv2d, __VA_ARGS__)

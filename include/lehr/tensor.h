@@ -55,8 +55,10 @@ void lehr_tensor_fill_uniform(lehr_tensor *tensor, double low, double high);
 void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation);
 
 /* Lets an axis change from step to step with no new compile; 0 and 1 are ordinary sizes. Axes with one name must have
- * one size within a step. A dynamic axis never broadcasts. */
+ * one size within a step. A marked axis never broadcasts, and a step that allows it only one size is an error. */
 void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name);
+/* Likewise, and a step fails unless min <= size <= max. */
+void lehr_mark_dynamic_range(lehr_tensor *tensor, int axis, const char *name, int64_t min, int64_t max);
 
 #ifdef __cplusplus
 }

@@ -7,9 +7,13 @@
 #include "base/text.h"
 
 static const char *const topic_names[LEHR_LOG_TOPIC_COUNT] = {
-    [LEHR_LOG_RECOMPILES] = "recompiles", [LEHR_LOG_GRAPH] = "graph",
-    [LEHR_LOG_KERNELS] = "kernels",       [LEHR_LOG_CODE] = "code",
-    [LEHR_LOG_COMPILER] = "compiler",     [LEHR_LOG_PROFILE] = "profile",
+    [LEHR_LOG_RECOMPILES] = "recompiles",
+    [LEHR_LOG_GRAPH_BREAKS] = "graph_breaks",
+    [LEHR_LOG_GRAPH] = "graph",
+    [LEHR_LOG_KERNELS] = "kernels",
+    [LEHR_LOG_CODE] = "code",
+    [LEHR_LOG_COMPILER] = "compiler",
+    [LEHR_LOG_PROFILE] = "profile",
 };
 
 static void write_message(const lehr_logger *logger, const char *label, bool one_line, const char *format,
@@ -34,6 +38,15 @@ void lehr_log_detail(const lehr_logger *logger, lehr_log_topic topic, const char
     va_list arguments;
     va_start(arguments, format);
     write_message(logger, topic_names[topic], false, format, arguments);
+    va_end(arguments);
+}
+
+void lehr_log_line(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) {
+    if (!lehr_logs(logger, topic))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    write_message(logger, topic_names[topic], true, format, arguments);
     va_end(arguments);
 }
 

@@ -7,12 +7,13 @@
 #include <lehr/context.h>
 
 typedef enum {
-    LEHR_LOG_RECOMPILES, /* each new program */
-    LEHR_LOG_GRAPH,      /* the graph as recorded, and after each pass */
-    LEHR_LOG_KERNELS,    /* the fused schedule */
-    LEHR_LOG_CODE,       /* the generated C */
-    LEHR_LOG_COMPILER,   /* the C compiler's command and output, and the disk cache */
-    LEHR_LOG_PROFILE,    /* each kernel's time, when a program is freed */
+    LEHR_LOG_RECOMPILES,   /* each new program, and what changed */
+    LEHR_LOG_GRAPH_BREAKS, /* each place that reads a value mid-step */
+    LEHR_LOG_GRAPH,        /* the graph as recorded, and after each pass */
+    LEHR_LOG_KERNELS,      /* the fused schedule */
+    LEHR_LOG_CODE,         /* the generated C */
+    LEHR_LOG_COMPILER,     /* the C compiler's command and output, and the disk cache */
+    LEHR_LOG_PROFILE,      /* each kernel's time, when a program is freed */
     LEHR_LOG_TOPIC_COUNT,
 } lehr_log_topic;
 
@@ -28,6 +29,8 @@ lehr_logger lehr_logger_from_environment(void);
 static inline bool lehr_logs(const lehr_logger *logger, lehr_log_topic topic) { return logger->topics >> topic & 1U; }
 /* Writes a message of any length, if its topic is on. */
 void lehr_log_detail(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) LEHR_PRINTF(3);
+/* Likewise, as one line whatever a user's names hold. */
+void lehr_log_line(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) LEHR_PRINTF(3);
 /* Writes one line. */
 void lehr_log_warning(const lehr_logger *logger, const char *format, ...) LEHR_PRINTF(2);
 void lehr_log_vwarning(const lehr_logger *logger, const char *format, va_list arguments);

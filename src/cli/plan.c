@@ -11,6 +11,11 @@ static const struct backend_choice {
     lehr_backend backend;
 } backends[] = {{"cpu", LEHR_BACKEND_CPU}, {"eager", LEHR_BACKEND_EAGER}};
 
+static const struct dynamic_choice {
+    const char *name;
+    lehr_dynamic mode;
+} dynamic_modes[] = {{"auto", LEHR_DYNAMIC_AUTO}, {"true", LEHR_DYNAMIC_TRUE}, {"false", LEHR_DYNAMIC_FALSE}};
+
 /* Keys that other trainers have, and whose counterpart no spelling would suggest. */
 static const struct {
     const char *key, *counterpart;
@@ -43,6 +48,9 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     plan->out = lehr_get_path(root, "out", default_out(&plan->context->arena, root->where));
     const struct backend_choice *choice = lehr_get_choice(root, "backend", LEHR_CHOICES(backends));
     lehr_set_backend(plan->context, choice->backend);
+    const struct dynamic_choice *dynamic = lehr_get_choice(root, "dynamic", LEHR_CHOICES(dynamic_modes));
+    lehr_set_dynamic(plan->context, dynamic->mode);
+    lehr_set_fullgraph(plan->context, lehr_get_flag(root, "fullgraph", false));
     lehr_manual_seed(plan->context, options->seed);
 }
 

@@ -111,6 +111,8 @@ static void destroy(lehr_program *program) {
 }
 
 static lehr_evaluator *evaluator_for(lehr_graph *g, const lehr_op *op) {
+    if (op->routine)
+        return lehr_evaluate_routine;
     for (int i = 0; i < LEHR_LENGTH(evaluators); i++)
         if (evaluators[i].op == op)
             return evaluators[i].evaluate;

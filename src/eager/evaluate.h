@@ -21,7 +21,7 @@ typedef bool lehr_evaluator(const lehr_evaluation *e, lehr_array *out);
 lehr_evaluator lehr_evaluate_input, lehr_evaluate_constant, lehr_evaluate_size, lehr_evaluate_iota;
 lehr_evaluator lehr_evaluate_reshape, lehr_evaluate_view, lehr_evaluate_slice, lehr_evaluate_concat;
 lehr_evaluator lehr_evaluate_unfold, lehr_evaluate_fold, lehr_evaluate_gather, lehr_evaluate_scatter_add;
-lehr_evaluator lehr_evaluate_pointwise, lehr_evaluate_reduce, lehr_evaluate_contract;
+lehr_evaluator lehr_evaluate_pointwise, lehr_evaluate_reduce, lehr_evaluate_contract, lehr_evaluate_routine;
 
 /* Combines each element of `from` into `totals`, which is f64 or i64 and may hold one place many times. */
 void lehr_accumulate(const lehr_array *totals, const lehr_array *from, lehr_function function);

@@ -46,13 +46,13 @@ const lehr_type *lehr_type_of(lehr_graph *g, lehr_value x) {
     return n ? &n->type : &scalar;
 }
 
-void lehr_node_words(lehr_arena *arena, const lehr_node *n, lehr_words *words) {
+void lehr_node_words(lehr_arena *arena, const lehr_node *n, const int *numbers, lehr_words *words) {
     LEHR_PUSH(arena, *words, (int64_t)(intptr_t)n->op);
     LEHR_PUSH(arena, *words, (int64_t)n->in_count << 24 | n->type.rank << 16 | (int)n->type.dtype << 8 | n->is_number);
     for (int axis = 0; axis < n->type.rank; axis++)
         LEHR_PUSH(arena, *words, n->type.size[axis].code);
     for (int i = 0; i < n->in_count; i++)
-        LEHR_PUSH(arena, *words, n->in[i]->id);
+        LEHR_PUSH(arena, *words, numbers ? numbers[n->in[i]->id] : n->in[i]->id);
     for (size_t done = 0; done < n->op->attribute_bytes; done += sizeof(int64_t)) {
         int64_t word = 0;
         const size_t left = n->op->attribute_bytes - done;
@@ -80,7 +80,7 @@ lehr_value lehr_emit_copy(lehr_graph *g, const lehr_node *model) {
     if (g->shared) {
         int64_t room[32];
         lehr_words words = {.at = room, .capacity = LEHR_LENGTH(room)};
-        lehr_node_words(g->arena, model, &words);
+        lehr_node_words(g->arena, model, NULL, &words);
         slot = lehr_map_slot(g->shared, words.at, (size_t)words.count * sizeof *words.at);
     }
     if (slot && !*slot)

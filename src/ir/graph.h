@@ -54,7 +54,8 @@ typedef struct {
     int number;
     int64_t min, max; /* INT64_MAX if it has no limit */
     bool is_marked;   /* by the user, and not by the dynamic mode */
-    bool is_pinned;   /* the step allows it only this value, which is compiled in; known once the recording is closed */
+    bool has_varied;  /* if it is not marked: between steps */
+    bool is_pinned;   /* the step allows it only this value, which is compiled in; set by lehr_pin_symbols */
     lehr_place place; /* of its first input */
 } lehr_symbol;
 
@@ -90,6 +91,7 @@ struct lehr_graph {
     LEHR_LIST(lehr_constraint) constraints; /* each once, with the place that first needed it */
     LEHR_LIST(lehr_requirement) requirements;
     LEHR_LIST(lehr_source_line) outer_lines;
+    int custom_gradient_depth; /* how many gradient functions of custom ops are being called */
     struct {
         const lehr_node *loss;
         const bool *reached;
@@ -117,9 +119,9 @@ lehr_value lehr_emit(lehr_graph *g, const lehr_op *op, lehr_operands in, const l
 /* Adds a copy of `model`, whose operands are nodes of g already. */
 lehr_value lehr_emit_copy(lehr_graph *g, const lehr_node *model);
 
-/* Appends what makes the node the node it is: all but its place. */
+/* Appends what makes the node the node it is: all but its place. `numbers`, if given, stand for the ids. */
 typedef LEHR_LIST(int64_t) lehr_words;
-void lehr_node_words(lehr_arena *arena, const lehr_node *n, lehr_words *words);
+void lehr_node_words(lehr_arena *arena, const lehr_node *n, const int *numbers, lehr_words *words);
 
 /* For each node, whether an output, an assignment or the gate needs it. */
 const bool *lehr_live_nodes(const lehr_graph *g, lehr_arena *arena);

@@ -400,3 +400,26 @@ int64_t lehr_sizes_evaluate(const lehr_sizes *s, lehr_size x, const int64_t *sym
     }
     return total;
 }
+
+static lehr_size substitute_atom(lehr_sizes *s, const lehr_atom *atom, const int64_t *symbols) {
+    if (atom->kind == LEHR_ATOM_SYMBOL)
+        return symbols[atom->number] >= 0 ? lehr_fixed(symbols[atom->number]) : size_of_atom(s, atom);
+    const lehr_size a = lehr_sizes_substitute(s, atom->a, symbols), b = lehr_sizes_substitute(s, atom->b, symbols);
+    if (lehr_same(a, atom->a) && lehr_same(b, atom->b))
+        return size_of_atom(s, atom);
+    return atom->kind == LEHR_ATOM_DIV ? lehr_sizes_div(s, a, b) : extreme(s, atom->kind, a, b);
+}
+
+lehr_size lehr_sizes_substitute(lehr_sizes *s, lehr_size x, const int64_t *symbols) {
+    const lehr_polynomial *p = lehr_polynomial_of(s, x);
+    if (!p)
+        return x;
+    lehr_size total = lehr_fixed(0);
+    for (const lehr_term *term = p->term; term < p->term + p->count; term++) {
+        lehr_size product = lehr_fixed(term->coefficient);
+        for (int i = 0; i < term->degree; i++)
+            product = lehr_sizes_mul(s, product, substitute_atom(s, term->factor[i], symbols));
+        total = lehr_sizes_add(s, total, product);
+    }
+    return total;
+}

@@ -92,6 +92,9 @@ bool lehr_sizes_stride(lehr_sizes *s, lehr_size x, lehr_loops loop, lehr_size *s
 /* x has no variables, and `symbols` holds the value of each symbol by its number, or -1 if it has none. */
 int64_t lehr_sizes_evaluate(const lehr_sizes *s, lehr_size x, const int64_t *symbols);
 
+/* x, which has no variables, with a number for each symbol that has a value in `symbols`. */
+lehr_size lehr_sizes_substitute(lehr_sizes *s, lehr_size x, const int64_t *symbols);
+
 /* Writes x as a sum of products, in C's syntax. */
 typedef void lehr_atom_writer(lehr_text *text, const lehr_atom *atom, void *user);
 void lehr_sizes_write_with(lehr_text *text, const lehr_sizes *s, lehr_size x, lehr_atom_writer *write, void *user);

@@ -91,6 +91,8 @@ static bool add_member(lehr_module *module, const char *call, lehr_member member
     if (!slot || !member.name || !kept || !LEHR_PUSH(&context->arena, module->members, kept))
         return false;
     *slot = kept;
+    if (member.tensor)
+        member.tensor->is_state = true;
     if (member.module)
         name_child(module, kept);
     return true;
@@ -300,6 +302,8 @@ const char *lehr_enter_module(lehr_graph *g, const lehr_module *module) {
     const char *const caller = g->place.module;
     if (module->parent)
         g->place.module = path_of(g->arena, module);
+    LEHR_PUSH(g->arena, module->context->recording.modes,
+              {module, module->parent ? g->place.module : module->kind, module->training});
     return caller;
 }
 

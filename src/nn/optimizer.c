@@ -78,6 +78,9 @@ void lehr_set_lr(lehr_optimizer *optimizer, double lr) {
 static bool ensure_state(const lehr_optimizer *optimizer, parameter *p) {
     if (!p->has_state) {
         optimizer->rule->create_state(optimizer->context, &optimizer->settings, p->weight, p->state);
+        for (int i = 0; i < LEHR_MAX_STATES; i++)
+            if (p->state[i])
+                p->state[i]->is_state = true;
         p->has_state = !lehr_failed(optimizer->context);
     }
     return p->has_state;

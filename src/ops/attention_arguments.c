@@ -23,7 +23,18 @@ static bool heads_fit(lehr_graph *g, const lehr_type *q, lehr_type *k) {
             q->size[heads].code % k->size[heads].code == 0);
 }
 
+/* Grouping needs both numbers of heads. */
+static void fix_grouped_heads(lehr_graph *g, lehr_value *in) {
+    const lehr_type *q = lehr_type_of(g, in[LEHR_ATTENTION_Q]), *k = lehr_type_of(g, in[LEHR_ATTENTION_K]);
+    const int heads = q->rank - 3;
+    if (heads < 0 || k->rank != q->rank || !lehr_less_now(g, k->size[heads], q->size[heads]))
+        return;
+    in[LEHR_ATTENTION_Q] = lehr_fix_axis(g, op, in[LEHR_ATTENTION_Q], heads);
+    in[LEHR_ATTENTION_K] = lehr_fix_axis(g, op, in[LEHR_ATTENTION_K], heads);
+}
+
 static bool fit_keys_and_values(lehr_graph *g, lehr_value *in) {
+    fix_grouped_heads(g, in);
     const lehr_type *q = lehr_type_of(g, in[LEHR_ATTENTION_Q]), *k = lehr_type_of(g, in[LEHR_ATTENTION_K]),
                     *v = lehr_type_of(g, in[LEHR_ATTENTION_V]);
     if (q->rank >= 2 && k->rank == q->rank && v->rank == q->rank) {
@@ -89,7 +100,7 @@ lehr_value lehr_attention(lehr_graph *g, lehr_value q, lehr_value k, lehr_value 
     lehr_attention_attributes a;
     if (!complete_operands(g, options, in, &a))
         return LEHR_NO_VALUE;
-    const lehr_type *type = lehr_type_of(g, q);
+    const lehr_type *type = lehr_type_of(g, in[LEHR_ATTENTION_Q]);
     const lehr_type y = lehr_with_size(type, type->rank - 1, lehr_size_of(g, v, -1));
     return lehr_emit(g, &lehr_op_attention, (lehr_operands){LEHR_LENGTH(in), in}, &y, &a);
 }

@@ -2,14 +2,24 @@
 
 #include <inttypes.h>
 
+/* Whether the size comes from a mark, and not only from axes that the dynamic mode made symbols of. */
+static bool is_marked(const lehr_graph *g, lehr_size size) {
+    LEHR_EACH (symbol, g->symbols)
+        if (symbol->is_marked && lehr_sizes_mention(g->sizes, size, symbol->number))
+            return true;
+    return false;
+}
+
 const char *lehr_type_text(lehr_graph *g, const lehr_type *type) {
     lehr_text text = {.arena = g->arena};
     lehr_append(&text, "%s[", lehr_dtype_name(type->dtype));
     for (int axis = 0; axis < type->rank; axis++) {
+        const bool has_name = !g->context || is_marked(g, type->size[axis]);
         lehr_append(&text, "%s", axis ? "," : "");
-        lehr_sizes_write(&text, g->sizes, type->size[axis]);
-        if (g->context && !lehr_is_fixed(type->size[axis]))
-            lehr_append(&text, "=%" PRId64, lehr_peek_size(g, type->size[axis]));
+        if (has_name)
+            lehr_sizes_write(&text, g->sizes, type->size[axis]);
+        if (g->context)
+            lehr_append(&text, "%s%" PRId64, has_name ? "=" : "", lehr_peek_size(g, type->size[axis]));
     }
     lehr_append(&text, "]");
     return lehr_string(&text);
@@ -42,6 +52,12 @@ bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const 
     for (int axis = 0; agree && axis < a->rank; axis++)
         agree = lehr_sizes_agree(g, op, a->size[axis], b->size[axis]);
     return agree;
+}
+
+lehr_value lehr_fix_axis(lehr_graph *g, const char *op, lehr_value x, int axis) {
+    const lehr_type *type = lehr_type_of(g, x);
+    const lehr_type fixed = lehr_with_size(type, axis, lehr_fixed(lehr_peek_size(g, type->size[axis])));
+    return lehr_shapes_agree(g, op, type, &fixed) ? lehr_emit_assume(g, x, &fixed) : LEHR_NO_VALUE;
 }
 
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b) {
@@ -121,6 +137,17 @@ const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x) {
     return NULL;
 }
 
+/* An unmarked axis must act as it would if it were fixed, whatever the dynamic mode has made of it. */
+static bool may_repeat(lehr_graph *g, const char *op, lehr_size size) {
+    return !is_marked(g, size) && lehr_sizes_agree(g, op, size, lehr_fixed(1));
+}
+
+bool lehr_is_repeated(lehr_graph *g, lehr_size own, lehr_size broadcast) {
+    if (lehr_is(own, 1) || !g->context)
+        return lehr_is(own, 1) && !lehr_is(broadcast, 1);
+    return !lehr_same(own, broadcast) && lehr_peek_size(g, own) != lehr_peek_size(g, broadcast);
+}
+
 bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, const lehr_type *other) {
     const lehr_type shorter = shape->rank < other->rank ? *shape : *other;
     lehr_type wide = lehr_with_dtype(shape->rank < other->rank ? other : shape, shape->dtype);
@@ -129,10 +156,12 @@ bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, cons
         lehr_size *result = &wide.size[wide.rank - shorter.rank + axis];
         if (lehr_is(size, 1))
             continue;
-        if (!lehr_is(*result, 1) && !lehr_sizes_agree(g, op, size, *result))
-            return false;
-        if (lehr_is(*result, 1) || lehr_is_fixed(size))
+        if (!lehr_is(*result, 1) && lehr_sizes_agree(g, op, size, *result))
+            *result = lehr_is_fixed(size) ? size : *result;
+        else if (may_repeat(g, op, *result))
             *result = size;
+        else if (!may_repeat(g, op, size))
+            return false;
     }
     *shape = wide;
     return true;
@@ -140,8 +169,9 @@ bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, cons
 
 lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape) {
     lehr_type renamed = *lehr_type_of(g, x);
-    for (int axis = 0; axis < renamed.rank; axis++)
-        if (!lehr_is(renamed.size[axis], 1))
-            renamed.size[axis] = shape->size[shape->rank - renamed.rank + axis];
+    for (int axis = 0; axis < renamed.rank; axis++) {
+        const lehr_size size = shape->size[shape->rank - renamed.rank + axis];
+        renamed.size[axis] = lehr_is_repeated(g, renamed.size[axis], size) ? lehr_fixed(1) : size;
+    }
     return lehr_emit_broadcast(g, lehr_emit_assume(g, x, &renamed), shape);
 }

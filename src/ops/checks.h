@@ -16,6 +16,9 @@ void lehr_constrain(lehr_graph *g, lehr_constraint_kind kind, const char *op, le
  * one. */
 bool lehr_sizes_agree(lehr_graph *g, const char *op, lehr_size a, lehr_size b);
 bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const lehr_type *b);
+/* x with one axis fixed at this step's size, for an op that needs the number. It is an error in the end if the axis is
+ * marked. */
+lehr_value lehr_fix_axis(lehr_graph *g, const char *op, lehr_value x, int axis);
 /* Whether a < b in this step. False within a pass, which works on a graph that has been checked. */
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b);
 
@@ -45,6 +48,9 @@ lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, i
 
 /* Widens `shape` to what it and `other` broadcast to; false, with no error, if there is no such shape. */
 bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, const lehr_type *other);
+/* Whether an operand's axis is repeated to give the size that lehr_broadcast_shapes found. It need not be fixed at 1.
+ */
+bool lehr_is_repeated(lehr_graph *g, lehr_size own, lehr_size broadcast);
 /* Broadcasts x to a shape that it is known to fit. */
 lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape);
 

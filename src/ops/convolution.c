@@ -70,7 +70,7 @@ static lehr_size pad_to_same(lehr_graph *g, const char *op, lehr_window *window,
                     "; leave both at their defaults, or give the padding in numbers alone",
                     window->stride, window->padding);
     if (lehr_check_window(g, op, window, taps))
-        window->padding = (lehr_size_now(g, lehr_window_span(g, window, taps)) - 1) / 2;
+        window->padding = (lehr_peek_size(g, lehr_window_span(g, window, taps)) - 1) / 2;
     return x->size[axis];
 }
 

@@ -70,12 +70,13 @@ static lehr_value add_batch_letters(lehr_graph *g, plan *p, int side, lehr_value
     lehr_axes dropped = 0;
     for (int axis = 0; axis < own.rank; axis++) {
         const int of_batch = batch->rank - own.rank + axis;
-        if (lehr_is(own.size[axis], 1) && !lehr_is(batch->size[of_batch], 1))
+        if (lehr_is_repeated(g, own.size[axis], batch->size[of_batch]))
             dropped |= 1U << axis;
         else
             add_letter(p, side, leading_letter(of_batch), batch->size[of_batch]);
     }
-    return lehr_emit_squeeze(g, x, dropped);
+    const lehr_type kept = lehr_only_axes(lehr_type_of(g, x), ~dropped);
+    return lehr_emit_squeeze(g, lehr_emit_assume(g, x, &kept), dropped);
 }
 
 lehr_value lehr_matmul(lehr_graph *g, lehr_value a, lehr_value b) {

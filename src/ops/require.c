@@ -9,12 +9,12 @@ void lehr_require_for(lehr_graph *g, const char *op, lehr_value ok, lehr_value s
     const lehr_value positions = lehr_emit_iota(g, &counting, all);
     const lehr_value first = lehr_emit_first_true(g, lehr_logical_not(g, ok), positions, all);
 
+    lehr_requirement requirement = {.subject = lehr_node_of(g, subject)};
     subject = lehr_emit_assume(g, lehr_detach(g, subject), type);
     subject = lehr_cast(g, subject, lehr_is_float(lehr_dtype_of(g, subject)) ? LEHR_F64 : LEHR_I64);
     const lehr_value is_first = lehr_eq(g, positions, first);
     const lehr_value found =
         lehr_emit_reduce(g, LEHR_FN_ADD, lehr_where(g, is_first, subject, lehr_full_like(g, subject, 0)), all);
-    lehr_requirement requirement = {.subject = lehr_node_of(g, subject)};
     requirement.position = lehr_node_of(g, lehr_emit_squeeze(g, first, all));
     requirement.found = lehr_node_of(g, lehr_emit_squeeze(g, found, all));
     if (lehr_stopped(g))

@@ -165,7 +165,7 @@ static const lehr_node **results_with(lehr_fuser *f, const lehr_node *n) {
     else
         any.type = n->type;
     lehr_words key = {0};
-    lehr_node_words(f->g->arena, &any, &key);
+    lehr_node_words(f->g->arena, &any, NULL, &key);
     void **slot = lehr_map_slot(&f->results, key.at, (size_t)key.count * sizeof *key.at);
     if (!*slot)
         *slot = LEHR_NEW(f->g->arena, const lehr_node *, n->op->results + 1);

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <stdlib.h>
+#include <string.h>
 
 lehr_context *lehr_context_create(void) {
     lehr_context *context = calloc(1, sizeof *context);
@@ -11,7 +12,7 @@ lehr_context *lehr_context_create(void) {
     context->logger = lehr_logger_from_environment();
     context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
-    context->program_by_signature.arena = &context->arena;
+    context->program_by_signature.arena = context->input_histories.arena = context->lines_said.arena = &context->arena;
     return context;
 }
 
@@ -73,12 +74,33 @@ void lehr_warn(lehr_context *context, const char *format, ...) {
     va_end(arguments);
 }
 
+bool lehr_is_news(lehr_context *context, const char *line) {
+    void **said = lehr_map_slot(&context->lines_said, line, strlen(line));
+    if (!said || *said)
+        return false;
+    *said = context;
+    return true;
+}
+
 void lehr_set_backend(lehr_context *context, lehr_backend backend) {
     if (backend != LEHR_BACKEND_CPU && backend != LEHR_BACKEND_EAGER)
         lehr_fail(context, LEHR_ERROR_ARGUMENT,
                   "set_backend: %d is not a backend; use LEHR_BACKEND_CPU or LEHR_BACKEND_EAGER", (int)backend);
     else if (context)
         context->backend = backend;
+}
+
+void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode) {
+    if ((unsigned)mode > LEHR_DYNAMIC_FALSE)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "set_dynamic: %d is not a mode; use one such as LEHR_DYNAMIC_AUTO",
+                  (int)mode);
+    else if (context)
+        context->dynamic = mode;
+}
+
+void lehr_set_fullgraph(lehr_context *context, bool fullgraph) {
+    if (context)
+        context->fullgraph = fullgraph;
 }
 
 void lehr_manual_seed(lehr_context *context, uint64_t seed) {

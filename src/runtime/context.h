@@ -4,7 +4,7 @@
 
 #include "cpu/isa.h"
 #include "ir/program.h"
-#include "runtime/recording.h"
+#include "runtime/recompiles.h"
 
 /* The random streams below this one fill tensors, and each recording takes one of the rest. */
 #define LEHR_FIRST_STEP_STREAM (UINT64_C(1) << 62)
@@ -20,17 +20,26 @@ struct lehr_context {
 
     uint64_t seed, draws, steps; /* how many streams of each kind are taken */
 
+    lehr_dynamic dynamic;
+    bool fullgraph;
+    lehr_map input_histories;
+
     lehr_backend backend;
     const lehr_isa *isa;
     lehr_map program_by_signature;
     LEHR_LIST(lehr_program *) programs;
+    LEHR_LIST(lehr_known_graph) known_graphs;
     lehr_memory workspace;
-    bool has_warned_of_fallback;
+    lehr_map lines_said;
 };
 
-/* The program for the graph as it stands: from the context's cache, or compiled now. NULL on failure. */
+/* True the first time that the context meets the line, for messages that are not to repeat at every step. */
+bool lehr_is_news(lehr_context *context, const char *line);
+
+/* The program for the recording's graph as it stands, or for a prefix of it: from the context's cache, or compiled now.
+ * NULL on failure. */
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g);
-/* A new program, which the caller owns. `description` may be NULL. */
+/* A new program for a graph from lehr_pinned_graph, which the caller owns. `description` may be NULL. */
 lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description);
 
 #endif

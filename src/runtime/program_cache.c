@@ -4,21 +4,60 @@
 #include "cpu/backend.h"
 #include "eager/backend.h"
 #include "runtime/context.h"
+#include "runtime/symbols.h"
 
-/* Everything that a backend reads, but for places. At 128 bits, no two graphs will ever share one. */
-static XXH128_hash_t signature_of(const lehr_graph *g, lehr_backend backend) {
+/* Everything that a backend reads, but for places. Dead nodes leave no trace, not even in the others' numbers. */
+static lehr_words words_of(const lehr_graph *g, lehr_backend backend) {
     lehr_words words = {0};
+    const bool *live = lehr_live_nodes(g, g->arena);
+    int *number = LEHR_NEW(g->arena, int, g->nodes.count), count = 0;
+    for (int id = 0; id < g->nodes.count; id++)
+        if (live[id])
+            number[id] = count++;
     LEHR_PUSH(g->arena, words, backend);
-    LEHR_PUSH(g->arena, words, g->nodes.count);
-    LEHR_EACH (n, g->nodes)
-        lehr_node_words(g->arena, *n, &words);
+    LEHR_PUSH(g->arena, words, count);
+    for (int id = 0; id < g->nodes.count; id++)
+        if (live[id])
+            lehr_node_words(g->arena, g->nodes.at[id], number, &words);
     LEHR_PUSH(g->arena, words, g->outputs.count);
     LEHR_EACH (output, g->outputs)
-        LEHR_PUSH(g->arena, words, (*output)->id);
+        LEHR_PUSH(g->arena, words, number[(*output)->id]);
+    LEHR_PUSH(g->arena, words, g->assignments.count);
     LEHR_EACH (assignment, g->assignments)
-        LEHR_PUSH(g->arena, words, (int64_t)assignment->input->id << 32 | assignment->value->id);
-    LEHR_PUSH(g->arena, words, g->gate ? g->gate->id : -1);
-    return XXH3_128bits(words.at, (size_t)words.count * sizeof *words.at);
+        LEHR_PUSH(g->arena, words, (int64_t)number[assignment->input->id] << 32 | number[assignment->value->id]);
+    LEHR_PUSH(g->arena, words, g->gate ? number[g->gate->id] : -1);
+    return words;
+}
+
+/* At 128 bits, no two graphs will ever share a signature. */
+static void **slot_for(lehr_context *context, const lehr_words *words) {
+    const XXH128_hash_t signature = XXH3_128bits(words->at, (size_t)words->count * sizeof *words->at);
+    return lehr_map_slot(&context->program_by_signature, &signature, sizeof signature);
+}
+
+typedef struct {
+    lehr_context *context;
+    const lehr_graph *recorded;
+    lehr_graph pinned;
+    /* Recordings that differ may be one graph once their symbols are pinned, so a program has a slot for each. */
+    void **recorded_slot, **pinned_slot;
+} lookup;
+
+static void look_up(void *argument) {
+    lookup *l = argument;
+    const lehr_recording *r = &l->context->recording;
+    lehr_words words = words_of(l->recorded, l->context->backend);
+    LEHR_EACH (symbol, r->graph.symbols)
+        if (symbol->is_pinned) {
+            LEHR_PUSH(r->graph.arena, words, symbol->number);
+            LEHR_PUSH(r->graph.arena, words, r->graph.symbol_values.at[symbol->number]);
+        }
+    l->recorded_slot = slot_for(l->context, &words);
+    if (*l->recorded_slot || !lehr_pinned_graph(r, l->recorded, &l->pinned))
+        return;
+    words = words_of(&l->pinned, l->context->backend);
+    l->pinned_slot = slot_for(l->context, &words);
+    *l->recorded_slot = *l->pinned_slot;
 }
 
 lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description) {
@@ -26,27 +65,31 @@ lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_desc
         lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger, description);
         if (context->error.status != LEHR_ERROR_FILE)
             return program;
-        if (!context->has_warned_of_fallback)
-            lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
-        context->has_warned_of_fallback = true;
         context->error.status = LEHR_OK;
+        if (lehr_is_news(context, context->error.message))
+            lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
     }
-    return lehr_eager_compile(g, &context->logger, description);
+    return lehr_failed(context) ? NULL : lehr_eager_compile(g, &context->logger, description);
+}
+
+static void note(void *argument) {
+    const lookup *l = argument;
+    lehr_note_new_graph(l->context, &l->pinned, l->recorded != &l->context->recording.graph);
 }
 
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g) {
-    const XXH128_hash_t signature = signature_of(g, context->backend);
-    void **slot = lehr_map_slot(&context->program_by_signature, &signature, sizeof signature);
-    if (!slot || lehr_failed(context))
+    lookup l = {.context = context, .recorded = g};
+    if (!lehr_pin_symbols(&context->recording) || !lehr_protect(&context->error, look_up, &l))
         return NULL;
-    if (*slot)
-        return *slot;
-    lehr_log_detail(&context->logger, LEHR_LOG_RECOMPILES, "compiling graph %d, of %d nodes",
-                    context->programs.count + 1, g->nodes.count);
-    lehr_program *program = lehr_compile(context, g, NULL);
-    if (program && !LEHR_PUSH(&context->arena, context->programs, program)) {
+    if (*l.recorded_slot)
+        return *l.recorded_slot;
+    lehr_program *program = lehr_compile(context, &l.pinned, NULL);
+    if (!program)
+        return NULL;
+    if (!LEHR_PUSH(&context->arena, context->programs, program)) {
         program->destroy(program);
         return NULL;
     }
-    return *slot = program;
+    *l.recorded_slot = *l.pinned_slot = program;
+    return lehr_protect(&context->error, note, &l) ? program : NULL;
 }

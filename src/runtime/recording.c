@@ -1,19 +1,9 @@
 #include "runtime/recording.h"
 
-#include <inttypes.h>
-
 #include "ops/checks.h"
 #include "runtime/context.h"
+#include "runtime/symbols.h"
 #include "runtime/tensor.h"
-
-enum { UNBOUND = -1 };
-
-static bool cover_all_symbols(lehr_graph *g) {
-    while (g->symbol_values.count < g->sizes->symbol_count)
-        if (!LEHR_PUSH(g->arena, g->symbol_values, UNBOUND))
-            return false;
-    return true;
-}
 
 lehr_graph *lehr_begin(lehr_context *context) {
     if (!context)
@@ -23,17 +13,21 @@ lehr_graph *lehr_begin(lehr_context *context) {
     *r = (lehr_recording){.arena = r->arena, .latest_stamp = r->latest_stamp % UINT32_MAX + 1};
     r->graph = (lehr_graph){.arena = &r->arena, .sizes = &context->sizes, .stamp = r->latest_stamp, .context = context};
     r->graph.keys = (lehr_random){.seed = context->seed, .stream = LEHR_FIRST_STEP_STREAM + context->steps++};
-    cover_all_symbols(&r->graph);
+    lehr_unbind_symbols(&r->graph);
     return &r->graph;
 }
 
 lehr_context *lehr_graph_context(const lehr_graph *g) { return g ? g->context : NULL; }
 
-static bool check_tensor(lehr_graph *g, const char *op, lehr_tensor *tensor) {
+bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor) {
     if (!lehr_stopped(g) && (!tensor || tensor->context != g->context))
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "the tensor %s; pass one made with this graph's context",
                     tensor ? "belongs to another context" : "is NULL");
-    if (lehr_stopped(g) || !tensor)
+    return !lehr_stopped(g) && tensor;
+}
+
+static bool enrol(lehr_graph *g, const char *op, lehr_tensor *tensor) {
+    if (!lehr_check_tensor(g, op, tensor))
         return false;
     if (tensor->recorded.stamp != g->stamp) {
         tensor->recorded.stamp = g->stamp;
@@ -41,22 +35,6 @@ static bool check_tensor(lehr_graph *g, const char *op, lehr_tensor *tensor) {
         tensor->recorded.is_output = false;
     }
     return true;
-}
-
-static void bind_symbol(lehr_graph *g, const lehr_tensor *tensor, int axis) {
-    const lehr_atom *symbol = lehr_atom_of(g->sizes, tensor->symbol[axis]);
-    if (!cover_all_symbols(g))
-        return;
-    int64_t *value = &g->symbol_values.at[symbol->number];
-    if (*value != UNBOUND && *value != tensor->shape[axis])
-        lehr_refuse(g, LEHR_ERROR_SHAPE, "input",
-                    "the dynamic size %s is %" PRId64 " on axis %d, and %" PRId64
-                    " on an earlier axis; make them equal, or give them different names",
-                    symbol->name, tensor->shape[axis], axis, *value);
-    if (*value == UNBOUND)
-        LEHR_PUSH(g->arena, g->symbols,
-                  {tensor->symbol[axis], symbol->name, symbol->number, 0, INT64_MAX, true, false, g->place});
-    *value = tensor->shape[axis];
 }
 
 static lehr_value add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type) {
@@ -74,18 +52,12 @@ static lehr_value refuse_two_roles(lehr_graph *g, const char *op) {
 }
 
 lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
-    if (!check_tensor(g, "input", tensor))
+    if (!enrol(g, "input", tensor))
         return LEHR_NO_VALUE;
     if (tensor->recorded.is_output)
         return refuse_two_roles(g, "input");
     if (!lehr_has_value(tensor->recorded.input)) {
-        lehr_type type = {.dtype = tensor->dtype};
-        for (int axis = 0; axis < tensor->rank; axis++) {
-            const bool is_dynamic = !lehr_is_fixed(tensor->symbol[axis]);
-            if (is_dynamic)
-                bind_symbol(g, tensor, axis);
-            lehr_append_axis(&type, is_dynamic ? tensor->symbol[axis] : lehr_fixed(tensor->shape[axis]));
-        }
+        const lehr_type type = lehr_bind_input(&g->context->recording, tensor);
         tensor->recorded.input = tensor->recorded.latest = add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
     }
     return tensor->recorded.latest;
@@ -99,7 +71,7 @@ lehr_value lehr_number(lehr_graph *g, double number) {
 
 void lehr_output(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
     const lehr_node *n = lehr_node_of(g, value);
-    if (!n || !check_tensor(g, "output", tensor))
+    if (!n || !enrol(g, "output", tensor))
         return;
     if (tensor->recorded.is_output || lehr_has_value(tensor->recorded.input)) {
         refuse_two_roles(g, "output");

@@ -15,6 +15,13 @@ typedef struct {
     lehr_place place;
 } lehr_graph_break;
 
+/* The mode that a module was called in. */
+typedef struct {
+    const void *module;
+    const char *name;
+    bool training;
+} lehr_module_mode;
+
 typedef struct {
     lehr_graph graph;
     lehr_arena arena; /* reset by each lehr_begin */
@@ -22,11 +29,15 @@ typedef struct {
     LEHR_LIST(lehr_recorded_input) inputs; /* by slot */
     LEHR_LIST(lehr_tensor *) outputs;      /* beside the graph's first outputs */
     LEHR_LIST(lehr_graph_break) breaks;
+    LEHR_LIST(lehr_module_mode) modes;
+    int data_input_count; /* the tensors so far that are no module's or optimizer's */
 } lehr_recording;
 
 /* Completes the graph with its assignments and its gate. False if the recording has failed. */
 bool lehr_close_recording(lehr_graph *g);
-/* By slot, in the recording's arena. NULL on failure. */
-void **lehr_input_addresses(lehr_recording *r);
+/* In the arena. NULL on failure. */
+void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count);
+/* That the tensor is one of the graph's context. */
+bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor);
 
 #endif

@@ -1,4 +1,5 @@
-/* lehr_run: closes the recording, finds its program, and runs it on this step's tensors. */
+#include "runtime/run.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -16,20 +17,24 @@ static void add_assignments(lehr_recording *r) {
     lehr_graph *g = &r->graph;
     LEHR_EACH (input, r->inputs) {
         const lehr_tensor *tensor = input->tensor;
-        if (tensor && tensor->recorded.latest.node != tensor->recorded.input.node)
+        if (tensor && lehr_is_assigned(tensor))
             LEHR_PUSH(g->arena, g->assignments,
                       {lehr_node_of(g, tensor->recorded.input), lehr_node_of(g, tensor->recorded.latest)});
     }
 }
 
-/* The gate opens if every requirement holds, and each one's verdict is two more outputs. */
+void lehr_add_verdict(lehr_graph *g, const lehr_requirement *requirement) {
+    LEHR_PUSH(g->arena, g->outputs, requirement->position);
+    LEHR_PUSH(g->arena, g->outputs, requirement->found);
+}
+
+/* The gate opens if every requirement holds. */
 static void add_gate(lehr_graph *g) {
     lehr_value open = LEHR_NO_VALUE;
     LEHR_EACH (requirement, g->requirements) {
         const lehr_value holds = lehr_eq(g, requirement->position->out, lehr_integer(g, INT64_MAX));
         open = lehr_has_value(open) ? lehr_logical_and(g, open, holds) : holds;
-        LEHR_PUSH(g->arena, g->outputs, requirement->position);
-        LEHR_PUSH(g->arena, g->outputs, requirement->found);
+        lehr_add_verdict(g, requirement);
     }
     if (lehr_has_value(open) && g->assignments.count > 0)
         g->gate = lehr_node_of(g, open);
@@ -62,27 +67,26 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
                 requirement->remedy);
 }
 
-void **lehr_input_addresses(lehr_recording *r) {
-    void **inputs = LEHR_NEW(&r->arena, void *, r->inputs.count);
-    for (int slot = 0; inputs && slot < r->inputs.count; slot++) {
-        lehr_recorded_input *input = &r->inputs.at[slot];
-        inputs[slot] = input->tensor ? (void *)input->tensor->memory.bytes : &input->number;
-    }
-    return inputs;
+void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
+    void **addresses = LEHR_NEW(arena, void *, count);
+    for (int slot = 0; addresses && slot < count; slot++)
+        addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number;
+    return addresses;
 }
 
-static void run_program(lehr_context *context, lehr_program *program) {
-    lehr_recording *r = &context->recording;
-    lehr_graph *g = &r->graph;
-    void **inputs = lehr_input_addresses(r), **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
-    verdict *verdicts = LEHR_NEW(g->arena, verdict, g->requirements.count);
-    if (!inputs || !outputs || !verdicts)
+void lehr_run_job(lehr_context *context, const lehr_job *job) {
+    lehr_graph *g = &context->recording.graph;
+    lehr_program *program = lehr_program_for(context, job->graph);
+    void **inputs = lehr_input_addresses(g->arena, job->inputs, job->input_count);
+    void **outputs = LEHR_NEW(g->arena, void *, job->graph->outputs.count);
+    verdict *verdicts = LEHR_NEW(g->arena, verdict, job->requirement_count);
+    if (!program || !inputs || !outputs || !verdicts)
         return;
-    for (int i = 0; i < r->outputs.count; i++)
-        outputs[i] = prepare_output(g, r->outputs.at[i], &g->outputs.at[i]->type);
-    for (int i = 0; i < g->requirements.count; i++) {
-        outputs[r->outputs.count + 2 * i] = &verdicts[i].position;
-        outputs[r->outputs.count + 2 * i + 1] = &verdicts[i].found;
+    for (int i = 0; i < job->output_count; i++)
+        outputs[i] = prepare_output(g, job->outputs[i], &job->graph->outputs.at[i]->type);
+    for (int i = 0; i < job->requirement_count; i++) {
+        outputs[job->output_count + 2 * i] = &verdicts[i].position;
+        outputs[job->output_count + 2 * i + 1] = &verdicts[i].found;
     }
     const lehr_arguments arguments = {.symbols = g->symbol_values.at,
                                       .symbol_count = g->symbol_values.count,
@@ -92,9 +96,9 @@ static void run_program(lehr_context *context, lehr_program *program) {
                                       .error = &context->error};
     if (lehr_stopped(g) || !program->run(program, &arguments))
         return;
-    for (int i = 0; i < g->requirements.count; i++)
+    for (int i = 0; i < job->requirement_count; i++)
         if (verdicts[i].position != INT64_MAX)
-            report(g, &g->requirements.at[i], &verdicts[i]);
+            report(g, &job->requirements[i], &verdicts[i]);
 }
 
 bool lehr_close_recording(lehr_graph *g) {
@@ -108,9 +112,15 @@ bool lehr_close_recording(lehr_graph *g) {
 lehr_status lehr_run(lehr_graph *g) {
     if (!g)
         return lehr_take_status(NULL);
-    lehr_program *program = lehr_close_recording(g) ? lehr_program_for(g->context, g) : NULL;
-    if (program)
-        run_program(g->context, program);
+    lehr_recording *r = &g->context->recording;
+    if (lehr_close_recording(g))
+        lehr_run_job(g->context, &(lehr_job){.graph = g,
+                                             .inputs = r->inputs.at,
+                                             .input_count = r->inputs.count,
+                                             .outputs = r->outputs.at,
+                                             .output_count = r->outputs.count,
+                                             .requirements = g->requirements.at,
+                                             .requirement_count = g->requirements.count});
     g->stamp = 0;
     return lehr_take_status(g->context);
 }

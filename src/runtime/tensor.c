@@ -43,7 +43,7 @@ bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape)
         return false;
     memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
     if (shape.count != tensor->rank)
-        memset(tensor->symbol, 0, sizeof tensor->symbol);
+        memset(tensor->mark, 0, sizeof tensor->mark);
     for (int axis = 0; axis < shape.count; axis++)
         tensor->shape[axis] = shape.at[axis];
     tensor->dtype = dtype;
@@ -164,15 +164,28 @@ void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation)
     fill(tensor, lehr_random_normal, mean, deviation);
 }
 
+static bool is_name(const char *name) {
+    return name && (isalpha((unsigned char)*name) || *name == '_' || (unsigned char)*name > SCHAR_MAX) &&
+           !strchr(name, '.');
+}
+
 void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name) {
+    lehr_mark_dynamic_range(tensor, axis, name, 0, INT64_MAX);
+}
+
+void lehr_mark_dynamic_range(lehr_tensor *tensor, int axis, const char *name, int64_t min, int64_t max) {
     if (!tensor || lehr_failed(tensor->context))
         return;
     if (axis < -tensor->rank || axis >= tensor->rank)
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
                   "mark_dynamic: the tensor has %d axes, so no axis %d; count from 0", tensor->rank, axis);
-    else if (!name || !(isalpha((unsigned char)*name) || *name == '_' || (unsigned char)*name > SCHAR_MAX))
+    else if (!is_name(name))
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
-                  "mark_dynamic: axis %d needs a name that starts with a letter, such as \"B\"", axis);
+                  "mark_dynamic: axis %d needs a name that starts with a letter and holds no dot, such as \"B\"", axis);
+    else if (min < 0 || min > max)
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                  "mark_dynamic: the range of %s is %" PRId64 " to %" PRId64 "; use 0 <= min <= max", name, min, max);
     else
-        tensor->symbol[axis < 0 ? axis + tensor->rank : axis] = lehr_sizes_symbol(&tensor->context->sizes, name);
+        tensor->mark[axis < 0 ? axis + tensor->rank : axis] =
+            (lehr_mark){lehr_sizes_symbol(&tensor->context->sizes, name), min, max};
 }

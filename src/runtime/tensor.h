@@ -5,6 +5,11 @@
 #include "base/memory.h"
 #include "ir/graph.h"
 
+typedef struct {
+    lehr_size symbol; /* fixed if the axis has no mark */
+    int64_t min, max;
+} lehr_mark;
+
 struct lehr_tensor {
     lehr_context *context;
     lehr_tensor *previous, *next;
@@ -12,7 +17,8 @@ struct lehr_tensor {
     lehr_dtype dtype;
     int rank;
     int64_t shape[LEHR_MAX_RANK], count;
-    lehr_size symbol[LEHR_MAX_RANK]; /* of a dynamic axis; fixed otherwise */
+    lehr_mark mark[LEHR_MAX_RANK];
+    bool is_state; /* of a module or an optimizer, so that only a mark makes an axis dynamic */
     lehr_memory memory;
     bool is_frozen; /* optimizers leave it alone */
 
@@ -23,6 +29,15 @@ struct lehr_tensor {
         bool is_output;
     } recorded;
 };
+
+static inline bool lehr_is_marked(const lehr_tensor *tensor, int axis) {
+    return !lehr_is_fixed(tensor->mark[axis].symbol);
+}
+
+/* Of an input of the recording. */
+static inline bool lehr_is_assigned(const lehr_tensor *tensor) {
+    return tensor->recorded.latest.node != tensor->recorded.input.node;
+}
 
 /* lehr_tensor_resize for any dtype, leaving an error pending. Elements past the old ones are zero. */
 bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape);

@@ -146,6 +146,8 @@ static void a_wrong_override_gets_one_line(void **state) {
         {"optimizer.nesterov=true", "nesterov"},
         {"data.shuffle=maybe", "use true or false"},
         {"backend=cuda", "use cpu or eager"},
+        {"dynamic=sometimes", "use auto, true or false"},
+        {"fullgraph=maybe", "use true or false"},
         {"model=mnist", "did you mean mnist_model?"},
         {"algorithms.label_smoothing.smoothing=2", "a number from 0 to 1"},
         {"algorithms=[cutmix", "not valid YAML"},

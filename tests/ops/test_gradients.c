@@ -19,7 +19,8 @@ static lehr_value pool_once(lehr_graph *g, lehr_value x) {
 }
 
 static lehr_value pool_padded(lehr_graph *g, lehr_value x) {
-    return lehr_max_pool2d(g, as_square(g, x), &(lehr_pool2d_options){{3, 3}, {1, 1}, {1, 1}});
+    return lehr_max_pool2d(g, as_square(g, x),
+                           &(lehr_pool2d_options){.kernel = {3, 3}, .stride = {1, 1}, .padding = {1, 1}});
 }
 
 static lehr_value loss_of_class_1(lehr_graph *g, lehr_value x) {

@@ -123,11 +123,14 @@ static lehr_graph *record(lehr_context *context, lehr_value (*result)(lehr_graph
 }
 
 static void passes_give_their_texts(void **state) {
+    (void)state;
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
-        lehr_graph *g = record(*state, cases[c].record);
+        lehr_context *context = open_context(LEHR_BACKEND_EAGER);
+        lehr_graph *g = record(context, cases[c].record);
         const char *before = text_after(g, NULL), *got = text_after(g, cases[c].pass);
         if (strcmp(got, cases[c].after ? cases[c].after : before) != 0)
             fail_msg("%s gave\n%sfrom\n%s", cases[c].name, got, before);
+        close_context(context);
     }
 }
 
@@ -139,7 +142,7 @@ static void only_the_eager_backend_takes_attention_apart(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        context_test(passes_give_their_texts),
+        cmocka_unit_test(passes_give_their_texts),
         context_test(only_the_eager_backend_takes_attention_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "runtime/tensor.h"
 #include "support/random_builder.h"
 
 /* Elements of a value. A task takes 16384. */
@@ -52,6 +53,7 @@ static void mark_dynamic(builder *b, lehr_tensor *tensor, int axis, const int64_
 static lehr_tensor *keep_tensor(builder *b, lehr_dtype dtype, lehr_ints shape) {
     lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(b->g), dtype, shape);
     assert_non_null(tensor);
+    tensor->is_state = true; /* so that an unmarked axis stays fixed, whatever graphs came before */
     LEHR_PUSH(b->arena, b->made.tensors, tensor);
     return tensor;
 }

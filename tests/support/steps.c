@@ -8,6 +8,8 @@ static int warnings;
 
 static void count_warnings(void *user, const char *message) {
     (void)user;
+    if (strstr(message, "keeps recompiling")) /* as a table of cases in one context does */
+        return;
     print_error("%s\n", message);
     warnings += strstr(message, "lehr: warning:") != NULL;
 }

@@ -7,6 +7,7 @@
 #include "base/printable.h"
 #include "passes/describer.h"
 #include "passes/flops.h"
+#include "runtime/symbols.h"
 #include "runtime/tensor.h"
 
 typedef struct {
@@ -118,7 +119,10 @@ static const lehr_report *explain(lehr_context *context, const lehr_explain_opti
                                      .symbols = g->symbol_values.at,
                                      .symbol_count = g->symbol_values.count,
                                      .wants_listings = options->dump != NULL}};
-    lehr_program *program = lehr_compile(context, g, &e.description);
+    lehr_graph pinned;
+    if (!lehr_pin_symbols(&context->recording) || !lehr_pinned_graph(&context->recording, g, &pinned))
+        return NULL;
+    lehr_program *program = lehr_compile(context, &pinned, &e.description);
     if (!program)
         return NULL;
     const bool ok = lehr_protect(&context->error, make_report, &e) &&

@@ -35,7 +35,8 @@ static int64_t slot_of(const lehr_assignment *assignment) { return LEHR_ATTRIBUT
 
 static bool set_up(bench *b) {
     lehr_graph *g = &b->recording->graph;
-    void **inputs = lehr_input_addresses(b->recording), **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
+    void **inputs = lehr_input_addresses(g->arena, b->recording->inputs.at, b->recording->inputs.count);
+    void **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
     b->copies = LEHR_NEW(g->arena, lehr_memory, g->outputs.count + g->assignments.count);
     b->totals = LEHR_NEW(g->arena, double, b->kernel_count);
     b->samples = LEHR_NEW(g->arena, double, (size_t)b->kernel_count *MOST_RUNS);
