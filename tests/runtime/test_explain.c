@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "base/printable.h"
+#include "runtime/context.h"
 #include "support/messages.h"
 #include "support/workspace.h"
 
@@ -59,8 +60,9 @@ static void a_kernel_names_all_that_is_fused_into_it(void **state) {
     assert_int_equal(k->flops, BLOCK_FLOPS);
     assert_int_equal(k->bytes, BLOCK_BYTES);
     assert_int_equal(r->tensor_bytes, BLOCK_BYTES);
-    assert_true(r->peak_bytes > r->tensor_bytes);
-    assert_int_equal(lehr_graph_count(w->context), 0);
+    assert_true(lehr_graph_count(w->context) == 0 && w->context->workspace.capacity == 0);
+    run_step(record_block(w->context, "fc"));
+    assert_int_equal(r->peak_bytes, BLOCK_BYTES + w->context->workspace.capacity);
 }
 
 /* Both norms divide by the same count of rows, which is computed once. */

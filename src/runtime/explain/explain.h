@@ -10,7 +10,7 @@ bool lehr_profile(lehr_program *program, lehr_report *report, lehr_kernel_report
 /* The words below are in the arena. Use them within lehr_protect. */
 
 /* "conv2, bn (net.c:7,8); backward fc (net.c:9); updates fc" */
-const char *lehr_origins_text(lehr_arena *arena, const lehr_origin *origins, int count);
+const char *lehr_origins_text(lehr_arena *arena, const lehr_origin *first, int count);
 /* Three digits and a prefix: "1.25 MB", "830 us", "17.0 k". */
 const char *lehr_amount_text(lehr_arena *arena, double amount, const char *unit);
 const char *lehr_seconds_text(lehr_arena *arena, double seconds);
