@@ -39,6 +39,7 @@ typedef struct {
 /* A relation such as "T = 2*S", without which the step is compiled anew or refused. */
 typedef struct {
     const char *relation, *op, *where;
+    bool is_specialised; /* no op needs it: lehr_size_now gave the number to the user's code */
 } lehr_constraint_report;
 
 typedef struct {

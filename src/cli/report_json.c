@@ -57,7 +57,8 @@ static json_t *break_json(const void *item) {
 
 static json_t *constraint_json(const void *item) {
     const lehr_constraint_report *c = item;
-    return json_pack("{s:s, s:s, s:s}", "relation", c->relation, "op", c->op, "where", c->where);
+    return json_pack("{s:s, s:s, s:s, s:b}", "relation", c->relation, "op", c->op, "where", c->where, "specialised",
+                     c->is_specialised);
 }
 
 static json_t *symbol_json(const void *item) {

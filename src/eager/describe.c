@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "kernel/routine.h"
 #include "ops/ops.h"
 #include "passes/describer.h"
 #include "passes/flops.h"
@@ -39,10 +40,23 @@ static int64_t peak_bytes(const lehr_graph *g, facts *all, const int64_t *symbol
     return peak;
 }
 
+static double routine_flops(const lehr_graph *g, const lehr_node *n, const int64_t *symbols) {
+    lehr_routine_array *arrays = LEHR_NEW(g->arena, lehr_routine_array, n->in_count + 1);
+    for (int i = 0; i <= n->in_count; i++) {
+        const lehr_type *type = i < n->in_count ? &n->in[i]->type : &n->type;
+        arrays[i] = (lehr_routine_array){.dtype = type->dtype, .rank = type->rank};
+        for (int axis = 0; axis < type->rank; axis++)
+            arrays[i].size[axis] = lehr_sizes_evaluate(g->sizes, type->size[axis], symbols);
+    }
+    return n->op->routine->flops(&(lehr_routine_call){n->attributes, n->in_count, 1, arrays, arrays + n->in_count});
+}
+
 static void add_kernel(lehr_describer *d, const lehr_graph *g, const lehr_node *n, const facts *all) {
     const int64_t *symbols = d->description->symbols;
     lehr_describe_node(d, n);
     lehr_describe_place(d, n);
+    if (n->op->routine && n->op->routine->flops)
+        d->kernel.flops += routine_flops(g, n, symbols);
     for (int i = 0; i < n->in_count; i++) {
         const lehr_node *x = n->in[i], *owner = all[x->id].owner;
         if (all[x->id].kernel)

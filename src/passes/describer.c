@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/printable.h"
+#include "kernel/routine.h"
 #include "ops/ops.h"
 #include "passes/flops.h"
 
@@ -16,10 +17,15 @@ lehr_describer lehr_start_describing(lehr_description *description, lehr_backend
         for (int i = 0; i < n->in_count; i++)
             reads_input[n->id] = reads_input[n->id] || reads_input[n->in[i]->id];
     }
-    return (lehr_describer){description, lehr_count_flops(g, description->symbols), .reads_input = reads_input};
+    return (lehr_describer){description, g, lehr_count_flops(g, description->symbols), .reads_input = reads_input};
 }
 
-static const char *name_of(const lehr_node *n) {
+static const char *name_of(const lehr_graph *g, const lehr_node *n) {
+    if (n->op->routine && n->op->routine->on_host && n->op->describe) { /* the user's code, under the user's name */
+        lehr_text text = {.arena = g->arena};
+        n->op->describe(&text, g, n);
+        return lehr_string(&text);
+    }
     if (n->op == &lehr_op_pointwise)
         return lehr_functions[LEHR_ATTRIBUTES(pointwise, n)->function].name;
     if (n->op == &lehr_op_contract)
@@ -39,7 +45,7 @@ static int rank_of(const lehr_node *n) {
 }
 
 static void add_op(lehr_describer *d, const lehr_node *n) {
-    const char *name = lehr_printable(d->description->arena, name_of(n));
+    const char *name = lehr_printable(d->description->arena, name_of(d->g, n));
     if (!d->kernel.name || rank_of(n) > d->kernel.name_rank) {
         d->kernel.name = name;
         d->kernel.name_rank = rank_of(n);

@@ -7,6 +7,7 @@
 
 typedef struct {
     lehr_description *description;
+    const lehr_graph *g;
     double *uncounted_flops; /* by node; they go to the first kernel that computes it */
     bool *reads_input;       /* by node */
     struct {

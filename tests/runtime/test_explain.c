@@ -172,6 +172,55 @@ static void a_symbol_comes_with_what_constrains_it(void **state) {
     assert_int_equal(r->flops, 2 + 3);
 }
 
+static void ranges_pins_and_specialisations_show(void **state) {
+    lehr_context *context = *state;
+    lehr_set_dynamic(context, LEHR_DYNAMIC_TRUE);
+    lehr_module *model = block(context, "fc");
+    lehr_tensor *x = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(16, 32));
+    lehr_mark_dynamic_range(x, 0, "B", 2, 64);
+    lehr_graph *g = lehr_begin(context);
+    const lehr_value y = lehr_call(g, model, lehr_input(g, x));
+    assert_int_equal(lehr_size_now(g, lehr_size_of(g, y, 0)), 16);
+    output_of(g, y);
+    const lehr_report *r = explain(g, 0);
+    assert_int_equal(r->flops, BLOCK_FLOPS);
+    const char *text = lehr_report_text(r, 200);
+    assert_contains(text, "B is 16 here; may be 2 to 64\n");
+    assert_contains(text, "- size_now reads B = 16");
+    assert_contains(text, "input0.axis1 is 32 here; compiled in");
+    assert_contains(text, "needs input0.axis1 = 32, at fc (test_explain.c:");
+}
+
+static void a_break_has_a_reason_and_a_place(void **state) {
+    const workspace *w = *state;
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
+    lehr_graph *g = lehr_begin(w->context);
+    const lehr_value total = lehr_sum(g, lehr_input(g, vector_of(w->context, 1, 2)), LEHR_ALL_AXES, false);
+    const int line = __LINE__ + 1;
+    output_of(g, lehr_item(g, total) > 0 ? lehr_exp(g, total) : total);
+    const lehr_report *r = explain(g, 0);
+    assert_true(r->graphs == 2 && r->break_count == 1 && r->flops == 2 + 1);
+    assert_contains(r->breaks[0].reason, "lehr_item");
+    assert_string_equal(r->breaks[0].where, lehr_format(&w->files->arena, "test_explain.c:%d", line));
+    assert_contains(lehr_report_text(r, 120), r->breaks[0].reason);
+}
+
+static void count_call(const lehr_custom_array *in, int count, const lehr_custom_array *out, void *calls) {
+    (void)in, (void)count, (void)out;
+    ++*(int *)calls;
+}
+
+static void routines_are_named_and_do_not_run(void **state) {
+    int calls = 0;
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value sums = lehr_cumsum(g, floats(g, 3, 5), 1);
+    output_of(g, lehr_custom(g, &(lehr_custom_op){.name = "mine", .compute = count_call, .user = &calls}, &sums, 1));
+    const lehr_report *r = explain(g, 0);
+    assert_int_equal(kernel_named(r, "cumsum")->flops, 15);
+    assert_int_equal(kernel_named(r, "custom(mine)")->bytes, 2 * 15 * 4);
+    assert_int_equal(calls, 0);
+}
+
 /* Trains two steps with dropout and momentum, and gives a weight. */
 static double train(lehr_backend backend, bool profiles_between) {
     lehr_context *context = open_context(backend);
@@ -260,6 +309,9 @@ int main(void) {
         test_on(cpu, causal_attention_counts_the_pairs_that_it_sees),
         backend_test(sizes_past_32_bits_are_exact_and_need_no_memory),
         context_test(a_symbol_comes_with_what_constrains_it),
+        context_test(ranges_pins_and_specialisations_show),
+        workspace_test(a_break_has_a_reason_and_a_place),
+        backend_test(routines_are_named_and_do_not_run),
         cmocka_unit_test(a_profile_leaves_training_as_it_was),
         context_test(a_users_name_stays_text),
         scratch_test(only_printable_utf8_passes),

@@ -38,7 +38,7 @@ static lehr_constraint_report constraint_report(lehr_arena *arena, const lehr_si
     lehr_append(&relation, " = ");
     lehr_sizes_write(&relation, sizes, c->b);
     return (lehr_constraint_report){lehr_printable(arena, lehr_string(&relation)), lehr_printable(arena, c->op),
-                                    place_text(arena, &c->place)};
+                                    place_text(arena, &c->place), c->kind == LEHR_CONSTRAINT_SPECIALISED};
 }
 
 static lehr_symbol_report symbol_report(lehr_arena *arena, const lehr_graph *g, const lehr_symbol *s) {

@@ -14,12 +14,16 @@
 enum { FEWEST_RUNS = 3, MOST_RUNS = 25, ENOUGH_SECONDS = 1 };
 
 typedef struct {
+    double run[MOST_RUNS];
+} timings;
+
+typedef struct {
     lehr_recording *recording;
     lehr_arguments arguments;
     lehr_memory *copies; /* of the outputs, and then of the assigned inputs */
     int kernel_count;
-    double *totals;  /* by kernel */
-    double *samples; /* by kernel, and then by run */
+    double *totals;   /* by kernel */
+    timings *samples; /* likewise */
     int runs;
 } bench;
 
@@ -39,7 +43,7 @@ static bool set_up(bench *b) {
     void **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
     b->copies = LEHR_NEW(g->arena, lehr_memory, g->outputs.count + g->assignments.count);
     b->totals = LEHR_NEW(g->arena, double, b->kernel_count);
-    b->samples = LEHR_NEW(g->arena, double, (size_t)b->kernel_count *MOST_RUNS);
+    b->samples = LEHR_NEW(g->arena, timings, b->kernel_count);
     if (!inputs || !outputs || !b->copies || !b->totals || !b->samples)
         return false;
     lehr_memory *copy = b->copies;
@@ -73,11 +77,11 @@ static bool take_samples(bench *b, lehr_program *program) {
     const double end = omp_get_wtime() + ENOUGH_SECONDS;
     for (; b->runs < FEWEST_RUNS || (b->runs < MOST_RUNS && omp_get_wtime() < end); b->runs++) {
         for (int i = 0; i < b->kernel_count; i++)
-            b->samples[i * MOST_RUNS + b->runs] = -b->totals[i];
+            b->samples[i].run[b->runs] = -b->totals[i];
         if (!run_once(b, program))
             return false;
         for (int i = 0; i < b->kernel_count; i++)
-            b->samples[i * MOST_RUNS + b->runs] += b->totals[i];
+            b->samples[i].run[b->runs] += b->totals[i];
     }
     return true;
 }
@@ -89,7 +93,7 @@ static int ascending(const void *a, const void *b) {
 static void sum_up(const bench *b, lehr_report *report, lehr_kernel_report *kernels) {
     for (int i = 0; i < b->kernel_count; i++) {
         lehr_kernel_report *k = &kernels[i];
-        double *samples = &b->samples[(size_t)i * MOST_RUNS];
+        double *samples = b->samples[i].run;
         qsort(samples, (size_t)b->runs, sizeof *samples, ascending);
         k->seconds = samples[b->runs / 2];
         report->seconds += k->seconds;

@@ -123,6 +123,14 @@ static const char *range_of(const page *p, const lehr_symbol_report *s) {
                                : lehr_format(p->arena, "may be %" PRId64 " to %" PRId64, s->min, s->max);
 }
 
+static void write_constraint(const page *p, const lehr_constraint_report *c) {
+    if (c->is_specialised)
+        write_fact(p, "", "- %s reads %s%s; what is recorded from it compiles again for each value", c->op, c->relation,
+                   at(p, c->where));
+    else
+        write_fact(p, "", "- %s needs %s%s", c->op, c->relation, at(p, c->where));
+}
+
 static void write_symbols(const page *p) {
     if (p->report->symbol_count == 0)
         write_fact(p, "symbols", "none");
@@ -130,8 +138,7 @@ static void write_symbols(const page *p) {
         const lehr_symbol_report *s = &p->report->symbols[i];
         write_fact(p, i ? "" : "symbols", "%s is %" PRId64 " here; %s", s->name, s->value, range_of(p, s));
         for (int j = 0; j < s->constraint_count; j++)
-            write_fact(p, "", "- %s needs %s%s", s->constraints[j].op, s->constraints[j].relation,
-                       at(p, s->constraints[j].where));
+            write_constraint(p, &s->constraints[j]);
     }
 }
 
