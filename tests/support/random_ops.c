@@ -1,5 +1,6 @@
 /* The ops of random graphs. Each keeps its operands within its domain, and bounds its result. */
 #include <math.h>
+#include <string.h>
 
 #include "base/integers.h"
 #include "support/random_builder.h"
@@ -275,6 +276,25 @@ static item concatenate(builder *b, item x) {
     return moved(all, lehr_cat(b->g, parts, count, axis));
 }
 
+static void reverse_elements(const lehr_custom_array *in, int count, const lehr_custom_array *out, void *user) {
+    (void)count, (void)user;
+    const size_t bytes = lehr_dtype_bytes(in->dtype), total = (size_t)in->count * bytes;
+    for (size_t done = 0; done < total; done += bytes)
+        memcpy((char *)out->data + done, (const char *)in->data + total - done - bytes, bytes);
+}
+
+static const lehr_custom_op reversal;
+
+static lehr_value reverse_gradient(lehr_graph *g, const lehr_value *in, int count, lehr_value out, int wrt,
+                                   lehr_value dy, void *user) {
+    (void)in, (void)count, (void)out, (void)wrt, (void)user;
+    return lehr_custom(g, &reversal, &dy, 1);
+}
+
+static const lehr_custom_op reversal = {.name = "reverse", .compute = reverse_elements, .grad = reverse_gradient};
+
+static item reverse(builder *b, item x) { return moved(x, lehr_custom(b->g, &reversal, &x.value, 1)); }
+
 /* Indexing */
 
 /* As in PyTorch, terms that are scattered onto one place are added one by one in f32, so many of them lose digits. */
@@ -359,6 +379,11 @@ static item statistic(builder *b, item x) {
         return (item){lehr_argmax(b->g, as_number(b, x).value, (int)over.list.at[0], keepdim),
                       (double)most(b, over.count), 1};
     return moved(x, (kind == 3 ? lehr_amax : lehr_amin)(b->g, at_kink(b, x, is_exact(x)), over.list, keepdim));
+}
+
+static item cumsum(builder *b, item x) {
+    const int axis = some_axis(b, x);
+    return (item){lehr_cumsum(b->g, x.value, axis), x.bound * (double)most(b, size_of(b, x, axis)), x.grain};
 }
 
 /* A reduction that is broadcast back over its operand. */
@@ -560,15 +585,16 @@ static const struct {
     int16_t weight;
     bool may_fail;
 } kinds[] = {
-    {squash, 0, 3, false},     {exponential, 0, 1, false},  {activation, 0, 2, false},  {dropout, 0, 1, false},
-    {magnitude, 0, 1, false},  {of_positive, 0, 1, false},  {kink, 0, 4, false},        {add, 0, 7, false},
-    {multiply, 0, 6, false},   {divide, 0, 1, false},       {power, 0, 1, false},       {extreme_of_two, 0, 2, false},
-    {compare, 0, 2, false},    {choose, 0, 2, false},       {cast, 0, 3, false},        {add_positions, 1, 1, false},
-    {permute, 2, 7, false},    {flatten, 2, 3, false},      {reshape, 1, 5, false},     {broadcast, 0, 2, false},
-    {narrow, 1, 5, false},     {pad, 1, 3, false},          {concatenate, 1, 3, false}, {gather, 1, 6, true},
-    {scatter_add, 1, 4, true}, {sum, 1, 4, false},          {statistic, 1, 4, false},   {centre, 1, 2, false},
-    {normalize, 1, 3, false},  {cross_entropy, 2, 2, true}, {linear, 1, 4, false},      {matmul, 2, 6, false},
-    {convolve, 3, 9, false},   {rotate, 2, 2, false},       {attend, 2, 5, false},      {pool, 2, 4, false},
+    {squash, 0, 3, false},     {exponential, 0, 1, false}, {activation, 0, 2, false},  {dropout, 0, 1, false},
+    {magnitude, 0, 1, false},  {of_positive, 0, 1, false}, {kink, 0, 4, false},        {add, 0, 7, false},
+    {multiply, 0, 6, false},   {divide, 0, 1, false},      {power, 0, 1, false},       {extreme_of_two, 0, 2, false},
+    {compare, 0, 2, false},    {choose, 0, 2, false},      {cast, 0, 3, false},        {add_positions, 1, 1, false},
+    {permute, 2, 7, false},    {flatten, 2, 3, false},     {reshape, 1, 5, false},     {broadcast, 0, 2, false},
+    {narrow, 1, 5, false},     {pad, 1, 3, false},         {concatenate, 1, 3, false}, {gather, 1, 6, true},
+    {scatter_add, 1, 4, true}, {sum, 1, 4, false},         {statistic, 1, 4, false},   {cumsum, 1, 3, false},
+    {reverse, 0, 1, false},    {centre, 1, 2, false},      {normalize, 1, 3, false},   {cross_entropy, 2, 2, true},
+    {linear, 1, 4, false},     {matmul, 2, 6, false},      {convolve, 3, 9, false},    {rotate, 2, 2, false},
+    {attend, 2, 5, false},     {pool, 2, 4, false},
 };
 
 item apply_some_op(builder *b, item x) {
