@@ -59,6 +59,8 @@ static bool make_batches(bench *b, const char *path) {
 }
 
 static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
+    if (arguments->fixed_sizes)
+        lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
     b->model = b->workload->model(b->context);
     b->optimizer = b->workload->optimizer(b->model);
     b->loss = lehr_tensor_create(b->context, LEHR_F32, LEHR_SCALAR);

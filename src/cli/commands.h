@@ -9,7 +9,7 @@ typedef struct {
     int operand_count;
     const char *weights, *batches, *save, *dump, *dot; /* NULL unless given */
     int rounds;
-    bool json, profile;
+    bool json, profile, fixed_sizes;
 } lehr_arguments;
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments);

@@ -59,6 +59,7 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
                                  "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
                                  "\n"
                                  "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
+                                 "  --fixed-sizes    compile a program for each shape, not one for all\n"
                                  "  --weights FILE   start from these weights\n"
                                  "  --batches FILE   step once on each of x.0.STEP, y.0.STEP, and print the losses\n"
                                  "  --save FILE      write the weights after the first pass over the batches\n"
@@ -66,7 +67,7 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
                                  "The files are safetensors.\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
-enum { OPERAND = 1, ROUNDS = 256, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP };
+enum { OPERAND = 1, ROUNDS = 256, FIXED_SIZES, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP };
 
 static const struct option train_options[] = {{"help", no_argument, NULL, 'h'}, {0}};
 static const struct option explain_options[] = {
@@ -77,6 +78,7 @@ static const struct option explain_options[] = {
 static const struct option bench_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"rounds", required_argument, NULL, ROUNDS},
+    {"fixed-sizes", no_argument, NULL, FIXED_SIZES},
     {"weights", required_argument, NULL, WEIGHTS},
     {"batches", required_argument, NULL, BATCHES},
     {"save", required_argument, NULL, SAVE},
@@ -145,6 +147,9 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
         return print(c->help);
     case 'n':
         return parse_ranks(optarg);
+    case FIXED_SIZES:
+        arguments->fixed_sizes = true;
+        return GO_ON;
     case ROUNDS:
         return parse_count("--rounds", optarg, &arguments->rounds);
     case WEIGHTS:

@@ -1,4 +1,5 @@
 #include <math.h>
+#include <string.h>
 
 #include <jansson.h>
 #include <lehr/lehr.h>
@@ -67,6 +68,14 @@ static void given_batches_take_one_step_each(void **state) {
     assert_true(fabs(lehr_tensor_get(lehr_get_tensor(model, "fc2.bias"), 0) / moved - 1) < 1e-3);
 }
 
+static void fixed_sizes_take_a_program_each(void **state) {
+    const workspace *w = *state;
+    write_batches(w, 4);
+    const scratch_result result =
+        expect_success(run_lehr(w->files, "bench", "mnist", "--batches", "batches", "--fixed-sizes"));
+    assert_non_null(strstr(result.out, "\"graphs\": 2,"));
+}
+
 static void wrong_files_get_one_line(void **state) {
     const workspace *w = *state;
     write_batches(w, 3);
@@ -79,6 +88,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(the_line_has_the_peer_s_keys_and_no_cache_stays),
         workspace_test(given_batches_take_one_step_each),
+        workspace_test(fixed_sizes_take_a_program_each),
         workspace_test(wrong_files_get_one_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
