@@ -1,6 +1,7 @@
 #include "passes/placement.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/integers.h"
 
@@ -167,7 +168,7 @@ static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k
             return false;
         last = (int)lehr_max(last, (*need)->position);
     }
-    lehr_kernel **order = p->schedule->kernels.at, *moved[MAX_MOVED] = {0};
+    lehr_kernel **order = p->schedule->kernels.at, *moved[MAX_MOVED];
     const int first = k->position;
     int to = last;
     for (int from = last, left = marked; from >= first; from--) {
@@ -176,10 +177,9 @@ static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k
         else
             order[to--] = order[from];
     }
-    for (int i = first; i <= last; i++) {
-        order[i] = i < first + marked ? moved[i - first] : order[i];
+    memcpy(order + first, moved, (size_t)marked * sizeof *moved);
+    for (int i = first; i <= last; i++)
         ((placed *)order[i])->position = i;
-    }
     return true;
 }
 
