@@ -7,8 +7,10 @@ enum { REAL_PART, IMAGINARY_PART, PARTS };
 
 static const lehr_node *check_complex(lehr_graph *g, const char *op, lehr_value z) {
     const lehr_node *n = lehr_check_float(g, op, z);
-    if (!n || (n->type.rank > 0 && lehr_is(n->type.size[n->type.rank - 1], PARTS)))
-        return n;
+    if (!n)
+        return NULL;
+    if (n->type.rank > 0 && lehr_peek_size(g, n->type.size[n->type.rank - 1]) == PARTS)
+        return lehr_node_of(g, lehr_fix_axis(g, op, z, n->type.rank - 1));
     lehr_refuse(g, LEHR_ERROR_SHAPE, op,
                 "found %s; give it a last axis of fixed size 2, the real and the imaginary part, as lehr_complex does",
                 lehr_type_text(g, &n->type));
@@ -77,5 +79,5 @@ lehr_value lehr_complex_abs(lehr_graph *g, lehr_value z) {
     if (!n)
         return LEHR_NO_VALUE;
     const lehr_type type = type_of_part(n);
-    return lehr_emit(g, &abs_op, LEHR_OPERANDS(z), &type, NULL);
+    return lehr_emit(g, &abs_op, LEHR_OPERANDS(n->out), &type, NULL);
 }

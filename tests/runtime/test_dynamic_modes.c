@@ -157,6 +157,14 @@ static void under_true_attention_groups_its_heads(void **state) {
     assert_holds(y, 2, 3, 2, 3, 6, 7, 6, 7);
 }
 
+static void under_true_a_complex_number_is_still_a_pair(void **state) {
+    lehr_set_dynamic(*state, LEHR_DYNAMIC_TRUE);
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_tensor *y = output_of(g, lehr_complex_abs(g, lehr_input(g, vector_of(*state, 3, 4))));
+    run_step(g);
+    assert_holds(y, 5);
+}
+
 static void a_size_outside_its_range_is_refused(void **state) {
     static const struct {
         int64_t length;
@@ -221,6 +229,7 @@ int main(void) {
         context_test(a_size_that_must_only_be_a_multiple_stays_dynamic),
         backend_test(an_unmarked_axis_of_1_broadcasts_even_after_it_has_varied),
         backend_test(under_true_attention_groups_its_heads),
+        context_test(under_true_a_complex_number_is_still_a_pair),
         context_test(a_size_outside_its_range_is_refused),
         context_test(a_mark_on_an_axis_that_is_forced_is_an_error),
         context_test(wrong_settings_are_refused),
