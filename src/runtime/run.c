@@ -96,7 +96,7 @@ void lehr_run_job(lehr_context *context, const lehr_job *job) {
                                       .error = &context->error};
     if (lehr_stopped(g) || !program->run(program, &arguments))
         return;
-    for (int i = 0; i < job->requirement_count; i++)
+    for (int i = 0; i < job->requirement_count && !lehr_failed(context); i++)
         if (verdicts[i].position != INT64_MAX)
             report(g, &job->requirements[i], &verdicts[i]);
 }

@@ -143,6 +143,14 @@ static void a_dynamic_tensor_is_assigned(void **state) {
     assert_int_equal(lehr_graph_count(*state), 1);
 }
 
+static void the_first_of_two_failed_requirements_is_named(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = counting(g, "n", 3);
+    lehr_require(g, lehr_lt(g, x, lehr_integer(g, 3)), x, "too large", "use less");
+    lehr_require(g, lehr_gt(g, x, lehr_integer(g, 1)), x, "too small", "use more");
+    assert_error(*state, lehr_run(g), LEHR_ERROR_VALUE, "too large: found 3 at [2]");
+}
+
 static void wrong_sizes_are_refused(void **state) {
     lehr_graph *g = lehr_begin(*state);
     counting(g, "batch", 3);
@@ -171,6 +179,7 @@ int main(void) {
         backend_test(sizes_that_must_agree_are_compared_at_every_step),
         backend_test(a_bound_that_a_later_size_breaks_is_an_error),
         backend_test(a_dynamic_tensor_is_assigned),
+        context_test(the_first_of_two_failed_requirements_is_named),
         context_test(wrong_sizes_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
