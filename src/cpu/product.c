@@ -18,7 +18,7 @@ static box box_of(const lehr_cut *cut, int64_t piece) {
     const int64_t first = piece % cut->ranges * cut->range, extent = cut->axis[cut->split].extent;
     b.along[cut->split] = (lehr_series){first, lehr_min(cut->range, extent - first), 1};
     b.start = (outer * extent + first) * cut->inner;
-    b.count = b.along[cut->split].count * cut->inner;
+    b.count = cut->size ? b.along[cut->split].count * cut->inner : 0;
     for (int i = cut->rank - 1; i > cut->split; i--)
         b.along[i] = (lehr_series){0, cut->axis[i].extent, 1};
     for (int i = cut->split - 1; i >= 0; i--) {
@@ -96,7 +96,8 @@ static void multiply_group(const work *w) {
     const lehr_product *p = w->p;
     lehr_tiles t = w->tiles;
     nest rows = {0}, terms = {0};
-    int64_t a = 0, b = 0, c_row = -w->block.start, rows_after = p->rows.size;
+    int64_t a = 0, b = p->packs == LEHR_PACK_IN_TASK ? -w->chunk.start * p->width : 0;
+    int64_t c_row = -w->block.start, rows_after = p->rows.size;
     for (int i = 0; i < p->rows.rank; i++) {
         const lehr_bound_axis *axis = &p->rows.axis[i];
         const lehr_bound_window *window = axis->window;
@@ -170,12 +171,14 @@ static int64_t first_panel(const lehr_product *p, int64_t block) {
 
 static void multiply_block(const lehr_product *p, const lehr_product_memory *m, int64_t block, int64_t part, float *c) {
     const int64_t terms = p->sum.range * p->sum.inner;
-    float *spare = (float *)m->scratch + p->block_floats;
+    float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
+    const float *all_of_b = p->packs == LEHR_PACK_AHEAD ? m->shared : m->b + p->b_start;
     work w = {.p = p, .block = box_of(&p->rows, block / p->column_blocks)};
     w.row_list = (lehr_offsets *)(spare + p->width + LEHR_SPARE_ROWS * terms);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
     w.tiles = (lehr_tiles){.a = m->a + p->a_start,
-                           .b = (p->packs ? m->shared : m->b + p->b_start) + first_panel(p, block) * p->panel_stride,
+                           .b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b
+                                                              : all_of_b + first_panel(p, block) * p->panel_stride,
                            .c = c,
                            .rows = w.row_list,
                            .runs = w.run_list,
@@ -186,6 +189,9 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
     for (int64_t chunk = p->sum.pieces * part / p->parts; chunk < p->sum.pieces * (part + 1) / p->parts; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
         memcpy(w.terms, w.chunk.along, (size_t)p->sum.rank * sizeof *w.terms);
+        for (int64_t i = 0; p->packs == LEHR_PACK_IN_TASK && i < w.tiles.panels; i++)
+            lehr_pack_terms(p, m->b, first_panel(p, block) + i, w.chunk.start, w.chunk.start + w.chunk.count,
+                            chunk_of_b + i * p->panel_stride);
         each_group(&w, 0);
         w.tiles.accumulates = true;
     }
@@ -214,48 +220,4 @@ void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, int6
     for (int64_t part = 1; part < p->parts; part++)
         for (int64_t start = 0; start < rows.count * p->block_stride; start += p->block_stride)
             p->isa->add(c + start, part_of(p, m, task, part) + start, block->column_end - block->column_begin);
-}
-
-/* Where position `index` of some axes lies in B as it was given. With `batches`, only axes that B has are counted. */
-static int64_t source_offset(const lehr_cut *cut, int64_t index, bool batches) {
-    int64_t offset = 0;
-    for (int i = cut->rank - 1; i >= 0; i--)
-        if (!batches || cut->axis[i].source_stride) {
-            offset += index % cut->axis[i].extent * cut->axis[i].source_stride;
-            index /= cut->axis[i].extent;
-        }
-    return offset;
-}
-
-/* Whether any row uses the run along the sum's last axis that the term is in. On a small map most taps are never used.
- */
-static bool is_run_used(const lehr_cut *sum, int64_t term) {
-    for (int i = sum->rank - 2; i >= 0; i--) {
-        const lehr_bound_window *window = sum->axis[i].window;
-        term /= sum->axis[i + 1].extent;
-        const int64_t position = term % sum->axis[i].extent;
-        if (window && (position < window->first_used || position >= window->end_of_used))
-            return false;
-    }
-    return true;
-}
-
-void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task) {
-    const int64_t piece = task % p->pack_pieces, matrix_panel = task / p->pack_pieces;
-    const int64_t column = matrix_panel % p->panels * p->width, end = p->sum.size * (piece + 1) / p->pack_pieces;
-    const float *from =
-        m->b + p->b_start + source_offset(&p->rows, matrix_panel / p->panels, true) + column * p->source_column_stride;
-    const lehr_bound_axis *last = &p->sum.axis[p->sum.rank - 1];
-    lehr_packing packing = {.step_stride = last->source_stride,
-                            .columns = lehr_min(p->width, p->columns - column),
-                            .column_stride = p->source_column_stride,
-                            .width = p->width,
-                            .to_stride = p->width};
-    for (int64_t term = p->sum.size * piece / p->pack_pieces; term < end; term += packing.steps) {
-        packing.from = from + source_offset(&p->sum, term, false);
-        packing.to = m->shared + matrix_panel * p->panel_stride + term * p->width;
-        packing.steps = lehr_min(last->extent - term % last->extent, end - term);
-        if (is_run_used(&p->sum, term))
-            p->isa->pack(&packing);
-    }
 }

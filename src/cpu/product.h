@@ -1,6 +1,6 @@
 /* A contraction at one step's sizes: how it is cut into tasks, and the tasks themselves.
  *
- * It runs in up to three rounds. The first packs B into panels, unless B can be read as it lies. In the second, each
+ * It runs in up to three rounds. The first packs B into panels, if several tasks need them. In the second, each
  * task computes a block of the product. If the blocks are few and the sum is long, several tasks share a block, each
  * with a part of the sum, and a third round adds the parts in order. All of this follows from the sizes alone, so the
  * number of threads never changes a bit. */
@@ -44,6 +44,12 @@ typedef struct {
     int64_t pieces;
 } lehr_cut;
 
+typedef enum {
+    LEHR_PACK_NEVER,
+    LEHR_PACK_AHEAD,   /* all of B, in a round of its own */
+    LEHR_PACK_IN_TASK, /* a chunk at a time, in scratch: no other task needs it, so it need not go through memory */
+} lehr_packing_time;
+
 typedef struct {
     const lehr_isa *isa;
     int64_t a_start, b_start;
@@ -52,7 +58,7 @@ typedef struct {
     int64_t columns, source_column_stride;
     int vectors;
     int64_t width, panels, panel_stride; /* of B as the tile reads it */
-    bool packs;
+    lehr_packing_time packs;
     int64_t batches; /* how many different matrices B holds */
     int64_t pack_pieces, pack_tasks;
 
@@ -60,7 +66,7 @@ typedef struct {
     int64_t block_stride, block_floats; /* of a block in scratch */
     int64_t parts;                      /* into which each block's sum is split */
 
-    int64_t packed_floats, shared_bytes, thread_bytes;
+    int64_t packed_floats, chunk_floats, shared_bytes, thread_bytes;
 } lehr_product;
 
 /* Use it within lehr_protect. */
@@ -73,6 +79,8 @@ typedef struct {
     void *scratch; /* the thread's own */
 } lehr_product_memory;
 
+/* Packs the terms from `first` up to `end` of one panel, which is counted through all batches. */
+void lehr_pack_terms(const lehr_product *p, const float *b, int64_t panel, int64_t first, int64_t end, float *to);
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
 /* For sums that are split. */
 void lehr_part_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);

@@ -127,15 +127,21 @@ static void plan_packing(lehr_product *p) {
         p->batches *= p->rows.axis[i].b_stride ? p->rows.axis[i].extent : 1;
     const bool lies_well = p->source_column_stride == 1 && p->columns % p->width == 0;
     const bool is_reused = p->rows.size > p->batches * TILE_ROWS;
-    p->packs = !lies_well || (is_reused && p->sum.axis[p->sum.rank - 1].b_stride > NEAR);
     p->panel_stride = p->width;
-    if (!p->packs)
+    if (lies_well && (!is_reused || p->sum.axis[p->sum.rank - 1].b_stride <= NEAR))
         return;
     int64_t stride = p->width;
     for (int i = p->sum.rank - 1; i >= 0; i--) {
         p->sum.axis[i].b_stride = stride;
         stride *= p->sum.axis[i].extent;
     }
+    if (p->batches == 1 && p->rows.pieces == 1) {
+        p->packs = LEHR_PACK_IN_TASK;
+        p->panel_stride = p->sum.range * p->sum.inner * p->width;
+        p->chunk_floats = p->panels_per_block * p->panel_stride;
+        return;
+    }
+    p->packs = LEHR_PACK_AHEAD;
     p->panel_stride = stride;
     stride *= p->panels;
     for (int i = p->rows.rank - 1; i >= 0; i--)
@@ -182,14 +188,14 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     p.vectors = choose_vectors(isa, p.columns);
     p.width = (int64_t)p.vectors * isa->lanes;
     p.panels = lehr_ceil_div(p.columns, p.width);
-    plan_packing(&p);
     plan_blocks(&p, k->whole_rows);
+    plan_packing(&p);
 
     const int64_t rows = p.rows.range * p.rows.inner, terms = p.sum.range * p.sum.inner;
     p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
     p.shared_bytes =
         (p.packed_floats + (p.parts > 1 ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
-    p.thread_bytes = (p.block_floats + p.width + LEHR_SPARE_ROWS * terms) * (int64_t)sizeof(float) +
+    p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + LEHR_SPARE_ROWS * terms) * (int64_t)sizeof(float) +
                      (rows + terms) * (int64_t)sizeof(lehr_offsets);
     return p;
 }
