@@ -140,16 +140,18 @@ lehr_value new_indices(builder *b, lehr_type type, lehr_size bound) {
     return lehr_input(b->g, tensor);
 }
 
+/* Each element errs by itself, and all err together too, as they do when a mean that they share is rounded. */
 static lehr_value jittered(builder *b, lehr_value x) {
-    if (b->take.precision != JITTERED_F32 || !lehr_is_float(lehr_dtype_of(b->g, x)))
+    lehr_graph *g = b->g;
+    if (b->take.precision != JITTERED_F32 || !lehr_is_float(lehr_dtype_of(g, x)))
         return x;
-    const lehr_shape shape = lehr_shape_of(b->g, x);
-    const lehr_value count = lehr_arange(b->g, lehr_element_count(b->g->sizes, lehr_type_of(b->g, x)), LEHR_F64);
-    const lehr_value shifted = lehr_add(b->g, count, lehr_number(b->g, 0.37 * b->take.jitter_seed + x.node));
-    const lehr_value noise = lehr_reshape(b->g, lehr_sin(b->g, lehr_mul(b->g, shifted, shifted)), shape);
-    const lehr_value factor =
-        lehr_add(b->g, lehr_mul(b->g, noise, lehr_constant(b->g, 0x1p-22)), lehr_integer(b->g, 1));
-    return lehr_mul(b->g, x, lehr_cast(b->g, factor, lehr_dtype_of(b->g, x)));
+    const lehr_value phase = lehr_number(g, 0.37 * b->take.jitter_seed + x.node);
+    const lehr_value count = lehr_arange(g, lehr_element_count(g->sizes, lehr_type_of(g, x)), LEHR_F64);
+    const lehr_value shifted = lehr_add(g, count, phase);
+    const lehr_value own = lehr_reshape(g, lehr_sin(g, lehr_mul(g, shifted, shifted)), lehr_shape_of(g, x));
+    const lehr_value shared = lehr_mul(g, lehr_abs(g, lehr_detach(g, x)), lehr_cos(g, phase));
+    const lehr_value error = lehr_mul(g, lehr_add(g, lehr_mul(g, x, own), shared), lehr_constant(g, 0x1p-22));
+    return lehr_add(g, x, lehr_cast(g, error, lehr_dtype_of(g, x)));
 }
 
 /* Choosing values */
