@@ -15,7 +15,7 @@
 #include "support/random_graph.h"
 
 enum {
-    USUAL_COUNT = LEHR_RED_ZONE ? 32 : 128, /* the sanitizers make generated code slow to compile */
+    USUAL_COUNT = LEHR_RED_ZONE ? 16 : 128, /* the sanitizers make generated code slow to compile */
     JITTERED_TAKES = 8,
     ULPS = 32,            /* of a result's largest element, or of 1 */
     SLACK_OF_F64 = 1024,  /* in which the reference's long sums are no better than those under test */
