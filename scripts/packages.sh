@@ -4,7 +4,7 @@
 set -eu
 
 build="gcc libc6-dev make cmake pkgconf libsleef-dev libopenblas-serial-dev libxxhash-dev libyaml-dev libjansson-dev
-       zlib1g-dev"
+       zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libcurl4-openssl-dev ca-certificates nettle-dev libpcre2-dev"
 demo="$build dataset-fashion-mnist"
 tests="$demo libcmocka-dev clang libclang-rt-dev"
 

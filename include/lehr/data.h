@@ -3,6 +3,8 @@
 #define LEHR_DATA_H
 
 #include "nn.h"
+#include "random.h"
+#include "tokenizer.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -18,7 +20,14 @@ extern "C" {
 /* Samples, stacked along axis 0. */
 typedef struct {
     lehr_tensor *inputs, *targets;
+    bool training; /* false in evaluation, where a dataset is to leave nothing to chance */
+    uint64_t seed; /* of the run */
+    int64_t epoch;
 } lehr_batch;
+
+/* Random numbers for one sample, of which it may draw 2^24. They follow from the seed, the epoch and the index alone:
+ * so they are the same in any batch, on any rank or thread, and after a resume. */
+lehr_random lehr_sample_random(lehr_batch batch, int64_t index);
 
 /* To bring your own data, fill one in. */
 typedef struct {
@@ -32,7 +41,20 @@ typedef struct {
     /* Records what turns the loaded inputs into the model's, such as scaling bytes to floats. May be NULL. */
     lehr_value (*prepare)(void *user, lehr_graph *g, lehr_value inputs);
     void *user;
+    const char *const *class_names; /* one for each of `classes`; may be NULL */
+    /* How many threads load batches ahead of the step. With any, `load` runs on all of them at once, and may use no
+     * context but that of the batch's tensors. With 0 it runs between steps, on the caller's thread. */
+    int workers;
 } lehr_dataset;
+
+/* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
+typedef struct {
+    int count;
+    const double *mean, *std;
+} lehr_normalization;
+
+/* Another dataset, normalised along axis 1 of its batches within the step. */
+lehr_dataset *lehr_normalize(lehr_context *context, const lehr_dataset *data, lehr_normalization normalization);
 
 /* Sample i is inputs[i] with targets[i]. */
 lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_tensor *inputs, lehr_tensor *targets);

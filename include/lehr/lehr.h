@@ -6,13 +6,16 @@
 #include "custom.h"
 #include "data.h"
 #include "explain.h"
+#include "fetch.h"
 #include "graph.h"
+#include "image.h"
 #include "models.h"
 #include "nn.h"
 #include "ops.h"
 #include "optim.h"
 #include "random.h"
 #include "tensor.h"
+#include "tokenizer.h"
 #include "train.h"
 
 #ifndef LEHR_NO_SOURCE_LINES

@@ -39,6 +39,7 @@ void lehr_tensor_destroy(lehr_tensor *tensor);
  * and lehr_tensor_data changes when it does. */
 lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape);
 
+lehr_context *lehr_tensor_context(const lehr_tensor *tensor);
 lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor);
 /* Valid until the tensor is resized. */
 lehr_ints lehr_tensor_shape(const lehr_tensor *tensor);

@@ -33,14 +33,26 @@ static bool grow(lehr_map *map) {
     return true;
 }
 
+static entry *find_entry(const lehr_map *map, const void *key, size_t bytes, uint64_t hash) {
+    for (entry *e = map->buckets[hash & (map->capacity - 1)]; e; e = e->next)
+        if (e->hash == hash && e->bytes == bytes && memcmp(e->key, key, bytes) == 0)
+            return e;
+    return NULL;
+}
+
+void *lehr_map_find(const lehr_map *map, const void *key, size_t bytes) {
+    const entry *e = map->count ? find_entry(map, key, bytes, XXH3_64bits(key, bytes)) : NULL;
+    return e ? e->value : NULL;
+}
+
 void **lehr_map_slot(lehr_map *map, const void *key, size_t bytes) {
     if (map->count == map->capacity && !grow(map))
         return NULL;
     const uint64_t hash = XXH3_64bits(key, bytes);
-    for (entry *e = map->buckets[hash & (map->capacity - 1)]; e; e = e->next)
-        if (e->hash == hash && e->bytes == bytes && memcmp(e->key, key, bytes) == 0)
-            return &e->value;
-    entry *e = lehr_arena_alloc(map->arena, sizeof *e + bytes, 1);
+    entry *e = find_entry(map, key, bytes, hash);
+    if (e)
+        return &e->value;
+    e = lehr_arena_alloc(map->arena, sizeof *e + bytes, 1);
     if (!e)
         return NULL;
     e->hash = hash;

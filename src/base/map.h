@@ -14,5 +14,7 @@ typedef struct {
 /* Where the key's value is kept; a new key is copied, and its value starts as NULL. The place never moves.
  * NULL on failure. A struct that serves as a key must have no padding. */
 void **lehr_map_slot(lehr_map *map, const void *key, size_t bytes);
+/* The key's value; NULL if the map lacks the key. */
+void *lehr_map_find(const lehr_map *map, const void *key, size_t bytes);
 
 #endif

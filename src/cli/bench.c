@@ -50,8 +50,9 @@ static bool make_batches(bench *b, const char *path) {
         return false;
     }
     for (int step = 0; step < b->batch_count; step++) {
-        b->batches[step] = path ? (lehr_batch){stored_tensor(file, 'x', step), stored_tensor(file, 'y', step)}
-                                : b->workload->draw_batch(b->context, step);
+        b->batches[step] =
+            path ? (lehr_batch){.inputs = stored_tensor(file, 'x', step), .targets = stored_tensor(file, 'y', step)}
+                 : b->workload->draw_batch(b->context, step);
         b->workload->mark_dynamic(b->batches[step].inputs);
         b->workload->mark_dynamic(b->batches[step].targets);
     }

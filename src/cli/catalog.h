@@ -5,6 +5,8 @@
 #ifndef LEHR_CLI_CATALOG_H
 #define LEHR_CLI_CATALOG_H
 
+#include <lehr/image.h>
+
 #include "cli/settings.h"
 
 /* A run, while it is being put together. */
@@ -12,9 +14,11 @@ typedef struct {
     lehr_context *context;
     lehr_trainer_options options;
     LEHR_LIST(lehr_callback *) callbacks;
-    int64_t classes;         /* that the model tells apart; 0 if it is no classifier */
-    const char *classes_key; /* the model's setting for that, if it has one */
-    int64_t positions;       /* the longest sequence that the model takes; 0 for any */
+    int64_t classes;           /* that the model tells apart; 0 if it is no classifier */
+    const char *classes_key;   /* the model's setting for that, if it has one */
+    int64_t positions;         /* the longest sequence that the model takes; 0 for any */
+    lehr_tokenizer *tokenizer; /* the model's own, if it has one; the builder of a text replaces it or fills it in */
+    lehr_image_options images; /* how the data's images reach the model */
     const char *out;
 } lehr_run_plan;
 

@@ -44,18 +44,18 @@ static lehr_tensor *below(lehr_context *context, int bound, lehr_ints shape) {
 
 static lehr_batch images(lehr_context *context, lehr_ints shape) {
     lehr_tensor *inputs = normal(context, shape);
-    return (lehr_batch){inputs, below(context, CLASSES, LEHR_INTS(shape.at[0]))};
+    return (lehr_batch){.inputs = inputs, .targets = below(context, CLASSES, LEHR_INTS(shape.at[0]))};
 }
 
 static lehr_batch noise(lehr_context *context, lehr_ints input_shape, lehr_ints target_shape) {
     lehr_tensor *inputs = normal(context, input_shape);
-    return (lehr_batch){inputs, normal(context, target_shape)};
+    return (lehr_batch){.inputs = inputs, .targets = normal(context, target_shape)};
 }
 
 static lehr_batch tokens(lehr_context *context, int vocabulary, int64_t rows, lehr_ints lengths, int step) {
     const lehr_ints shape = LEHR_INTS(rows, lengths.at[step % lengths.count]);
     lehr_tensor *inputs = below(context, vocabulary, shape);
-    return (lehr_batch){inputs, below(context, vocabulary, shape)};
+    return (lehr_batch){.inputs = inputs, .targets = below(context, vocabulary, shape)};
 }
 
 static lehr_batch mnist_batch(lehr_context *context, int step) {

@@ -10,12 +10,6 @@
 #include "data/support.h"
 #include "runtime/context.h"
 
-static lehr_value to_floats(void *user, lehr_graph *g, lehr_value inputs) {
-    (void)user;
-    const lehr_value floats = lehr_cast(g, inputs, LEHR_F32);
-    return lehr_dtype_of(g, inputs) == LEHR_U8 ? lehr_div(g, floats, lehr_constant(g, UINT8_MAX)) : floats;
-}
-
 static lehr_tensor *read_images(lehr_context *context, const char *path) {
     lehr_tensor *images = lehr_read_idx(context, path);
     if (!images)
@@ -66,7 +60,7 @@ lehr_dataset *lehr_idx_dataset(lehr_context *context, const char *images_path, c
     lehr_dataset *dataset = lehr_tensor_dataset(context, images_path, images, labels);
     if (dataset) {
         dataset->classes = classes;
-        dataset->prepare = to_floats;
+        dataset->prepare = lehr_prepare_pixels;
     }
     return dataset;
 }

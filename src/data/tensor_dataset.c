@@ -48,7 +48,7 @@ lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_
         .input_dtype = lehr_tensor_dtype(inputs),
         .target_dtype = lehr_tensor_dtype(targets),
         .load = load,
-        .user = lehr_arena_copy(arena, &(lehr_batch){inputs, targets}, sizeof(lehr_batch)),
+        .user = lehr_arena_copy(arena, &(lehr_batch){.inputs = inputs, .targets = targets}, sizeof(lehr_batch)),
     };
     return lehr_failed(context) ? NULL : lehr_arena_copy(arena, &dataset, sizeof dataset);
 }

@@ -19,6 +19,8 @@ lehr_context *lehr_context_create(void) {
 void lehr_context_destroy(lehr_context *context) {
     if (!context)
         return;
+    for (int i = context->deferred.count - 1; i >= 0; i--)
+        context->deferred.at[i].release(context->deferred.at[i].resource);
     LEHR_EACH (program, context->programs)
         (*program)->destroy(*program);
     while (context->tensors)
@@ -28,6 +30,13 @@ void lehr_context_destroy(lehr_context *context) {
     lehr_arena_release(&context->report_arena);
     lehr_arena_release(&context->arena);
     free(context);
+}
+
+bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource) {
+    if (LEHR_PUSH(&context->arena, context->deferred, {release, resource}))
+        return true;
+    release(resource);
+    return false;
 }
 
 /* A NULL context is one that could not be made. */

@@ -9,6 +9,11 @@
 /* The random streams below this one fill tensors, and each recording takes one of the rest. */
 #define LEHR_FIRST_STEP_STREAM (UINT64_C(1) << 62)
 
+typedef struct {
+    void (*release)(void *resource);
+    void *resource;
+} lehr_deferred;
+
 struct lehr_context {
     lehr_error error;        /* its status is the pending one */
     lehr_arena arena;        /* lasts as long as the context */
@@ -31,7 +36,12 @@ struct lehr_context {
     LEHR_LIST(lehr_known_graph) known_graphs;
     lehr_memory workspace;
     lehr_map lines_said;
+    LEHR_LIST(lehr_deferred) deferred;
 };
+
+/* Has `release` called when the context is destroyed: the latest first, and before all else goes. If memory is short,
+ * it is called at once, and the result is false. */
+bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource);
 
 /* True the first time that the context meets the line, for messages that are not to repeat at every step. */
 bool lehr_is_news(lehr_context *context, const char *line);

@@ -98,6 +98,7 @@ lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape) {
     return lehr_take_status(tensor->context);
 }
 
+lehr_context *lehr_tensor_context(const lehr_tensor *tensor) { return tensor ? tensor->context : NULL; }
 lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor) { return tensor ? tensor->dtype : LEHR_F32; }
 int64_t lehr_tensor_count(const lehr_tensor *tensor) { return tensor ? tensor->count : 0; }
 void *lehr_tensor_data(const lehr_tensor *tensor) { return tensor ? tensor->memory.bytes : NULL; }

@@ -102,8 +102,8 @@ static void a_dataset_gives_scaled_images_and_classes(void **state) {
     assert_int_equal(data->count, 3);
     assert_int_equal(data->classes, 10);
 
-    const lehr_batch batch = {lehr_tensor_create(w->context, data->input_dtype, LEHR_INTS(0)),
-                              lehr_tensor_create(w->context, data->target_dtype, LEHR_INTS(0))};
+    const lehr_batch batch = {.inputs = lehr_tensor_create(w->context, data->input_dtype, LEHR_INTS(0)),
+                              .targets = lehr_tensor_create(w->context, data->target_dtype, LEHR_INTS(0))};
     expect_ok(w, data->load(data->user, (int64_t[]){2, 0}, 2, batch));
     assert_memory_equal(lehr_tensor_shape(batch.inputs).at, ((int64_t[]){2, 1, 1, 2}), 4 * sizeof(int64_t));
     assert_memory_equal(lehr_tensor_data(batch.targets), ((int64_t[]){2, 4}), 2 * sizeof(int64_t));

@@ -1,0 +1,32 @@
+/* What the decoders of JPEG and PNG share. */
+#ifndef LEHR_DATA_IMAGE_DECODER_H
+#define LEHR_DATA_IMAGE_DECODER_H
+
+#include "data/support.h"
+
+enum { LEHR_DECODED_BYTES = 4 };
+
+typedef struct {
+    const char *path;
+    lehr_span file;
+    lehr_error *error;
+
+    uint8_t *pixels; /* red, green, blue and one more byte each, for the caller to free */
+    int64_t height, width;
+    int orientation; /* as EXIF numbers them; 0 if it is not given */
+} lehr_decoder;
+
+bool lehr_decode_jpeg(lehr_decoder *d);
+bool lehr_decode_png(lehr_decoder *d);
+
+/* Sets the size and the pixels, unless there would be too many. */
+bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width);
+/* Sets the orientation from EXIF data, which starts with a TIFF header. */
+void lehr_read_exif(lehr_decoder *d, const uint8_t *tiff, size_t size);
+/* Always false. */
+bool lehr_refuse_image(const lehr_decoder *d, const char *cause);
+
+/* The product of two shares of 255. */
+static inline uint8_t lehr_blend(int a, int b) { return (uint8_t)((a * b + UINT8_MAX / 2) / UINT8_MAX); }
+
+#endif

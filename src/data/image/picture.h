@@ -1,0 +1,44 @@
+/* One image in memory, and its way into a batch. These need no context, so any thread may call them. */
+#ifndef LEHR_DATA_IMAGE_PICTURE_H
+#define LEHR_DATA_IMAGE_PICTURE_H
+
+#include <lehr/image.h>
+
+#include "data/support.h"
+
+/* A view: a crop, a turn and a mirror image change only these numbers. */
+typedef struct {
+    const char *origin; /* the top left pixel's first channel */
+    lehr_dtype dtype;   /* u8 or f32 */
+    int64_t channels, height, width;
+    int64_t channel_bytes, row_bytes, column_bytes; /* from one to the next; may be negative */
+} lehr_picture;
+
+/* Reads JPEG or PNG into 1 or 3 channels of u8, turned as its EXIF data says. The caller frees *pixels, even after a
+ * failure. */
+bool lehr_read_picture(const char *path, int64_t channels, lehr_picture *picture, uint8_t **pixels, lehr_error *error);
+
+/* Checks the options, which may be NULL, and fills in their defaults and both numbers of `crop`. */
+bool lehr_complete_image_options(lehr_context *context, const lehr_image_options *given, lehr_image_options *complete);
+
+typedef struct {
+    int64_t height, width;
+} lehr_extent;
+
+/* What the complete options make of a picture's size. */
+lehr_extent lehr_output_extent(const lehr_image_options *options, const lehr_picture *picture);
+/* Resizes, crops and flips into `out`: channels first, of the picture's dtype. `random` is NULL in evaluation. */
+bool lehr_transform_picture(const lehr_image_options *options, lehr_picture picture, lehr_random *random, void *out,
+                            lehr_error *error);
+
+/* The part of a picture that is kept, after it is scaled. */
+typedef struct {
+    lehr_extent scaled;
+    int64_t top, left; /* what lies outside the scaled picture is 0 */
+    lehr_extent out;
+} lehr_window;
+
+/* Scales bilinearly, with a filter that widens as the picture shrinks, as Pillow and torchvision do. */
+bool lehr_resample(const lehr_picture *picture, const lehr_window *window, void *out, lehr_error *error);
+
+#endif

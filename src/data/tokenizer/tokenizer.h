@@ -1,0 +1,58 @@
+/* A tokenizer's parts. A text is cut at its added tokens, the pieces are split into words, and BPE encodes each word.
+ */
+#ifndef LEHR_DATA_TOKENIZER_TOKENIZER_H
+#define LEHR_DATA_TOKENIZER_TOKENIZER_H
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/map.h"
+#include "data/tokenizer/bpe.h"
+
+typedef struct {
+    lehr_span text;
+    int32_t id;
+    bool lstrip, rstrip; /* it swallows the white space on that side */
+} lehr_added_token;
+
+typedef struct {
+    LEHR_LIST(lehr_added_token) tokens;
+    bool is_first_byte[UINT8_MAX + 1];
+} lehr_added_tokens;
+
+/* One pre-tokenizer. */
+typedef struct {
+    pcre2_code *pattern; /* NULL splits nothing */
+    pcre2_match_data *match;
+    bool drops_matches, drops_rest;
+    bool adds_space; /* before a piece that starts with none */
+} lehr_split;
+
+enum { LEHR_MAX_SPLITS = 16, LEHR_ADDED_ROUNDS = 2 };
+
+struct lehr_tokenizer {
+    lehr_context *context;
+    const char *path; /* NULL if bytes are the tokens */
+    int32_t vocab_size, end_token;
+    lehr_span *texts;     /* by id */
+    lehr_map text_places; /* from a text to its place among those */
+
+    lehr_added_tokens added[LEHR_ADDED_ROUNDS]; /* those that are not `normalized` are sought first */
+    lehr_split splits[LEHR_MAX_SPLITS];
+    int split_count;
+    lehr_bpe bpe;
+    bool takes_whole_words;           /* a word of the vocabulary is not merged */
+    LEHR_LIST(int32_t) before, after; /* each text */
+
+    lehr_store *encoded;
+    lehr_arena decoded;
+};
+
+/* An empty one; NULL on failure. */
+lehr_tokenizer *lehr_tokenizer_create(lehr_context *context);
+/* LEHR_NO_TOKEN unless one token has that text. */
+int32_t lehr_find_token(const lehr_tokenizer *tokenizer, lehr_span text);
+/* Appends a text's tokens as int32_t. Unless bytes are the tokens, the text must be valid UTF-8. */
+bool lehr_encode_into(lehr_tokenizer *tokenizer, lehr_span text, lehr_store *tokens);
+
+#endif
