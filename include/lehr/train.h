@@ -10,14 +10,22 @@
 extern "C" {
 #endif
 
-typedef enum { LEHR_EPOCHS, LEHR_BATCHES } lehr_time_unit;
+typedef enum {
+    LEHR_EPOCHS,
+    LEHR_BATCHES,  /* steps of the optimizer */
+    LEHR_SAMPLES,  /* of all ranks */
+    LEHR_TOKENS,   /* of all ranks, without the padding; only with per_token */
+    LEHR_SECONDS,  /* by rank 0's clock */
+    LEHR_DURATION, /* a share of max_duration */
+} lehr_time_unit;
 
 typedef struct {
     double amount;
     lehr_time_unit unit;
 } lehr_time;
 
-/* Reads "2ep", "500ba" or "1e4ba", in either case. A bare number counts epochs. False unless it is whole and >= 0. */
+/* Reads "2ep", "500ba", "1e4sp", "1e6tok", "0.1dur", "90sec" or "1h30m", in either case. A bare number counts epochs.
+ * False if it is negative, or a fraction of something that is counted. */
 bool lehr_parse_time(const char *text, lehr_time *time);
 
 /* A loss or a metric of one batch, as two scalars. Its value is sum / weight, over any number of batches. */
@@ -52,40 +60,50 @@ typedef struct {
      * that the loss, the metrics and the algorithms take each token for a sample. */
     bool per_token;
     const lehr_dataset *train_data;
-    const lehr_dataset *eval_data; /* evaluated after each epoch, and at the end; may be NULL */
+    const lehr_dataset *eval_data; /* evaluated at each eval_interval, and at the end; may be NULL */
     const lehr_metric *metrics;    /* what evaluation reports beside the loss */
     int metric_count;
     lehr_callback *const *callbacks;
     int callback_count;
     lehr_time max_duration;
-    int64_t batch_size;
+    lehr_time eval_interval; /* default 1 epoch */
+    int64_t batch_size;      /* of a step, over all ranks */
+    /* How many batches make an epoch, and an evaluation; below 1, what share of them. Default all. */
+    double limit_train_batches, limit_eval_batches;
+    int64_t sanity_batches; /* evaluated before training, so that a fault there shows at once */
     bool shuffle;
-    uint64_t seed; /* of the sample order and the algorithms; lehr_manual_seed has the initial weights */
+    bool drop_last; /* leaves out an epoch's last batch if it is short */
+    uint64_t seed;  /* of the sample order and the algorithms; lehr_manual_seed has the initial weights */
 } lehr_trainer_options;
 
-/* Composer's events, in their order. Callbacks hear them in turn, and those named AFTER in reverse. At an event marked
- * "graph" a step is being recorded, and has not yet run. */
+/* The events, in their order. Callbacks hear them in turn, and those named AFTER in reverse. At an event marked "graph"
+ * a microbatch is being recorded, and has not yet run. Every rank hears the same events. */
 typedef enum {
     LEHR_EVENT_INIT, /* in lehr_trainer_create: the time to change the model */
+    LEHR_EVENT_LOAD, /* starts every lehr_fit: the time to restore the position, and all else of a checkpoint */
     LEHR_EVENT_FIT_START,
-    LEHR_EVENT_EPOCH_START,
+    LEHR_EVENT_EPOCH_START, /* also where training goes on within an epoch */
     LEHR_EVENT_BATCH_START,
-    LEHR_EVENT_BEFORE_FORWARD,  /* graph: inputs and targets */
-    LEHR_EVENT_AFTER_FORWARD,   /* graph: outputs too */
-    LEHR_EVENT_BEFORE_LOSS,     /* graph */
-    LEHR_EVENT_AFTER_LOSS,      /* graph: loss too */
-    LEHR_EVENT_BEFORE_BACKWARD, /* graph */
-    LEHR_EVENT_AFTER_BACKWARD,  /* graph, with the update recorded */
-    LEHR_EVENT_BATCH_END,       /* the step has run, and is counted */
-    LEHR_EVENT_EPOCH_END,       /* not for an epoch that training stops within */
+    LEHR_EVENT_MICROBATCH_START, /* graph: inputs and targets; the time to change their sizes */
+    LEHR_EVENT_BEFORE_FORWARD,   /* graph */
+    LEHR_EVENT_AFTER_FORWARD,    /* graph: outputs too */
+    LEHR_EVENT_BEFORE_LOSS,      /* graph */
+    LEHR_EVENT_AFTER_LOSS,       /* graph: loss too */
+    LEHR_EVENT_BEFORE_BACKWARD,  /* graph */
+    LEHR_EVENT_AFTER_BACKWARD,   /* graph, with the update recorded in a step's last microbatch */
+    LEHR_EVENT_BATCH_END,        /* the step has run, and is counted */
+    LEHR_EVENT_EPOCH_END,        /* not for an epoch that training stops within */
     LEHR_EVENT_EVAL_START,
     LEHR_EVENT_EVAL_BATCH_START,
     LEHR_EVENT_EVAL_BEFORE_FORWARD, /* graph: inputs and targets */
     LEHR_EVENT_EVAL_AFTER_FORWARD,  /* graph: outputs too */
     LEHR_EVENT_EVAL_BATCH_END,
     LEHR_EVENT_EVAL_END,
-    LEHR_EVENT_FIT_END,
-    LEHR_EVENT_CLOSE, /* ends every lehr_fit, a failed one too, in reverse: the time to release what FIT_START took */
+    LEHR_EVENT_LOG, /* `logged` is new: after a step and its epoch's end, and after an evaluation but the sanity check
+                     */
+    LEHR_EVENT_CHECKPOINT, /* ends each step, after any evaluation: the time to save. `stop` tells if it is the last */
+    LEHR_EVENT_FIT_END,    /* also of a run that was stopped or interrupted */
+    LEHR_EVENT_CLOSE,      /* ends every lehr_fit, a failed one too, in reverse: the time to release what it took */
 } lehr_event;
 
 typedef struct {
@@ -94,26 +112,64 @@ typedef struct {
 } lehr_result;
 
 typedef struct {
+    const char *name;
+    lehr_tensor *tensor;
+} lehr_kept_tensor;
+
+/* How far a run has come; the same on all ranks. The order of the samples, the schedule and every random draw follow
+ * from it, so a run goes on from here on any number of ranks. */
+typedef struct {
+    int64_t step, epoch;     /* how many are complete */
+    int64_t sample_in_epoch; /* 0 again as soon as the epoch's last step has run */
+    int64_t samples, tokens;
+    double seconds;
+} lehr_position;
+
+typedef struct {
     lehr_context *context;
     const lehr_trainer_options *options;
 
-    int64_t epoch, step; /* how many are complete */
-    int64_t steps_per_epoch, max_steps;
+    lehr_position position; /* a callback may change it at LOAD, alike on all ranks */
+    int64_t steps_per_epoch;
+    int64_t max_steps;                 /* 0 if max_duration is in tokens or seconds */
     int64_t train_graphs, eval_graphs; /* programs built so far */
-    double train_loss;                 /* of the latest step */
-    const lehr_result *results;        /* of the latest evaluation: "loss", then each metric */
-    int result_count;
+    bool is_sanity_check;              /* the evaluation at hand is one, and its results count for nothing */
+    bool interrupted;                  /* lehr_request_stop ends the run early; known by its last CHECKPOINT */
 
-    lehr_batch batch;   /* as loaded */
-    int64_t batch_size; /* of this batch, which may be short */
+    /* These are over all ranks. */
+    double train_loss;          /* of the latest step */
+    const lehr_result *results; /* of the latest evaluation: "loss", each metric, and what callbacks logged */
+    const lehr_result *logged;  /* at LOG: "loss/train", "lr", "accuracy/eval" and so on. The names last */
+    int result_count, logged_count;
+
+    const lehr_kept_tensor *kept; /* see lehr_keep_tensor */
+    int kept_count;
+
+    lehr_batch batch;   /* this rank's microbatch, as loaded */
+    int64_t batch_size; /* its rows, which may be none */
 
     /* A callback may change what follows. */
     lehr_graph *graph;
     lehr_value inputs, targets, outputs;
     lehr_score loss;
-    lehr_random random; /* starts anew for each training step, from the seed and the step alone */
-    bool stop;          /* ends training before the next step */
+    lehr_random random; /* starts anew for each microbatch, from the seed, the step and its place in the whole batch */
+    bool stop;          /* on any rank, ends training on all: after this step, or at CHECKPOINT after the next */
 } lehr_train_state;
+
+/* The position as a multiple of `time`: 1 when that time is reached, and infinite if it is 0. A share of a max_duration
+ * in epochs or batches is rounded down to whole batches. */
+double lehr_elapsed(const lehr_train_state *state, lehr_time time);
+/* Whether the latest step reached or passed a multiple of `interval`. Never for 0. */
+bool lehr_interval_passed(const lehr_train_state *state, lehr_time interval);
+
+/* Adds to the next LOG event's NAME/train or NAME/eval, which is the weighted mean of all that any rank gave under that
+ * name. A name has at most 100 bytes. */
+void lehr_log_value(lehr_train_state *state, const char *name, double value, double weight);
+/* Likewise at a graph event, for a score that the microbatch computes. */
+void lehr_log_score(lehr_train_state *state, const char *name, lehr_score score);
+
+/* At INIT: makes a callback's tensor part of each checkpoint, under a name of its own. Rank 0's contents are saved. */
+void lehr_keep_tensor(lehr_train_state *state, const char *name, lehr_tensor *tensor);
 
 /* To fail: call lehr_fail, and return lehr_take_status. An error left pending fails too. */
 typedef lehr_status lehr_event_handler(void *self, lehr_event event, lehr_train_state *state);
@@ -126,11 +182,14 @@ typedef struct lehr_trainer lehr_trainer;
 /* Copies the options and their two lists. The datasets must outlive the trainer. */
 lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_options *options);
 const lehr_train_state *lehr_trainer_state(const lehr_trainer *trainer);
-/* Trains until max_duration. */
+/* Trains until max_duration, from rank 0's weights and buffers. A failure on one rank fails it on all. Collective. */
 lehr_status lehr_fit(lehr_trainer *trainer);
-/* Passes over eval_data once, for the state's results. */
+/* Has this process's lehr_fit, or else its next, end on all ranks after the step at hand, with LEHR_OK and the state's
+ * `interrupted` set. A signal handler or another thread may call it. */
+void lehr_request_stop(void);
+/* Passes over eval_data once, with rank 0's buffers, for the state's results. Collective. */
 lehr_status lehr_evaluate(lehr_trainer *trainer);
-/* Records the next training step, or the first of an evaluation, with its graph events, and does not run it. So it
+/* Records the next step's last microbatch, or an evaluation's first, with its graph events, and does not run it. So it
  * shows whether the data, the algorithms and the model fit together. */
 lehr_graph *lehr_record_step(lehr_trainer *trainer, bool training);
 

@@ -30,6 +30,9 @@ typedef struct {
 /* Runs the builder of the lehr_kind that the section names. */
 void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds);
 
+/* The plain keys that shape the loop: its batches, its duration and its evaluations. */
+void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
+
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */
 void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);

@@ -42,8 +42,7 @@ static const char *default_out(lehr_arena *arena, const char *recipe) {
 
 static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_trainer_options *options = &plan->options;
-    options->batch_size = lehr_get_integer(root, "batch_size", 0, 1, INT32_MAX);
-    options->max_duration = lehr_get_time(root, "max_duration", (lehr_time){0});
+    lehr_read_loop_keys(plan, root);
     options->seed = (uint64_t)lehr_get_integer(root, "seed", 0, 0, INT64_MAX);
     plan->out = lehr_get_path(root, "out", default_out(&plan->context->arena, root->where));
     const struct backend_choice *choice = lehr_get_choice(root, "backend", LEHR_CHOICES(backends));

@@ -228,9 +228,10 @@ lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallba
     if (!setting)
         return fallback;
     lehr_time time;
-    if (lehr_parse_time(text_of(setting), &time) && time.amount >= 1)
+    if (lehr_parse_time(text_of(setting), &time))
         return time;
-    refuse_value(setting, "a whole number of epochs or batches, such as 2ep or 500ba");
+    refuse_value(setting,
+                 "a time such as 2ep, 500ba, 1e4sp, 1e6tok, 0.1dur or 1h30m; only the last two may be fractions");
     return fallback;
 }
 

@@ -23,7 +23,7 @@ void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, i
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
 /* With a leading ~ expanded, and no trailing slash. */
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback);
-/* At least 1. */
+/* It may be 0. */
 lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback);
 
 /* A table whose rows each start with their name. */

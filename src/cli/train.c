@@ -11,8 +11,8 @@ static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 static void print_summary(const lehr_train_state *state, double seconds, const char *out) {
     printf("trained %" PRId64 " step%s in %.1f s, with %" PRId64 " training graph%s and %" PRId64
            " evaluation graph%s\n",
-           state->step, plural(state->step), seconds, state->train_graphs, plural(state->train_graphs),
-           state->eval_graphs, plural(state->eval_graphs));
+           state->position.step, plural(state->position.step), seconds, state->train_graphs,
+           plural(state->train_graphs), state->eval_graphs, plural(state->eval_graphs));
     for (int i = 0; i < state->result_count; i++)
         printf("%s/eval %.4f\n", state->results[i].name, state->results[i].value);
     char line[LEHR_MESSAGE_BYTES];

@@ -1,6 +1,7 @@
 #include "data/loader.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include <lehr/random.h>
 
@@ -21,10 +22,30 @@ bool lehr_loader_start(lehr_loader *loader) {
     for (int64_t i = 0; loader->order && i < data->count; i++)
         loader->order[i] = i;
     loader->epoch_of_order = -1;
+    loader->epoch_size = loader->epoch_size ? loader->epoch_size : data->count;
+    loader->rank_count = (int)lehr_or_one(loader->rank_count);
     return !lehr_failed(context);
 }
 
-int64_t lehr_loader_length(const lehr_loader *loader) { return lehr_ceil_div(loader->data->count, loader->batch_size); }
+int64_t lehr_batch_length(const lehr_loader *loader, int64_t start) {
+    return lehr_min(loader->batch_size, loader->epoch_size - start);
+}
+
+static int64_t most_rows(const lehr_loader *loader) {
+    return loader->microbatch_size ? loader->microbatch_size : loader->batch_size;
+}
+
+int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start) {
+    return lehr_ceil_div(lehr_ceil_div(lehr_batch_length(loader, start), loader->rank_count), most_rows(loader));
+}
+
+lehr_span lehr_microbatch_span(const lehr_loader *loader, int64_t start, int64_t microbatch) {
+    const int64_t length = lehr_batch_length(loader, start);
+    const int64_t even = length / loader->rank_count, spare = length % loader->rank_count;
+    const int64_t first = start + loader->rank * even + lehr_min(loader->rank, spare);
+    const int64_t share = even + (loader->rank < spare), skipped = lehr_min(microbatch * most_rows(loader), share);
+    return (lehr_span){first + skipped, lehr_min(most_rows(loader), share - skipped)};
+}
 
 static bool mark_batch_axis(const lehr_loader *loader, lehr_tensor *tensor, const char *role, int64_t count) {
     const lehr_ints shape = lehr_tensor_shape(tensor);
@@ -36,15 +57,32 @@ static bool mark_batch_axis(const lehr_loader *loader, lehr_tensor *tensor, cons
     return !lehr_failed(loader->context);
 }
 
-bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t batch) {
+static bool load_span(const lehr_loader *loader, lehr_span span) {
     const lehr_dataset *data = loader->data;
+    return lehr_check(loader->context, data->load(data->user, loader->order + span.first, span.count, loader->batch)) &&
+           mark_batch_axis(loader, loader->batch.inputs, "inputs", span.count) &&
+           mark_batch_axis(loader, loader->batch.targets, "targets", span.count);
+}
+
+static bool drop_rows(const lehr_loader *loader, lehr_tensor *tensor) {
+    const lehr_ints full = lehr_tensor_shape(tensor);
+    int64_t shape[LEHR_MAX_RANK];
+    memcpy(shape, full.at, (size_t)full.count * sizeof *shape);
+    shape[0] = 0;
+    return lehr_check(loader->context, lehr_tensor_resize(tensor, (lehr_ints){full.count, shape})) &&
+           mark_batch_axis(loader, tensor, "rows", 0);
+}
+
+bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch) {
     if (loader->shuffle && epoch != loader->epoch_of_order) {
         lehr_random random = {.seed = loader->seed, .stream = LEHR_STREAM_OF_EPOCH_0 + (uint64_t)epoch};
-        lehr_random_permutation(&random, loader->order, data->count);
+        lehr_random_permutation(&random, loader->order, loader->data->count);
         loader->epoch_of_order = epoch;
     }
-    const int64_t first = batch * loader->batch_size, count = lehr_min(loader->batch_size, data->count - first);
-    return lehr_check(loader->context, data->load(data->user, loader->order + first, count, loader->batch)) &&
-           mark_batch_axis(loader, loader->batch.inputs, "inputs", count) &&
-           mark_batch_axis(loader, loader->batch.targets, "targets", count);
+    const lehr_span span = lehr_microbatch_span(loader, start, microbatch);
+    if (span.count > 0)
+        return load_span(loader, span);
+    /* No dataset is asked for nothing: one sample gives the other axes sizes that the model takes. */
+    return load_span(loader, (lehr_span){start, 1}) && drop_rows(loader, loader->batch.inputs) &&
+           drop_rows(loader, loader->batch.targets);
 }

@@ -1,4 +1,5 @@
-/* Cuts a dataset into batches. Any batch of any epoch can be had directly, so a position is all the state there is. */
+/* Cuts an epoch's order into batches, a batch into the ranks' shares, and a share into microbatches. Any microbatch of
+ * any epoch can be had directly, so a position is all the state there is. */
 #ifndef LEHR_DATA_LOADER_H
 #define LEHR_DATA_LOADER_H
 
@@ -11,7 +12,10 @@
 typedef struct {
     lehr_context *context;
     const lehr_dataset *data;
-    int64_t batch_size;
+    int64_t batch_size;      /* over all ranks */
+    int64_t microbatch_size; /* default: a rank's whole share. It may change between loads */
+    int64_t epoch_size;      /* how many samples of the order an epoch takes; default all */
+    int rank, rank_count;    /* default 0 of 1 */
     bool shuffle;
     uint64_t seed;
 
@@ -19,11 +23,23 @@ typedef struct {
     int64_t *order, epoch_of_order;
 } lehr_loader;
 
-/* Completes a loader whose first five fields are set. */
+/* Consecutive places in an epoch's order. */
+typedef struct {
+    int64_t first, count;
+} lehr_span;
+
+/* Completes a loader whose fields are set down to `seed`. */
 bool lehr_loader_start(lehr_loader *loader);
-/* How many batches an epoch has. The last may be short. */
-int64_t lehr_loader_length(const lehr_loader *loader);
-/* Fills loader->batch. The order of the samples depends on the seed and the epoch alone. */
-bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t batch);
+
+/* A batch is known by `start`, its first place in the order. The next one starts where it ends. */
+
+/* How many samples it has on all ranks together. An epoch's last may be short. */
+int64_t lehr_batch_length(const lehr_loader *loader, int64_t start);
+/* At least 1, and the same on all ranks. */
+int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start);
+/* This rank's. Shares differ by at most one sample, and the lower ranks have the larger, so it may be empty. */
+lehr_span lehr_microbatch_span(const lehr_loader *loader, int64_t start, int64_t microbatch);
+/* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
+bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);
 
 #endif

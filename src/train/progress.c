@@ -1,11 +1,13 @@
-/* Progress on standard error. On a terminal, the last line is a bar that is redrawn in place; while it is up, the
- * context's messages pass through here and are written above it. */
+/* Progress on standard error. On a terminal, the last line is a bar that is redrawn in place, and whose filled part
+ * is the loss curve. While it is up, the context's messages pass through here and are written above it. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "train/one_rank.h"
 #include <lehr/train.h>
 
 #include "base/integers.h"
@@ -13,6 +15,7 @@
 #include "runtime/context.h"
 #include "train/clock.h"
 #include "train/messages.h"
+#include "train/sparkline.h"
 
 #define ERASE_LINE "\r\033[K"
 #define SECONDS_BETWEEN_DRAWS 0.1
@@ -21,7 +24,7 @@
 enum { DEFAULT_COLUMNS = 80, MIN_BAR = 8, MAX_BAR = 40 };
 
 typedef struct {
-    const lehr_train_state *state; /* NULL outside lehr_fit */
+    const lehr_train_state *state; /* NULL outside lehr_fit, and on all ranks but 0 */
     lehr_logger outer;             /* who had the messages before */
     bool on_terminal, unicode, evaluating;
     lehr_error ignored; /* progress that memory cannot hold is no reason to stop training */
@@ -29,11 +32,15 @@ typedef struct {
     double shown_at;
 
     /* The pace leaves out evaluations, and steps that compiled. */
-    double step_began, seconds;
-    int64_t steps, samples, graphs;
+    double step_began, seconds, share;
+    int64_t samples, graphs;
+    int64_t samples_before; /* the step at hand */
+    double share_before;
 
     int64_t epoch, epoch_steps;
     double epoch_loss;
+    bool has_loss;
+    lehr_sparkline curve;
 } progress;
 
 static int columns(void) {
@@ -57,21 +64,28 @@ static bool speaks_utf8(void) {
     return false;
 }
 
+static double share_done(const progress *self) {
+    return fmin(lehr_elapsed(self->state, self->state->options->max_duration), 1);
+}
+
 static const char *epoch_text(progress *self) {
     const int64_t epochs = lehr_ceil_div(self->state->max_steps, self->state->steps_per_epoch);
+    if (epochs <= self->epoch)
+        return lehr_format(&self->scratch, "epoch %" PRId64, self->epoch + 1);
     return lehr_format(&self->scratch, "epoch %" PRId64 "/%" PRId64, self->epoch + 1, epochs);
 }
 
 static void append_pace(const progress *self, lehr_text *text) {
-    if (self->steps == 0 || self->seconds <= 0)
+    if (self->seconds <= 0)
         return;
     const double speed = (double)self->samples / self->seconds;
     lehr_append(text, "  %.*f samples/s", speed < 100 ? 1 : 0, speed);
-    const int64_t steps_left = self->state->max_steps - self->state->step;
-    const int64_t left = (int64_t)((double)steps_left * self->seconds / (double)self->steps) + 1;
-    if (steps_left > 0 && left >= 3600)
+    if (share_done(self) == 1 || self->share <= 0)
+        return;
+    const int64_t left = (int64_t)fmin((1 - share_done(self)) * self->seconds / self->share, INT32_MAX) + 1;
+    if (left >= 3600)
         lehr_append(text, "  %" PRId64 ":%02d:%02d left", left / 3600, (int)(left / 60 % 60), (int)(left % 60));
-    else if (steps_left > 0)
+    else
         lehr_append(text, "  %d:%02d left", (int)(left / 60), (int)(left % 60));
 }
 
@@ -79,10 +93,13 @@ static void append_pace(const progress *self, lehr_text *text) {
 static const char *figures_text(progress *self, const char *label, double loss) {
     const lehr_train_state *state = self->state;
     lehr_text text = {.arena = &self->scratch};
-    const int digits = snprintf(NULL, 0, "%" PRId64, state->max_steps);
-    lehr_append(&text, "step %*" PRId64 "/%" PRId64, digits, state->step, state->max_steps);
-    if (self->evaluating || state->step == 0) {
-        lehr_append(&text, "  %s", self->evaluating ? "evaluating" : "compiling");
+    lehr_append(&text, "step %*" PRId64, snprintf(NULL, 0, "%" PRId64, state->max_steps), state->position.step);
+    if (state->max_steps > 0)
+        lehr_append(&text, "/%" PRId64, state->max_steps);
+    if (self->evaluating) {
+        lehr_append(&text, "  %s", state->is_sanity_check ? "sanity check" : "evaluating");
+    } else if (!self->has_loss) {
+        lehr_append(&text, "  compiling");
     } else {
         lehr_append(&text, "  %s %#.4g", label, loss);
         append_pace(self, &text);
@@ -92,9 +109,11 @@ static const char *figures_text(progress *self, const char *label, double loss) 
 
 static const char *bar_text(progress *self, int width) {
     lehr_text text = {.arena = &self->scratch};
-    const int64_t filled = width * self->state->step / self->state->max_steps;
-    for (int i = 0; i < width; i++)
-        lehr_append(&text, "%s", i < filled ? (self->unicode ? "█" : "#") : (self->unicode ? "░" : "-"));
+    const int filled = (int)(width * share_done(self));
+    if (self->unicode)
+        lehr_sparkline_write(&self->curve, &text, filled, width);
+    for (int i = self->unicode ? filled : 0; i < width; i++)
+        lehr_append(&text, "%s", i < filled ? "#" : self->unicode ? "░" : "-");
     return lehr_string(&text);
 }
 
@@ -129,34 +148,60 @@ static void write_line(progress *self, const char *figures) {
 }
 
 static void write_results(progress *self) {
+    const lehr_train_state *state = self->state;
     lehr_text text = {.arena = &self->scratch};
-    for (int i = 0; i < self->state->result_count; i++)
-        lehr_append(&text, "%s%s/eval %#.4g", i ? "  " : "", self->state->results[i].name,
-                    self->state->results[i].value);
+    lehr_append(&text, "%s", state->is_sanity_check ? "sanity check  " : "");
+    for (int i = 0; i < state->result_count; i++)
+        lehr_append(&text, "%s%s/eval %#.4g", i ? "  " : "", state->results[i].name, state->results[i].value);
     if (text.chars)
         lehr_make_printable(text.chars);
     write_line(self, lehr_string(&text));
 }
 
-static void end_step(progress *self) {
+static void write_mean_loss(progress *self) {
+    if (self->epoch_steps > 0)
+        write_line(self, figures_text(self, "mean loss", self->epoch_loss / (double)self->epoch_steps));
+    self->epoch_loss = 0;
+    self->epoch_steps = 0;
+}
+
+static void write_curve(progress *self) {
+    enum { LABEL = 32 };
+    const int width = (int)lehr_min(MAX_BAR, columns() - LABEL);
+    if (self->on_terminal && self->unicode && self->has_loss && width >= MIN_BAR)
+        write_line(self, lehr_format(&self->scratch, "loss/train %s", bar_text(self, width)));
+}
+
+static void start_step(progress *self) {
+    self->step_began = lehr_seconds();
+    self->samples_before = self->state->position.samples;
+    self->share_before = share_done(self);
+}
+
+static void count_step(progress *self) {
     const lehr_train_state *state = self->state;
-    const double time = lehr_seconds();
     if (state->train_graphs == self->graphs) {
-        self->seconds += time - self->step_began;
-        self->samples += state->batch_size;
-        self->steps++;
+        self->seconds += lehr_seconds() - self->step_began;
+        self->samples += state->position.samples - self->samples_before;
+        self->share += share_done(self) - self->share_before;
     }
     self->graphs = state->train_graphs;
-    self->step_began = time;
     self->epoch_loss += state->train_loss;
     self->epoch_steps++;
+    self->has_loss = true;
+    lehr_sparkline_add(&self->curve, self->share_before, share_done(self), state->train_loss);
+}
 
-    if (state->step % state->steps_per_epoch == 0 || state->step == state->max_steps)
-        write_line(self, figures_text(self, "mean loss", self->epoch_loss / (double)self->epoch_steps));
-    else if (self->on_terminal && time - self->shown_at >= SECONDS_BETWEEN_DRAWS)
+static void end_step(progress *self) {
+    const bool is_first = !self->has_loss;
+    const double unshown = lehr_seconds() - self->shown_at;
+    count_step(self);
+    if (self->state->position.sample_in_epoch == 0 || share_done(self) == 1)
+        write_mean_loss(self);
+    else if (self->on_terminal && unshown >= SECONDS_BETWEEN_DRAWS)
         draw(self);
-    else if (!self->on_terminal && (state->step == 1 || time - self->shown_at >= SECONDS_BETWEEN_LINES))
-        write_line(self, figures_text(self, "loss", state->train_loss));
+    else if (!self->on_terminal && (is_first || unshown >= SECONDS_BETWEEN_LINES))
+        write_line(self, figures_text(self, "loss", self->state->train_loss));
 }
 
 static void start(progress *self, const lehr_train_state *state) {
@@ -165,7 +210,7 @@ static void start(progress *self, const lehr_train_state *state) {
                        .on_terminal = is_terminal(),
                        .unicode = speaks_utf8(),
                        .scratch = {.error = &self->ignored},
-                       .epoch = state->epoch};
+                       .epoch = state->position.epoch};
     if (self->on_terminal)
         lehr_set_log_writer(state->context, write_above_bar, self);
 }
@@ -181,15 +226,12 @@ static void finish(progress *self) {
 
 static void start_phase(progress *self, bool evaluating) {
     self->evaluating = evaluating;
-    self->step_began = lehr_seconds();
     if (self->on_terminal)
         draw(self);
 }
 
 static void start_epoch(progress *self) {
-    self->epoch = self->state->epoch;
-    self->epoch_loss = 0;
-    self->epoch_steps = 0;
+    self->epoch = self->state->position.epoch;
     start_phase(self, false);
 }
 
@@ -200,7 +242,7 @@ static void end_evaluation(progress *self) {
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
     progress *self = data;
-    if (event == LEHR_EVENT_FIT_START)
+    if (event == LEHR_EVENT_FIT_START && lehr_rank(state->context) == 0)
         start(self, state);
     else if (!self->state)
         return LEHR_OK;
@@ -208,10 +250,14 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
         start_epoch(self);
     else if (event == LEHR_EVENT_EVAL_START)
         start_phase(self, true);
+    else if (event == LEHR_EVENT_BATCH_START)
+        start_step(self);
     else if (event == LEHR_EVENT_BATCH_END)
         end_step(self);
     else if (event == LEHR_EVENT_EVAL_END)
         end_evaluation(self);
+    else if (event == LEHR_EVENT_FIT_END)
+        write_curve(self);
     else if (event == LEHR_EVENT_CLOSE)
         finish(self);
     return LEHR_OK;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "train/one_rank.h"
 #include <jansson.h>
 #include <lehr/train.h>
 
@@ -136,12 +137,14 @@ static void write_record(const run_folder *self, int64_t step, const char *phase
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
     run_folder *self = data;
+    if (lehr_rank(state->context) != 0)
+        return LEHR_OK;
     if (event == LEHR_EVENT_FIT_START)
         open_folder(self);
     else if (event == LEHR_EVENT_BATCH_END)
-        write_record(self, state->step, "train", &(lehr_result){"loss", state->train_loss}, 1);
-    else if (event == LEHR_EVENT_EVAL_END && self->metrics)
-        write_record(self, state->step, "eval", state->results, state->result_count);
+        write_record(self, state->position.step, "train", &(lehr_result){"loss", state->train_loss}, 1);
+    else if (event == LEHR_EVENT_EVAL_END && self->metrics && !state->is_sanity_check)
+        write_record(self, state->position.step, "eval", state->results, state->result_count);
     else if (event == LEHR_EVENT_FIT_END)
         return lehr_save_state(self->context, state->options->model, path_of(self, WEIGHTS));
     else if (event == LEHR_EVENT_CLOSE)

@@ -91,7 +91,8 @@ static void check_loss(const probe *p, const mixture *m, const lehr_train_state 
         }
     }
     if (!(fabs(state->train_loss - loss) <= 1e-5 * loss))
-        fail_msg("step %d: the loss is %.9g, and the formula gives %.9g", (int)state->step, state->train_loss, loss);
+        fail_msg("step %d: the loss is %.9g, and the formula gives %.9g", (int)state->position.step, state->train_loss,
+                 loss);
 }
 
 static void check_pixel_targets(const probe *p, const lehr_train_state *state) {

@@ -14,7 +14,7 @@ enum { OUTPUT_BYTES = 4096 };
 
 static lehr_status warn_in_step_2(void *self, lehr_event event, lehr_train_state *state) {
     (void)self;
-    if (event == LEHR_EVENT_BATCH_START && state->step == 2)
+    if (event == LEHR_EVENT_BATCH_START && state->position.step == 2)
         lehr_warn(state->context, "look");
     return LEHR_OK;
 }

@@ -12,25 +12,6 @@ static lehr_trainer *trainer_with(const workspace *w, lehr_trainer_options optio
     return lehr_trainer_create(w->context, &options);
 }
 
-static void times_are_parsed(void **state) {
-    (void)state;
-    static const struct {
-        const char *text;
-        lehr_time time;
-    } good[] = {{"2ep", {2, LEHR_EPOCHS}},      {"2EP", {2, LEHR_EPOCHS}},       {"3", {3, LEHR_EPOCHS}},
-                {"500ba", {500, LEHR_BATCHES}}, {"1e3ba", {1000, LEHR_BATCHES}}, {"7 ba", {7, LEHR_BATCHES}}};
-    static const char *const bad[] = {"",     "ep",  "1.5ep", "-1ep",    "2epochs", "0x2ba",
-                                      "0x10", "inf", "nan",   "1e999ba", "2ep3ba"};
-    lehr_time time;
-    for (int c = 0; c < LEHR_LENGTH(good); c++)
-        if (!lehr_parse_time(good[c].text, &time) || time.amount != good[c].time.amount ||
-            time.unit != good[c].time.unit)
-            fail_msg("%s is misread", good[c].text);
-    for (int c = 0; c < LEHR_LENGTH(bad); c++)
-        if (lehr_parse_time(bad[c], &time))
-            fail_msg("%s is accepted", bad[c]);
-}
-
 typedef struct {
     lehr_text *log;
     const char *mark;
@@ -38,8 +19,9 @@ typedef struct {
 
 static lehr_status log_event(void *data, lehr_event event, lehr_train_state *state) {
     static const char *const names[] = {
-        "init",   "fit(",   "epoch(", "batch(", "forward(", ")forward", "loss(", ")loss", "backward(", ")backward",
-        ")batch", ")epoch", "eval(",  "test(",  "predict(", ")predict", ")test", ")eval", ")fit",      "close",
+        "init",     "load",     "fit(",      "epoch(",    "batch(", "micro",  "forward(", ")forward",
+        "loss(",    ")loss",    "backward(", ")backward", ")batch", ")epoch", "eval(",    "test(",
+        "predict(", ")predict", ")test",     ")eval",     "log",    "save",   ")fit",     "close",
     };
     const listener *self = data;
     if (event >= LEHR_EVENT_EPOCH_START && event <= LEHR_EVENT_EVAL_END)
@@ -52,8 +34,9 @@ static lehr_callback *listen(const workspace *w, lehr_text *log, const char *mar
     return lehr_callback_create(w->context, log_event, &(listener){log, mark}, sizeof(listener));
 }
 
-#define BATCH "batch( forward( )forward loss( )loss backward( )backward )batch "
+#define BATCH "batch( micro forward( )forward loss( )loss backward( )backward )batch "
 #define TEST "test( predict( )predict )test "
+#define EVALUATION "eval( " TEST TEST ")eval log "
 
 static void events_come_in_order(void **state) {
     const workspace *w = *state;
@@ -62,8 +45,9 @@ static void events_come_in_order(void **state) {
     options.batch_size = 3;
     options.max_duration = (lehr_time){3, LEHR_BATCHES};
     expect_ok(w, lehr_fit(trainer_with(w, options, listen(w, &log, ""))));
-    assert_string_equal(lehr_string(&log), "init fit( epoch( " BATCH BATCH ")epoch eval( " TEST TEST ")eval "
-                                           "epoch( " BATCH "eval( " TEST TEST ")eval )fit close ");
+    assert_string_equal(lehr_string(&log),
+                        "init load fit( epoch( " BATCH "log save " BATCH ")epoch log " EVALUATION "save "
+                        "epoch( " BATCH "log " EVALUATION "save )fit close ");
 }
 
 static void after_events_unwind(void **state) {
@@ -159,8 +143,8 @@ static void a_short_batch_compiles_nothing_and_the_model_learns(void **state) {
     lehr_trainer *trainer = lehr_trainer_create(w->context, &options);
     expect_ok(w, lehr_fit(trainer));
     const lehr_train_state *s = lehr_trainer_state(trainer);
-    assert_int_equal(s->step, 90);
-    assert_int_equal(s->epoch, 30);
+    assert_int_equal(s->position.step, 90);
+    assert_int_equal(s->position.epoch, 30);
     assert_int_equal(s->train_graphs, 1);
     assert_int_equal(s->eval_graphs, 1);
     assert_int_equal(lehr_graph_count(w->context), 2);
@@ -169,7 +153,7 @@ static void a_short_batch_compiles_nothing_and_the_model_learns(void **state) {
 
 static lehr_status stop_at_step_2(void *self, lehr_event event, lehr_train_state *state) {
     (void)self;
-    state->stop |= event == LEHR_EVENT_BATCH_END && state->step == 2;
+    state->stop |= event == LEHR_EVENT_BATCH_END && state->position.step == 2;
     return LEHR_OK;
 }
 
@@ -185,16 +169,16 @@ static void stopping_and_recording_leave_the_result_as_it_is(void **state) {
     assert_non_null(lehr_record_step(trainer, true));
     assert_non_null(lehr_record_step(trainer, false));
     expect_ok(w, lehr_fit(trainer));
-    assert_int_equal(lehr_trainer_state(trainer)->step, 2);
+    assert_int_equal(lehr_trainer_state(trainer)->position.step, 2);
     expect_ok(w, lehr_fit(trainer));
-    assert_int_equal(lehr_trainer_state(trainer)->step, 3);
+    assert_int_equal(lehr_trainer_state(trainer)->position.step, 3);
     assert_memory_equal(lehr_tensor_data(lehr_get_tensor(broken.model, "weight")),
                         lehr_tensor_data(lehr_get_tensor(unbroken.model, "weight")), TOY_CLASSES * sizeof(float));
 }
 
 static lehr_status spoil_step_2(void *data, lehr_event event, lehr_train_state *state) {
     int *closes = data;
-    if (event == LEHR_EVENT_BATCH_START && state->step == 1)
+    if (event == LEHR_EVENT_MICROBATCH_START && state->position.step == 1)
         lehr_tensor_fill(state->batch.inputs, NAN);
     assert_int_not_equal(event, LEHR_EVENT_FIT_END);
     if (event == LEHR_EVENT_CLOSE) {
@@ -212,7 +196,7 @@ static void a_refused_step_is_named(void **state) {
     lehr_trainer *trainer = trainer_with(w, options, lehr_callback_create(w->context, spoil_step_2, &closes, 0));
     assert_error(w->context, lehr_fit(trainer), LEHR_ERROR_VALUE, "step 2: ");
     assert_int_equal(closes, 1);
-    assert_int_equal(lehr_trainer_state(trainer)->step, 1);
+    assert_int_equal(lehr_trainer_state(trainer)->position.step, 1);
     assert_true(isfinite(lehr_tensor_get(lehr_get_tensor(options.model, "weight"), 0)));
 }
 
@@ -275,7 +259,6 @@ static void wrong_options_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(times_are_parsed),
         workspace_test(events_come_in_order),
         workspace_test(after_events_unwind),
         workspace_test(evaluation_counts_each_sample_once_without_the_algorithms),

@@ -1,0 +1,113 @@
+/* The training loop, and the other public calls that run a trainer. */
+#include "train/one_rank.h"
+
+#include "data/support.h"
+#include "train/clock.h"
+#include "train/trainer.h"
+
+static bool is_finished(const lehr_trainer *t) { return lehr_elapsed(&t->state, t->options.max_duration) >= 1; }
+
+/* Right after a meeting, so that all ranks decide alike. */
+static bool ends_here(lehr_trainer *t) {
+    lehr_train_state *s = &t->state;
+    s->interrupted = lehr_is_stop_requested(t) && !is_finished(t);
+    return s->stop || s->interrupted || is_finished(t);
+}
+
+/* An interrupted run makes the evaluations that the unbroken run would, and no other. */
+static bool is_evaluation_due(lehr_trainer *t) {
+    const lehr_train_state *s = &t->state;
+    return t->options.eval_data &&
+           (lehr_interval_passed(s, t->options.eval_interval) || (ends_here(t) && !s->interrupted));
+}
+
+static bool train(lehr_trainer *t) {
+    lehr_train_state *s = &t->state;
+    bool starts_epoch = true;
+    for (bool ends = ends_here(t); !ends; starts_epoch = s->position.sample_in_epoch == 0) {
+        if ((starts_epoch && !lehr_fire(t, LEHR_EVENT_EPOCH_START)) || !lehr_train_step(t) || !lehr_meet(t))
+            return false;
+        if (is_evaluation_due(t) && !(lehr_run_evaluation(t) && lehr_meet(t)))
+            return false;
+        s->stop = ends = ends_here(t);
+        if (!lehr_fire(t, LEHR_EVENT_CHECKPOINT))
+            return false;
+    }
+    return true;
+}
+
+static bool take_up_position(lehr_trainer *t) {
+    lehr_position *at = &t->state.position;
+    if (at->step < 0 || at->epoch < 0 || at->sample_in_epoch < 0 || at->samples < 0 || at->tokens < 0 ||
+        !(at->seconds >= 0))
+        return lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT,
+                         "the position to go on from is negative; check the callback that set it");
+    if (at->sample_in_epoch >= t->train.epoch_size) { /* epochs have been made shorter since */
+        at->sample_in_epoch = 0;
+        at->epoch++;
+    }
+    t->previous = *at;
+    t->clock_at_zero = lehr_seconds() - at->seconds;
+    return true;
+}
+
+static bool start(lehr_trainer *t) {
+    lehr_train_state *s = &t->state;
+    lehr_set_training(t->options.model, true);
+    return lehr_check_agreement(t) && lehr_check(s->context, lehr_share_state(t->options.model)) &&
+           lehr_fire(t, LEHR_EVENT_LOAD) && lehr_meet(t) && lehr_fire(t, LEHR_EVENT_FIT_START) && lehr_meet(t) &&
+           lehr_check_agreement(t) && take_up_position(t) && lehr_run_sanity_check(t) && lehr_meet(t);
+}
+
+static bool is_ready(const lehr_trainer *t) {
+    if (!t->usable)
+        lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT, "lehr_trainer_create failed for this trainer; make another");
+    return !lehr_failed(t->state.context);
+}
+
+static bool has_eval_data(const lehr_trainer *t) {
+    return t->options.eval_data ||
+           lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT, "the trainer has nothing to evaluate; set eval_data");
+}
+
+static bool are_all_ready(lehr_trainer *t) {
+    is_ready(t);
+    t->has_parted = !t->standings;
+    lehr_forget_values(t);
+    return lehr_meet(t);
+}
+
+lehr_status lehr_fit(lehr_trainer *t) {
+    if (!t)
+        return LEHR_ERROR_MEMORY;
+    t->state.stop = t->state.interrupted = false;
+    if (are_all_ready(t)) {
+        if (start(t) && train(t) && lehr_meet(t))
+            lehr_fire(t, LEHR_EVENT_FIT_END);
+        lehr_meet(t);
+        lehr_fire_close(t);
+    }
+    if (t->state.interrupted)
+        lehr_forget_stop_request();
+    return lehr_take_status(t->state.context);
+}
+
+lehr_status lehr_evaluate(lehr_trainer *t) {
+    if (!t)
+        return LEHR_ERROR_MEMORY;
+    if (are_all_ready(t) && has_eval_data(t) && lehr_check_agreement(t))
+        lehr_run_evaluation(t);
+    lehr_meet(t);
+    return lehr_take_status(t->state.context);
+}
+
+lehr_graph *lehr_record_step(lehr_trainer *t, bool training) {
+    if (!t || !is_ready(t))
+        return NULL;
+    const bool was_training = lehr_is_training(t->options.model);
+    lehr_set_training(t->options.model, training);
+    const int64_t last = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch) - 1;
+    const bool well = training ? lehr_record_training(t, last) : has_eval_data(t) && lehr_record_evaluation(t);
+    lehr_set_training(t->options.model, was_training);
+    return well ? t->state.graph : NULL;
+}

@@ -1,0 +1,111 @@
+/* How the ranks of a run keep in step: they agree on the options at the start, and then on errors and on stopping. */
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "train/one_rank.h"
+
+#include "data/support.h"
+#include "runtime/context.h"
+#include "train/clock.h"
+#include "train/trainer.h"
+
+_Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler may touch only an atomic that takes no lock");
+static atomic_bool stop_request;
+
+void lehr_request_stop(void) { atomic_store(&stop_request, true); }
+void lehr_forget_stop_request(void) { atomic_store(&stop_request, false); }
+
+bool lehr_is_stop_requested(const lehr_trainer *t) {
+    for (int rank = 0; rank < lehr_rank_count(t->state.context); rank++)
+        if (t->standings[rank].is_interrupted)
+            return true;
+    return false;
+}
+
+/* A rank that has an error of its own keeps it. */
+static void spread_error(lehr_context *context, int culprit, const lehr_error *own) {
+    struct {
+        lehr_status status;
+        char message[LEHR_MESSAGE_BYTES];
+    } news = {.status = own->status};
+    (void)snprintf(news.message, sizeof news.message, "%s", own->message);
+    if (lehr_check(context, lehr_broadcast_bytes(context, culprit, &news, sizeof news)))
+        lehr_fail(context, news.status, "rank %d: %s", culprit, news.message);
+}
+
+static bool exchange_standings(lehr_trainer *t, const lehr_error *own) {
+    lehr_context *context = t->state.context;
+    const lehr_standing mine = {.tokens = t->tokens,
+                                .seconds = lehr_seconds() - t->clock_at_zero,
+                                .tally_count = t->values.own.count,
+                                .has_failed = own->status != LEHR_OK,
+                                .stops = t->state.stop,
+                                .is_interrupted = atomic_load(&stop_request)};
+    if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->standings, sizeof mine)))
+        return false;
+    for (int rank = 0; rank < lehr_rank_count(context); rank++) {
+        t->state.stop |= t->standings[rank].stops;
+        if (t->standings[rank].has_failed) {
+            spread_error(context, rank, own);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool lehr_meet(lehr_trainer *t) {
+    lehr_context *context = t->state.context;
+    if (t->has_parted)
+        return false;
+    const lehr_error own = context->error;
+    (void)lehr_take_status(context);
+    t->has_parted = !exchange_standings(t, &own);
+    if (own.status != LEHR_OK)
+        context->error = own;
+    return !t->has_parted;
+}
+
+typedef struct {
+    const char *name;
+    double value;
+} term;
+
+static bool check_terms(lehr_context *context, const term *terms, int count) {
+    lehr_arena scratch = {.error = &context->error};
+    double *mine = LEHR_NEW(&scratch, double, count);
+    double *all = LEHR_NEW(&scratch, double, (int64_t)count *lehr_rank_count(context));
+    for (int i = 0; mine && i < count; i++)
+        mine[i] = terms[i].value;
+    bool well = all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
+    for (int at = count; well && at < count * lehr_rank_count(context); at++)
+        if (all[at] != all[at % count])
+            well = lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                             "%s is %.15g on rank 0, but %.15g on rank %d; give every rank the same",
+                             terms[at % count].name, all[at % count], all[at], at / count);
+    lehr_arena_release(&scratch);
+    return well;
+}
+
+bool lehr_check_agreement(lehr_trainer *t) {
+    const lehr_trainer_options *o = &t->options;
+    const lehr_position *at = &t->state.position;
+    const term terms[] = {
+        {"batch_size", (double)o->batch_size},
+        {"microbatch_size", (double)t->train.microbatch_size},
+        {"the count of training samples", (double)o->train_data->count},
+        {"the count of samples in an epoch", (double)t->train.epoch_size},
+        {"the count of samples in an evaluation", (double)t->eval.epoch_size},
+        {"max_duration", o->max_duration.amount},
+        {"max_duration's unit", o->max_duration.unit},
+        {"eval_interval", o->eval_interval.amount},
+        {"eval_interval's unit", o->eval_interval.unit},
+        {"sanity_batches", (double)o->sanity_batches},
+        {"shuffle", o->shuffle},
+        {"the seed's upper half", (double)(o->seed >> 32)},
+        {"the seed", (double)(o->seed & UINT32_MAX)},
+        {"the step to go on from", (double)at->step},
+        {"the epoch to go on from", (double)at->epoch},
+        {"the sample to go on from", (double)at->sample_in_epoch},
+    };
+    return check_terms(t->state.context, terms, LEHR_LENGTH(terms));
+}
