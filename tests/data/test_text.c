@@ -39,8 +39,8 @@ static void an_epoch_predicts_each_byte_but_the_first_once(void **state) {
         lehr_loader loader =
             loader_of(w, lehr_text_dataset(w->context, path, cases[c].min_length, cases[c].max_length), 3);
         int64_t position = 0, widths = 0;
-        for (int64_t batch = 0; batch < lehr_loader_length(&loader); batch++) {
-            assert_true(lehr_loader_load(&loader, 0, batch));
+        for (int64_t start = 0; start < loader.epoch_size; start += loader.batch_size) {
+            assert_true(lehr_loader_load(&loader, 0, start, 0));
             const lehr_ints shape = lehr_tensor_shape(loader.batch.inputs);
             for (int64_t row = 0; row < shape.at[0]; row++) {
                 const int64_t length = follow_row(loader.batch, row, text, &position);
@@ -57,7 +57,7 @@ static void a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped
     const workspace *w = *state;
     const lehr_dataset *whole = lehr_text_dataset(w->context, scratch_write_text(w->files, "t", "\ufeffabcdefg"), 2, 2);
     lehr_loader loader = loader_of(w, lehr_subset(w->context, whole, 1, 2), 5);
-    assert_true(lehr_loader_load(&loader, 0, 0));
+    assert_true(lehr_loader_load(&loader, 0, 0, 0));
     assert_holds(loader.batch.inputs, 'c', 'd', 'e', 'f');
     assert_null(lehr_subset(w->context, whole, 2, 2));
     assert_pending(w->context, LEHR_ERROR_ARGUMENT, "2 samples from sample 2", "within the 3");
@@ -89,7 +89,7 @@ static void a_file_that_shrinks_is_an_error(void **state) {
     const char *path = scratch_write_text(w->files, "text", "abcdefg");
     lehr_loader loader = loader_of(w, lehr_text_dataset(w->context, path, 2, 2), 5);
     assert_int_equal(truncate(path, 4), 0);
-    assert_false(lehr_loader_load(&loader, 0, 0));
+    assert_false(lehr_loader_load(&loader, 0, 0, 0));
     assert_pending(w->context, LEHR_ERROR_FILE, "shorter than its 7 bytes");
 }
 
