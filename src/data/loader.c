@@ -39,12 +39,12 @@ int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start) {
     return lehr_ceil_div(lehr_ceil_div(lehr_batch_length(loader, start), loader->rank_count), most_rows(loader));
 }
 
-lehr_span lehr_microbatch_span(const lehr_loader *loader, int64_t start, int64_t microbatch) {
+lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch) {
     const int64_t length = lehr_batch_length(loader, start);
     const int64_t even = length / loader->rank_count, spare = length % loader->rank_count;
     const int64_t first = start + loader->rank * even + lehr_min(loader->rank, spare);
     const int64_t share = even + (loader->rank < spare), skipped = lehr_min(microbatch * most_rows(loader), share);
-    return (lehr_span){first + skipped, lehr_min(most_rows(loader), share - skipped)};
+    return (lehr_places){first + skipped, lehr_min(most_rows(loader), share - skipped)};
 }
 
 static bool mark_batch_axis(const lehr_loader *loader, lehr_tensor *tensor, const char *role, int64_t count) {
@@ -57,11 +57,12 @@ static bool mark_batch_axis(const lehr_loader *loader, lehr_tensor *tensor, cons
     return !lehr_failed(loader->context);
 }
 
-static bool load_span(const lehr_loader *loader, lehr_span span) {
+static bool load_places(const lehr_loader *loader, lehr_places places) {
     const lehr_dataset *data = loader->data;
-    return lehr_check(loader->context, data->load(data->user, loader->order + span.first, span.count, loader->batch)) &&
-           mark_batch_axis(loader, loader->batch.inputs, "inputs", span.count) &&
-           mark_batch_axis(loader, loader->batch.targets, "targets", span.count);
+    return lehr_check(loader->context,
+                      data->load(data->user, loader->order + places.first, places.count, loader->batch)) &&
+           mark_batch_axis(loader, loader->batch.inputs, "inputs", places.count) &&
+           mark_batch_axis(loader, loader->batch.targets, "targets", places.count);
 }
 
 static bool drop_rows(const lehr_loader *loader, lehr_tensor *tensor) {
@@ -79,10 +80,10 @@ bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t
         lehr_random_permutation(&random, loader->order, loader->data->count);
         loader->epoch_of_order = epoch;
     }
-    const lehr_span span = lehr_microbatch_span(loader, start, microbatch);
-    if (span.count > 0)
-        return load_span(loader, span);
+    const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
+    if (places.count > 0)
+        return load_places(loader, places);
     /* No dataset is asked for nothing: one sample gives the other axes sizes that the model takes. */
-    return load_span(loader, (lehr_span){start, 1}) && drop_rows(loader, loader->batch.inputs) &&
+    return load_places(loader, (lehr_places){start, 1}) && drop_rows(loader, loader->batch.inputs) &&
            drop_rows(loader, loader->batch.targets);
 }

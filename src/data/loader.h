@@ -26,7 +26,7 @@ typedef struct {
 /* Consecutive places in an epoch's order. */
 typedef struct {
     int64_t first, count;
-} lehr_span;
+} lehr_places;
 
 /* Completes a loader whose fields are set down to `seed`. */
 bool lehr_loader_start(lehr_loader *loader);
@@ -38,7 +38,7 @@ int64_t lehr_batch_length(const lehr_loader *loader, int64_t start);
 /* At least 1, and the same on all ranks. */
 int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start);
 /* This rank's. Shares differ by at most one sample, and the lower ranks have the larger, so it may be empty. */
-lehr_span lehr_microbatch_span(const lehr_loader *loader, int64_t start, int64_t microbatch);
+lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch);
 /* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
 bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);
 

@@ -30,14 +30,14 @@ bool lehr_load_microbatch(lehr_trainer *t, lehr_loader *loader, int64_t start, i
     const bool training = loader == &t->train;
     if (!lehr_loader_load(loader, training ? s->position.epoch : 0, start, microbatch))
         return false;
-    const lehr_span span = lehr_microbatch_span(loader, start, microbatch);
+    const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
     s->batch = loader->batch;
-    s->batch_size = span.count;
+    s->batch_size = places.count;
     /* No draw depends on the rank, so two ranks draw what two microbatches would. */
     s->random = (lehr_random){
         .seed = t->options.seed,
         .stream = LEHR_STREAM_OF_STEP_0 + (training ? 0 : TO_EVALUATION_STREAM) + (uint64_t)s->position.step,
-        .position = (uint64_t)(training ? span.first - start : span.first) * DRAWS_FOR_EACH_SAMPLE};
+        .position = (uint64_t)(training ? places.first - start : places.first) * DRAWS_FOR_EACH_SAMPLE};
     return true;
 }
 
