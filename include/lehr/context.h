@@ -32,6 +32,7 @@ typedef enum {
     LEHR_ERROR_VALUE,    /* a step met a number that it refuses, and changed no state */
     LEHR_ERROR_FILE,     /* a file is missing or damaged, or cannot be written */
     LEHR_ERROR_MEMORY,
+    LEHR_ERROR_RANKS,    /* the other ranks cannot be reached */
     LEHR_ERROR_INTERNAL, /* a fault of lehr's own */
 } lehr_status;
 

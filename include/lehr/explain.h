@@ -50,6 +50,14 @@ typedef struct {
     int constraint_count;
 } lehr_symbol_report;
 
+/* Gradients that travel between ranks together. */
+typedef struct {
+    int64_t bytes;
+    const char *const *parameters;
+    const int *overlaps; /* the kernels that compute while it, or its new weights, are on their way */
+    int parameter_count, overlap_count;
+} lehr_bucket_report;
+
 typedef struct {
     lehr_context *context;
     lehr_backend backend; /* eager too if the C compiler failed */
@@ -57,7 +65,8 @@ typedef struct {
     const lehr_break_report *breaks;
     const lehr_symbol_report *symbols;
     const lehr_kernel_report *kernels; /* in the order that they run */
-    int break_count, symbol_count, kernel_count;
+    const lehr_bucket_report *buckets; /* likewise; none with one rank */
+    int break_count, symbol_count, kernel_count, bucket_count;
     double flops;
     int64_t bytes;
     int64_t peak_bytes, tensor_bytes; /* the second is the part that inputs and outputs take */
@@ -81,6 +90,11 @@ lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, con
  * error. */
 const char *lehr_report_text(const lehr_report *report, int columns);
 const char *lehr_report_dot(const lehr_report *report);
+
+/* Notes when each kernel and each transfer between ranks runs, and has rank 0 write those of all ranks as a Chrome
+ * trace. Writing ends the tracing. Every rank must call both. */
+lehr_status lehr_start_trace(lehr_context *context);
+lehr_status lehr_write_trace(lehr_context *context, const char *path);
 
 #ifdef __cplusplus
 }

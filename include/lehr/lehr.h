@@ -5,6 +5,7 @@
 #include "context.h"
 #include "custom.h"
 #include "data.h"
+#include "dist.h"
 #include "explain.h"
 #include "fetch.h"
 #include "graph.h"

@@ -27,12 +27,75 @@ typedef struct {
 lehr_optimizer *lehr_adam(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options);
 lehr_optimizer *lehr_adamw(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options);
 
+/* Parameter groups. Group 0 starts with all parameters. */
+
+typedef enum {
+    LEHR_LR,
+    LEHR_WEIGHT_DECAY,
+    LEHR_MOMENTUM, /* Adam's first beta too */
+    LEHR_DAMPENING,
+    LEHR_BETA2,
+    LEHR_EPS,
+} lehr_setting;
+
+/* Moves the parameters into a new group, which starts with the settings of group 0. Gives its number, or -1. */
+int lehr_add_group(lehr_optimizer *optimizer, lehr_tensor *const *parameters, int count);
+int lehr_group_count(const lehr_optimizer *optimizer);
+/* Only a weight decay, a momentum or a dampening that becomes 0, or leaves it, makes another program. A change between
+ * lehr_minimize and lehr_run ends the recording. A setting that the optimizer lacks reads as NaN. */
+void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_setting setting, double value);
+double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting);
+/* Of group 0, and of all groups. */
 double lehr_get_lr(const lehr_optimizer *optimizer);
 void lehr_set_lr(lehr_optimizer *optimizer, double lr);
 
-/* Records the backward pass and the update. A parameter that is frozen, or that the loss does not depend on, is left
- * alone with its state, which it gets at its first update. A loss that is not finite fails the step. */
+/* Steps. */
+
+/* Records the backward pass, the exchange between ranks, and the update. A parameter that is frozen, or that no rank's
+ * loss depends on, is left alone with its state. A loss that is not finite fails the step. Each rank's loss has the
+ * weight 1. Collective: a step that one rank refuses fails on all, and changes nothing on any. */
 void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss);
+
+/* A loss or a metric of one batch, as two scalars. Its value is sum / weight, over any number of batches. */
+typedef struct {
+    lehr_value sum, weight;
+} lehr_score;
+
+/* lehr_minimize for the sums of all ranks and of all that they have accumulated, over the weights of the same. Gives
+ * that quotient. A rank with no data passes a score of zeros. */
+lehr_value lehr_minimize_score(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss);
+/* Records the backward pass of a microbatch, and keeps its gradients for the next update. It exchanges nothing, so
+ * ranks may have different numbers of microbatches. */
+void lehr_accumulate(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss);
+/* Forgets what has been accumulated, as each update does. */
+void lehr_zero_grad(lehr_optimizer *optimizer);
+
+/* Scales each update's gradients so that their joint 2-norm is at most `max_norm`, as clip_grad_norm_ does, and fails a
+ * step in which it is not finite. INFINITY only measures it, and 0 turns it off. */
+void lehr_clip_grad_norm(lehr_optimizer *optimizer, double max_norm);
+/* Clamps each element of each gradient to [-limit, limit], after that. 0 turns it off. */
+void lehr_clip_grad_value(lehr_optimizer *optimizer, double limit);
+/* The norm in the latest update that measured it, before clipping; else NaN. */
+double lehr_grad_norm(const lehr_optimizer *optimizer);
+
+/* State. */
+
+typedef struct {
+    double bucket_cap_mb; /* how many MiB of gradients travel together; default an eighth, within 1 to 25 */
+    bool whole_state;     /* each rank keeps all of the state and makes all of the update, and not only its share */
+} lehr_exchange_options;
+
+/* Call it before the first step. */
+void lehr_set_exchange(lehr_optimizer *optimizer, const lehr_exchange_options *options);
+
+/* What the optimizer remembers about a parameter, by PyTorch's name: "momentum_buffer", "exp_avg", "exp_avg_sq", or the
+ * i64 "step", which counts its updates (in SGD, only with dampening). It starts as zeros. NULL, and no error, if it
+ * keeps none such. With several ranks it needs whole_state. */
+lehr_tensor *lehr_optimizer_state(lehr_optimizer *optimizer, const lehr_tensor *parameter, const char *name);
+/* Visits all of the state, whole on any number of ranks, under names such as "fc.weight.exp_avg". What the visitor
+ * writes into a tensor is kept, so this both saves and loads. A tensor is valid during its visit. Collective, even for
+ * a rank whose visitor has ended the walk. */
+bool lehr_visit_optimizer_state(lehr_optimizer *optimizer, lehr_state_visitor *visit, void *user);
 
 #ifdef __cplusplus
 }

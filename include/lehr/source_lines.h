@@ -5,6 +5,7 @@
 #define LEHR_SOURCE_LINES_H
 
 #include "custom.h"
+#include "dist.h"
 #include "nn.h"
 #include "optim.h"
 
@@ -32,6 +33,9 @@ static inline double lehr_leave_line_with_real(lehr_graph *g, double result) {
 #define lehr_assign(...) LEHR_HERE_VOID(lehr_assign, __VA_ARGS__)
 #define lehr_require(...) LEHR_HERE_VOID(lehr_require, __VA_ARGS__)
 #define lehr_minimize(...) LEHR_HERE_VOID(lehr_minimize, __VA_ARGS__)
+#define lehr_accumulate(...) LEHR_HERE_VOID(lehr_accumulate, __VA_ARGS__)
+#define lehr_minimize_score(...) LEHR_HERE(lehr_minimize_score, __VA_ARGS__)
+#define lehr_sum_over_ranks(...) LEHR_HERE(lehr_sum_over_ranks, __VA_ARGS__)
 
 #define lehr_input(...) LEHR_HERE(lehr_input, __VA_ARGS__)
 #define lehr_grad(...) LEHR_HERE(lehr_grad, __VA_ARGS__)

@@ -28,11 +28,6 @@ typedef struct {
  * False if it is negative, or a fraction of something that is counted. */
 bool lehr_parse_time(const char *text, lehr_time *time);
 
-/* A loss or a metric of one batch, as two scalars. Its value is sum / weight, over any number of batches. */
-typedef struct {
-    lehr_value sum, weight;
-} lehr_score;
-
 typedef lehr_score lehr_scorer(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
 /* For outputs of [N, classes, ...], and targets as lehr_cross_entropy takes them. A class of -100 has no weight. */

@@ -139,7 +139,7 @@ void lehr_new_file_write(lehr_new_file *file, const void *bytes, size_t size) {
 }
 
 bool lehr_new_file_commit(lehr_new_file *file, lehr_error *error) {
-    int cause = file->write_errno;
+    int cause = file->write_errno ? file->write_errno : ferror(file->stream) ? EIO : 0;
     if (!cause && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
         cause = errno;
     if (fclose(file->stream) != 0 && !cause)

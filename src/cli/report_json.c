@@ -68,12 +68,20 @@ static json_t *symbol_json(const void *item) {
                      s->is_pinned, "constraints", LIST(constraint_json, s->constraints, s->constraint_count));
 }
 
+static json_t *bucket_json(const void *item) {
+    const lehr_bucket_report *b = item;
+    return json_pack("{s:I, s:o, s:o}", "bytes", (json_int_t)b->bytes, "parameters",
+                     LIST(string_json, b->parameters, b->parameter_count), "overlaps",
+                     LIST(int_json, b->overlaps, b->overlap_count));
+}
+
 char *lehr_report_json(const lehr_report *r) {
     json_t *object =
-        json_pack("{s:s, s:i, s:o, s:o, s:o, s:[]}", "backend", r->backend == LEHR_BACKEND_EAGER ? "eager" : "cpu",
+        json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "backend", r->backend == LEHR_BACKEND_EAGER ? "eager" : "cpu",
                   "graphs", r->graphs, "breaks", LIST(break_json, r->breaks, r->break_count), "symbols",
                   LIST(symbol_json, r->symbols, r->symbol_count), "kernels",
-                  LIST(r->is_profile ? timed_kernel_json : kernel_json, r->kernels, r->kernel_count), "buckets");
+                  LIST(r->is_profile ? timed_kernel_json : kernel_json, r->kernels, r->kernel_count), "buckets",
+                  LIST(bucket_json, r->buckets, r->bucket_count));
     object = joined(object, json_pack("{s:o, s:I, s:I, s:I, s:i}", "flops", count_json(r->flops), "bytes",
                                       (json_int_t)r->bytes, "peak_bytes", (json_int_t)r->peak_bytes, "tensor_bytes",
                                       (json_int_t)r->tensor_bytes, "threads", r->threads));

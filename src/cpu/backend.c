@@ -7,6 +7,7 @@
 #include "cpu/emit.h"
 #include "cpu/program.h"
 #include "ops/attention.h"
+#include "ops/transfer.h"
 #include "passes/fuse.h"
 #include "passes/passes.h"
 
@@ -65,6 +66,17 @@ static lehr_compiled_kernel keep_invocation(compilation *c, const lehr_kernel *k
     return compiled;
 }
 
+static lehr_compiled_kernel keep_transfer(compilation *c, const lehr_kernel *k) {
+    lehr_arena *arena = &c->program->arena;
+    const lehr_transfer_step kept = {.starts = k->transfer->starts};
+    const int buffers[] = {k->transfer->whole->id, k->transfer->result->id};
+    return (lehr_compiled_kernel){.kernel.transfer = lehr_arena_copy(arena, &kept, sizeof kept),
+                                  .name = lehr_kernel_name(k, arena),
+                                  .transfer = lehr_transfer_of(k->transfer->node, arena),
+                                  .buffer_count = LEHR_LENGTH(buffers),
+                                  .buffers = lehr_arena_copy(arena, buffers, sizeof buffers)};
+}
+
 static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *schedule, const lehr_kernel *k) {
     lehr_cpu_program *p = c->program;
     lehr_loop_source source = lehr_emit_loop(k, &schedule->exprs, p->isa->lanes);
@@ -105,7 +117,9 @@ static void generate(void *argument) {
     lehr_append(&c->source, "%s", lehr_prelude);
     p->kernels = LEHR_NEW(&p->arena, lehr_compiled_kernel, schedule->kernels.count);
     LEHR_EACH (k, schedule->kernels)
-        p->kernels[p->kernel_count++] = (*k)->invocation ? keep_invocation(c, *k) : compile_kernel(c, schedule, *k);
+        p->kernels[p->kernel_count++] = (*k)->invocation ? keep_invocation(c, *k)
+                                        : (*k)->transfer ? keep_transfer(c, *k)
+                                                         : compile_kernel(c, schedule, *k);
     lehr_append(&c->source, "\nlehr_loop *const lehr_loops[] = {");
     for (size_t i = 0; i < c->function_by_body.count; i++)
         lehr_append(&c->source, "loop%zu, ", i);

@@ -30,10 +30,10 @@ static double value_of(const survey *s, lehr_size size) {
 
 static void find_stored(survey *s) {
     LEHR_EACH (n, s->g->nodes)
-        s->is_stored[(*n)->id] = (*n)->op->kind == LEHR_OP_ROUTINE;
+        s->is_stored[(*n)->id] = (*n)->op->kind == LEHR_OP_ROUTINE || (*n)->op->kind == LEHR_OP_TRANSFER;
     LEHR_EACH (k, s->schedule->kernels)
         LEHR_EACH (statement, (*k)->statements)
-            if (statement->buffer->kind != LEHR_BUFFER_OUTPUT)
+            if (statement->buffer->kind != LEHR_BUFFER_OUTPUT && !statement->buffer->is_part)
                 s->is_stored[statement->node->id] = true;
 }
 
@@ -102,7 +102,7 @@ static void add_work(survey *s, const lehr_statement *statement) {
     }
     const bool starts_scatter = n->op == &lehr_op_scatter_add && statement->kind != LEHR_SCATTER_ADD;
     const lehr_node *computed = starts_scatter ? n->in[0] : n;
-    const bool may_be_copy = starts_scatter || buffer->kind == LEHR_BUFFER_OUTPUT;
+    const bool may_be_copy = starts_scatter || buffer->kind == LEHR_BUFFER_OUTPUT || buffer->is_part;
     if (!may_be_copy || !s->is_stored[computed->id])
         add_nodes(s, computed);
     lehr_describe_place(&s->describer, n);
@@ -139,6 +139,15 @@ static void add_invocation(survey *s, const lehr_invocation *invocation) {
     }
 }
 
+static void add_transfer(survey *s, const lehr_transfer_step *step) {
+    lehr_describe_transfer(&s->describer, step->node, step->starts, !step->starts);
+    LEHR_EACH (source, step->sources)
+        if (step->starts)
+            add_read(s, *source, 0);
+    add_read(s, step->whole, 0);
+    add_write(s, step->starts ? step->whole : step->result, 0);
+}
+
 static double extent_of(const survey *s, const lehr_product_axis *axes, int count, bool of_b) {
     double elements = 1;
     for (int i = 0; i < count; i++)
@@ -165,6 +174,8 @@ static void add_kernel(survey *s, int index) {
         s->uses[compiled->buffers[i]].read = 0;
     if (k->invocation)
         add_invocation(s, k->invocation);
+    if (k->transfer)
+        add_transfer(s, k->transfer);
     if (k->contraction)
         add_contraction(s, k->contraction);
     lehr_map seen = {.arena = s->g->arena};

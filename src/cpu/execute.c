@@ -8,6 +8,7 @@
 typedef struct {
     const lehr_cpu_program *p;
     char *arena;
+    const lehr_arguments *arguments;
     const lehr_round *rounds;
     int count;
     bool is_timed;
@@ -47,12 +48,28 @@ static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_b
     }
 }
 
+static void run_transfer(const lehr_arguments *arguments, const lehr_launch *l) {
+    lehr_transfer transfer = l->compiled->transfer;
+    transfer.whole = l->buffers[0];
+    transfer.shards = l->buffers[1];
+    if (arguments->link && l->compiled->kernel.transfer->starts)
+        lehr_start_transfer(arguments->link, &transfer, arguments->error);
+    else if (arguments->link)
+        lehr_finish_transfer(arguments->link, arguments->error);
+}
+
 static void run_task(void *user, int number, int64_t task, int thread) {
     const region *r = user;
     const lehr_round *round = &r->rounds[number];
     char *scratch = r->arena + r->p->plan.arena_bytes + thread * r->p->plan.thread_bytes;
     const lehr_launch *l = round->launch;
     lehr_block block = {0};
+    if (round->kind == LEHR_ROUND_TRANSFER) {
+        run_transfer(r->arguments, l);
+        return;
+    }
+    if (thread == 0)
+        lehr_nudge_transfers(r->arguments->link);
     if (round->kind == LEHR_ROUND_ROUTINE) {
         l->compiled->routine->run(&l->call, task, scratch);
         return;
@@ -80,6 +97,8 @@ static void run_task(void *user, int number, int64_t task, int thread) {
 /* Under AddressSanitizer a kernel may touch only its own buffers, so any stray access of generated code is caught. */
 static void set_reach(const region *r, const lehr_launch *l, void (*mark)(void *, size_t)) {
     const lehr_plan *plan = &r->p->plan;
+    if (mark == lehr_poison && r->arguments->link && r->arguments->link->in_flight > 0) /* a transfer may need them */
+        return;
     for (int i = 0; i < l->compiled->buffer_count; i++)
         mark(r->arena + plan->offsets[l->compiled->buffers[i]], (size_t)plan->bytes[l->compiled->buffers[i]]);
     if (l->product)
@@ -92,6 +111,7 @@ static void turn(void *user, int next) {
     if (next > 0) {
         set_reach(r, r->rounds[next - 1].launch, lehr_poison);
         r->rounds[next - 1].launch->compiled->seconds += now - r->turned;
+        lehr_add_span(r->arguments->trace, r->rounds[next - 1].launch->compiled->name, r->turned, now);
     }
     if (next < r->count)
         set_reach(r, r->rounds[next].launch, lehr_unpoison);
@@ -114,21 +134,25 @@ static void point_at_buffers(const lehr_cpu_program *p, const lehr_launch *l, co
 }
 
 static bool is_on_host(const lehr_round *round) {
-    return round->kind == LEHR_ROUND_ROUTINE && round->launch->compiled->routine->on_host;
+    return round->kind == LEHR_ROUND_TRANSFER ||
+           (round->kind == LEHR_ROUND_ROUTINE && round->launch->compiled->routine->on_host);
 }
 
 /* One parallel region spans all rounds up to the next that calls the host. */
-static void run_regions(const lehr_cpu_program *p, char *arena, int threads, bool is_timed) {
+static bool run_regions(const lehr_cpu_program *p, const lehr_arguments *arguments, int threads, bool is_timed) {
     const lehr_plan *plan = &p->plan;
     const lehr_round *rounds = plan->rounds.at;
     for (int first = 0, end = 0; first < plan->rounds.count; first = end) {
         const bool calls_host = is_on_host(&rounds[end++]);
         while (!calls_host && end < plan->rounds.count && !is_on_host(&rounds[end]))
             end++;
-        region r = {.p = p, .arena = arena, .rounds = rounds + first, .count = end - first, .is_timed = is_timed};
+        region r = {p, arguments->workspace->bytes, arguments, rounds + first, end - first, .is_timed = is_timed};
         lehr_run_team(&(lehr_team_work){r.count, plan->counts, count_tasks, run_task, turn, &r},
                       calls_host ? 1 : threads);
+        if (arguments->error->status != LEHR_OK)
+            return false;
     }
+    return true;
 }
 
 bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
@@ -145,10 +169,11 @@ bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
         point_at_buffers(p, &plan->launches[i], arguments);
     const bool is_logged = lehr_logs(p->logger, LEHR_LOG_PROFILE) && p->runs > 0; /* the first run meets cold pages */
     lehr_poison(arena, (size_t)plan->arena_bytes);
-    run_regions(p, arena, threads, is_logged || arguments->seconds);
+    const bool ok =
+        run_regions(p, arguments, threads, is_logged || arguments->seconds || lehr_is_tracing(arguments->trace));
     lehr_unpoison(arena, (size_t)plan->arena_bytes);
     for (int i = 0; arguments->seconds && i < p->kernel_count; i++)
         arguments->seconds[i] = p->kernels[i].seconds;
     p->runs++;
-    return true;
+    return ok;
 }

@@ -86,6 +86,10 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
     lehr_plan *plan = &p->plan;
     *l = (lehr_launch){.compiled = c, .rows = value_of(p, c->kernel.rows), .columns = value_of(p, c->kernel.columns)};
     l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
+    if (c->kernel.transfer) {
+        add_round(plan, LEHR_ROUND_TRANSFER, l, 1);
+        return;
+    }
     if (c->routine) {
         plan_invocation(p, l);
         return;
@@ -118,6 +122,10 @@ static void note_use(memory_needs *m, int kernel, int id) {
     const lehr_buffer *buffer = &m->p->buffers[id];
     if (buffer->kind != LEHR_BUFFER_TEMPORARY)
         return;
+    if (buffer->is_part) {
+        id = buffer->whole;
+        buffer = &m->p->buffers[id];
+    }
     if (!m->lifetime_of[id]) {
         if (__builtin_mul_overflow(value_of(m->p, buffer->count), lehr_dtype_bytes(buffer->dtype), &plan->bytes[id]))
             lehr_error_no_memory(plan->arena.error, SIZE_MAX);
@@ -142,6 +150,12 @@ static void place_buffers(lehr_cpu_program *p) {
     plan->arena_bytes = lehr_plan_memory(m.lifetimes.at, m.lifetimes.count, &plan->arena);
     for (int i = 0; i < m.lifetimes.count; i++)
         *m.offsets.at[i] = m.lifetimes.at[i].offset;
+    for (const lehr_buffer *b = p->buffers; b < p->buffers + p->buffer_count; b++)
+        if (b->is_part) {
+            const int64_t element = (int64_t)lehr_dtype_bytes(b->dtype);
+            plan->offsets[b->id] = plan->offsets[b->whole] + b->start * element;
+            plan->bytes[b->id] = value_of(p, b->count) * element;
+        }
 }
 
 typedef struct {

@@ -18,6 +18,7 @@ typedef struct {
     lehr_size terms;             /* that its serial loops add up for one element */
     const lehr_routine *routine; /* of an invocation, which has no loop */
     const void *attributes;
+    lehr_transfer transfer; /* whose whole and result are its two buffers */
     bool runs_in_strips;
     int function;
     lehr_loop *loop;
@@ -45,7 +46,8 @@ typedef enum {
     LEHR_ROUND_PACK,
     LEHR_ROUND_PARTS,
     LEHR_ROUND_BLOCKS,
-    LEHR_ROUND_ROUTINE
+    LEHR_ROUND_ROUTINE,
+    LEHR_ROUND_TRANSFER,
 } lehr_round_kind;
 
 /* Tasks that may run side by side. */

@@ -84,7 +84,7 @@ static void accumulate_row(const lehr_row *row, const void *function_rules) {
     }
 }
 
-void lehr_accumulate(const lehr_array *totals, const lehr_array *from, lehr_function function) {
+void lehr_combine_into(const lehr_array *totals, const lehr_array *from, lehr_function function) {
     lehr_each_row((const lehr_array *const[]){totals, from}, 2, LEHR_IN_ORDER, accumulate_row,
                   &lehr_functions[function]);
 }
@@ -111,7 +111,7 @@ bool lehr_evaluate_reduce(const lehr_evaluation *e, lehr_array *out) {
         spread.size[axis] = x->size[axis];
         spread.stride[axis] = lehr_has_axis(r->axes, axis) ? 0 : totals.stride[axis];
     }
-    lehr_accumulate(&spread, x, r->function);
+    lehr_combine_into(&spread, x, r->function);
     lehr_array_copy(out, &totals);
     lehr_array_release(&totals);
     return true;

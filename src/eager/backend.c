@@ -113,6 +113,8 @@ static void destroy(lehr_program *program) {
 static lehr_evaluator *evaluator_for(lehr_graph *g, const lehr_op *op) {
     if (op->routine)
         return lehr_evaluate_routine;
+    if (op->kind == LEHR_OP_TRANSFER)
+        return lehr_evaluate_transfer;
     for (int i = 0; i < LEHR_LENGTH(evaluators); i++)
         if (evaluators[i].op == op)
             return evaluators[i].evaluate;

@@ -53,8 +53,12 @@ static double routine_flops(const lehr_graph *g, const lehr_node *n, const int64
 
 static void add_kernel(lehr_describer *d, const lehr_graph *g, const lehr_node *n, const facts *all) {
     const int64_t *symbols = d->description->symbols;
-    lehr_describe_node(d, n);
-    lehr_describe_place(d, n);
+    if (n->op->kind == LEHR_OP_TRANSFER)
+        lehr_describe_transfer(d, n, true, true);
+    else {
+        lehr_describe_node(d, n);
+        lehr_describe_place(d, n);
+    }
     if (n->op->routine && n->op->routine->flops)
         d->kernel.flops += routine_flops(g, n, symbols);
     for (int i = 0; i < n->in_count; i++) {

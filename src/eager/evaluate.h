@@ -22,9 +22,10 @@ lehr_evaluator lehr_evaluate_input, lehr_evaluate_constant, lehr_evaluate_size, 
 lehr_evaluator lehr_evaluate_reshape, lehr_evaluate_view, lehr_evaluate_slice, lehr_evaluate_concat;
 lehr_evaluator lehr_evaluate_unfold, lehr_evaluate_fold, lehr_evaluate_gather, lehr_evaluate_scatter_add;
 lehr_evaluator lehr_evaluate_pointwise, lehr_evaluate_reduce, lehr_evaluate_contract, lehr_evaluate_routine;
+lehr_evaluator lehr_evaluate_transfer;
 
 /* Combines each element of `from` into `totals`, which is f64 or i64 and may hold one place many times. */
-void lehr_accumulate(const lehr_array *totals, const lehr_array *from, lehr_function function);
+void lehr_combine_into(const lehr_array *totals, const lehr_array *from, lehr_function function);
 /* New storage like `shape`, in f64 or i64 as suits its dtype, and filled with `start`. */
 bool lehr_allocate_totals(lehr_array *totals, const lehr_array *shape, lehr_scalar start, lehr_error *error);
 

@@ -114,7 +114,7 @@ bool lehr_evaluate_fold(const lehr_evaluation *e, lehr_array *out) {
         !lehr_allocate_totals(&totals, &shape, (lehr_scalar){0}, e->arguments->error))
         return false;
     const lehr_array places = windows_of(w, &totals, taps), inner = without_padding(w, &totals, out);
-    lehr_accumulate(&places, taps, LEHR_FN_ADD);
+    lehr_combine_into(&places, taps, LEHR_FN_ADD);
     lehr_array_copy(out, &inner);
     lehr_array_release(&totals);
     return true;

@@ -23,9 +23,10 @@ bool lehr_stopped(lehr_graph *g) {
     if (!g || g->arena->error->status != LEHR_OK)
         return true;
     if (g->stamp == 0)
-        lehr_error_set(g->arena->error, LEHR_ERROR_ARGUMENT,
-                       "the recording is over: it has run or failed, or one of its tensors was resized or destroyed; "
-                       "start each step with lehr_begin");
+        lehr_error_set(
+            g->arena->error, LEHR_ERROR_ARGUMENT,
+            "the recording is over: it has run or failed, or a tensor or a setting in it was changed or freed; "
+            "start each step with lehr_begin");
     return g->stamp == 0;
 }
 
@@ -77,7 +78,7 @@ lehr_value lehr_emit_copy(lehr_graph *g, const lehr_node *model) {
     if (lehr_stopped(g))
         return LEHR_NO_VALUE;
     void *unshared = NULL, **slot = &unshared;
-    if (g->shared) {
+    if (g->shared && !model->op->is_collective) {
         int64_t room[32];
         lehr_words words = {.at = room, .capacity = LEHR_LENGTH(room)};
         lehr_node_words(g->arena, model, NULL, &words);
@@ -109,8 +110,13 @@ const bool *lehr_live_nodes(const lehr_graph *g, lehr_arena *arena) {
         live[assignment->input->id] = live[assignment->value->id] = true;
     if (g->gate)
         live[g->gate->id] = true;
-    for (int id = g->nodes.count - 1; id >= 0; id--)
-        for (int i = 0; live[id] && i < g->nodes.at[id]->in_count; i++)
-            live[g->nodes.at[id]->in[i]->id] = true;
+    bool needs_collectives = g->is_whole_step;
+    for (int id = g->nodes.count - 1; id >= 0; id--) {
+        const lehr_node *n = g->nodes.at[id];
+        if (n->op->is_collective)
+            needs_collectives = live[id] = live[id] || needs_collectives;
+        for (int i = 0; live[id] && i < n->in_count; i++)
+            live[n->in[i]->id] = true;
+    }
     return live;
 }

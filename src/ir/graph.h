@@ -40,6 +40,7 @@ typedef struct {
     const lehr_node *subject, *position, *found;
     const char *op, *what, *remedy;
     lehr_place place;
+    bool is_of_any_rank; /* it fails, on all ranks, if an earlier one fails on any */
 } lehr_requirement;
 
 typedef struct {
@@ -78,6 +79,7 @@ struct lehr_graph {
     LEHR_LIST(const lehr_node *) outputs;
     LEHR_LIST(lehr_assignment) assignments;
     const lehr_node *gate; /* a bool scalar that allows the assignments; NULL if they always happen */
+    bool is_whole_step;    /* so it needs its collectives, whatever becomes of their results */
 
     lehr_place place; /* given to new nodes */
     uint32_t stamp;   /* tells this graph's values from stale ones; 0 while nothing may be added */
@@ -85,11 +87,13 @@ struct lehr_graph {
 
     /* Only while the user's code records. Passes get a copy without these, so none can depend on a symbol's value. */
     lehr_context *context;
+    int rank, rank_count;
     lehr_random keys;                 /* one for each random op of this step */
     LEHR_LIST(int64_t) symbol_values; /* by number */
     LEHR_LIST(lehr_symbol) symbols;
     LEHR_LIST(lehr_constraint) constraints; /* each once, with the place that first needed it */
     LEHR_LIST(lehr_requirement) requirements;
+    int agreed_requirements; /* how many of them all ranks learn of, if the step has them agree at all */
     LEHR_LIST(lehr_source_line) outer_lines;
     int custom_gradient_depth; /* how many gradient functions of custom ops are being called */
     struct {
@@ -123,7 +127,7 @@ lehr_value lehr_emit_copy(lehr_graph *g, const lehr_node *model);
 typedef LEHR_LIST(int64_t) lehr_words;
 void lehr_node_words(lehr_arena *arena, const lehr_node *n, const int *numbers, lehr_words *words);
 
-/* For each node, whether an output, an assignment or the gate needs it. */
+/* For each node, whether an output, an assignment or the gate needs it. A collective needs the earlier ones. */
 const bool *lehr_live_nodes(const lehr_graph *g, lehr_arena *arena);
 
 /* " in layer1.conv (model.c:12)", or as much of that as is known. */

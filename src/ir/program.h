@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "ir/description.h"
 #include "ir/graph.h"
+#include "ir/link.h"
 
 typedef struct {
     const int64_t *symbols; /* by number */
@@ -17,11 +18,13 @@ typedef struct {
     lehr_memory *workspace; /* shared by all programs of a context; it grows and is kept */
     double *seconds;        /* if set, gets each kernel's time in all runs so far that set it */
     lehr_error *error;
+    lehr_link *link;   /* if NULL, transfers are left out, and the results mean nothing */
+    lehr_trace *trace; /* may be NULL */
 } lehr_arguments;
 
 typedef struct lehr_program lehr_program;
 struct lehr_program {
-    /* On failure no input has changed. */
+    /* On failure no input has changed, unless the link broke. */
     bool (*run)(lehr_program *program, const lehr_arguments *arguments);
     void (*destroy)(lehr_program *program);
 };

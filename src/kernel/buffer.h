@@ -17,6 +17,10 @@ typedef struct lehr_buffer {
     lehr_size count;
     int slot; /* of an input or an output */
     int id;
+    /* A temporary may lie within another, from the element `start` on. */
+    bool is_part;
+    int whole;
+    int64_t start;
 } lehr_buffer;
 
 #endif

@@ -15,6 +15,8 @@ static const char *place_name(const lehr_node *n, lehr_arena *arena) {
 }
 
 const char *lehr_kernel_name(const lehr_kernel *k, lehr_arena *arena) {
+    if (k->transfer)
+        return lehr_format(arena, "%s %s", k->transfer->starts ? "start" : "finish", k->transfer->node->op->name);
     if (k->invocation)
         return lehr_format(arena, "%s %s", k->invocation->node->op->name, place_name(k->invocation->node, arena));
     lehr_text text = {.arena = arena};
@@ -68,7 +70,9 @@ const char *lehr_schedule_text(const lehr_schedule *schedule, lehr_arena *arena)
             if (k->invocation->arrays[j].buffer)
                 write_buffer(&text, k->invocation->arrays[j].buffer);
         }
-        if (k->invocation) {
+        if (k->transfer)
+            write_buffer(&text, k->transfer->starts ? k->transfer->whole : k->transfer->result);
+        if (k->invocation || k->transfer) {
             lehr_append(&text, "\n");
             continue;
         }

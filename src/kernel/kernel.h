@@ -65,11 +65,20 @@ typedef struct {
     lehr_strided *arrays; /* the operands, and then the results */
 } lehr_invocation;
 
+/* The start or the finish of a transfer between ranks. Its buffers are in use from the one to the other. */
+typedef struct {
+    const lehr_node *node;
+    bool starts;
+    lehr_buffer *whole, *result;
+    LEHR_LIST(lehr_buffer *) sources; /* the parts of the whole that this rank fills in */
+} lehr_transfer_step;
+
 typedef struct {
     lehr_size rows, columns;
     LEHR_LIST(lehr_statement) statements;
     const lehr_contraction *contraction; /* NULL for a plain loop */
     const lehr_invocation *invocation;   /* if set, that is all of the kernel */
+    const lehr_transfer_step *transfer;  /* likewise */
     lehr_size slots;                     /* with column reductions, a symbol that the backend sets; else 0 */
     bool whole_rows, whole_columns;      /* no task may take less than that */
 } lehr_kernel;

@@ -2,12 +2,15 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include <lehr/dist.h>
+
 #include "nn/module.h"
 #include "ops/checks.h"
 
 typedef struct {
     int64_t channels;
     double eps, momentum;
+    bool is_synchronised;
 } batch_norm_config;
 
 /* A tensor of the layer as [channels, 1, ...], which broadcasts against x. */
@@ -36,6 +39,31 @@ static void count_batch(lehr_graph *g, lehr_module *self) {
     lehr_assign(g, batches, lehr_add(g, so_far, lehr_integer(g, 1)));
 }
 
+/* The mean over `axes` and over the ranks, which hold `count` samples in all. */
+static lehr_value mean_of_all_ranks(lehr_graph *g, lehr_value x, lehr_ints axes, lehr_value count) {
+    const lehr_value sum = lehr_sum_over_ranks(g, lehr_sum(g, x, axes, true));
+    return lehr_div(g, sum, lehr_maximum(g, count, lehr_constant(g, 1)));
+}
+
+static lehr_value standardize_by_all_ranks(lehr_graph *g, lehr_module *self, lehr_value x, lehr_ints axes,
+                                           lehr_size samples) {
+    const batch_norm_config *config = self->config;
+    const lehr_value total = lehr_sum_over_ranks(g, lehr_size_value(g, samples));
+    lehr_require_for(g, "batch_norm", lehr_ne(g, total, lehr_integer(g, 1)), total,
+                     "training needs more than one value per channel",
+                     "use a larger batch, or drop the last short one");
+    const lehr_value count = lehr_cast(g, total, lehr_dtype_of(g, x));
+    const lehr_value mean = mean_of_all_ranks(g, x, axes, count);
+    const lehr_value centred = lehr_sub(g, x, mean);
+    const lehr_value variance = mean_of_all_ranks(g, lehr_mul(g, centred, centred), axes, count);
+    const lehr_value unbiased = lehr_mul(g, variance, lehr_div(g, count, lehr_sub(g, count, lehr_constant(g, 1))));
+    const lehr_value has_samples = lehr_gt(g, total, lehr_integer(g, 0));
+    track(g, self, "running_mean", lehr_flatten(g, mean, 0, -1), has_samples);
+    track(g, self, "running_var", lehr_flatten(g, unbiased, 0, -1), has_samples);
+    count_batch(g, self);
+    return lehr_mul(g, centred, lehr_rsqrt(g, lehr_add(g, variance, lehr_constant(g, config->eps))));
+}
+
 static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_value x) {
     const batch_norm_config *config = self->config;
     const lehr_shape shape = lehr_shape_of(g, x);
@@ -45,12 +73,14 @@ static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_va
         other_axes[axis - 1] = axis;
         samples = lehr_size_mul(g, samples, shape.size[axis]);
     }
+    const lehr_ints axes = {shape.rank - 1, other_axes};
+    if (config->is_synchronised && g->rank_count > 1)
+        return standardize_by_all_ranks(g, self, x, axes, samples);
     if (lehr_peek_size(g, samples) == 1)
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "batch_norm",
                            "training needs more than one value per channel, and x is %s; use a larger batch, drop the "
                            "last short one, or switch to evaluation",
                            lehr_type_text(g, lehr_type_of(g, x)));
-    const lehr_ints axes = {shape.rank - 1, other_axes};
     const lehr_value count = lehr_size_value(g, samples);
     const lehr_value has_samples = lehr_gt(g, count, lehr_integer(g, 0));
     track(g, self, "running_mean", lehr_mean(g, x, axes, false), has_samples);
@@ -115,4 +145,19 @@ lehr_module *lehr_nn_batch_norm(lehr_context *context, int64_t channels, const l
     lehr_add_buffer(layer, "running_var", filled(context, channels, 1));
     lehr_add_buffer(layer, "num_batches_tracked", lehr_tensor_create(context, LEHR_I64, LEHR_SCALAR));
     return lehr_layer_finish(layer);
+}
+
+static bool synchronise(void *user, const char *path, lehr_module *module) {
+    (void)user, (void)path;
+    if (module->forward == batch_norm_forward) {
+        batch_norm_config config = *(const batch_norm_config *)module->config;
+        config.is_synchronised = true;
+        lehr_module_set_config(module, &config, sizeof config);
+    }
+    return true;
+}
+
+void lehr_sync_batch_norm(lehr_module *model) {
+    if (model && synchronise(NULL, "", model))
+        lehr_visit_modules(model, synchronise, NULL);
 }

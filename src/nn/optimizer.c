@@ -1,3 +1,4 @@
+/* An optimizer's parameters, groups and settings. */
 #include "nn/optimizer.h"
 
 #include <math.h>
@@ -6,108 +7,171 @@
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
-typedef struct {
-    lehr_tensor *weight;
-    lehr_tensor *state[LEHR_MAX_STATES];
-    bool has_state;
-} parameter;
-
-struct lehr_optimizer {
-    lehr_context *context;
-    const lehr_update_rule *rule;
-    lehr_settings settings;
-    LEHR_LIST(parameter) parameters;
-};
-
-bool lehr_check_setting(lehr_context *context, const char *call, const char *name, double value) {
-    return (isfinite(value) && value >= 0) ||
-           lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: %s is %g; use a finite number that is not negative", call, name,
-                     value);
+lehr_tensor *lehr_state_tensor(lehr_context *context, lehr_dtype dtype, lehr_ints shape) {
+    lehr_tensor *tensor = lehr_tensor_create(context, dtype, shape);
+    if (tensor)
+        tensor->is_state = true;
+    return tensor;
 }
 
-typedef struct {
-    lehr_optimizer *optimizer;
-    lehr_map seen; /* a tied parameter has many names, but one state and one update */
-} enrolment;
+static lehr_tensor *new_number(lehr_context *context, double value) {
+    lehr_tensor *number = lehr_state_tensor(context, LEHR_F64, LEHR_SCALAR);
+    lehr_tensor_fill(number, value);
+    return number;
+}
 
+/* A recording has chosen its ops by the old value, so it cannot go on. */
+static void change_number(lehr_tensor *number, double value) {
+    lehr_graph *g = &number->context->recording.graph;
+    if (number->recorded.stamp == g->stamp && value != lehr_tensor_get(number, 0))
+        g->stamp = 0;
+    lehr_tensor_set(number, 0, value);
+}
+
+static bool check_setting(lehr_context *context, const char *call, unsigned has, lehr_setting setting, double value) {
+    static const char *const names[] = {[LEHR_LR] = "lr",
+                                        [LEHR_WEIGHT_DECAY] = "weight_decay",
+                                        [LEHR_MOMENTUM] = "momentum",
+                                        [LEHR_DAMPENING] = "dampening",
+                                        [LEHR_BETA2] = "the second of the betas",
+                                        [LEHR_EPS] = "eps"};
+    if (has >> LEHR_BETA2 & 1U && (setting == LEHR_MOMENTUM || setting == LEHR_BETA2) && !(value >= 0 && value < 1))
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                         "%s: one of the betas is %g; use numbers from 0 to below 1, such as 0.9 and 0.999", call,
+                         value);
+    return (isfinite(value) && value >= 0) ||
+           lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: %s is %g; use a finite number that is not negative", call,
+                     names[setting], value);
+}
+
+static void **number_of(lehr_optimizer *optimizer, const lehr_tensor *weight) {
+    return lehr_map_slot(&optimizer->numbers, (const void *)&weight, sizeof(lehr_tensor *));
+}
+
+lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight) {
+    void **number = number_of(optimizer, weight);
+    if (number && *number)
+        return &optimizer->parameters.at[*(const int *)*number];
+    lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
+              "%s: the tensor is none of the optimizer's parameters; pass one that the model had when it was made",
+              call);
+    return NULL;
+}
+
+/* A tied parameter has many names, but one state and one update. */
 static bool enrol(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
-    (void)name;
     if (!is_parameter)
         return true;
-    enrolment *e = user;
-    lehr_optimizer *optimizer = e->optimizer;
-    void **seen = lehr_map_slot(&e->seen, (const void *)&tensor, sizeof(lehr_tensor *));
-    if (!seen || *seen)
-        return seen != NULL;
-    *seen = tensor;
-    const parameter entry = {.weight = tensor};
-    return LEHR_PUSH(&optimizer->context->arena, optimizer->parameters, entry);
+    lehr_optimizer *optimizer = user;
+    lehr_arena *arena = &optimizer->context->arena;
+    void **number = number_of(optimizer, tensor);
+    if (!number || *number)
+        return number != NULL;
+    *number = lehr_arena_copy(arena, &optimizer->parameters.count, sizeof(int));
+    return LEHR_PUSH(arena, optimizer->parameters, {lehr_arena_string(arena, name), .weight = tensor});
 }
 
-static bool enrol_all(lehr_optimizer *optimizer, lehr_module *model) {
-    lehr_arena scratch = {.error = &optimizer->context->error};
-    const bool finished = lehr_visit_state(model, enrol, &(enrolment){optimizer, {.arena = &scratch}});
-    lehr_arena_release(&scratch);
-    if (finished && optimizer->parameters.count == 0)
-        return lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
-                         "%s: %s has no parameters; add its layers before making the optimizer", optimizer->rule->name,
-                         model->kind);
-    return finished;
-}
-
-lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, const lehr_settings *settings) {
+lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, unsigned has,
+                                      const lehr_settings *settings) {
     lehr_context *context = model->context;
-    if (!lehr_check_setting(context, rule->name, "lr", settings->at[LEHR_SETTING_LR]))
-        return NULL;
-    lehr_optimizer *optimizer = LEHR_NEW(&context->arena, lehr_optimizer, 1);
+    lehr_group first = {0};
+    for (lehr_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
+        if (has >> s & 1U && check_setting(context, rule->name, has, s, settings->at[s]))
+            first.setting[s] = new_number(context, settings->at[s]);
+    lehr_optimizer *optimizer = lehr_failed(context) ? NULL : LEHR_NEW(&context->arena, lehr_optimizer, 1);
     if (!optimizer)
         return NULL;
-    *optimizer = (lehr_optimizer){.context = context, .rule = rule, .settings = *settings};
-    return enrol_all(optimizer, model) ? optimizer : NULL;
+    *optimizer = (lehr_optimizer){.context = context,
+                                  .model = model,
+                                  .rule = rule,
+                                  .numbers.arena = &context->arena,
+                                  .max_norm = new_number(context, 0),
+                                  .max_value = new_number(context, 0),
+                                  .norm = new_number(context, NAN)};
+    LEHR_PUSH(&context->arena, optimizer->groups, first);
+    if (lehr_visit_state(model, enrol, optimizer) && optimizer->parameters.count == 0)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: %s has no parameters; add its layers before making the optimizer",
+                  rule->name, model->kind);
+    context->has_optimizer = context->has_optimizer || !lehr_failed(context);
+    return lehr_failed(context) ? NULL : optimizer;
 }
 
-double lehr_get_lr(const lehr_optimizer *optimizer) {
-    return optimizer ? optimizer->settings.at[LEHR_SETTING_LR] : (double)NAN;
+int lehr_group_count(const lehr_optimizer *optimizer) { return optimizer ? optimizer->groups.count : 0; }
+
+int lehr_add_group(lehr_optimizer *optimizer, lehr_tensor *const *parameters, int count) {
+    if (!optimizer)
+        return -1;
+    lehr_context *context = optimizer->context;
+    for (int i = 0; i < count; i++)
+        lehr_find_trained(optimizer, "add_group", parameters ? parameters[i] : NULL);
+    lehr_group group = optimizer->groups.at[0];
+    for (int s = 0; s < LEHR_SETTING_COUNT; s++)
+        if (group.setting[s])
+            group.setting[s] = new_number(context, lehr_tensor_get(group.setting[s], 0));
+    if (lehr_failed(context) || !LEHR_PUSH(&context->arena, optimizer->groups, group))
+        return -1;
+    for (int i = 0; parameters && i < count; i++)
+        lehr_find_trained(optimizer, "add_group", parameters[i])->group = optimizer->groups.count - 1;
+    return optimizer->groups.count - 1;
 }
+
+static lehr_tensor *find_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting) {
+    const bool exists =
+        optimizer && group >= 0 && group < optimizer->groups.count && (unsigned)setting < LEHR_SETTING_COUNT;
+    return exists ? optimizer->groups.at[group].setting[setting] : NULL;
+}
+
+double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting) {
+    return lehr_tensor_get(find_setting(optimizer, group, setting), 0);
+}
+
+lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p) {
+    lehr_settings settings;
+    for (lehr_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
+        settings.at[s] = lehr_get_setting(optimizer, p->group, s);
+    return settings;
+}
+
+void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_setting setting, double value) {
+    if (!optimizer)
+        return;
+    lehr_tensor *number = find_setting(optimizer, group, setting);
+    const unsigned has = find_setting(optimizer, 0, LEHR_BETA2) ? 1U << LEHR_BETA2 : 0;
+    if (!number)
+        lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
+                  "set_setting: %s has no setting %d in a group %d; use one of its own, in a group from 0 to %d",
+                  optimizer->rule->name, (int)setting, group, optimizer->groups.count - 1);
+    else if (check_setting(optimizer->context, setting == LEHR_LR ? "set_lr" : "set_setting", has, setting, value))
+        change_number(number, value);
+}
+
+double lehr_get_lr(const lehr_optimizer *optimizer) { return lehr_get_setting(optimizer, 0, LEHR_LR); }
 
 void lehr_set_lr(lehr_optimizer *optimizer, double lr) {
-    if (optimizer && lehr_check_setting(optimizer->context, "set_lr", "lr", lr))
-        optimizer->settings.at[LEHR_SETTING_LR] = lr;
+    for (int group = 0; group < lehr_group_count(optimizer); group++)
+        lehr_set_setting(optimizer, group, LEHR_LR, lr);
 }
 
-static bool ensure_state(const lehr_optimizer *optimizer, parameter *p) {
-    if (!p->has_state) {
-        optimizer->rule->create_state(optimizer->context, &optimizer->settings, p->weight, p->state);
-        for (int i = 0; i < LEHR_MAX_STATES; i++)
-            if (p->state[i])
-                p->state[i]->is_state = true;
-        p->has_state = !lehr_failed(optimizer->context);
-    }
-    return p->has_state;
+static void set_limit(lehr_tensor *number, const char *call, double limit) {
+    if (limit >= 0)
+        change_number(number, limit);
+    else
+        lehr_fail(number->context, LEHR_ERROR_ARGUMENT, "%s: the limit is %g; use a positive one, or 0 for none", call,
+                  limit);
 }
 
-void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss) {
-    if (!optimizer) {
-        lehr_refuse(g, LEHR_ERROR_ARGUMENT, "minimize", "the optimizer is NULL; check the call that made it");
-        return;
-    }
-    lehr_require(g, lehr_isfinite(g, loss), loss, "the loss is not finite",
-                 "lower the learning rate, or look for NaN and infinity in the batch");
-    lehr_value numbers[LEHR_MAX_SETTINGS];
-    for (int i = 0; i < LEHR_MAX_SETTINGS; i++)
-        numbers[i] = lehr_number(g, optimizer->settings.at[i]);
-    LEHR_EACH (p, optimizer->parameters) {
-        if (lehr_is_frozen(p->weight))
-            continue;
-        const lehr_value weight = lehr_input(g, p->weight);
-        if (!lehr_stopped(g) && p->weight->recorded.input.node != weight.node &&
-            lehr_has_grad(g, loss, p->weight->recorded.input))
-            lehr_refuse(g, LEHR_ERROR_ARGUMENT, "minimize",
-                        "a parameter was assigned after the loss had read it; assign it before the forward pass, or "
-                        "after this call");
-        if (!lehr_has_grad(g, loss, weight) || !ensure_state(optimizer, p))
-            continue;
-        const lehr_update update = {&optimizer->settings, numbers, p->state, weight, lehr_grad(g, loss, weight)};
-        lehr_assign(g, p->weight, optimizer->rule->update(g, &update));
-    }
+void lehr_clip_grad_norm(lehr_optimizer *optimizer, double max_norm) {
+    if (optimizer)
+        set_limit(optimizer->max_norm, "clip_grad_norm", max_norm);
 }
+
+void lehr_clip_grad_value(lehr_optimizer *optimizer, double limit) {
+    if (optimizer)
+        set_limit(optimizer->max_value, "clip_grad_value", limit);
+}
+
+double lehr_grad_norm(const lehr_optimizer *optimizer) {
+    return lehr_tensor_get(optimizer ? optimizer->norm : NULL, 0);
+}
+
+void lehr_zero_grad(lehr_optimizer *optimizer) { lehr_tensor_fill(optimizer ? optimizer->pending : NULL, 0); }

@@ -5,36 +5,92 @@
 
 #include <lehr/optim.h>
 
-enum { LEHR_MAX_SETTINGS = 6, LEHR_MAX_STATES = 3 };
+#include "base/map.h"
+#include "ir/link.h"
 
-/* Every rule's first setting. The rule numbers its others from LEHR_SETTING_OWN. */
-enum { LEHR_SETTING_LR, LEHR_SETTING_OWN };
+enum { LEHR_SETTING_COUNT = LEHR_EPS + 1 };
 
+/* Those that a rule does not have are NaN. */
 typedef struct {
-    double at[LEHR_MAX_SETTINGS];
+    double at[LEHR_SETTING_COUNT];
 } lehr_settings;
 
-/* What a rule sees of one parameter in one step. */
+/* A parameter's state: the count of its updates, and arrays like itself. */
+enum { LEHR_STEP_COUNT, LEHR_FIRST_MOMENT, LEHR_SECOND_MOMENT, LEHR_STATE_COUNT };
+
+/* What a rule sees of one parameter, or of this rank's piece of it, in one step. */
 typedef struct {
-    const lehr_settings *settings; /* to choose what to record; a number taken from here would be compiled in */
-    const lehr_value *numbers;     /* the same settings, as inputs of the step */
-    lehr_tensor *const *state;
+    lehr_settings settings;                 /* to choose what to record; a number from here would be compiled in */
+    lehr_value numbers[LEHR_SETTING_COUNT]; /* the same settings, as inputs of the step */
     lehr_value weight, grad;
+    /* The rule replaces the weight and the moments. The count includes this update. */
+    lehr_value state[LEHR_STATE_COUNT];
 } lehr_update;
 
 typedef struct {
     const char *name;
-    /* Makes what the rule remembers about one parameter, in up to LEHR_MAX_STATES tensors. */
-    void (*create_state)(lehr_context *context, const lehr_settings *settings, const lehr_tensor *weight,
-                         lehr_tensor **state);
-    /* Assigns the new state, and gives the new weight. */
-    lehr_value (*update)(lehr_graph *g, const lehr_update *update);
+    const char *state_names[LEHR_STATE_COUNT];
+    bool (*keeps)(const lehr_settings *settings, int state); /* absent: all of it */
+    void (*update)(lehr_graph *g, lehr_update *update);
 } lehr_update_rule;
 
-/* Checks the learning rate, and enrols each distinct parameter of the model. */
-lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, const lehr_settings *settings);
+/* Checks the settings, and enrols each distinct parameter of the model. `has` is a bit for each setting of the rule. */
+lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, unsigned has,
+                                      const lehr_settings *settings);
 
-/* Leaves an error pending unless the setting is finite and not negative. */
-bool lehr_check_setting(lehr_context *context, const char *call, const char *name, double value);
+/* The rest is for the optimizer's own files. */
+
+typedef struct {
+    const char *name;
+    bool is_named; /* as the model is in the end */
+    lehr_tensor *weight;
+    int group;
+    lehr_tensor *state[LEHR_STATE_COUNT];
+    lehr_tensor *accumulated; /* the gradients of microbatches */
+    int bucket;
+    int64_t offset;   /* in the bucket */
+    lehr_range piece; /* its elements that lie in this rank's shard of the bucket */
+} lehr_trained;
+
+/* Parameters whose gradients lie end to end, and travel together. */
+typedef struct {
+    LEHR_LIST(int) members;
+    lehr_dtype dtype;
+    int64_t count, shard; /* in elements */
+} lehr_bucket;
+
+typedef struct {
+    lehr_tensor *setting[LEHR_SETTING_COUNT]; /* f64 scalars, or NULL */
+} lehr_group;
+
+struct lehr_optimizer {
+    lehr_context *context;
+    lehr_module *model;
+    const lehr_update_rule *rule;
+    LEHR_LIST(lehr_trained) parameters;
+    lehr_map numbers; /* of the parameters, by tensor */
+    LEHR_LIST(lehr_group) groups;
+    lehr_tensor *max_norm, *max_value, *norm; /* f64 scalars */
+    lehr_tensor *pending;                     /* the tally of the microbatches so far; see minimize.c */
+
+    lehr_exchange_options exchange;
+    bool is_planned;
+    LEHR_LIST(lehr_bucket) buckets; /* in the order that they start; none with one rank */
+};
+
+/* Whether this rank updates, and keeps the state of, only its pieces. */
+static inline bool lehr_is_sharded(const lehr_optimizer *optimizer) {
+    return optimizer->buckets.count > 0 && !optimizer->exchange.whole_state;
+}
+
+/* NULL, with an error in the name of `call`, for a tensor that is not one of the optimizer's. */
+lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight);
+lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p);
+/* Zeros, of which only a mark makes an axis dynamic. */
+lehr_tensor *lehr_state_tensor(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
+/* Makes what the parameter's settings call for and it lacks. The buckets must be planned. */
+bool lehr_ensure_state(lehr_optimizer *optimizer, lehr_trained *p);
+/* Does so once, and from then on nothing. */
+bool lehr_plan_buckets(lehr_optimizer *optimizer);
 
 #endif

@@ -2,65 +2,50 @@
 #include "nn/module.h"
 #include "nn/optimizer.h"
 
-enum { MOMENTUM = LEHR_SETTING_OWN, UNDAMPED /* 1 - dampening */, WEIGHT_DECAY, NESTEROV };
-enum { VELOCITY, STARTED };
-
-static void sgd_create_state(lehr_context *context, const lehr_settings *settings, const lehr_tensor *weight,
-                             lehr_tensor **state) {
-    if (settings->at[MOMENTUM] == 0)
-        return;
-    state[VELOCITY] = lehr_tensor_create(context, lehr_tensor_dtype(weight), lehr_tensor_shape(weight));
-    if (settings->at[UNDAMPED] != 1)
-        state[STARTED] = lehr_tensor_create(context, LEHR_BOOL, LEHR_SCALAR);
+static bool sgd_keeps(const lehr_settings *settings, int state) {
+    return settings->at[LEHR_MOMENTUM] != 0 &&
+           (state == LEHR_FIRST_MOMENT || (state == LEHR_STEP_COUNT && settings->at[LEHR_DAMPENING] != 0));
 }
 
 /* A parameter's first gradient is not damped. */
 static lehr_value damp(lehr_graph *g, const lehr_update *u, lehr_value grad) {
-    if (!u->state[STARTED])
+    if (!lehr_has_value(u->state[LEHR_STEP_COUNT]))
         return grad;
-    const lehr_value started = lehr_input(g, u->state[STARTED]);
-    lehr_assign(g, u->state[STARTED], lehr_full(g, (lehr_shape){0}, 1, LEHR_BOOL));
-    return lehr_where(g, started, lehr_mul(g, grad, u->numbers[UNDAMPED]), grad);
+    const lehr_value undamped = lehr_sub(g, lehr_constant(g, 1), u->numbers[LEHR_DAMPENING]);
+    const lehr_value damped = lehr_mul(g, grad, undamped);
+    return lehr_where(g, lehr_gt(g, u->state[LEHR_STEP_COUNT], lehr_integer(g, 1)), damped, grad);
 }
 
-static lehr_value add_momentum(lehr_graph *g, const lehr_update *u, lehr_value grad) {
-    const lehr_value kept = lehr_mul(g, lehr_input(g, u->state[VELOCITY]), u->numbers[MOMENTUM]);
-    const lehr_value velocity = lehr_add(g, kept, damp(g, u, grad));
-    lehr_assign(g, u->state[VELOCITY], velocity);
-    return u->settings->at[NESTEROV] != 0 ? lehr_add(g, grad, lehr_mul(g, velocity, u->numbers[MOMENTUM])) : velocity;
+static void descend(lehr_graph *g, lehr_update *u, bool nesterov) {
+    lehr_value direction = u->grad, *velocity = &u->state[LEHR_FIRST_MOMENT];
+    if (u->settings.at[LEHR_WEIGHT_DECAY] != 0)
+        direction = lehr_add(g, direction, lehr_mul(g, u->weight, u->numbers[LEHR_WEIGHT_DECAY]));
+    if (lehr_has_value(*velocity)) {
+        const lehr_value kept = lehr_mul(g, *velocity, u->numbers[LEHR_MOMENTUM]);
+        *velocity = lehr_add(g, kept, damp(g, u, direction));
+        direction = nesterov ? lehr_add(g, direction, lehr_mul(g, *velocity, u->numbers[LEHR_MOMENTUM])) : *velocity;
+    }
+    u->weight = lehr_sub(g, u->weight, lehr_mul(g, direction, u->numbers[LEHR_LR]));
 }
 
-static lehr_value sgd_update(lehr_graph *g, const lehr_update *u) {
-    lehr_value direction = u->grad;
-    if (u->settings->at[WEIGHT_DECAY] != 0)
-        direction = lehr_add(g, direction, lehr_mul(g, u->weight, u->numbers[WEIGHT_DECAY]));
-    if (u->state[VELOCITY])
-        direction = add_momentum(g, u, direction);
-    return lehr_sub(g, u->weight, lehr_mul(g, direction, u->numbers[LEHR_SETTING_LR]));
-}
+static void sgd_update(lehr_graph *g, lehr_update *u) { descend(g, u, false); }
+static void nesterov_update(lehr_graph *g, lehr_update *u) { descend(g, u, true); }
 
-static const lehr_update_rule sgd_rule = {"sgd", sgd_create_state, sgd_update};
-
-static bool check_options(lehr_context *context, const lehr_sgd_options *o) {
-    if (!lehr_check_setting(context, "sgd", "momentum", o->momentum) ||
-        !lehr_check_setting(context, "sgd", "dampening", o->dampening) ||
-        !lehr_check_setting(context, "sgd", "weight_decay", o->weight_decay))
-        return false;
-    if (o->nesterov && (o->momentum == 0 || o->dampening != 0))
-        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                         "sgd: nesterov is on with momentum %g and dampening %g; give it a momentum and no dampening",
-                         o->momentum, o->dampening);
-    return true;
-}
+static const lehr_update_rule sgd_rule = {"sgd", {"step", "momentum_buffer"}, sgd_keeps, sgd_update};
+static const lehr_update_rule nesterov_rule = {"sgd", {"step", "momentum_buffer"}, sgd_keeps, nesterov_update};
 
 lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *options) {
     const lehr_sgd_options o = options ? *options : (lehr_sgd_options){0};
-    if (!model || !check_options(model->context, &o))
+    if (!model)
         return NULL;
-    const lehr_settings settings = {{[LEHR_SETTING_LR] = lr,
-                                     [MOMENTUM] = o.momentum,
-                                     [UNDAMPED] = 1 - o.dampening,
-                                     [WEIGHT_DECAY] = o.weight_decay,
-                                     [NESTEROV] = o.nesterov}};
-    return lehr_optimizer_create(model, &sgd_rule, &settings);
+    if (o.nesterov && (o.momentum == 0 || o.dampening != 0))
+        lehr_fail(model->context, LEHR_ERROR_ARGUMENT,
+                  "sgd: nesterov is on with momentum %g and dampening %g; give it a momentum and no dampening",
+                  o.momentum, o.dampening);
+    const lehr_settings settings = {{[LEHR_LR] = lr,
+                                     [LEHR_WEIGHT_DECAY] = o.weight_decay,
+                                     [LEHR_MOMENTUM] = o.momentum,
+                                     [LEHR_DAMPENING] = o.dampening}};
+    const unsigned has = 1U << LEHR_LR | 1U << LEHR_WEIGHT_DECAY | 1U << LEHR_MOMENTUM | 1U << LEHR_DAMPENING;
+    return lehr_optimizer_create(model, o.nesterov ? &nesterov_rule : &sgd_rule, has, &settings);
 }

@@ -79,7 +79,8 @@ static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) 
     if (f->depth > DEEPEST_VIEWS)
         return true;
     if (n->op->kind != LEHR_OP_ELEMENT)
-        return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op == &lehr_op_input;
+        return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op->kind == LEHR_OP_TRANSFER ||
+               n->op == &lehr_op_input;
     const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;
     return f->wanted || (f->readers > 1 && is_dear) || f->cost > LARGEST_EXPRESSION ||
            (n->op == &lehr_op_fold && lehr_windows_overlap(g, n));

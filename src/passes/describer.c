@@ -5,11 +5,13 @@
 #include "base/printable.h"
 #include "kernel/routine.h"
 #include "ops/ops.h"
+#include "ops/transfer.h"
 #include "passes/flops.h"
 
 lehr_describer lehr_start_describing(lehr_description *description, lehr_backend backend, const lehr_graph *g) {
     description->backend = backend;
     description->kernels.count = 0;
+    description->transfers.count = 0;
     bool *reads_input = LEHR_NEW(g->arena, bool, g->nodes.count);
     LEHR_EACH (node, g->nodes) {
         const lehr_node *n = *node;
@@ -84,6 +86,19 @@ void lehr_describe_node(lehr_describer *d, const lehr_node *n) {
 
 void lehr_describe_update(lehr_describer *d, const lehr_node *input) {
     add_origin(d, (lehr_origin){.module = input->place.module, .is_update = true});
+}
+
+void lehr_describe_transfer(lehr_describer *d, const lehr_node *n, bool starts, bool finishes) {
+    lehr_description *description = d->description;
+    const char *name = lehr_transfer_of(n, description->arena).name;
+    d->kernel.name = starts ? n->op->name : "wait";
+    LEHR_PUSH(description->arena, d->kernel.ops, d->kernel.name);
+    add_origin(d, (lehr_origin){.module = name});
+    const int kernel = description->kernels.count;
+    if (starts)
+        LEHR_PUSH(description->arena, description->transfers, {LEHR_ATTRIBUTES(transfer, n)->bucket, kernel, kernel});
+    if (finishes)
+        description->transfers.at[d->finished_transfers++].finish = kernel;
 }
 
 void lehr_describe_source(lehr_describer *d, int kernel) {

@@ -10,6 +10,7 @@ typedef struct {
     const lehr_graph *g;
     double *uncounted_flops; /* by node; they go to the first kernel that computes it */
     bool *reads_input;       /* by node */
+    int finished_transfers;
     struct {
         LEHR_LIST(const char *) ops;
         LEHR_LIST(lehr_origin) origins;
@@ -29,6 +30,8 @@ void lehr_describe_node(lehr_describer *d, const lehr_node *n);
 void lehr_describe_update(lehr_describer *d, const lehr_node *input);
 void lehr_describe_source(lehr_describer *d, int kernel);
 void lehr_describe_traffic(lehr_describer *d, double elements, lehr_dtype dtype);
+/* It starts a transfer, or finishes the oldest, or both. */
+void lehr_describe_transfer(lehr_describer *d, const lehr_node *n, bool starts, bool finishes);
 /* It is there for the node's sake, if only to clear its buffer. */
 void lehr_describe_place(lehr_describer *d, const lehr_node *n);
 

@@ -23,8 +23,7 @@ static void write_element(lehr_fuser *f, const lehr_job *j, const lehr_point *at
     s->value = lehr_element(&f->lowering, j->domain, at);
 }
 
-/* Copies the elements of `n`, which are computed on the spot unless it is stored. */
-static lehr_job element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
+lehr_job lehr_element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     const lehr_axes all = lehr_every_axis(n->type.rank);
     return (lehr_job){.statement = {.kind = LEHR_STORE, .buffer = buffer, .node = n},
                       .domain = n,
@@ -74,7 +73,7 @@ static lehr_job reduction_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *bu
     const lehr_type *from = &n->in[0]->type;
     const int innermost = lehr_innermost_axis(from, lehr_layout_of(f, n->in[0]));
     const lehr_axes kept = lehr_long_axes(&n->type);
-    lehr_job in_place = element_job(f, n, buffer);
+    lehr_job in_place = lehr_element_job(f, n, buffer);
     in_place.statement.function = r->function;
     lehr_job across = in_place;
     across.domain = n->in[0];
@@ -102,7 +101,7 @@ static void write_scatter(lehr_fuser *f, const lehr_job *j, const lehr_point *at
 }
 
 static void scatter(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
-    lehr_job start = element_job(f, n->in[0], buffer), add = element_job(f, n->in[2], buffer);
+    lehr_job start = lehr_element_job(f, n->in[0], buffer), add = lehr_element_job(f, n->in[2], buffer);
     start.statement.node = add.statement.node = n;
     start.target = add.target = *lehr_layout_of(f, n);
     lehr_place_job(f, &start);
@@ -149,7 +148,7 @@ static lehr_strided in_row_major_memory(lehr_fuser *f, const lehr_node *n) {
         return view;
     dense.buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, n, 0);
     dense.start = lehr_fixed(0);
-    lehr_job copy = element_job(f, n, dense.buffer);
+    lehr_job copy = lehr_element_job(f, n, dense.buffer);
     copy.target = lehr_row_major();
     lehr_place_job(f, &copy);
     return dense;
@@ -193,7 +192,7 @@ static void contract(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     for (int i = 0; i < 2; i++)
         views[i] = in_memory(f, n->in[i]);
     const lehr_contraction c = lehr_contraction_of(&f->lowering, n, views);
-    lehr_job j = element_job(f, n, buffer);
+    lehr_job j = lehr_element_job(f, n, buffer);
     j.write = write_product;
     lehr_place_job_alone(f, &j, lehr_arena_copy(f->g->arena, &c, sizeof c), &(lehr_axes){0});
 }
@@ -205,7 +204,7 @@ static lehr_buffer *compute(lehr_fuser *f, const lehr_node *n) {
     } else if (n->op == &lehr_op_scatter_add) {
         scatter(f, n, buffer);
     } else {
-        lehr_job j = n->op == &lehr_op_reduce ? reduction_job(f, n, buffer) : element_job(f, n, buffer);
+        lehr_job j = n->op == &lehr_op_reduce ? reduction_job(f, n, buffer) : lehr_element_job(f, n, buffer);
         /* In a kernel that the gate needs, a new value could not be assigned on the spot. */
         if (f->is_assigned[n->id] && f->g->gate)
             j.statement.waits_for = f->lowering.storage[f->g->gate->id].buffer;
@@ -223,26 +222,28 @@ static void write_assignment(lehr_fuser *f, const lehr_job *j, const lehr_point 
                              lehr_statement *s) {
     (void)serial;
     lehr_exprs *x = f->lowering.exprs;
-    s->index = target_index(f, j, at);
+    s->index = lehr_size_add(f->g, j->start, target_index(f, j, at));
     const lehr_expr *is_open = f->g->gate ? lehr_element(&f->lowering, f->g->gate, at) : NULL;
     const lehr_size source = lehr_offset(x->sizes, &j->domain->type, lehr_layout_of(f, j->domain), at);
     s->value = lehr_expr_where(x, is_open, lehr_expr_load(x, j->source, source, NULL),
                                lehr_expr_load(x, s->buffer, s->index, NULL));
 }
 
+lehr_job lehr_assignment_job(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer) {
+    lehr_job j = lehr_element_job(f, value, buffer);
+    j.write = write_assignment;
+    j.source = value->op == &lehr_op_input ? compute(f, value) : f->lowering.storage[value->id].buffer;
+    return j;
+}
+
 /* Assignments come last, when all readers of the old contents are known. Most then join the kernel of their value. */
 static void assign(lehr_fuser *f) {
-    const lehr_graph *g = f->g;
-    const lehr_storage *storage = f->lowering.storage;
-    lehr_job *jobs = LEHR_NEW(g->arena, lehr_job, g->assignments.count);
-    for (int i = 0; i < g->assignments.count; i++) {
-        const lehr_node *value = g->assignments.at[i].value;
-        jobs[i] = element_job(f, value, storage[g->assignments.at[i].input->id].buffer);
-        jobs[i].write = write_assignment;
-        jobs[i].source = value->op == &lehr_op_input ? compute(f, value) : storage[value->id].buffer;
-    }
-    for (int i = 0; i < g->assignments.count; i++)
-        lehr_place_job(f, &jobs[i]);
+    LEHR_LIST(lehr_job) jobs = {0};
+    LEHR_EACH (a, f->g->assignments)
+        if (!f->is_gathered[a->input->id])
+            LEHR_PUSH(f->g->arena, jobs, lehr_assignment_job(f, a->value, f->lowering.storage[a->input->id].buffer));
+    LEHR_EACH (job, jobs)
+        lehr_place_job(f, job);
 }
 
 static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *chosen) {
@@ -252,6 +253,8 @@ static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *ch
             continue;
         if (n->op->kind == LEHR_OP_ROUTINE)
             invoke(f, n);
+        else if (n->op->kind == LEHR_OP_TRANSFER)
+            lehr_fuse_transfer(f, n);
         else
             store(f, n);
     }
@@ -259,17 +262,21 @@ static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *ch
 
 lehr_schedule *lehr_fuse(lehr_graph *g) {
     lehr_arena *arena = g->arena;
-    lehr_node_plan *plans = LEHR_NEW(arena, lehr_node_plan, g->nodes.count);
-    lehr_lay_out(g, plans);
-    lehr_choose_stored(g, plans);
-
     lehr_schedule *schedule = LEHR_NEW(arena, lehr_schedule, 1);
     schedule->exprs = (lehr_exprs){.arena = arena, .sizes = g->sizes, .map = {.arena = arena}};
     lehr_fuser f = {.g = g,
                     .lowering = {g, &schedule->exprs, LEHR_NEW(arena, lehr_storage, g->nodes.count), {.arena = arena}},
                     .placement = {.schedule = schedule, .arena = arena},
                     .is_assigned = LEHR_NEW(arena, bool, g->nodes.count),
+                    .overwritten = LEHR_NEW(arena, const lehr_node *, g->nodes.count),
+                    .is_gathered = LEHR_NEW(arena, bool, g->nodes.count),
                     .results = {.arena = arena}};
+    const bool *gate_needs =
+        lehr_live_nodes(&(lehr_graph){.nodes = {g->nodes.at, g->nodes.count}, .gate = g->gate}, arena);
+    lehr_gather_in_place(&f, gate_needs);
+    lehr_node_plan *plans = LEHR_NEW(arena, lehr_node_plan, g->nodes.count);
+    lehr_lay_out(g, plans);
+    lehr_choose_stored(g, plans);
     LEHR_EACH (node, g->nodes) {
         const lehr_node *n = *node;
         f.lowering.storage[n->id].layout = plans[n->id].layout;
@@ -279,15 +286,15 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     LEHR_EACH (assignment, g->assignments)
         f.is_assigned[assignment->value->id] = true;
     /* First what the gate needs, which is the forward pass, and then the rest. */
-    store_all(&f, plans,
-              lehr_live_nodes(&(lehr_graph){.nodes = {g->nodes.at, g->nodes.count}, .gate = g->gate}, arena));
+    store_all(&f, plans, gate_needs);
     store_all(&f, plans, lehr_live_nodes(g, arena));
     for (int slot = 0; slot < g->outputs.count; slot++) {
         const lehr_node *n = g->outputs.at[slot];
-        const lehr_job j = element_job(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));
+        const lehr_job j = lehr_element_job(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));
         lehr_place_job(&f, &j);
     }
     assign(&f);
     lehr_finish_placement(&f.placement);
+    lehr_overlap_transfers(&f.placement);
     return schedule;
 }

@@ -10,8 +10,12 @@ typedef struct {
     lehr_lowering lowering;
     lehr_placement placement;
     int column_reductions;
-    bool *is_assigned; /* by node */
-    lehr_map results;  /* the nodes of each invocation */
+    /* By node: */
+    bool *is_assigned;
+    const lehr_node **overwritten; /* the input that an all_gather fills in place */
+    bool *is_gathered;             /* whether it is such an input */
+
+    lehr_map results; /* the nodes of each invocation */
 } lehr_fuser;
 
 typedef struct lehr_job lehr_job;
@@ -23,12 +27,23 @@ struct lehr_job {
     void (*write)(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s);
     lehr_layout target; /* of the statement's buffer */
     lehr_buffer *source;
+    lehr_size start; /* of an assignment, in its buffer */
     lehr_size slots;
 };
 
 static inline const lehr_layout *lehr_layout_of(const lehr_fuser *f, const lehr_node *n) {
     return &f->lowering.storage[n->id].layout;
 }
+
+/* Copies the elements of `n`, which are computed on the spot unless it is stored. */
+lehr_job lehr_element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer);
+/* Overwrites an input's buffer with a stored value, if the gate is open. */
+lehr_job lehr_assignment_job(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer);
+
+/* Finds the inputs that are assigned all of an all_gather and are not read after it, and leaves each of those
+ * assignments only this rank's shard. */
+void lehr_gather_in_place(lehr_fuser *f, const bool *gate_needs);
+void lehr_fuse_transfer(lehr_fuser *f, const lehr_node *n);
 
 /* Writes the statement into a kernel that covers the same elements, if it can join one, and else into a new one. */
 lehr_kernel *lehr_place_job(lehr_fuser *f, const lehr_job *j);

@@ -127,7 +127,8 @@ static void lead_operand(lehr_graph *g, const lehr_node *n, int operand, lehr_no
 }
 
 static bool is_row_major(const lehr_node *n) {
-    return n->op == &lehr_op_input || (n->op->routine && n->op->routine->wants_dense);
+    return n->op == &lehr_op_input || n->op->kind == LEHR_OP_TRANSFER ||
+           (n->op->routine && n->op->routine->wants_dense);
 }
 
 static bool has_a_choice(const lehr_node *n) { return __builtin_popcount(lehr_long_axes(&n->type)) > 1; }
@@ -144,9 +145,9 @@ void lehr_lay_out(lehr_graph *g, lehr_node_plan *plans) {
     }
     for (int id = g->nodes.count - 1; id >= 0; id--) {
         const lehr_node *n = g->nodes.at[id];
-        for (int i = 0;
-             reasons[id] > GUESSED && n->op != &lehr_op_contract && n->op->kind != LEHR_OP_ROUTINE && i < n->in_count;
-             i++)
+        const bool leads =
+            n->op != &lehr_op_contract && n->op->kind != LEHR_OP_ROUTINE && n->op->kind != LEHR_OP_TRANSFER;
+        for (int i = 0; leads && reasons[id] > GUESSED && i < n->in_count; i++)
             if (has_a_choice(n->in[i]))
                 lead_operand(g, n, i, plans, reasons);
     }

@@ -12,21 +12,12 @@ enum {
     MAX_EPILOGUE_ROW = 512, /* a wider block of a product would have too few rows */
 };
 
-typedef struct placed placed;
-typedef LEHR_LIST(placed *) placed_list;
 typedef LEHR_LIST(const lehr_expr *) expr_list;
 
-struct placed {
-    lehr_kernel kernel;
-    int position;
-    placed_list needs; /* kernels that must run before it */
-    int search;        /* the latest one that reached it */
-};
-
 typedef struct lehr_buffer_use {
-    placed *writer;
+    lehr_placed *writer;
     lehr_statement written_by;
-    placed_list readers;
+    lehr_placed_list readers;
     bool needs_memory;
 } use;
 
@@ -34,13 +25,13 @@ static use *use_of(const lehr_placement *p, const lehr_buffer *buffer) { return 
 
 lehr_buffer *lehr_new_buffer(lehr_placement *p, lehr_buffer_kind kind, lehr_dtype dtype, lehr_size count, int slot) {
     lehr_buffer *buffer = LEHR_NEW(p->arena, lehr_buffer, 1);
-    *buffer = (lehr_buffer){kind, dtype, count, slot, p->schedule->buffers.count};
+    *buffer = (lehr_buffer){kind, dtype, count, slot, .id = p->schedule->buffers.count};
     LEHR_PUSH(p->arena, p->schedule->buffers, buffer);
     LEHR_PUSH(p->arena, p->uses, (use){0});
     return buffer;
 }
 
-static void add_once(lehr_placement *p, placed_list *list, placed *k) {
+static void add_once(lehr_placement *p, lehr_placed_list *list, lehr_placed *k) {
     for (int i = list->count - 1; i >= 0; i--)
         if (list->at[i] == k)
             return;
@@ -67,18 +58,18 @@ static expr_list loads_of(lehr_placement *p, const lehr_statement *s) {
 }
 
 static int latest_first(const void *a, const void *b) {
-    return (*(placed *const *)b)->position - (*(placed *const *)a)->position;
+    return (*(lehr_placed *const *)b)->position - (*(lehr_placed *const *)a)->position;
 }
 
 lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
     const expr_list loads = loads_of(p, s);
-    placed_list found = {0};
+    lehr_placed_list found = {0};
     LEHR_EACH (load, loads)
         add_once(p, &found, use_of(p, (*load)->buffer)->writer);
     if (found.count > 1)
-        qsort(found.at, (size_t)found.count, sizeof(placed *), latest_first);
+        qsort(found.at, (size_t)found.count, sizeof(lehr_placed *), latest_first);
     LEHR_EACH (load, loads) {
-        const placed_list *readers = &use_of(p, (*load)->buffer)->readers;
+        const lehr_placed_list *readers = &use_of(p, (*load)->buffer)->readers;
         for (int i = readers->count - 1; (*load)->loops && i >= 0 && i >= readers->count - MAX_FELLOW_READERS; i--)
             if (!readers->at[i]->kernel.contraction)
                 add_once(p, &found, readers->at[i]);
@@ -90,8 +81,8 @@ lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
 }
 
 /* The kernels that write what the statement reads and, if it overwrites something, those that use the old contents. */
-static placed_list needs_of(lehr_placement *p, const lehr_statement *s, const expr_list *loads) {
-    placed_list needs = {0};
+static lehr_placed_list needs_of(lehr_placement *p, const lehr_statement *s, const expr_list *loads) {
+    lehr_placed_list needs = {0};
     LEHR_EACH (load, *loads)
         add_once(p, &needs, use_of(p, (*load)->buffer)->writer);
     if (s->waits_for)
@@ -110,7 +101,7 @@ static int stage_from(const lehr_statement *s, int earliest) {
 /* Tasks run in any order, so a statement may meet another only in the very element that both are at. */
 
 /* Raises *stage past the kernel's statements whose results `s` reads; false if it reads one from afar. */
-static bool follows_writers(lehr_placement *p, const placed *k, const expr_list *loads, int *stage, bool *gains) {
+static bool follows_writers(lehr_placement *p, const lehr_placed *k, const expr_list *loads, int *stage, bool *gains) {
     LEHR_EACH (load, *loads) {
         const use *u = use_of(p, (*load)->buffer);
         if (u->writer != k)
@@ -125,7 +116,7 @@ static bool follows_writers(lehr_placement *p, const placed *k, const expr_list 
 }
 
 /* Likewise past the statements that read what `s` overwrites. */
-static bool follows_readers(lehr_placement *p, const placed *k, const lehr_statement *s, const expr_list *loads,
+static bool follows_readers(lehr_placement *p, const lehr_placed *k, const lehr_statement *s, const expr_list *loads,
                             int *stage, bool *gains) {
     const lehr_contraction *c = k->kernel.contraction;
     if (c && (c->a == s->buffer || c->b == s->buffer))
@@ -145,7 +136,7 @@ static bool follows_readers(lehr_placement *p, const placed *k, const lehr_state
 }
 
 /* Marks the kernels after `k` that `from` needs, itself included; false if it needs k, or too many. */
-static bool mark_needed(lehr_placement *p, placed *from, const placed *k, int *marked) {
+static bool mark_needed(lehr_placement *p, lehr_placed *from, const lehr_placed *k, int *marked) {
     if (from == k)
         return false;
     if (from->position < k->position || from->search == p->searches)
@@ -160,7 +151,7 @@ static bool mark_needed(lehr_placement *p, placed *from, const placed *k, int *m
 }
 
 /* Reorders the kernels so that all of `needs` come before k, unless that cannot be. */
-static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k) {
+static bool bring_forward(lehr_placement *p, const lehr_placed_list *needs, lehr_placed *k) {
     p->searches++;
     int marked = 0, last = k->position;
     LEHR_EACH (need, *needs) {
@@ -172,26 +163,26 @@ static bool bring_forward(lehr_placement *p, const placed_list *needs, placed *k
     const int first = k->position;
     int to = last;
     for (int from = last, left = marked; from >= first; from--) {
-        if (((placed *)order[from])->search == p->searches)
+        if (((lehr_placed *)order[from])->search == p->searches)
             moved[--left] = order[from];
         else
             order[to--] = order[from];
     }
     memcpy(order + first, moved, (size_t)marked * sizeof *moved);
     for (int i = first; i <= last; i++)
-        ((placed *)order[i])->position = i;
+        ((lehr_placed *)order[i])->position = i;
     return true;
 }
 
-static void note_reader(lehr_placement *p, placed *k, const lehr_buffer *buffer, int stage) {
+static void note_reader(lehr_placement *p, lehr_placed *k, const lehr_buffer *buffer, int stage) {
     use *u = use_of(p, buffer);
     add_once(p, &u->readers, k);
     const bool in_register = u->writer == k && (is_per_row(&u->written_by) || u->written_by.stage == stage);
     u->needs_memory = u->needs_memory || !in_register;
 }
 
-static void add_statement(lehr_placement *p, placed *k, lehr_statement s, const expr_list *loads,
-                          const placed_list *needs) {
+static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, const expr_list *loads,
+                          const lehr_placed_list *needs) {
     LEHR_EACH (need, *needs)
         if (*need != k)
             add_once(p, &k->needs, *need);
@@ -206,7 +197,7 @@ static void add_statement(lehr_placement *p, placed *k, lehr_statement s, const 
 }
 
 static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
-    if (k->invocation || s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
+    if (k->invocation || k->transfer || s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
         return false;
     if (is_per_row(s) && !k->whole_rows &&
         (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
@@ -216,14 +207,14 @@ static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
 }
 
 bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_statement *s) {
-    placed *k = (placed *)kernel;
+    lehr_placed *k = (lehr_placed *)kernel;
     const expr_list loads = loads_of(p, s);
     int stage = 0;
     bool gains = false;
     if (!has_room_for(kernel, s) || !follows_writers(p, k, &loads, &stage, &gains) ||
         !follows_readers(p, k, s, &loads, &stage, &gains) || !gains)
         return false;
-    const placed_list needs = needs_of(p, s, &loads);
+    const lehr_placed_list needs = needs_of(p, s, &loads);
     if (!bring_forward(p, &needs, k))
         return false;
     lehr_statement staged = *s;
@@ -232,20 +223,20 @@ bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_stateme
     return true;
 }
 
-static placed *append_kernel(lehr_placement *p, lehr_kernel kernel) {
-    placed *k = LEHR_NEW(p->arena, placed, 1);
-    *k = (placed){.kernel = kernel, .position = p->schedule->kernels.count};
+static lehr_placed *append_kernel(lehr_placement *p, lehr_kernel kernel) {
+    lehr_placed *k = LEHR_NEW(p->arena, lehr_placed, 1);
+    *k = (lehr_placed){.kernel = kernel, .position = p->schedule->kernels.count};
     LEHR_PUSH(p->arena, p->schedule->kernels, &k->kernel);
     return k;
 }
 
-static void read_whole(lehr_placement *p, placed *k, const lehr_buffer *buffer) {
+static void read_whole(lehr_placement *p, lehr_placed *k, const lehr_buffer *buffer) {
     add_once(p, &k->needs, use_of(p, buffer)->writer);
     note_reader(p, k, buffer, 0);
 }
 
 void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation) {
-    placed *k = append_kernel(p, (lehr_kernel){.invocation = invocation});
+    lehr_placed *k = append_kernel(p, (lehr_kernel){.invocation = invocation});
     for (int i = 0; i < invocation->operand_count + invocation->result_count; i++) {
         const lehr_buffer *buffer = invocation->arrays[i].buffer;
         if (i < invocation->operand_count)
@@ -255,15 +246,36 @@ void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation) {
     }
 }
 
+static lehr_placed *append_transfer(lehr_placement *p, const lehr_transfer_step *step, lehr_placed **latest) {
+    lehr_placed *k = append_kernel(p, (lehr_kernel){.transfer = lehr_arena_copy(p->arena, step, sizeof *step)});
+    add_once(p, &k->needs, *latest);
+    *latest = k;
+    return k;
+}
+
+void lehr_place_transfer(lehr_placement *p, lehr_transfer_step step) {
+    step.starts = true;
+    lehr_placed *start = append_transfer(p, &step, &p->latest_start);
+    LEHR_EACH (source, step.sources)
+        read_whole(p, start, *source);
+    LEHR_EACH (reader, use_of(p, step.whole)->readers)
+        add_once(p, &start->needs, *reader);
+    read_whole(p, start, step.whole);
+    step.starts = false;
+    lehr_placed *finish = append_transfer(p, &step, &p->latest_finish);
+    add_once(p, &finish->needs, start);
+    *use_of(p, step.result) = (use){.writer = finish, .needs_memory = true};
+}
+
 lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
                                const lehr_contraction *contraction, const lehr_statement *s) {
-    placed *k = append_kernel(p, (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction});
+    lehr_placed *k = append_kernel(p, (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction});
     if (contraction) {
         read_whole(p, k, contraction->a);
         read_whole(p, k, contraction->b);
     }
     const expr_list loads = loads_of(p, s);
-    const placed_list needs = needs_of(p, s, &loads);
+    const lehr_placed_list needs = needs_of(p, s, &loads);
     lehr_statement staged = *s;
     staged.stage = stage_from(s, 0);
     add_statement(p, k, staged, &loads, &needs);

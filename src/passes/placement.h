@@ -4,11 +4,22 @@
 
 #include "kernel/kernel.h"
 
+/* Each kernel of the schedule is the first member of one of these. */
+typedef struct lehr_placed lehr_placed;
+typedef LEHR_LIST(lehr_placed *) lehr_placed_list;
+struct lehr_placed {
+    lehr_kernel kernel;
+    int position;
+    lehr_placed_list needs; /* kernels that must run before it */
+    int search;             /* the latest one that reached it */
+};
+
 typedef struct {
     lehr_schedule *schedule;
     lehr_arena *arena;
     LEHR_LIST(struct lehr_buffer_use) uses; /* by buffer */
     int searches;
+    lehr_placed *latest_start, *latest_finish; /* of a transfer */
 } lehr_placement;
 
 typedef LEHR_LIST(lehr_kernel *) lehr_kernels;
@@ -28,8 +39,12 @@ lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size colu
                                const lehr_contraction *contraction, const lehr_statement *s);
 
 void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation);
+/* Adds a transfer's start and its finish, each after those of the earlier transfers. */
+void lehr_place_transfer(lehr_placement *p, lehr_transfer_step step);
 
 /* Drops the buffers whose every reader gets the value in a register. */
 void lehr_finish_placement(lehr_placement *p);
+/* Puts work between the start and the finish of each transfer. Nothing can be placed afterwards. */
+void lehr_overlap_transfers(lehr_placement *p);
 
 #endif

@@ -10,6 +10,7 @@ lehr_context *lehr_context_create(void) {
         return NULL;
     context->arena.error = context->report_arena.error = context->recording.arena.error = &context->error;
     context->logger = lehr_logger_from_environment();
+    context->link.table.rank_count = 1;
     context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
     context->program_by_signature.arena = context->input_histories.arena = context->lines_said.arena = &context->arena;
@@ -21,6 +22,9 @@ void lehr_context_destroy(lehr_context *context) {
         return;
     for (int i = context->deferred.count - 1; i >= 0; i--)
         context->deferred.at[i].release(context->deferred.at[i].resource);
+    if (context->link.table.close) /* first, since a transfer that failed may still point into the context's memory */
+        context->link.table.close(context->link.table.user);
+    free(context->trace.spans);
     LEHR_EACH (program, context->programs)
         (*program)->destroy(*program);
     while (context->tensors)

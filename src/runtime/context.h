@@ -43,6 +43,19 @@ struct lehr_context {
  * it is called at once, and the result is false. */
 bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource);
 
+    lehr_link link;
+    lehr_status *rank_statuses; /* room to agree on an error, even one for lack of memory */
+    bool has_optimizer;
+    lehr_trace trace;
+};
+
+/* Ranks have one seed, and yet each drops other elements. */
+static inline lehr_random lehr_keys_of_step(const lehr_context *context, uint64_t step) {
+    const lehr_collectives *ranks = &context->link.table;
+    return (lehr_random){.seed = context->seed,
+                         .stream = LEHR_FIRST_STEP_STREAM + step * (uint64_t)ranks->rank_count + (uint64_t)ranks->rank};
+}
+
 /* True the first time that the context meets the line, for messages that are not to repeat at every step. */
 bool lehr_is_news(lehr_context *context, const char *line);
 

@@ -12,7 +12,9 @@ lehr_graph *lehr_begin(lehr_context *context) {
     lehr_arena_reset(&r->arena);
     *r = (lehr_recording){.arena = r->arena, .latest_stamp = r->latest_stamp % UINT32_MAX + 1};
     r->graph = (lehr_graph){.arena = &r->arena, .sizes = &context->sizes, .stamp = r->latest_stamp, .context = context};
-    r->graph.keys = (lehr_random){.seed = context->seed, .stream = LEHR_FIRST_STEP_STREAM + context->steps++};
+    r->graph.keys = lehr_keys_of_step(context, context->steps++);
+    r->graph.rank = lehr_rank(context);
+    r->graph.rank_count = lehr_rank_count(context);
     lehr_unbind_symbols(&r->graph);
     return &r->graph;
 }

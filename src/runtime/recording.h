@@ -2,6 +2,8 @@
 #ifndef LEHR_RUNTIME_RECORDING_H
 #define LEHR_RUNTIME_RECORDING_H
 
+#include <lehr/explain.h>
+
 #include "ir/graph.h"
 
 typedef struct {
@@ -30,7 +32,8 @@ typedef struct {
     LEHR_LIST(lehr_tensor *) outputs;      /* beside the graph's first outputs */
     LEHR_LIST(lehr_graph_break) breaks;
     LEHR_LIST(lehr_module_mode) modes;
-    int data_input_count; /* the tensors so far that are no module's or optimizer's */
+    LEHR_LIST(lehr_bucket_report) buckets; /* without their overlaps */
+    int data_input_count;                  /* the tensors so far that are no module's or optimizer's */
 } lehr_recording;
 
 /* Completes the graph with its assignments and its gate. False if the recording has failed. */

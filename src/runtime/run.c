@@ -5,6 +5,7 @@
 
 #include "ops/checks.h"
 #include "runtime/context.h"
+#include "runtime/ranks.h"
 #include "runtime/tensor.h"
 
 /* What a requirement hands back. */
@@ -67,6 +68,20 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
                 requirement->remedy);
 }
 
+/* Reports the first requirement that failed, on whichever rank. */
+static void judge(lehr_context *context, const lehr_requirement *requirements, const verdict *verdicts, int count) {
+    bool others_know = false;
+    for (int i = 0; i < count; i++) {
+        if (verdicts[i].position == INT64_MAX)
+            continue;
+        others_know = others_know || requirements[i].is_of_any_rank;
+        if (!others_know && !lehr_failed(context))
+            report(&context->recording.graph, &requirements[i], &verdicts[i]);
+    }
+    if (others_know)
+        lehr_agree_on_error(context);
+}
+
 void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
     void **addresses = LEHR_NEW(arena, void *, count);
     for (int slot = 0; addresses && slot < count; slot++)
@@ -93,16 +108,29 @@ void lehr_run_job(lehr_context *context, const lehr_job *job) {
                                       .inputs = inputs,
                                       .outputs = outputs,
                                       .workspace = &context->workspace,
-                                      .error = &context->error};
+                                      .error = &context->error,
+                                      .link = &context->link,
+                                      .trace = &context->trace};
     if (lehr_stopped(g) || !program->run(program, &arguments))
         return;
-    for (int i = 0; i < job->requirement_count && !lehr_failed(context); i++)
-        if (verdicts[i].position != INT64_MAX)
-            report(g, &job->requirements[i], &verdicts[i]);
+    judge(context, job->requirements, verdicts, job->requirement_count);
+}
+
+/* A check that only its own rank knew of would let the others update alone. */
+static void refuse_late_requirement(lehr_graph *g) {
+    if (g->agreed_requirements == 0 || g->agreed_requirements == g->requirements.count)
+        return;
+    const lehr_requirement *late = &g->requirements.at[g->agreed_requirements];
+    g->place = late->place;
+    lehr_refuse(
+        g, LEHR_ERROR_ARGUMENT, late->op,
+        "it checks values after lehr_minimize has told the other ranks of this one's checks; record it earlier");
 }
 
 bool lehr_close_recording(lehr_graph *g) {
     if (!lehr_stopped(g)) {
+        g->is_whole_step = true;
+        refuse_late_requirement(g);
         add_assignments(&g->context->recording);
         add_gate(g);
     }

@@ -75,6 +75,34 @@ static void add_kernels(explanation *e) {
     }
 }
 
+static void add_overlaps(const explanation *e, int number, const bool *computes, lehr_bucket_report *bucket) {
+    LEHR_LIST(int) overlaps = {0};
+    LEHR_EACH (t, e->description.transfers)
+        for (int kernel = t->start; t->bucket == number && kernel < t->finish; kernel++)
+            if (computes[kernel])
+                LEHR_PUSH(e->description.arena, overlaps, kernel);
+    bucket->overlaps = overlaps.at;
+    bucket->overlap_count = overlaps.count;
+}
+
+static void add_buckets(explanation *e) {
+    lehr_arena *arena = e->description.arena;
+    bool *computes = LEHR_NEW(arena, bool, e->report->kernel_count);
+    memset(computes, true, (size_t)e->report->kernel_count);
+    LEHR_EACH (t, e->description.transfers)
+        computes[t->start] = computes[t->finish] = false;
+    const int count = e->report->bucket_count = e->recording->buckets.count;
+    lehr_bucket_report *buckets = lehr_arena_copy(arena, e->recording->buckets.at, (size_t)count * sizeof *buckets);
+    e->report->buckets = buckets;
+    for (int i = 0; i < count; i++) {
+        const char **names = LEHR_NEW(arena, const char *, buckets[i].parameter_count);
+        for (int j = 0; j < buckets[i].parameter_count; j++)
+            names[j] = lehr_printable(arena, buckets[i].parameters[j]);
+        buckets[i].parameters = names;
+        add_overlaps(e, i, computes, &buckets[i]);
+    }
+}
+
 static void add_memory(explanation *e) {
     const lehr_graph *g = &e->recording->graph;
     lehr_error *error = g->arena->error;
@@ -97,6 +125,7 @@ static void make_report(void *argument) {
     add_breaks(e);
     add_symbols(e);
     add_kernels(e);
+    add_buckets(e);
     add_memory(e);
 }
 
@@ -133,7 +162,7 @@ static const lehr_report *explain(lehr_context *context, const lehr_explain_opti
 }
 
 static void give_back_random_stream(lehr_context *context) {
-    if (context->recording.graph.keys.stream + 1 == LEHR_FIRST_STEP_STREAM + context->steps)
+    if (context->recording.graph.keys.stream == lehr_keys_of_step(context, context->steps - 1).stream)
         context->steps--;
 }
 

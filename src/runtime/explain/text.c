@@ -150,6 +150,30 @@ static void write_breaks(const page *p) {
                    at(p, p->report->breaks[i].where));
 }
 
+/* "kernels 3-5, 9" */
+static const char *overlaps_of(const page *p, const lehr_bucket_report *b) {
+    lehr_text text = {.arena = p->arena};
+    for (int first = 0, end = 0; first < b->overlap_count; first = end) {
+        for (end++; end < b->overlap_count && b->overlaps[end] == b->overlaps[end - 1] + 1;)
+            end++;
+        lehr_append(&text, "%s%d", first ? ", " : b->overlap_count > 1 ? "kernels " : "kernel ", b->overlaps[first]);
+        if (end - first > 1)
+            lehr_append(&text, "-%d", b->overlaps[end - 1]);
+    }
+    return b->overlap_count ? lehr_string(&text) : "no kernel";
+}
+
+static void write_buckets(const page *p) {
+    for (int i = 0; i < p->report->bucket_count; i++) {
+        const lehr_bucket_report *b = &p->report->buckets[i];
+        lehr_text names = {.arena = p->arena};
+        for (int j = 0; j < b->parameter_count; j++)
+            lehr_append(&names, "%s%s", j ? ", " : "", b->parameters[j]);
+        write_fact(p, i ? "" : "buckets", "%d. %s, overlaps %s: %s", i,
+                   lehr_amount_text(p->arena, (double)b->bytes, "B"), overlaps_of(p, b), lehr_string(&names));
+    }
+}
+
 static void write_profile(const page *p) {
     const lehr_report *r = p->report;
     lehr_arena *a = p->arena;
@@ -169,6 +193,7 @@ static void write_totals(const page *p) {
     write_fact(p, "graphs", "%d", r->graphs);
     write_breaks(p);
     write_symbols(p);
+    write_buckets(p);
     write_fact(p, "kernels", "%d, which do %s and move %s", r->kernel_count, lehr_amount_text(a, r->flops, "FLOP"),
                lehr_amount_text(a, (double)r->bytes, "B"));
     write_fact(p, "peak memory", "%s%s: %s of tensors, and %s for the step's own use", is_eager ? "about " : "",

@@ -1,0 +1,105 @@
+/* Deals the parameters into buckets, and each bucket into a shard for each rank. Only the list of parameters plays a
+ * part, so ranks agree on it whatever branches their steps take. */
+#include <math.h>
+
+#include "nn/optimizer.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+enum {
+    MEBIBYTE = 1 << 20,
+    LARGEST_DEFAULT = 25 * MEBIBYTE,
+    DEFAULT_BUCKETS = 8,  /* the last one overlaps nothing, so it should be a small part */
+    SHARD_ALIGNMENT = 16, /* elements, which keeps vectors within cache lines */
+};
+
+void lehr_set_exchange(lehr_optimizer *optimizer, const lehr_exchange_options *options) {
+    if (!optimizer)
+        return;
+    const lehr_exchange_options o = options ? *options : (lehr_exchange_options){0};
+    if (!(o.bucket_cap_mb >= 0))
+        lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
+                  "set_exchange: bucket_cap_mb is %g; use a positive size, or 0 for the default", o.bucket_cap_mb);
+    else if (optimizer->buckets.count > 0 &&
+             (o.bucket_cap_mb != optimizer->exchange.bucket_cap_mb || o.whole_state != optimizer->exchange.whole_state))
+        lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
+                  "set_exchange: the optimizer's state is dealt out already; call it before the first step");
+    else
+        optimizer->exchange = o;
+}
+
+static double bytes_of(const lehr_tensor *t) { return (double)t->count * (double)lehr_dtype_bytes(t->dtype); }
+
+static double cap_of(const lehr_optimizer *optimizer) {
+    if (optimizer->exchange.bucket_cap_mb > 0)
+        return optimizer->exchange.bucket_cap_mb * MEBIBYTE;
+    double bytes = 0;
+    LEHR_EACH (p, optimizer->parameters)
+        bytes += p->weight->is_frozen ? 0 : bytes_of(p->weight);
+    return fmin(fmax(bytes / DEFAULT_BUCKETS, MEBIBYTE), LARGEST_DEFAULT);
+}
+
+/* From the last parameter to the first, which is about the order in which their gradients are made. */
+static bool deal(lehr_optimizer *optimizer, bool frozen, double cap) {
+    lehr_arena *arena = &optimizer->context->arena;
+    lehr_bucket *b = NULL;
+    double filled = 0;
+    for (int i = optimizer->parameters.count - 1; i >= 0; i--) {
+        lehr_trained *p = &optimizer->parameters.at[i];
+        if (p->weight->is_frozen != frozen)
+            continue;
+        if (!b || b->dtype != p->weight->dtype || filled + bytes_of(p->weight) > cap) {
+            if (!LEHR_PUSH(arena, optimizer->buckets, {.dtype = p->weight->dtype}))
+                return false;
+            b = &optimizer->buckets.at[optimizer->buckets.count - 1];
+            filled = 0;
+        }
+        p->bucket = optimizer->buckets.count - 1;
+        p->offset = b->count;
+        b->count += p->weight->count;
+        filled += bytes_of(p->weight);
+        if (!LEHR_PUSH(arena, b->members, i))
+            return false;
+    }
+    return true;
+}
+
+static void cut_shards(lehr_optimizer *optimizer, lehr_bucket *b) {
+    const lehr_context *context = optimizer->context;
+    b->shard = lehr_round_up(lehr_ceil_div(b->count, lehr_rank_count(context)), SHARD_ALIGNMENT);
+    const lehr_range own = lehr_shard_of(b->count, b->shard, lehr_rank(context));
+    LEHR_EACH (member, b->members) {
+        lehr_trained *p = &optimizer->parameters.at[*member];
+        const int64_t start = lehr_bound(own.start - p->offset, 0, p->weight->count);
+        const int64_t end = lehr_bound(own.start + own.count - p->offset, 0, p->weight->count);
+        p->piece = (lehr_range){start, end - start};
+    }
+}
+
+/* Surgery may have moved a parameter since the optimizer was made. */
+static bool rename_parameter(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
+    lehr_optimizer *optimizer = user;
+    void **number =
+        is_parameter ? lehr_map_slot(&optimizer->numbers, (const void *)&tensor, sizeof(lehr_tensor *)) : NULL;
+    lehr_trained *p = number && *number ? &optimizer->parameters.at[*(const int *)*number] : NULL;
+    if (p && !p->is_named) {
+        p->name = lehr_arena_string(&optimizer->context->arena, name);
+        p->is_named = true;
+    }
+    return !lehr_failed(optimizer->context);
+}
+
+bool lehr_plan_buckets(lehr_optimizer *optimizer) {
+    if (optimizer->is_planned || !lehr_visit_state(optimizer->model, rename_parameter, optimizer))
+        return !lehr_failed(optimizer->context);
+    const double cap = cap_of(optimizer);
+    /* Frozen parameters get buckets of their own, which stay at home until one of them thaws. */
+    if (lehr_rank_count(optimizer->context) > 1 && !(deal(optimizer, false, cap) && deal(optimizer, true, cap))) {
+        optimizer->buckets.count = 0;
+        return false;
+    }
+    LEHR_EACH (b, optimizer->buckets)
+        cut_shards(optimizer, b);
+    optimizer->is_planned = true;
+    return true;
+}

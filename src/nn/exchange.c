@@ -1,0 +1,126 @@
+/* The exchange between ranks. A bucket's shards travel by all-to-all, each rank adds up its own in rank order and
+ * updates it, and the new weights are gathered: the traffic of an all-reduce, with 1/N of the optimizer's work and
+ * state. With whole_state the summed gradients are gathered instead. */
+#include "nn/descent.h"
+#include "ops/transfer.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+typedef struct {
+    const lehr_bucket *bucket;
+    lehr_transfer_attributes transfer;
+    lehr_value *operands; /* room for one from each member */
+} exchange;
+
+static lehr_value part_of(lehr_graph *g, lehr_value x, int axis, int64_t start, int64_t count) {
+    return lehr_narrow(g, x, axis, lehr_fixed(start), lehr_fixed(count));
+}
+
+/* Leaves each member this rank's piece of its weight, and of the sum of its gradients. */
+static void scatter(lehr_descent *step, const exchange *e) {
+    lehr_graph *g = step->g;
+    const lehr_bucket *b = e->bucket;
+    for (int i = 0; i < b->members.count; i++) {
+        const lehr_value grad = step->parameters[b->members.at[i]].grad;
+        const lehr_size count = lehr_fixed(step->optimizer->parameters.at[b->members.at[i]].weight->count);
+        e->operands[i] = lehr_has_value(grad) ? lehr_detach(g, grad) : lehr_full(g, LEHR_SHAPE(count), 0, b->dtype);
+    }
+    const lehr_value shards = lehr_emit_transfer(g, &lehr_op_all_to_all, b->dtype,
+                                                 (lehr_operands){b->members.count, e->operands}, &e->transfer);
+    int64_t start = 0;
+    LEHR_EACH (member, b->members) {
+        const lehr_range piece = step->optimizer->parameters.at[*member].piece;
+        lehr_stepped *s = &step->parameters[*member];
+        s->grad = piece.count > 0 ? lehr_sum(g, part_of(g, shards, 1, start, piece.count), LEHR_INTS(0), false)
+                                  : LEHR_NO_VALUE;
+        start += piece.count;
+    }
+}
+
+static lehr_value own_piece(lehr_graph *g, const lehr_trained *p) {
+    const lehr_value flat = lehr_reshape(g, lehr_input(g, p->weight), LEHR_SHAPE(lehr_fixed(p->weight->count)));
+    return part_of(g, flat, 0, p->piece.start, p->piece.count);
+}
+
+/* What this rank hands out of a member that it has a piece of. */
+static lehr_value contribution(lehr_descent *step, int member) {
+    lehr_stepped *s = &step->parameters[member];
+    if (!lehr_is_sharded(step->optimizer))
+        return s->grad;
+    const bool is_frozen = !lehr_has_value(s->weight);
+    s->weight = own_piece(step->g, &step->optimizer->parameters.at[member]);
+    if (!is_frozen)
+        lehr_update_parameter(step, member);
+    return s->weight;
+}
+
+static void gather(lehr_descent *step, const exchange *e) {
+    lehr_graph *g = step->g;
+    lehr_optimizer *optimizer = step->optimizer;
+    int count = 0;
+    LEHR_EACH (member, e->bucket->members) {
+        const lehr_trained *p = &optimizer->parameters.at[*member];
+        if (p->piece.count > 0)
+            e->operands[count++] = contribution(step, *member);
+        else if (lehr_is_sharded(optimizer) && !p->weight->is_frozen)
+            lehr_update_parameter(step, *member);
+    }
+    const lehr_value whole =
+        lehr_emit_transfer(g, &lehr_op_all_gather, e->bucket->dtype, (lehr_operands){count, e->operands}, &e->transfer);
+    LEHR_EACH (member, e->bucket->members) {
+        const lehr_trained *p = &optimizer->parameters.at[*member];
+        step->parameters[*member].grad = LEHR_NO_VALUE;
+        if (p->weight->is_frozen)
+            continue;
+        const lehr_value flat = part_of(g, whole, 0, p->offset, p->weight->count);
+        const lehr_value value = lehr_reshape(g, flat, lehr_shape_of(g, lehr_input(g, p->weight)));
+        if (lehr_is_sharded(optimizer))
+            lehr_assign(g, p->weight, value);
+        else
+            step->parameters[*member].grad = value;
+    }
+}
+
+static bool travels(const lehr_optimizer *optimizer, const lehr_bucket *b) {
+    LEHR_EACH (member, b->members)
+        if (!optimizer->parameters.at[*member].weight->is_frozen)
+            return true;
+    return false;
+}
+
+/* Notes the bucket for lehr_explain. */
+static exchange start_exchange(const lehr_descent *step, const lehr_bucket *b) {
+    lehr_graph *g = step->g;
+    lehr_recording *r = &g->context->recording;
+    const exchange e = {b,
+                        {b->count, b->shard, g->rank, g->rank_count, r->buckets.count},
+                        LEHR_NEW(g->arena, lehr_value, b->members.count)};
+    const char **names = LEHR_NEW(g->arena, const char *, b->members.count);
+    for (int i = 0; names && i < b->members.count; i++)
+        names[i] = step->optimizer->parameters.at[b->members.at[i]].name;
+    LEHR_PUSH(g->arena, r->buckets,
+              {b->count * (int64_t)lehr_dtype_bytes(b->dtype), names, .parameter_count = b->members.count});
+    return e;
+}
+
+void lehr_exchange_and_update(lehr_descent *step) {
+    const lehr_optimizer *optimizer = step->optimizer;
+    LEHR_LIST(exchange) exchanges = {0};
+    LEHR_EACH (b, optimizer->buckets)
+        if (travels(optimizer, b))
+            LEHR_PUSH(step->g->arena, exchanges, start_exchange(step, b));
+    /* A bucket is waited for once the next has started, so that the link has work while the ranks compute. An update
+     * that needs the norm of all gradients has to wait for all. */
+    const bool waits_for_norm = lehr_is_sharded(optimizer) && lehr_measures_norm(optimizer);
+    const int lag = waits_for_norm ? exchanges.count : 1;
+    for (int i = 0; i < exchanges.count + lag && !lehr_stopped(step->g); i++) {
+        if (i < exchanges.count)
+            scatter(step, &exchanges.at[i]);
+        if (i == lag && waits_for_norm)
+            lehr_clip_by_norm(step);
+        if (i >= lag)
+            gather(step, &exchanges.at[i - lag]);
+    }
+    if (!lehr_is_sharded(optimizer))
+        lehr_update_all(step);
+}

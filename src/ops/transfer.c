@@ -1,0 +1,98 @@
+#include "ops/transfer.h"
+
+#include <inttypes.h>
+
+#include "ops/checks.h"
+
+static lehr_type result_type(const lehr_op *op, lehr_dtype dtype, const lehr_transfer_attributes *a) {
+    if (op == &lehr_op_all_gather)
+        return (lehr_type){dtype, 1, {lehr_fixed(a->count)}};
+    return (lehr_type){dtype, 2, {lehr_fixed(a->ranks), lehr_fixed(lehr_own_shard(a).count)}};
+}
+
+static bool transfer_verify(lehr_graph *g, const lehr_node *n) {
+    const lehr_transfer_attributes *a = n->attributes;
+    lehr_size given = lehr_fixed(0);
+    for (int i = 0; i < n->in_count; i++) {
+        if (n->in[i]->type.dtype != n->type.dtype)
+            return false;
+        given = lehr_size_add(g, given, lehr_element_count(g->sizes, &n->in[i]->type));
+    }
+    const lehr_type type = result_type(n->op, n->type.dtype, a);
+    return lehr_same_type(&n->type, &type) && a->shard * a->ranks >= a->count &&
+           lehr_is(given, n->op == &lehr_op_all_gather ? lehr_own_shard(a).count : a->count);
+}
+
+#define TRANSFER(op)                                                                                                   \
+    const lehr_op lehr_op_##op = {.name = #op,                                                                         \
+                                  .kind = LEHR_OP_TRANSFER,                                                            \
+                                  .is_collective = true,                                                               \
+                                  .attribute_bytes = sizeof(lehr_transfer_attributes),                                 \
+                                  .verify = transfer_verify}
+TRANSFER(all_to_all);
+TRANSFER(all_gather);
+
+lehr_value lehr_emit_transfer(lehr_graph *g, const lehr_op *op, lehr_dtype dtype, lehr_operands in,
+                              const lehr_transfer_attributes *attributes) {
+    const lehr_type type = result_type(op, dtype, attributes);
+    return lehr_emit(g, op, in, &type, attributes);
+}
+
+lehr_transfer lehr_transfer_of(const lehr_node *n, lehr_arena *arena) {
+    const lehr_transfer_attributes *a = n->attributes;
+    const int64_t element = (int64_t)lehr_dtype_bytes(n->type.dtype);
+    return (lehr_transfer){.kind = n->op == &lehr_op_all_gather ? LEHR_ALL_GATHER : LEHR_ALL_TO_ALL,
+                           .bytes = a->count * element,
+                           .shard_bytes = a->shard * element,
+                           .name = a->bucket == LEHR_NO_BUCKET
+                                       ? "sum over ranks"
+                                       : lehr_format(arena, "%s of bucket %" PRId64, n->op->name, a->bucket)};
+}
+
+int64_t lehr_first_operand_at(const lehr_node *n) {
+    return n->op == &lehr_op_all_gather ? lehr_own_shard(n->attributes).start : 0;
+}
+
+/* sum_over_ranks. It is for small arrays: every rank gets every other's, and adds them up in the same order. */
+
+static bool sum_verify(lehr_graph *g, const lehr_node *n) {
+    (void)g;
+    return n->in_count == 1 && lehr_same_type(&n->type, &n->in[0]->type);
+}
+
+static lehr_value sum_decompose(lehr_graph *g, const lehr_node *n) {
+    const lehr_transfer_attributes *a = n->attributes;
+    const lehr_value all = lehr_emit_transfer(g, &lehr_op_all_gather, n->type.dtype, LEHR_OPERANDS(n->in[0]->out), a);
+    const lehr_type by_rank = {n->type.dtype, 2, {lehr_fixed(a->ranks), lehr_fixed(a->shard)}};
+    return lehr_emit_reshape(g, lehr_emit_reduce(g, LEHR_FN_ADD, lehr_emit_reshape(g, all, &by_rank), 1), &n->type);
+}
+
+/* The loss is a sum over ranks too, and each rank's term depends on the result. */
+static lehr_value sum_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
+    (void)wrt;
+    return lehr_emit(g, n->op, LEHR_OPERANDS(dy), &n->type, n->attributes);
+}
+
+static const lehr_op sum_op = {.name = "sum_over_ranks",
+                               .kind = LEHR_OP_COMPOSITE,
+                               .is_collective = true,
+                               .attribute_bytes = sizeof(lehr_transfer_attributes),
+                               .verify = sum_verify,
+                               .grad = sum_grad,
+                               .decompose = sum_decompose};
+
+lehr_value lehr_sum_over_ranks(lehr_graph *g, lehr_value x) {
+    const lehr_node *n = lehr_node_of(g, x);
+    if (!n)
+        return LEHR_NO_VALUE;
+    if (!lehr_is_float(n->type.dtype))
+        x = lehr_cast(g, x, LEHR_I64);
+    if (g->rank_count == 1)
+        return x;
+    for (int axis = 0; axis < n->type.rank; axis++)
+        x = lehr_fix_axis(g, sum_op.name, x, axis);
+    const lehr_type *type = lehr_type_of(g, x);
+    const int64_t count = lehr_peek_size(g, lehr_element_count(g->sizes, type));
+    const lehr_transfer_attributes a = {count * g->rank_count, count, g->rank, g->rank_count, LEHR_NO_BUCKET};
+    return lehr_emit(g, &sum_op, LEHR_OPERANDS(x), type, &a);
+}

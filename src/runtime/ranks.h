@@ -1,0 +1,13 @@
+/* Exchanges between ranks outside a step. Each is collective, and leaves its error pending. */
+#ifndef LEHR_RUNTIME_RANKS_H
+#define LEHR_RUNTIME_RANKS_H
+
+#include "runtime/context.h"
+
+/* Fills in the other ranks' shards of `whole`, whether or not an error is pending. */
+bool lehr_gather_shards(lehr_context *context, void *whole, int64_t bytes, int64_t shard_bytes);
+/* If any rank has an error pending, all come out with that of the lowest such rank, which names it. True if none has.
+ */
+bool lehr_agree_on_error(lehr_context *context);
+
+#endif
