@@ -36,15 +36,15 @@ typedef enum {
     LEHR_DAMPENING,
     LEHR_BETA2,
     LEHR_EPS,
-} lehr_setting;
+} lehr_optimizer_setting;
 
 /* Moves the parameters into a new group, which starts with the settings of group 0. Gives its number, or -1. */
 int lehr_add_group(lehr_optimizer *optimizer, lehr_tensor *const *parameters, int count);
 int lehr_group_count(const lehr_optimizer *optimizer);
 /* Only a weight decay, a momentum or a dampening that becomes 0, or leaves it, makes another program. A change between
  * lehr_minimize and lehr_run ends the recording. A setting that the optimizer lacks reads as NaN. */
-void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_setting setting, double value);
-double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting);
+void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_optimizer_setting setting, double value);
+double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_optimizer_setting setting);
 /* Of group 0, and of all groups. */
 double lehr_get_lr(const lehr_optimizer *optimizer);
 void lehr_set_lr(lehr_optimizer *optimizer, double lr);

@@ -23,10 +23,10 @@ bool lehr_stopped(lehr_graph *g) {
     if (!g || g->arena->error->status != LEHR_OK)
         return true;
     if (g->stamp == 0)
-        lehr_error_set(
-            g->arena->error, LEHR_ERROR_ARGUMENT,
-            "the recording is over: it has run or failed, or a tensor or a setting in it was changed or freed; "
-            "start each step with lehr_begin");
+        lehr_error_set(g->arena->error, LEHR_ERROR_ARGUMENT,
+                       "the recording is over: it has run or failed, one of its tensors was resized or destroyed, or "
+                       "one of its settings changed; "
+                       "start each step with lehr_begin");
     return g->stamp == 0;
 }
 

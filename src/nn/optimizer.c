@@ -28,7 +28,8 @@ static void change_number(lehr_tensor *number, double value) {
     lehr_tensor_set(number, 0, value);
 }
 
-static bool check_setting(lehr_context *context, const char *call, unsigned has, lehr_setting setting, double value) {
+static bool check_setting(lehr_context *context, const char *call, unsigned has, lehr_optimizer_setting setting,
+                          double value) {
     static const char *const names[] = {[LEHR_LR] = "lr",
                                         [LEHR_WEIGHT_DECAY] = "weight_decay",
                                         [LEHR_MOMENTUM] = "momentum",
@@ -75,7 +76,7 @@ lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule
                                       const lehr_settings *settings) {
     lehr_context *context = model->context;
     lehr_group first = {0};
-    for (lehr_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
+    for (lehr_optimizer_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
         if (has >> s & 1U && check_setting(context, rule->name, has, s, settings->at[s]))
             first.setting[s] = new_number(context, settings->at[s]);
     lehr_optimizer *optimizer = lehr_failed(context) ? NULL : LEHR_NEW(&context->arena, lehr_optimizer, 1);
@@ -115,24 +116,24 @@ int lehr_add_group(lehr_optimizer *optimizer, lehr_tensor *const *parameters, in
     return optimizer->groups.count - 1;
 }
 
-static lehr_tensor *find_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting) {
+static lehr_tensor *find_setting(const lehr_optimizer *optimizer, int group, lehr_optimizer_setting setting) {
     const bool exists =
         optimizer && group >= 0 && group < optimizer->groups.count && (unsigned)setting < LEHR_SETTING_COUNT;
     return exists ? optimizer->groups.at[group].setting[setting] : NULL;
 }
 
-double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_setting setting) {
+double lehr_get_setting(const lehr_optimizer *optimizer, int group, lehr_optimizer_setting setting) {
     return lehr_tensor_get(find_setting(optimizer, group, setting), 0);
 }
 
 lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p) {
     lehr_settings settings;
-    for (lehr_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
+    for (lehr_optimizer_setting s = 0; (int)s < LEHR_SETTING_COUNT; s++)
         settings.at[s] = lehr_get_setting(optimizer, p->group, s);
     return settings;
 }
 
-void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_setting setting, double value) {
+void lehr_set_setting(lehr_optimizer *optimizer, int group, lehr_optimizer_setting setting, double value) {
     if (!optimizer)
         return;
     lehr_tensor *number = find_setting(optimizer, group, setting);

@@ -153,7 +153,7 @@ static void a_bad_token_or_class_changes_nothing(void **state) {
 static void wrong_settings_are_refused(void **state) {
     lehr_module *model = holder(*state, vector_of(*state, 1));
     assert_null(lehr_adam(model, 0.1, 0, &(lehr_adam_options){.betas = {0.9, 1}}));
-    assert_pending(*state, LEHR_ERROR_ARGUMENT, "adam:", "0.9 and 1");
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "adam:", "betas is 1");
     assert_null(lehr_adamw(model, 0.1, -1, NULL));
     assert_pending(*state, LEHR_ERROR_ARGUMENT, "adamw:", "weight_decay is -1");
     assert_null(lehr_adamw(model, 0.1, 0, &(lehr_adam_options){.eps = NAN}));
