@@ -27,13 +27,25 @@ static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger,
     lehr_verify(g, stage);
 }
 
+static int count_collectives(const lehr_graph *g) {
+    int count = 0;
+    LEHR_EACH (n, g->nodes)
+        count += (*n)->op->is_collective;
+    return count;
+}
+
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
                            const lehr_logger *logger, lehr_description *description) {
     lehr_graph g = lehr_graph_copy(recorded, arena);
     inspect(&g, "recording", logger, description);
     for (int i = 0; i < LEHR_LENGTH(passes); i++)
         if (passes[i].backends >> backend & 1U) {
+            const int collectives = count_collectives(&g);
             passes[i].run(&g);
+            if (count_collectives(&g) < collectives) /* the other ranks would take the next one for it */
+                lehr_error_set(arena->error, LEHR_ERROR_INTERNAL,
+                               "%s lost a transfer between ranks; this is a fault in lehr, please report it",
+                               passes[i].name);
             inspect(&g, passes[i].name, logger, description);
         }
     return lehr_graph_copy(&g, arena); /* without the nodes that the last pass left dead */

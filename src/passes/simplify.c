@@ -9,7 +9,7 @@
 
 static lehr_value simplify(lehr_graph *g, const lehr_node *n, void *unused) {
     (void)unused;
-    if (n->op == &lehr_op_input)
+    if (n->op == &lehr_op_input || n->op->is_collective)
         return LEHR_NO_VALUE;
     if (lehr_is(lehr_element_count(g->sizes, &n->type), 0))
         return lehr_emit_constant(g, &n->type, (lehr_scalar){0});

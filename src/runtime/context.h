@@ -37,17 +37,16 @@ struct lehr_context {
     lehr_memory workspace;
     lehr_map lines_said;
     LEHR_LIST(lehr_deferred) deferred;
-};
-
-/* Has `release` called when the context is destroyed: the latest first, and before all else goes. If memory is short,
- * it is called at once, and the result is false. */
-bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource);
 
     lehr_link link;
     lehr_status *rank_statuses; /* room to agree on an error, even one for lack of memory */
     bool has_optimizer;
     lehr_trace trace;
 };
+
+/* Has `release` called when the context is destroyed: the latest first, and before all else goes. If memory is short,
+ * it is called at once, and the result is false. */
+bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource);
 
 /* Ranks have one seed, and yet each drops other elements. */
 static inline lehr_random lehr_keys_of_step(const lehr_context *context, uint64_t step) {

@@ -2,7 +2,6 @@
 #include "support/ranks.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "support/steps.h"
 
@@ -32,7 +31,11 @@ static const scenario scenarios[] = {
      3,
      {{{3, "p"}, {2, "p"}}, {{4, "q"}}, {{2, "q"}, {2, ""}}},
      .adam = false},
-    {"a rank with an empty batch, and one with no model run", 3, {{{0, "p"}}, {{6, "p"}}, {{0}}}, .cap_bytes = 100},
+    {"a rank with an empty batch, and one with no model run",
+     3,
+     {{{0, "p"}}, {{6, "p"}}, {{0}}},
+     .cap_bytes = 100,
+     .on_cpu_too = true},
     {"more ranks than some buckets have elements",
      4,
      {{{1, "p"}}, {{2, "p"}}, {{3, "q"}}, {{4, "p"}}},
@@ -149,9 +152,11 @@ static lehr_status train(lehr_context *context, const scenario *s, stepper *step
         collect(o, "", loss, false);
         o->at[o->count++] = s->max_norm > 0 ? lehr_grad_norm(optimizer) : 0;
     }
+    if (status != LEHR_OK)
+        return status;
     lehr_visit_state(model, collect, o);
     lehr_visit_optimizer_state(optimizer, collect, o);
-    return status != LEHR_OK ? status : lehr_take_status(context);
+    return lehr_take_status(context);
 }
 
 static lehr_status train_rank(lehr_context *context, void *user) {
@@ -181,7 +186,7 @@ static void every_scenario_ends_as_one_process_does(void **state) {
     (void)state;
     for (const scenario *s = scenarios; s < scenarios + LEHR_LENGTH(scenarios); s++) {
         check(s, LEHR_BACKEND_EAGER);
-        if (s->on_cpu_too || getenv("ALL"))
+        if (s->on_cpu_too)
             check(s, LEHR_BACKEND_CPU);
     }
 }

@@ -34,7 +34,8 @@ struct world {
 
 static void note_fault(world *w, const char *fault) {
     pthread_mutex_lock(&w->lock);
-    (void)snprintf(w->fault, sizeof w->fault, "%s", fault);
+    if (!*w->fault)
+        (void)snprintf(w->fault, sizeof w->fault, "%s", fault);
     pthread_mutex_unlock(&w->lock);
 }
 
@@ -80,7 +81,11 @@ static void receive(const rank *to, const rank *from, int number) {
     const lehr_transfer *ours = &to->transfers[number % MOST_IN_FLIGHT];
     const lehr_transfer *theirs = &from->transfers[number % MOST_IN_FLIGHT];
     if (ours->kind != theirs->kind || ours->bytes != theirs->bytes || ours->shard_bytes != theirs->shard_bytes) {
-        note_fault(to->world, "the ranks started different transfers");
+        char fault[256];
+        (void)snprintf(fault, sizeof fault,
+                       "transfer %d has %lld bytes on rank %d and %lld on rank %d, or another kind", number,
+                       (long long)ours->bytes, to->number, (long long)theirs->bytes, from->number);
+        note_fault(to->world, fault);
         return;
     }
     const bool gathers = ours->kind == LEHR_ALL_GATHER;
