@@ -13,12 +13,12 @@ include(cmake/simd.cmake)
 function(lehr_sources out)
   list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  list(FILTER sources EXCLUDE REGEX "/src/cpu/simd/[^/]+$")
+  list(FILTER sources EXCLUDE REGEX "/src/(cpu/simd|dist/mpi)/[^/]+$")
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
 # liblehr: the compiler, the runtime and nn.
-lehr_sources(core_sources base ir kernel ops passes eager cpu runtime nn)
+lehr_sources(core_sources base ir kernel ops passes eager cpu runtime dist nn)
 add_library(lehr SHARED ${core_sources})
 target_include_directories(lehr PUBLIC include PRIVATE src)
 target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)
@@ -36,6 +36,8 @@ if(prelude)
     VERBATIM)
   target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 endif()
+
+include(cmake/mpi.cmake)
 
 # liblehr_train: data, the trainer and the model zoo. The last two record graphs as a user does, with source lines.
 lehr_sources(data_sources data)

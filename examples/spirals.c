@@ -1,4 +1,5 @@
-/* Defines a small residual network, and trains it to tell three interleaved spirals apart. */
+/* Defines a small residual network, and trains it to tell three interleaved spirals apart. Under mpirun,
+ * the ranks train it together, each on points of its own. */
 #include <math.h>
 #include <stdio.h>
 
@@ -35,13 +36,16 @@ static lehr_module *create_model(lehr_context *context) {
 
 int main(void) {
     lehr_context *context = lehr_context_create();
+    lehr_status status = lehr_join_ranks(context);
+    const int rank = lehr_rank(context);
     lehr_module *model = create_model(context);
     lehr_optimizer *optimizer = lehr_sgd(model, 0.1, &(lehr_sgd_options){.momentum = 0.9});
     lehr_tensor *points = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(BATCH, 2));
     lehr_tensor *arms = lehr_tensor_create(context, LEHR_I64, LEHR_INTS(BATCH));
     lehr_tensor *result = lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR);
-    lehr_random random = {.seed = 1};
-    lehr_status status = LEHR_OK;
+    lehr_random random = {.seed = 1 + (uint64_t)rank};
+    if (status == LEHR_OK)
+        status = lehr_share_state(model);
 
     for (int step = 0; step < STEPS && status == LEHR_OK; step++) {
         draw_points(&random, points, arms);
@@ -52,7 +56,7 @@ int main(void) {
         lehr_minimize(g, optimizer, loss);
         lehr_output(g, result, loss);
         status = lehr_run(g); /* the one check: it also reports any mistake in the calls above */
-        if (status == LEHR_OK && step % 100 == 0)
+        if (status == LEHR_OK && rank == 0 && step % 100 == 0)
             printf("step %3d  loss %.4f\n", step, lehr_tensor_get(result, 0));
     }
     if (status == LEHR_OK) {
@@ -64,10 +68,10 @@ int main(void) {
         lehr_output(g, result, lehr_mean(g, is_right, LEHR_ALL_AXES, false));
         status = lehr_run(g);
     }
-    if (status == LEHR_OK)
-        printf("accuracy on new points %.3f\n", lehr_tensor_get(result, 0));
-    else
+    if (status != LEHR_OK)
         (void)fprintf(stderr, "%s\n", lehr_error_message(context));
+    else if (rank == 0)
+        printf("accuracy on new points %.3f\n", lehr_tensor_get(result, 0));
     lehr_context_destroy(context);
     return status != LEHR_OK;
 }

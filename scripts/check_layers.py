@@ -16,6 +16,7 @@ LAYERS = [
     "eager",
     "cpu",
     "runtime",
+    "dist",
     "nn",
     "data",
     "train",

@@ -5,8 +5,9 @@ set -eu
 
 build="gcc libc6-dev make cmake pkgconf libsleef-dev libopenblas-serial-dev libxxhash-dev libyaml-dev libjansson-dev
        zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libcurl4-openssl-dev ca-certificates nettle-dev libpcre2-dev"
+mpi="libopenmpi-dev openmpi-bin" # one process needs neither
 demo="$build dataset-fashion-mnist"
-tests="$demo libcmocka-dev clang libclang-rt-dev"
+tests="$demo $mpi libcmocka-dev clang libclang-rt-dev"
 
 case "${1-} ${2-}" in
 list\ * | install\ *) ;;
@@ -17,7 +18,7 @@ build) needed=$build ;;
 demo) needed=$demo ;;
 test) needed=$tests ;;
 lint) needed="$tests clang-format clang-tidy libomp-dev python3-venv" ;;
-bench) needed="$build g++ python3-dev python3-venv" ;; # torch.compile builds C++ against Python's headers
+bench) needed="$build $mpi g++ python3-dev python3-venv" ;; # torch.compile builds C++ against Python's headers
 *) echo "$0: no packages are known for \"${2-}\"" >&2 && exit 2 ;;
 esac
 

@@ -1,0 +1,61 @@
+/* lehr_join_ranks. */
+#include <limits.h>
+#include <omp.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/integers.h"
+#include "dist/job.h"
+#include "runtime/context.h"
+
+/* The cores that a rank may run on. */
+typedef struct {
+    char host[HOST_NAME_MAX + 1];
+    cpu_set_t cores;
+} seat;
+
+static bool share_a_core(const seat *a, const seat *b) {
+    cpu_set_t common;
+    CPU_AND(&common, &a->cores, &b->cores);
+    return strcmp(a->host, b->host) == 0 && CPU_COUNT(&common) > 0;
+}
+
+static bool threads_were_chosen(void) {
+    const char *chosen = getenv("OMP_NUM_THREADS");
+    return (chosen && *chosen) || omp_get_max_threads() != omp_get_num_procs();
+}
+
+/* Left alone, each rank on a host would start a thread for every core. */
+static lehr_status divide_cores(lehr_context *context, int rank_count) {
+    seat mine = {0}, *all = LEHR_NEW(&context->arena, seat, rank_count);
+    (void)gethostname(mine.host, sizeof mine.host - 1);
+    if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
+        memset(&mine.cores, 0xff, sizeof mine.cores);
+    const lehr_status status = lehr_gather_bytes(context, &mine, all, sizeof mine);
+    if (status != LEHR_OK || threads_were_chosen())
+        return status;
+    int sharers = 0;
+    for (int rank = 0; rank < rank_count; rank++)
+        sharers += share_a_core(&mine, &all[rank]);
+    omp_set_num_threads((int)lehr_max(1, omp_get_num_procs() / lehr_max(1, sharers)));
+    return LEHR_OK;
+}
+
+lehr_status lehr_join_ranks(lehr_context *context) {
+    lehr_job job;
+    if (lehr_failed(context) || !lehr_enter_job(&job, &context->error) || !job.mpi)
+        return lehr_take_status(context);
+    lehr_collectives table;
+    if (!job.mpi->open(&table)) {
+        lehr_error_no_memory(&context->error, sizeof table);
+        return lehr_take_status(context);
+    }
+    const lehr_status status = lehr_set_collectives(context, &table);
+    if (status != LEHR_OK) {
+        table.close(table.user);
+        return status;
+    }
+    return divide_cores(context, job.rank_count);
+}
