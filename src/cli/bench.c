@@ -1,14 +1,15 @@
 /* lehr bench: the method of bench/bench.py, on the public headers. A first pass over the batches compiles, and then
- * rounds of four steps are timed. */
+ * rounds of four steps are timed. With several ranks, each takes a whole batch. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/workloads.h"
-#include "train/clock.h"
 
 enum { ROUND = 4 };
 
@@ -22,22 +23,34 @@ typedef struct {
     lehr_batch *batches;
     double first_seconds, round_seconds;
     lehr_tensor *first_losses;
+    int64_t graphs, peak_rss_mb;
 } bench;
 
-static lehr_tensor *stored_tensor(const lehr_tensor_file *file, char role, int step) {
+static lehr_tensor *stored_tensor(const lehr_tensor_file *file, char role, int rank, int step) {
     char name[32];
-    (void)snprintf(name, sizeof name, "%c.0.%d", role, step);
+    (void)snprintf(name, sizeof name, "%c.%d.%d", role, rank, step);
     return lehr_find_tensor(file, name);
 }
 
+/* Every rank must have a batch for every step. */
 static int count_stored_batches(lehr_context *context, const lehr_tensor_file *file, const char *path) {
-    int count = 0;
-    while (stored_tensor(file, 'x', count) && stored_tensor(file, 'y', count))
-        count++;
-    if (count == 0 || stored_tensor(file, 'x', count) || stored_tensor(file, 'y', count))
-        lehr_fail(context, LEHR_ERROR_FILE, "%s lacks %c.0.%d; name each batch's tensors x.RANK.STEP and y.RANK.STEP",
-                  path, stored_tensor(file, 'x', count) ? 'y' : 'x', count);
-    return count;
+    for (int step = 0;; step++) {
+        int found = 0, lacking = -1;
+        const int wanted = 2 * lehr_rank_count(context);
+        for (int i = wanted - 1; i >= 0; i--) {
+            if (stored_tensor(file, "xy"[i % 2], i / 2, step))
+                found++;
+            else
+                lacking = i;
+        }
+        if (found == wanted)
+            continue;
+        if (found > 0 || step == 0)
+            lehr_fail(context, LEHR_ERROR_FILE,
+                      "%s lacks %c.%d.%d; name each batch's tensors x.RANK.STEP and y.RANK.STEP", path,
+                      "xy"[lacking % 2], lacking / 2, step);
+        return step;
+    }
 }
 
 /* From the file, or drawn at random if `path` is NULL. */
@@ -49,10 +62,12 @@ static bool make_batches(bench *b, const char *path) {
         lehr_fail(b->context, LEHR_ERROR_MEMORY, "out of memory for %d batches; use fewer", b->batch_count);
         return false;
     }
+    const int rank = lehr_rank(b->context);
+    lehr_manual_seed(b->context, (uint64_t)rank);
     for (int step = 0; step < b->batch_count; step++) {
-        b->batches[step] =
-            path ? (lehr_batch){.inputs = stored_tensor(file, 'x', step), .targets = stored_tensor(file, 'y', step)}
-                 : b->workload->draw_batch(b->context, step);
+        b->batches[step] = path ? (lehr_batch){.inputs = stored_tensor(file, 'x', rank, step),
+                                               .targets = stored_tensor(file, 'y', rank, step)}
+                                : b->workload->draw_batch(b->context, step);
         b->workload->mark_dynamic(b->batches[step].inputs);
         b->workload->mark_dynamic(b->batches[step].targets);
     }
@@ -66,8 +81,9 @@ static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
     b->optimizer = b->workload->optimizer(b->model);
     b->loss = lehr_tensor_create(b->context, LEHR_F32, LEHR_SCALAR);
     b->first_losses = lehr_tensor_create(b->context, LEHR_F64, LEHR_INTS(b->batch_count));
-    return arguments->weights ? lehr_load_state(b->context, b->model, arguments->weights)
-                              : lehr_take_status(b->context);
+    const lehr_status status =
+        arguments->weights ? lehr_load_state(b->context, b->model, arguments->weights) : lehr_take_status(b->context);
+    return status == LEHR_OK ? lehr_share_state(b->model) : status;
 }
 
 static lehr_status take_step(const bench *b, const lehr_batch *batch) {
@@ -129,12 +145,34 @@ static long peak_rss_kb(void) {
     return peak;
 }
 
+/* Replaces each number with the largest of all ranks, or with their mean. */
+static lehr_status combine(lehr_context *context, double *numbers, int count, bool as_mean) {
+    const int ranks = lehr_rank_count(context);
+    double *all = lehr_tensor_data(lehr_tensor_create(context, LEHR_F64, LEHR_INTS(ranks, count)));
+    const lehr_status status = lehr_gather_bytes(context, numbers, all, count * (int64_t)sizeof *numbers);
+    for (int i = 0; status == LEHR_OK && i < count; i++) {
+        double total = all[i];
+        for (int64_t rank = 1; rank < ranks; rank++)
+            total = as_mean ? total + all[rank * count + i] : fmax(total, all[rank * count + i]);
+        numbers[i] = as_mean ? total / ranks : total;
+    }
+    return status;
+}
+
+static lehr_status combine_ranks(bench *b) {
+    double largest[] = {(double)lehr_graph_count(b->context), (double)peak_rss_kb()};
+    const lehr_status status = combine(b->context, largest, sizeof largest / sizeof *largest, false);
+    b->graphs = (int64_t)largest[0];
+    b->peak_rss_mb = (int64_t)largest[1] / 1024;
+    return status == LEHR_OK ? combine(b->context, lehr_tensor_data(b->first_losses), b->batch_count, true) : status;
+}
+
 static void print_result(const bench *b, bool with_losses) {
     const double step_seconds = b->round_seconds / ROUND;
-    printf("{\"workload\": \"%s\", \"backend\": \"lehr\", \"ranks\": 1, \"threads\": %d, \"step_ms\": %.3f, "
-           "\"compile_s\": %.3f, \"graphs\": %" PRId64 ", \"peak_rss_mb\": %ld, \"lehr\": \"" LEHR_VERSION "\"",
-           b->workload->name, lehr_thread_count(), 1000 * step_seconds,
-           b->first_seconds - b->batch_count * step_seconds, lehr_graph_count(b->context), peak_rss_kb() / 1024);
+    printf("{\"workload\": \"%s\", \"backend\": \"lehr\", \"ranks\": %d, \"threads\": %d, \"step_ms\": %.3f, "
+           "\"compile_s\": %.3f, \"graphs\": %" PRId64 ", \"peak_rss_mb\": %" PRId64 ", \"lehr\": \"" LEHR_VERSION "\"",
+           b->workload->name, lehr_rank_count(b->context), lehr_thread_count(), 1000 * step_seconds,
+           b->first_seconds - b->batch_count * step_seconds, b->graphs, b->peak_rss_mb);
     for (int step = 0; with_losses && step < b->batch_count; step++)
         printf("%s%.9g", step ? ", " : ", \"losses\": [", lehr_tensor_get(b->first_losses, step));
     puts(with_losses ? "]}" : "}");
@@ -147,10 +185,12 @@ lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *argu
     lehr_status status = set_up(&b, arguments);
     if (status == LEHR_OK)
         status = run_first_pass(&b);
-    if (status == LEHR_OK && arguments->save)
+    if (status == LEHR_OK && arguments->save && lehr_rank(context) == 0)
         status = lehr_save_state(context, b.model, arguments->save);
     if (status == LEHR_OK)
         status = time_rounds(&b, arguments->rounds);
+    if (status == LEHR_OK)
+        status = combine_ranks(&b);
     if (status == LEHR_OK)
         print_result(&b, arguments->batches != NULL);
     free(b.batches);

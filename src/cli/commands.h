@@ -9,6 +9,7 @@ typedef struct {
     int operand_count;
     const char *weights, *batches, *save, *dump, *dot; /* NULL unless given */
     int rounds;
+    int ranks; /* 0 unless given */
     bool json, profile, fixed_sizes;
 } lehr_arguments;
 

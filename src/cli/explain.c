@@ -4,8 +4,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <lehr/dist.h>
+
 #include "base/files.h"
 #include "cli/commands.h"
+#include "cli/imagined_ranks.h"
 #include "cli/plan.h"
 #include "cli/report_json.h"
 
@@ -40,6 +43,8 @@ static void print_report(const lehr_report *report, bool as_json) {
 }
 
 lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments) {
+    if (arguments->ranks > lehr_rank_count(context))
+        lehr_imagine_ranks(context, arguments->ranks);
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
         return lehr_take_status(context);

@@ -7,30 +7,38 @@
 #include "base/arena.h"
 #include "base/files.h"
 #include "cli/commands.h"
+#include "cli/launcher.h"
+#include "cli/process.h"
 #include "cli/spelling.h"
+#include "cli/stop.h"
 
-enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000 };
+enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000, MAX_RANKS = 65536 };
 
 static const char general_help[] = "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
                                    "\n"
                                    "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
                                    "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
                                    "       lehr bench WORKLOAD                       time a training step\n"
+                                   "       lehr COMMAND ... -n RANKS                 train or bench data-parallel\n"
                                    "       lehr COMMAND --help\n"
                                    "       lehr --version\n"
                                    "\n"
                                    "environment:\n"
-                                   "  OMP_NUM_THREADS   how many threads to use; it never changes a result\n"
+                                   "  OMP_NUM_THREADS   threads for each rank; it never changes a result\n"
                                    "  LEHR_CACHE_DIR    where compiled code is kept\n"
                                    "  LEHR_CC           the C compiler\n"
                                    "  LEHR_LOG          detail, such as recompiles,kernels\n"
                                    "\n"
                                    "exit status: 0 done, 1 failed, 2 wrong usage or recipe\n";
 
-static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] [-n 1]\n"
+static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] [-n RANKS]\n"
                                  "\n"
                                  "Trains a recipe, and writes OUT/model.safetensors and OUT/metrics.jsonl. The\n"
-                                 "results of an earlier run in OUT move to OUT/earlier/N.\n"
+                                 "results of an earlier run in OUT move to OUT/earlier/N. Ctrl-C stops after the\n"
+                                 "current step, and writes both.\n"
+                                 "\n"
+                                 "  -n RANKS   share each batch among RANKS processes, which divide the cores.\n"
+                                 "             For several hosts, see docs/distributed.md.\n"
                                  "\n"
                                  "KEY=VALUE replaces a setting of the recipe. docs/recipes.md has them all:\n"
                                  "  out=runs/first\n"
@@ -42,26 +50,28 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "  seed=7\n"
                                  "  backend=eager\n";
 
-static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n 1] [OPTIONS]\n"
+static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n RANKS] [OPTIONS]\n"
                                    "\n"
                                    "Compiles the recipe's first training step, and shows its kernels, breaks, symbols\n"
                                    "and peak memory. It trains nothing, and writes nothing to OUT.\n"
                                    "\n"
+                                   "  -n RANKS     the step of rank 0 of RANKS, with its buckets; starts no ranks\n"
                                    "  --json       print one JSON object instead of text\n"
                                    "  --profile    time each kernel, and compare it with the machine's peak\n"
                                    "  --dot FILE   write a picture, for: dot -Tsvg -O FILE\n"
                                    "  --dump DIR   write the IR after each pass, the schedule and the generated C\n";
 
-static const char bench_help[] = "usage: lehr bench WORKLOAD [-n 1] [OPTIONS]\n"
+static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS]\n"
                                  "\n"
                                  "Times a training step, and prints one line of JSON. The workloads are mnist,\n"
                                  "resnet18, spatialnet, mlp, embedhead and llama.\n"
                                  "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
                                  "\n"
+                                 "  -n RANKS         on RANKS processes, each with a whole batch\n"
                                  "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
                                  "  --fixed-sizes    compile a program for each shape, not one for all\n"
                                  "  --weights FILE   start from these weights\n"
-                                 "  --batches FILE   step once on each of x.0.STEP, y.0.STEP, and print the losses\n"
+                                 "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
                                  "  --save FILE      write the weights after the first pass over the batches\n"
                                  "\n"
                                  "The files are safetensors.\n";
@@ -85,33 +95,41 @@ static const struct option bench_options[] = {
     {0},
 };
 
+/* What a command does with -n. */
+typedef enum { ONE_PROCESS, STARTS_RANKS, IMAGINES_RANKS } rank_use;
+
 typedef struct {
     const char *name, *help;
     const char *operand; /* what the first one is */
     bool takes_overrides, starts_cold;
+    rank_use ranks;
     const struct option *options;
     lehr_status (*run)(lehr_context *context, const lehr_arguments *arguments);
 } command;
 
 static const command commands[] = {
     {"train", train_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true, .options = train_options,
-     .run = lehr_train_command},
+     .ranks = STARTS_RANKS, .run = lehr_train_command},
     {"explain", explain_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true,
-     .options = explain_options, .run = lehr_explain_command},
+     .options = explain_options, .ranks = IMAGINES_RANKS, .run = lehr_explain_command},
     {"bench", bench_help, "a workload, such as mnist", .starts_cold = true, .options = bench_options,
-     .run = lehr_bench_command},
+     .ranks = STARTS_RANKS, .run = lehr_bench_command},
 };
+
+/* The first error. It is told at the very end, when the ranks can agree on who tells it. */
+static lehr_error complaint;
 
 /* Gives `exit_status` back. */
 LEHR_PRINTF(2) static int complain(int exit_status, const char *format, ...) {
-    char line[LEHR_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
+    lehr_error_vset(&complaint, LEHR_ERROR_ARGUMENT, format, arguments);
     va_end(arguments);
-    lehr_make_printable(line);
-    (void)fprintf(stderr, "lehr: error: %s\n", line);
     return exit_status;
+}
+
+static int complain_of(lehr_status status, const char *message) {
+    return complain(status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE, "%s", message);
 }
 
 /* main checks standard output at the end. */
@@ -120,21 +138,22 @@ static int print(const char *text) {
     return EXIT_SUCCESS;
 }
 
-static int parse_count(const char *option, const char *text, int *count) {
+static int parse_count(const char *option, const char *text, int highest, int *count) {
     char *end;
     const long number = strtol(text, &end, 10);
-    if (*end || number < 1 || number > MAX_COUNT)
-        return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from 1 to %d", option, text, MAX_COUNT);
+    if (*end || number < 1 || number > highest)
+        return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from 1 to %d", option, text, highest);
     *count = (int)number;
     return GO_ON;
 }
 
-static int parse_ranks(const char *text) {
-    int ranks = 1;
-    const int outcome = parse_count("-n", text, &ranks);
-    return ranks == 1 ? outcome
-                      : complain(EXIT_USAGE,
-                                 "-n is %d, but lehr runs as one process, which uses all cores; leave -n out", ranks);
+static int parse_ranks(const command *c, const char *text, int *ranks) {
+    const int outcome = parse_count("-n", text, MAX_RANKS, ranks), started = lehr_ranks_of_job();
+    if (*ranks > 1 && c->ranks == ONE_PROCESS)
+        return complain(EXIT_USAGE, "-n is %d, but lehr %s runs as one process; leave -n out", *ranks, c->name);
+    if (outcome == GO_ON && started > 0 && started != *ranks)
+        return complain(EXIT_USAGE, "-n is %d, but the launcher started %d; leave -n to the launcher", *ranks, started);
+    return outcome;
 }
 
 /* GO_ON, or an exit status. `word` is the argument that holds the option. */
@@ -146,12 +165,12 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
     case 'h':
         return print(c->help);
     case 'n':
-        return parse_ranks(optarg);
+        return parse_ranks(c, optarg, &arguments->ranks);
     case FIXED_SIZES:
         arguments->fixed_sizes = true;
         return GO_ON;
     case ROUNDS:
-        return parse_count("--rounds", optarg, &arguments->rounds);
+        return parse_count("--rounds", optarg, MAX_COUNT, &arguments->rounds);
     case WEIGHTS:
         arguments->weights = optarg;
         return GO_ON;
@@ -181,9 +200,8 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
     }
 }
 
-/* argv[0] is the command's name. The operands gather at the front of argv, over words that have been read. */
+/* argv[0] is the command's name. */
 static int parse(const command *c, int argc, char **argv, lehr_arguments *arguments) {
-    *arguments = (lehr_arguments){.operands = argv, .rounds = DEFAULT_ROUNDS};
     for (int word = optind, option; (option = getopt_long(argc, argv, "-:hn:", c->options, NULL)) != -1;
          word = optind) {
         const int outcome = take_option(c, option, argv[word], arguments);
@@ -200,15 +218,27 @@ static int parse(const command *c, int argc, char **argv, lehr_arguments *argume
     return GO_ON;
 }
 
-static int run(const command *c, const lehr_arguments *arguments) {
+static int run_here(const command *c, const lehr_arguments *arguments) {
     lehr_context *context = lehr_context_create();
     if (!context)
         return complain(EXIT_FAILURE, "out of memory; free some");
-    const lehr_status status = c->run(context, arguments);
-    if (status != LEHR_OK)
-        complain(EXIT_FAILURE, "%s", lehr_error_message(context));
+    lehr_status status = lehr_join_job(context);
+    if (status == LEHR_OK)
+        status = c->run(context, arguments);
+    const int exit_status = status != LEHR_OK      ? complain_of(status, lehr_error_message(context))
+                            : lehr_caught_signal() ? LEHR_EXIT_BY_SIGNAL + lehr_caught_signal()
+                                                   : EXIT_SUCCESS;
     lehr_context_destroy(context);
-    return status == LEHR_OK ? EXIT_SUCCESS : status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    return exit_status;
+}
+
+/* `words` are the command's name and arguments, as they were typed. */
+static int run(const command *c, const lehr_arguments *arguments, char *const *words) {
+    if (c->ranks != STARTS_RANKS || arguments->ranks <= 1 || lehr_ranks_of_job() > 0)
+        return run_here(c, arguments);
+    lehr_error error = {0};
+    const int exit_status = lehr_launch_ranks(arguments->ranks, words, &error);
+    return error.status == LEHR_OK ? exit_status : complain_of(error.status, error.message);
 }
 
 static const char *variable_or(const char *name, const char *fallback) {
@@ -216,7 +246,7 @@ static const char *variable_or(const char *name, const char *fallback) {
     return value && *value ? value : fallback;
 }
 
-static int run_with_empty_cache(const command *c, const lehr_arguments *arguments) {
+static int run_with_empty_cache(const command *c, const lehr_arguments *arguments, char *const *words) {
     char cache[PATH_MAX];
     (void)snprintf(cache, sizeof cache, "%s/lehr-cache-XXXXXX", variable_or("TMPDIR", "/tmp"));
     if (!mkdtemp(cache))
@@ -224,19 +254,24 @@ static int run_with_empty_cache(const command *c, const lehr_arguments *argument
                         "cannot make an empty cache in %s: %s; set TMPDIR to a folder that can be written",
                         variable_or("TMPDIR", "/tmp"), strerror(errno));
     const int exit_status = setenv("LEHR_CACHE_DIR", cache, 1) == 0
-                                ? run(c, arguments)
+                                ? run(c, arguments, words)
                                 : complain(EXIT_FAILURE, "out of memory; free some");
     lehr_error error = {0};
     return lehr_remove_tree(cache, &error) ? exit_status : complain(EXIT_FAILURE, "%s", error.message);
 }
 
 static int run_command(const command *c, int argc, char **argv) {
-    lehr_arguments arguments;
-    const int outcome = parse(c, argc, argv, &arguments);
-    if (outcome != GO_ON)
-        return outcome;
-    return c->starts_cold && !variable_or("LEHR_CACHE_DIR", NULL) ? run_with_empty_cache(c, &arguments)
-                                                                  : run(c, &arguments);
+    lehr_error error = {0};
+    if (c->ranks != ONE_PROCESS && !lehr_become_rank(&error))
+        return complain_of(error.status, error.message);
+    lehr_arguments arguments = {.operands = calloc((size_t)argc, sizeof(char *)), .rounds = DEFAULT_ROUNDS};
+    int outcome =
+        arguments.operands ? parse(c, argc, argv, &arguments) : complain(EXIT_FAILURE, "out of memory; free some");
+    if (outcome == GO_ON)
+        outcome = c->starts_cold && !variable_or("LEHR_CACHE_DIR", NULL) ? run_with_empty_cache(c, &arguments, argv)
+                                                                         : run(c, &arguments, argv);
+    free(arguments.operands);
+    return outcome;
 }
 
 static int dispatch(int argc, char **argv) {
@@ -260,8 +295,9 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    const int exit_status = dispatch(argc, argv);
+    int exit_status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
-        return complain(EXIT_FAILURE, "cannot write to standard output: %s; check where it leads", strerror(errno));
-    return exit_status;
+        exit_status =
+            complain(EXIT_FAILURE, "cannot write to standard output: %s; check where it leads", strerror(errno));
+    return lehr_end_process(exit_status, complaint.message);
 }

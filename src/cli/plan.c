@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "cli/same_recipe.h"
 #include "cli/settings.h"
 #include "runtime/context.h"
 
@@ -83,7 +84,7 @@ bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recip
     name_algorithms(root);
     for (int i = 0; i < count && lehr_override(root, overrides[i]); i++)
         name_algorithms(root);
-    if (!lehr_failed(context))
+    if (!lehr_failed(context) && lehr_require_same_recipe(root))
         build(plan, root);
     return !lehr_failed(context);
 }

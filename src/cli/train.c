@@ -2,17 +2,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/plan.h"
-#include "train/clock.h"
+#include "cli/stop.h"
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
 static void print_summary(const lehr_train_state *state, double seconds, const char *out) {
-    printf("trained %" PRId64 " step%s in %.1f s, with %" PRId64 " training graph%s and %" PRId64
-           " evaluation graph%s\n",
-           state->position.step, plural(state->position.step), seconds, state->train_graphs,
-           plural(state->train_graphs), state->eval_graphs, plural(state->eval_graphs));
+    printf("%s %" PRId64 " step%s in %.1f s, with %" PRId64 " training graph%s and %" PRId64 " evaluation graph%s\n",
+           state->interrupted ? "stopped after" : "trained", state->position.step, plural(state->position.step),
+           seconds, state->train_graphs, plural(state->train_graphs), state->eval_graphs, plural(state->eval_graphs));
     for (int i = 0; i < state->result_count; i++)
         printf("%s/eval %.4f\n", state->results[i].name, state->results[i].value);
     char line[LEHR_MESSAGE_BYTES];
@@ -33,6 +33,7 @@ lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *argu
     if (plan.options.eval_data)
         lehr_record_step(trainer, false);
 
+    lehr_catch_stop_signals();
     const double start = lehr_seconds();
     const lehr_status status = lehr_fit(trainer);
     if (status == LEHR_OK)

@@ -1,0 +1,285 @@
+/* How a job of several ranks starts, fails, stops and ends: under -n, and under a user's own launcher. */
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "support/command.h"
+#include "support/mpirun.h"
+
+#define TRAIN LEHR_COMMAND, "train", "recipe.yaml"
+#define start(s, ...) scratch_start(s, (const char *const[]){__VA_ARGS__, NULL})
+#define ENDLESS "max_duration=1e9ba"
+
+/* Gives up after a time that no machine needs. */
+#define wait_until(condition)                                                                                          \
+    for (const double since = lehr_seconds(); !(condition); (void)usleep(10000))                                       \
+    assert_true(lehr_seconds() - since < 120)
+
+static scratch *with_recipe(void **state) {
+    scratch_write_text(*state, "recipe.yaml",
+                       "model: {name: mlp, widths: [4, 8, 2]}\n"
+                       "data: {name: synthetic, count: 12, input_shape: [4], target_shape: [2]}\n"
+                       "batch_size: 6\n"
+                       "max_duration: 4ba\n"
+                       "backend: eager\n"
+                       "out: run\n");
+    return *state;
+}
+
+static bool has_trained(scratch *s) {
+    struct stat file;
+    return stat(scratch_path(s, "run/metrics.jsonl"), &file) == 0 && file.st_size > 0;
+}
+
+static bool file_holds(const char *path, const char *part) {
+    size_t size;
+    char *bytes = lehr_read_file(path, 1 << 20, &size, &(lehr_error){0});
+    const bool holds = bytes && memmem(bytes, size, part, strlen(part) + 1);
+    free(bytes);
+    return holds;
+}
+
+/* The test's own processes are those that work in its folder. Gives one whose /proc file has a word that ends in
+ * `part`, or 0. */
+static pid_t find_process(scratch *s, const char *file, const char *part) {
+    const char **folders;
+    char own[PATH_MAX], found[PATH_MAX];
+    assert_non_null(realpath(s->path, own));
+    for (int i = scratch_find(s, "/proc/[0-9]*", &folders) - 1; i >= 0; i--)
+        if (realpath(lehr_format(&s->arena, "%s/cwd", folders[i]), found) && strcmp(found, own) == 0 &&
+            file_holds(lehr_format(&s->arena, "%s/%s", folders[i], file), part))
+            return (pid_t)strtol(strrchr(folders[i], '/') + 1, NULL, 10);
+    return 0;
+}
+
+static pid_t any_process(scratch *s) { return find_process(s, "cmdline", ""); }
+
+static void send_signal(pid_t process, int number) {
+    assert_true(process > 0);
+    assert_int_equal(kill(process, number), 0);
+}
+
+static scratch_child start_endless_job(scratch *s, const char *ranks) {
+    const scratch_child job = start(s, TRAIN, ENDLESS, "-n", ranks);
+    wait_until(has_trained(s));
+    return job;
+}
+
+static void assert_told_once(scratch_result result, int status, const char *part) {
+    const char *line = strstr(result.err, "lehr: error: ");
+    if (result.status != status || !line || strstr(line + 1, "lehr: error: ") || *result.out)
+        fail_msg("wanted exit status %d and one error, but got %d: %s%s", status, result.status, result.out,
+                 result.err);
+    assert_contains(line, part);
+}
+
+/* Results. */
+
+static void any_launcher_gives_the_same_result(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_result own = expect_success(scratch_run(s, TRAIN, "-n", "3"));
+    const scratch_result users = expect_success(mpirun(s, "-n", "3", TRAIN, "out=other"));
+    assert_contains(own.out, "trained 4 steps");
+    assert_int_equal(count_lines(own.out), count_lines(expect_success(scratch_run(s, TRAIN, "out=alone")).out));
+    assert_int_equal(count_lines(own.out), count_lines(users.out));
+    assert_int_equal(count_lines(own.err), count_lines(users.err));
+    assert_true(same_files(s, "run/model.safetensors", "other/model.safetensors"));
+    assert_int_equal(any_process(s), 0);
+}
+
+static void two_jobs_run_at_once(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_child first = start(s, TRAIN, "-n", "2", "max_duration=50ba");
+    const scratch_child second = start(s, TRAIN, "-n", "2", "max_duration=50ba", "seed=1", "out=second");
+    expect_success(scratch_wait(s, first));
+    expect_success(scratch_wait(s, second));
+    expect_success(scratch_run(s, TRAIN, "-n", "2", "max_duration=50ba", "seed=1", "out=later"));
+    assert_true(same_files(s, "second/model.safetensors", "later/model.safetensors"));
+    assert_false(same_files(s, "second/model.safetensors", "run/model.safetensors"));
+}
+
+/* The sleep is longer than a failed rank's patience, which is the only limit that a job has. */
+static void a_rank_that_still_compiles_is_waited_for(void **state) {
+    scratch *s = with_recipe(state);
+    expect_success(scratch_run(s, TRAIN, "-n", "2", "backend=cpu"));
+    const char *slow = scratch_write_script(s, "slow-cc", "[ -e slept ] || { touch slept; sleep 6; }\nexec cc \"$@\"");
+    const char *compiler = lehr_format(&s->arena, "LEHR_CC=%s", slow);
+    const scratch_result result =
+        expect_success(mpirun(s, "-n", "1", TRAIN, "backend=cpu", "out=slow", ":", "-n", "1", "env", compiler,
+                              "LEHR_CACHE_DIR=cold", TRAIN, "backend=cpu", "out=slow"));
+    assert_true(scratch_exists(s, "slept"));
+    assert_null(strstr(result.err, "warning"));
+    assert_true(same_files(s, "run/model.safetensors", "slow/model.safetensors"));
+}
+
+static void rank_0_draws_on_the_terminal_at_its_width(void **state) {
+    enum { COLUMNS = 24 };
+    scratch *s = with_recipe(state);
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+    assert_int_equal(ioctl(terminal, TIOCSWINSZ, &(struct winsize){.ws_row = 10, .ws_col = COLUMNS}), 0);
+    scratch_setenv(s, "TERM", "xterm");
+    expect_success(scratch_run(s, "sh", "-c", "exec \"$@\" 2>\"$0\"", ptsname(terminal), TRAIN, "-n", "2"));
+    char screen[4096] = "";
+    assert_true(read(terminal, screen, sizeof screen - 1) > 0 && close(terminal) == 0);
+    const char *bar = strstr(screen, "\rstep 0/4");
+    assert_non_null(bar);
+    assert_in_range(strcspn(bar + 1, "\033"), 1, COLUMNS - 1);
+    assert_null(strstr(bar + 1, "\rstep 0/4"));
+}
+
+/* Errors. */
+
+static void an_error_of_all_ranks_is_told_once(void **state) {
+    scratch *s = with_recipe(state);
+    const char *error = "lehr: error: all ranks: argument sed=1: unknown key sed; did you mean seed?";
+    expect_one_line(scratch_run(s, TRAIN, "sed=1", "-n", "2"), 2, error);
+    assert_told_once(mpirun(s, "-n", "2", TRAIN, "sed=1"), 2, error);
+    assert_told_once(mpirun(s, "-n", "2", TRAIN, "-n", "3"), 2, "all ranks: -n is 3, but the launcher started 2");
+}
+
+static void an_error_of_one_rank_is_told_once(void **state) {
+    scratch *s = with_recipe(state);
+    scratch_write_text(s, "file", "");
+    expect_one_line(scratch_run(s, TRAIN, "out=file/run", "-n", "2"), 1, "lehr: error: rank 0: cannot");
+    assert_told_once(mpirun(s, "-n", "1", TRAIN, ":", "-n", "2", LEHR_COMMAND, "train", "none.yaml"), 2,
+                     "rank 1 and 1 more: cannot read none.yaml");
+    assert_int_equal(any_process(s), 0);
+}
+
+static void ranks_must_have_the_same_recipe(void **state) {
+    scratch *s = with_recipe(state);
+    scratch_write_text(s, "run/model.safetensors", "earlier");
+    assert_told_once(mpirun(s, "-n", "1", TRAIN, ":", "-n", "1", TRAIN, "model.widths=[4,9,2]"), 2,
+                     "rank 1: argument model.widths=[4,9,2]: model.widths[1] is \"9\", but \"8\" on rank 0");
+    assert_told_once(mpirun(s, "-n", "1", TRAIN, "optimizer.lr=0.5", ":", "-n", "1", TRAIN), 2,
+                     "rank 1: recipe.yaml: optimizer.lr is not set, but \"0.5\" on rank 0");
+    assert_string_equal(scratch_read(s, "run/model.safetensors", NULL), "earlier");
+}
+
+/* Each launcher is known by what it puts into the environment. */
+static void a_launcher_without_this_mpi_is_refused(void **state) {
+    scratch *s = with_recipe(state);
+    expect_one_line(scratch_run(s, "env", "SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=4", TRAIN), 2,
+                    "srun started 4 ranks but gave them no MPI");
+    expect_one_line(scratch_run(s, "env", "RANK=0", "WORLD_SIZE=2", TRAIN), 2, "torchrun started 2 ranks");
+    const bool is_open_mpi = mpirun(s, "-n", "1", "printenv", "OMPI_COMM_WORLD_SIZE").status == 0;
+    expect_one_line(is_open_mpi ? scratch_run(s, "env", "PMI_RANK=0", "PMI_SIZE=2", "MPI_LOCALRANKID=0", TRAIN)
+                                : scratch_run(s, "env", "OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2",
+                                              "OMPI_COMM_WORLD_LOCAL_RANK=0", TRAIN),
+                    2, "which lehr was built with, finds only 1");
+    assert_false(scratch_exists(s, "run"));
+    expect_success(scratch_run(s, "env", "SLURM_PROCID=0", "SLURM_NTASKS=4", TRAIN)); /* a batch script */
+}
+
+static void only_several_ranks_need_the_plug_in(void **state) {
+    scratch *s = with_recipe(state);
+    expect_success(
+        scratch_run(s, "sh", "-c", "cp \"$0\"/lehr \"$0\"/liblehr.so* \"$0\"/liblehr_train.so* .", LEHR_BUILD_DIR));
+    expect_success(scratch_run(s, "./lehr", "train", "recipe.yaml"));
+    expect_one_line(scratch_run(s, "./lehr", "train", "recipe.yaml", "-n", "2"), 1, "lehr was built without it");
+    assert_told_once(mpirun(s, "-n", "2", "./lehr", "train", "recipe.yaml"), 1, "lehr was built without it");
+}
+
+/* Deaths. */
+
+static void a_dead_rank_is_named(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_child job = start_endless_job(s, "2");
+    const pid_t rank = find_process(s, "environ", "OMPI_COMM_WORLD_RANK=1");
+    send_signal(rank ? rank : find_process(s, "environ", "PMI_RANK=1"), SIGKILL);
+    assert_told_once(scratch_wait(s, job), 1, "rank 1 died");
+    assert_int_equal(any_process(s), 0);
+}
+
+static void a_dead_launcher_leaves_no_process(void **state) {
+    scratch *s = with_recipe(state);
+    scratch_child job = start_endless_job(s, "2");
+    send_signal(job.pid, SIGKILL);
+    assert_int_equal(scratch_wait(s, job).status, 128 + SIGKILL);
+    wait_until(!any_process(s));
+
+    scratch_remove(s, "run");
+    scratch_setenv(s, "TMPDIR", s->path); /* where a killed mpirun leaves its files */
+    job = start_endless_job(s, "2");
+    const char *children = scratch_read(s, lehr_format(&s->arena, "/proc/%d/task/%d/children", job.pid, job.pid), NULL);
+    send_signal((pid_t)strtol(children, NULL, 10), SIGKILL);
+    assert_told_once(scratch_wait(s, job), 1, "MPI's launcher died of signal 9");
+    wait_until(!any_process(s));
+}
+
+/* Stops. */
+
+/* The weights are those of a run that was to end at that step. */
+static void check_stop(scratch *s, const char *ranks, int number) {
+    const scratch_child job = start_endless_job(s, ranks);
+    send_signal(job.pid, number);
+    const scratch_result result = scratch_wait(s, job);
+    assert_int_equal(result.status, 128 + number);
+    assert_null(strstr(result.err, "error"));
+    assert_int_equal(any_process(s), 0);
+    assert_contains(result.out, "stopped after ");
+    const long steps = strtol(result.out + strlen("stopped after "), NULL, 10);
+    expect_success(
+        scratch_run(s, TRAIN, "-n", ranks, lehr_format(&s->arena, "max_duration=%ldba", steps), "out=whole"));
+    assert_true(same_files(s, "run/model.safetensors", "whole/model.safetensors"));
+    scratch_remove(s, "run");
+}
+
+static void a_signal_stops_all_at_one_step(void **state) {
+    scratch *s = with_recipe(state);
+    check_stop(s, "1", SIGINT);
+    check_stop(s, "2", SIGINT);
+    check_stop(s, "2", SIGTERM);
+}
+
+/* The step cannot end, as its compiler waits for a file. */
+static void check_second_ctrl_c(scratch *s, const char *ranks) {
+    scratch_remove(s, scratch_write_text(s, "go", ""));
+    const scratch_child job = start(s, "sh", "-c", "exec \"$@\" 2>said", "sh", TRAIN, "backend=cpu", "-n", ranks);
+    wait_until(scratch_exists(s, "compiling"));
+    send_signal(job.pid, SIGINT);
+    wait_until(strstr(scratch_read(s, "said", NULL), "press Ctrl-C again"));
+    send_signal(job.pid, SIGINT);
+    assert_int_equal(scratch_wait(s, job).status, 128 + SIGINT);
+    scratch_write_text(s, "go", "");
+    wait_until(!any_process(s));
+    scratch_remove(s, "compiling");
+    assert_false(scratch_exists(s, "run/model.safetensors"));
+}
+
+static void a_second_ctrl_c_ends_at_once(void **state) {
+    scratch *s = with_recipe(state);
+    scratch_setenv(s, "LEHR_CC", scratch_write_script(s, "cc", "touch compiling; until [ -e go ]; do sleep 0.1; done"));
+    scratch_setenv(s, "TMPDIR", s->path);
+    check_second_ctrl_c(s, "1");
+    check_second_ctrl_c(s, "2");
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(any_launcher_gives_the_same_result),
+        scratch_test(two_jobs_run_at_once),
+        scratch_test(a_rank_that_still_compiles_is_waited_for),
+        scratch_test(rank_0_draws_on_the_terminal_at_its_width),
+        scratch_test(an_error_of_all_ranks_is_told_once),
+        scratch_test(an_error_of_one_rank_is_told_once),
+        scratch_test(ranks_must_have_the_same_recipe),
+        scratch_test(a_launcher_without_this_mpi_is_refused),
+        scratch_test(only_several_ranks_need_the_plug_in),
+        scratch_test(a_dead_rank_is_named),
+        scratch_test(a_dead_launcher_leaves_no_process),
+        scratch_test(a_signal_stops_all_at_one_step),
+        scratch_test(a_second_ctrl_c_ends_at_once),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
