@@ -41,7 +41,7 @@ include(cmake/mpi.cmake)
 
 # liblehr_train: data, the trainer and the model zoo. The last two record graphs as a user does, with source lines.
 lehr_sources(data_sources data)
-lehr_sources(train_sources train models)
+lehr_sources(train_sources train models pretrained)
 if(data_sources OR train_sources)
   add_library(lehr_train SHARED ${data_sources} ${train_sources})
   set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
@@ -57,10 +57,17 @@ endif()
 # The lehr command.
 lehr_sources(command_sources cli)
 if(command_sources)
-  add_executable(lehr_command ${command_sources})
+  file(GLOB public_headers CONFIGURE_DEPENDS include/lehr/*.h)
+  add_custom_command(
+    OUTPUT headers.c
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/lehr -DOUTPUT=headers.c
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
+    DEPENDS ${public_headers} cmake/embed_headers.cmake
+    VERBATIM)
+  add_executable(lehr_command ${command_sources} ${PROJECT_BINARY_DIR}/headers.c)
   set_target_properties(lehr_command PROPERTIES OUTPUT_NAME lehr)
   target_include_directories(lehr_command PRIVATE src)
-  target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats)
+  target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats ${CMAKE_DL_LIBS})
   list(APPEND programs lehr_command)
 endif()
 

@@ -21,6 +21,7 @@ LAYERS = [
     "data",
     "train",
     "models",
+    "pretrained",
     "cli",
 ]
 SOURCES = Path(__file__).resolve().parent.parent / "src"

@@ -78,7 +78,7 @@ lehr_tensor *lehr_read_idx(lehr_context *context, const char *path);
 
 typedef struct lehr_tensor_file lehr_tensor_file;
 
-/* Reads all the tensors of a safetensors file. */
+/* Reads all the tensors of a safetensors file. F16 and BF16 become f32, here and in lehr_load_state. */
 lehr_tensor_file *lehr_read_safetensors(lehr_context *context, const char *path);
 /* NULL, with no error, if the file has no tensor of that name. */
 lehr_tensor *lehr_find_tensor(const lehr_tensor_file *file, const char *name);

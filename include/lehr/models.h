@@ -43,6 +43,13 @@ lehr_score lehr_score_complex_l1(lehr_graph *g, lehr_value outputs, lehr_value t
 /* An embedding and a linear layer. */
 lehr_module *lehr_embedhead(lehr_context *context, int64_t vocab_size, int64_t hidden_size);
 
+/* Slows RoPE's turns, for longer contexts. With `factor` alone it is Transformers' "linear", and else its "llama3". */
+typedef struct {
+    double factor; /* default 1 */
+    double low_freq_factor, high_freq_factor;
+    int64_t original_max_position_embeddings;
+} lehr_rope_scaling;
+
 /* The fields have the names of Transformers' LlamaConfig, but the default sizes are those of a small model. */
 typedef struct {
     int64_t vocab_size;          /* default 8192 */
@@ -54,7 +61,11 @@ typedef struct {
     int64_t head_dim;            /* default hidden_size / num_attention_heads */
     double rms_norm_eps;         /* default 1e-5 */
     double rope_theta;           /* default 10000 */
+    lehr_rope_scaling rope_scaling;
+    double attention_dropout;
+    bool attention_bias, mlp_bias;
     bool tie_word_embeddings;
+    const int64_t *pad_token_id; /* a token whose embedding gets no gradient from being read; default none */
 } lehr_llama_options;
 
 /* Transformers' LlamaForCausalLM. */

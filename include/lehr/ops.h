@@ -118,8 +118,9 @@ typedef struct {
 lehr_value lehr_embedding(lehr_graph *g, lehr_value tokens, lehr_value weight, const lehr_embedding_options *options);
 
 typedef struct {
-    double base;       /* default 10000 */
-    lehr_value offset; /* the first position, as a scalar; default 0 */
+    double base;            /* default 10000 */
+    lehr_value offset;      /* the first position, as a scalar; default 0 */
+    lehr_value frequencies; /* [D/2], in place of base^(-2j/D); they get no gradient */
 } lehr_rope_options;
 
 /* Rotary position embedding of x [..., T, D], as in Llama: elements j and j + D/2 turn by position * base^(-2j/D). */

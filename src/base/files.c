@@ -60,6 +60,13 @@ bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error) {
     return !cause || lehr_file_error(error, "make the folder", path, cause);
 }
 
+bool lehr_make_temporary_folder(char path[PATH_MAX], const char *prefix, lehr_error *error) {
+    const char *setting = getenv("TMPDIR"), *parent = setting && *setting ? setting : "/tmp";
+    (void)snprintf(path, PATH_MAX, "%s/%s-XXXXXX", parent, prefix);
+    return mkdtemp(path) || lehr_error_set(error, LEHR_ERROR_FILE, "cannot make a folder in %.*s: %s; set TMPDIR to one that can be written",
+                          SHOWN_PATH_BYTES, parent, strerror(errno));
+}
+
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
     (void)status, (void)type, (void)place;
     return remove(path);

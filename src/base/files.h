@@ -12,6 +12,9 @@
 /* Makes the folder and any missing parents, with `mode` less the umask. A folder that exists is left as it is. */
 bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error);
 
+/* Makes a new, private folder in TMPDIR, whose name starts with `prefix`. */
+bool lehr_make_temporary_folder(char path[PATH_MAX], const char *prefix, lehr_error *error);
+
 /* Removes a file, or a folder with all that is in it. It follows no link. */
 bool lehr_remove_tree(const char *path, lehr_error *error);
 

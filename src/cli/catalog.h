@@ -6,6 +6,7 @@
 #define LEHR_CLI_CATALOG_H
 
 #include <lehr/image.h>
+#include <lehr/pretrained.h>
 
 #include "cli/settings.h"
 
@@ -20,6 +21,9 @@ typedef struct {
     lehr_tokenizer *tokenizer; /* the model's own, if it has one; the builder of a text replaces it or fills it in */
     lehr_image_options images; /* how the data's images reach the model */
     const char *out;
+    const lehr_setting *recipe;
+    const lehr_pretrained *pretrained; /* NULL unless the model starts from such weights */
+    lehr_model_config config;          /* without an architecture, for a model that has no config.json */
 } lehr_run_plan;
 
 typedef struct {

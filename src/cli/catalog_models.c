@@ -1,9 +1,12 @@
-/* The models and the losses that a recipe can name. A size that the recipe leaves out is 0: the model's default. */
+/* The models and the losses that a recipe can name. A size of 0 stands for the model's default. */
 #include <math.h>
+#include <string.h>
 
-#include <lehr/models.h>
-
-#include "cli/catalog.h"
+#include "base/text.h"
+#include "cli/own_model.h"
+#include "data/support.h"
+#include "models/parts.h"
+#include "runtime/context.h"
 
 enum { MAX_SIZE = 1 << 24, MAX_LAYERS = 1024 };
 
@@ -11,12 +14,16 @@ static int64_t get_size(lehr_setting *section, const char *key, int64_t fallback
     return lehr_get_integer(section, key, fallback, 1, MAX_SIZE);
 }
 
-static int64_t get_layers(lehr_setting *section, const char *key) {
-    return lehr_get_integer(section, key, 0, 1, MAX_LAYERS);
+static int64_t get_layers(lehr_setting *section, const char *key, int64_t fallback) {
+    return lehr_get_integer(section, key, fallback, 1, MAX_LAYERS);
 }
 
-static double get_positive(lehr_setting *section, const char *key) {
-    return lehr_get_number(section, key, 0, 1e-30, INFINITY);
+static double get_positive(lehr_setting *section, const char *key, double fallback) {
+    return lehr_get_number(section, key, fallback, 1e-30, INFINITY);
+}
+
+static double get_share(lehr_setting *section, const char *key, double fallback) {
+    return lehr_get_number(section, key, fallback, 0, 1);
 }
 
 static int64_t get_classes(lehr_run_plan *plan, lehr_setting *section, const char *key, int64_t fallback) {
@@ -35,12 +42,39 @@ static void mnist_model(lehr_run_plan *plan, lehr_setting *section) {
         plan->options.model = lehr_mnist_model(plan->context, classes);
 }
 
-static void resnet(lehr_run_plan *plan, lehr_setting *section, int depth) {
-    lehr_resnet_options options = {.num_classes = get_classes(plan, section, "num_classes", 1000)};
-    options.in_channels = get_size(section, "in_channels", 0);
-    options.width = get_size(section, "width", 0);
+/* The name of a config's model, in a recipe. */
+static const char *name_of(lehr_context *context, const lehr_model_config *config) {
+    return config->architecture == LEHR_GPT2    ? "gpt2"
+           : config->architecture == LEHR_LLAMA ? "llama"
+                                                : lehr_format(&context->arena, "resnet%d", config->resnet_depth);
+}
+
+/* What the keys start from: the pretrained model's config, if there is one, and else `defaults`. */
+static lehr_model_config *start_from(lehr_run_plan *plan, lehr_setting *section, lehr_model_config defaults) {
+    plan->config = defaults;
+    if (!plan->pretrained || !plan->pretrained->config)
+        return &plan->config;
+    plan->config = lehr_read_model_config(plan->context, plan->pretrained);
+    const char *named = name_of(plan->context, &defaults), *found = name_of(plan->context, &plan->config);
+    if (strcmp(named, found) != 0)
+        lehr_refuse_setting(section, "the model is %s, but %s describes a %s; set model.name=%s", named,
+                            plan->pretrained->config, found, found);
+    return &plan->config;
+}
+
+static void build_from_config(lehr_run_plan *plan, lehr_setting *section) {
     if (lehr_no_other_keys(section))
-        plan->options.model = lehr_resnet(plan->context, depth, &options);
+        plan->options.model = lehr_model_from_config(plan->context, &plan->config);
+}
+
+static void resnet(lehr_run_plan *plan, lehr_setting *section, int depth) {
+    lehr_model_config defaults = {.architecture = LEHR_RESNET, .resnet_depth = depth};
+    lehr_settle_resnet(plan->context, &defaults.resnet);
+    lehr_resnet_options *o = &start_from(plan, section, defaults)->resnet;
+    o->num_classes = get_classes(plan, section, "num_classes", o->num_classes);
+    o->in_channels = get_size(section, "in_channels", o->in_channels);
+    o->width = get_size(section, "width", o->width);
+    build_from_config(plan, section);
 }
 
 static void resnet18(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, section, 18); }
@@ -62,7 +96,7 @@ static void spatialnet(lehr_run_plan *plan, lehr_setting *section) {
     lehr_spatialnet_options options = {.input_size = get_size(section, "input_size", 0)};
     options.hidden_size = get_size(section, "hidden_size", 0);
     options.num_heads = get_size(section, "num_heads", 0);
-    options.num_layers = get_layers(section, "num_layers");
+    options.num_layers = get_layers(section, "num_layers", 0);
     options.num_sources = get_size(section, "num_sources", 0);
     plan->options.loss = lehr_score_complex_l1;
     if (lehr_no_other_keys(section))
@@ -76,34 +110,54 @@ static void embedhead(lehr_run_plan *plan, lehr_setting *section) {
         plan->options.model = lehr_embedhead(plan->context, vocabulary, hidden);
 }
 
+static void read_rope_scaling(lehr_setting *section, lehr_rope_scaling *s) {
+    s->factor = lehr_get_number(section, "factor", s->factor, 1, INFINITY);
+    s->low_freq_factor = get_positive(section, "low_freq_factor", s->low_freq_factor);
+    s->high_freq_factor = get_positive(section, "high_freq_factor", s->high_freq_factor);
+    s->original_max_position_embeddings =
+        get_size(section, "original_max_position_embeddings", s->original_max_position_embeddings);
+    lehr_no_other_keys(section);
+}
+
 static void llama(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_llama_options options = {.vocab_size = get_vocabulary(plan, section, 8192)};
-    options.hidden_size = get_size(section, "hidden_size", 0);
-    options.intermediate_size = get_size(section, "intermediate_size", 0);
-    options.num_hidden_layers = get_layers(section, "num_hidden_layers");
-    options.num_attention_heads = get_size(section, "num_attention_heads", 0);
-    options.num_key_value_heads = get_size(section, "num_key_value_heads", 0);
-    options.head_dim = get_size(section, "head_dim", 0);
-    options.rms_norm_eps = get_positive(section, "rms_norm_eps");
-    options.rope_theta = get_positive(section, "rope_theta");
-    options.tie_word_embeddings = lehr_get_flag(section, "tie_word_embeddings", false);
-    if (lehr_no_other_keys(section))
-        plan->options.model = lehr_llama(plan->context, &options);
+    lehr_model_config defaults = {.architecture = LEHR_LLAMA};
+    lehr_settle_llama(plan->context, &defaults.llama);
+    defaults.llama.num_key_value_heads = defaults.llama.head_dim = 0; /* they follow from other keys */
+    lehr_llama_options *o = &start_from(plan, section, defaults)->llama;
+    o->vocab_size = get_vocabulary(plan, section, o->vocab_size);
+    o->hidden_size = get_size(section, "hidden_size", o->hidden_size);
+    o->intermediate_size = get_size(section, "intermediate_size", o->intermediate_size);
+    o->num_hidden_layers = get_layers(section, "num_hidden_layers", o->num_hidden_layers);
+    o->num_attention_heads = get_size(section, "num_attention_heads", o->num_attention_heads);
+    o->num_key_value_heads = get_size(section, "num_key_value_heads", o->num_key_value_heads);
+    o->head_dim = get_size(section, "head_dim", o->head_dim);
+    o->rms_norm_eps = get_positive(section, "rms_norm_eps", o->rms_norm_eps);
+    o->rope_theta = get_positive(section, "rope_theta", o->rope_theta);
+    read_rope_scaling(lehr_get_section(section, "rope_scaling"), &o->rope_scaling);
+    o->attention_dropout = get_share(section, "attention_dropout", o->attention_dropout);
+    o->attention_bias = lehr_get_flag(section, "attention_bias", o->attention_bias);
+    o->mlp_bias = lehr_get_flag(section, "mlp_bias", o->mlp_bias);
+    o->tie_word_embeddings = lehr_get_flag(section, "tie_word_embeddings", o->tie_word_embeddings);
+    build_from_config(plan, section);
 }
 
 static void gpt2(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_gpt2_options options = {.vocab_size = get_vocabulary(plan, section, 50257)};
-    options.n_positions = plan->positions = get_size(section, "n_positions", 1024);
-    options.n_embd = get_size(section, "n_embd", 0);
-    options.n_layer = get_layers(section, "n_layer");
-    options.n_head = get_size(section, "n_head", 0);
-    options.n_inner = get_size(section, "n_inner", 0);
-    options.layer_norm_epsilon = get_positive(section, "layer_norm_epsilon");
-    options.embd_pdrop = lehr_get_number(section, "embd_pdrop", 0.1, 0, 1);
-    options.attn_pdrop = lehr_get_number(section, "attn_pdrop", 0.1, 0, 1);
-    options.resid_pdrop = lehr_get_number(section, "resid_pdrop", 0.1, 0, 1);
-    if (lehr_no_other_keys(section))
-        plan->options.model = lehr_gpt2(plan->context, &options);
+    lehr_model_config defaults = {.architecture = LEHR_GPT2,
+                                  .gpt2 = {.embd_pdrop = 0.1, .attn_pdrop = 0.1, .resid_pdrop = 0.1}};
+    lehr_settle_gpt2(plan->context, &defaults.gpt2);
+    defaults.gpt2.n_inner = 0; /* it follows from n_embd */
+    lehr_gpt2_options *o = &start_from(plan, section, defaults)->gpt2;
+    o->vocab_size = get_vocabulary(plan, section, o->vocab_size);
+    o->n_positions = plan->positions = get_size(section, "n_positions", o->n_positions);
+    o->n_embd = get_size(section, "n_embd", o->n_embd);
+    o->n_layer = get_layers(section, "n_layer", o->n_layer);
+    o->n_head = get_size(section, "n_head", o->n_head);
+    o->n_inner = get_size(section, "n_inner", o->n_inner);
+    o->layer_norm_epsilon = get_positive(section, "layer_norm_epsilon", o->layer_norm_epsilon);
+    o->embd_pdrop = get_share(section, "embd_pdrop", o->embd_pdrop);
+    o->attn_pdrop = get_share(section, "attn_pdrop", o->attn_pdrop);
+    o->resid_pdrop = get_share(section, "resid_pdrop", o->resid_pdrop);
+    build_from_config(plan, section);
 }
 
 static const lehr_kind models[] = {
@@ -112,10 +166,52 @@ static const lehr_kind models[] = {
     {"embedhead", embedhead},     {"llama", llama},         {"gpt2", gpt2},
 };
 
-void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
-    plan->options.loss = lehr_score_cross_entropy;
+static void name_after_config(lehr_run_plan *plan, lehr_setting *section) {
+    if (!plan->pretrained->config)
+        lehr_refuse_setting(
+            section, "model.name is missing, and %s has no config.json to tell it; add it, as in \"name: resnet18\"",
+            plan->pretrained->folder);
+    const lehr_model_config config = lehr_read_model_config(plan->context, plan->pretrained);
+    section->text = name_of(plan->context, &config);
+}
+
+static bool is_source_file(const char *name) {
+    const char *suffix = name ? strrchr(name, '.') : NULL;
+    return suffix && strcmp(suffix, ".c") == 0;
+}
+
+static void build_architecture(lehr_run_plan *plan, lehr_setting *section) {
+    const char *name = lehr_kind_name(section);
+    if (is_source_file(name)) {
+        lehr_build_own_model(plan, section, lehr_get_path(section, "name", name));
+        return;
+    }
+    if (name && strchr(name, '/'))
+        lehr_refuse_setting(section,
+                            "the model is \"%.200s\"; name a .c file, or write such a name as model.pretrained", name);
+    if (!name && plan->pretrained)
+        name_after_config(plan, section);
     lehr_build_kind(plan, section, LEHR_CHOICES(models));
     lehr_require_key(section, "name", models[0].name);
+}
+
+void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
+    lehr_context *context = plan->context;
+    const char *source = lehr_get_path(section, "pretrained", NULL);
+    const lehr_texts fresh = lehr_get_texts(section, "reinitialize");
+    const lehr_texts frozen = lehr_get_texts(section, "freeze"), thawed = lehr_get_texts(section, "unfreeze");
+    if (!source && fresh.count > 0)
+        lehr_refuse_setting(section, "model.reinitialize needs model.pretrained; add that, or leave it out");
+    plan->pretrained = source ? lehr_find_pretrained(context, source) : NULL;
+    plan->options.loss = lehr_score_cross_entropy;
+    build_architecture(plan, section);
+    if (plan->pretrained)
+        lehr_check(context,
+                   lehr_load_pretrained(context, plan->options.model, plan->pretrained, fresh.at, fresh.count));
+    LEHR_EACH (pattern, frozen)
+        lehr_freeze_matching(plan->options.model, *pattern, true);
+    LEHR_EACH (pattern, thawed)
+        lehr_freeze_matching(plan->options.model, *pattern, false);
 }
 
 static const lehr_metric losses[] = {

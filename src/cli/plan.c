@@ -81,6 +81,7 @@ bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recip
     lehr_setting *root = lehr_read_recipe(context, recipe);
     if (!root)
         return false;
+    plan->recipe = root;
     name_algorithms(root);
     for (int i = 0; i < count && lehr_override(root, overrides[i]); i++)
         name_algorithms(root);

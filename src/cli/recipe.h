@@ -7,6 +7,12 @@
 
 typedef struct lehr_setting lehr_setting;
 
+/* The value that a missing key took. */
+typedef struct {
+    const char *key, *text;
+    bool is_list; /* of the numbers in `text` */
+} lehr_default;
+
 /* A setting may have both text and children: "model: mnist_model", and then the argument model.num_classes=3. */
 struct lehr_setting {
     lehr_context *context;
@@ -17,6 +23,11 @@ struct lehr_setting {
     bool is_list;
     LEHR_LIST(lehr_setting *) children;
     LEHR_LIST(const char *) known_keys; /* those that have been asked for */
+
+    /* What reading it has shown, for the resolved recipe. */
+    LEHR_LIST(lehr_default) defaults;
+    const char *switch_text; /* "true" or "false", for a section that can be switched */
+    bool is_path;
 };
 
 /* The root, which lives as long as the context; NULL on failure. */

@@ -23,6 +23,21 @@ static lehr_setting *ask(lehr_setting *section, const char *key) {
     return lehr_find_setting(section, key);
 }
 
+static void note_default(lehr_setting *section, lehr_default taken) {
+    LEHR_EACH (earlier, section->defaults) {
+        if (strcmp(earlier->key, taken.key) == 0)
+            return;
+    }
+    if (taken.text && !lehr_find_setting(section, taken.key))
+        LEHR_PUSH(arena_of(section), section->defaults, taken);
+}
+
+/* The fewest digits that read back as the number. */
+static const char *number_text(lehr_arena *arena, double number) {
+    const char *text = lehr_format(arena, "%.15g", number);
+    return strtod(text, NULL) == number ? text : lehr_format(arena, "%.17g", number);
+}
+
 static const char *path_within(const lehr_setting *section, const char *key) {
     return lehr_format(arena_of(section), "%s%s%s", section->path, *section->path ? "." : "", key);
 }
@@ -124,6 +139,8 @@ static double number_of(const lehr_setting *setting, double fallback, double low
 
 double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
     const lehr_setting *setting = ask(section, key);
+    if (fallback >= low && fallback <= high && isfinite(fallback))
+        note_default(section, (lehr_default){.key = key, .text = number_text(arena_of(section), fallback)});
     return setting ? number_of(setting, fallback, low, high) : fallback;
 }
 
@@ -135,6 +152,10 @@ static const lehr_setting *ask_for_list(lehr_setting *section, const char *key) 
 
 void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, int count, double low, double high) {
     const lehr_setting *list = ask_for_list(section, key);
+    lehr_text fallback = {.arena = arena_of(section)};
+    for (int i = 0; i < count; i++)
+        lehr_append(&fallback, "%s%s", i ? ", " : "", number_text(fallback.arena, numbers[i]));
+    note_default(section, (lehr_default){key, fallback.chars, .is_list = true});
     if (list && list->children.count != count)
         lehr_refuse_setting(list, "%s is a list of %d; give %d numbers", list->path, list->children.count, count);
     else
@@ -165,6 +186,8 @@ static int64_t integer_of(const lehr_setting *setting, int64_t fallback, int64_t
 
 int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
     const lehr_setting *setting = ask(section, key);
+    if (fallback >= low && fallback <= high)
+        note_default(section, (lehr_default){.key = key, .text = lehr_format(arena_of(section), "%" PRId64, fallback)});
     return setting ? integer_of(setting, fallback, low, high) : fallback;
 }
 
@@ -191,7 +214,26 @@ bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
     const lehr_setting *setting = ask(section, key);
     if (setting && !parse_flag(text_of(setting), &fallback))
         refuse_value(setting, "true or false");
+    note_default(section, (lehr_default){.key = key, .text = fallback ? "true" : "false"});
     return fallback;
+}
+
+const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback) {
+    const lehr_setting *setting = ask(section, key);
+    note_default(section, (lehr_default){.key = key, .text = fallback});
+    return setting && (*text_of(setting) || refuse_value(setting, "some text")) ? setting->text : fallback;
+}
+
+lehr_texts lehr_get_texts(lehr_setting *section, const char *key) {
+    const lehr_setting *setting = ask(section, key);
+    lehr_texts texts = {0};
+    const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
+    for (int i = 0; i < count; i++) {
+        const lehr_setting *item = setting->is_list ? setting->children.at[i] : setting;
+        if (*text_of(item) || refuse_value(item, "a name, or a list of names in brackets"))
+            LEHR_PUSH(arena_of(section), texts, item->text);
+    }
+    return texts;
 }
 
 /* NULL if it is not known. "" is the user who runs this. */
@@ -204,9 +246,11 @@ static const char *home_of(const char *user) {
 }
 
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback) {
-    const lehr_setting *setting = ask(section, key);
+    lehr_setting *setting = ask(section, key);
+    note_default(section, (lehr_default){.key = key, .text = fallback});
     if (!setting)
         return fallback;
+    setting->is_path = true;
     const char *path = text_of(setting), *home = "";
     if (*path == '~') {
         const int length = (int)strcspn(path, "/");
@@ -224,7 +268,13 @@ const char *lehr_get_path(lehr_setting *section, const char *key, const char *fa
 }
 
 lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback) {
+    static const char *const suffixes[] = {
+        [LEHR_EPOCHS] = "ep",  [LEHR_BATCHES] = "ba",  [LEHR_SAMPLES] = "sp",
+        [LEHR_TOKENS] = "tok", [LEHR_SECONDS] = "sec", [LEHR_DURATION] = "dur",
+    };
     const lehr_setting *setting = ask(section, key);
+    const char *text = lehr_format(arena_of(section), "%s%s", number_text(arena_of(section), fallback.amount), suffixes[fallback.unit]);
+    note_default(section, (lehr_default){.key = key, .text = fallback.amount >= 0 ? text : NULL});
     if (!setting)
         return fallback;
     lehr_time time;
@@ -267,10 +317,11 @@ static const void *choose(const lehr_setting *setting, lehr_choices choices) {
 
 const void *lehr_get_choice(lehr_setting *section, const char *key, lehr_choices choices) {
     const lehr_setting *setting = ask(section, key);
+    note_default(section, (lehr_default){.key = key, .text = *(const char *const *)choices.rows});
     return setting ? choose(setting, choices) : choices.rows;
 }
 
-const void *lehr_get_kind(lehr_setting *section, lehr_choices choices) {
+const char *lehr_kind_name(lehr_setting *section) {
     lehr_setting *name =
         section->text && !lehr_find_setting(section, "name") ? lehr_put_setting(section, "name", section->where) : NULL;
     if (name) {
@@ -278,6 +329,12 @@ const void *lehr_get_kind(lehr_setting *section, lehr_choices choices) {
         name->path = section->path;
     }
     section->text = NULL;
+    name = lehr_find_setting(section, "name");
+    return name ? text_of(name) : NULL;
+}
+
+const void *lehr_get_kind(lehr_setting *section, lehr_choices choices) {
+    lehr_kind_name(section);
     return lehr_get_choice(section, "name", choices);
 }
 
@@ -298,6 +355,7 @@ bool lehr_is_switched_on(lehr_setting *section) {
         return lehr_refuse_setting(section, "%s is \"%.200s\"; use true, false, or indented KEY: VALUE lines below it",
                                    section->path, section->text);
     section->text = NULL;
+    section->switch_text = on ? "true" : "false";
     return on || section->children.count > 0;
 }
 

@@ -21,6 +21,10 @@ lehr_ints lehr_get_integers(lehr_setting *section, const char *key, int64_t low,
 /* Fills `numbers` from a list of exactly `count`, if there is one. */
 void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, int count, double low, double high);
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
+const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback);
+/* One text or a list of them, which is empty if it is missing. */
+typedef LEHR_LIST(const char *) lehr_texts;
+lehr_texts lehr_get_texts(lehr_setting *section, const char *key);
 /* With a leading ~ expanded, and no trailing slash. */
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback);
 /* It may be 0. */
@@ -39,6 +43,8 @@ typedef struct {
 const void *lehr_get_choice(lehr_setting *section, const char *key, lehr_choices choices);
 /* Likewise for a section that has a kind: "KEY: KIND", or "KEY: {name: KIND, ...}". */
 const void *lehr_get_kind(lehr_setting *section, lehr_choices choices);
+/* That KIND as it is written; NULL if there is none. */
+const char *lehr_kind_name(lehr_setting *section);
 /* The row that has the setting's key as its name; NULL, with an error, if none has. */
 const void *lehr_match_key(const lehr_setting *section, const lehr_setting *setting, lehr_choices choices);
 /* Whether a section that can be switched, "KEY: false" or "KEY: true" or "KEY: {...}", is on. */

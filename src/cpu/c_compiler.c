@@ -197,7 +197,7 @@ static void log_run(const lehr_c_compiler *compiler, const char **arguments, con
 static bool run(const lehr_c_compiler *compiler, const char **arguments, const char *folder) {
     lehr_arena *arena = compiler->arena;
     const char **environment = environment_for(arena, folder);
-    const char *output_path = lehr_format(arena, "%s/output.txt", folder);
+    const char *output_path = lehr_format(arena, "%s/" LEHR_COMPILER_OUTPUT, folder);
     if (!arguments || has_failed(arena))
         return false;
     pid_t child;

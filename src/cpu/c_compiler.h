@@ -5,6 +5,9 @@
 #include "base/log.h"
 #include "base/text.h"
 
+/* The file, in the folder of a build, that takes what the compiler prints. */
+#define LEHR_COMPILER_OUTPUT "output.txt"
+
 /* Start one as (lehr_c_compiler){.arena = ..., .logger = ...}. Failures go to the arena's error. */
 typedef struct {
     lehr_arena *arena;

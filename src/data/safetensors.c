@@ -9,13 +9,13 @@
 #include <jansson.h>
 #include <lehr/data.h>
 
-#include "base/files.h"
+#include "base/integers.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and is copied as it is");
 
-enum { MAX_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8, OWN_DTYPES = LEHR_BOOL + 1 };
+enum { MAX_HEADER_BYTES = 100000000, OWN_DTYPES = LEHR_BOOL + 1 };
 
 /* lehr's own come first. */
 static const struct {
@@ -55,64 +55,9 @@ static int find_dtype(const char *name) {
     return -1;
 }
 
-/* Writing. */
-
-/* Widest first, so that every tensor is aligned. */
-static int by_width_then_name(const void *left, const void *right) {
-    const lehr_named_tensor *a = left, *b = right;
-    const int wider = dtypes[lehr_tensor_dtype(b->tensor)].bits - dtypes[lehr_tensor_dtype(a->tensor)].bits;
-    return wider ? wider : strcmp(a->name, b->name);
-}
-
-static json_t *describe(const lehr_tensor *tensor, size_t begin) {
-    const lehr_ints shape = lehr_tensor_shape(tensor);
-    json_t *sizes = json_array();
-    for (int axis = 0; axis < shape.count; axis++) {
-        if (json_array_append_new(sizes, json_integer(shape.at[axis])) != 0) {
-            json_decref(sizes);
-            return NULL;
-        }
-    }
-    return json_pack("{s:s, s:o, s:[I,I]}", "dtype", lehr_safetensors_dtype(lehr_tensor_dtype(tensor)), "shape", sizes,
-                     "data_offsets", (json_int_t)begin, (json_int_t)begin + (json_int_t)lehr_tensor_bytes(tensor));
-}
-
-/* For the caller to free. Transformers looks for the format in the metadata. */
-static char *header_text(const lehr_named_tensor *tensors, int count) {
-    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
-    bool whole = header != NULL;
-    size_t begin = 0;
-    for (int i = 0; whole && i < count; i++) {
-        whole = json_object_set_new(header, tensors[i].name, describe(tensors[i].tensor, begin)) == 0;
-        begin += lehr_tensor_bytes(tensors[i].tensor);
-    }
-    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
-    json_decref(header);
-    return text;
-}
-
-static void write_contents(lehr_new_file *file, const char *header, const lehr_named_tensor *tensors, int count) {
-    const uint64_t length = strlen(header), padding = -length % HEADER_ALIGNMENT, padded = length + padding;
-    lehr_new_file_write(file, &padded, sizeof padded);
-    lehr_new_file_write(file, header, length);
-    lehr_new_file_write(file, "        ", padding);
-    for (int i = 0; i < count; i++)
-        lehr_new_file_write(file, lehr_tensor_data(tensors[i].tensor), lehr_tensor_bytes(tensors[i].tensor));
-}
-
-bool lehr_safetensors_write(lehr_context *context, const char *path, lehr_named_tensor *tensors, int count) {
-    if (count > 0)
-        qsort(tensors, (size_t)count, sizeof *tensors, by_width_then_name);
-    char *header = header_text(tensors, count);
-    if (!header)
-        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                         "cannot write %s: a tensor's name is not UTF-8, or memory is short; check the names", path);
-    lehr_new_file file;
-    const bool open = lehr_new_file_open(&file, path, &context->error);
-    if (open)
-        write_contents(&file, header, tensors, count);
-    free(header);
-    return open && lehr_new_file_commit(&file, &context->error);
+int lehr_safetensors_bits(const char *dtype) {
+    const int found = find_dtype(dtype);
+    return found < 0 ? 0 : dtypes[found].bits;
 }
 
 /* Reading. */
@@ -176,11 +121,18 @@ static bool read_entry(lehr_safetensors *file, const char *name, json_t *entry) 
     return tensor.name && LEHR_PUSH(&file->arena, file->tensors, tensor);
 }
 
-static bool check_metadata(lehr_safetensors *file, json_t *metadata) {
+static bool read_metadata(lehr_safetensors *file, json_t *metadata) {
     bool strings_only = json_is_object(metadata) || json_is_null(metadata);
-    for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at))
-        strings_only &= json_is_string(json_object_iter_value(at));
-    return strings_only || invalid(file, "its __metadata__ does not map strings to strings");
+    for (void *at = json_object_iter(metadata); strings_only && at; at = json_object_iter_next(metadata, at)) {
+        const char *value = json_string_value(json_object_iter_value(at));
+        strings_only = value != NULL;
+        if (value)
+            LEHR_PUSH(
+                &file->arena, file->metadata,
+                {lehr_arena_string(&file->arena, json_object_iter_key(at)), lehr_arena_string(&file->arena, value)});
+    }
+    return strings_only ? !lehr_failed(file->context)
+                        : invalid(file, "its __metadata__ does not map strings to strings");
 }
 
 static bool parse_header(lehr_safetensors *file, const char *text, size_t length) {
@@ -192,7 +144,7 @@ static bool parse_header(lehr_safetensors *file, const char *text, size_t length
     for (void *at = json_object_iter(header); valid && at; at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         json_t *entry = json_object_iter_value(at);
-        valid = strcmp(name, "__metadata__") == 0 ? check_metadata(file, entry) : read_entry(file, name, entry);
+        valid = strcmp(name, "__metadata__") == 0 ? read_metadata(file, entry) : read_entry(file, name, entry);
     }
     json_decref(header);
     return valid;
@@ -242,10 +194,72 @@ void lehr_safetensors_close(lehr_safetensors *file) {
     lehr_arena_release(&file->arena);
 }
 
+const char *lehr_safetensors_metadata(const lehr_safetensors *file, const char *key) {
+    LEHR_EACH (entry, file->metadata) {
+        if (strcmp(entry->key, key) == 0)
+            return entry->value;
+    }
+    return NULL;
+}
+
+bool lehr_safetensors_read_bytes(lehr_safetensors *file, int64_t offset, void *bytes, size_t size) {
+    return read_at(file, file->data_start + offset, bytes, size);
+}
+
+static bool is_half(const lehr_stored_tensor *stored) {
+    return strcmp(stored->dtype, "F16") == 0 || strcmp(stored->dtype, "BF16") == 0;
+}
+
+/* The dtype that holds it exactly, which may not be one of lehr's own. */
+static int dtype_for(const lehr_stored_tensor *stored) {
+    return is_half(stored) ? LEHR_F32 : find_dtype(stored->dtype);
+}
+
+bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
+    const lehr_ints shape = lehr_tensor_shape(tensor);
+    bool fits = dtype_for(stored) == (int)lehr_tensor_dtype(tensor) && shape.count == stored->shape.count;
+    for (int axis = 0; fits && axis < shape.count; axis++)
+        fits = shape.at[axis] == stored->shape.at[axis];
+    return fits;
+}
+
+static float from_bits(uint32_t bits) {
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+static float from_bf16(uint16_t half) { return from_bits((uint32_t)half << 16); }
+
+static float from_f16(uint16_t half) {
+    enum { FRACTION_BITS = 10, TOP_EXPONENT = 31, BIAS_DIFFERENCE = 127 - 15 };
+    const uint32_t exponent = half >> FRACTION_BITS & TOP_EXPONENT, fraction = half & ((1U << FRACTION_BITS) - 1);
+    const uint32_t wide_exponent = exponent == TOP_EXPONENT ? UINT8_MAX : exponent + BIAS_DIFFERENCE;
+    const float size =
+        exponent == 0 ? (float)fraction * 0x1p-24F : from_bits(wide_exponent << 23 | fraction << (23 - FRACTION_BITS));
+    return half >> 15 ? -size : size;
+}
+
+static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored, float *numbers, int64_t count) {
+    enum { CHUNK = 1 << 14 };
+    const bool is_brain = strcmp(stored->dtype, "BF16") == 0;
+    uint16_t halves[CHUNK] = {0};
+    for (int64_t done = 0; done < count; done += CHUNK) {
+        const int64_t now = lehr_min(CHUNK, count - done);
+        if (!lehr_safetensors_read_bytes(file, stored->begin + 2 * done, halves, 2 * (size_t)now))
+            return false;
+        for (int64_t i = 0; i < now; i++)
+            numbers[done + i] = is_brain ? from_bf16(halves[i]) : from_f16(halves[i]);
+    }
+    return true;
+}
+
 bool lehr_safetensors_read(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_tensor *tensor) {
+    if (is_half(stored))
+        return read_halves(file, stored, lehr_tensor_data(tensor), lehr_tensor_count(tensor));
     uint8_t *bytes = lehr_tensor_data(tensor);
     const size_t size = lehr_tensor_bytes(tensor);
-    const bool whole = read_at(file, file->data_start + stored->begin, bytes, size);
+    const bool whole = lehr_safetensors_read_bytes(file, stored->begin, bytes, size);
     if (lehr_tensor_dtype(tensor) == LEHR_BOOL)
         for (size_t i = 0; i < size; i++)
             bytes[i] = bytes[i] != 0;
@@ -264,7 +278,7 @@ static int by_name(const void *a, const void *b) {
 
 static bool add_tensor(lehr_tensor_file *all, lehr_safetensors *file, const lehr_stored_tensor *stored) {
     lehr_context *context = file->context;
-    const int dtype = find_dtype(stored->dtype);
+    const int dtype = dtype_for(stored);
     if (dtype >= OWN_DTYPES)
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s: %s is %s, which lehr does not have; store it as F32 or I64",
                          file->path, stored->name, stored->dtype);

@@ -1,9 +1,11 @@
-/* A module's parameters and buffers, to and from a safetensors file. */
+/* A module's parameters and buffers, to and from safetensors files. */
+#include "data/state.h"
+
 #include <string.h>
 
 #include <lehr/data.h>
 
-#include "base/map.h"
+#include "base/integers.h"
 #include "data/safetensors.h"
 #include "data/support.h"
 #include "runtime/context.h"
@@ -35,11 +37,48 @@ lehr_status lehr_save_state(lehr_context *context, lehr_module *module, const ch
     return lehr_take_status(context);
 }
 
-/* One tensor of the module, and its counterpart in the file. */
-typedef struct {
+/* One name of the module, and its counterpart in a file. */
+typedef struct match {
+    const char *name;
     lehr_tensor *tensor;
+    lehr_tensor_need need;
+    lehr_safetensors *file;
     const lehr_stored_tensor *stored;
+    struct match *first; /* of the names of this tensor */
 } match;
+
+typedef struct {
+    lehr_context *context;
+    const lehr_state_rules *rules;
+    module_state state;
+    match *matches; /* one for each name of the state */
+    lehr_map by_name;
+} loading;
+
+static const char *remedy_of(const loading *l) {
+    return l->rules->remedy ? l->rules->remedy : "use weights that were saved from this model";
+}
+
+/* A tied tensor is left untouched if any of its names says so. */
+static bool list_matches(loading *l) {
+    lehr_map by_tensor = {.arena = &l->state.arena};
+    l->by_name = by_tensor;
+    l->matches = LEHR_NEW(&l->state.arena, match, l->state.tensors.count);
+    for (int i = 0; i < l->state.tensors.count; i++) {
+        const lehr_named_tensor *named = &l->state.tensors.at[i];
+        void **of_name = lehr_map_slot(&l->by_name, named->name, strlen(named->name));
+        void **first = lehr_map_slot(&by_tensor, (const void *)&named->tensor, sizeof(lehr_tensor *));
+        if (!l->matches || !of_name || !first)
+            return false;
+        match *m = *of_name = &l->matches[i];
+        *first = *first ? *first : m;
+        *m = (match){.name = named->name, .tensor = named->tensor, .first = *first};
+        m->need = l->rules->need ? l->rules->need(l->rules->user, m->name) : LEHR_TENSOR_REQUIRED;
+        if (m->need == LEHR_TENSOR_UNTOUCHED)
+            m->first->need = m->need;
+    }
+    return !lehr_failed(l->context);
+}
 
 /* NULL if there is no wrapper's prefix. */
 static const char *without_wrapper(const char *name) {
@@ -51,82 +90,106 @@ static const char *without_wrapper(const char *name) {
 }
 
 /* The whole name is tried first, as a model may have a child of its own called "module". */
-static match *find_match(lehr_map *by_name, const char *name) {
+static match *find_match(loading *l, const char *name, bool *is_passed_over) {
     enum { MAX_WRAPPERS = 8 };
     for (int wrappers = 0; name && wrappers <= MAX_WRAPPERS; wrappers++, name = without_wrapper(name)) {
-        void **slot = lehr_map_slot(by_name, name, strlen(name));
+        const char *own = l->rules->rename ? l->rules->rename(&l->state.arena, name) : name;
+        void **slot = own ? lehr_map_slot(&l->by_name, own, strlen(own)) : NULL;
         if (slot && *slot)
             return *slot;
+        *is_passed_over |= !own || (l->rules->need && l->rules->need(l->rules->user, own) == LEHR_TENSOR_UNTOUCHED);
     }
     return NULL;
 }
 
-static bool accept(lehr_safetensors *file, const lehr_stored_tensor *stored, match *m) {
+static bool accept(loading *l, lehr_safetensors *file, const lehr_stored_tensor *stored, const char *name) {
+    bool is_passed_over = false;
+    match *m = find_match(l, name, &is_passed_over);
     if (!m)
-        return lehr_fail(file->context, LEHR_ERROR_SHAPE,
+        return is_passed_over ||
+               lehr_fail(l->context, LEHR_ERROR_SHAPE,
                          "%s has %s, which the model lacks; use weights that were saved from this model", file->path,
                          stored->name);
+    if (m->first->need == LEHR_TENSOR_UNTOUCHED)
+        return true;
     if (m->stored)
-        return lehr_fail(file->context, LEHR_ERROR_SHAPE, "%s has both %s and %s for one tensor; keep one", file->path,
+        return lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s has both %s and %s for one tensor; keep one", file->path,
                          m->stored->name, stored->name);
+    m->file = file;
     m->stored = stored;
-    const char *dtype = lehr_safetensors_dtype(lehr_tensor_dtype(m->tensor));
-    const char *shape = lehr_ints_text(&file->arena, lehr_tensor_shape(m->tensor));
-    const char *stored_shape = lehr_ints_text(&file->arena, stored->shape);
-    if (strcmp(dtype, stored->dtype) != 0 || strcmp(shape, stored_shape) != 0)
-        lehr_fail(file->context, LEHR_ERROR_SHAPE,
-                  "%s: %s is %s%s, but the model's is %s%s; use weights of the model's dtype and shape", file->path,
-                  stored->name, stored->dtype, stored_shape, dtype, shape);
-    return !lehr_failed(file->context);
+    return lehr_safetensors_fits(stored, m->tensor) ||
+           lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s: %s is %s%s, but the model's is %s%s; %s", file->path,
+                     stored->name, stored->dtype, lehr_ints_text(&file->arena, stored->shape),
+                     lehr_safetensors_dtype(lehr_tensor_dtype(m->tensor)),
+                     lehr_ints_text(&file->arena, lehr_tensor_shape(m->tensor)), remedy_of(l));
 }
 
-/* Transformers saves a tied tensor under one of its names. */
-static bool lacks_none(const lehr_safetensors *file, module_state *state, const match *matches) {
-    lehr_map found = {.arena = &state->arena};
-    for (int i = 0; i < state->tensors.count; i++) {
-        void **slot = lehr_map_slot(&found, (const void *)&matches[i].tensor, sizeof(lehr_tensor *));
-        if (slot && matches[i].stored)
-            *slot = matches[i].tensor;
+static bool have_same_bytes(const match *a, const match *b) {
+    enum { CHUNK = 1 << 15 };
+    char a_bytes[CHUNK], b_bytes[CHUNK];
+    const int64_t size = a->stored->end - a->stored->begin;
+    bool same = strcmp(a->stored->dtype, b->stored->dtype) == 0;
+    for (int64_t done = 0; same && done < size; done += CHUNK) {
+        const size_t now = (size_t)lehr_min(CHUNK, size - done);
+        same = lehr_safetensors_read_bytes(a->file, a->stored->begin + done, a_bytes, now) &&
+               lehr_safetensors_read_bytes(b->file, b->stored->begin + done, b_bytes, now) &&
+               memcmp(a_bytes, b_bytes, now) == 0;
     }
-    for (int i = 0; i < state->tensors.count; i++) {
-        void **slot = lehr_map_slot(&found, (const void *)&matches[i].tensor, sizeof(lehr_tensor *));
-        if (!slot || !*slot)
-            return lehr_fail(file->context, LEHR_ERROR_SHAPE,
-                             "%s lacks the model's %s; use weights that were saved from this model", file->path,
-                             state->tensors.at[i].name);
+    return same;
+}
+
+/* Transformers saves a tied tensor under one of its names, and PyTorch under all. The first name gets the source. */
+static bool settle_ties(loading *l) {
+    for (match *m = l->matches; m < l->matches + l->state.tensors.count; m++) {
+        if (m == m->first || !m->stored)
+            continue;
+        if (m->first->stored && !have_same_bytes(m->first, m))
+            return lehr_fail(
+                l->context, LEHR_ERROR_SHAPE,
+                "%s: %s and %s differ, but are one tensor in the model; use a model that does not tie them",
+                m->file->path, m->first->stored->name, m->stored->name);
+        m->first->file = m->file;
+        m->first->stored = m->stored;
     }
     return true;
 }
 
-/* One match for each tensor of the state, or NULL. */
-static const match *match_all(lehr_safetensors *file, module_state *state) {
-    match *matches = LEHR_NEW(&state->arena, match, state->tensors.count);
-    lehr_map by_name = {.arena = &state->arena};
-    for (int i = 0; i < state->tensors.count; i++) {
-        const lehr_named_tensor *named = &state->tensors.at[i];
-        void **slot = lehr_map_slot(&by_name, named->name, strlen(named->name));
-        if (!matches || !slot)
-            return NULL;
-        matches[i].tensor = named->tensor;
-        *slot = &matches[i];
-    }
+static bool lacks_none(const loading *l, const char *name) {
+    for (const match *m = l->matches; m < l->matches + l->state.tensors.count; m++)
+        if (m == m->first && !m->stored && m->need == LEHR_TENSOR_REQUIRED)
+            return lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s lacks the model's %s; %s", name, m->name, remedy_of(l));
+    return true;
+}
+
+static bool match_file(loading *l, lehr_safetensors *file, const char *path) {
+    bool well = lehr_safetensors_open(file, l->context, path);
+    const char *prefix = lehr_safetensors_metadata(file, LEHR_CHECKPOINT_KEY) ? LEHR_CHECKPOINT_MODEL : "";
     LEHR_EACH (stored, file->tensors) {
-        if (!accept(file, stored, find_match(&by_name, stored->name)))
-            return NULL;
+        if (well && strncmp(stored->name, prefix, strlen(prefix)) == 0)
+            well = accept(l, file, stored, stored->name + strlen(prefix));
     }
-    return lacks_none(file, state, matches) ? matches : NULL;
+    return well;
+}
+
+bool lehr_load_shards(lehr_context *context, lehr_module *module, const char *name, const char *const *paths, int count,
+                      const lehr_state_rules *rules) {
+    loading l = {.context = context, .rules = rules};
+    bool well = collect_state(context, module, &l.state) && list_matches(&l);
+    lehr_safetensors *files = well ? LEHR_NEW(&l.state.arena, lehr_safetensors, count) : NULL;
+    well = files != NULL;
+    int opened = 0;
+    for (; well && opened < count; opened++)
+        well = match_file(&l, &files[opened], paths[opened]);
+    well = well && settle_ties(&l) && lacks_none(&l, name);
+    for (const match *m = l.matches; well && m < l.matches + l.state.tensors.count; m++)
+        well = m != m->first || !m->stored || lehr_safetensors_read(m->file, m->stored, m->tensor);
+    for (int i = 0; i < opened; i++)
+        lehr_safetensors_close(&files[i]);
+    lehr_arena_release(&l.state.arena);
+    return well;
 }
 
 lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const char *path) {
-    module_state state;
-    if (collect_state(context, module, &state)) {
-        lehr_safetensors file;
-        const match *matches = lehr_safetensors_open(&file, context, path) ? match_all(&file, &state) : NULL;
-        for (int i = 0; matches && i < state.tensors.count && !lehr_failed(context); i++)
-            if (matches[i].stored)
-                lehr_safetensors_read(&file, matches[i].stored, matches[i].tensor);
-        lehr_safetensors_close(&file);
-    }
-    lehr_arena_release(&state.arena);
+    lehr_load_shards(context, module, path, &path, 1, &(lehr_state_rules){0});
     return lehr_take_status(context);
 }

@@ -110,15 +110,21 @@ static lehr_module *body(lehr_context *context, const lehr_gpt2_options *o) {
     return module;
 }
 
+bool lehr_settle_gpt2(lehr_context *context, lehr_gpt2_options *o) {
+    SETTLE(context, name, o, vocab_size, 50257);
+    SETTLE(context, name, o, n_positions, 1024);
+    SETTLE(context, name, o, n_embd, 768);
+    SETTLE(context, name, o, n_layer, 12);
+    SETTLE(context, name, o, n_head, 12);
+    SETTLE(context, name, o, n_inner, 4 * o->n_embd);
+    if (o->layer_norm_epsilon == 0)
+        o->layer_norm_epsilon = 1e-5;
+    return CHECK_DIVIDES(context, name, o, n_head, n_embd);
+}
+
 lehr_module *lehr_gpt2(lehr_context *context, const lehr_gpt2_options *options) {
     lehr_gpt2_options o = options ? *options : (lehr_gpt2_options){0};
-    SETTLE(context, name, &o, vocab_size, 50257);
-    SETTLE(context, name, &o, n_positions, 1024);
-    SETTLE(context, name, &o, n_embd, 768);
-    SETTLE(context, name, &o, n_layer, 12);
-    SETTLE(context, name, &o, n_head, 12);
-    SETTLE(context, name, &o, n_inner, 4 * o.n_embd);
-    if (!CHECK_DIVIDES(context, name, &o, n_head, n_embd))
+    if (!lehr_settle_gpt2(context, &o))
         return NULL;
     lehr_module *model = lehr_module_create(context, "GPT2LMHeadModel", forward);
     lehr_add_module(model, "transformer", body(context, &o));

@@ -12,6 +12,11 @@
     lehr_settle_size(context, model, #field, &(options)->field, fallback)
 void lehr_settle_size(lehr_context *context, const char *model, const char *name, int64_t *size, int64_t fallback);
 
+/* Fill in all of a model's defaults, and check its options. */
+bool lehr_settle_gpt2(lehr_context *context, lehr_gpt2_options *options);
+bool lehr_settle_llama(lehr_context *context, lehr_llama_options *options);
+bool lehr_settle_resnet(lehr_context *context, lehr_resnet_options *options);
+
 /* Fails unless the option `part` divides the option `whole`. Whether no error is pending. */
 #define CHECK_DIVIDES(context, model, options, part, whole)                                                            \
     lehr_check_divides(context, model, #part, (options)->part, #whole, (options)->whole)

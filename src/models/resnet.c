@@ -111,11 +111,16 @@ static const variant *find_variant(lehr_context *context, int depth) {
     return NULL;
 }
 
+bool lehr_settle_resnet(lehr_context *context, lehr_resnet_options *o) {
+    SETTLE(context, "resnet", o, num_classes, 1000);
+    SETTLE(context, "resnet", o, in_channels, 3);
+    SETTLE(context, "resnet", o, width, 64);
+    return !lehr_failed(context);
+}
+
 lehr_module *lehr_resnet(lehr_context *context, int depth, const lehr_resnet_options *options) {
     lehr_resnet_options o = options ? *options : (lehr_resnet_options){0};
-    SETTLE(context, "resnet", &o, num_classes, 1000);
-    SETTLE(context, "resnet", &o, in_channels, 3);
-    SETTLE(context, "resnet", &o, width, 64);
+    lehr_settle_resnet(context, &o);
     const variant *v = find_variant(context, depth);
     if (!v)
         return NULL;

@@ -38,15 +38,28 @@ static const lehr_op rotate_op = {.name = "rope",
                                   .grad = rotate_grad,
                                   .decompose = rotate_decompose};
 
-/* [T, half]: position * base^(-j / half) */
-static lehr_value angles_of(lehr_graph *g, const lehr_type *x, lehr_size half, double base, lehr_value offset) {
-    const lehr_value j = lehr_arange(g, half, x->dtype);
-    const lehr_value exponent = lehr_div(g, lehr_neg(g, j), lehr_emit_size(g, half, x->dtype));
-    const lehr_value frequency = lehr_pow(g, lehr_full_like(g, j, base), exponent);
+static lehr_value frequencies_of(lehr_graph *g, lehr_dtype dtype, lehr_size half, const lehr_rope_options *o) {
+    if (lehr_has_value(o->frequencies)) {
+        const lehr_type fitting = lehr_with_size(lehr_type_of(g, o->frequencies), 0, half);
+        return lehr_detach(g, lehr_cast(g, lehr_emit_assume(g, o->frequencies, &fitting), dtype));
+    }
+    const lehr_value j = lehr_arange(g, half, dtype);
+    const lehr_value exponent = lehr_div(g, lehr_neg(g, j), lehr_emit_size(g, half, dtype));
+    return lehr_pow(g, lehr_full_like(g, j, o->base != 0 ? o->base : 10000), exponent);
+}
+
+/* [T, half]: position * frequency */
+static lehr_value angles_of(lehr_graph *g, const lehr_type *x, lehr_size half, const lehr_rope_options *o) {
+    const lehr_value frequency = frequencies_of(g, x->dtype, half, o);
     lehr_value position = lehr_arange(g, x->size[x->rank - 2], x->dtype);
-    if (lehr_has_value(offset))
-        position = lehr_add(g, position, lehr_detach(g, lehr_cast(g, offset, x->dtype)));
+    if (lehr_has_value(o->offset))
+        position = lehr_add(g, position, lehr_detach(g, lehr_cast(g, o->offset, x->dtype)));
     return lehr_mul(g, lehr_unsqueeze(g, position, 1), frequency);
+}
+
+static bool has_one_for_each_pair(lehr_graph *g, const lehr_type *x, const lehr_type *frequencies) {
+    const lehr_size half = lehr_size_div(g, x->size[x->rank - 1], lehr_fixed(2));
+    return frequencies->rank == 1 && lehr_sizes_agree(g, rotate_op.name, frequencies->size[0], half);
 }
 
 static bool check_rope(lehr_graph *g, const lehr_type *x, const lehr_rope_options *o) {
@@ -59,6 +72,9 @@ static bool check_rope(lehr_graph *g, const lehr_type *x, const lehr_rope_option
     else if (lehr_has_value(o->offset) && lehr_type_of(g, o->offset)->rank > 0)
         lehr_refuse(g, LEHR_ERROR_SHAPE, rotate_op.name, "the offset is %s; give a scalar, such as a lehr_number",
                     lehr_type_text(g, lehr_type_of(g, o->offset)));
+    else if (lehr_has_value(o->frequencies) && !has_one_for_each_pair(g, x, lehr_type_of(g, o->frequencies)))
+        lehr_refuse(g, LEHR_ERROR_SHAPE, rotate_op.name, "the frequencies are %s and x is %s; give [D/2] of them",
+                    lehr_type_text(g, lehr_type_of(g, o->frequencies)), lehr_type_text(g, x));
     return !lehr_stopped(g);
 }
 
@@ -70,7 +86,7 @@ lehr_value lehr_rope(lehr_graph *g, lehr_value x, const lehr_rope_options *optio
     const int last = n->type.rank - 1;
     const lehr_size half = lehr_size_div(g, n->type.size[last], lehr_fixed(2));
     const lehr_type even = lehr_with_size(&n->type, last, lehr_size_add(g, half, half));
-    const lehr_value angles = angles_of(g, &even, half, o.base != 0 ? o.base : 10000, o.offset);
+    const lehr_value angles = angles_of(g, &even, half, &o);
     const lehr_value cosines = lehr_cos(g, angles), sines = lehr_sin(g, angles);
     const lehr_value y =
         lehr_emit(g, &rotate_op, LEHR_OPERANDS(lehr_emit_assume(g, x, &even), cosines, sines), &even, NULL);

@@ -14,4 +14,7 @@ static inline void lehr_pass_message(const lehr_logger *logger, const char *mess
         (void)fprintf(stderr, "%s\n", message);
 }
 
+/* Writes "lehr: " and the line, once for all ranks. */
+void lehr_say(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
+
 #endif

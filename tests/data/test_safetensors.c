@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include <lehr/lehr.h>
@@ -82,8 +83,38 @@ static void scalars_empty_tensors_and_any_order_are_read(void **state) {
     assert_memory_equal(lehr_tensor_data(lehr_find_tensor(file, "flags")), "\0\0\1\1", 4);
     assert_null(lehr_find_tensor(file, "other"));
 
-    lehr_read_safetensors(w->context, write_file(w, "{" ENTRY("half", "F16", "2", "0,4") "}", 4));
-    assert_pending(w->context, LEHR_ERROR_SHAPE, "half is F16");
+    lehr_read_safetensors(w->context, write_file(w, "{" ENTRY("short", "I16", "2", "0,4") "}", 4));
+    assert_pending(w->context, LEHR_ERROR_SHAPE, "short is I16");
+}
+
+static double half_value(int bits, int fraction_bits) {
+    const int top = (1 << (15 - fraction_bits)) - 1, exponent = bits >> fraction_bits & top;
+    const double fraction = ldexp(bits & ((1 << fraction_bits) - 1), -fraction_bits);
+    const double size = exponent == top ? (fraction > 0 ? NAN : INFINITY)
+                        : exponent == 0 ? ldexp(fraction, 1 - top / 2)
+                                        : ldexp(1 + fraction, exponent - top / 2);
+    return bits >> 15 ? -size : size;
+}
+
+static void every_half_float_is_widened_exactly(void **state) {
+    enum { COUNT = 1 << 16 };
+    const workspace *w = *state;
+    for (int brain = 0; brain < 2; brain++) {
+        const char *header =
+            lehr_format(&w->files->arena, "{\"x\":{\"dtype\":\"%s\",\"shape\":[%d],\"data_offsets\":[0,%d]}}",
+                        brain ? "BF16" : "F16", COUNT, 2 * COUNT);
+        const uint64_t length = strlen(header), size = sizeof length + length + COUNT * sizeof(uint16_t);
+        char *bytes = LEHR_NEW(&w->files->arena, char, size);
+        memcpy(bytes, &length, sizeof length);
+        memcpy(bytes + sizeof length, header, length + 1);
+        for (size_t i = 0; i < COUNT; i++)
+            memcpy(bytes + sizeof length + length + 2 * i, &(uint16_t){(uint16_t)i}, 2);
+        const lehr_tensor *x =
+            lehr_find_tensor(lehr_read_safetensors(w->context, scratch_write(w->files, "x", bytes, size)), "x");
+        for (int i = 0; i < COUNT; i++)
+            if (!is_close(lehr_tensor_get(x, i), half_value(i, brain ? 7 : 10), 0))
+                fail_msg("%s: %#x gave %g", header, (unsigned)i, lehr_tensor_get(x, i));
+    }
 }
 
 static void wrapper_prefixes_load(void **state) {
@@ -112,6 +143,9 @@ static void a_tied_tensor_needs_one_of_its_names(void **state) {
     const char *header = "{" ENTRY("twin", "F32", "1,2", "0,8") "," BIAS("") "}";
     expect_ok(w, lehr_load_state(w->context, linear, write_file(w, header, 12)));
     assert_holds(lehr_get_tensor(linear, "weight"), 1, 2);
+    header = "{" WEIGHT("") "," BIAS("") "," ENTRY("twin", "F32", "1,2", "12,20") "}";
+    assert_error(w->context, lehr_load_state(w->context, linear, write_file(w, header, 20)), LEHR_ERROR_SHAPE,
+                 "weight and twin differ");
 }
 
 static void a_mismatch_changes_nothing(void **state) {
@@ -164,6 +198,7 @@ int main(void) {
         workspace_test(invalid_files_are_refused),
         workspace_test(a_wrong_header_length_is_refused),
         workspace_test(scalars_empty_tensors_and_any_order_are_read),
+        workspace_test(every_half_float_is_widened_exactly),
         workspace_test(wrapper_prefixes_load),
         workspace_test(a_tied_tensor_needs_one_of_its_names),
         workspace_test(a_mismatch_changes_nothing),

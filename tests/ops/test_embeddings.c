@@ -23,7 +23,7 @@ typedef struct {
 
 static lehr_value record_rope(lehr_graph *g, const lehr_value *in, const void *with) {
     const rotation *r = with;
-    return lehr_rope(g, in[0], r ? &(lehr_rope_options){r->base, lehr_number(g, r->offset)} : NULL);
+    return lehr_rope(g, in[0], r ? &(lehr_rope_options){.base = r->base, .offset = lehr_number(g, r->offset)} : NULL);
 }
 
 static array rope_reference(lehr_arena *arena, const array *in, const void *with) {

@@ -140,6 +140,7 @@ static void ops_of_layers(void **state) {
     refuses("padding_idx is 5", embedding, AS(I64, 3), F(5, 2), &(lehr_embedding_options){&five});
     refuses("[4,3]", rope, F(4, 3), NULL);
     refuses("-2", rope, F(4, 2), &(lehr_rope_options){.base = -2});
+    refuses("f32[3]", rope, F(4, 2), &(lehr_rope_options){.frequencies = F(3)});
     refuses("f32[4]", rope, F(4, 2), &(lehr_rope_options){.offset = F(4)});
     refuses("stride 2", conv1d, F(1, 3, 8), F(4, 3, 3), NO,
             (&(lehr_conv1d_options){.stride = 2, .same_padding = true}));

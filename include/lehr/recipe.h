@@ -1,0 +1,34 @@
+/* A model of your own in a recipe. For "model: my_model.c", the lehr command compiles that file and calls the
+ * lehr_make_model that it defines. examples/models/ has one. */
+#ifndef LEHR_RECIPE_H
+#define LEHR_RECIPE_H
+
+#include "train.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lehr_model_recipe lehr_model_recipe;
+
+struct lehr_model_recipe {
+    /* These read a key of the recipe's model section. A key that none of them asks for is an error. */
+    int64_t (*integer)(lehr_model_recipe *recipe, const char *key, int64_t fallback);
+    double (*number)(lehr_model_recipe *recipe, const char *key, double fallback);
+    bool (*flag)(lehr_model_recipe *recipe, const char *key, bool fallback);
+    const char *(*text)(lehr_model_recipe *recipe, const char *key, const char *fallback);
+
+    /* The model may set these. */
+    int64_t classes;   /* that it tells apart, so that the data's labels can be checked */
+    int64_t positions; /* the longest sequence that it takes; 0 for any */
+    bool per_token;    /* as in lehr_trainer_options: it is a language model */
+    lehr_scorer *loss; /* unless the recipe names one; default lehr_score_cross_entropy */
+};
+
+/* For your file to define. `recipe` is valid during the call. To fail: call lehr_fail, and return NULL. */
+lehr_module *lehr_make_model(lehr_context *context, lehr_model_recipe *recipe);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,151 @@
+/* A pretrained model's folder: finding its files, and writing them. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/files.h"
+#include "data/support.h"
+#include "pretrained/pretrained.h"
+#include "runtime/context.h"
+
+enum { MAX_SMALL_FILE_BYTES = 256 << 20, FOLDER_MODE = 0777 };
+
+const char *const lehr_companion_files[] = {
+    LEHR_TOKENIZER_FILE,   "tokenizer_config.json",  "special_tokens_map.json",
+    "chat_template.jinja", "generation_config.json", NULL,
+};
+
+json_t *lehr_read_json_object(lehr_context *context, const char *path) {
+    static const char byte_order_mark[] = "\ufeff";
+    size_t size = 0;
+    char *text = lehr_failed(context) ? NULL : lehr_read_file(path, MAX_SMALL_FILE_BYTES, &size, &context->error);
+    if (!text)
+        return NULL;
+    const size_t skipped = strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
+    json_error_t error;
+    json_t *root = json_loadb(text + skipped, size - skipped, JSON_REJECT_DUPLICATES, &error);
+    free(text);
+    if (json_is_object(root))
+        return root;
+    lehr_fail(context, LEHR_ERROR_FILE, "%s:%d: this is no JSON object in UTF-8 (%s); correct it, or fetch it again",
+              path, root ? 1 : error.line, root ? "it is a list" : error.text);
+    json_decref(root);
+    return NULL;
+}
+
+static bool is_listed(const lehr_names *names, const char *name) {
+    LEHR_EACH (each, *names) {
+        if (strcmp(*each, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards) {
+    json_t *index = lehr_read_json_object(context, index_path), *map = json_object_get(index, "weight_map");
+    if (json_object_size(map) == 0)
+        lehr_fail(context, LEHR_ERROR_FILE, "%s has no weight_map; fetch it again", index_path);
+    for (void *at = json_object_iter(map); at && !lehr_failed(context); at = json_object_iter_next(map, at)) {
+        const char *name = json_string_value(json_object_iter_value(at));
+        if (!name || !*name || *name == '.' || strchr(name, '/'))
+            lehr_fail(context, LEHR_ERROR_FILE, "%s: the shard of %s is not a file beside the index; fetch it again",
+                      index_path, json_object_iter_key(at));
+        else if (!is_listed(shards, name))
+            LEHR_PUSH(&context->arena, *shards, lehr_arena_string(&context->arena, name));
+    }
+    json_decref(index);
+    return !lehr_failed(context);
+}
+
+/* Finding. */
+
+/* NULL if it is not there. */
+static const char *path_within(lehr_context *context, const char *folder, const char *name) {
+    const char *path = lehr_format(&context->arena, "%s/%s", folder, name);
+    struct stat status;
+    return stat(path, &status) == 0 ? path : NULL;
+}
+
+static const char *weights_within(lehr_context *context, const char *folder, const char *source) {
+    const char *whole = path_within(context, folder, LEHR_WEIGHTS_FILE);
+    const char *weights = whole ? whole : path_within(context, folder, LEHR_INDEX_FILE);
+    if (!weights)
+        lehr_fail(context, LEHR_ERROR_FILE,
+                  "%s has neither " LEHR_WEIGHTS_FILE " nor " LEHR_INDEX_FILE
+                  "; name the weights' file, which must be safetensors: lehr does not read .bin, .pt or .pth",
+                  source);
+    return weights;
+}
+
+static const char *parent_of(lehr_arena *arena, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? lehr_format(arena, "%.*s", (int)(slash - path) + (slash == path), path) : ".";
+}
+
+/* A mistyped "runs/frist" is not sent to the Hub. */
+static bool means_the_hub(lehr_context *context, const char *source) {
+    struct stat status;
+    const char *first = lehr_format(&context->arena, "%.*s", (int)strcspn(source, "/"), source);
+    return lehr_is_hub_name(source) && !strstr(source, ".safetensors") && stat(first, &status) != 0;
+}
+
+const lehr_pretrained *lehr_find_pretrained(lehr_context *context, const char *source) {
+    if (!source || !*source)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "the pretrained model's name is empty; give a folder, a file or a name");
+    if (!source || lehr_failed(context))
+        return NULL;
+    lehr_pretrained found = {0};
+    struct stat status;
+    if (means_the_hub(context, source)) {
+        found.folder = lehr_fetch_from_hub(context, source);
+    } else if (stat(source, &status) != 0) {
+        lehr_file_error(&context->error, "read", source, errno);
+    } else if (S_ISDIR(status.st_mode)) {
+        found.folder = lehr_arena_string(&context->arena, source);
+    } else {
+        found.folder = parent_of(&context->arena, source);
+        found.weights = lehr_arena_string(&context->arena, source);
+    }
+    if (!found.folder)
+        return NULL;
+    found.weights = found.weights ? found.weights : weights_within(context, found.folder, source);
+    found.config = path_within(context, found.folder, LEHR_CONFIG_FILE);
+    found.tokenizer = path_within(context, found.folder, LEHR_TOKENIZER_FILE);
+    return lehr_failed(context) ? NULL : lehr_arena_copy(&context->arena, &found, sizeof found);
+}
+
+/* Writing. */
+
+static void add_copy(lehr_context *context, const char *name, const char *path, lehr_run_files *files) {
+    size_t size = 0;
+    char *bytes = lehr_read_file(path, MAX_SMALL_FILE_BYTES, &size, &context->error);
+    if (bytes)
+        LEHR_PUSH(&context->arena, *files, {name, lehr_arena_copy(&context->arena, bytes, size), size});
+    free(bytes);
+}
+
+bool lehr_list_model_files(lehr_context *context, const lehr_model_config *config, const lehr_pretrained *origin,
+                           lehr_run_files *files) {
+    const char *text = config && config->architecture ? lehr_config_text(context, config, origin) : NULL;
+    if (text)
+        LEHR_PUSH(&context->arena, *files, {LEHR_CONFIG_FILE, text, strlen(text)});
+    for (const char *const *name = lehr_companion_files; origin && *name; name++) {
+        const char *path = path_within(context, origin->folder, *name);
+        if (path)
+            add_copy(context, *name, path, files);
+    }
+    return !lehr_failed(context);
+}
+
+lehr_status lehr_save_pretrained(lehr_context *context, lehr_module *model, const lehr_model_config *config,
+                                 const lehr_pretrained *origin, const char *folder) {
+    lehr_run_files files = {0};
+    bool well = lehr_list_model_files(context, config, origin, &files) &&
+                lehr_make_folders(folder, FOLDER_MODE, &context->error);
+    for (int i = 0; well && i < files.count; i++)
+        well = lehr_write_file(lehr_format(&context->arena, "%s/%s", folder, files.at[i].name), files.at[i].bytes,
+                               files.at[i].size, &context->error);
+    return lehr_save_state(context, model, lehr_format(&context->arena, "%s/" LEHR_WEIGHTS_FILE, folder));
+}

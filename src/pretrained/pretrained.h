@@ -1,0 +1,39 @@
+/* What the files of this folder share, and the command needs of them. */
+#ifndef LEHR_PRETRAINED_PRIVATE_H
+#define LEHR_PRETRAINED_PRIVATE_H
+
+#include <jansson.h>
+#include <lehr/pretrained.h>
+#include <lehr/run_folder.h>
+
+#include "base/arena.h"
+
+#define LEHR_CONFIG_FILE "config.json"
+#define LEHR_TOKENIZER_FILE "tokenizer.json"
+#define LEHR_WEIGHTS_FILE "model.safetensors"
+#define LEHR_INDEX_FILE "model.safetensors.index.json"
+
+typedef LEHR_LIST(const char *) lehr_names;
+typedef LEHR_LIST(lehr_run_file) lehr_run_files;
+
+/* The small files that travel with a model's weights, but for its config. The list ends with NULL. */
+extern const char *const lehr_companion_files[];
+
+/* The JSON object in a file, for the caller to release; NULL on failure. */
+json_t *lehr_read_json_object(lehr_context *context, const char *path);
+
+/* Adds the names of the files that an index lists, each once. */
+bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards);
+
+/* Whether the text has the form of a name on the Hub. */
+bool lehr_is_hub_name(const char *source);
+/* The folder of Hugging Face's cache that holds the model's files, once they are there. */
+const char *lehr_fetch_from_hub(lehr_context *context, const char *source);
+
+/* The text of config.json, in the context's arena. `origin` may be NULL. */
+const char *lehr_config_text(lehr_context *context, const lehr_model_config *config, const lehr_pretrained *origin);
+/* Adds all that lehr_save_pretrained writes beside the weights. */
+bool lehr_list_model_files(lehr_context *context, const lehr_model_config *config, const lehr_pretrained *origin,
+                           lehr_run_files *files);
+
+#endif

@@ -1,0 +1,229 @@
+#include "train/logs/report.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/printable.h"
+#include "base/text.h"
+#include "train/logs/log_file.h"
+
+/* A chart's frame. Its units are a tenth of a pixel, so that whole numbers are fine enough. */
+enum { WIDTH = 5200, HEIGHT = 2800, LEFT = 620, RIGHT = WIDTH - 260, TOP = 120, BOTTOM = HEIGHT - 440 };
+enum { MOST_DOTS = 40, ABOUT_TICKS = 5, SHOWN_DIGITS = 5 };
+
+static const char style[] =
+    ":root{color-scheme:light dark;--ink:#1c2330;--dim:#5b6576;--rule:#e1e5eb;--page:#f6f7f9;--card:#fff;"
+    "--c0:#2364c4;--c1:#d1600a;--c2:#15855c}\n"
+    "@media(prefers-color-scheme:dark){:root{--ink:#e4e8ef;--dim:#9aa5b5;--rule:#303846;--page:#12161d;--card:#1b212b;"
+    "--c0:#6aa7ff;--c1:#ffa057;--c2:#4fd1a1}}\n"
+    "body{font:15px/1.5 system-ui,sans-serif;color:var(--ink);background:var(--page);max-width:1140px;margin:auto;"
+    "padding:24px 16px;overflow-wrap:anywhere}\n"
+    "h1{font-size:24px;margin:0}h2{font-size:17px;margin:28px 0 8px}p{color:var(--dim);margin:2px 0 20px}\n"
+    "main{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(440px,100%),1fr));gap:16px}\n"
+    "figure,.card{margin:0;padding:12px 16px;background:var(--card);border:1px solid var(--rule);border-radius:8px;"
+    "overflow-x:auto}\n"
+    "figcaption span{margin-right:16px;font-weight:600;color:var(--c)}\n"
+    "svg{display:block;width:100%}text{font-size:125px;fill:var(--dim)}line{stroke:var(--rule);stroke-width:10}\n"
+    "polyline{fill:none;stroke:var(--c);stroke-width:18;stroke-linejoin:round}circle{fill:var(--c)}"
+    "polygon{fill:var(--c);opacity:.18}\n"
+    "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums;white-space:nowrap}\n"
+    "th,td{padding:5px 10px;text-align:right}th:first-child,td:first-child{text-align:left}"
+    "td{border-top:1px solid var(--rule)}small{color:var(--dim)}pre{font-size:13px}\n";
+
+static void append_escaped(lehr_text *page, const char *text) {
+    for (const char *rest = text; *rest; rest += *rest == '\n') {
+        const int length = (int)strcspn(rest, "\n");
+        for (const char *c = lehr_printable(page->arena, lehr_format(page->arena, "%.*s", length, rest)); *c; c++)
+            lehr_append(page, strchr("&<>\"'", *c) ? "&#%d;" : "%c", *c);
+        rest += length;
+        lehr_append(page, "%.1s", rest);
+    }
+}
+
+/* Axes. */
+
+typedef struct {
+    double low, high, tick;
+} axis;
+
+/* Widens the range to ticks of 1, 2 or 5 times a power of ten. */
+static axis axis_over(double low, double high, double least_tick) {
+    const double size = fmax(fabs(low), fabs(high));
+    if (high - low <= size * 1e-4) {
+        low -= size > 0 ? size / 10 : 1;
+        high += size > 0 ? size / 10 : 1;
+    }
+    const double rough = fmax((high - low) / ABOUT_TICKS, least_tick), power = pow(10, floor(log10(rough)));
+    const double tick = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
+    return (axis){floor(low / tick) * tick, ceil(high / tick) * tick, tick};
+}
+
+static int place(axis a, double value, int from, int to) {
+    const double share = (value - a.low) / (a.high - a.low);
+    return from + (int)lround((to - from) * (isfinite(share) ? share : 0));
+}
+
+typedef struct {
+    lehr_text *page;
+    axis x, y;
+} chart;
+
+static int tick_count(axis a) { return (int)fmin(round((a.high - a.low) / a.tick), 2 * ABOUT_TICKS); }
+
+static void draw_axes(const chart *c) {
+    char label[LEHR_NUMBER_BYTES];
+    for (int i = 0; i <= tick_count(c->y); i++) {
+        const double value = (round(c->y.low / c->y.tick) + i) * c->y.tick;
+        const int y = place(c->y, value, BOTTOM, TOP);
+        lehr_append(
+            c->page,
+            "<line x1=\"%d\" x2=\"%d\" y1=\"%d\" y2=\"%d\"/><text x=\"%d\" y=\"%d\" text-anchor=\"end\">%s</text>\n",
+            LEFT, RIGHT, y, y, LEFT - 70, y + 40, lehr_decimal_text(label, value, 6));
+    }
+    for (int i = 0; i <= tick_count(c->x); i++)
+        lehr_append(c->page, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%.0f</text>\n",
+                    place(c->x, i * c->x.tick, LEFT, RIGHT), BOTTOM + 190, i * c->x.tick);
+    lehr_append(c->page, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">step</text>\n", (LEFT + RIGHT) / 2,
+                HEIGHT - 50);
+}
+
+/* Curves. */
+
+static int x_of(const chart *c, const lehr_stretch *stretch) {
+    return place(c->x, stretch->step_sum / (double)stretch->count, LEFT, RIGHT);
+}
+static int y_of(const chart *c, double value) { return place(c->y, value, BOTTOM, TOP); }
+static double mean_of(const lehr_stretch *stretch) { return stretch->sum / (double)stretch->count; }
+
+/* Where a point is the mean of several values, a band shows their range. */
+static void draw_curve(const chart *c, const lehr_curve *curve, int colour) {
+    const lehr_stretch *first = curve->stretches, *end = first + curve->stretch_count;
+    lehr_append(c->page, "<g style=\"--c:var(--c%d)\">", colour);
+    if (curve->values_per_stretch > 1) {
+        lehr_append(c->page, "<polygon points=\"");
+        for (const lehr_stretch *stretch = first; stretch < end; stretch++)
+            lehr_append(c->page, "%d,%d ", x_of(c, stretch), y_of(c, stretch->high));
+        for (const lehr_stretch *stretch = end; stretch > first; stretch--)
+            lehr_append(c->page, "%d,%d ", x_of(c, stretch - 1), y_of(c, stretch[-1].low));
+        lehr_append(c->page, "\"/>\n");
+    }
+    lehr_append(c->page, "<polyline points=\"");
+    for (const lehr_stretch *stretch = first; stretch < end; stretch++)
+        lehr_append(c->page, "%d,%d ", x_of(c, stretch), y_of(c, mean_of(stretch)));
+    lehr_append(c->page, "\"/>\n");
+    char value[LEHR_NUMBER_BYTES];
+    for (const lehr_stretch *stretch = first; curve->stretch_count <= MOST_DOTS && stretch < end; stretch++)
+        lehr_append(c->page, "<circle cx=\"%d\" cy=\"%d\" r=\"32\"><title>%s at step %.0f</title></circle>\n",
+                    x_of(c, stretch), y_of(c, mean_of(stretch)),
+                    lehr_decimal_text(value, mean_of(stretch), SHOWN_DIGITS), stretch->step_sum);
+    lehr_append(c->page, "</g>\n");
+}
+
+/* "loss/train" and "loss/eval" share a chart. */
+static size_t family_length(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return slash && (strcmp(slash, "/train") == 0 || strcmp(slash, "/eval") == 0) ? (size_t)(slash - name)
+                                                                                  : strlen(name);
+}
+
+static bool belongs_with(const lehr_curve *curve, const lehr_curve *other) {
+    const size_t length = family_length(other->name);
+    return curve->stretch_count > 0 && family_length(curve->name) == length &&
+           strncmp(curve->name, other->name, length) == 0;
+}
+
+static int colour_of(const lehr_curve *curve) {
+    const char *phase = curve->name + family_length(curve->name);
+    return strcmp(phase, "/train") == 0 ? 0 : *phase ? 1 : 2;
+}
+
+static void draw_chart(lehr_text *page, const lehr_curves *curves, const lehr_curve *head, int64_t last_step) {
+    double low = INFINITY, high = -INFINITY;
+    lehr_append(page, "<figure><figcaption>");
+    LEHR_EACH (curve, *curves) {
+        if (!belongs_with(*curve, head))
+            continue;
+        low = fmin(low, (*curve)->lowest.value);
+        high = fmax(high, (*curve)->highest.value);
+        lehr_append(page, "<span style=\"--c:var(--c%d)\">", colour_of(*curve));
+        append_escaped(page, (*curve)->name);
+        lehr_append(page, "</span>");
+    }
+    lehr_append(page, "</figcaption>\n<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"", WIDTH, HEIGHT);
+    append_escaped(page, lehr_format(page->arena, "%.*s by step", (int)family_length(head->name), head->name));
+    lehr_append(page, "\">\n");
+    chart c = {page, axis_over(0, fmax((double)last_step, 1), 1), axis_over(low, high, 0)};
+    draw_axes(&c);
+    LEHR_EACH (curve, *curves)
+        if (belongs_with(*curve, head))
+            draw_curve(&c, *curve, colour_of(*curve));
+    lehr_append(page, "</svg></figure>\n");
+}
+
+static void draw_charts(lehr_text *page, const lehr_curves *curves) {
+    int64_t last_step = 0;
+    LEHR_EACH (curve, *curves)
+        last_step = (*curve)->last.step > last_step ? (*curve)->last.step : last_step;
+    lehr_append(page, "<main>\n");
+    LEHR_EACH (curve, *curves) {
+        bool is_drawn = (*curve)->stretch_count == 0;
+        for (lehr_curve **earlier = curves->at; earlier < curve; earlier++)
+            is_drawn |= belongs_with(*earlier, *curve);
+        if (!is_drawn)
+            draw_chart(page, curves, *curve, last_step);
+    }
+    lehr_append(page, "</main>\n");
+}
+
+/* The page. */
+
+static void append_cell(lehr_text *page, lehr_point point, bool exists) {
+    char value[LEHR_NUMBER_BYTES];
+    if (exists)
+        lehr_append(page, "<td>%s <small>at %" PRId64 "</small></td>",
+                    lehr_decimal_text(value, point.value, SHOWN_DIGITS), point.step);
+    else
+        lehr_append(page, "<td></td>");
+}
+
+static void append_table(lehr_text *page, const lehr_curves *curves) {
+    lehr_append(page, "<h2>Values</h2>\n<div class=\"card\"><table>\n"
+                      "<tr><th>Name</th><th>Last</th><th>Lowest</th><th>Highest</th></tr>\n");
+    LEHR_EACH (curve, *curves) {
+        lehr_append(page, "<tr><td>");
+        append_escaped(page, (*curve)->name);
+        lehr_append(page, "</td>");
+        append_cell(page, (*curve)->last, true);
+        append_cell(page, (*curve)->lowest, (*curve)->stretch_count > 0);
+        append_cell(page, (*curve)->highest, (*curve)->stretch_count > 0);
+        lehr_append(page, "</tr>\n");
+    }
+    lehr_append(page, "</table></div>\n");
+}
+
+bool lehr_write_run_report(const lehr_run_report *report, const char *path, lehr_error *error) {
+    lehr_arena arena = {.error = error};
+    lehr_text page = {.arena = &arena}, title = page;
+    append_escaped(&title, report->title);
+    lehr_append(&page,
+                "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+                "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+                "<title>%s</title>\n<style>\n%s</style>\n<h1>%s</h1>\n<p>",
+                lehr_string(&title), style, lehr_string(&title));
+    append_escaped(&page, report->status);
+    lehr_append(&page, "</p>\n");
+    if (report->curves->count > 0) {
+        draw_charts(&page, report->curves);
+        append_table(&page, report->curves);
+    }
+    if (report->settings) {
+        lehr_append(&page, "<h2>Recipe</h2>\n<pre class=\"card\">");
+        append_escaped(&page, report->settings);
+        lehr_append(&page, "</pre>\n");
+    }
+    lehr_append(&page, "</html>\n");
+    const bool written = error->status == LEHR_OK && lehr_write_file(path, lehr_string(&page), page.length, error);
+    lehr_arena_release(&arena);
+    return written;
+}
