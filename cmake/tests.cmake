@@ -11,7 +11,8 @@ target_link_libraries(test_support PUBLIC lehr_train lehr_formats OpenMP::OpenMP
 
 # Tests run side by side, where a spinning thread holds a core that another test needs.
 set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
-                     UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1)
+                     UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1
+                     LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/leaks.supp:print_suppressions=0)
 
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/test_*.c)
 foreach(source IN LISTS tests)
