@@ -8,11 +8,40 @@
 extern "C" {
 #endif
 
+/* One without bytes is not written, but an earlier run's file of that name counts among that run's results. */
 typedef struct {
     const char *name;
     const void *bytes;
     size_t size;
 } lehr_run_file;
+
+typedef struct {
+    lehr_time save_interval; /* between checkpoints; default 1 epoch. The last step has one too */
+    bool no_checkpoints;     /* but for that of an interrupted run */
+    int keep_checkpoints;    /* how many of the latest; default 2, and all if it is negative */
+    const char *best_metric; /* the checkpoint of its best value is kept too; default "loss/eval", and "" for none */
+    bool higher_is_better;
+
+    bool resume;             /* go on from the folder's latest checkpoint, if it has one */
+    const char *resume_from; /* or else from this checkpoint, if it is not NULL */
+    bool overwrite;          /* remove an earlier run's results, which otherwise move to earlier/N */
+
+    const char *recipe;         /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
+    const lehr_run_file *files; /* more to write when the run starts */
+    int file_count;
+} lehr_run_folder_options;
+
+/* Writes the logs, the checkpoints, the report and model.safetensors into `folder`. List it after the algorithms. Every
+ * rank needs the callback, but only rank 0's options count, and only that rank touches the disk. `options` is copied,
+ * and may be NULL. */
+lehr_callback *lehr_run_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options);
+
+/* A checkpoint at a path of your choice: the position, the model, the optimizer and the callbacks' kept tensors. A
+ * failure leaves `path` as it was. Call it at LEHR_EVENT_CHECKPOINT, or outside lehr_fit. Collective. */
+lehr_status lehr_save_checkpoint(const lehr_train_state *state, const char *path);
+/* Before lehr_fit, which then goes on from there. Nothing changes if the file is damaged or does not fit. Collective.
+ */
+lehr_status lehr_load_checkpoint(lehr_trainer *trainer, const char *path);
 
 #ifdef __cplusplus
 }

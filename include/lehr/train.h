@@ -224,8 +224,6 @@ lehr_value lehr_dense_targets(const lehr_train_state *state);
 
 /* On standard error: a bar with loss, speed and time left, or plain lines where that is no terminal. */
 lehr_callback *lehr_progress(lehr_context *context);
-/* Writes metrics.jsonl and model.safetensors into `folder`. An earlier run's files first move to folder/earlier/N. */
-lehr_callback *lehr_run_folder(lehr_context *context, const char *folder);
 
 #ifdef __cplusplus
 }

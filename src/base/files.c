@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,8 +64,9 @@ bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error) {
 bool lehr_make_temporary_folder(char path[PATH_MAX], const char *prefix, lehr_error *error) {
     const char *setting = getenv("TMPDIR"), *parent = setting && *setting ? setting : "/tmp";
     (void)snprintf(path, PATH_MAX, "%s/%s-XXXXXX", parent, prefix);
-    return mkdtemp(path) || lehr_error_set(error, LEHR_ERROR_FILE, "cannot make a folder in %.*s: %s; set TMPDIR to one that can be written",
-                          SHOWN_PATH_BYTES, parent, strerror(errno));
+    return mkdtemp(path) || lehr_error_set(error, LEHR_ERROR_FILE,
+                                           "cannot make a folder in %.*s: %s; set TMPDIR to one that can be written",
+                                           SHOWN_PATH_BYTES, parent, strerror(errno));
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
@@ -172,4 +174,16 @@ bool lehr_write_file(const char *path, const void *bytes, size_t size, lehr_erro
         return false;
     lehr_new_file_write(&file, bytes, size);
     return lehr_new_file_commit(&file, error);
+}
+
+/* Some file systems cannot sync a folder, and have no need to. */
+bool lehr_sync_name(const char *path, lehr_error *error) {
+    char folder[PATH_MAX];
+    const char *slash = strrchr(path, '/');
+    (void)snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash - path) + 1 : 0, path);
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int cause = descriptor >= 0 && fsync(descriptor) != 0 && errno != EINVAL ? errno : 0;
+    if (descriptor >= 0)
+        (void)close(descriptor);
+    return !cause || lehr_file_error(error, "write", path, cause);
 }

@@ -43,6 +43,9 @@ void lehr_new_file_discard(lehr_new_file *file);
 /* Opens, writes and commits a new file. */
 bool lehr_write_file(const char *path, const void *bytes, size_t size, lehr_error *error);
 
+/* Waits until the name of the file at `path` is on the disk too. */
+bool lehr_sync_name(const char *path, lehr_error *error);
+
 /* Reports "cannot ACTION PATH: CAUSE; REMEDY" for an errno. Always false. */
 bool lehr_file_error(lehr_error *error, const char *action, const char *path, int cause);
 

@@ -7,6 +7,7 @@
 
 #include <lehr/image.h>
 #include <lehr/pretrained.h>
+#include <lehr/run_folder.h>
 
 #include "cli/settings.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     lehr_tokenizer *tokenizer; /* the model's own, if it has one; the builder of a text replaces it or fills it in */
     lehr_image_options images; /* how the data's images reach the model */
     const char *out;
+    lehr_run_folder_options results;
     const lehr_setting *recipe;
     const lehr_pretrained *pretrained; /* NULL unless the model starts from such weights */
     lehr_model_config config;          /* without an architecture, for a model that has no config.json */
@@ -36,6 +38,10 @@ void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices ki
 
 /* The plain keys that shape the loop: its batches, its duration and its evaluations. */
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
+/* Those of checkpoints and resuming. */
+void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
+/* Of a finished plan. */
+lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
 
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */

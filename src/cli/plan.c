@@ -21,10 +21,17 @@ static const struct dynamic_choice {
 static const struct {
     const char *key, *counterpart;
 } foreign_keys[] = {
-    {"lr", "optimizer.lr"},        {"learning_rate", "optimizer.lr"},
-    {"epochs", "max_duration"},    {"max_epochs", "max_duration"},
-    {"max_steps", "max_duration"}, {"shuffle", "data.shuffle"},
-    {"data_path", "data.path"},    {"save_folder", "out"},
+    {"lr", "optimizer.lr"},
+    {"learning_rate", "optimizer.lr"},
+    {"epochs", "max_duration"},
+    {"max_epochs", "max_duration"},
+    {"max_steps", "max_duration"},
+    {"shuffle", "data.shuffle"},
+    {"data_path", "data.path"},
+    {"save_folder", "out"},
+    {"autoresume", "resume"},
+    {"load_path", "resume_from"},
+    {"pretrained", "model.pretrained"},
 };
 
 static void refuse_foreign_keys(const lehr_setting *root) {
@@ -46,6 +53,7 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_read_loop_keys(plan, root);
     options->seed = (uint64_t)lehr_get_integer(root, "seed", 0, 0, INT64_MAX);
     plan->out = lehr_get_path(root, "out", default_out(&plan->context->arena, root->where));
+    lehr_read_results_keys(plan, root);
     const struct backend_choice *choice = lehr_get_choice(root, "backend", LEHR_CHOICES(backends));
     lehr_set_backend(plan->context, choice->backend);
     const struct dynamic_choice *dynamic = lehr_get_choice(root, "dynamic", LEHR_CHOICES(dynamic_modes));

@@ -16,7 +16,8 @@ static void print_summary(const lehr_train_state *state, double seconds, const c
     for (int i = 0; i < state->result_count; i++)
         printf("%s/eval %.4f\n", state->results[i].name, state->results[i].value);
     char line[LEHR_MESSAGE_BYTES];
-    (void)snprintf(line, sizeof line, "wrote model.safetensors and metrics.jsonl to %s", out);
+    (void)snprintf(line, sizeof line, "wrote model.safetensors, metrics.jsonl and report.html to %s%s", out,
+                   state->interrupted ? "; add resume=true to go on" : "");
     lehr_make_printable(line);
     puts(line);
 }
@@ -25,7 +26,7 @@ lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *argu
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
         return lehr_take_status(context);
-    lehr_callback *const reports[] = {lehr_run_folder(context, plan.out), lehr_progress(context)};
+    lehr_callback *const reports[] = {lehr_plan_run_folder(&plan), lehr_progress(context)};
     lehr_trainer *trainer = lehr_plan_trainer(&plan, reports, LEHR_LENGTH(reports));
 
     /* Data that does not fit shows now: before an earlier run's results move, and not after the first epoch. */

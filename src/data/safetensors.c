@@ -63,6 +63,7 @@ int lehr_safetensors_bits(const char *dtype) {
 /* Reading. */
 
 LEHR_PRINTF(2) static bool invalid(lehr_safetensors *file, const char *format, ...) {
+    file->is_invalid = true;
     lehr_text fault = {.arena = &file->arena};
     va_list arguments;
     va_start(arguments, format);

@@ -56,6 +56,7 @@ typedef struct {
     lehr_arena arena;
     LEHR_LIST(lehr_stored_tensor) tensors; /* in the order of their data */
     LEHR_LIST(lehr_metadata) metadata;
+    bool is_invalid; /* a failure lay in its contents, and not in reading them */
 } lehr_safetensors;
 
 /* Reads the header, and checks all of it against the file's size. Close the file even after a failure. */

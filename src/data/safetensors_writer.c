@@ -114,7 +114,8 @@ bool lehr_safetensors_end(lehr_safetensors_writer *writer) {
         lehr_error_set(writer->arena->error, LEHR_ERROR_INTERNAL,
                        "cannot write %s: its tensors changed while it was written", writer->file.path);
     if (is_well(writer))
-        return lehr_new_file_commit(&writer->file, writer->arena->error);
+        return lehr_new_file_commit(&writer->file, writer->arena->error) &&
+               lehr_sync_name(writer->file.path, writer->arena->error);
     lehr_new_file_discard(&writer->file);
     return false;
 }

@@ -7,10 +7,10 @@
 #include <lehr/run_folder.h>
 
 #include "base/arena.h"
+#include "train/earlier_runs.h"
 
 #define LEHR_CONFIG_FILE "config.json"
 #define LEHR_TOKENIZER_FILE "tokenizer.json"
-#define LEHR_WEIGHTS_FILE "model.safetensors"
 #define LEHR_INDEX_FILE "model.safetensors.index.json"
 
 typedef LEHR_LIST(const char *) lehr_names;

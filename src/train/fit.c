@@ -70,7 +70,7 @@ static bool has_eval_data(const lehr_trainer *t) {
            lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT, "the trainer has nothing to evaluate; set eval_data");
 }
 
-static bool are_all_ready(lehr_trainer *t) {
+bool lehr_are_all_ready(lehr_trainer *t) {
     is_ready(t);
     t->has_parted = !t->standings;
     lehr_forget_values(t);
@@ -81,7 +81,7 @@ lehr_status lehr_fit(lehr_trainer *t) {
     if (!t)
         return LEHR_ERROR_MEMORY;
     t->state.stop = t->state.interrupted = false;
-    if (are_all_ready(t)) {
+    if (lehr_are_all_ready(t)) {
         if (start(t) && train(t) && lehr_meet(t))
             lehr_fire(t, LEHR_EVENT_FIT_END);
         lehr_meet(t);
@@ -95,7 +95,7 @@ lehr_status lehr_fit(lehr_trainer *t) {
 lehr_status lehr_evaluate(lehr_trainer *t) {
     if (!t)
         return LEHR_ERROR_MEMORY;
-    if (are_all_ready(t) && has_eval_data(t) && lehr_check_agreement(t))
+    if (lehr_are_all_ready(t) && has_eval_data(t) && lehr_check_agreement(t))
         lehr_run_evaluation(t);
     lehr_meet(t);
     return lehr_take_status(t->state.context);

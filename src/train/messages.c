@@ -2,8 +2,9 @@
 
 #include <string.h>
 
+#include <lehr/dist.h>
+
 #include "runtime/context.h"
-#include "train/one_rank.h"
 
 void lehr_say(lehr_context *context, const char *format, ...) {
     char line[LEHR_MESSAGE_BYTES] = "lehr: ";

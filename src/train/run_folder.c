@@ -1,160 +1,307 @@
-/* The folder that takes a run's results: metrics.jsonl as it goes, and model.safetensors at the end. */
-#include <errno.h>
-#include <fcntl.h>
+/* The callback that keeps a run's results. Rank 0 has the files, and the trainer's meetings spread its errors. */
+#include <inttypes.h>
 #include <math.h>
-#include <sys/file.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "train/one_rank.h"
-#include <jansson.h>
-#include <lehr/train.h>
+#include <lehr/dist.h>
+#include <zlib.h>
 
-#include "base/files.h"
-#include "base/text.h"
+#include "base/clock.h"
+#include "data/support.h"
 #include "runtime/context.h"
+#include "train/checkpoints/checkpoint.h"
+#include "train/checkpoints/shelf.h"
+#include "train/earlier_runs.h"
+#include "train/logs/logs.h"
+#include "train/logs/report.h"
 #include "train/messages.h"
 
-#define METRICS "metrics.jsonl"
-#define WEIGHTS "model.safetensors"
+#define SECONDS_BETWEEN_REPORTS 30.0
 
-enum { FOLDER_MODE = 0777, FLOAT_DIGITS = 9 };
+enum { DEFAULT_KEPT_CHECKPOINTS = 2 };
 
-static const char *const result_files[] = {WEIGHTS, METRICS};
+/* When to save, which all ranks must decide alike. */
+typedef struct {
+    lehr_time interval;
+    bool is_off, higher_is_better;
+    char best_metric[LEHR_MAX_VALUE_NAME + sizeof "/train"];
+} saving_rule;
+
+/* The elements of the tensor that carries the best value across a resume. */
+enum { BEST_STEP, BEST_VALUE, BEST_CRITERION, BEST_ELEMENTS };
 
 typedef struct {
     lehr_context *context;
     const char *path;
+    lehr_run_folder_options options;
+    saving_rule rule;
+    lehr_tensor *best;
+    bool has_best_metric, has_warned; /* whether it has been logged yet */
+    bool holds_this_run, is_fitting, has_ended;
+
+    /* Rank 0's, within lehr_fit. */
     int lock; /* the open folder, or -1 */
-    FILE *metrics;
-    bool holds_this_run;
+    lehr_arena scratch;
+    lehr_run_logs logs;
+    double reported_at;
 } run_folder;
 
-static const char *path_of(const run_folder *self, const char *name) {
-    return lehr_format(&self->context->arena, "%s/%s", self->path, name);
+static bool writes(const run_folder *self) { return lehr_rank(self->context) == 0 && !lehr_failed(self->context); }
+static bool has_logs(const run_folder *self) { return self->logs.jsonl.stream != NULL; }
+
+static const char *path_of(run_folder *self, const char *name) {
+    return lehr_format(&self->scratch, "%s/%s", self->path, name);
 }
 
-static bool refuse(const run_folder *self, const char *action, const char *path) {
-    return lehr_file_error(&self->context->error, action, path, errno);
+/* The best checkpoint. */
+
+static int64_t best_step(const run_folder *self) { return (int64_t)lehr_tensor_get(self->best, BEST_STEP); }
+
+/* Values of another metric, or in the other direction, cannot be compared with those to come. */
+static void settle_criterion(const run_folder *self) {
+    const char *metric = self->rule.best_metric;
+    const double criterion = (double)crc32_z(self->rule.higher_is_better, (const Bytef *)metric, strlen(metric));
+    if (lehr_tensor_get(self->best, BEST_CRITERION) != criterion)
+        lehr_tensor_fill(self->best, 0);
+    lehr_tensor_set(self->best, BEST_CRITERION, criterion);
 }
 
-/* A file system that has no locks is no reason to stop. */
-static bool lock(run_folder *self) {
-    self->lock = open(self->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (self->lock < 0)
-        return refuse(self, "open", self->path);
-    return flock(self->lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
-           lehr_fail(self->context, LEHR_ERROR_FILE,
-                     "another run is writing to %s; wait for it to end, or use another folder", self->path);
+static void consider(run_folder *self, int64_t step, double value) {
+    const double best = lehr_tensor_get(self->best, BEST_VALUE);
+    self->has_best_metric = true;
+    if (isfinite(value) && (best_step(self) == 0 || (self->rule.higher_is_better ? value > best : value < best))) {
+        lehr_tensor_set(self->best, BEST_STEP, (double)step);
+        lehr_tensor_set(self->best, BEST_VALUE, value);
+    }
 }
 
-static bool has_results(const run_folder *self) {
-    struct stat status;
-    for (int i = 0; i < LEHR_LENGTH(result_files); i++)
-        if (fstatat(self->lock, result_files[i], &status, AT_SYMLINK_NOFOLLOW) == 0)
-            return true;
-    return false;
+static void look_for_best(run_folder *self, const lehr_train_state *state) {
+    bool is_evaluation = false;
+    for (const lehr_result *each = state->logged; each < state->logged + state->logged_count; each++) {
+        is_evaluation |= strcmp(each->name, "loss/eval") == 0;
+        if (strcmp(each->name, self->rule.best_metric) == 0)
+            consider(self, state->position.step, each->value);
+    }
+    if (is_evaluation && !self->has_best_metric && !self->has_warned && writes(self))
+        lehr_warn(self->context,
+                  "no checkpoint can be the best, as the run logs no %s; set best_metric to one that it does, such as "
+                  "loss/eval",
+                  self->rule.best_metric);
+    self->has_warned |= is_evaluation;
 }
 
-/* Makes earlier/N for the first N that is free, and gives its path. */
-static const char *make_archive(const run_folder *self) {
-    const char *earlier = path_of(self, "earlier");
-    if (!lehr_make_folders(earlier, FOLDER_MODE, &self->context->error))
+/* Checkpoints. */
+
+static lehr_shelf shelf_of(run_folder *self) {
+    return (lehr_shelf){self->context, &self->scratch, path_of(self, LEHR_CHECKPOINTS_FOLDER)};
+}
+
+static bool is_due(const run_folder *self, const lehr_train_state *state) {
+    return state->interrupted || (!self->rule.is_off && (state->stop || best_step(self) == state->position.step ||
+                                                         lehr_interval_passed(state, self->rule.interval)));
+}
+
+/* The logs reach the disk first, so that they never end before a checkpoint. Older ones go only after it is there. */
+static void save(run_folder *self, lehr_train_state *state) {
+    const lehr_shelf shelf = shelf_of(self);
+    if (writes(self) && lehr_run_logs_sync(&self->logs) && !lehr_is_folder(shelf.folder) &&
+        lehr_make_folders(shelf.folder, ACCESSPERMS, &self->context->error))
+        lehr_sync_name(shelf.folder, &self->context->error);
+    if (lehr_write_checkpoint(lehr_trainer_of(state), lehr_shelf_path(shelf, state->position.step)) && writes(self))
+        lehr_tidy_shelf(shelf, self->options.keep_checkpoints, best_step(self));
+}
+
+/* What rank 0 found in the folder, and tells the others. */
+typedef struct {
+    saving_rule rule;
+    bool resumes, is_own; /* the checkpoint is the folder's */
+} opening;
+
+/* Gives the checkpoint to go on from, or NULL. */
+static const char *open_folder(run_folder *self, opening *found) {
+    const lehr_run_folder_options *o = &self->options;
+    self->lock = lehr_claim_folder(self->context, self->path);
+    if (lehr_failed(self->context) || self->holds_this_run)
         return NULL;
-    for (int number = 1; !lehr_failed(self->context); number++) {
-        const char *archive = lehr_format(&self->context->arena, "%s/%d", earlier, number);
-        if (mkdir(archive, FOLDER_MODE) == 0)
-            return archive;
-        if (errno != EEXIST)
-            refuse(self, "make the folder", archive);
-    }
-    return NULL;
+    const char *latest = o->resume ? lehr_latest_on_shelf(shelf_of(self)) : NULL;
+    found->is_own = latest != NULL;
+    if (latest || !o->resume_from || lehr_failed(self->context))
+        return latest;
+    lehr_check_checkpoint(self->context, o->resume_from);
+    return o->resume_from;
 }
 
-static bool move_results_aside(const run_folder *self) {
-    const char *archive = make_archive(self);
-    if (!archive)
-        return false;
-    for (int i = 0; i < LEHR_LENGTH(result_files); i++) {
-        const char *from = path_of(self, result_files[i]);
-        const char *to = lehr_format(&self->context->arena, "%s/%s", archive, result_files[i]);
-        if (lehr_failed(self->context) || (rename(from, to) != 0 && errno != ENOENT))
-            return refuse(self, "move", from);
-    }
-    char line[LEHR_MESSAGE_BYTES];
-    (void)snprintf(line, sizeof line, "lehr: moved the results of an earlier run to %s", archive);
-    lehr_make_printable(line);
-    lehr_pass_message(&self->context->logger, line);
-    return true;
+static void write_files(run_folder *self) {
+    const lehr_run_folder_options *o = &self->options;
+    lehr_error *error = &self->context->error;
+    if (o->recipe)
+        lehr_write_file(path_of(self, LEHR_RESOLVED_FILE), o->recipe, strlen(o->recipe), error);
+    for (const lehr_run_file *file = o->files; file < o->files + o->file_count; file++)
+        if (file->bytes && !lehr_failed(self->context))
+            lehr_write_file(path_of(self, file->name), file->bytes, file->size, error);
 }
 
-/* Making metrics.jsonl also proves, before any work is done, that the weights can be written. */
-static bool open_folder(run_folder *self) {
-    if (!lehr_make_folders(self->path, FOLDER_MODE, &self->context->error) || !lock(self))
-        return false;
-    if (!self->holds_this_run && has_results(self) && !move_results_aside(self))
-        return false;
-    const char *path = path_of(self, METRICS);
-    self->metrics = fopen(path, "ae");
-    if (!self->metrics)
-        return refuse(self, "write", path);
-    self->holds_this_run = true;
-    return true;
+/* Nothing in the folder changes until the checkpoint has proved to fit. */
+static void load(run_folder *self, lehr_train_state *state) {
+    lehr_context *context = self->context;
+    opening found = {.rule = self->rule};
+    const char *checkpoint = writes(self) ? open_folder(self, &found) : NULL;
+    found.resumes = checkpoint != NULL;
+    if (!lehr_meet(lehr_trainer_of(state)) ||
+        !lehr_check(context, lehr_broadcast_bytes(context, 0, &found, sizeof found)) ||
+        (found.resumes && !lehr_read_checkpoint(lehr_trainer_of(state), checkpoint)))
+        return;
+    self->rule = found.rule;
+    if (!self->holds_this_run && !found.is_own)
+        lehr_tensor_fill(self->best, 0);
+    settle_criterion(self);
+    if (checkpoint)
+        lehr_say(context, "resuming after step %" PRId64 ", from %s", state->position.step, checkpoint);
+    if (writes(self) && !self->holds_this_run &&
+        (found.is_own ? lehr_tidy_shelf(shelf_of(self), self->options.keep_checkpoints, best_step(self))
+                      : lehr_clear_folder(context, self->path, &self->options)))
+        write_files(self);
+    self->holds_this_run = !lehr_failed(context);
 }
 
-static void close_folder(run_folder *self) {
-    if (self->metrics && fclose(self->metrics) != 0)
-        refuse(self, "write", path_of(self, METRICS));
+/* The report. */
+
+static void report(run_folder *self, const lehr_train_state *state, const char *verb) {
+    const lehr_position *at = &state->position;
+    const int64_t seconds = (int64_t)at->seconds;
+    lehr_text status = {.arena = &self->scratch};
+    lehr_append(&status, "%s step %" PRId64, verb, at->step);
+    if (state->max_steps > 0)
+        lehr_append(&status, " of %" PRId64, state->max_steps);
+    lehr_append(&status, ", with %" PRId64 " samples in %" PRId64 ":%02d:%02d.", at->samples, seconds / 3600,
+                (int)(seconds / 60 % 60), (int)(seconds % 60));
+    if (best_step(self) > 0)
+        lehr_append(&status, " The best checkpoint by %s is that of step %" PRId64 ".", self->rule.best_metric,
+                    best_step(self));
+    const lehr_run_report page = {self->path, lehr_string(&status), self->options.recipe, &self->logs.curves};
+    lehr_write_run_report(&page, path_of(self, LEHR_REPORT_FILE), &self->context->error);
+    self->reported_at = lehr_seconds();
+}
+
+/* Events. */
+
+static void start(run_folder *self, const lehr_train_state *state) {
+    self->is_fitting = true;
+    self->has_ended = false;
+    self->reported_at = lehr_seconds();
+    if (writes(self) && !lehr_run_logs_open(&self->logs, self->path, state->position.step, &self->context->error))
+        lehr_run_logs_close(&self->logs);
+}
+
+static void log_values(run_folder *self, const lehr_train_state *state) {
+    if (self->is_fitting && !self->rule.is_off && *self->rule.best_metric)
+        look_for_best(self, state);
+    if (has_logs(self))
+        lehr_run_logs_write(&self->logs, &(lehr_record){state->position.step, state->logged, state->logged_count});
+}
+
+/* The meeting spreads a `stop` that an earlier callback has just set on some rank. */
+static void end_step(run_folder *self, lehr_train_state *state) {
+    if (lehr_meet(lehr_trainer_of(state)) && is_due(self, state))
+        save(self, state);
+    if (writes(self) && lehr_seconds() - self->reported_at >= SECONDS_BETWEEN_REPORTS)
+        report(self, state, "Running, at");
+    lehr_arena_reset(&self->scratch);
+}
+
+static void end(run_folder *self, const lehr_train_state *state) {
+    if (writes(self))
+        self->has_ended = lehr_check(
+            self->context, lehr_save_state(self->context, state->options->model, path_of(self, LEHR_WEIGHTS_FILE)));
+}
+
+static void close_folder(run_folder *self, const lehr_train_state *state) {
+    if (has_logs(self))
+        report(self, state,
+               !self->has_ended     ? "Failed after"
+               : state->interrupted ? "Interrupted after"
+                                    : "Finished after");
+    lehr_run_logs_close(&self->logs);
+    lehr_arena_release(&self->scratch);
     if (self->lock >= 0)
         (void)close(self->lock);
-    self->metrics = NULL;
     self->lock = -1;
-}
-
-/* JSON has no NaN or infinity, so these become null. */
-static bool add_result(json_t *record, const lehr_result *result, const char *phase) {
-    char key[LEHR_MESSAGE_BYTES];
-    (void)snprintf(key, sizeof key, "%s/%s", result->name, phase);
-    return json_object_set_new(record, key, isfinite(result->value) ? json_real(result->value) : json_null()) == 0;
-}
-
-/* Each line is flushed, so that the file can be followed and outlives a crash. */
-static void write_record(const run_folder *self, int64_t step, const char *phase, const lehr_result *results,
-                         int count) {
-    json_t *record = json_pack("{s:I}", "step", (json_int_t)step);
-    bool whole = record != NULL;
-    for (int i = 0; whole && i < count; i++)
-        whole = add_result(record, &results[i], phase);
-    if (!whole)
-        lehr_fail(self->context, LEHR_ERROR_ARGUMENT,
-                  "cannot write %s: a metric's name is not UTF-8, or memory is short; check the names",
-                  path_of(self, METRICS));
-    else if (json_dumpf(record, self->metrics, JSON_REAL_PRECISION(FLOAT_DIGITS)) != 0 ||
-             fputc('\n', self->metrics) == EOF || fflush(self->metrics) != 0)
-        refuse(self, "write", path_of(self, METRICS));
-    json_decref(record);
+    self->is_fitting = false;
 }
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
     run_folder *self = data;
-    if (lehr_rank(state->context) != 0)
-        return LEHR_OK;
-    if (event == LEHR_EVENT_FIT_START)
-        open_folder(self);
-    else if (event == LEHR_EVENT_BATCH_END)
-        write_record(self, state->position.step, "train", &(lehr_result){"loss", state->train_loss}, 1);
-    else if (event == LEHR_EVENT_EVAL_END && self->metrics && !state->is_sanity_check)
-        write_record(self, state->position.step, "eval", state->results, state->result_count);
-    else if (event == LEHR_EVENT_FIT_END)
-        return lehr_save_state(self->context, state->options->model, path_of(self, WEIGHTS));
-    else if (event == LEHR_EVENT_CLOSE)
-        close_folder(self);
+    if (event == LEHR_EVENT_INIT) {
+        lehr_keep_tensor(state, "run_folder.best", self->best);
+        lehr_elapsed(state, self->rule.interval); /* fails now on a time that this run cannot measure */
+    } else if (event == LEHR_EVENT_LOAD) {
+        load(self, state);
+    } else if (event == LEHR_EVENT_FIT_START) {
+        start(self, state);
+    } else if (event == LEHR_EVENT_LOG) {
+        log_values(self, state);
+    } else if (event == LEHR_EVENT_CHECKPOINT) {
+        end_step(self, state);
+    } else if (event == LEHR_EVENT_FIT_END) {
+        end(self, state);
+    } else if (event == LEHR_EVENT_CLOSE) {
+        close_folder(self, state);
+    }
     return LEHR_OK;
 }
 
-lehr_callback *lehr_run_folder(lehr_context *context, const char *folder) {
-    if (lehr_failed(context))
+/* Options. */
+
+static const char *fault_of(const char *folder, const lehr_run_folder_options *o) {
+    if (!folder || !*folder)
+        return "name a folder";
+    if (!(o->save_interval.amount >= 0))
+        return "set save_interval to a time that is not negative";
+    if (o->best_metric && strlen(o->best_metric) >= sizeof(saving_rule){0}.best_metric)
+        return "set best_metric to a name that the run logs";
+    for (int i = 0; i < o->file_count; i++)
+        if (!o->files || !o->files[i].name || strchr(".", *o->files[i].name) || strchr(o->files[i].name, '/'))
+            return "give each file a name that holds no slash and starts with no dot";
+    return o->file_count < 0 ? "no count may be negative" : NULL;
+}
+
+static const char *copy_of(lehr_arena *arena, const char *text) { return text ? lehr_arena_string(arena, text) : NULL; }
+
+static lehr_run_folder_options copy_options(lehr_arena *arena, lehr_run_folder_options o) {
+    lehr_run_file *files = LEHR_NEW(arena, lehr_run_file, o.file_count);
+    for (int i = 0; files && i < o.file_count; i++) {
+        const lehr_run_file *file = &o.files[i];
+        files[i] = (lehr_run_file){copy_of(arena, file->name),
+                                   file->bytes ? lehr_arena_copy(arena, file->bytes, file->size) : NULL, file->size};
+    }
+    o.files = files;
+    o.recipe = copy_of(arena, o.recipe);
+    o.resume_from = copy_of(arena, o.resume_from);
+    o.keep_checkpoints = o.keep_checkpoints ? o.keep_checkpoints : DEFAULT_KEPT_CHECKPOINTS;
+    return o;
+}
+
+lehr_callback *lehr_run_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
+    const lehr_run_folder_options o = options ? *options : (lehr_run_folder_options){0};
+    const char *fault = fault_of(folder, &o);
+    if (fault)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "the run folder's options are wrong: %s", fault);
+    if (fault || lehr_failed(context))
         return NULL;
-    run_folder self = {.context = context, .path = lehr_arena_string(&context->arena, folder), .lock = -1};
+    run_folder self = {
+        .context = context,
+        .path = lehr_arena_string(&context->arena, folder),
+        .options = copy_options(&context->arena, o),
+        .rule = {.interval = o.save_interval.amount > 0 ? o.save_interval : (lehr_time){1, LEHR_EPOCHS},
+                 .is_off = o.no_checkpoints,
+                 .higher_is_better = o.higher_is_better},
+        .best = lehr_tensor_create(context, LEHR_F64, LEHR_INTS(BEST_ELEMENTS)),
+        .lock = -1,
+        .scratch = {.error = &context->error},
+    };
+    (void)snprintf(self.rule.best_metric, sizeof self.rule.best_metric, "%s",
+                   o.best_metric ? o.best_metric : "loss/eval");
     return lehr_callback_create(context, on_event, &self, sizeof self);
 }

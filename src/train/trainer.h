@@ -74,6 +74,9 @@ bool lehr_check_agreement(lehr_trainer *t);
 bool lehr_is_stop_requested(const lehr_trainer *t);
 void lehr_forget_stop_request(void);
 
+/* fit.c. The first meeting of a public call. */
+bool lehr_are_all_ready(lehr_trainer *t);
+
 /* step.c. */
 bool lehr_train_step(lehr_trainer *t);
 /* Loads and records a microbatch of the next step. */

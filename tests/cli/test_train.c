@@ -38,7 +38,7 @@ static void a_run_writes_its_metrics_and_weights(void **state) {
         json_t *record = json_loads(line, 0, NULL);
         json_int_t step = 0;
         double loss, accuracy;
-        if (json_unpack(record, "{s:I, s:f!}", "step", &step, "loss/train", &loss) == 0)
+        if (json_unpack(record, "{s:I, s:f}", "step", &step, "loss/train", &loss) == 0)
             steps++;
         else if (json_unpack(record, "{s:I, s:f, s:f!}", "step", &step, "loss/eval", &loss, "accuracy/eval",
                              &accuracy) == 0)

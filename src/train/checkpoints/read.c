@@ -1,0 +1,230 @@
+/* One walk checks that the file fits the run, and only then does a second change anything. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <lehr/dist.h>
+#include <lehr/run_folder.h>
+#include <zlib.h>
+
+#include "base/integers.h"
+#include "data/safetensors.h"
+#include "data/state.h"
+#include "data/support.h"
+#include "nn/optimizer.h"
+#include "runtime/context.h"
+#include "train/checkpoints/checkpoint.h"
+
+#define REMEDY "resume with the recipe that made it, or take only its weights, with model.pretrained"
+
+/* Health. */
+
+static bool has_known_version(lehr_safetensors *file) {
+    const char *version = lehr_safetensors_metadata(file, LEHR_CHECKPOINT_KEY);
+    if (!version)
+        return lehr_fail(file->context, LEHR_ERROR_FILE,
+                         "%s holds tensors, but is no checkpoint; take one from a run's checkpoints folder, or start "
+                         "from these weights with model.pretrained",
+                         file->path);
+    char *end;
+    const long number = strtol(version, &end, 10);
+    return (!*end && number >= 1 && number <= LEHR_CHECKPOINT_VERSION) ||
+           lehr_fail(file->context, LEHR_ERROR_FILE,
+                     "%s is a checkpoint of version %.20s, and lehr " LEHR_VERSION
+                     " reads those up to %d; use a newer lehr",
+                     file->path, version, LEHR_CHECKPOINT_VERSION);
+}
+
+static bool has_its_checksum(lehr_safetensors *file) {
+    enum { CHUNK = 1 << 20 };
+    const int64_t size = file->tensors.count > 0 ? file->tensors.at[file->tensors.count - 1].end : 0;
+    Bytef *bytes = LEHR_NEW(&file->arena, Bytef, lehr_min(CHUNK, size));
+    uLong checksum = 0;
+    for (int64_t done = 0; done < size; done += CHUNK) {
+        const size_t now = (size_t)lehr_min(CHUNK, size - done);
+        if (!bytes || !lehr_safetensors_read_bytes(file, done, bytes, now))
+            return false;
+        checksum = crc32_z(checksum, bytes, now);
+    }
+    const char *stored = lehr_safetensors_metadata(file, LEHR_CHECKSUM_KEY);
+    file->is_invalid = !stored || strcmp(stored, lehr_format(&file->arena, "%08lx", checksum)) != 0;
+    return !file->is_invalid ||
+           lehr_fail(file->context, LEHR_ERROR_FILE,
+                     "%s is damaged: its data does not have its checksum; use another checkpoint", file->path);
+}
+
+lehr_checkpoint_health lehr_check_checkpoint(lehr_context *context, const char *path) {
+    lehr_safetensors file;
+    const bool is_sound =
+        lehr_safetensors_open(&file, context, path) && has_known_version(&file) && has_its_checksum(&file);
+    lehr_safetensors_close(&file);
+    return is_sound ? LEHR_CHECKPOINT_SOUND : file.is_invalid ? LEHR_CHECKPOINT_DAMAGED : LEHR_CHECKPOINT_UNREADABLE;
+}
+
+/* Loading. */
+
+typedef struct {
+    lehr_context *context;
+    bool reads;
+    lehr_error error; /* kept out of the context during a walk, as a pending one would keep this rank out of it */
+    lehr_safetensors file;
+    lehr_map by_name;
+    bool *is_wanted; /* for each of the file's tensors */
+    LEHR_LIST(lehr_tensor *) thawed;
+    bool has_warned_of_callback;
+} loading;
+
+static void set_error_aside(loading *l) {
+    const lehr_status status = lehr_take_status(l->context);
+    if (status != LEHR_OK)
+        lehr_error_set(&l->error, status, "%s", lehr_error_message(l->context));
+}
+
+static bool take_up_error(loading *l, lehr_trainer *t) {
+    if (l->error.status != LEHR_OK)
+        lehr_fail(l->context, l->error.status, "%s", l->error.message);
+    return lehr_meet(t);
+}
+
+static bool is_in(const char *name, const char *part) { return strncmp(name, part, strlen(part)) == 0; }
+
+static void enter(loading *l, const char *key, size_t length, lehr_stored_tensor *stored) {
+    void **slot = lehr_map_slot(&l->by_name, key, length);
+    if (slot)
+        *slot = stored;
+}
+
+/* "optimizer/fc.weight.exp_avg" is also found as "optimizer/fc.weight.", and as ".exp_avg". */
+static void open_file(loading *l, const char *path) {
+    if (!lehr_safetensors_open(&l->file, l->context, path))
+        return;
+    l->by_name = (lehr_map){.arena = &l->file.arena};
+    l->is_wanted = LEHR_NEW(&l->file.arena, bool, l->file.tensors.count);
+    LEHR_EACH (stored, l->file.tensors) {
+        const char *dot = strrchr(stored->name, '.');
+        enter(l, stored->name, strlen(stored->name), stored);
+        if (dot && is_in(stored->name, LEHR_CHECKPOINT_OPTIMIZER)) {
+            enter(l, stored->name, (size_t)(dot + 1 - stored->name), stored);
+            enter(l, dot, strlen(dot), stored);
+        }
+    }
+}
+
+static const lehr_stored_tensor *find(loading *l, const char *name) {
+    void **slot = l->reads ? lehr_map_slot(&l->by_name, name, strlen(name)) : NULL;
+    return slot ? *slot : NULL;
+}
+
+/* An optimizer has no state for a parameter that has always been frozen. So one that has been trained, and is frozen
+ * now, thaws while it is loaded: a callback may thaw it again. */
+static bool thaw_if_trained(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
+    loading *l = user;
+    if (!is_parameter || !lehr_is_frozen(tensor))
+        return true;
+    bool has_state = l->reads && find(l, lehr_format(&l->file.arena, LEHR_CHECKPOINT_OPTIMIZER "%s.", name));
+    set_error_aside(l);
+    if (lehr_check(l->context, lehr_broadcast_bytes(l->context, 0, &has_state, sizeof has_state)) && has_state &&
+        LEHR_PUSH(&l->context->arena, l->thawed, tensor))
+        lehr_set_frozen(tensor, false);
+    set_error_aside(l);
+    return true;
+}
+
+/* Whether the optimizer is of the same kind, and had not yet trained this parameter. */
+static bool was_frozen(loading *l, const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot && find(l, dot) && !find(l, lehr_format(&l->file.arena, "%.*s", (int)(dot + 1 - name), name));
+}
+
+/* A run may gain or lose a callback. */
+static void warn_of_callback(loading *l, const char *name, const char *fault) {
+    if (!l->has_warned_of_callback)
+        lehr_warn(l->context, "%s %s %s: the run's callbacks or algorithms have changed", l->file.path, fault, name);
+    l->has_warned_of_callback = true;
+}
+
+static void compare_setting(loading *l, const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
+    const int64_t now = *(const int64_t *)lehr_tensor_data(tensor);
+    int64_t then = now;
+    if (lehr_safetensors_read_bytes(&l->file, stored->begin, &then, sizeof then) && then != now)
+        lehr_warn(l->context,
+                  "%s was %" PRId64 " for %s, and is %" PRId64 " now; the batches will differ from that run's",
+                  stored->name + strlen(LEHR_CHECKPOINT_SETTING), then, l->file.path, now);
+}
+
+static void check_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
+    loading *l = user;
+    const lehr_stored_tensor *stored = find(l, name);
+    if (!l->reads || l->error.status != LEHR_OK ||
+        (!stored && is_in(part, LEHR_CHECKPOINT_OPTIMIZER) && was_frozen(l, name)))
+        return;
+    if (stored)
+        l->is_wanted[stored - l->file.tensors.at] = true;
+    if (!stored && is_in(part, LEHR_CHECKPOINT_CALLBACK))
+        warn_of_callback(l, name, "lacks");
+    else if (!stored)
+        lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s lacks this run's %s; " REMEDY, l->file.path, name);
+    else if (!lehr_safetensors_fits(stored, tensor))
+        lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s: %s is %s%s, but this run's is %s%s; " REMEDY, l->file.path, name,
+                  stored->dtype, lehr_ints_text(&l->file.arena, stored->shape),
+                  lehr_safetensors_dtype(lehr_tensor_dtype(tensor)),
+                  lehr_ints_text(&l->file.arena, lehr_tensor_shape(tensor)));
+    else if (is_in(part, LEHR_CHECKPOINT_SETTING))
+        compare_setting(l, stored, tensor);
+    set_error_aside(l);
+}
+
+/* Other parts are those of a later release, which raises the version if they may not be passed over. */
+static void check_leftovers(loading *l) {
+    for (int i = 0; l->reads && l->error.status == LEHR_OK && i < l->file.tensors.count; i++) {
+        const char *name = l->file.tensors.at[i].name;
+        if (l->is_wanted[i])
+            continue;
+        if (is_in(name, LEHR_CHECKPOINT_CALLBACK))
+            warn_of_callback(l, name, "has an unused");
+        else if (is_in(name, LEHR_CHECKPOINT_MODEL) || is_in(name, LEHR_CHECKPOINT_OPTIMIZER))
+            lehr_error_set(&l->error, LEHR_ERROR_SHAPE, "%s has %s, which this run lacks; " REMEDY, l->file.path, name);
+    }
+}
+
+static void read_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
+    loading *l = user;
+    const lehr_stored_tensor *stored = find(l, name);
+    if (stored)
+        lehr_safetensors_read(&l->file, stored, tensor);
+    else if (is_in(part, LEHR_CHECKPOINT_OPTIMIZER))
+        lehr_tensor_fill(tensor, 0);
+    set_error_aside(l);
+    lehr_check(l->context,
+               lehr_broadcast_bytes(l->context, 0, lehr_tensor_data(tensor), (int64_t)lehr_tensor_bytes(tensor)));
+    set_error_aside(l);
+}
+
+bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
+    loading l = {.context = t->state.context, .reads = lehr_rank(t->state.context) == 0};
+    if (l.reads && !lehr_failed(l.context))
+        open_file(&l, path);
+    lehr_plan_buckets(t->options.optimizer); /* by what is frozen now, as in the run that saved */
+    if (lehr_meet(t))
+        lehr_visit_state(t->options.model, thaw_if_trained, &l);
+    if (lehr_visit_checkpoint(t, check_tensor, &l))
+        check_leftovers(&l);
+    if (take_up_error(&l, t))
+        lehr_visit_checkpoint(t, read_tensor, &l);
+    LEHR_EACH (tensor, l.thawed)
+        lehr_set_frozen(*tensor, true);
+    lehr_safetensors_close(&l.file);
+    return take_up_error(&l, t);
+}
+
+lehr_status lehr_load_checkpoint(lehr_trainer *trainer, const char *path) {
+    if (!trainer)
+        return LEHR_ERROR_MEMORY;
+    lehr_context *context = trainer->state.context;
+    if (lehr_are_all_ready(trainer)) {
+        if (lehr_rank(context) == 0)
+            lehr_check_checkpoint(context, path);
+        lehr_read_checkpoint(trainer, path);
+    }
+    return lehr_take_status(context);
+}

@@ -1,0 +1,23 @@
+/* A run's folder of checkpoints, as rank 0 sees it. Failures are left pending, and paths are in the arena. */
+#ifndef LEHR_TRAIN_CHECKPOINTS_SHELF_H
+#define LEHR_TRAIN_CHECKPOINTS_SHELF_H
+
+#include "base/arena.h"
+
+#define LEHR_CHECKPOINTS_FOLDER "checkpoints"
+
+typedef struct {
+    lehr_context *context;
+    lehr_arena *arena;
+    const char *folder;
+} lehr_shelf;
+
+const char *lehr_shelf_path(lehr_shelf shelf, int64_t step);
+/* The latest sound checkpoint; NULL if there are none. Damaged ones after it are renamed, with a warning. It is an
+ * error if all are damaged. */
+const char *lehr_latest_on_shelf(lehr_shelf shelf);
+/* Points best.safetensors at the checkpoint of `best_step`, which is 0 for none. Then removes all others but the `keep`
+ * latest, unless that is negative. */
+bool lehr_tidy_shelf(lehr_shelf shelf, int keep, int64_t best_step);
+
+#endif
