@@ -18,6 +18,7 @@
 #include "random.h"
 #include "recipe.h"
 #include "run_folder.h"
+#include "step.h"
 #include "tensor.h"
 #include "tokenizer.h"
 #include "train.h"

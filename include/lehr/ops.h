@@ -82,6 +82,8 @@ lehr_value lehr_complex_abs(lehr_graph *g, lehr_value z);
 lehr_value lehr_full(lehr_graph *g, lehr_shape shape, double number, lehr_dtype dtype);
 /* 0, 1, ..., count - 1. */
 lehr_value lehr_arange(lehr_graph *g, lehr_size count, lehr_dtype dtype);
+/* Uniform in [0, 1), with 32 random bits each. Each call draws anew in each step, from the context's seed. */
+lehr_value lehr_rand(lehr_graph *g, lehr_shape shape, lehr_dtype dtype);
 
 /* Movement. */
 

@@ -73,6 +73,7 @@ static inline double lehr_leave_line_with_real(lehr_graph *g, double result) {
 #define lehr_cast(...) LEHR_HERE(lehr_cast, __VA_ARGS__)
 #define lehr_detach(...) LEHR_HERE(lehr_detach, __VA_ARGS__)
 #define lehr_full(...) LEHR_HERE(lehr_full, __VA_ARGS__)
+#define lehr_rand(...) LEHR_HERE(lehr_rand, __VA_ARGS__)
 #define lehr_arange(...) LEHR_HERE(lehr_arange, __VA_ARGS__)
 #define lehr_reshape(...) LEHR_HERE(lehr_reshape, __VA_ARGS__)
 #define lehr_flatten(...) LEHR_HERE(lehr_flatten, __VA_ARGS__)

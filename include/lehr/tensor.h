@@ -32,6 +32,11 @@ typedef struct lehr_tensor lehr_tensor;
 
 /* Filled with zeros. */
 lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
+/* Like lehr_tensor_create, but the elements are the caller's own, at `data`, and are neither copied nor freed. The
+ * tensor can shrink, and cannot grow past this shape. */
+lehr_tensor *lehr_tensor_wrap(lehr_context *context, lehr_dtype dtype, lehr_ints shape, void *data);
+/* Makes any tensor one of that kind, with the shape that it has. What it held is lost. */
+void lehr_tensor_borrow(lehr_tensor *tensor, void *data);
 /* Frees a tensor sooner than its context would. No module, optimizer or unfinished recording may still use it. */
 void lehr_tensor_destroy(lehr_tensor *tensor);
 

@@ -72,6 +72,18 @@ typedef struct {
     lehr_place place;
 } lehr_constraint;
 
+/* An op needs size >= least. */
+typedef struct {
+    lehr_size size, least;
+} lehr_size_bound;
+
+/* The two inputs that hold the key of a random op. */
+typedef struct {
+    const lehr_node *word[2];
+} lehr_key_inputs;
+
+static inline int32_t lehr_key_word(uint64_t key, int word) { return (int32_t)(uint32_t)(key >> 32 * word); }
+
 struct lehr_graph {
     lehr_arena *arena; /* its error is the graph's */
     lehr_sizes *sizes;
@@ -92,6 +104,8 @@ struct lehr_graph {
     LEHR_LIST(int64_t) symbol_values; /* by number */
     LEHR_LIST(lehr_symbol) symbols;
     LEHR_LIST(lehr_constraint) constraints; /* each once, with the place that first needed it */
+    LEHR_LIST(lehr_size_bound) bounds;
+    LEHR_LIST(lehr_key_inputs) key_inputs; /* in the order that they were drawn */
     LEHR_LIST(lehr_requirement) requirements;
     int agreed_requirements; /* how many of them all ranks learn of, if the step has them agree at all */
     LEHR_LIST(lehr_source_line) outer_lines;

@@ -61,7 +61,14 @@ lehr_value lehr_fix_axis(lehr_graph *g, const char *op, lehr_value x, int axis) 
 }
 
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b) {
-    return g->context && lehr_peek_size(g, a) < lehr_peek_size(g, b);
+    if (!g->context)
+        return false;
+    const bool is_less = lehr_peek_size(g, a) < lehr_peek_size(g, b);
+    const bool is_open = !lehr_same(a, b) && !(lehr_is_fixed(a) && lehr_is_fixed(b)) &&
+                         !(lehr_at_most(b, 0) && lehr_sizes_nonnegative(g->sizes, a));
+    if (!is_less && is_open)
+        LEHR_PUSH(g->arena, g->bounds, {a, b});
+    return is_less;
 }
 
 static bool check_axis(lehr_graph *g, const char *op, int rank, int64_t given, int *axis) {

@@ -19,7 +19,8 @@ bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const 
 /* x with one axis fixed at this step's size, for an op that needs the number. It is an error in the end if the axis is
  * marked. */
 lehr_value lehr_fix_axis(lehr_graph *g, const char *op, lehr_value x, int axis);
-/* Whether a < b in this step. False within a pass, which works on a graph that has been checked. */
+/* Whether a < b in this step. False within a pass, which works on a graph that has been checked. Callers refuse or fix
+ * the sizes if it is true, and a kept step repeats the check if it is not. */
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b);
 
 /* Makes a negative axis count from the end. */

@@ -69,7 +69,7 @@ static lehr_size pad_to_same(lehr_graph *g, const char *op, lehr_window *window,
                     "same_padding is on with stride %" PRId64 " and padding %" PRId64
                     "; leave both at their defaults, or give the padding in numbers alone",
                     window->stride, window->padding);
-    if (lehr_check_window(g, op, window, taps))
+    if (lehr_check_window(g, op, window, taps) && lehr_sizes_agree(g, op, taps, lehr_fixed(lehr_peek_size(g, taps))))
         window->padding = (lehr_peek_size(g, lehr_window_span(g, window, taps)) - 1) / 2;
     return x->size[axis];
 }

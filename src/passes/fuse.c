@@ -260,6 +260,26 @@ static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *ch
     }
 }
 
+/* An output that lies in a temporary as it should is computed straight into its place. */
+static bool take_over_temporary(lehr_fuser *f, const lehr_node *n, int slot) {
+    lehr_strided view;
+    if (!lehr_strides_of(&f->lowering, n, &view) || view.buffer->kind != LEHR_BUFFER_TEMPORARY ||
+        !lehr_is(view.start, 0))
+        return false;
+    lehr_size stride = lehr_fixed(1);
+    for (int axis = n->type.rank - 1; axis >= 0; axis--) {
+        if (!lehr_is(n->type.size[axis], 1) && !lehr_same(view.stride[axis], stride))
+            return false;
+        stride = lehr_size_mul(f->g, stride, n->type.size[axis]);
+    }
+    if (!lehr_same(stride, view.buffer->count))
+        return false;
+    lehr_buffer *buffer = f->placement.schedule->buffers.at[view.buffer->id];
+    buffer->kind = LEHR_BUFFER_OUTPUT;
+    buffer->slot = slot;
+    return true;
+}
+
 lehr_schedule *lehr_fuse(lehr_graph *g) {
     lehr_arena *arena = g->arena;
     lehr_schedule *schedule = LEHR_NEW(arena, lehr_schedule, 1);
@@ -290,6 +310,8 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     store_all(&f, plans, lehr_live_nodes(g, arena));
     for (int slot = 0; slot < g->outputs.count; slot++) {
         const lehr_node *n = g->outputs.at[slot];
+        if (take_over_temporary(&f, n, slot))
+            continue;
         const lehr_job j = lehr_element_job(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));
         lehr_place_job(&f, &j);
     }

@@ -27,6 +27,8 @@ void lehr_context_destroy(lehr_context *context) {
     free(context->trace.spans);
     LEHR_EACH (program, context->programs)
         (*program)->destroy(*program);
+    while (context->kept_steps)
+        lehr_step_destroy(context->kept_steps);
     while (context->tensors)
         lehr_tensor_destroy(context->tensors);
     lehr_memory_release(&context->workspace);

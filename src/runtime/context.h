@@ -2,6 +2,8 @@
 #ifndef LEHR_RUNTIME_CONTEXT_H
 #define LEHR_RUNTIME_CONTEXT_H
 
+#include <lehr/step.h>
+
 #include "cpu/isa.h"
 #include "ir/program.h"
 #include "runtime/recompiles.h"
@@ -21,7 +23,8 @@ struct lehr_context {
     lehr_logger logger;
     lehr_sizes sizes;
     lehr_recording recording;
-    lehr_tensor *tensors; /* a list of all that are alive */
+    lehr_tensor *tensors;  /* a list of all that are alive */
+    lehr_step *kept_steps; /* likewise */
 
     uint64_t seed, draws, steps; /* how many streams of each kind are taken */
 

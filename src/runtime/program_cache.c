@@ -78,6 +78,8 @@ static void note(void *argument) {
 }
 
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g) {
+    if (context->recording.program)
+        return context->recording.program;
     lookup l = {.context = context, .recorded = g};
     if (!lehr_pin_symbols(&context->recording) || !lehr_protect(&context->error, look_up, &l))
         return NULL;

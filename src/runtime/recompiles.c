@@ -212,7 +212,7 @@ static void warn_if_many(lehr_context *context, int family, change latest) {
     int variants = 1;
     LEHR_EACH (known, context->known_graphs)
         variants += known->family == family;
-    if (variants == VARIANTS_WORTH_A_WARNING)
+    if (variants == VARIANTS_WORTH_A_WARNING && !context->recording.is_kept) /* each kept step is meant */
         lehr_warn(context,
                   "a step keeps recompiling: it has %d programs, and this time %s; %s (LEHR_LOG=recompiles shows each)",
                   variants, latest.what, latest.remedy);

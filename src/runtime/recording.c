@@ -19,6 +19,11 @@ lehr_graph *lehr_begin(lehr_context *context) {
     return &r->graph;
 }
 
+void lehr_give_back_keys(lehr_context *context) {
+    if (context->recording.graph.keys.stream == lehr_keys_of_step(context, context->steps - 1).stream)
+        context->steps--;
+}
+
 lehr_context *lehr_graph_context(const lehr_graph *g) { return g ? g->context : NULL; }
 
 bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor) {
@@ -39,7 +44,7 @@ static bool enrol(lehr_graph *g, const char *op, lehr_tensor *tensor) {
     return true;
 }
 
-static lehr_value add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type) {
+lehr_value lehr_add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type) {
     lehr_recording *r = &g->context->recording;
     const lehr_input_attributes slot = {r->inputs.count};
     LEHR_PUSH(g->arena, r->inputs, input);
@@ -60,7 +65,8 @@ lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
         return refuse_two_roles(g, "input");
     if (!lehr_has_value(tensor->recorded.input)) {
         const lehr_type type = lehr_bind_input(&g->context->recording, tensor);
-        tensor->recorded.input = tensor->recorded.latest = add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
+        tensor->recorded.input = tensor->recorded.latest =
+            lehr_add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
     }
     return tensor->recorded.latest;
 }
@@ -68,7 +74,8 @@ lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
 lehr_value lehr_number(lehr_graph *g, double number) {
     if (lehr_stopped(g))
         return LEHR_NO_VALUE;
-    return lehr_as_number(g, add_input(g, (lehr_recorded_input){.number = number}, &(lehr_type){.dtype = LEHR_F64}));
+    return lehr_as_number(g,
+                          lehr_add_input(g, (lehr_recorded_input){.number = number}, &(lehr_type){.dtype = LEHR_F64}));
 }
 
 void lehr_output(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {

@@ -4,7 +4,7 @@
 
 #include <lehr/explain.h>
 
-#include "ir/graph.h"
+#include "ir/program.h"
 
 typedef struct {
     lehr_tensor *tensor; /* NULL for a lehr_number */
@@ -24,6 +24,17 @@ typedef struct {
     bool training;
 } lehr_module_mode;
 
+/* An argument or a result of a step that is to be kept. Each run lends the tensor its memory. */
+typedef struct {
+    lehr_tensor *tensor;
+    const lehr_node *node;
+} lehr_given_array;
+
+/* How many of each came before it. */
+typedef struct {
+    int outputs, requirements;
+} lehr_pause;
+
 typedef struct {
     lehr_graph graph;
     lehr_arena arena; /* reset by each lehr_begin */
@@ -34,7 +45,18 @@ typedef struct {
     LEHR_LIST(lehr_module_mode) modes;
     LEHR_LIST(lehr_bucket_report) buckets; /* without their overlaps */
     int data_input_count;                  /* the tensors so far that are no module's or optimizer's */
+
+    /* Only of a step that is, or is to be, kept. */
+    LEHR_LIST(lehr_size) sizes;
+    LEHR_LIST(lehr_given_array) arguments, results;
+    LEHR_LIST(lehr_pause) pauses;
+    bool is_kept;
+    lehr_program *program; /* that this run is to use */
 } lehr_recording;
+
+lehr_value lehr_add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type);
+/* Lets the next step draw the random numbers that this recording would have. */
+void lehr_give_back_keys(lehr_context *context);
 
 /* Completes the graph with its assignments and its gate. False if the recording has failed. */
 bool lehr_close_recording(lehr_graph *g);

@@ -85,7 +85,9 @@ static void judge(lehr_context *context, const lehr_requirement *requirements, c
 void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
     void **addresses = LEHR_NEW(arena, void *, count);
     for (int slot = 0; addresses && slot < count; slot++)
-        addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number;
+        if (!(addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number))
+            lehr_error_set(arena->error, LEHR_ERROR_ARGUMENT,
+                           "the step has an argument, which only lehr_step_run gives; end it with lehr_keep");
     return addresses;
 }
 
@@ -128,7 +130,7 @@ static void refuse_late_requirement(lehr_graph *g) {
 }
 
 bool lehr_close_recording(lehr_graph *g) {
-    if (!lehr_stopped(g)) {
+    if (!lehr_stopped(g) && !g->is_whole_step) { /* a kept step is closed already */
         g->is_whole_step = true;
         refuse_late_requirement(g);
         add_assignments(&g->context->recording);

@@ -60,6 +60,10 @@ static lehr_size bind_marked(lehr_graph *g, const lehr_mark *mark, int axis, int
     return mark->symbol;
 }
 
+lehr_size lehr_bind_named(lehr_graph *g, const char *name, int64_t value) {
+    return bind_marked(g, &(lehr_mark){lehr_sizes_symbol(g->sizes, name), 0, INT64_MAX}, 0, value);
+}
+
 /* What earlier steps gave an input. */
 typedef struct {
     int64_t first_shape[LEHR_MAX_RANK];

@@ -9,6 +9,8 @@
 
 /* Starts every symbol of the context without a value. */
 void lehr_unbind_symbols(lehr_graph *g);
+/* A symbol that counts as marked, with its value in this step. */
+lehr_size lehr_bind_named(lehr_graph *g, const char *name, int64_t value);
 /* The type of a new input of the recording, whose symbols it binds. */
 lehr_type lehr_bind_input(lehr_recording *r, const lehr_tensor *tensor);
 

@@ -34,14 +34,24 @@ static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints sh
     return true;
 }
 
-bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape) {
-    int64_t count = 0;
-    if (!count_elements(tensor->context, dtype, shape, &count))
-        return false;
-    const int64_t bytes = count * (int64_t)lehr_dtype_bytes(dtype), kept = lehr_min(bytes, bytes_of(tensor));
+static bool make_room(lehr_tensor *tensor, int64_t bytes) {
+    if (tensor->is_borrowed)
+        return bytes <= tensor->memory.capacity ||
+               lehr_fail(tensor->context, LEHR_ERROR_SHAPE,
+                         "tensor: it would need %" PRId64 " bytes, and has borrowed %" PRId64 "; wrap a larger array",
+                         bytes, tensor->memory.capacity);
+    const int64_t kept = lehr_min(bytes, bytes_of(tensor));
     if (!lehr_memory_reserve(&tensor->memory, bytes, kept, &tensor->context->error))
         return false;
     memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
+    return true;
+}
+
+bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape) {
+    int64_t count = 0;
+    if (!count_elements(tensor->context, dtype, shape, &count) ||
+        !make_room(tensor, count * (int64_t)lehr_dtype_bytes(dtype)))
+        return false;
     if (shape.count != tensor->rank)
         memset(tensor->mark, 0, sizeof tensor->mark);
     for (int axis = 0; axis < shape.count; axis++)
@@ -70,6 +80,36 @@ lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_in
     return NULL;
 }
 
+void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
+    static char nothing;
+    if (!tensor)
+        return;
+    if ((!data && tensor->count > 0) || (uintptr_t)data % lehr_dtype_bytes(tensor->dtype) != 0) {
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                  "tensor: it cannot borrow the address %p; give one that is not NULL and is aligned for %s", data,
+                  lehr_dtype_name(tensor->dtype));
+        return;
+    }
+    if (!tensor->is_borrowed)
+        lehr_memory_release(&tensor->memory);
+    tensor->memory = (lehr_memory){data ? data : &nothing, bytes_of(tensor)};
+    tensor->is_borrowed = true;
+}
+
+lehr_tensor *lehr_tensor_wrap(lehr_context *context, lehr_dtype dtype, lehr_ints shape, void *data) {
+    lehr_tensor *tensor = lehr_tensor_create(context, dtype, LEHR_INTS(0));
+    if (!tensor)
+        return NULL;
+    lehr_tensor_borrow(tensor, NULL);
+    tensor->memory.capacity = INT64_MAX;
+    if (lehr_tensor_reshape(tensor, dtype, shape))
+        lehr_tensor_borrow(tensor, data);
+    if (!lehr_failed(context))
+        return tensor;
+    lehr_tensor_destroy(tensor);
+    return NULL;
+}
+
 void lehr_tensor_destroy(lehr_tensor *tensor) {
     if (!tensor)
         return;
@@ -79,7 +119,8 @@ void lehr_tensor_destroy(lehr_tensor *tensor) {
     *(tensor->previous ? &tensor->previous->next : &tensor->context->tensors) = tensor->next;
     if (tensor->next)
         tensor->next->previous = tensor->previous;
-    lehr_memory_release(&tensor->memory);
+    if (!tensor->is_borrowed)
+        lehr_memory_release(&tensor->memory);
     free(tensor);
 }
 
@@ -165,7 +206,7 @@ void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation)
     fill(tensor, lehr_random_normal, mean, deviation);
 }
 
-static bool is_name(const char *name) {
+bool lehr_is_size_name(const char *name) {
     return name && (isalpha((unsigned char)*name) || *name == '_' || (unsigned char)*name > SCHAR_MAX) &&
            !strchr(name, '.');
 }
@@ -180,7 +221,7 @@ void lehr_mark_dynamic_range(lehr_tensor *tensor, int axis, const char *name, in
     if (axis < -tensor->rank || axis >= tensor->rank)
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
                   "mark_dynamic: the tensor has %d axes, so no axis %d; count from 0", tensor->rank, axis);
-    else if (!is_name(name))
+    else if (!lehr_is_size_name(name))
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
                   "mark_dynamic: axis %d needs a name that starts with a letter and holds no dot, such as \"B\"", axis);
     else if (min < 0 || min > max)

@@ -10,6 +10,13 @@ typedef struct {
     int64_t min, max;
 } lehr_mark;
 
+/* A tensor's part in one recording; the rest means nothing under another stamp. */
+typedef struct {
+    uint32_t stamp;
+    lehr_value input, latest;
+    bool is_output;
+} lehr_tensor_role;
+
 struct lehr_tensor {
     lehr_context *context;
     lehr_tensor *previous, *next;
@@ -20,14 +27,9 @@ struct lehr_tensor {
     lehr_mark mark[LEHR_MAX_RANK];
     bool is_state; /* of a module or an optimizer, so that only a mark makes an axis dynamic */
     lehr_memory memory;
-    bool is_frozen; /* optimizers leave it alone */
-
-    /* Its part in one recording; the rest means nothing under another stamp. */
-    struct {
-        uint32_t stamp;
-        lehr_value input, latest;
-        bool is_output;
-    } recorded;
+    bool is_frozen;   /* optimizers leave it alone */
+    bool is_borrowed; /* its memory is the caller's */
+    lehr_tensor_role recorded;
 };
 
 static inline bool lehr_is_marked(const lehr_tensor *tensor, int axis) {
@@ -39,7 +41,9 @@ static inline bool lehr_is_assigned(const lehr_tensor *tensor) {
     return tensor->recorded.latest.node != tensor->recorded.input.node;
 }
 
-/* lehr_tensor_resize for any dtype, leaving an error pending. Elements past the old ones are zero. */
+/* lehr_tensor_resize for any dtype, leaving an error pending. New elements are zero, unless borrowed. */
 bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape);
+/* Whether a dynamic size may be called so. */
+bool lehr_is_size_name(const char *name);
 
 #endif

@@ -161,11 +161,6 @@ static const lehr_report *explain(lehr_context *context, const lehr_explain_opti
     return ok ? e.report : NULL;
 }
 
-static void give_back_random_stream(lehr_context *context) {
-    if (context->recording.graph.keys.stream == lehr_keys_of_step(context, context->steps - 1).stream)
-        context->steps--;
-}
-
 lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, const lehr_report **report) {
     if (report)
         *report = NULL;
@@ -179,7 +174,7 @@ lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, con
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "explain: the folder to dump into has an empty name; give it one");
     else if (lehr_close_recording(g)) {
         *report = explain(context, options ? options : &(lehr_explain_options){0});
-        give_back_random_stream(context);
+        lehr_give_back_keys(context);
     }
     g->stamp = 0;
     return lehr_take_status(context);

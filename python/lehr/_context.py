@@ -1,0 +1,90 @@
+"""lehr's contexts, their errors and warnings, and what this process has compiled."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import sys
+import threading
+from typing import TypedDict
+
+from lehr._library import LogWriter, lib
+
+
+class Status(enum.IntEnum):
+    OK, ARGUMENT, SHAPE, VALUE, FILE, MEMORY, INTERNAL = range(7)
+
+
+class Error(RuntimeError):
+    """The C library refused a call."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Unsupported(Exception):
+    """lehr cannot do something that PyTorch can. The message ends the sentence "... runs in PyTorch, since"."""
+
+    def __init__(self, reason: str, op: str | None = None) -> None:
+        super().__init__(reason)
+        self.op = op
+
+
+def _write(_: int, message: bytes) -> None:
+    with contextlib.suppress(OSError, ValueError):  # standard error may be closed
+        print(message.decode(errors="replace"), file=sys.stderr)
+
+
+_log_writer = LogWriter(_write)
+_contexts: list[Context] = []
+
+
+class Context:
+    """A lehr_context, which lasts as long as the process. Hold `lock` around each use."""
+
+    def __init__(self) -> None:
+        self.pointer: int = lib.lehr_context_create()
+        if not self.pointer:
+            raise MemoryError
+        self.lock = threading.RLock()
+        lib.lehr_set_log_writer(self.pointer, _log_writer, None)
+        _contexts.append(self)
+
+    def check(self, status: int | None = None) -> None:
+        """Raises the error that a call has returned, or else the pending one."""
+        status = lib.lehr_take_status(self.pointer) if status is None else status
+        if status:
+            raise Error(Status(status), lib.lehr_error_message(self.pointer).decode(errors="replace"))
+
+    def use_compiler(self, on: bool) -> None:
+        """Without it, later recordings run on the op-by-op backend."""
+        lib.lehr_set_backend(self.pointer, int(not on))
+
+
+shared_context = Context()
+
+_lines_said: set[str] = set()
+_fallback_ops: dict[str, None] = {}
+
+
+def warn(line: str) -> None:
+    """Writes the line, unless this process has already."""
+    if line not in _lines_said:
+        _lines_said.add(line)
+        print(f"lehr: warning: {line}", file=sys.stderr)
+
+
+def count_fallback(op: str) -> None:
+    _fallback_ops[op] = None
+
+
+class Stats(TypedDict):
+    graphs: int
+    fallback_ops: list[str]
+
+
+def stats() -> Stats:
+    """How many programs this process has built or loaded, and the names of the ops that it has left to PyTorch."""
+    graphs = sum(lib.lehr_graph_count(context.pointer) for context in _contexts)
+    return {"graphs": graphs, "fallback_ops": list(_fallback_ops)}

@@ -1,0 +1,127 @@
+"""Runs a kept step on torch tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Sequence
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+
+from lehr import _memory
+from lehr._context import Context
+from lehr._layout import Layout, Placement
+from lehr._library import StepCall, array, lib
+from lehr._tensors import Tensor
+
+_SIZES_REMEMBERED = 256
+
+
+@dataclass
+class Signature:
+    """What a recording has declared, in order, and what it points to."""
+
+    symbols: dict[sympy.Symbol, int] = field(default_factory=dict)  # with their values in the example
+    arguments: list[Layout] = field(default_factory=list)
+    results: list[list[Layout]] = field(default_factory=lambda: [[]])  # by stage
+    draws_random_numbers: bool = False
+    tensors: list[Tensor] = field(default_factory=list)
+    names: dict[bytes | None, bytes | None] = field(default_factory=dict)
+
+
+class _Sized(NamedTuple):
+    """A signature at one call's sizes."""
+
+    sizes: Any
+    arguments: list[Placement]
+    results: list[list[Placement]]
+
+
+def _at_sizes(signature: Signature, sizes: tuple[int, ...]) -> _Sized:
+    values = dict(zip(signature.symbols, sizes, strict=True))
+    return _Sized(
+        array(c_int64, sizes),
+        [layout.at(values) for layout in signature.arguments],
+        [[layout.at(values) for layout in stage] for stage in signature.results],
+    )
+
+
+def _destroy(context: Context, pointer: c_void_p, _: Signature) -> None:
+    with context.lock:
+        lib.lehr_step_destroy(pointer)
+
+
+def _lies_as(tensor: torch.Tensor, placement: Placement) -> bool:
+    return (tensor.dtype, tensor.shape, tensor.stride()) == placement and tensor.is_cpu and tensor.data_ptr() != 0
+
+
+class Step:
+    """A lehr_step. `sizes` are the values of the signature's symbols, which `sources_of_symbols` helps to find."""
+
+    def __init__(self, context: Context, pointer: c_void_p, signature: Signature) -> None:
+        self.context, self.pointer, self.signature = context, pointer, signature
+        weakref.finalize(self, _destroy, context, pointer, signature).atexit = False
+        numbers = range(len(signature.arguments))
+        stages = range(len(signature.results))
+        self.reads = [[i for i in numbers if lib.lehr_step_reads(pointer, stage, i)] for stage in stages]
+        self._sized = functools.lru_cache(_SIZES_REMEMBERED)(functools.partial(_at_sizes, signature))
+        self._first_result = [sum(map(len, signature.results[:stage])) for stage in stages]
+        self._arguments = (c_void_p * len(numbers))()
+        self._results = (c_void_p * sum(map(len, signature.results)))()
+
+    def __call__(self, sizes: tuple[int, ...], arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Runs a step that has no pause, given all of its arguments."""
+        return self.run(0, sizes, [arguments[i] for i in self.reads[0]])
+
+    def _point_at(self, numbers: Sequence[int], tensors: Sequence[torch.Tensor], sized: _Sized) -> list[torch.Tensor]:
+        """Gives the tensors that have to stay alive."""
+        held = []
+        for i, tensor in zip(numbers, tensors, strict=True):
+            placement = sized.arguments[i]
+            if not _lies_as(tensor, placement) or tensor.is_neg() or tensor.is_conj():
+                tensor = placement.hold(tensor)
+                held.append(tensor)
+            self._arguments[i] = tensor.data_ptr()
+        return held
+
+    def new_memory(self, sizes: tuple[int, ...]) -> torch.Tensor:
+        """For what the stages of one run hand on."""
+        with self.context.lock:
+            count = lib.lehr_step_memory_bytes(self.pointer, self._sized(sizes).sizes)
+            self.context.check()
+        return _memory.empty(Placement(torch.uint8, (count,), (1,)))
+
+    def run(
+        self, stage: int, sizes: tuple[int, ...], tensors: Sequence[torch.Tensor], memory: torch.Tensor | None = None
+    ) -> list[torch.Tensor]:
+        """Runs a stage on the arguments that `reads` lists for it, and gives its results."""
+        sized = self._sized(sizes)
+        results = [_memory.empty(placement) for placement in sized.results[stage]]
+        first = self._first_result[stage]
+        with self.context.lock:
+            if stage == 0 and self.signature.draws_random_numbers:  # so that torch.manual_seed governs them
+                lib.lehr_manual_seed(self.context.pointer, torch.empty((), dtype=torch.int64).random_().item())
+            held = self._point_at(self.reads[stage], tensors, sized)
+            self._results[first : first + len(results)] = [result.data_ptr() for result in results]
+            call = StepCall(sized.sizes, self._arguments, self._results, None if memory is None else memory.data_ptr())
+            self.context.check(lib.lehr_step_run(self.pointer, stage, call))
+        del held
+        return results
+
+    def explain(
+        self, sizes: tuple[int, ...] | None = None, arguments: Sequence[torch.Tensor] = (), options: Any = None
+    ) -> c_void_p:
+        """The lehr_report, which lasts until the context's next. Only a profile needs arguments: all of them."""
+        sized = self._sized(tuple(self.signature.symbols.values()) if sizes is None else sizes)
+        report = c_void_p()
+        with self.context.lock:
+            held = self._point_at(range(len(arguments)), arguments, sized)
+            call = StepCall(sized.sizes, self._arguments if arguments else None, None, None)
+            self.context.check(lib.lehr_step_explain(self.pointer, call, options, ctypes.byref(report)))
+        del held
+        return report

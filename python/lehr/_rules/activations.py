@@ -1,0 +1,55 @@
+"""Activations and their gradients."""
+
+from __future__ import annotations
+
+from lehr._rules.registry import Op, gradients, rule
+from lehr._values import Operand, Value
+
+
+@rule("relu silu mish hardsigmoid hardswish")
+def activation(op: Op, x: Value) -> Value:
+    return x.op(op.target.overloadpacket.__name__)
+
+
+@rule("silu_backward mish_backward")
+def activation_backward(op: Op, dy: Value, x: Value) -> Value | None:
+    name = op.target.overloadpacket.__name__.removesuffix("_backward")
+    return gradients(lambda x: x.op(name), [x], dy)[0]
+
+
+@rule("gelu")
+def gelu(op: Op, x: Value, approximate: str) -> Value:
+    return x.op("gelu_tanh" if approximate == "tanh" else "gelu")
+
+
+@rule("gelu_backward")
+def gelu_backward(op: Op, dy: Value, x: Value, approximate: str) -> Value | None:
+    return gradients(lambda x: gelu(op, x, approximate), [x], dy)[0]
+
+
+@rule("leaky_relu")
+def leaky_relu(op: Op, x: Value, slope: Operand) -> Value:
+    return (x > 0).where(x, x * op.cast(slope))
+
+
+@rule("hardtanh")
+def hardtanh(op: Op, x: Value, low: Operand, high: Operand) -> Value:
+    """At a bound, x gets no gradient."""
+    low, high = op.cast(low), op.cast(high)
+    raised = (x <= low).where(low, x)
+    return (raised >= high).where(high, raised)
+
+
+@rule("threshold_backward")
+def threshold_backward(op: Op, dy: Value, x: Value, threshold: Operand) -> Value:
+    return (x <= threshold).where(0, dy)
+
+
+@rule("tanh_backward")
+def tanh_backward(op: Op, dy: Value, y: Value) -> Value:
+    return dy * (1 - y * y)
+
+
+@rule("sigmoid_backward")
+def sigmoid_backward(op: Op, dy: Value, y: Value) -> Value:
+    return dy * (y * (1 - y))

@@ -1,0 +1,213 @@
+"""Arithmetic, comparisons and logic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from lehr._context import Unsupported
+from lehr._rules.registry import Op, rule
+from lehr._values import Operand, Value
+
+
+def _name(op: Op) -> str:
+    return op.target.overloadpacket.__name__
+
+
+@rule("neg abs exp log expm1 log1p sqrt rsqrt sin cos tanh erf sigmoid")
+@rule("prims.neg prims.abs prims.exp prims.log prims.expm1 prims.log1p prims.sqrt prims.rsqrt prims.tanh")
+def unary(op: Op, x: Value) -> Value:
+    return op.cast(x).op(_name(op))
+
+
+def _sinh(x: Value) -> Value:
+    return ((x.op("expm1") - (-x).op("expm1")) * 0.5).to(x.dtype)
+
+
+def _round(x: Value) -> Value:
+    """Adding a large enough number rounds to even. Those that are as large are whole already."""
+    large = 2.0 ** (23 if x.dtype == torch.float32 else 52)
+    shift = (x < 0).where(x.graph.value(-large, x.dtype), large)
+    return (x.op("abs") < large).where(x + shift - shift, x).op("detach")
+
+
+def floor(x: Value) -> Value:
+    nearest = _round(x)
+    return nearest - (nearest > x).to(x.dtype)
+
+
+def trunc(x: Value) -> Value:
+    return (x < 0).where(-floor(-x), floor(x))
+
+
+_FORMULAS: dict[str, Callable[[Value], Value]] = {
+    "reciprocal": lambda x: 1 / x,
+    "log2": lambda x: x.op("log") * (1 / math.log(2)),
+    "log10": lambda x: x.op("log") * (1 / math.log(10)),
+    "exp2": lambda x: x.graph.value(2, x.dtype).pair("pow", x),
+    "tan": lambda x: x.op("sin") / x.op("cos"),
+    "sinh": _sinh,
+    "cosh": lambda x: x.op("exp") * 0.5 + (-x).op("exp") * 0.5,
+    "atanh": lambda x: (x.op("log1p") - (-x).op("log1p")) * 0.5,
+}
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round": _round,
+    "floor": floor,
+    "ceil": lambda x: -floor(-x),
+    "trunc": trunc,
+}
+
+
+@rule(" ".join(_FORMULAS))
+def formula(op: Op, x: Value) -> Value:
+    return _FORMULAS[_name(op)](op.cast(x))
+
+
+@rule("round.default floor ceil trunc")
+def rounding(op: Op, x: Value) -> Value:
+    return _ROUNDINGS[_name(op)](x) if x.dtype.is_floating_point else x
+
+
+@rule("sign sgn")
+def sign(op: Op, x: Value) -> Value:
+    return x if x.dtype == torch.bool else op.cast(x > 0) - op.cast(x < 0)
+
+
+def _scaled(op: Op, x: Operand, alpha: Operand) -> Value:
+    return op.cast(x) if alpha == 1 else op.cast(x) * op.cast(alpha)
+
+
+@rule("add prims.add")
+def add(op: Op, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return op.cast(a) + _scaled(op, b, alpha)
+
+
+@rule("sub prims.sub")
+def sub(op: Op, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return op.cast(a) - _scaled(op, b, alpha)
+
+
+@rule("rsub")
+def rsub(op: Op, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return sub(op, b, a, alpha)
+
+
+@rule("mul maximum minimum prims.mul prims.maximum prims.minimum")
+def binary(op: Op, a: Operand, b: Operand) -> Value:
+    return op.cast(a).pair(_name(op), op.cast(b))
+
+
+@rule("div")
+def div(op: Op, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None:
+        return op.cast(a) / op.cast(b)
+    if rounding_mode == "trunc" and op.dtype.is_floating_point:
+        return trunc(op.cast(a) / op.cast(b))
+    raise Unsupported("lehr lacks it")
+
+
+@rule("pow")
+def power(op: Op, base: Operand, exponent: Operand) -> Value:
+    x = op.cast(base)
+    known = exponent if isinstance(exponent, int | float) else None
+    if known in (1, 2, 3):
+        return x if known == 1 else x * x if known == 2 else x * x * x
+    if not op.dtype.is_floating_point:
+        raise Unsupported("lehr lacks powers of integers")
+    if known in (0.5, -0.5):
+        return x.op("sqrt" if known == 0.5 else "rsqrt")
+    if known in (-1, -2):
+        return 1 / (x if known == -1 else x * x)
+    return x.pair("pow", op.cast(exponent))
+
+
+@rule("eq ne lt le gt ge")
+def compare(op: Op, a: Operand, b: Operand) -> Value:
+    stand_ins = [{torch.SymInt: 0, torch.SymFloat: 0.0}.get(type(x), x) for x in op.arguments]
+    dtype = torch.result_type(*stand_ins)
+    if not dtype.is_floating_point and not isinstance(b, Value):  # the number may not fit a narrow dtype
+        dtype = torch.int64
+    return op.graph.value(a, dtype).pair(_name(op), op.graph.value(b, dtype))
+
+
+@rule("isnan")
+def isnan(op: Op, x: Value) -> Value:
+    return x.ne(x)
+
+
+@rule("isinf")
+def isinf(op: Op, x: Value) -> Value:
+    return x.eq(x) & ~x.op("isfinite")
+
+
+@rule("logical_not")
+def logical_not(op: Op, x: Value) -> Value:
+    return ~x
+
+
+@rule("logical_and logical_or")
+def logical(op: Op, a: Value, b: Value) -> Value:
+    return a.pair(_name(op), b)
+
+
+@rule("logical_xor")
+def logical_xor(op: Op, a: Value, b: Value) -> Value:
+    return a.to(torch.bool).ne(b.to(torch.bool))
+
+
+@rule("bitwise_not")
+def bitwise_not(op: Op, x: Value) -> Value:
+    return ~x if x.dtype == torch.bool else op.cast(-1) - x
+
+
+@rule("bitwise_and bitwise_or bitwise_xor")
+def bitwise(op: Op, a: Operand, b: Operand) -> Value:
+    if op.dtype != torch.bool:
+        raise Unsupported("lehr has it for bools only")
+    name = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "ne"}[_name(op)]
+    return op.cast(a).pair(name, op.cast(b))
+
+
+@rule("where.self prims.where")
+def where(op: Op, condition: Value, a: Operand, b: Operand) -> Value:
+    return condition.to(torch.bool).where(op.cast(a), op.cast(b))
+
+
+@rule("masked_fill")
+def masked_fill(op: Op, x: Value, mask: Value, fill: Operand) -> Value:
+    return where(op, mask, fill, x)
+
+
+@rule("clamp")
+def clamp(op: Op, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    """At a bound, x gets all of the gradient."""
+    x = op.cast(x)
+    if low is not None:
+        low = op.cast(low)
+        x = ((x < low) | low.ne(low)).where(low, x)
+    if high is not None:
+        high = op.cast(high)
+        x = ((x > high) | high.ne(high)).where(high, x)
+    return x
+
+
+@rule("clamp_min")
+def clamp_min(op: Op, x: Value, low: Operand) -> Value:
+    return clamp(op, x, low, None)
+
+
+@rule("clamp_max")
+def clamp_max(op: Op, x: Value, high: Operand) -> Value:
+    return clamp(op, x, None, high)
+
+
+@rule("_to_copy prims.convert_element_type _local_scalar_dense")
+def convert(op: Op, x: Value) -> Value:
+    return x
+
+
+@rule("_assert_async.msg _assert_async.default")
+def assertion(op: Op, ok: Value, message: str = "an assertion failed") -> None:
+    op.graph.require(ok.to(torch.bool), ok, message, "check the inputs")

@@ -1,0 +1,67 @@
+"""PyTorch's tensors as lehr sees them."""
+
+from __future__ import annotations
+
+import weakref
+
+import torch
+
+from lehr._context import Context, Unsupported, shared_context
+from lehr._library import MAX_RANK, ints, lib
+
+# In the order of lehr_dtype.
+DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
+# A complex number is a pair of these along one more axis.
+PART_DTYPES = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+
+
+def dtype_code(dtype: torch.dtype) -> int:
+    if dtype not in DTYPES:
+        raise Unsupported(f"lehr lacks {dtype}")
+    return DTYPES.index(dtype)
+
+
+def check_tensor(tensor: torch.Tensor) -> None:
+    """That lehr has values of this kind. The tensor may be fake."""
+    if tensor.device.type != "cpu":
+        raise Unsupported(f"lehr lacks the device {tensor.device.type}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise Unsupported("lehr lacks sparse and nested tensors")
+    dtype_code(PART_DTYPES.get(tensor.dtype, tensor.dtype))
+    if tensor.dim() + tensor.is_complex() > MAX_RANK:
+        raise Unsupported(f"lehr takes at most {MAX_RANK} axes")
+
+
+def _destroy(context: Context, pointer: int) -> None:
+    with context.lock:
+        lib.lehr_tensor_destroy(pointer)
+
+
+class Tensor:
+    """A lehr_tensor that shares the memory of a contiguous torch tensor, and keeps that alive."""
+
+    def __init__(self, source: torch.Tensor, context: Context = shared_context) -> None:
+        self._check(source)
+        self.context, self.source = context, source.detach()
+        with context.lock:
+            self.pointer: int = lib.lehr_tensor_wrap(
+                context.pointer, dtype_code(source.dtype), ints(source.shape), source.data_ptr()
+            )
+            context.check()
+        weakref.finalize(self, _destroy, context, self.pointer).atexit = False
+
+    @staticmethod
+    def _check(source: torch.Tensor) -> None:
+        check_tensor(source)
+        if not source.is_contiguous() or source.is_neg():
+            raise Unsupported("a tensor that lehr is to share is not contiguous")
+
+    def borrow(self, source: torch.Tensor) -> None:
+        """Shares another tensor's memory from now on."""
+        self._check(source)
+        if (source.dtype, source.shape) != (self.source.dtype, self.source.shape):
+            raise Unsupported("a tensor that lehr shares has changed its shape or dtype")
+        with self.context.lock:
+            lib.lehr_tensor_borrow(self.pointer, source.data_ptr())
+            self.context.check()
+        self.source = source.detach()

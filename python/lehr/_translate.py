@@ -1,0 +1,216 @@
+"""Translates fx graphs of ATen ops into a recording."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from lehr._context import Error, Unsupported
+from lehr._graph import Graph
+from lehr._rules import Op, decomposition_for, rule_for
+from lehr._symbols import SYMBOLIC, expression, symbol_hints
+from lehr._tensors import PART_DTYPES, Tensor, check_tensor
+from lehr._values import Value
+
+# What a result's example says already.
+_IMPLIED_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_DEEPEST_DECOMPOSITION = 16
+
+aten = torch.ops.aten
+
+
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def op_name(target: Any) -> str:
+    """Such as "aten.sort"."""
+    return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target))
+
+
+def source_line(node: fx.Node) -> tuple[str | None, int]:
+    """The innermost that is not PyTorch's own, if there is one."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    return (frames[-1][0], int(frames[-1][1])) if frames else (None, 0)
+
+
+def in_schema_order(target: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All arguments by name, with the defaults filled in."""
+    return {
+        formal.name: args[i] if i < len(args) else kwargs.get(formal.name, formal.default_value)
+        for i, formal in enumerate(target._schema.arguments)
+    }
+
+
+def _tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+class _Decomposer(TorchDispatchMode):
+    """Translates each op that a decomposition calls on fake tensors."""
+
+    def __init__(self, translate: Callable[[Any, Any, Any, Any], None]) -> None:
+        super().__init__()
+        self.translate = translate
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if _tensors_in(result):
+            self.translate(func, args, kwargs or {}, result)
+        return result
+
+
+class Translator:
+    """Records ops one by one. Each is given with fake tensors for its operands and results."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.notes: dict[Value, Any] = {}  # that the rule which made a value leaves for the rule of its gradient
+        self._known: dict[int, tuple[torch.Tensor, Value]] = {}
+        self._depth = 0
+
+    def node(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+        """The value, or values, of a call. Raises Unsupported, or Error, which ends the recording."""
+        if node.target is operator.getitem:
+            return value_of(node.args[0])[node.args[1]]
+        if not isinstance(node.target, torch._ops.OpOverload):
+            raise Unsupported("lehr lacks it")
+        args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
+        self._check(node.target, (args, kwargs), example_of(node))
+        operands = [operand for operand in node.all_input_nodes if isinstance(example_of(operand), torch.Tensor)]
+        self._known = {id(example_of(operand)): (example_of(operand), value_of(operand)) for operand in operands}
+        with self.graph.line(*source_line(node)):
+            values = self._call(node.target, args, kwargs, example_of(node))
+        self.graph.context.check()
+        return values
+
+    def _check(self, target: torch._ops.OpOverload, arguments: Any, result: Any) -> None:
+        for tensor in _tensors_in((arguments, result)):
+            check_tensor(tensor)
+            self.graph.shape_of(tensor)
+        if target._schema.is_mutable and not rule_for(target, False):
+            raise Unsupported("lehr lacks it")
+
+    def _operand(self, argument: Any) -> Any:
+        if isinstance(argument, SYMBOLIC):
+            return self.graph.number(argument)
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        if id(argument) in self._known:
+            return self._known[id(argument)][1]
+        if type(argument) is torch.Tensor and argument.dim() == 0:  # a decomposition's constant
+            with torch.utils._python_dispatch._disable_current_modes():
+                return self.graph.value(argument.item(), argument.dtype)
+        raise Unsupported("lehr lacks it")
+
+    def _call(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> Any:
+        rule = rule_for(target, any(tensor.is_complex() for tensor in _tensors_in((args, kwargs, result))))
+        if rule is None:
+            return self._decompose(target, args, kwargs, result)
+        named = in_schema_order(target, args, kwargs)
+        examples = [argument for name, argument in named.items() if name not in _IMPLIED_ARGUMENTS]
+        op = Op(self.graph, target, examples, result, self.notes)
+        return self._conform(rule(op, *tree_map(self._operand, examples)), result)
+
+    def _conform(self, value: Any, example: Any) -> Any:
+        """Gives the values their examples' dtypes and sizes."""
+        if isinstance(example, SYMBOLIC) and expression(example).is_Symbol:
+            self.graph.numbers[expression(example)] = value
+        if isinstance(example, tuple | list):
+            return [self._conform(*pair) for pair in zip(value, example, strict=True)]
+        if not isinstance(example, torch.Tensor) or value is None:
+            return None
+        fitted = value.to(PART_DTYPES.get(example.dtype, example.dtype)).expand(self.graph.shape_of(example))
+        if value in self.notes:
+            self.notes[fitted] = self.notes[value]
+        return fitted
+
+    def _decompose(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> Any:
+        decomposition = decomposition_for(target)
+        modes = [tensor.fake_mode for tensor in _tensors_in((result, args)) if hasattr(tensor, "fake_mode")]
+        if decomposition is None or not modes or self._depth == _DEEPEST_DECOMPOSITION:
+            raise Unsupported("lehr lacks it")
+        self._depth += 1
+        try:
+            with modes[0], enable_python_dispatcher(), torch.no_grad(), _Decomposer(self._inner_call):
+                parts = decomposition(*args, **kwargs)
+        except (Unsupported, Error):
+            raise
+        except Exception as error:  # the op itself is fine, as it has a result
+            raise Unsupported("lehr lacks it") from error
+        finally:
+            self._depth -= 1
+        if parts is NotImplemented:
+            raise Unsupported("lehr lacks it")
+        return self._conform(tree_map(self._operand, parts), result)
+
+    def _inner_call(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> None:
+        self._check(target, (args, kwargs), result)
+        values = self._call(target, args, kwargs, result)
+        for example, value in zip(tree_leaves(result), tree_leaves(values)):
+            self._known[id(example)] = (example, value)
+
+
+def is_plain_number(node: fx.Node) -> bool:
+    """Whether the node gives a number that follows from the sizes and the integer inputs."""
+    example = example_of(node)
+    if isinstance(example, SYMBOLIC):
+        return expression(example).free_symbols <= symbol_hints(example).keys()
+    return isinstance(example, int | float)
+
+
+def is_check_of_metadata(node: fx.Node) -> bool:
+    """Whether the node asserts what the guards, or the examples, show already."""
+    if node.target is aten._assert_tensor_metadata.default:
+        return True
+    checks = (aten._assert_scalar.default, aten.sym_constrain_range.default, aten.sym_constrain_range_for_size.default)
+    return node.target in checks and all(map(is_plain_number, node.all_input_nodes))
+
+
+def _constant(graph: Graph, module: fx.GraphModule, node: fx.Node) -> Value | None:
+    constant = functools.reduce(getattr, str(node.target).split("."), module)
+    if not isinstance(constant, torch.Tensor):
+        return None
+    with torch.utils._python_dispatch._disable_current_modes():
+        return graph.input(Tensor(constant.contiguous(), graph.context))
+
+
+def translate(graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | None]) -> Any:
+    """Records a whole functional graph, whose nodes have fake examples, and gives its outputs.
+
+    `inputs` has a value for each placeholder that is a tensor, and None for the others. An output that is no tensor is
+    None. What lehr cannot do raises Unsupported, with the op's name in `op`.
+    """
+    translator = Translator(graph)
+    placeholders = module.graph.find_nodes(op="placeholder")
+    values: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
+    for node in module.graph.nodes:
+        is_arithmetic = isinstance(example_of(node), SYMBOLIC) and not isinstance(node.target, torch._ops.OpOverload)
+        if node.op == "get_attr":
+            values[node] = _constant(graph, module, node)
+        elif node.op == "call_function" and not (is_arithmetic or is_plain_number(node) or is_check_of_metadata(node)):
+            with _blaming(node):
+                values[node] = translator.node(node, values.__getitem__)
+    return fx.map_arg(module.graph.output_node().args[0], values.get)
+
+
+@contextlib.contextmanager
+def _blaming(node: fx.Node) -> Iterator[None]:
+    try:
+        yield
+    except (Unsupported, Error) as error:
+        raise Unsupported(f"{op_name(node.target)}: {error}", op_name(node.target)) from None

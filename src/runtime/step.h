@@ -1,0 +1,41 @@
+/* A kept step's parts. It owns its recording, and lends it back to the context for each run. */
+#ifndef LEHR_RUNTIME_STEP_H
+#define LEHR_RUNTIME_STEP_H
+
+#include <lehr/step.h>
+
+#include "runtime/run.h"
+#include "runtime/tensor.h"
+
+typedef struct {
+    lehr_program *program;
+    lehr_job job;      /* only of a step that pauses */
+    const bool *reads; /* by input slot */
+} lehr_stage;
+
+/* An input that is a tensor, as the recording knew it. */
+typedef struct {
+    lehr_tensor *tensor;
+    const lehr_type *type;
+    lehr_tensor_role role;
+} lehr_kept_input;
+
+typedef struct {
+    lehr_tensor *tensor;
+    const lehr_type *type;
+} lehr_kept_array;
+
+struct lehr_step {
+    lehr_context *context;
+    lehr_step *previous, *next;
+    lehr_recording recording; /* its arena holds all of the rest */
+    lehr_stage *stages;
+    int stage_count;
+    LEHR_LIST(lehr_kept_input) tensors; /* the caller's own */
+    LEHR_LIST(lehr_kept_array) carried;
+};
+
+/* A tensor that lies in the recording's arena and never has memory of its own. NULL on failure. */
+lehr_tensor *lehr_stand_in(lehr_graph *g, lehr_dtype dtype);
+
+#endif
