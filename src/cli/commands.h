@@ -7,7 +7,7 @@
 typedef struct {
     char **operands; /* at least one */
     int operand_count;
-    const char *weights, *batches, *save, *dump, *dot; /* NULL unless given */
+    const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
     int rounds;
     int ranks; /* 0 unless given */
     bool json, profile, fixed_sizes;

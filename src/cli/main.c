@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <lehr/explain.h>
+
 #include "base/arena.h"
 #include "base/files.h"
 #include "cli/commands.h"
@@ -37,8 +39,9 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "results of an earlier run in OUT move to OUT/earlier/N. Ctrl-C stops after the\n"
                                  "current step, and writes both.\n"
                                  "\n"
-                                 "  -n RANKS   share each batch among RANKS processes, which divide the cores.\n"
-                                 "             For several hosts, see docs/distributed.md.\n"
+                                 "  -n RANKS       share each batch among RANKS processes, which divide the cores.\n"
+                                 "                 For several hosts, see docs/distributed.md.\n"
+                                 "  --trace FILE   write a Chrome trace of all ranks' kernels and transfers\n"
                                  "\n"
                                  "KEY=VALUE replaces a setting of the recipe. docs/recipes.md has them all:\n"
                                  "  out=runs/first\n"
@@ -73,13 +76,15 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "  --weights FILE   start from these weights\n"
                                  "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
                                  "  --save FILE      write the weights after the first pass over the batches\n"
+                                 "  --trace FILE     write a Chrome trace of all ranks' kernels and transfers\n"
                                  "\n"
                                  "The files are safetensors.\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
-enum { OPERAND = 1, ROUNDS = 256, FIXED_SIZES, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP };
+enum { OPERAND = 1, ROUNDS = 256, FIXED_SIZES, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP, TRACE };
 
-static const struct option train_options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+static const struct option train_options[] = {
+    {"help", no_argument, NULL, 'h'}, {"trace", required_argument, NULL, TRACE}, {0}};
 static const struct option explain_options[] = {
     {"help", no_argument, NULL, 'h'},        {"json", no_argument, NULL, JSON},
     {"profile", no_argument, NULL, PROFILE}, {"dot", required_argument, NULL, DOT},
@@ -92,6 +97,7 @@ static const struct option bench_options[] = {
     {"weights", required_argument, NULL, WEIGHTS},
     {"batches", required_argument, NULL, BATCHES},
     {"save", required_argument, NULL, SAVE},
+    {"trace", required_argument, NULL, TRACE},
     {0},
 };
 
@@ -192,6 +198,9 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
     case DUMP:
         arguments->dump = optarg;
         return GO_ON;
+    case TRACE:
+        arguments->trace = optarg;
+        return GO_ON;
     case ':':
         return complain(EXIT_USAGE, "%s needs a value; see lehr %s --help", word, c->name);
     default:
@@ -223,8 +232,12 @@ static int run_here(const command *c, const lehr_arguments *arguments) {
     if (!context)
         return complain(EXIT_FAILURE, "out of memory; free some");
     lehr_status status = lehr_join_job(context);
+    if (status == LEHR_OK && arguments->trace)
+        status = lehr_start_trace(context);
     if (status == LEHR_OK)
         status = c->run(context, arguments);
+    if (status == LEHR_OK && arguments->trace)
+        status = lehr_write_trace(context, arguments->trace);
     const int exit_status = status != LEHR_OK      ? complain_of(status, lehr_error_message(context))
                             : lehr_caught_signal() ? LEHR_EXIT_BY_SIGNAL + lehr_caught_signal()
                                                    : EXIT_SUCCESS;
