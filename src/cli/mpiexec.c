@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "cli/stop.h"
 #include "dist/job.h"
 
 typedef LEHR_LIST(const char *) word_list;
@@ -59,12 +60,14 @@ static void set_defaults(lehr_arena *arena, const lehr_mpi_plugin *mpi) {
         (void)setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
 }
 
+/* Slurm and systemd send SIGTERM to every process of a job, at which mpiexec would kill the ranks before they have
+ * stopped. So it is deaf to the stop signals, and a hangup tells it of this process's death. */
 static _Noreturn void become_mpiexec(char *const *line, int output, pid_t parent) {
-    sigset_t none;
+    const sigset_t stops = lehr_stop_signals();
     const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
-        setpgid(0, 0) == 0 && sigemptyset(&none) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-        prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent)
+        setpgid(0, 0) == 0 && sigprocmask(SIG_SETMASK, &stops, NULL) == 0 && signal(SIGHUP, SIG_DFL) != SIG_ERR &&
+        prctl(PR_SET_PDEATHSIG, SIGHUP) == 0 && getppid() == parent)
         (void)execvp(line[0], line);
     (void)dprintf(output, "cannot run %s: %s\n", line[0], strerror(errno));
     _exit(EXIT_FAILURE);

@@ -28,6 +28,8 @@ static bool reach_command(lehr_error *error) {
     if (!lehr_tether_connect(&tether, error))
         return false;
     if (tether >= 0) {
+        const sigset_t stops = lehr_stop_signals();
+        (void)sigprocmask(SIG_UNBLOCK, &stops, NULL); /* MPICH's launcher hands its own mask down */
         (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
         (void)signal(SIGTTOU, SIG_IGN); /* to the terminal, a rank is in the background */
     }

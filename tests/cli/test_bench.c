@@ -68,6 +68,45 @@ static void given_batches_take_one_step_each(void **state) {
     assert_true(fabs(lehr_tensor_get(lehr_get_tensor(model, "fc2.bias"), 0) / moved - 1) < 1e-3);
 }
 
+static double first_loss(const workspace *w, const char *batches, int ranks) {
+    const char *count = lehr_format(&w->files->arena, "%d", ranks);
+    const scratch_result result = expect_success(
+        run_lehr(w->files, "bench", "mnist", "-n", count, "--batches", batches, "--save", count, "--rounds", "1"));
+    json_t *line = json_loads(result.out, 0, NULL);
+    int found, graphs;
+    double loss;
+    assert_int_equal(json_unpack(line, "{s:i, s:i, s:[f!]}", "ranks", &found, "graphs", &graphs, "losses", &loss), 0);
+    json_decref(line);
+    assert_true(found == ranks && graphs == 1);
+    return loss;
+}
+
+static void each_rank_takes_its_own_batch(void **state) {
+    const workspace *w = *state;
+    lehr_named_tensor tensors[] = {
+        {"x.0.0", lehr_tensor_create(w->context, LEHR_F32, LEHR_INTS(3, 1, 28, 28))},
+        {"y.0.0", lehr_tensor_create(w->context, LEHR_I64, LEHR_INTS(3))},
+        {"x.1.0", lehr_tensor_create(w->context, LEHR_F32, LEHR_INTS(2, 1, 28, 28))},
+        {"y.1.0", lehr_tensor_create(w->context, LEHR_I64, LEHR_INTS(2))},
+    };
+    lehr_tensor_fill_normal(tensors[0].tensor, 0, 1);
+    lehr_tensor_fill_normal(tensors[2].tensor, 1, 1);
+    lehr_tensor_fill(tensors[3].tensor, 7);
+    assert_true(lehr_safetensors_write(w->context, scratch_path(w->files, "both"), tensors, 4));
+    tensors[2].name = "x.0.0";
+    tensors[3].name = "y.0.0";
+    assert_true(lehr_safetensors_write(w->context, scratch_path(w->files, "second"), tensors + 2, 2));
+
+    const double second = first_loss(w, "second", 1), first = first_loss(w, "both", 1);
+    assert_true(fabs(first - second) > 1e-3 && fabs(first_loss(w, "both", 2) - (first + second) / 2) < 1e-6);
+    const lehr_tensor *alone =
+        lehr_find_tensor(lehr_read_safetensors(w->context, scratch_path(w->files, "1")), "bn.running_mean");
+    const lehr_tensor *shared =
+        lehr_find_tensor(lehr_read_safetensors(w->context, scratch_path(w->files, "2")), "bn.running_mean");
+    assert_true(fabs(lehr_tensor_get(alone, 0) - lehr_tensor_get(shared, 0)) < 1e-7);
+    expect_one_line(run_lehr(w->files, "bench", "mnist", "-n", "3", "--batches", "both"), 1, "both lacks x.2.0");
+}
+
 static void fixed_sizes_take_a_program_each(void **state) {
     const workspace *w = *state;
     write_batches(w, 4);
@@ -88,6 +127,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(the_line_has_the_peer_s_keys_and_no_cache_stays),
         workspace_test(given_batches_take_one_step_each),
+        workspace_test(each_rank_takes_its_own_batch),
         workspace_test(fixed_sizes_take_a_program_each),
         workspace_test(wrong_files_get_one_line),
     };

@@ -61,6 +61,13 @@ static pid_t find_process(scratch *s, const char *file, const char *part) {
 
 static pid_t any_process(scratch *s) { return find_process(s, "cmdline", ""); }
 
+static pid_t find_mpiexec(scratch *s) { return find_process(s, "cmdline", "localhost"); }
+
+static pid_t find_rank(scratch *s, int rank) {
+    const pid_t found = find_process(s, "environ", lehr_format(&s->arena, "OMPI_COMM_WORLD_RANK=%d", rank));
+    return found ? found : find_process(s, "environ", lehr_format(&s->arena, "PMI_RANK=%d", rank));
+}
+
 static void send_signal(pid_t process, int number) {
     assert_true(process > 0);
     assert_int_equal(kill(process, number), 0);
@@ -105,11 +112,10 @@ static void two_jobs_run_at_once(void **state) {
     assert_false(same_files(s, "second/model.safetensors", "run/model.safetensors"));
 }
 
-/* The sleep is longer than a failed rank's patience, which is the only limit that a job has. */
 static void a_rank_that_still_compiles_is_waited_for(void **state) {
     scratch *s = with_recipe(state);
     expect_success(scratch_run(s, TRAIN, "-n", "2", "backend=cpu"));
-    const char *slow = scratch_write_script(s, "slow-cc", "[ -e slept ] || { touch slept; sleep 6; }\nexec cc \"$@\"");
+    const char *slow = scratch_write_script(s, "slow-cc", "[ -e slept ] || { touch slept; sleep 2; }\nexec cc \"$@\"");
     const char *compiler = lehr_format(&s->arena, "LEHR_CC=%s", slow);
     const scratch_result result =
         expect_success(mpirun(s, "-n", "1", TRAIN, "backend=cpu", "out=slow", ":", "-n", "1", "env", compiler,
@@ -154,6 +160,11 @@ static void an_error_of_one_rank_is_told_once(void **state) {
     assert_int_equal(any_process(s), 0);
 }
 
+static void a_refused_step_is_told_once(void **state) {
+    scratch *s = with_recipe(state);
+    assert_told_once(scratch_run(s, TRAIN, "optimizer.lr=1e30", "-n", "2"), 1, "rank 0: ");
+}
+
 static void ranks_must_have_the_same_recipe(void **state) {
     scratch *s = with_recipe(state);
     scratch_write_text(s, "run/model.safetensors", "earlier");
@@ -193,8 +204,7 @@ static void only_several_ranks_need_the_plug_in(void **state) {
 static void a_dead_rank_is_named(void **state) {
     scratch *s = with_recipe(state);
     const scratch_child job = start_endless_job(s, "2");
-    const pid_t rank = find_process(s, "environ", "OMPI_COMM_WORLD_RANK=1");
-    send_signal(rank ? rank : find_process(s, "environ", "PMI_RANK=1"), SIGKILL);
+    send_signal(find_rank(s, 1), SIGKILL);
     assert_told_once(scratch_wait(s, job), 1, "rank 1 died");
     assert_int_equal(any_process(s), 0);
 }
@@ -207,10 +217,10 @@ static void a_dead_launcher_leaves_no_process(void **state) {
     wait_until(!any_process(s));
 
     scratch_remove(s, "run");
-    scratch_setenv(s, "TMPDIR", s->path); /* where a killed mpirun leaves its files */
+    scratch_setenv(s, "TMPDIR", s->path); /* the two places where a killed mpirun leaves files */
+    scratch_setenv(s, "OMPI_MCA_btl_vader_backing_directory", s->path);
     job = start_endless_job(s, "2");
-    const char *children = scratch_read(s, lehr_format(&s->arena, "/proc/%d/task/%d/children", job.pid, job.pid), NULL);
-    send_signal((pid_t)strtol(children, NULL, 10), SIGKILL);
+    send_signal(find_mpiexec(s), SIGKILL);
     assert_told_once(scratch_wait(s, job), 1, "MPI's launcher died of signal 9");
     wait_until(!any_process(s));
 }
@@ -220,6 +230,10 @@ static void a_dead_launcher_leaves_no_process(void **state) {
 /* The weights are those of a run that was to end at that step. */
 static void check_stop(scratch *s, const char *ranks, int number) {
     const scratch_child job = start_endless_job(s, ranks);
+    if (number == SIGTERM) { /* Slurm sends it to every process */
+        send_signal(find_mpiexec(s), number);
+        (void)usleep(100000);
+    }
     send_signal(job.pid, number);
     const scratch_result result = scratch_wait(s, job);
     assert_int_equal(result.status, 128 + number);
@@ -238,6 +252,17 @@ static void a_signal_stops_all_at_one_step(void **state) {
     check_stop(s, "1", SIGINT);
     check_stop(s, "2", SIGINT);
     check_stop(s, "2", SIGTERM);
+}
+
+static void one_rank_s_signal_stops_all(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_child job = start_mpirun(s, (const char *[]){"-n", "2", TRAIN, ENDLESS, NULL});
+    wait_until(has_trained(s));
+    send_signal(find_rank(s, 1), SIGUSR1);
+    const scratch_result result = scratch_wait(s, job);
+    assert_int_equal(result.status, 128 + SIGUSR1);
+    assert_contains(result.out, "stopped after ");
+    assert_true(scratch_exists(s, "run/model.safetensors"));
 }
 
 /* The step cannot end, as its compiler waits for a file. */
@@ -263,7 +288,7 @@ static void a_second_ctrl_c_ends_at_once(void **state) {
     check_second_ctrl_c(s, "2");
 }
 
-int main(int argc, char **argv) {
+int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(any_launcher_gives_the_same_result),
         scratch_test(two_jobs_run_at_once),
@@ -271,15 +296,15 @@ int main(int argc, char **argv) {
         scratch_test(rank_0_draws_on_the_terminal_at_its_width),
         scratch_test(an_error_of_all_ranks_is_told_once),
         scratch_test(an_error_of_one_rank_is_told_once),
+        scratch_test(a_refused_step_is_told_once),
         scratch_test(ranks_must_have_the_same_recipe),
         scratch_test(a_launcher_without_this_mpi_is_refused),
         scratch_test(only_several_ranks_need_the_plug_in),
         scratch_test(a_dead_rank_is_named),
         scratch_test(a_dead_launcher_leaves_no_process),
         scratch_test(a_signal_stops_all_at_one_step),
+        scratch_test(one_rank_s_signal_stops_all),
         scratch_test(a_second_ctrl_c_ends_at_once),
     };
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -170,6 +170,12 @@ static void a_rank_that_leaves_early_ends_the_job(void **state) {
     assert_contains(returned.err, "lehr: error: rank 1 ended with exit status 0 before the others");
 }
 
+static void the_example_learns_on_two_ranks(void **state) {
+    const char *out = expect_success(mpirun(*state, "-n", "2", LEHR_BUILD_DIR "/examples/spirals")).out;
+    assert_int_equal(count_lines(out), 7);
+    assert_true(strtod(strrchr(out, ' '), NULL) >= 0.95);
+}
+
 static void one_process_loads_no_mpi(void **state) {
     (void)state;
     lehr_context *context = joined_context();
@@ -193,6 +199,7 @@ int main(int argc, char **argv) {
         scratch_test(ranks_divide_the_cores_unless_told_otherwise),
         scratch_test(a_program_may_start_and_end_mpi_itself),
         scratch_test(a_rank_that_leaves_early_ends_the_job),
+        scratch_test(the_example_learns_on_two_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

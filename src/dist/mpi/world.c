@@ -87,9 +87,10 @@ static bool start(int *rank, int *rank_count) {
 /* Left alone, it refuses root and more ranks than cores, and binds a rank to one core, the same one in every job. */
 static const char *const options[] = {
     "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--host", "localhost", NULL};
-/* One host needs no ssh, which a container may lack, and no search for network cards. */
+/* One host needs no ssh, which a container may lack, and no search for network cards. Nor need the end of a
+ * failed job take seconds. */
 static const char *const environment[] = {"OMPI_MCA_plm_rsh_agent=false", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
-                                          NULL};
+                                          "OMPI_MCA_odls_base_sigkill_timeout=0", NULL};
 #else
 #define NAME "MPICH"
 static const char *const options[] = {"-launcher", "fork", "-hosts", "localhost", NULL};
