@@ -26,9 +26,10 @@ class Error(RuntimeError):
 class Unsupported(Exception):
     """lehr cannot do something that PyTorch can. The message ends the sentence "... runs in PyTorch, since"."""
 
-    def __init__(self, reason: str, op: str | None = None) -> None:
+    def __init__(self, reason: str, op: str | None = None, *, is_general: bool = False) -> None:
         super().__init__(reason)
         self.op = op
+        self.is_general = is_general  # the reason holds for any op, as a dtype does
 
 
 def _write(_: int, message: bytes) -> None:
@@ -64,14 +65,14 @@ class Context:
 
 shared_context = Context()
 
-_lines_said: set[str] = set()
+_causes_told: set[str] = set()
 _fallback_ops: dict[str, None] = {}
 
 
-def warn(line: str) -> None:
-    """Writes the line, unless this process has already."""
-    if line not in _lines_said:
-        _lines_said.add(line)
+def warn(line: str, cause: str | None = None) -> None:
+    """Writes the line, unless this process has already written it, or another for the same cause."""
+    if (cause or line) not in _causes_told:
+        _causes_told.add(cause or line)
         print(f"lehr: warning: {line}", file=sys.stderr)
 
 

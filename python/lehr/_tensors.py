@@ -17,16 +17,16 @@ PART_DTYPES = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 def dtype_code(dtype: torch.dtype) -> int:
     if dtype not in DTYPES:
-        raise Unsupported(f"lehr lacks {dtype}")
+        raise Unsupported(f"lehr lacks {dtype}", is_general=True)
     return DTYPES.index(dtype)
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
     """That lehr has values of this kind. The tensor may be fake."""
     if tensor.device.type != "cpu":
-        raise Unsupported(f"lehr lacks the device {tensor.device.type}")
+        raise Unsupported(f"lehr lacks the device {tensor.device.type}", is_general=True)
     if tensor.layout != torch.strided or tensor.is_nested:
-        raise Unsupported("lehr lacks sparse and nested tensors")
+        raise Unsupported("lehr lacks sparse and nested tensors", is_general=True)
     dtype_code(PART_DTYPES.get(tensor.dtype, tensor.dtype))
     if tensor.dim() + tensor.is_complex() > MAX_RANK:
         raise Unsupported(f"lehr takes at most {MAX_RANK} axes")

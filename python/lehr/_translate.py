@@ -83,14 +83,18 @@ class Translator:
         self._known: dict[int, tuple[torch.Tensor, Value]] = {}
         self._depth = 0
 
+    def check(self, node: fx.Node) -> None:
+        """Raises Unsupported if that is plain before anything is recorded."""
+        if not isinstance(node.target, torch._ops.OpOverload):
+            raise Unsupported("lehr lacks it")
+        self._check(node.target, [example_of(operand) for operand in node.all_input_nodes], example_of(node))
+
     def node(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
         """The value, or values, of a call. Raises Unsupported, or Error, which ends the recording."""
         if node.target is operator.getitem:
             return value_of(node.args[0])[node.args[1]]
-        if not isinstance(node.target, torch._ops.OpOverload):
-            raise Unsupported("lehr lacks it")
+        self.check(node)
         args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
-        self._check(node.target, (args, kwargs), example_of(node))
         operands = [operand for operand in node.all_input_nodes if isinstance(example_of(operand), torch.Tensor)]
         self._known = {id(example_of(operand)): (example_of(operand), value_of(operand)) for operand in operands}
         with self.graph.line(*source_line(node)):

@@ -22,6 +22,12 @@ def max_pool(op: Op, x: Value, kernel: Pair, stride: Pair, padding: Pair, dilati
     return x.op("max_pool2d", _options(kernel, stride, padding, dilation, ceil_mode))
 
 
+@rule("max_pool1d")
+def max_pool_line(op: Op, x: Value, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair, ceil: bool) -> Value:
+    stride = stride or kernel
+    return max_pool(op, x.unsqueeze(-2), [1, *kernel], [1, *stride], [0, *padding], [1, *dilation], ceil).squeeze(-2)
+
+
 @rule("avg_pool2d")
 def average_pool(
     op: Op, x: Value, kernel: Pair, stride: Pair, padding: Pair, ceil_mode: bool, counts_padding: bool, divisor: Any

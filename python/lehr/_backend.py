@@ -1,0 +1,172 @@
+"""The backend of torch.compile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+
+from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
+from lehr._context import Error, Unsupported, count_fallback, warn
+from lehr._stages import Fallback, Staged, is_tangent, is_view, stage
+from lehr._translate import example_of
+
+Observer = Callable[[Staged], None]
+
+
+def _report(fallback: Fallback) -> None:
+    count_fallback(fallback.op)
+    subject = f"{fallback.op} ({fallback.where})" if fallback.where else fallback.op
+    others = "so does any other such op, and " if fallback.is_general else ""
+    cause = fallback.reason if fallback.is_general else fallback.op
+    warn(f"{subject} runs in PyTorch, since {fallback.reason}; {others}the rest stays compiled", cause)
+
+
+def _module(root: fx.GraphModule, inputs: Sequence[fx.Node], body: Sequence[fx.Node], outputs: Any) -> fx.GraphModule:
+    graph = fx.Graph()
+    copies = {}
+    for node in inputs:
+        copies[node] = graph.placeholder(node.name)
+        copies[node].meta = dict(node.meta)
+    for node in body:
+        if node.op != "placeholder":
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(fx.map_arg(tuple(outputs), copies.__getitem__))
+    return fx.GraphModule(root, graph)
+
+
+def _saved_for_backward(staged: Staged, backward: Sequence[fx.Node]) -> tuple[list[fx.Node], list[fx.Node]]:
+    """The tensors, and the numbers."""
+    needed = {*staged.backward_outputs, *(operand for node in backward for operand in node.all_input_nodes)}
+    saved = [node for node in staged.forward if node in needed and not is_tangent(node)]
+    tensors = [node for node in saved if isinstance(example_of(node), torch.Tensor)]
+    numbers = [node for node in saved if isinstance(example_of(node), torch.SymInt | torch.SymFloat | torch.SymBool)]
+    if len(tensors) + len(numbers) < len(saved):
+        raise Unsupported("its backward pass needs an object that is neither a tensor nor a number")
+    return tensors, numbers
+
+
+def _save_copies_of_mutated_inputs(forward: fx.GraphModule, first_saved: int, mutated: set[int]) -> None:
+    """AOTAutograd writes to them right after the forward pass, and the backward pass may need what they were."""
+    inputs = forward.graph.find_nodes(op="placeholder")
+    changing = {inputs[i] for i in mutated}
+    output = forward.graph.output_node()
+    results = list(output.args[0])
+    for i in range(first_saved, len(results)):
+        base = results[i]
+        while is_view(base):
+            base = base.args[0]
+        if base in changing:
+            with forward.graph.inserting_before(output):
+                copy = forward.graph.call_method("clone", (results[i],))
+            copy.meta["val"], results[i] = example_of(results[i]), copy
+    output.args = (tuple(results),)
+    forward.recompile()
+
+
+class _Compilation:
+    """The functions that AOTAutograd calls for one of Dynamo's graphs."""
+
+    def __init__(self) -> None:
+        self.staged: list[Staged] = []
+        self.forward_output_count = 0
+
+    def _stage(self, module: fx.GraphModule, forward_output_count: int | None) -> Staged:
+        inner = (child for child in module.modules() if child is not module and isinstance(child, fx.GraphModule))
+        if any(is_stand_in(node.target) for child in inner for node in child.graph.nodes):
+            raise Unsupported("lehr lacks control flow")
+        self.staged.append(stage(module.graph, forward_output_count))
+        return self.staged[-1]
+
+    def inference(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
+        staged = self._stage(module, None)
+        inputs = staged.host.find_nodes(op="placeholder")
+        return self.backward(_module(module, inputs, staged.forward, staged.forward_outputs), None)
+
+    def partition(
+        self, joint: fx.GraphModule, _: object, *, num_fwd_outputs: int, **__: object
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        staged = self._stage(joint, num_fwd_outputs)
+        self.forward_output_count = num_fwd_outputs
+        backward = list(staged.host.nodes)[len(staged.forward) :]
+        tensors, numbers = _saved_for_backward(staged, backward)
+        inputs = staged.host.find_nodes(op="placeholder")
+        primals, tangents = [node for node in inputs if not is_tangent(node)], list(filter(is_tangent, inputs))
+        return (
+            _module(joint, primals, staged.forward, [*staged.forward_outputs, *tensors, *numbers]),
+            _module(joint, [*numbers, *tensors, *tangents], backward, staged.backward_outputs),
+        )
+
+    def forward(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        tokens = len(metadata.tokens)
+        mutated = {tokens + i for i, info in enumerate(metadata.input_info) if info.mutates_data}
+        _save_copies_of_mutated_inputs(module, self.forward_output_count, mutated)
+        metadata.bw_donated_idxs = []  # the backward pass overwrites nothing, so it can be repeated
+        return self.backward(module, None)
+
+    @staticmethod
+    def backward(module: fx.GraphModule, _: object) -> Callable[..., Any]:
+        return make_boxed_func(module.forward)
+
+
+def _through_aot_autograd(
+    module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None
+) -> Callable[..., Any]:
+    compilation = _Compilation()
+    compiled = aot_autograd(
+        fw_compiler=compilation.forward,
+        bw_compiler=compilation.backward,
+        inference_compiler=compilation.inference,
+        partition_fn=compilation.partition,
+    )(module, inputs)
+    for staged in compilation.staged:
+        for fallback in staged.fallbacks:
+            _report(fallback)
+        if observe:
+            observe(staged)
+    return compiled
+
+
+def _with_eager_errors(compiled: Callable[..., Any], module: fx.GraphModule) -> Callable[..., Any]:
+    """A call that lehr refuses has changed nothing, so PyTorch can repeat it, and raise what the user knows."""
+
+    @functools.wraps(compiled)
+    def run(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except Error as error:
+            refusal = str(error)
+        outputs = module(*inputs)
+        warn(f"a call runs in PyTorch, since lehr refused it ({refusal})", refusal.partition(":")[0])
+        return outputs
+
+    return run
+
+
+def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None = None) -> Callable[..., Any]:
+    """`observe` is told what has become of the graph."""
+    drop_unused_attention_weights(module)
+    with contextlib.suppress(Unsupported), composites_kept_whole():
+        return _with_eager_errors(_through_aot_autograd(module, inputs, observe), module)
+    try:  # in pieces, of which PyTorch can run any
+        return _with_eager_errors(_through_aot_autograd(module, inputs, observe), module)
+    except Unsupported as why:
+        whole = Fallback("a whole graph", str(why), "", is_general=False)
+    _report(whole)
+    if observe:
+        observe(Staged(fallbacks=[whole]))
+    return module.forward
+
+
+def backend(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+    """What torch.compile(backend="lehr") calls for each graph."""
+    for name, value in settings.items():
+        warn(f"torch.compile's {name}={value!r} has no effect on lehr; leave it out")
+    return compile_graph(module, inputs)

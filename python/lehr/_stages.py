@@ -1,0 +1,312 @@
+"""Shares a graph's ops between lehr and PyTorch.
+
+All that lehr can do becomes one step, which pauses wherever PyTorch needs a value: for an op that lehr lacks, and between
+the forward and the backward pass. What is left for PyTorch is the host graph, which calls the step's stages in turn.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+
+from lehr._composites import is_stand_in
+from lehr._context import Error, Unsupported
+from lehr._graph import Graph, record
+from lehr._layout import is_dense
+from lehr._replay import Step
+from lehr._symbols import evaluate, expression, sources_of_symbols
+from lehr._translate import Translator, example_of, is_check_of_metadata, is_plain_number, op_name, source_line
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """An op that PyTorch runs."""
+
+    op: str
+    reason: str
+    where: str
+    is_general: bool  # the reason holds for any op, as a dtype does
+
+
+@dataclass
+class Staged:
+    host: fx.Graph = field(default_factory=fx.Graph)
+    step: Step | None = None
+    fallbacks: list[Fallback] = field(default_factory=list)
+    # The host graph's nodes up to the last of the forward pass, and its outputs.
+    forward: list[fx.Node] = field(default_factory=list)
+    forward_outputs: list[Any] = field(default_factory=list)
+    backward_outputs: list[Any] = field(default_factory=list)
+
+
+def is_tangent(node: fx.Node) -> bool:
+    return node.op == "placeholder" and "tangents" in str(node.target)
+
+
+def is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+
+
+def _gives_only_a_number(node: fx.Node) -> bool:
+    """Such as item() and arithmetic on it, but no op of the user's own."""
+    is_number = isinstance(example_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+    return is_number and getattr(node.target, "namespace", "aten") == "aten" and not node.is_impure()
+
+
+def _is_free(node: fx.Node) -> bool:
+    """Whether PyTorch computes nothing for it, so that it can be repeated wherever the host needs it.
+
+    A view that is handed back thus has the very strides, offset and base that it has in eager mode.
+    """
+    return node.op == "get_attr" or is_view(node) or _gives_only_a_number(node)
+
+
+def _is_assertion(node: fx.Node) -> bool:
+    return op_name(node.target) in (
+        "aten._assert_scalar",
+        "aten.sym_constrain_range",
+        "aten.sym_constrain_range_for_size",
+    )
+
+
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _stage_runner(step: Step, stage: int) -> Callable[..., list[torch.Tensor]]:
+    return _named(lambda sizes, tensors, memory: step.run(stage, sizes, tensors, memory), f"run_stage_{stage}")
+
+
+def _evaluator(expr: sympy.Expr, symbols: Sequence[sympy.Symbol]) -> Callable[..., Any]:
+    return _named(lambda *values: evaluate(expr, dict(zip(symbols, values))), "evaluate_size")
+
+
+class _Stager:
+    """One attempt, which an error of the C library ends."""
+
+    def __init__(self, graph: Graph, source: fx.Graph, refused: dict[fx.Node, Unsupported]) -> None:
+        self.graph, self.translator, self.refused = graph, Translator(graph), refused
+        self.staged = Staged()
+        self.host = self.staged.host
+        placeholders = source.find_nodes(op="placeholder")
+        self.on_host = {node: self.host.node_copy(node) for node in placeholders}
+        self.symbols = self._read_symbols([self.on_host[node] for node in placeholders if not is_tangent(node)])
+        self.watches_strides = any("as_strided" in op_name(node.target) for node in source.nodes)
+        self.values: dict[fx.Node, Any] = {}
+        self.arguments: list[fx.Node] = []  # of the step, on the host
+        self.calls: list[fx.Node] = []  # of its stages
+        self.is_stage_open = False
+
+    def _read_symbols(self, inputs: list[fx.Node]) -> dict[sympy.Symbol, fx.Node]:
+        examples = [example_of(node) for node in inputs]
+        found = {}
+        for symbol, source in sources_of_symbols(examples).items():
+            found[symbol] = inputs[source.position]
+            if source.method:
+                found[symbol] = self.host.call_method(source.method, (found[symbol], source.axis))
+                found[symbol].meta["val"] = source.read(examples)
+        return found
+
+    def _symbol_nodes(self, symbols: Iterable[sympy.Symbol]) -> tuple[fx.Node, ...]:
+        if not self.symbols.keys() >= set(symbols):
+            raise Unsupported("a dynamic size is no input's")
+        return tuple(self.symbols[symbol] for symbol in symbols)
+
+    # From the host to lehr
+
+    def _open_stage(self) -> None:
+        if self.calls and not self.is_stage_open:
+            self.graph.pause()
+        self.is_stage_open = True
+
+    def _value_of(self, node: fx.Node) -> Any:
+        if node not in self.values:
+            if self._computed_by_lehr([node]):  # a view that lehr lacks
+                self._note_fallback(node, self.refused.get(node) or Unsupported("lehr lacks it"))
+            (tensor,) = self.fetch([node])
+            self.values[node] = self.graph.argument(example_of(node))
+            self.arguments.append(tensor)
+        self._open_stage()
+        return self.values[node]
+
+    def _translate(self, node: fx.Node) -> None:
+        example = example_of(node)
+        if self.watches_strides and isinstance(example, torch.Tensor) and not is_view(node) and not is_dense(example):
+            raise Unsupported("its result has gaps, which as_strided may read")
+        self.translator.check(node)
+        operands = {x: self._value_of(x) for x in node.all_input_nodes if isinstance(example_of(x), torch.Tensor)}
+        self._open_stage()
+        self.values[node] = self.translator.node(node, operands.__getitem__)
+
+    # From lehr to the host
+
+    def _computed_by_lehr(self, nodes: Iterable[fx.Node]) -> list[fx.Node]:
+        """What the host lacks to have these nodes."""
+        found, seen, waiting = [], set(), list(nodes)[::-1]
+        while waiting:
+            node = waiting.pop()
+            if node in seen or node in self.on_host or is_plain_number(node):
+                continue
+            seen.add(node)
+            if _is_free(node):
+                waiting += node.all_input_nodes
+            else:
+                found.append(node)
+        return found
+
+    def _copy_to_host(self, node: fx.Node) -> Any:
+        if node in self.on_host:
+            return self.on_host[node]
+        if is_plain_number(node):
+            expr = expression(example_of(node))
+            symbols = sorted(expr.free_symbols, key=str)
+            copy = self.host.call_function(_evaluator(expr, symbols), self._symbol_nodes(symbols))
+            copy.meta["val"] = example_of(node)
+        else:
+            copy = self.host.node_copy(node, self._copy_to_host)
+        self.on_host[node] = copy
+        return copy
+
+    def _end_stage(self, results: list[fx.Node]) -> None:
+        self._open_stage()
+        call = self.host.call_function(operator.call)  # filled in once the step exists
+        for i, node in enumerate(results):
+            self.graph.result(self.values[node], example_of(node))
+            self.on_host[node] = self.host.call_function(operator.getitem, (call, i))
+            self.on_host[node].meta["val"] = example_of(node)
+        self.calls.append(call)
+        self.is_stage_open = False
+
+    def fetch(self, arguments: Any, ends_stage: bool = False) -> Any:
+        """The same arguments on the host."""
+        nodes: list[fx.Node] = []
+        fx.map_arg(arguments, nodes.append)
+        results = self._computed_by_lehr(nodes)
+        if results or (ends_stage and self.is_stage_open and self._may_check_values()):
+            self._end_stage(results)
+        return fx.map_arg(arguments, self._copy_to_host)
+
+    def _may_check_values(self) -> bool:
+        return any(node.is_impure() for node in self.values if node.op == "call_function")
+
+    # The walk
+
+    def _note_fallback(self, node: fx.Node, why: Unsupported) -> None:
+        node = node.args[0] if node.target is operator.getitem else node
+        file, line = source_line(node)
+        where = f"{Path(file).name}:{line}" if file else ""
+        self.staged.fallbacks.append(Fallback(op_name(node.target), str(why), where, why.is_general))
+
+    def _leave_to_host(self, node: fx.Node, why: Unsupported) -> None:
+        if is_stand_in(node.target):
+            raise why
+        self.refused[node] = why
+        if _is_free(node):
+            return
+        self.fetch(node.all_input_nodes)
+        self._copy_to_host(node)
+        for user in node.users:
+            if user.target is operator.getitem:
+                self._copy_to_host(user)
+        if not _is_assertion(node):
+            self._note_fallback(node, why)
+
+    def _visit(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            part = self.values[node.args[0]][node.args[1]] if node.args[0] in self.values else None
+            if part is not None:
+                self.values[node] = part
+        elif node in self.refused:
+            self._leave_to_host(node, self.refused[node])
+        else:
+            try:
+                self._translate(node)
+            except Unsupported as why:
+                self._leave_to_host(node, why)
+            self.graph.context.check()
+
+    def walk(self, nodes: Iterable[fx.Node]) -> None:
+        for node in nodes:
+            if node.op in ("placeholder", "get_attr", "output") or is_plain_number(node) or is_check_of_metadata(node):
+                continue
+            try:
+                self._visit(node)
+            except Error as error:
+                if node in self.refused:
+                    raise Unsupported(str(error)) from None
+                self.refused[node] = Unsupported(f"lehr refuses it ({error})")
+                raise
+
+    def end_forward(self, outputs: Sequence[Any]) -> None:
+        self.staged.forward_outputs = [*self.fetch([*outputs], ends_stage=True)]
+        self.staged.forward = list(self.host.nodes)
+        self.on_host = {
+            node: copy for node, copy in self.on_host.items() if node.op == "placeholder" or not _is_free(node)
+        }
+
+    def _new_memory(self, step: Step, sizes: tuple[fx.Node, ...]) -> fx.Node:
+        first = self.calls[0]
+        with self.host.inserting_before(first):
+            memory = self.host.call_function(_named(lambda sizes: step.new_memory(sizes), "new_memory"), (sizes,))
+        with torch._guards.detect_fake_mode([example_of(node) for node in self.host.nodes]):
+            memory.meta["val"] = torch.empty(0, dtype=torch.uint8, device="cpu")
+        if first in self.staged.forward:
+            self.staged.forward.insert(self.staged.forward.index(first), memory)
+        return memory
+
+    def finish(self, outputs: Sequence[Any]) -> Staged:
+        self.staged.backward_outputs = [*self.fetch([*outputs])]
+        if not self.calls:
+            return self.staged
+        sizes = self._symbol_nodes(self.graph.signature.symbols)
+        try:
+            step = self.staged.step = self.graph.keep()
+        except Error as error:
+            raise Unsupported(f"lehr cannot compile it ({error})") from None
+        memory = self._new_memory(step, sizes) if len(step.reads) > 1 else None
+        for stage, call in enumerate(self.calls):
+            call.target = _stage_runner(step, stage)
+            call.args = (sizes, [self.arguments[i] for i in step.reads[stage]], memory)
+        return self.staged
+
+
+def _forward_nodes(source: fx.Graph, outputs: Sequence[Any]) -> set[fx.Node]:
+    """All up to the first that reads a tangent, and whatever else the outputs need."""
+    found = {output for output in outputs if isinstance(output, fx.Node)}
+    for node in reversed(source.nodes):
+        if node in found:
+            found.update(node.all_input_nodes)
+    for node in source.nodes:
+        if any(map(is_tangent, node.all_input_nodes)):
+            break
+        found.add(node)
+    return found | {user for node in found for user in node.users if user.target is operator.getitem}
+
+
+def stage(source: fx.Graph, forward_output_count: int | None = None) -> Staged:
+    """The outputs past the count, if there is one, are those of a backward pass."""
+    outputs = source.output_node().args[0]
+    outputs = torch.utils._pytree.tree_leaves(outputs)
+    count = len(outputs) if forward_output_count is None else forward_output_count
+    forward = _forward_nodes(source, outputs[:count])
+    refused: dict[fx.Node, Unsupported] = {}
+    while True:
+        with record() as graph:
+            stager = _Stager(graph, source, refused)
+            try:
+                stager.walk(node for node in source.nodes if node in forward)
+                stager.end_forward(outputs[:count])
+                stager.walk(node for node in source.nodes if node not in forward)
+            except Error:
+                continue  # with one more node refused
+            return stager.finish(outputs[count:])
