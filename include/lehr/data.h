@@ -42,6 +42,7 @@ typedef struct {
     lehr_value (*prepare)(void *user, lehr_graph *g, lehr_value inputs);
     void *user;
     const char *const *class_names; /* one for each of `classes`; may be NULL */
+    const char *const *input_names; /* a table's columns, ended by NULL; may be NULL */
     /* How many threads load batches ahead of the step. With any, `load` runs on all of them at once, and may use no
      * context but that of the batch's tensors. With 0 it runs between steps, on the caller's thread. */
     int workers;
@@ -61,11 +62,62 @@ lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_
 
 /* `count` samples of another dataset, from `first` on. */
 lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
+/* Likewise from a shuffled order, which depends on the number of samples alone. So runs that do not overlap share no
+ * sample, whatever the seed. */
+lehr_dataset *lehr_random_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
 
-/* A file's bytes as tokens, cut into passages of `min_length` to `max_length`; the last may be shorter. Each byte's
- * target is the next byte. A batch is as long as its longest passage, and pads the others with targets that are
- * ignored. The file is read batch by batch. */
-lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, int64_t min_length, int64_t max_length);
+typedef struct {
+    lehr_ints shape; /* of one sample */
+    int64_t classes; /* above 0, they are drawn as i64; otherwise the numbers are f32 */
+    bool uniform;    /* those are in [0, 1), and not standard normal */
+} lehr_noise;
+
+/* Drawn once, from the context's seed. */
+lehr_dataset *lehr_synthetic_dataset(lehr_context *context, int64_t count, lehr_noise inputs, lehr_noise targets);
+
+/* docs/data.md describes the files that the following read. Their options may be NULL. */
+
+typedef struct {
+    lehr_tokenizer *tokenizer; /* default: each byte is a token */
+    int64_t max_length;        /* of a sample, in tokens; default 256 */
+    int64_t min_length;        /* of a text's samples but the last; default half of that */
+    bool pack;                 /* all samples but the last have max_length, and run across documents */
+    const char *field;         /* of a JSONL file's objects; default "text" */
+} lehr_text_options;
+
+/* A text's tokens, cut into consecutive samples. Each token's target is the next one. A batch is as long as its longest
+ * sample, and pads the others with targets that are ignored. */
+lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *options);
+/* Likewise for one document on each line, which the tokenizer's end token follows. Unless they are packed, a document
+ * is a sample, or several if it is too long. */
+lehr_dataset *lehr_jsonl_dataset(lehr_context *context, const char *path, const lehr_text_options *options);
+
+typedef struct {
+    const char *inputs, *targets; /* the arrays' names; default "x" and "y" */
+    bool token_inputs;            /* the inputs are i64; otherwise the model sees f32 */
+    bool real_targets;            /* the targets are f32, and not classes */
+} lehr_array_options;
+
+/* Two arrays of an .npz file, of a safetensors file, or of a folder of .npy files. Inputs of u8 with 3 or 4 axes are
+ * images: they get their channels first, and are scaled to [0, 1]. */
+lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options);
+
+typedef struct {
+    const char *const *targets; /* the columns' names, ended by NULL; default the last column */
+    const char *const *inputs;  /* likewise; default all others that have a name */
+    lehr_ints input_shape;      /* of one sample; default a vector */
+    bool real_targets;          /* the targets are f32, and not classes */
+    bool no_header;             /* the first row is data, and the columns' names are "1", "2" and so on */
+} lehr_csv_options;
+
+/* A sample on each row. An evaluation set takes its input and class names from `like`, which may be NULL. */
+lehr_dataset *lehr_csv_dataset(lehr_context *context, const char *path, const lehr_dataset *like,
+                               const lehr_csv_options *options);
+
+/* The training or the test set of CIFAR, with 10 or 100 classes, or the 20 coarse ones of CIFAR-100. `path` is the
+ * archive of the binary or the Python form, the folder that it unpacks to, or a folder that holds either. The model
+ * sees f32 in [0, 1]. */
+lehr_dataset *lehr_cifar_dataset(lehr_context *context, const char *path, int classes, bool training);
 
 /* Images and their classes, from two IDX files. Images of [H, W] gain a channel axis. The model sees f32, and bytes are
  * scaled to [0, 1]. */

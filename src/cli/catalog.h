@@ -43,6 +43,8 @@ void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
 /* Of a finished plan. */
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
 
+/* Builds a folder of images, which needs no model and tells it how many classes there are. Leaves other data alone. */
+void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */
 void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);

@@ -28,7 +28,8 @@ static double get_share(lehr_setting *section, const char *key, double fallback)
 
 static int64_t get_classes(lehr_run_plan *plan, lehr_setting *section, const char *key, int64_t fallback) {
     plan->classes_key = key;
-    return plan->classes = get_size(section, key, fallback);
+    const lehr_dataset *data = plan->options.train_data;
+    return plan->classes = get_size(section, key, data ? data->classes : fallback);
 }
 
 static int64_t get_vocabulary(lehr_run_plan *plan, lehr_setting *section, int64_t fallback) {

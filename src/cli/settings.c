@@ -163,6 +163,16 @@ void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, i
             numbers[i] = number_of(list->children.at[i], numbers[i], low, high);
 }
 
+lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high) {
+    const lehr_setting *setting = ask(section, key);
+    lehr_number_list numbers = {0};
+    const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
+    for (int i = 0; i < count; i++)
+        LEHR_PUSH(arena_of(section), numbers,
+                  number_of(setting->is_list ? setting->children.at[i] : setting, low, low, high));
+    return numbers;
+}
+
 static bool parse_integer(const char *digits, int64_t *integer) {
     char *end;
     errno = 0;
@@ -273,7 +283,8 @@ lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallba
         [LEHR_TOKENS] = "tok", [LEHR_SECONDS] = "sec", [LEHR_DURATION] = "dur",
     };
     const lehr_setting *setting = ask(section, key);
-    const char *text = lehr_format(arena_of(section), "%s%s", number_text(arena_of(section), fallback.amount), suffixes[fallback.unit]);
+    const char *text = lehr_format(arena_of(section), "%s%s", number_text(arena_of(section), fallback.amount),
+                                   suffixes[fallback.unit]);
     note_default(section, (lehr_default){.key = key, .text = fallback.amount >= 0 ? text : NULL});
     if (!setting)
         return fallback;

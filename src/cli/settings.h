@@ -20,6 +20,9 @@ int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallbac
 lehr_ints lehr_get_integers(lehr_setting *section, const char *key, int64_t low, int64_t high);
 /* Fills `numbers` from a list of exactly `count`, if there is one. */
 void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, int count, double low, double high);
+/* One number or a list of them, which is empty if it is missing. */
+typedef LEHR_LIST(double) lehr_number_list;
+lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high);
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback);
 /* One text or a list of them, which is empty if it is missing. */

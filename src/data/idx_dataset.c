@@ -7,6 +7,7 @@
 #include <lehr/data.h>
 
 #include "base/integers.h"
+#include "data/known_sets.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
@@ -88,9 +89,23 @@ static const char *require_file(lehr_context *context, const char *folder, const
     return path;
 }
 
-/* Where the files are: in `root`, or below it as torchvision keeps them. */
+/* Where the files may be: in the root, or below it as torchvision keeps them. */
+static const char *const below[] = {"", "/raw", "/MNIST/raw", "/FashionMNIST/raw", "/KMNIST/raw"};
+
+bool lehr_holds_mnist(lehr_context *context, const char *path) {
+    lehr_arena *arena = &context->arena;
+    for (int i = 0; i < LEHR_LENGTH(below); i++) {
+        const char *folder = lehr_format(arena, "%s%s", path, below[i]);
+        if (find_file(arena, folder, "train-images", "idx3-ubyte") &&
+            find_file(arena, folder, "train-labels", "idx1-ubyte") &&
+            find_file(arena, folder, "t10k-images", "idx3-ubyte") &&
+            find_file(arena, folder, "t10k-labels", "idx1-ubyte"))
+            return true;
+    }
+    return false;
+}
+
 static const char *find_folder(lehr_context *context, const char *root) {
-    static const char *const below[] = {"", "/raw", "/MNIST/raw", "/FashionMNIST/raw", "/KMNIST/raw"};
     struct stat status;
     if (stat(root, &status) != 0 ? errno != EACCES : !S_ISDIR(status.st_mode))
         lehr_fail(context, LEHR_ERROR_FILE,

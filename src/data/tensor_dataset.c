@@ -7,26 +7,23 @@
 #include "data/support.h"
 #include "runtime/context.h"
 
-static lehr_status gather_rows(const lehr_tensor *from, const int64_t *indices, int64_t count, lehr_tensor *to) {
+static bool gather_rows(const lehr_tensor *from, const int64_t *indices, int64_t count, lehr_tensor *to) {
     const lehr_ints whole = lehr_tensor_shape(from);
-    int64_t shape[LEHR_MAX_RANK];
-    memcpy(shape, whole.at, (size_t)whole.count * sizeof *shape);
-    shape[0] = count;
-    const lehr_status status = lehr_tensor_resize(to, (lehr_ints){whole.count, shape});
-    if (status != LEHR_OK || lehr_tensor_count(to) == 0)
-        return status;
-    const size_t row = lehr_tensor_bytes(to) / (size_t)count;
+    if (!lehr_stack(to, count, (lehr_ints){whole.count - 1, whole.at + 1}))
+        return false;
+    const size_t row = count > 0 ? lehr_tensor_bytes(to) / (size_t)count : 0;
     const char *rows = lehr_tensor_data(from);
     char *gathered = lehr_tensor_data(to);
     for (int64_t i = 0; i < count; i++)
         memcpy(gathered + (size_t)i * row, rows + (size_t)indices[i] * row, row);
-    return LEHR_OK;
+    return true;
 }
 
 static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {
     const lehr_batch *all = user;
-    const lehr_status status = gather_rows(all->inputs, indices, count, batch.inputs);
-    return status != LEHR_OK ? status : gather_rows(all->targets, indices, count, batch.targets);
+    if (gather_rows(all->inputs, indices, count, batch.inputs))
+        gather_rows(all->targets, indices, count, batch.targets);
+    return lehr_take_status(lehr_tensor_context(batch.inputs));
 }
 
 lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_tensor *inputs, lehr_tensor *targets) {
@@ -43,12 +40,12 @@ lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_
         return NULL;
     }
     const lehr_dataset dataset = {
-        .name = lehr_arena_string(arena, name),
+        .name = name,
         .count = x.at[0],
         .input_dtype = lehr_tensor_dtype(inputs),
         .target_dtype = lehr_tensor_dtype(targets),
         .load = load,
-        .user = lehr_arena_copy(arena, &(lehr_batch){.inputs = inputs, .targets = targets}, sizeof(lehr_batch)),
+        .user = &(lehr_batch){.inputs = inputs, .targets = targets},
     };
-    return lehr_failed(context) ? NULL : lehr_arena_copy(arena, &dataset, sizeof dataset);
+    return lehr_keep_dataset(context, dataset, sizeof(lehr_batch));
 }

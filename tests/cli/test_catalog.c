@@ -5,7 +5,8 @@
 
 enum { MAX_OVERRIDES = 8 };
 
-#define SMALL_RESNET "model.width=2", "data.count=4", "data.input_shape=[3,9,9]", "algorithms.blurpool.min_channels=4"
+#define SMALL_RESNET                                                                                                   \
+    "model.width=2", "data={name: synthetic, count: 4, input_shape: [3,9,9]}", "algorithms.blurpool.min_channels=4"
 #define SMALL_SPATIALNET "model.hidden_size=8", "data.input_shape=[3,5,12]", "data.target_shape=[2,3,5]"
 #define SMALL_MLP "model.widths=[320,3,320]"
 #define SMALL_TEXT "data.path=text", "data.max_length=8"

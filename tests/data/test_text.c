@@ -4,6 +4,8 @@
 #include "data/loader.h"
 #include "support/workspace.h"
 
+#define LENGTHS(shortest, longest) (&(lehr_text_options){.min_length = (shortest), .max_length = (longest)})
+
 static lehr_loader loader_of(const workspace *w, const lehr_dataset *data, int64_t batch_size) {
     expect_ok(w, lehr_take_status(w->context));
     lehr_loader loader = {.context = w->context, .data = data, .batch_size = batch_size};
@@ -37,7 +39,7 @@ static void an_epoch_predicts_each_byte_but_the_first_once(void **state) {
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         const char *path = scratch_write(w->files, "text", text, (size_t)cases[c].bytes);
         lehr_loader loader =
-            loader_of(w, lehr_text_dataset(w->context, path, cases[c].min_length, cases[c].max_length), 3);
+            loader_of(w, lehr_text_dataset(w->context, path, LENGTHS(cases[c].min_length, cases[c].max_length)), 3);
         int64_t position = 0, widths = 0;
         for (int64_t start = 0; start < loader.epoch_size; start += loader.batch_size) {
             assert_true(lehr_loader_load(&loader, 0, start, 0));
@@ -55,7 +57,8 @@ static void an_epoch_predicts_each_byte_but_the_first_once(void **state) {
 
 static void a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped(void **state) {
     const workspace *w = *state;
-    const lehr_dataset *whole = lehr_text_dataset(w->context, scratch_write_text(w->files, "t", "\ufeffabcdefg"), 2, 2);
+    const lehr_dataset *whole =
+        lehr_text_dataset(w->context, scratch_write_text(w->files, "t", "\ufeffabcdefg"), LENGTHS(2, 2));
     lehr_loader loader = loader_of(w, lehr_subset(w->context, whole, 1, 2), 5);
     assert_true(lehr_loader_load(&loader, 0, 0, 0));
     assert_holds(loader.batch.inputs, 'c', 'd', 'e', 'f');
@@ -77,17 +80,17 @@ static void what_is_no_text_is_named(void **state) {
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         if (cases[c].contents)
             scratch_write_text(w->files, cases[c].name, cases[c].contents);
-        assert_null(lehr_text_dataset(w->context, scratch_path(w->files, cases[c].name), 1, 4));
+        assert_null(lehr_text_dataset(w->context, scratch_path(w->files, cases[c].name), LENGTHS(1, 4)));
         assert_pending(w->context, LEHR_ERROR_FILE, cases[c].name, cases[c].message);
     }
-    assert_null(lehr_text_dataset(w->context, "any", 5, 4));
+    assert_null(lehr_text_dataset(w->context, "any", LENGTHS(5, 4)));
     assert_pending(w->context, LEHR_ERROR_ARGUMENT, "min_length is 5 and max_length is 4");
 }
 
 static void a_file_that_shrinks_is_an_error(void **state) {
     const workspace *w = *state;
     const char *path = scratch_write_text(w->files, "text", "abcdefg");
-    lehr_loader loader = loader_of(w, lehr_text_dataset(w->context, path, 2, 2), 5);
+    lehr_loader loader = loader_of(w, lehr_text_dataset(w->context, path, LENGTHS(2, 2)), 5);
     assert_int_equal(truncate(path, 4), 0);
     assert_false(lehr_loader_load(&loader, 0, 0, 0));
     assert_pending(w->context, LEHR_ERROR_FILE, "shorter than its 7 bytes");

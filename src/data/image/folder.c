@@ -1,4 +1,6 @@
 /* A folder with a subfolder of images for each class. Only the names are kept, and a batch reads its files. */
+#include "data/image/folder.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -75,10 +77,27 @@ static bool has_ending(const char *name, const char *const *endings) {
     return false;
 }
 
+static bool is_image(const char *name) {
+    return has_ending(name, (const char *const[]){"jpg", "jpeg", "jpe", "jfif", "png", NULL});
+}
+
 /* Leaves out what editors, archivers and file servers put among a user's files. */
 static int is_the_user_s(const struct dirent *entry) {
     const char *name = entry->d_name;
     return *name != '.' && strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0;
+}
+
+bool lehr_is_class_folder(const char *path) {
+    DIR *listed = opendir(path);
+    if (!listed)
+        return false;
+    bool has_images = false, has_folders = false;
+    for (const struct dirent *entry; (entry = readdir(listed));) {
+        has_images |= is_the_user_s(entry) && is_image(entry->d_name);
+        has_folders |= is_the_user_s(entry) && entry->d_type == DT_DIR;
+    }
+    (void)closedir(listed);
+    return has_images && !has_folders;
 }
 
 /* Not alphasort, whose order is the locale's. */
@@ -102,7 +121,6 @@ static bool visit_entries(listing *l, const char *path, visitor *visit, int dept
 }
 
 static bool visit_within_class(listing *l, const char *path, bool is_folder, int depth) {
-    static const char *const read[] = {"jpg", "jpeg", "jpe", "jfif", "png", NULL};
     static const char *const unread[] = {"webp", "heic", "heif", "avif", "gif", "bmp",
                                          "tif",  "tiff", "ppm",  "pgm",  NULL};
     if (is_folder && depth > MAX_DEPTH)
@@ -112,7 +130,7 @@ static bool visit_within_class(listing *l, const char *path, bool is_folder, int
         return visit_entries(l, path, visit_within_class, depth);
     if (has_ending(path, unread) && l->unread_count++ == 0)
         l->first_unread = path;
-    return !has_ending(path, read) || LEHR_PUSH(&l->context->arena, l->folder->files, {path, 0});
+    return !is_image(path) || LEHR_PUSH(&l->context->arena, l->folder->files, {path, 0});
 }
 
 static bool visit_class(listing *l, const char *path, bool is_folder, int depth) {

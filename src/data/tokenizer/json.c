@@ -304,14 +304,14 @@ static json_t *parse_file(lehr_context *context, const char *path) {
     return root;
 }
 
-static int32_t find_special(const lehr_tokenizer *t, const char *content) {
+static int32_t find_added(const lehr_tokenizer *t, const char *content) {
     for (int round = 0; round < LEHR_ADDED_ROUNDS; round++) {
         LEHR_EACH (token, t->added[round].tokens) {
             if (lehr_span_is(token->text, content))
                 return token->id;
         }
     }
-    return lehr_find_token(t, (lehr_span){content, strlen(content)});
+    return LEHR_NO_TOKEN;
 }
 
 static void find_end_token(reader *r) {
@@ -321,10 +321,11 @@ static void find_end_token(reader *r) {
         lehr_format(&r->scratch, "%.*stokenizer_config.json", (int)(lehr_file_name(t->path) - t->path), t->path);
     json_t *config = lehr_is_file(path) ? parse_file(t->context, path) : NULL;
     const json_t *token = json_object_get(config, "eos_token");
-    t->end_token = find_special(t, json_is_string(token) ? json_string_value(token) : string_at(token, "content"));
+    const char *named = json_is_string(token) ? json_string_value(token) : string_at(token, "content");
+    t->end_token = find_added(t, named) != LEHR_NO_TOKEN ? find_added(t, named) : id_in_vocab(r, named);
     json_decref(config);
     for (int i = 0; i < LEHR_LENGTH(usual) && t->end_token == LEHR_NO_TOKEN; i++)
-        t->end_token = find_special(t, usual[i]);
+        t->end_token = find_added(t, usual[i]);
 }
 
 static bool read_parts(reader *r, const json_t *root) {
