@@ -27,6 +27,13 @@ typedef struct {
 lehr_optimizer *lehr_adam(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options);
 lehr_optimizer *lehr_adamw(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options);
 
+/* Composer's DecoupledSGDW and DecoupledAdamW. Before each update a weight loses the share weight_decay of itself,
+ * times the rate over LEHR_INITIAL_LR; so the decay follows a schedule, but not the choice of the rate. The second's
+ * default betas are {0.9, 0.95}. */
+lehr_optimizer *lehr_decoupled_sgdw(lehr_module *model, double lr, const lehr_sgd_options *options);
+lehr_optimizer *lehr_decoupled_adamw(lehr_module *model, double lr, double weight_decay,
+                                     const lehr_adam_options *options);
+
 /* Parameter groups. Group 0 starts with all parameters. */
 
 typedef enum {
@@ -36,10 +43,14 @@ typedef enum {
     LEHR_DAMPENING,
     LEHR_BETA2,
     LEHR_EPS,
+    LEHR_INITIAL_LR, /* of the decoupled forms. Set it too when a group gets a rate of its own */
 } lehr_optimizer_setting;
 
 /* Moves the parameters into a new group, which starts with the settings of group 0. Gives its number, or -1. */
 int lehr_add_group(lehr_optimizer *optimizer, lehr_tensor *const *parameters, int count);
+/* Likewise for the parameters with a name that one of the shell patterns matches, such as "*.bias" or "layer[12].*".
+ * A pattern that matches none is an error. */
+int lehr_add_group_by_name(lehr_optimizer *optimizer, const char *const *patterns, int count);
 int lehr_group_count(const lehr_optimizer *optimizer);
 /* Only a weight decay, a momentum or a dampening that becomes 0, or leaves it, makes another program. A change between
  * lehr_minimize and lehr_run ends the recording. A setting that the optimizer lacks reads as NaN. */

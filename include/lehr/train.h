@@ -47,6 +47,9 @@ typedef struct {
 
 typedef struct lehr_callback lehr_callback;
 
+/* As a microbatch_size: the fewest microbatches whose memory plan, for the first samples, is within memory_limit_mb. */
+#define LEHR_AUTO_MICROBATCH (-1)
+
 typedef struct {
     lehr_module *model;
     lehr_optimizer *optimizer;
@@ -63,6 +66,9 @@ typedef struct {
     lehr_time max_duration;
     lehr_time eval_interval; /* default 1 epoch */
     int64_t batch_size;      /* of a step, over all ranks */
+    int64_t microbatch_size; /* the most samples that a rank runs at once; default its whole share */
+    double memory_limit_mb;  /* in MiB; default half of this rank's share of the machine's or the container's */
+    bool sync_batchnorm;     /* see lehr_sync_batch_norm */
     /* How many batches make an epoch, and an evaluation; below 1, what share of them. Default all. */
     double limit_train_batches, limit_eval_batches;
     int64_t sanity_batches; /* evaluated before training, so that a fault there shows at once */
@@ -188,8 +194,8 @@ lehr_status lehr_evaluate(lehr_trainer *trainer);
  * shows whether the data, the algorithms and the model fit together. */
 lehr_graph *lehr_record_step(lehr_trainer *trainer, bool training);
 
-/* Algorithms. Their random numbers are inputs of the step. Only BlurPool, which changes the model, affects evaluation.
- */
+/* Algorithms. Their numbers and sizes are inputs of the step, so none compiles it anew. Only BlurPool and EMA affect
+ * evaluation. For gradient clipping, see lehr_clip_grad_norm. */
 
 typedef struct {
     bool interpolate_loss; /* mix two losses, and not the targets */
@@ -211,17 +217,100 @@ lehr_module *lehr_apply_blurpool(lehr_module *model, const lehr_blurpool_options
 lehr_callback *lehr_blurpool(lehr_context *context, const lehr_blurpool_options *options);
 /* Pastes one random box from other images of the batch, and mixes the targets by its area. Composer's alpha is 1. */
 lehr_callback *lehr_cutmix(lehr_context *context, double alpha, const lehr_cutmix_options *options);
+
+typedef struct {
+    bool interpolate_loss; /* mix two losses, and not the targets */
+} lehr_mixup_options;
+
+/* Blends each input with another of the microbatch, and the targets likewise. Composer's alpha is 0.2. */
+lehr_callback *lehr_mixup(lehr_context *context, double alpha, const lehr_mixup_options *options);
 /* Moves the share `smoothing` of each target evenly onto all classes. */
 lehr_callback *lehr_label_smoothing(lehr_context *context, double smoothing);
 /* Changes nothing: the compiler chooses the layout of every activation. */
 lehr_callback *lehr_channels_last(lehr_context *context);
 
+typedef struct {
+    lehr_time half_life;       /* default 1000 batches */
+    double smoothing;          /* in its place: the share of the average that an update keeps */
+    lehr_time start;           /* the first update from then on copies the weights */
+    lehr_time update_interval; /* default 1 epoch if half_life is in epochs, and otherwise 1 batch */
+} lehr_ema_options;
+
+/* Keeps a moving average of the buffers, and of the parameters that are not frozen at INIT. The model holds the
+ * averages from EVAL_START or CHECKPOINT until the next step, and so after lehr_fit. lehr_tensor_data changes at both
+ * times. */
+lehr_callback *lehr_ema(lehr_context *context, const lehr_ema_options *options);
+
+typedef struct {
+    double delay_fraction;    /* the first share of the run, in which the images keep their initial scale */
+    double finetune_fraction; /* the last, in which they have their full size */
+    int64_t size_increment;   /* the width is a multiple of it; default 4 */
+    bool crop;                /* cut out a random part, and do not take the nearest pixels of the whole */
+} lehr_resizing_options;
+
+/* Shrinks the images, and any targets of their size, by a scale that rises evenly to 1. The model must take any size.
+ */
+lehr_callback *lehr_progressive_resizing(lehr_context *context, double initial_scale,
+                                         const lehr_resizing_options *options);
+
+typedef struct {
+    lehr_time duration;            /* default 0.3 of max_duration */
+    int64_t min_length, step_size; /* default 8 */
+} lehr_seq_length_warmup_options;
+
+/* For that duration, cuts sequences off at a length that rises evenly from min_length to max_length, by step_size. */
+lehr_callback *lehr_seq_length_warmup(lehr_context *context, int64_t max_length,
+                                      const lehr_seq_length_warmup_options *options);
+
 /* For algorithms, once there are outputs: the targets as probabilities of the outputs' shape; zeros for an ignored
  * class. */
 lehr_value lehr_dense_targets(const lehr_train_state *state);
 
-/* Reports. */
+/* Schedules and stopping. */
 
+typedef enum {
+    LEHR_SCHEDULE_CONSTANT,
+    LEHR_SCHEDULE_STEP,
+    LEHR_SCHEDULE_LINEAR,
+    LEHR_SCHEDULE_COSINE,
+    LEHR_SCHEDULE_ONE_CYCLE, /* PyTorch's OneCycleLR, which peaks at the optimizer's rate */
+} lehr_scheduler_kind;
+
+typedef struct {
+    lehr_scheduler_kind kind;
+    lehr_time t_warmup; /* until then the factor rises evenly from 0. One cycle's rise; default 0.3 of max_duration */
+    lehr_time t_max;    /* where a decay ends; default max_duration */
+    double alpha_f;     /* linear and cosine: the factor from then on */
+
+    /* Step: the factor is multiplied by gamma (default 0.1) at each multiple of step_size, and at each milestone. */
+    lehr_time step_size;
+    const lehr_time *milestones;
+    int milestone_count;
+    double gamma;
+
+    /* One cycle starts at 1 / div_factor (default 25), and ends at that over final_div_factor (default 1e4). */
+    double div_factor, final_div_factor;
+    double base_momentum, max_momentum; /* at the peak, and at both ends; default: the optimizer's stays */
+} lehr_scheduler_options;
+
+/* Before each step, multiplies the rate that each group started with by a factor for the position so far. The rates are
+ * put back when lehr_fit ends. */
+lehr_callback *lehr_scheduler(lehr_context *context, const lehr_scheduler_options *options);
+
+typedef struct {
+    const char *monitor; /* a result of the evaluation, with or without "/eval"; default "loss" */
+    bool maximize;
+    int64_t patience; /* default 3 */
+    double min_delta; /* a gain up to this is none */
+} lehr_early_stopping_options;
+
+/* Stops after `patience` evaluations in a row that do not improve on the best. */
+lehr_callback *lehr_early_stopping(lehr_context *context, const lehr_early_stopping_options *options);
+
+/* Reports. Only rank 0 writes them. */
+
+/* Before training, a table of the modules down to `depth` levels, with their parameters, as messages of the context. */
+lehr_callback *lehr_model_summary(lehr_context *context, int depth);
 /* On standard error: a bar with loss, speed and time left, or plain lines where that is no terminal. */
 lehr_callback *lehr_progress(lehr_context *context);
 

@@ -1,4 +1,4 @@
-/* The optimizers and the algorithms that a recipe can name. */
+/* The algorithms that a recipe can name. */
 #include "cli/catalog.h"
 
 #include <math.h>
@@ -10,47 +10,8 @@ void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices ki
     chosen->build(plan, section);
 }
 
-/* Optimizers. */
-
-/* With its defaults, this is Composer's default optimizer. */
-static void sgd(lehr_run_plan *plan, lehr_setting *section) {
-    const double lr = lehr_get_number(section, "lr", 0.1, 0, INFINITY);
-    lehr_sgd_options options = {0};
-    options.momentum = lehr_get_number(section, "momentum", 0, 0, INFINITY);
-    options.dampening = lehr_get_number(section, "dampening", 0, 0, 1);
-    options.weight_decay = lehr_get_number(section, "weight_decay", 0, 0, INFINITY);
-    options.nesterov = lehr_get_flag(section, "nesterov", false);
-    if (lehr_no_other_keys(section))
-        plan->options.optimizer = lehr_sgd(plan->options.model, lr, &options);
-}
-
-typedef lehr_optimizer *adam_maker(lehr_module *model, double lr, double weight_decay,
-                                   const lehr_adam_options *options);
-
-static void make_adam(lehr_run_plan *plan, lehr_setting *section, adam_maker *make, double default_decay) {
-    const double lr = lehr_get_number(section, "lr", 1e-3, 0, INFINITY);
-    const double weight_decay = lehr_get_number(section, "weight_decay", default_decay, 0, INFINITY);
-    lehr_adam_options options = {.betas = {0.9, 0.999}, .eps = lehr_get_number(section, "eps", 1e-8, 1e-30, INFINITY)};
-    lehr_get_numbers(section, "betas", options.betas, 2, 0, 1);
-    if (options.betas[0] == 0 && options.betas[1] == 0) /* which the library would take for the default */
-        lehr_refuse_setting(section, "optimizer.betas are both 0; make one of them larger, if only by 1e-30");
-    if (lehr_no_other_keys(section))
-        plan->options.optimizer = make(plan->options.model, lr, weight_decay, &options);
-}
-
-static void adam(lehr_run_plan *plan, lehr_setting *section) { make_adam(plan, section, lehr_adam, 0); }
-static void adamw(lehr_run_plan *plan, lehr_setting *section) { make_adam(plan, section, lehr_adamw, 0.01); }
-
-static const lehr_kind optimizers[] = {{"sgd", sgd}, {"adam", adam}, {"adamw", adamw}};
-
-void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_build_kind(plan, section, LEHR_CHOICES(optimizers));
-}
-
-/* Algorithms. */
-
-static void add_algorithm(lehr_run_plan *plan, lehr_callback *algorithm) {
-    LEHR_PUSH(&plan->context->arena, plan->callbacks, algorithm);
+void lehr_add_callback(lehr_run_plan *plan, lehr_callback *callback) {
+    LEHR_PUSH(&plan->context->arena, plan->callbacks, callback);
 }
 
 static void blurpool(lehr_run_plan *plan, lehr_setting *section) {
@@ -61,12 +22,12 @@ static void blurpool(lehr_run_plan *plan, lehr_setting *section) {
     options.min_channels = lehr_get_integer(section, "min_channels", 0, 1, INT32_MAX);
     options.keep_names = lehr_get_flag(section, "keep_names", false);
     if (lehr_no_other_keys(section))
-        add_algorithm(plan, lehr_blurpool(plan->context, &options));
+        lehr_add_callback(plan, lehr_blurpool(plan->context, &options));
 }
 
 static void channels_last(lehr_run_plan *plan, lehr_setting *section) {
     if (lehr_no_other_keys(section))
-        add_algorithm(plan, lehr_channels_last(plan->context));
+        lehr_add_callback(plan, lehr_channels_last(plan->context));
 }
 
 static void cutmix(lehr_run_plan *plan, lehr_setting *section) {
@@ -75,20 +36,72 @@ static void cutmix(lehr_run_plan *plan, lehr_setting *section) {
     options.interpolate_loss = lehr_get_flag(section, "interpolate_loss", false);
     options.uniform_sampling = lehr_get_flag(section, "uniform_sampling", false);
     if (lehr_no_other_keys(section))
-        add_algorithm(plan, lehr_cutmix(plan->context, alpha, &options));
+        lehr_add_callback(plan, lehr_cutmix(plan->context, alpha, &options));
 }
 
 static void label_smoothing(lehr_run_plan *plan, lehr_setting *section) {
     const double smoothing = lehr_get_number(section, "smoothing", 0.1, 0, 1);
     if (lehr_no_other_keys(section))
-        add_algorithm(plan, lehr_label_smoothing(plan->context, smoothing));
+        lehr_add_callback(plan, lehr_label_smoothing(plan->context, smoothing));
+}
+
+static void mixup(lehr_run_plan *plan, lehr_setting *section) {
+    const double alpha = lehr_get_number(section, "alpha", 0.2, 0, INFINITY);
+    const lehr_mixup_options options = {.interpolate_loss = lehr_get_flag(section, "interpolate_loss", false)};
+    if (lehr_no_other_keys(section))
+        lehr_add_callback(plan, lehr_mixup(plan->context, alpha, &options));
+}
+
+static void ema(lehr_run_plan *plan, lehr_setting *section) {
+    lehr_ema_options options = {.half_life = lehr_get_period(section, "half_life")};
+    options.smoothing = lehr_get_number(section, "smoothing", 0, 1e-30, 1);
+    options.start = lehr_get_time(section, "ema_start", (lehr_time){0});
+    options.update_interval = lehr_get_period(section, "update_interval");
+    if (lehr_no_other_keys(section))
+        lehr_add_callback(plan, lehr_ema(plan->context, &options));
+}
+
+static void gradient_clipping(lehr_run_plan *plan, lehr_setting *section) {
+    static const struct clipping {
+        const char *name;
+        void (*set)(lehr_optimizer *optimizer, double threshold);
+    } types[] = {{"norm", lehr_clip_grad_norm}, {"value", lehr_clip_grad_value}};
+    const struct clipping *type = lehr_get_choice(section, "clipping_type", LEHR_CHOICES(types));
+    const double threshold = lehr_get_number(section, "clipping_threshold", 1, 1e-30, INFINITY);
+    if (lehr_no_other_keys(section))
+        type->set(plan->options.optimizer, threshold);
+}
+
+static void progressive_resizing(lehr_run_plan *plan, lehr_setting *section) {
+    static const char *const modes[] = {"resize", "crop"};
+    const double initial_scale = lehr_get_number(section, "initial_scale", 0.5, 0, 1);
+    lehr_resizing_options options = {.delay_fraction = lehr_get_number(section, "delay_fraction", 0.5, 0, 1)};
+    options.finetune_fraction = lehr_get_number(section, "finetune_fraction", 0.2, 0, 1);
+    options.size_increment = lehr_get_integer(section, "size_increment", 4, 1, INT32_MAX);
+    options.crop = lehr_get_choice(section, "mode", LEHR_CHOICES(modes)) == &modes[1];
+    if (lehr_no_other_keys(section))
+        lehr_add_callback(plan, lehr_progressive_resizing(plan->context, initial_scale, &options));
+}
+
+static void seq_length_warmup(lehr_run_plan *plan, lehr_setting *section) {
+    const int64_t max_length = lehr_get_integer(section, "max_seq_length", 1024, 1, INT32_MAX);
+    lehr_seq_length_warmup_options options = {.duration = lehr_get_period(section, "duration")};
+    options.min_length = lehr_get_integer(section, "min_seq_length", 8, 1, INT32_MAX);
+    options.step_size = lehr_get_integer(section, "step_size", 8, 1, INT32_MAX);
+    if (lehr_no_other_keys(section))
+        lehr_add_callback(plan, lehr_seq_length_warmup(plan->context, max_length, &options));
 }
 
 static const lehr_kind algorithms[] = {
     {"blurpool", blurpool},
     {"channels_last", channels_last},
     {"cutmix", cutmix},
+    {"ema", ema},
+    {"gradient_clipping", gradient_clipping},
     {"label_smoothing", label_smoothing},
+    {"mixup", mixup},
+    {"progressive_resizing", progressive_resizing},
+    {"seq_length_warmup", seq_length_warmup},
 };
 
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section) {

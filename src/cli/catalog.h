@@ -15,6 +15,7 @@
 typedef struct {
     lehr_context *context;
     lehr_trainer_options options;
+    lehr_exchange_options exchange;
     LEHR_LIST(lehr_callback *) callbacks;
     int64_t classes;           /* that the model tells apart; 0 if it is no classifier */
     const char *classes_key;   /* the model's setting for that, if it has one */
@@ -36,9 +37,13 @@ typedef struct {
 /* Runs the builder of the lehr_kind that the section names. */
 void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds);
 
+void lehr_add_callback(lehr_run_plan *plan, lehr_callback *callback);
+
 /* The plain keys that shape the loop: its batches, its duration and its evaluations. */
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
-/* Those of checkpoints and resuming. */
+/* The sections that do: the schedule, early stopping and the summary. */
+void lehr_build_loop(lehr_run_plan *plan, lehr_setting *root);
+/* The keys of checkpoints and resuming. */
 void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
 /* Of a finished plan. */
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
@@ -49,6 +54,7 @@ void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */
 void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);
 

@@ -32,6 +32,12 @@ static const struct {
     {"autoresume", "resume"},
     {"load_path", "resume_from"},
     {"pretrained", "model.pretrained"},
+    {"val_check_interval", "eval_interval"},
+    {"limit_val_batches", "limit_eval_batches"},
+    {"device_train_microbatch_size", "microbatch_size"},
+    {"accumulate_grad_batches", "microbatch_size"},
+    {"gradient_clip_val", "algorithms.gradient_clipping"},
+    {"num_sanity_val_steps", "sanity_batches"},
 };
 
 static void refuse_foreign_keys(const lehr_setting *root) {
@@ -79,6 +85,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_build_loss(plan, loss);
     lehr_build_optimizer(plan, optimizer);
     lehr_build_algorithms(plan, algorithms);
+    lehr_build_loop(plan, root);
     lehr_build_data(plan, data);
 }
 

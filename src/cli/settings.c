@@ -38,6 +38,8 @@ static const char *number_text(lehr_arena *arena, double number) {
     return strtod(text, NULL) == number ? text : lehr_format(arena, "%.17g", number);
 }
 
+lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key) { return ask(section, key); }
+
 static const char *path_within(const lehr_setting *section, const char *key) {
     return lehr_format(arena_of(section), "%s%s%s", section->path, *section->path ? "." : "", key);
 }
@@ -277,6 +279,15 @@ const char *lehr_get_path(lehr_setting *section, const char *key, const char *fa
     return lehr_format(arena_of(section), "%s%.*s", home, length, path);
 }
 
+static lehr_time time_of(const lehr_setting *setting, lehr_time fallback) {
+    lehr_time time;
+    if (lehr_parse_time(text_of(setting), &time))
+        return time;
+    refuse_value(setting,
+                 "a time such as 2ep, 500ba, 1e4sp, 1e6tok, 0.1dur or 1h30m; only the last two may be fractions");
+    return fallback;
+}
+
 lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback) {
     static const char *const suffixes[] = {
         [LEHR_EPOCHS] = "ep",  [LEHR_BATCHES] = "ba",  [LEHR_SAMPLES] = "sp",
@@ -286,14 +297,24 @@ lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallba
     const char *text = lehr_format(arena_of(section), "%s%s", number_text(arena_of(section), fallback.amount),
                                    suffixes[fallback.unit]);
     note_default(section, (lehr_default){.key = key, .text = fallback.amount >= 0 ? text : NULL});
-    if (!setting)
-        return fallback;
-    lehr_time time;
-    if (lehr_parse_time(text_of(setting), &time))
-        return time;
-    refuse_value(setting,
-                 "a time such as 2ep, 500ba, 1e4sp, 1e6tok, 0.1dur or 1h30m; only the last two may be fractions");
-    return fallback;
+    return setting ? time_of(setting, fallback) : fallback;
+}
+
+const lehr_time *lehr_get_times(lehr_setting *section, const char *key, int *count) {
+    const lehr_setting *list = ask_for_list(section, key);
+    lehr_time *times = list ? LEHR_NEW(arena_of(list), lehr_time, list->children.count) : NULL;
+    *count = times ? list->children.count : 0;
+    for (int i = 0; times && i < *count; i++)
+        times[i] = time_of(list->children.at[i], (lehr_time){0});
+    return times;
+}
+
+lehr_time lehr_get_period(lehr_setting *section, const char *key) {
+    const lehr_setting *setting = ask(section, key);
+    const lehr_time time = setting ? time_of(setting, (lehr_time){0}) : (lehr_time){0};
+    if (setting && time.amount == 0)
+        refuse_value(setting, "a time above 0, such as 2ep or 500ba");
+    return time;
 }
 
 /* Choices. */

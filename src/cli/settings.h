@@ -12,6 +12,8 @@ void lehr_require_key(lehr_setting *section, const char *key, const char *exampl
 /* Fails at the first key that was not asked for, and suggests the nearest. Whether no error is pending. */
 bool lehr_no_other_keys(lehr_setting *section);
 
+/* NULL if it is missing. */
+lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key);
 /* Empty if it is missing; NULL only when memory is short. */
 lehr_setting *lehr_get_section(lehr_setting *section, const char *key);
 double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high);
@@ -32,6 +34,10 @@ lehr_texts lehr_get_texts(lehr_setting *section, const char *key);
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback);
 /* It may be 0. */
 lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallback);
+/* A time that is not 0, or 0 if it is missing. */
+lehr_time lehr_get_period(lehr_setting *section, const char *key);
+/* A list, which is empty if it is missing. */
+const lehr_time *lehr_get_times(lehr_setting *section, const char *key, int *count);
 
 /* A table whose rows each start with their name. */
 typedef struct {

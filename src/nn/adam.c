@@ -1,4 +1,4 @@
-/* Adam and AdamW, as torch.optim defines them. */
+/* Adam and AdamW, as torch.optim defines them, and Composer's decoupled form. */
 #include "nn/module.h"
 #include "nn/optimizer.h"
 
@@ -36,19 +36,29 @@ static void adamw_update(lehr_graph *g, lehr_update *u) {
     descend(g, u);
 }
 
+static void decoupled_update(lehr_graph *g, lehr_update *u) {
+    lehr_decay_decoupled(g, u);
+    descend(g, u);
+}
+
 static const lehr_update_rule adam_rule = {"adam", {"step", "exp_avg", "exp_avg_sq"}, .update = adam_update};
 static const lehr_update_rule adamw_rule = {"adamw", {"step", "exp_avg", "exp_avg_sq"}, .update = adamw_update};
+static const lehr_update_rule decoupled_rule = {
+    "decoupled_adamw", {"step", "exp_avg", "exp_avg_sq"}, .update = decoupled_update};
 
 static lehr_optimizer *create(lehr_module *model, const lehr_update_rule *rule, double lr, double weight_decay,
                               const lehr_adam_options *options) {
     const lehr_adam_options o = options ? *options : (lehr_adam_options){0};
-    const bool has_betas = o.betas[0] != 0 || o.betas[1] != 0;
+    const bool has_betas = o.betas[0] != 0 || o.betas[1] != 0, is_decoupled = rule == &decoupled_rule;
+    const double default_beta2 = is_decoupled ? 0.95 : 0.999;
     const lehr_settings settings = {{[LEHR_LR] = lr,
                                      [LEHR_WEIGHT_DECAY] = weight_decay,
                                      [LEHR_MOMENTUM] = has_betas ? o.betas[0] : 0.9,
-                                     [LEHR_BETA2] = has_betas ? o.betas[1] : 0.999,
-                                     [LEHR_EPS] = o.eps != 0 ? o.eps : 1e-8}};
-    return model ? lehr_optimizer_create(model, rule, ~(1U << LEHR_DAMPENING), &settings) : NULL;
+                                     [LEHR_BETA2] = has_betas ? o.betas[1] : default_beta2,
+                                     [LEHR_EPS] = o.eps != 0 ? o.eps : 1e-8,
+                                     [LEHR_INITIAL_LR] = lr}};
+    const unsigned lacks = 1U << LEHR_DAMPENING | (unsigned)!is_decoupled << LEHR_INITIAL_LR;
+    return model ? lehr_optimizer_create(model, rule, ~lacks, &settings) : NULL;
 }
 
 lehr_optimizer *lehr_adam(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options) {
@@ -57,4 +67,9 @@ lehr_optimizer *lehr_adam(lehr_module *model, double lr, double weight_decay, co
 
 lehr_optimizer *lehr_adamw(lehr_module *model, double lr, double weight_decay, const lehr_adam_options *options) {
     return create(model, &adamw_rule, lr, weight_decay, options);
+}
+
+lehr_optimizer *lehr_decoupled_adamw(lehr_module *model, double lr, double weight_decay,
+                                     const lehr_adam_options *options) {
+    return create(model, &decoupled_rule, lr, weight_decay, options);
 }

@@ -35,7 +35,8 @@ static bool check_setting(lehr_context *context, const char *call, unsigned has,
                                         [LEHR_MOMENTUM] = "momentum",
                                         [LEHR_DAMPENING] = "dampening",
                                         [LEHR_BETA2] = "the second of the betas",
-                                        [LEHR_EPS] = "eps"};
+                                        [LEHR_EPS] = "eps",
+                                        [LEHR_INITIAL_LR] = "the initial lr"};
     if (has >> LEHR_BETA2 & 1U && (setting == LEHR_MOMENTUM || setting == LEHR_BETA2) && !(value >= 0 && value < 1))
         return lehr_fail(context, LEHR_ERROR_ARGUMENT,
                          "%s: one of the betas is %g; use numbers from 0 to below 1, such as 0.9 and 0.999", call,

@@ -8,7 +8,7 @@
 #include "base/map.h"
 #include "ir/link.h"
 
-enum { LEHR_SETTING_COUNT = LEHR_EPS + 1 };
+enum { LEHR_SETTING_COUNT = LEHR_INITIAL_LR + 1 };
 
 /* Those that a rule does not have are NaN. */
 typedef struct {
@@ -37,6 +37,9 @@ typedef struct {
 /* Checks the settings, and enrols each distinct parameter of the model. `has` is a bit for each setting of the rule. */
 lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, unsigned has,
                                       const lehr_settings *settings);
+
+/* The weight decay of the decoupled rules. */
+void lehr_decay_decoupled(lehr_graph *g, lehr_update *update);
 
 /* The rest is for the optimizer's own files. */
 

@@ -1,4 +1,6 @@
-/* Stochastic gradient descent, as torch.optim.SGD defines it. */
+/* Stochastic gradient descent, as torch.optim.SGD defines it, and Composer's decoupled form. */
+#include <math.h>
+
 #include "nn/module.h"
 #include "nn/optimizer.h"
 
@@ -18,7 +20,9 @@ static lehr_value damp(lehr_graph *g, const lehr_update *u, lehr_value grad) {
 
 static void descend(lehr_graph *g, lehr_update *u, bool nesterov) {
     lehr_value direction = u->grad, *velocity = &u->state[LEHR_FIRST_MOMENT];
-    if (u->settings.at[LEHR_WEIGHT_DECAY] != 0)
+    if (!isnan(u->settings.at[LEHR_INITIAL_LR]))
+        lehr_decay_decoupled(g, u);
+    else if (u->settings.at[LEHR_WEIGHT_DECAY] != 0)
         direction = lehr_add(g, direction, lehr_mul(g, u->weight, u->numbers[LEHR_WEIGHT_DECAY]));
     if (lehr_has_value(*velocity)) {
         const lehr_value kept = lehr_mul(g, *velocity, u->numbers[LEHR_MOMENTUM]);
@@ -34,7 +38,7 @@ static void nesterov_update(lehr_graph *g, lehr_update *u) { descend(g, u, true)
 static const lehr_update_rule sgd_rule = {"sgd", {"step", "momentum_buffer"}, sgd_keeps, sgd_update};
 static const lehr_update_rule nesterov_rule = {"sgd", {"step", "momentum_buffer"}, sgd_keeps, nesterov_update};
 
-lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *options) {
+static lehr_optimizer *create(lehr_module *model, double lr, const lehr_sgd_options *options, bool is_decoupled) {
     const lehr_sgd_options o = options ? *options : (lehr_sgd_options){0};
     if (!model)
         return NULL;
@@ -45,7 +49,17 @@ lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *
     const lehr_settings settings = {{[LEHR_LR] = lr,
                                      [LEHR_WEIGHT_DECAY] = o.weight_decay,
                                      [LEHR_MOMENTUM] = o.momentum,
-                                     [LEHR_DAMPENING] = o.dampening}};
-    const unsigned has = 1U << LEHR_LR | 1U << LEHR_WEIGHT_DECAY | 1U << LEHR_MOMENTUM | 1U << LEHR_DAMPENING;
+                                     [LEHR_DAMPENING] = o.dampening,
+                                     [LEHR_INITIAL_LR] = lr}};
+    const unsigned has = 1U << LEHR_LR | 1U << LEHR_WEIGHT_DECAY | 1U << LEHR_MOMENTUM | 1U << LEHR_DAMPENING |
+                         (unsigned)is_decoupled << LEHR_INITIAL_LR;
     return lehr_optimizer_create(model, o.nesterov ? &nesterov_rule : &sgd_rule, has, &settings);
+}
+
+lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *options) {
+    return create(model, lr, options, false);
+}
+
+lehr_optimizer *lehr_decoupled_sgdw(lehr_module *model, double lr, const lehr_sgd_options *options) {
+    return create(model, lr, options, true);
 }

@@ -83,3 +83,12 @@ void lehr_update_all(lehr_descent *step) {
             lehr_assign(step->g, step->optimizer->parameters.at[i].weight, step->parameters[i].weight);
         }
 }
+
+/* A group that starts at the rate 0 does not decay. */
+void lehr_decay_decoupled(lehr_graph *g, lehr_update *u) {
+    if (u->settings.at[LEHR_WEIGHT_DECAY] == 0 || u->settings.at[LEHR_INITIAL_LR] == 0)
+        return;
+    const lehr_value factor = lehr_div(g, u->numbers[LEHR_LR], u->numbers[LEHR_INITIAL_LR]);
+    const lehr_value lost = lehr_mul(g, factor, u->numbers[LEHR_WEIGHT_DECAY]);
+    u->weight = lehr_mul(g, u->weight, lehr_sub(g, lehr_constant(g, 1), lost));
+}

@@ -1,7 +1,7 @@
 /* Evaluation. Batches are shared out as in training and never padded, so each sample counts once. */
 #include <inttypes.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "base/integers.h"
 #include "data/support.h"

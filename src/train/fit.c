@@ -1,5 +1,5 @@
 /* The training loop, and the other public calls that run a trainer. */
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "data/support.h"
 #include "train/clock.h"
@@ -74,7 +74,7 @@ bool lehr_are_all_ready(lehr_trainer *t) {
     is_ready(t);
     t->has_parted = !t->standings;
     lehr_forget_values(t);
-    return lehr_meet(t);
+    return lehr_meet(t) && lehr_settle_microbatches(t);
 }
 
 lehr_status lehr_fit(lehr_trainer *t) {
@@ -107,7 +107,7 @@ lehr_graph *lehr_record_step(lehr_trainer *t, bool training) {
     const bool was_training = lehr_is_training(t->options.model);
     lehr_set_training(t->options.model, training);
     const int64_t last = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch) - 1;
-    const bool well = training ? lehr_record_training(t, last) : has_eval_data(t) && lehr_record_evaluation(t);
+    const bool well = training ? lehr_record_training(t, last, true) : has_eval_data(t) && lehr_record_evaluation(t);
     lehr_set_training(t->options.model, was_training);
     return well ? t->state.graph : NULL;
 }

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 #include <lehr/train.h>
 
 #include "base/integers.h"

@@ -1,8 +1,7 @@
 /* How the ranks of a run keep in step: they agree on the options at the start, and then on errors and on stopping. */
 #include <stdatomic.h>
-#include <stdio.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "data/support.h"
 #include "runtime/context.h"
@@ -22,46 +21,38 @@ bool lehr_is_stop_requested(const lehr_trainer *t) {
     return false;
 }
 
-/* A rank that has an error of its own keeps it. */
-static void spread_error(lehr_context *context, int culprit, const lehr_error *own) {
-    struct {
-        lehr_status status;
-        char message[LEHR_MESSAGE_BYTES];
-    } news = {.status = own->status};
-    (void)snprintf(news.message, sizeof news.message, "%s", own->message);
-    if (lehr_check(context, lehr_broadcast_bytes(context, culprit, &news, sizeof news)))
-        lehr_fail(context, news.status, "rank %d: %s", culprit, news.message);
-}
-
-static bool exchange_standings(lehr_trainer *t, const lehr_error *own) {
+/* How many ranks have failed; all, if the ranks cannot reach each other. */
+static int exchange_standings(lehr_trainer *t, bool has_failed) {
     lehr_context *context = t->state.context;
     const lehr_standing mine = {.tokens = t->tokens,
+                                .microbatch_size = t->train.microbatch_size,
                                 .seconds = lehr_seconds() - t->clock_at_zero,
                                 .tally_count = t->values.own.count,
-                                .has_failed = own->status != LEHR_OK,
+                                .has_failed = has_failed,
                                 .stops = t->state.stop,
                                 .is_interrupted = atomic_load(&stop_request)};
     if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->standings, sizeof mine)))
-        return false;
+        return lehr_rank_count(context);
+    int failures = 0;
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
         t->state.stop |= t->standings[rank].stops;
-        if (t->standings[rank].has_failed) {
-            spread_error(context, rank, own);
-            return false;
-        }
+        failures += t->standings[rank].has_failed;
     }
-    return true;
+    return failures;
 }
 
+/* An error that all ranks have is no one rank's, and stays as it is. */
 bool lehr_meet(lehr_trainer *t) {
     lehr_context *context = t->state.context;
     if (t->has_parted)
         return false;
     const lehr_error own = context->error;
-    (void)lehr_take_status(context);
-    t->has_parted = !exchange_standings(t, &own);
+    const int failures = exchange_standings(t, lehr_take_status(context) != LEHR_OK);
     if (own.status != LEHR_OK)
         context->error = own;
+    if (failures > 0 && failures < lehr_rank_count(context))
+        lehr_check(context, lehr_share_status(context));
+    t->has_parted = failures > 0;
     return !t->has_parted;
 }
 
@@ -72,12 +63,13 @@ typedef struct {
 
 static bool check_terms(lehr_context *context, const term *terms, int count) {
     lehr_arena scratch = {.error = &context->error};
+    const int values = count * lehr_rank_count(context);
     double *mine = LEHR_NEW(&scratch, double, count);
-    double *all = LEHR_NEW(&scratch, double, (int64_t)count *lehr_rank_count(context));
+    double *all = LEHR_NEW(&scratch, double, values);
     for (int i = 0; mine && i < count; i++)
         mine[i] = terms[i].value;
     bool well = all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
-    for (int at = count; well && at < count * lehr_rank_count(context); at++)
+    for (int at = count; well && at < values; at++)
         if (all[at] != all[at % count])
             well = lehr_fail(context, LEHR_ERROR_ARGUMENT,
                              "%s is %.15g on rank 0, but %.15g on rank %d; give every rank the same",
@@ -101,6 +93,7 @@ bool lehr_check_agreement(lehr_trainer *t) {
         {"eval_interval's unit", o->eval_interval.unit},
         {"sanity_batches", (double)o->sanity_batches},
         {"shuffle", o->shuffle},
+        {"sync_batchnorm", o->sync_batchnorm},
         {"the seed's upper half", (double)(o->seed >> 32)},
         {"the seed", (double)(o->seed & UINT32_MAX)},
         {"the step to go on from", (double)at->step},

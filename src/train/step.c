@@ -1,7 +1,9 @@
 /* One step of training: its microbatches, the update, and the new position. */
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "train/trainer.h"
 
@@ -25,7 +27,7 @@ static bool record_forward(lehr_trainer *t) {
     return lehr_fire(t, LEHR_EVENT_AFTER_FORWARD);
 }
 
-bool lehr_record_training(lehr_trainer *t, int64_t microbatch) {
+bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates) {
     lehr_train_state *s = &t->state;
     if (!lehr_load_microbatch(t, &t->train, s->position.sample_in_epoch, microbatch) || !record_forward(t) ||
         !lehr_fire(t, LEHR_EVENT_BEFORE_LOSS))
@@ -33,15 +35,17 @@ bool lehr_record_training(lehr_trainer *t, int64_t microbatch) {
     s->loss = t->options.loss(s->graph, s->outputs, s->targets);
     if (!lehr_fire(t, LEHR_EVENT_AFTER_LOSS) || !lehr_fire(t, LEHR_EVENT_BEFORE_BACKWARD))
         return false;
-    const lehr_value mean = lehr_div(s->graph, s->loss.sum, lehr_detach(s->graph, s->loss.weight));
-    lehr_output(s->graph, t->loss, mean);
-    lehr_minimize(s->graph, t->options.optimizer, mean);
+    if (updates)
+        lehr_output(s->graph, t->loss, lehr_minimize_score(s->graph, t->options.optimizer, s->loss));
+    else
+        lehr_accumulate(s->graph, t->options.optimizer, s->loss);
     return lehr_fire(t, LEHR_EVENT_AFTER_BACKWARD);
 }
 
-static bool train_microbatch(lehr_trainer *t, int64_t microbatch) {
+static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) {
     lehr_train_state *s = &t->state;
-    if (!lehr_record_training(t, microbatch) || !lehr_meet(t))
+    const bool is_collective = updates || t->options.sync_batchnorm;
+    if (!lehr_record_training(t, microbatch, updates) || (is_collective && !lehr_meet(t)))
         return false;
     if (!lehr_run_microbatch(t, &s->train_graphs))
         return lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
@@ -50,8 +54,15 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch) {
 }
 
 static bool train_microbatches(lehr_trainer *t) {
+    const int64_t count = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch);
     t->tokens = 0;
-    return train_microbatch(t, 0);
+    for (int64_t microbatch = 0; microbatch < count; microbatch++) {
+        if (!train_microbatch(t, microbatch, microbatch == count - 1)) {
+            lehr_zero_grad(t->options.optimizer);
+            return false;
+        }
+    }
+    return true;
 }
 
 static void advance(lehr_trainer *t) {
@@ -71,8 +82,16 @@ static void advance(lehr_trainer *t) {
 }
 
 static void log_update(lehr_trainer *t) {
+    const lehr_optimizer *optimizer = t->options.optimizer;
     lehr_add_logged(t, "loss/train", t->state.train_loss);
-    lehr_add_logged(t, "lr", lehr_get_lr(t->options.optimizer));
+    lehr_add_logged(t, "lr", lehr_get_lr(optimizer));
+    for (int group = 1; group < lehr_group_count(optimizer); group++) {
+        char name[LEHR_MAX_VALUE_NAME];
+        (void)snprintf(name, sizeof name, "lr/group%d", group);
+        lehr_add_logged(t, name, lehr_get_setting(optimizer, group, LEHR_LR));
+    }
+    if (!isnan(lehr_grad_norm(optimizer)))
+        lehr_add_logged(t, "grad_norm", lehr_grad_norm(optimizer));
 }
 
 bool lehr_train_step(lehr_trainer *t) {

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "base/integers.h"
 #include "runtime/context.h"
@@ -38,6 +38,8 @@ static const char *fault_of(const lehr_trainer_options *o) {
         return "set model, optimizer and train_data";
     if (o->batch_size < 1)
         return "set batch_size to 1 or more";
+    if (o->microbatch_size < LEHR_AUTO_MICROBATCH || !(o->memory_limit_mb >= 0))
+        return "neither microbatch_size nor memory_limit_mb may be negative";
     if (!is_time(o->max_duration) || o->max_duration.amount == 0 || o->max_duration.unit == LEHR_DURATION)
         return "set max_duration to some seconds, or to a whole number of epochs, batches, samples or tokens";
     if (!is_time(o->eval_interval))
@@ -127,6 +129,14 @@ static bool plan_duration(lehr_trainer *t) {
     return !lehr_failed(s->context);
 }
 
+static bool ready_model(lehr_trainer *t) {
+    if (!lehr_fire(t, LEHR_EVENT_INIT))
+        return false;
+    if (t->options.sync_batchnorm)
+        lehr_sync_batch_norm(t->options.model);
+    return lehr_plan_microbatches(t);
+}
+
 /* A trainer comes back even with an error pending, so that lehr_fit can find the context and hand the error over. */
 lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_options *options) {
     lehr_trainer *t = context ? LEHR_NEW(&context->arena, lehr_trainer, 1) : NULL;
@@ -138,7 +148,7 @@ lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_opti
     t->token_count = lehr_tensor_create(context, LEHR_I64, LEHR_SCALAR);
     t->usable = copy_options(t, options) && start_loader(t, &t->train, options->train_data) &&
                 (!options->eval_data || start_loader(t, &t->eval, options->eval_data)) && plan_duration(t) &&
-                lehr_fire(t, LEHR_EVENT_INIT);
+                ready_model(t);
     return t;
 }
 

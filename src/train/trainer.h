@@ -36,6 +36,7 @@ typedef struct {
 /* What a rank tells the others whenever they meet. */
 typedef struct {
     int64_t tokens; /* of the step at hand */
+    int64_t microbatch_size;
     double seconds;
     int32_t tally_count;
     bool has_failed, stops, is_interrupted;
@@ -79,8 +80,14 @@ bool lehr_are_all_ready(lehr_trainer *t);
 
 /* step.c. */
 bool lehr_train_step(lehr_trainer *t);
-/* Loads and records a microbatch of the next step. */
-bool lehr_record_training(lehr_trainer *t, int64_t microbatch);
+/* Loads and records a microbatch of the next step, with the update or for a later one. */
+bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates);
+
+/* microbatch_size.c. */
+/* Gives the loaders the options' size, or the one that this rank's memory allows, and readies the optimizer. */
+bool lehr_plan_microbatches(lehr_trainer *t);
+/* If the size is automatic, all ranks take the smallest. Follows a meeting. */
+bool lehr_settle_microbatches(lehr_trainer *t);
 
 /* evaluate.c. */
 bool lehr_run_evaluation(lehr_trainer *t);

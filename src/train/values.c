@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "train/one_rank.h"
+#include <lehr/dist.h>
 
 #include "base/integers.h"
 #include "data/support.h"

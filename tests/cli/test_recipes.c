@@ -84,7 +84,7 @@ static void a_wrong_recipe_gets_one_line(void **state) {
         {HEAD "optimizer:\n  momentun: 1\n",
          "r.yaml:7: unknown key optimizer.momentun; did you mean optimizer.momentum?"},
         {HEAD "algorithms: [LabelSmoothing]", "did you mean algorithms.label_smoothing?"},
-        {HEAD "algorithms: [mixup]", "use blurpool, channels_last, cutmix or label_smoothing"},
+        {HEAD "algorithms: [stochastic_depth]", "use blurpool, channels_last, cutmix, ema, "},
         {HEAD "algorithms: [cutmix, cutmix]", "lists cutmix twice"},
         {HEAD "algorithms: [[cutmix]]", "a list within a list"},
         {HEAD "algorithms: cutmix", "use a list"},

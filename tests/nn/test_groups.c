@@ -42,6 +42,56 @@ static void each_group_has_its_own_settings(void **state) {
     assert_int_equal(lehr_graph_count(*state), 1);
 }
 
+static void patterns_choose_a_group_by_any_name(void **state) {
+    lehr_module *const layers[] = {lehr_nn_linear(*state, 1, 1, true), lehr_nn_linear(*state, 1, 1, true)};
+    lehr_module *model = lehr_nn_sequential(*state, layers, 2);
+    lehr_add_parameter(model, "tied", lehr_get_tensor(model, "1.weight"));
+    lehr_optimizer *optimizer = lehr_sgd(model, 1, NULL);
+    lehr_set_setting(optimizer, lehr_add_group_by_name(optimizer, (const char *[]){"*.bias", "1.w*"}, 2), LEHR_LR, 2);
+    lehr_set_setting(optimizer, lehr_add_group_by_name(optimizer, (const char *[]){"[1-9].bias"}, 1), LEHR_LR, 3);
+    static const char *const names[] = {"0.weight", "0.bias", "1.weight", "1.bias"};
+    static const double rates[] = {1, 2, 2, 3};
+    lehr_graph *g = lehr_begin(*state);
+    lehr_value loss = lehr_constant(g, 0);
+    for (int i = 0; i < LEHR_LENGTH(names); i++) {
+        lehr_tensor_fill(lehr_get_tensor(model, names[i]), 0);
+        loss = lehr_sub(g, loss, lehr_sum(g, lehr_input(g, lehr_get_tensor(model, names[i])), LEHR_ALL_AXES, false));
+    }
+    lehr_minimize(g, optimizer, loss);
+    run_step(g);
+    for (int i = 0; i < LEHR_LENGTH(names); i++)
+        assert_holds(lehr_get_tensor(model, names[i]), rates[i]);
+    assert_int_equal(lehr_add_group_by_name(optimizer, (const char *[]){"*.bias", "bias"}, 2), -1);
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "no parameter's name matches \"bias\"");
+}
+
+/* The gradient is the weight, which starts at 2. The rate is 1/2 and then 1/4, so the decay takes 1/10 and then 1/20.
+ */
+static void decoupled_decay_follows_the_rate_over_its_start(void **state) {
+    const double after_sgd = 2 * 0.9 - 0.5 * 2, after_adam = 2 * 0.9 - 0.5;
+    const double mean = (0.9 * 0.1 * 2 + 0.1 * after_adam) / (1 - 0.9 * 0.9);
+    const double square = (0.95 * 0.05 * 4 + 0.05 * after_adam * after_adam) / (1 - 0.95 * 0.95);
+    const double want[] = {after_sgd * 0.95 - 0.25 * (0.5 * 2 + after_sgd),
+                           after_adam * 0.95 - 0.25 * mean / sqrt(square)};
+    for (int is_adam = 0; is_adam <= 1; is_adam++) {
+        lehr_module *model = lehr_module_create(*state, "Pair", NULL);
+        pair p = {.a = lehr_add_parameter(model, "a", vector_of(*state, 2))};
+        p.b = lehr_add_parameter(model, "b", vector_of(*state, 2));
+        p.optimizer = is_adam
+                          ? lehr_decoupled_adamw(model, 0.5, 0.1, NULL)
+                          : lehr_decoupled_sgdw(model, 0.5, &(lehr_sgd_options){.momentum = 0.5, .weight_decay = 0.1});
+        const int idle = lehr_add_group(p.optimizer, &p.b, 1);
+        lehr_set_setting(p.optimizer, idle, LEHR_LR, 0);
+        lehr_set_setting(p.optimizer, idle, LEHR_INITIAL_LR, 0);
+        step(*state, &p);
+        lehr_set_setting(p.optimizer, 0, LEHR_LR, 0.25);
+        step(*state, &p);
+        assert_holds(p.a, want[is_adam]);
+        assert_holds(p.b, 2);
+    }
+    assert_int_equal(lehr_graph_count(*state), 2);
+}
+
 static void a_momentum_can_be_turned_on_later(void **state) {
     const pair p = create_pair(*state, 0);
     step(*state, &p);
@@ -107,6 +157,8 @@ static void wrong_uses_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(each_group_has_its_own_settings),
+        context_test(patterns_choose_a_group_by_any_name),
+        backend_test(decoupled_decay_follows_the_rate_over_its_start),
         context_test(a_momentum_can_be_turned_on_later),
         backend_test(gradients_are_clipped_by_norm_and_then_by_value),
         context_test(a_norm_that_is_not_finite_fails_the_step),

@@ -1,14 +1,12 @@
 /* CutMix: within one random box, each image of the batch shows its partner, and the targets follow the box's area. */
 #include <math.h>
 
-#include <lehr/lehr.h>
+#include "train/algorithms/mixing.h"
 
 typedef struct {
-    double alpha;
+    lehr_mixing mixing;
     lehr_cutmix_options options;
-    lehr_tensor *partners; /* a permutation of the batch */
-    lehr_value box;        /* bool [H, W] */
-    double kept;           /* the share of each image outside the box */
+    lehr_value box; /* bool [H, W] */
 } cutmix;
 
 /* Draws the box's extent along an axis of the inputs, as a bool vector, and the share of the axis that it covers. */
@@ -28,17 +26,8 @@ static lehr_value draw_span(const cutmix *self, lehr_train_state *state, int axi
     return lehr_logical_and(g, from_low, lehr_lt(g, position, lehr_number(g, high)));
 }
 
-static lehr_value of_partners(const cutmix *self, lehr_graph *g, lehr_value x) {
-    return lehr_index_select(g, x, 0, lehr_input(g, self->partners));
-}
-
 static lehr_value paste(const cutmix *self, lehr_graph *g, lehr_value x) {
-    return lehr_where(g, self->box, of_partners(self, g, x), x);
-}
-
-static lehr_value blend(const cutmix *self, lehr_graph *g, lehr_value own, lehr_value partners) {
-    own = lehr_mul(g, own, lehr_number(g, self->kept));
-    return lehr_add(g, own, lehr_mul(g, partners, lehr_number(g, 1 - self->kept)));
+    return lehr_where(g, self->box, lehr_of_partners(&self->mixing, g, x), x);
 }
 
 static bool has_pixel_targets(const lehr_train_state *state) {
@@ -54,16 +43,14 @@ static lehr_status mix_inputs(cutmix *self, lehr_train_state *state) {
     if (self->options.interpolate_loss && has_pixel_targets(state))
         lehr_fail(state->context, LEHR_ERROR_ARGUMENT,
                   "cutmix cannot interpolate a loss with a target for each pixel; turn interpolate_loss off");
-    const lehr_status status = lehr_tensor_resize(self->partners, LEHR_INTS(state->batch_size));
+    const lehr_status status = lehr_draw_partners(&self->mixing, state);
     if (status != LEHR_OK)
         return status;
-    lehr_random_permutation(&state->random, lehr_tensor_data(self->partners), state->batch_size);
-
-    const double lambda = self->alpha > 0 ? lehr_random_beta(&state->random, self->alpha, self->alpha) : 0;
+    const double lambda = lehr_draw_lambda(&self->mixing, state);
     double height, width;
     const lehr_value rows = lehr_unsqueeze(g, draw_span(self, state, 2, lambda, &height), 1);
     self->box = lehr_logical_and(g, rows, draw_span(self, state, 3, lambda, &width));
-    self->kept = 1 - height * width;
+    self->mixing.kept = 1 - height * width;
     state->inputs = paste(self, g, state->inputs);
     return LEHR_OK;
 }
@@ -71,15 +58,7 @@ static lehr_status mix_inputs(cutmix *self, lehr_train_state *state) {
 static lehr_value mixed_targets(const cutmix *self, const lehr_train_state *state) {
     if (has_pixel_targets(state))
         return paste(self, state->graph, state->targets);
-    const lehr_value dense = lehr_dense_targets(state);
-    return blend(self, state->graph, dense, of_partners(self, state->graph, dense));
-}
-
-/* The partners' targets are a permutation of the batch's own, so both losses have one weight. */
-static lehr_value mixed_loss_sum(const cutmix *self, const lehr_train_state *state) {
-    lehr_graph *g = state->graph;
-    const lehr_score partners = state->options->loss(g, state->outputs, of_partners(self, g, state->targets));
-    return blend(self, g, state->loss.sum, partners.sum);
+    return lehr_mix(&self->mixing, state->graph, lehr_dense_targets(state));
 }
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
@@ -89,16 +68,13 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     if (event == LEHR_EVENT_BEFORE_LOSS && !self->options.interpolate_loss)
         state->targets = mixed_targets(self, state);
     if (event == LEHR_EVENT_BEFORE_BACKWARD && self->options.interpolate_loss)
-        state->loss.sum = mixed_loss_sum(self, state);
+        state->loss.sum = lehr_mixed_loss_sum(&self->mixing, state);
     return LEHR_OK;
 }
 
 lehr_callback *lehr_cutmix(lehr_context *context, double alpha, const lehr_cutmix_options *options) {
-    if (!(alpha >= 0 && isfinite(alpha)))
-        lehr_fail(context, LEHR_ERROR_ARGUMENT, "cutmix: alpha is %g; use a finite number of 0 or more", alpha);
-    cutmix self = {.alpha = alpha, .partners = lehr_tensor_create(context, LEHR_I64, LEHR_INTS(0))};
+    cutmix self = {.mixing = lehr_start_mixing(context, "cutmix", alpha)};
     if (options)
         self.options = *options;
-    lehr_mark_dynamic(self.partners, 0, LEHR_BATCH_AXIS);
     return lehr_callback_create(context, on_event, &self, sizeof self);
 }

@@ -1,0 +1,113 @@
+/* The size of a microbatch: as given, or read off the step's memory plan, for which nothing has to run. */
+#include <inttypes.h>
+
+#include <lehr/dist.h>
+#include <lehr/explain.h>
+
+#include "base/integers.h"
+#include "data/support.h"
+#include "runtime/context.h"
+#include "train/machine.h"
+#include "train/messages.h"
+#include "train/trainer.h"
+
+#define MIB 1048576.0
+
+static int64_t largest_share(const lehr_trainer *t) {
+    return lehr_ceil_div(lehr_batch_length(&t->train, 0), t->train.rank_count);
+}
+
+typedef struct {
+    lehr_graph *g;
+    lehr_value sum;
+} total;
+
+static bool add_parameter(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
+    (void)name;
+    total *all = user;
+    if (is_parameter)
+        all->sum = lehr_add(all->g, all->sum, lehr_sum(all->g, lehr_input(all->g, tensor), LEHR_ALL_AXES, false));
+    return true;
+}
+
+/* The optimizer makes room for gradients when it first records a microbatch, and its update changes with that. Having
+ * it do so now gives every step one update, to the bit, also where a run goes on with a batch that needs no cutting. */
+static bool expect_accumulation(lehr_trainer *t) {
+    lehr_graph *g = lehr_begin(t->state.context);
+    total all = {g, lehr_constant(g, 0)};
+    lehr_visit_state(t->options.model, add_parameter, &all);
+    lehr_accumulate(g, t->options.optimizer, (lehr_score){all.sum, lehr_constant(g, 1)});
+    return !lehr_failed(t->state.context);
+}
+
+static bool use_size(lehr_trainer *t, int64_t size) {
+    t->train.microbatch_size = t->eval.microbatch_size = size;
+    return lehr_microbatch_count(&t->train, 0) == 1 || expect_accumulation(t);
+}
+
+/* Where inputs that grow in the course of training have their full size. */
+static lehr_position end_of_run(const lehr_trainer *t) {
+    const lehr_time end = t->options.max_duration;
+    return (lehr_position){.step = t->state.max_steps,
+                           .epoch = t->state.max_steps / t->state.steps_per_epoch,
+                           .samples = end.unit == LEHR_SAMPLES ? (int64_t)end.amount : 0,
+                           .tokens = end.unit == LEHR_TOKENS ? (int64_t)end.amount : 0,
+                           .seconds = end.unit == LEHR_SECONDS ? end.amount : 0};
+}
+
+/* In MiB, with the weights and the optimizer's state; 0 on failure. */
+static double peak_with(lehr_trainer *t, int64_t size) {
+    const lehr_report *report = NULL;
+    if (use_size(t, size) && lehr_record_training(t, 0, true))
+        lehr_check(t->state.context, lehr_explain(t->state.graph, NULL, &report));
+    return report ? (double)report->peak_bytes / MIB : 0;
+}
+
+static int64_t largest_size_within(lehr_trainer *t, double limit) {
+    int64_t fits = 0, too_large = largest_share(t);
+    double peak = peak_with(t, too_large);
+    if (peak <= limit)
+        return too_large;
+    while (too_large - fits > 1 && !lehr_failed(t->state.context)) {
+        const int64_t size = (fits + too_large) / 2;
+        peak = peak_with(t, size);
+        *(peak <= limit ? &fits : &too_large) = size;
+    }
+    if (fits == 0)
+        lehr_fail(t->state.context, LEHR_ERROR_MEMORY,
+                  "one sample at a time takes %.4g MiB, and memory_limit_mb is %.4g; raise it, or use a smaller model",
+                  peak, limit);
+    return lehr_max(fits, 1);
+}
+
+/* As many microbatches as the largest size that fits would make, but even ones. */
+static int64_t automatic_size(lehr_trainer *t) {
+    lehr_trainer_options *o = &t->options;
+    if (o->memory_limit_mb == 0)
+        o->memory_limit_mb = lehr_machine_bytes() / MIB / 2 / lehr_ranks_on_machine(t->state.context);
+    const bool was_training = lehr_is_training(o->model);
+    lehr_set_training(o->model, true);
+    t->state.position = end_of_run(t);
+    const int64_t count = lehr_ceil_div(largest_share(t), largest_size_within(t, o->memory_limit_mb));
+    t->state.position = (lehr_position){0};
+    lehr_set_training(o->model, was_training);
+    return lehr_ceil_div(largest_share(t), count);
+}
+
+bool lehr_plan_microbatches(lehr_trainer *t) {
+    const int64_t size = t->options.microbatch_size;
+    return use_size(t, size == LEHR_AUTO_MICROBATCH ? automatic_size(t) : size) && !lehr_failed(t->state.context);
+}
+
+bool lehr_settle_microbatches(lehr_trainer *t) {
+    lehr_context *context = t->state.context;
+    if (t->options.microbatch_size != LEHR_AUTO_MICROBATCH)
+        return true;
+    int64_t size = t->train.microbatch_size;
+    for (int rank = 0; rank < lehr_rank_count(context); rank++)
+        size = lehr_min(size, lehr_or_one(t->standings[rank].microbatch_size));
+    t->options.microbatch_size = size;
+    lehr_say(context, "microbatch_size is %" PRId64 ", to stay within %.5g MiB a rank", size,
+             t->options.memory_limit_mb);
+    return use_size(t, size);
+}
