@@ -7,10 +7,6 @@
 
 #include <lehr/train.h>
 
-#include "base/arena.h"
-
-static const int stop_signals[] = {SIGINT, SIGTERM, SIGUSR1};
-
 static volatile sig_atomic_t caught;
 
 const char *lehr_clear_line(void) {
@@ -35,21 +31,13 @@ static void on_signal(int number) {
     errno = callers_errno;
 }
 
-sigset_t lehr_stop_signals(void) {
-    sigset_t set;
-    (void)sigemptyset(&set);
-    for (int i = 0; i < LEHR_LENGTH(stop_signals); i++)
-        (void)sigaddset(&set, stop_signals[i]);
-    return set;
-}
-
 /* Only Ctrl-C counts twice: `timeout` and Slurm may send one SIGTERM along two ways. */
 void lehr_catch_stop_signals(void) {
-    for (int i = 0; i < LEHR_LENGTH(stop_signals); i++) {
-        const struct sigaction action = {.sa_handler = on_signal,
-                                         .sa_mask = lehr_stop_signals(),
-                                         .sa_flags = SA_RESTART | (stop_signals[i] == SIGINT ? (int)SA_RESETHAND : 0)};
-        (void)sigaction(stop_signals[i], &action, NULL);
+    struct sigaction action = {.sa_handler = on_signal, .sa_mask = lehr_stop_signals()};
+    for (int number = 1; number < NSIG; number++) {
+        action.sa_flags = SA_RESTART | (number == SIGINT ? (int)SA_RESETHAND : 0);
+        if (sigismember(&action.sa_mask, number) == 1)
+            (void)sigaction(number, &action, NULL);
     }
 }
 

@@ -1,13 +1,12 @@
-/* Signals that ask training to stop: SIGINT, SIGTERM, and SIGUSR1, which mpirun and Slurm pass on with no deadline. */
+/* What the command does about the signals that ask training to stop. */
 #ifndef LEHR_CLI_STOP_H
 #define LEHR_CLI_STOP_H
 
-#include <signal.h>
+#include "base/signals.h"
 
 /* A shell's exit status for a command that a signal ended is this plus the signal. */
 enum { LEHR_EXIT_BY_SIGNAL = 128 };
 
-sigset_t lehr_stop_signals(void);
 /* From now on they stop training after a whole step. A second Ctrl-C ends the process at once. */
 void lehr_catch_stop_signals(void);
 /* The first that was caught, or 0. */

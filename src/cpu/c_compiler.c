@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/signals.h"
 
 enum { SHOWN_NAME_BYTES = 300, OUTPUT_LIMIT = 16 << 20 };
 
@@ -150,6 +151,24 @@ static const char **arguments_for(const lehr_c_compiler *compiler, const char *s
     return arguments;
 }
 
+/* A signal to the whole process group that asks training to stop must not cost the step its compiled code. */
+static int start_deaf(pid_t *child, const char **arguments, const char **environment,
+                      const posix_spawn_file_actions_t *actions) {
+    posix_spawnattr_t attributes;
+    int cause = posix_spawnattr_init(&attributes);
+    if (cause)
+        return cause;
+    const sigset_t stops = lehr_stop_signals();
+    cause = posix_spawnattr_setsigmask(&attributes, &stops);
+    if (!cause)
+        cause = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    if (!cause)
+        cause = posix_spawn(child, arguments[0], actions, &attributes, (char *const *)arguments,
+                            (char *const *)environment);
+    posix_spawnattr_destroy(&attributes);
+    return cause;
+}
+
 /* 0, or an errno. */
 static int spawn(pid_t *child, const char **arguments, const char **environment, const char *output_path) {
     posix_spawn_file_actions_t actions;
@@ -162,7 +181,7 @@ static int spawn(pid_t *child, const char **arguments, const char **environment,
     if (!cause)
         cause = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (!cause)
-        cause = posix_spawn(child, arguments[0], &actions, NULL, (char *const *)arguments, (char *const *)environment);
+        cause = start_deaf(child, arguments, environment, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return cause;
 }

@@ -55,8 +55,8 @@ bool lehr_enter_job(lehr_job *job, lehr_error *error) {
     if (launch.rank >= found.rank_count || (launch.rank_count > 0 && launch.rank_count != found.rank_count))
         return lehr_error_set(error, LEHR_ERROR_ARGUMENT,
                               "%s started several ranks, but %s, which lehr was built with, finds only %d, so each "
-                              "would train a model of its own; start them with %s",
-                              launch.launcher, found.mpi->name, found.rank_count, found.mpi->launcher);
+                              "would train a model of its own; start them with the mpirun of %s",
+                              launch.launcher, found.mpi->name, found.rank_count, found.mpi->name);
     *job = found;
     return true;
 }

@@ -157,7 +157,7 @@ static void an_error_of_one_rank_is_told_once(void **state) {
     expect_one_line(scratch_run(s, TRAIN, "out=file/run", "-n", "2"), 1, "lehr: error: rank 0: cannot");
     assert_told_once(mpirun(s, "-n", "1", TRAIN, ":", "-n", "2", LEHR_COMMAND, "train", "none.yaml"), 2,
                      "rank 1 and 1 more: cannot read none.yaml");
-    assert_int_equal(any_process(s), 0);
+    wait_until(!any_process(s));
 }
 
 static void a_refused_step_is_told_once(void **state) {
@@ -288,6 +288,17 @@ static void a_second_ctrl_c_ends_at_once(void **state) {
     check_second_ctrl_c(s, "2");
 }
 
+/* A terminal sends Ctrl-C to a running C compiler too. */
+static void the_compiler_outlives_a_first_ctrl_c(void **state) {
+    scratch *s = with_recipe(state);
+    const char *compiler = scratch_write_script(s, "cc", "kill -INT $PPID $$; exec cc \"$@\"");
+    scratch_setenv(s, "LEHR_CC", compiler);
+    scratch_setenv(s, "LEHR_CACHE_DIR", scratch_path(s, "cache"));
+    const scratch_result result = scratch_run(s, TRAIN, "backend=cpu");
+    assert_contains(result.out, "stopped after 1 step ");
+    assert_null(strstr(result.err, "warning"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(any_launcher_gives_the_same_result),
@@ -305,6 +316,7 @@ int main(void) {
         scratch_test(a_signal_stops_all_at_one_step),
         scratch_test(one_rank_s_signal_stops_all),
         scratch_test(a_second_ctrl_c_ends_at_once),
+        scratch_test(the_compiler_outlives_a_first_ctrl_c),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
