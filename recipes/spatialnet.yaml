@@ -4,12 +4,17 @@ loss: complex_l1
 
 data:
   name: synthetic
-  count: 8
+  count: 12
+  eval_fraction: 0.25 # 3 samples, which two ranks share unevenly
   input_shape: [129, 251, 12]
   target_shape: [2, 129, 251]
 
-batch_size: 1
+batch_size: 2
+microbatch_size: 1
 max_duration: 2ep
+sanity_batches: 2
+model_summary:
+  depth: 2
 
 optimizer:
   name: adamw
