@@ -6,7 +6,7 @@ data:
   shuffle: true
 
 batch_size: 128
-max_duration: 5ep
+max_duration: 4ep
 
 optimizer:
   name: adamw

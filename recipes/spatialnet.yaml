@@ -10,7 +10,6 @@ data:
   target_shape: [2, 129, 251]
 
 batch_size: 2
-microbatch_size: 1
 max_duration: 2ep
 sanity_batches: 2
 model_summary:

@@ -72,6 +72,7 @@ static bool has_eval_data(const lehr_trainer *t) {
 
 bool lehr_are_all_ready(lehr_trainer *t) {
     is_ready(t);
+    t->state.graph = NULL;
     t->has_parted = !t->standings;
     lehr_forget_values(t);
     return lehr_meet(t) && lehr_settle_microbatches(t);
