@@ -17,16 +17,19 @@ typedef struct {
     lehr_trainer_options options;
     lehr_exchange_options exchange;
     LEHR_LIST(lehr_callback *) callbacks;
-    int64_t classes;           /* that the model tells apart; 0 if it is no classifier */
-    const char *classes_key;   /* the model's setting for that, if it has one */
-    int64_t positions;         /* the longest sequence that the model takes; 0 for any */
-    lehr_tokenizer *tokenizer; /* the model's own, if it has one; the builder of a text replaces it or fills it in */
-    lehr_image_options images; /* how the data's images reach the model */
+    int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
+    const char *classes_key;    /* the model's setting for that, if it has one */
+    int64_t positions;          /* the longest sequence that the model takes; 0 for any */
+    lehr_tokenizer *tokenizer;  /* the model's own, if it has one; the builder of a text replaces it or fills it in */
+    lehr_image_options images;  /* how the data's images reach the model */
+    const char *tokenizer_path; /* NULL for bytes */
+    lehr_texts class_names;
     const char *out;
     lehr_run_folder_options results;
-    const lehr_setting *recipe;
-    const lehr_pretrained *pretrained; /* NULL unless the model starts from such weights */
-    lehr_model_config config;          /* without an architecture, for a model that has no config.json */
+    lehr_setting *recipe;
+    bool skips_data, skips_pretrained_weights; /* for a model that has been trained */
+    const lehr_pretrained *pretrained;         /* NULL unless the model starts from such weights */
+    lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
 } lehr_run_plan;
 
 typedef struct {

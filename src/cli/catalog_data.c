@@ -237,6 +237,7 @@ static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
     if (!path && plan->pretrained && plan->classes > UINT8_MAX + 1)
         lehr_warn(plan->context, "%s has no tokenizer.json, so bytes are the tokens; name one with data.tokenizer",
                   plan->pretrained->folder);
+    plan->tokenizer_path = path;
     plan->tokenizer = path ? lehr_read_tokenizer(plan->context, path) : lehr_byte_tokenizer(plan->context);
 }
 
@@ -318,4 +319,7 @@ void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
         lehr_build_kind(plan, section, LEHR_CHOICES(datasets));
     check_classes(plan, plan->options.train_data);
     check_classes(plan, plan->options.eval_data);
+    const lehr_dataset *data = plan->options.train_data;
+    for (int64_t i = 0; data && data->class_names && i < data->classes; i++)
+        LEHR_PUSH(&plan->context->arena, plan->class_names, data->class_names[i]);
 }

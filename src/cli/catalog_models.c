@@ -206,7 +206,7 @@ void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
     plan->pretrained = source ? lehr_find_pretrained(context, source) : NULL;
     plan->options.loss = lehr_score_cross_entropy;
     build_architecture(plan, section);
-    if (plan->pretrained)
+    if (plan->pretrained && !plan->skips_pretrained_weights)
         lehr_check(context,
                    lehr_load_pretrained(context, plan->options.model, plan->pretrained, fresh.at, fresh.count));
     LEHR_EACH (pattern, frozen)

@@ -2,8 +2,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cli/catalog.h"
+#include "cli/preprocessing.h"
 #include "cli/resolved.h"
+#include "data/support.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
 
@@ -46,10 +47,26 @@ static void add_if_unlisted(lehr_context *context, lehr_run_files *files, const 
     LEHR_PUSH(&context->arena, *files, {.name = name});
 }
 
+/* The pretrained model's files, but with the tokenizer that the run has used. */
+static lehr_pretrained origin_of(const lehr_run_plan *plan) {
+    lehr_pretrained origin = plan->pretrained ? *plan->pretrained : (lehr_pretrained){0};
+    const char *path = plan->tokenizer_path;
+    if (path) {
+        origin.tokenizer =
+            lehr_is_folder(path) ? lehr_format(&plan->context->arena, "%s/" LEHR_TOKENIZER_FILE, path) : path;
+        origin.folder = lehr_parent_folder(&plan->context->arena, origin.tokenizer);
+    }
+    return origin;
+}
+
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan) {
     lehr_context *context = plan->context;
+    const lehr_pretrained origin = origin_of(plan);
+    const char *preprocessing = lehr_preprocessing_text(plan);
     lehr_run_files files = {0};
-    lehr_list_model_files(context, &plan->config, plan->pretrained, &files);
+    LEHR_PUSH(&context->arena, files,
+              {LEHR_PREPROCESSING_FILE, preprocessing, preprocessing ? strlen(preprocessing) : 0});
+    lehr_list_model_files(context, &plan->config, &origin, &files);
     add_if_unlisted(context, &files, LEHR_CONFIG_FILE);
     for (const char *const *name = lehr_companion_files; *name; name++)
         add_if_unlisted(context, &files, *name);

@@ -7,13 +7,17 @@
 typedef struct {
     char **operands; /* at least one */
     int operand_count;
+    int literal_count;                                         /* how many of them followed "--" */
     const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
     int rounds;
-    int ranks; /* 0 unless given */
+    int ranks, top, tokens; /* 0 unless given */
+    double temperature;
     bool json, profile, fixed_sizes;
 } lehr_arguments;
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments);
+lehr_status lehr_eval_command(lehr_context *context, const lehr_arguments *arguments);
+lehr_status lehr_predict_command(lehr_context *context, const lehr_arguments *arguments);
 lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments);
 lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments);
 

@@ -16,28 +16,31 @@
 
 enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000, MAX_RANKS = 65536 };
 
-static const char general_help[] = "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
-                                   "\n"
-                                   "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
-                                   "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
-                                   "       lehr bench WORKLOAD                       time a training step\n"
-                                   "       lehr COMMAND ... -n RANKS                 train or bench data-parallel\n"
-                                   "       lehr COMMAND --help\n"
-                                   "       lehr --version\n"
-                                   "\n"
-                                   "environment:\n"
-                                   "  OMP_NUM_THREADS   threads for each rank; it never changes a result\n"
-                                   "  LEHR_CACHE_DIR    where compiled code is kept\n"
-                                   "  LEHR_CC           the C compiler\n"
-                                   "  LEHR_LOG          detail, such as recompiles,kernels\n"
-                                   "\n"
-                                   "exit status: 0 done, 1 failed, 2 wrong usage or recipe\n";
+static const char general_help[] =
+    "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
+    "\n"
+    "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
+    "       lehr eval RUN [KEY=VALUE ...]             evaluate a trained model\n"
+    "       lehr predict RUN IMAGE ... | TEXT         classify images, or continue a text\n"
+    "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
+    "       lehr bench WORKLOAD                       time a training step\n"
+    "       lehr COMMAND ... -n RANKS                 train, eval or bench in parallel\n"
+    "       lehr COMMAND --help\n"
+    "       lehr --version\n"
+    "\n"
+    "environment:\n"
+    "  OMP_NUM_THREADS   threads for each rank; it never changes a result\n"
+    "  LEHR_CACHE_DIR    where compiled code is kept\n"
+    "  LEHR_CC           the C compiler\n"
+    "  LEHR_LOG          detail, such as recompiles,kernels\n"
+    "\n"
+    "exit status: 0 done, 1 failed, 2 wrong usage or recipe\n";
 
 static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] [-n RANKS]\n"
                                  "\n"
-                                 "Trains a recipe, and writes OUT/model.safetensors and OUT/metrics.jsonl. The\n"
-                                 "results of an earlier run in OUT move to OUT/earlier/N. Ctrl-C stops after the\n"
-                                 "current step, and writes both.\n"
+                                 "Trains a recipe, and writes the weights, the logs, checkpoints and a report to\n"
+                                 "the folder OUT. The results of an earlier run there move to OUT/earlier/N.\n"
+                                 "Ctrl-C saves a checkpoint and stops, and resume=true goes on from it.\n"
                                  "\n"
                                  "  -n RANKS       share each batch among RANKS processes, which divide the cores.\n"
                                  "                 For several hosts, see docs/distributed.md.\n"
@@ -45,6 +48,7 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "\n"
                                  "KEY=VALUE replaces a setting of the recipe. docs/recipes.md has them all:\n"
                                  "  out=runs/first\n"
+                                 "  resume=true\n"
                                  "  data.path=~/mnist\n"
                                  "  max_duration=5ep\n"
                                  "  batch_size=256\n"
@@ -52,6 +56,28 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "  algorithms.cutmix=false\n"
                                  "  seed=7\n"
                                  "  backend=eager\n";
+
+static const char eval_help[] = "usage: lehr eval RUN [KEY=VALUE ...] [-n RANKS] [OPTIONS]\n"
+                                "\n"
+                                "Evaluates a trained model, and prints its loss and metrics. RUN is the folder\n"
+                                "that lehr train wrote, or its recipe. Settings such as data.eval_path=more.txt\n"
+                                "choose other data. It writes nothing.\n"
+                                "\n"
+                                "  -n RANKS         share the data among RANKS processes\n"
+                                "  --weights FILE   other weights, such as RUN/checkpoints/best.safetensors\n"
+                                "  --json           print one JSON object instead of text\n";
+
+static const char predict_help[] = "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE ...\n"
+                                   "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] [--] \"TEXT\" ...\n"
+                                   "\n"
+                                   "Gives the class of each JPEG or PNG file, or continues each text. RUN is the\n"
+                                   "folder that lehr train wrote, or its recipe.\n"
+                                   "\n"
+                                   "  --top K           show K classes (default 1); draw from the K likeliest tokens\n"
+                                   "  --tokens N        write at most N tokens (default 64)\n"
+                                   "  --temperature T   draw each token at T, by seed=N (default 0: the likeliest)\n"
+                                   "  --weights FILE    other weights, such as RUN/checkpoints/best.safetensors\n"
+                                   "  --json            print one line of JSON for each image or text\n";
 
 static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n RANKS] [OPTIONS]\n"
                                    "\n"
@@ -81,10 +107,38 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "The files are safetensors.\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
-enum { OPERAND = 1, ROUNDS = 256, FIXED_SIZES, WEIGHTS, BATCHES, SAVE, JSON, PROFILE, DOT, DUMP, TRACE };
+enum {
+    OPERAND = 1,
+    ROUNDS = 256,
+    FIXED_SIZES,
+    WEIGHTS,
+    BATCHES,
+    SAVE,
+    JSON,
+    PROFILE,
+    DOT,
+    DUMP,
+    TRACE,
+    TOP,
+    TOKENS,
+    TEMPERATURE
+};
 
 static const struct option train_options[] = {
     {"help", no_argument, NULL, 'h'}, {"trace", required_argument, NULL, TRACE}, {0}};
+static const struct option eval_options[] = {{"help", no_argument, NULL, 'h'},
+                                             {"weights", required_argument, NULL, WEIGHTS},
+                                             {"json", no_argument, NULL, JSON},
+                                             {0}};
+static const struct option predict_options[] = {
+    {"help", no_argument, NULL, 'h'},
+    {"weights", required_argument, NULL, WEIGHTS},
+    {"json", no_argument, NULL, JSON},
+    {"top", required_argument, NULL, TOP},
+    {"tokens", required_argument, NULL, TOKENS},
+    {"temperature", required_argument, NULL, TEMPERATURE},
+    {0},
+};
 static const struct option explain_options[] = {
     {"help", no_argument, NULL, 'h'},        {"json", no_argument, NULL, JSON},
     {"profile", no_argument, NULL, PROFILE}, {"dot", required_argument, NULL, DOT},
@@ -116,6 +170,10 @@ typedef struct {
 static const command commands[] = {
     {"train", train_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true, .options = train_options,
      .ranks = STARTS_RANKS, .run = lehr_train_command},
+    {"eval", eval_help, "a run's folder, such as runs/mnist", .takes_overrides = true, .options = eval_options,
+     .ranks = STARTS_RANKS, .run = lehr_eval_command},
+    {"predict", predict_help, "a run's folder, such as runs/mnist", .takes_overrides = true, .options = predict_options,
+     .run = lehr_predict_command},
     {"explain", explain_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true,
      .options = explain_options, .ranks = IMAGINES_RANKS, .run = lehr_explain_command},
     {"bench", bench_help, "a workload, such as mnist", .starts_cold = true, .options = bench_options,
@@ -150,6 +208,14 @@ static int parse_count(const char *option, const char *text, int highest, int *c
     if (*end || number < 1 || number > highest)
         return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from 1 to %d", option, text, highest);
     *count = (int)number;
+    return GO_ON;
+}
+
+static int parse_temperature(const char *text, double *temperature) {
+    char *end;
+    *temperature = strtod(text, &end);
+    if (*end || end == text || !(*temperature >= 0 && *temperature <= MAX_COUNT))
+        return complain(EXIT_USAGE, "--temperature is \"%s\"; use a number of 0 or more, such as 0.8", text);
     return GO_ON;
 }
 
@@ -201,6 +267,12 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
     case TRACE:
         arguments->trace = optarg;
         return GO_ON;
+    case TOP:
+        return parse_count("--top", optarg, MAX_COUNT, &arguments->top);
+    case TOKENS:
+        return parse_count("--tokens", optarg, MAX_COUNT, &arguments->tokens);
+    case TEMPERATURE:
+        return parse_temperature(optarg, &arguments->temperature);
     case ':':
         return complain(EXIT_USAGE, "%s needs a value; see lehr %s --help", word, c->name);
     default:
@@ -217,6 +289,7 @@ static int parse(const command *c, int argc, char **argv, lehr_arguments *argume
         if (outcome != GO_ON)
             return outcome;
     }
+    arguments->literal_count = argc - optind;
     while (optind < argc)
         arguments->operands[arguments->operand_count++] = argv[optind++];
     if (arguments->operand_count == 0)

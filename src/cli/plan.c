@@ -80,11 +80,14 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_require_key(root, "model", "mnist_model");
     lehr_require_key(root, "batch_size", "128");
     lehr_require_key(root, "max_duration", "2ep");
-    lehr_build_data_before_model(plan, data);
+    if (!plan->skips_data)
+        lehr_build_data_before_model(plan, data);
     lehr_build_model(plan, model);
     lehr_build_loss(plan, loss);
     lehr_build_optimizer(plan, optimizer);
     lehr_build_algorithms(plan, algorithms);
+    if (plan->skips_data)
+        return;
     lehr_build_loop(plan, root);
     lehr_build_data(plan, data);
 }
@@ -92,7 +95,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
 /* So that a dotted key reaches an algorithm, however they were written. */
 static void name_algorithms(const lehr_setting *root) { lehr_list_to_section(lehr_find_setting(root, "algorithms")); }
 
-bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count) {
+bool lehr_read_plan(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count) {
     *plan = (lehr_run_plan){.context = context};
     lehr_setting *root = lehr_read_recipe(context, recipe);
     if (!root)
@@ -101,9 +104,16 @@ bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recip
     name_algorithms(root);
     for (int i = 0; i < count && lehr_override(root, overrides[i]); i++)
         name_algorithms(root);
-    if (!lehr_failed(context) && lehr_require_same_recipe(root))
-        build(plan, root);
-    return !lehr_failed(context);
+    return !lehr_failed(context) && lehr_require_same_recipe(root);
+}
+
+bool lehr_build_plan(lehr_run_plan *plan) {
+    build(plan, plan->recipe);
+    return !lehr_failed(plan->context);
+}
+
+bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count) {
+    return lehr_read_plan(plan, context, recipe, overrides, count) && lehr_build_plan(plan);
 }
 
 lehr_trainer *lehr_plan_trainer(lehr_run_plan *plan, lehr_callback *const *reports, int count) {

@@ -1,5 +1,6 @@
 /* Typed values from a section of a recipe. Asking for a key makes it known, and lehr_no_other_keys refuses the rest.
- * A missing key gives the fallback. So does a wrong value, which also leaves an error pending. */
+ * A missing key gives the fallback. So does a wrong value, which also leaves an error pending. The resolved recipe
+ * shows each fallback that is in range, so one that stands for "none" must lie outside it. */
 #ifndef LEHR_CLI_SETTINGS_H
 #define LEHR_CLI_SETTINGS_H
 

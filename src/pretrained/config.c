@@ -324,15 +324,8 @@ static bool write_config(lehr_context *context, json_t *root, lehr_model_config 
 }
 
 const char *lehr_config_text(lehr_context *context, const lehr_model_config *config, const lehr_pretrained *origin) {
-    enum { DIGITS = 15 }; /* as many as a number that was typed keeps in a double */
     json_t *root = origin && origin->config ? lehr_read_json_object(context, origin->config) : json_object();
-    char *dumped = root && write_config(context, root, *config)
-                       ? json_dumps(root, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(DIGITS))
-                       : NULL;
-    const char *text = dumped ? lehr_format(&context->arena, "%s\n", dumped) : NULL;
-    if (!dumped)
-        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory; free some");
-    free(dumped);
-    json_decref(root);
-    return lehr_failed(context) ? NULL : text;
+    if (root && !write_config(context, root, *config))
+        lehr_error_no_memory(&context->error, sizeof *config);
+    return lehr_json_text(context, root);
 }

@@ -34,6 +34,17 @@ json_t *lehr_read_json_object(lehr_context *context, const char *path) {
     return NULL;
 }
 
+const char *lehr_json_text(lehr_context *context, json_t *root) {
+    enum { DIGITS = 15 }; /* as many as a number that was typed keeps in a double */
+    char *dumped = json_dumps(root, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(DIGITS));
+    const char *text = dumped ? lehr_format(&context->arena, "%s\n", dumped) : NULL;
+    if (!dumped)
+        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory; free some");
+    free(dumped);
+    json_decref(root);
+    return lehr_failed(context) ? NULL : text;
+}
+
 static bool is_listed(const lehr_names *names, const char *name) {
     LEHR_EACH (each, *names) {
         if (strcmp(*each, name) == 0)
@@ -78,7 +89,7 @@ static const char *weights_within(lehr_context *context, const char *folder, con
     return weights;
 }
 
-static const char *parent_of(lehr_arena *arena, const char *path) {
+const char *lehr_parent_folder(lehr_arena *arena, const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? lehr_format(arena, "%.*s", (int)(slash - path) + (slash == path), path) : ".";
 }
@@ -105,7 +116,7 @@ const lehr_pretrained *lehr_find_pretrained(lehr_context *context, const char *s
     } else if (S_ISDIR(status.st_mode)) {
         found.folder = lehr_arena_string(&context->arena, source);
     } else {
-        found.folder = parent_of(&context->arena, source);
+        found.folder = lehr_parent_folder(&context->arena, source);
         found.weights = lehr_arena_string(&context->arena, source);
     }
     if (!found.folder)
@@ -132,7 +143,10 @@ bool lehr_list_model_files(lehr_context *context, const lehr_model_config *confi
     if (text)
         LEHR_PUSH(&context->arena, *files, {LEHR_CONFIG_FILE, text, strlen(text)});
     for (const char *const *name = lehr_companion_files; origin && *name; name++) {
-        const char *path = path_within(context, origin->folder, *name);
+        const bool is_tokenizer = strcmp(*name, LEHR_TOKENIZER_FILE) == 0;
+        const char *path = is_tokenizer     ? origin->tokenizer
+                           : origin->folder ? path_within(context, origin->folder, *name)
+                                            : NULL;
         if (path)
             add_copy(context, *name, path, files);
     }

@@ -126,7 +126,7 @@ static const char *path_in(const repository *r, const char *part, const char *fi
 }
 
 static bool make_parent(const repository *r, const char *path) {
-    const char *parent = lehr_format(r->arena, "%.*s", (int)(strrchr(path, '/') - path), path);
+    const char *parent = lehr_parent_folder(r->arena, path);
     return !lehr_failed(r->context) && lehr_make_folders(parent, FOLDER_MODE, r->arena->error);
 }
 
@@ -136,16 +136,20 @@ static bool write_note(const repository *r, const char *path, const char *text) 
 
 static bool download(const repository *r, const char *address, const char *path, const char *sha256) {
     const char *endpoint = variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : DEFAULT_ENDPOINT;
-    const char *url = lehr_format(r->arena, "%s%s%s", endpoint, endpoint[strlen(endpoint) - 1] == '/' ? "" : "/", address);
-    const lehr_status status = lehr_fetch(r->context, url, path, &(lehr_fetch_options){.sha256 = sha256, .token = find_token(r->arena)});
+    const char *url =
+        lehr_format(r->arena, "%s%s%s", endpoint, endpoint[strlen(endpoint) - 1] == '/' ? "" : "/", address);
+    const lehr_status status =
+        lehr_fetch(r->context, url, path, &(lehr_fetch_options){.sha256 = sha256, .token = find_token(r->arena)});
     if (status == LEHR_OK)
         return true;
-    const char *message = lehr_format(r->arena, "%s", lehr_error_message(r->context)), *remedy = strstr(message, "; check the address");
+    const char *message = lehr_format(r->arena, "%s", lehr_error_message(r->context)),
+               *remedy = strstr(message, "; check the address");
     if (remedy)
-        return lehr_fail(r->context, status,
-                         "%.*s; check the name %s, which is no folder here either, and the network; set HF_TOKEN for a gated "
-                         "model, or HF_HUB_OFFLINE=1 to make do with the cache",
-                         (int)(remedy - message), message, r->name);
+        return lehr_fail(
+            r->context, status,
+            "%.*s; check the name %s, which is no folder here either, and the network; set HF_TOKEN for a gated "
+            "model, or HF_HUB_OFFLINE=1 to make do with the cache",
+            (int)(remedy - message), message, r->name);
     return lehr_fail(r->context, status, "%s", message);
 }
 

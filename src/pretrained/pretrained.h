@@ -21,6 +21,9 @@ extern const char *const lehr_companion_files[];
 
 /* The JSON object in a file, for the caller to release; NULL on failure. */
 json_t *lehr_read_json_object(lehr_context *context, const char *path);
+/* As it is to stand in a file, in the context's arena. It releases `root`, which may be NULL. NULL on failure. */
+const char *lehr_json_text(lehr_context *context, json_t *root);
+const char *lehr_parent_folder(lehr_arena *arena, const char *path);
 
 /* Adds the names of the files that an index lists, each once. */
 bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards);

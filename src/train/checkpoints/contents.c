@@ -53,13 +53,15 @@ static void visit_settings(walk *w, const lehr_trainer_options *o) {
 static bool visit_all(walk *w, lehr_trainer *t) {
     visit_position(w, &t->state.position);
     visit_settings(w, &t->options);
-    w->part = LEHR_CHECKPOINT_CALLBACK;
-    for (int i = 0; i < t->state.kept_count; i++)
-        visit_tensor(w, t->state.kept[i].name, t->state.kept[i].tensor, false);
     w->part = LEHR_CHECKPOINT_MODEL;
     const bool visited_model = lehr_visit_state(t->options.model, visit_tensor, w);
     w->part = LEHR_CHECKPOINT_OPTIMIZER;
-    return lehr_visit_optimizer_state(t->options.optimizer, visit_tensor, w) && visited_model;
+    if (!lehr_visit_optimizer_state(t->options.optimizer, visit_tensor, w) || !visited_model)
+        return false;
+    w->part = LEHR_CHECKPOINT_CALLBACK;
+    for (int i = 0; i < t->state.kept_count; i++)
+        visit_tensor(w, t->state.kept[i].name, t->state.kept[i].tensor, false);
+    return true;
 }
 
 bool lehr_visit_checkpoint(lehr_trainer *t, lehr_checkpoint_visitor *visit, void *user) {

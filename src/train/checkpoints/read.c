@@ -94,7 +94,8 @@ static void enter(loading *l, const char *key, size_t length, lehr_stored_tensor
         *slot = stored;
 }
 
-/* "optimizer/fc.weight.exp_avg" is also found as "optimizer/fc.weight.", and as ".exp_avg". */
+/* "optimizer/fc.weight.exp_avg" is also found as "optimizer/fc.weight.", and as ".exp_avg". "callback/ema.phase" is
+ * also found as "callback/ema.". */
 static void open_file(loading *l, const char *path) {
     if (!lehr_safetensors_open(&l->file, l->context, path))
         return;
@@ -106,6 +107,8 @@ static void open_file(loading *l, const char *path) {
         if (dot && is_in(stored->name, LEHR_CHECKPOINT_OPTIMIZER)) {
             enter(l, stored->name, (size_t)(dot + 1 - stored->name), stored);
             enter(l, dot, strlen(dot), stored);
+        } else if (dot && is_in(stored->name, LEHR_CHECKPOINT_CALLBACK)) {
+            enter(l, stored->name, strcspn(stored->name, ".") + 1, stored);
         }
     }
 }
@@ -136,6 +139,11 @@ static bool was_frozen(loading *l, const char *name) {
     return dot && find(l, dot) && !find(l, lehr_format(&l->file.arena, "%.*s", (int)(dot + 1 - name), name));
 }
 
+/* One that got only some of its tensors back could compute anything. */
+static bool is_new_callback(loading *l, const char *name) {
+    return !find(l, lehr_format(&l->file.arena, "%.*s.", (int)strcspn(name, "."), name));
+}
+
 /* A run may gain or lose a callback. */
 static void warn_of_callback(loading *l, const char *name, const char *fault) {
     if (!l->has_warned_of_callback)
@@ -160,7 +168,7 @@ static void check_tensor(void *user, const char *part, const char *name, lehr_te
         return;
     if (stored)
         l->is_wanted[stored - l->file.tensors.at] = true;
-    if (!stored && is_in(part, LEHR_CHECKPOINT_CALLBACK))
+    if (!stored && is_in(part, LEHR_CHECKPOINT_CALLBACK) && is_new_callback(l, name))
         warn_of_callback(l, name, "lacks");
     else if (!stored)
         lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s lacks this run's %s; " REMEDY, l->file.path, name);
