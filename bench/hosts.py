@@ -154,7 +154,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=20, help="of the comparison of losses")
     parser.add_argument("--workload", default="llama", help="of the measurement")
     parser.add_argument("--megabits", type=float, default=1000, help="the limited link's rate in each direction")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     parts = {
         "losses": lambda: compare_losses(args.lehr, args.steps),

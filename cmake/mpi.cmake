@@ -1,4 +1,4 @@
-# liblehr_mpi: the plug-in that liblehr loads when there are several ranks. MPI_C_COMPILER=mpicc.mpich picks an MPI.
+# liblehr_mpi: the plug-in that liblehr loads when there are several ranks. MPI_HOME picks an MPI.
 option(LEHR_MPI "Build the MPI plug-in, if MPI is installed" ON)
 if(LEHR_MPI)
   find_package(MPI QUIET COMPONENTS C)

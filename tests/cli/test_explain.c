@@ -39,6 +39,22 @@ static void the_json_has_the_fixed_keys_and_the_whole_step(void **state) {
     assert_false(scratch_exists(s, "run"));
 }
 
+static void buckets_are_explained_with_no_launch(void **state) {
+    scratch *s = *state;
+    const char *recipe = LEHR_SOURCE_DIR "/recipes/mlp.yaml";
+    const scratch_result result = expect_success(run_lehr(s, "explain", recipe, "model.widths=[320,512,512,320]",
+                                                          "batch_size=64", "bucket_cap_mb=1", "-n", "64", "--json"));
+    json_t *report = json_loads(result.out, 0, NULL), *buckets = NULL, *bucket;
+    int graphs = 0;
+    assert_int_equal(json_unpack(report, "{s:i, s:[!], s:o}", "graphs", &graphs, "breaks", "buckets", &buckets), 0);
+    json_int_t total = 0;
+    size_t i;
+    json_array_foreach(buckets, i, bucket) { total += json_integer_value(json_object_get(bucket, "bytes")); }
+    assert_true(graphs == 1 && json_array_size(buckets) == 3);
+    assert_int_equal(total, 4 * (321 * 512 + 513 * 512 + 513 * 320));
+    json_decref(report);
+}
+
 static void text_picture_and_dumps_come_from_one_run(void **state) {
     scratch *s = with_recipe(state);
     const char *text = expect_success(explain(s, "--dot", "step.dot", "--dump", "a/b")).out;
@@ -73,6 +89,7 @@ static void faults_get_one_line(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(the_json_has_the_fixed_keys_and_the_whole_step),
+        scratch_test(buckets_are_explained_with_no_launch),
         scratch_test(text_picture_and_dumps_come_from_one_run),
         scratch_test(a_profile_adds_times),
         scratch_test(faults_get_one_line),

@@ -168,6 +168,28 @@ static void spatialnet_trains_with_attention_weights_and_without(void **state) {
         expect_success(run_role(*state, ranks, train_spatialnets));
 }
 
+/* The MLP, whose input is one vector, in buckets of 1 MiB. */
+
+static void explain_mlp(void) {
+    lehr_context *context = open_context(LEHR_BACKEND_CPU);
+    assert_int_equal(lehr_join_ranks(context), LEHR_OK);
+    lehr_module *model = lehr_mlp(context, LEHR_INTS(320, 640, 640, 320));
+    lehr_optimizer *optimizer = lehr_sgd(model, 0.01, NULL);
+    lehr_set_exchange(optimizer, &(lehr_exchange_options){.bucket_cap_mb = 1});
+    lehr_graph *g = lehr_begin(context);
+    const lehr_value x = zeros_in(g, LEHR_F32, LEHR_INTS(320));
+    lehr_minimize(g, optimizer, lehr_mse_loss(g, lehr_call(g, model, x), x, LEHR_REDUCE_MEAN));
+    const lehr_report *report;
+    assert_int_equal(lehr_explain(g, NULL, &report), LEHR_OK);
+    assert_true(report->graphs == 1 && report->break_count == 0 && report->bucket_count == 3);
+    assert_int_equal(report->buckets[1].bytes, 4 * 640 * 640);
+    assert_true(report->buckets[0].overlap_count > 0);
+    assert_contains(lehr_report_text(report, 120), report->buckets[1].parameters[0]);
+    close_context(context);
+}
+
+static void the_mlp_is_explained_with_small_buckets(void **state) { expect_success(run_role(*state, 2, explain_mlp)); }
+
 /* Language models, whose lengths differ between the ranks at every step. */
 
 static lehr_module *embedhead(lehr_context *context) { return lehr_embedhead(context, VOCABULARY, 8); }
@@ -206,12 +228,13 @@ static void lengths_may_differ_between_ranks(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const role roles[] = {ROLE(train_resnet), ROLE(train_spatialnets), ROLE(train_language_models)};
+    const role roles[] = {ROLE(train_resnet), ROLE(train_spatialnets), ROLE(explain_mlp), ROLE(train_language_models)};
     if (argc > 1)
         return play_role(roles, LEHR_LENGTH(roles), argv[1]);
     const struct CMUnitTest tests[] = {
         scratch_test(resnet_trains_after_blurpool),
         scratch_test(spatialnet_trains_with_attention_weights_and_without),
+        scratch_test(the_mlp_is_explained_with_small_buckets),
         scratch_test(lengths_may_differ_between_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
