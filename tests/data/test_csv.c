@@ -1,0 +1,109 @@
+#include <string.h>
+
+#include "support/datasets.h"
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static lehr_dataset *table_of(const workspace *w, const char *text, const lehr_dataset *like,
+                              lehr_csv_options options) {
+    return lehr_csv_dataset(w->context, scratch_write_text(w->files, "t.csv", text), like, &options);
+}
+
+static void each_way_to_save_it_gives_the_same_table(void **state) {
+    static const char *const forms[] = {
+        "a,b,kind\n1.5,-2,dog\n0.001,1,cat\n3,0,dog\n",
+        "\ufeffa,b,kind\r\n1.5,-2,dog\r\n1e-3,True,cat\r\n+3,FALSE,dog",
+        "a,b,kind\r1.5,-2,dog\r.001,1,cat\r3.,0,dog\r",
+        "sep=;\na;b;kind\n1,5;-2;dog\n0,001;1;cat\n3;0;dog\n",
+        "a\tb\tkind\n1.5\t-2\tdog\n\n0.001\t1\tcat\n\t\t\n3\t0\tdog\n",
+        "\"a\",\"b, \"\"big\"\"\nand wide\",\"kind\"\n\"1,5\",\"-2\",\"dog\"\n\"0,001\",1,\"cat\"\n3,0,dog\n",
+        "My pets,,\n,,\nExported on May 1, 2020\n\na, b, kind\n1.5 , -2, dog\u00a0\n0.001, 1, \"cat\"\n3, 0, dog\n",
+        ",a,b,kind\n0,1.5,-2,dog\n1,0.001,1,cat\n2,3,0,dog\n",
+        "a,b,kind,\n1.5,-2,dog,\n0.001,1,cat,\n3,0,dog,\n",
+        "0,1,2\n1.5,-2,dog\n0.001,1,cat,,\n3,0,dog\n",
+    };
+    const workspace *w = *state;
+    for (int i = 0; i < LEHR_LENGTH(forms); i++) {
+        const lehr_dataset *data = table_of(w, forms[i], NULL, (lehr_csv_options){0});
+        const lehr_batch batch = all_samples(w, data);
+        assert_shape(batch.inputs, 3, 2);
+        assert_holds(batch.inputs, 1.5, -2, 0.001, 1, 3, 0);
+        assert_holds(batch.targets, 1, 0, 1);
+        assert_true(data->classes == 2 && strcmp(data->class_names[1], "dog") == 0);
+    }
+}
+
+static void options_choose_the_columns(void **state) {
+    const workspace *w = *state;
+    const char *text = "label,id,p,q\n7,x,1,2\n2.0,y,3,4\n";
+    const lehr_dataset *data = table_of(
+        w, text, NULL,
+        (lehr_csv_options){.targets = NAMES("label"), .inputs = NAMES("q", "p"), .input_shape = LEHR_INTS(1, 2)});
+    lehr_batch batch = all_samples(w, data);
+    assert_shape(batch.inputs, 2, 1, 2);
+    assert_holds(batch.inputs, 2, 1, 4, 3);
+    assert_holds(batch.targets, 7, 2);
+    assert_true(data->classes == 8 && !data->class_names);
+
+    batch = all_samples(
+        w, table_of(w, "1,2,3.5\n4,5,6\n", NULL,
+                    (lehr_csv_options){.targets = NAMES("3", "1"), .real_targets = true, .no_header = true}));
+    assert_holds(batch.inputs, 2, 5);
+    assert_holds(batch.targets, 3.5, 1, 6, 4);
+    assert_holds(all_samples(w, table_of(w, "x,y\n0,1\n0,-1\n", NULL, (lehr_csv_options){0})).targets, 1, 0);
+}
+
+static void an_evaluation_set_has_the_training_set_s_columns_and_classes(void **state) {
+    const workspace *w = *state;
+    const lehr_dataset *train = table_of(w, "a,b,kind\n1,2,dog\n3,4,cat\n", NULL, (lehr_csv_options){0});
+    const lehr_dataset *eval = table_of(w, "b,more,a,kind\n6,x,5,dog\n", train, (lehr_csv_options){0});
+    const lehr_dataset *normalized =
+        lehr_normalize(w->context, eval, (lehr_normalization){2, (double[]){1, 2}, (double[]){2, 8}});
+    const lehr_batch batch = all_samples(w, normalized);
+    assert_holds(prepared_inputs(w, normalized, batch), 2, 0.5);
+    assert_holds(batch.targets, 1);
+    assert_null(table_of(w, "a,b,kind\n1,2,Dog\n", train, (lehr_csv_options){0}));
+    assert_pending(w->context, LEHR_ERROR_FILE, "t.csv:2: \"Dog\" is no class of");
+}
+
+static void what_is_wrong_or_unclear_is_named(void **state) {
+    static const char *const cases[][2] = {
+        {"a,y\n1,0\n,1\n", "t.csv:3: column a has \"\", which is no plain number"},
+        {"a,y\n1,0\nnan,1\n", "column a has \"nan\""},
+        {"a,y\n1e39,0\n", "column a has \"1e39\""},
+        {"\"a\nb\",y\n1,0\n12%,1\n", "t.csv:4: column a?b has \"12%\""},
+        {"a,y\n1,0\n2,NA\n", "t.csv:3: column y has \"NA\", which is no class"},
+        {"a,y\n1,0\n2,0.5\n", "such as mse"},
+        {"a,b,y\n1,2,0\n1,0\n1,2,0\n", "t.csv:3: this row has 2 cells, and most have 3"},
+        {"a,y\n1,0\n\"2,1\n3,0\n", "t.csv:3: a quote is not closed"},
+        {"5.1,3.5,rose\n4.9,3.0,iris\n", "t.csv:1: this row holds numbers"},
+        {"a;y\n1,5;0\n1.000;1\n", "t.csv:3: with \"1.000\", the numbers have both points and commas"},
+        {"a,y\n\"1,234\",0\n", "whose comma may mark thousands or a fraction"},
+        {"a,y\n", "has no rows of data"},
+        {"1 2 3\n4 5 6\n", "has no two columns"},
+        {"", "has no two columns"},
+        {"\xff\xfe", "is UTF-16"},
+    };
+    const workspace *w = *state;
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        assert_null(table_of(w, cases[c][0], NULL, (lehr_csv_options){0}));
+        assert_pending(w->context, LEHR_ERROR_FILE, cases[c][1]);
+    }
+    const char *text = "a,b,y\n1,2,0\n";
+    assert_null(table_of(w, text, NULL, (lehr_csv_options){.targets = NAMES("Y")}));
+    assert_pending(w->context, LEHR_ERROR_FILE, "has no column \"Y\"; its columns are a, b, y");
+    assert_null(table_of(w, text, NULL, (lehr_csv_options){.inputs = NAMES("a", "y")}));
+    assert_pending(w->context, LEHR_ERROR_ARGUMENT, "both an input and a target");
+    assert_null(table_of(w, text, NULL, (lehr_csv_options){.input_shape = LEHR_INTS(3)}));
+    assert_pending(w->context, LEHR_ERROR_SHAPE, "2 columns of inputs, which do not make [3]");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        workspace_test(each_way_to_save_it_gives_the_same_table),
+        workspace_test(options_choose_the_columns),
+        workspace_test(an_evaluation_set_has_the_training_set_s_columns_and_classes),
+        workspace_test(what_is_wrong_or_unclear_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
