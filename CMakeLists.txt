@@ -81,6 +81,10 @@ foreach(source IN LISTS examples)
   list(APPEND programs example_${name})
 endforeach()
 
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+endif()
+
 if(LEHR_TESTS)
   include(cmake/tests.cmake)
 endif()

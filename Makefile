@@ -1,18 +1,22 @@
 # make            builds build/lehr, the libraries and the examples
 # make demo       trains recipes/mnist.yaml
-# make test       runs the tests, plain and under ASan and UBSan
-# make check      runs the plain half only; TEST=base.test_map picks tests/base/test_map.c
-# make sanitize   runs the sanitized half only; takes TEST too
+# make test       runs all tests: check, sanitize, pytest and check-install
+# make check      runs the C tests; TEST=base.test_map picks tests/base/test_map.c
+# make sanitize   runs them under ASan and UBSan; takes TEST too
+# make wheel      builds the Python package in build-wheel/
+# make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
+# make check-install   installs the wheel, and the latest commit by pip, outside the checkout, and trains with each
 # make lint       checks warnings, format, layers, types and likely bugs
 # make format     formats the C and the Python
 # make bench      compares results and speed with PyTorch; WORKLOADS="mnist mlp" picks the workloads
 # make clean      removes the build folders
 #
 # Plain `make` installs nothing. The other targets first install the Debian packages that they lack, and put Python's
-# into .venv or bench/.venv.
+# into .venv, .venv-newest and .venv-composer. Each of the last two takes about 6 GB, most of it PyTorch's CUDA libraries.
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
+TORCHES ?= newest composer
 C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]')
 
 MAKEFLAGS += --no-print-directory
@@ -25,7 +29,7 @@ OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all demo test check sanitize lint format bench clean
+.PHONY: all demo test check sanitize wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 all: build/compile_commands.json
@@ -34,11 +38,27 @@ all: build/compile_commands.json
 demo: packages-demo all
 	build/lehr train recipes/mnist.yaml
 
-test: check sanitize
+test: check sanitize pytest check-install
 
 check sanitize: %: packages-test build-%/compile_commands.json
 	@cmake --build build-$* --parallel $(JOBS) $(if $(TEST),--target $(TEST))
 	@ctest --test-dir build-$* --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
+
+wheel: packages-wheel .venv/installed
+	@rm -rf build-wheel/*.whl build-wheel/site
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) .venv/bin/pip wheel --quiet --no-deps --wheel-dir build-wheel \
+	    --config-settings build-dir=build-wheel/cmake .
+	@.venv/bin/pip install --quiet --no-deps --no-compile --target build-wheel/site build-wheel/*.whl
+
+# The tests use the wheel's files, which stay out of the environments: check-install needs one that has no lehr.
+pytest: packages-test wheel $(TORCHES:%=.venv-%/installed)
+	@printf '%s\n' $(TORCHES) | xargs -P $(JOBS) -I @ sh -c '\
+	    PYTHONPATH=$$PWD/build-wheel/site LEHR_CACHE_DIR=$$PWD/build-wheel/cache OMP_WAIT_POLICY=passive \
+	    .venv-@/bin/python -m pytest -q -p no:cacheprovider --show-capture=stderr $(TEST) >build-wheel/@.log 2>&1; \
+	    status=$$?; echo "pytest in .venv-@"; cat build-wheel/@.log; exit $$status'
+
+check-install: wheel .venv-newest/installed
+	scripts/check_install.sh .venv-newest/bin/python "$$PWD"/build-wheel/*.whl $(if $(wildcard .git),"git+file://$$PWD")
 
 lint: packages-lint .venv/installed build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS)
@@ -54,12 +74,14 @@ format: packages-lint .venv/installed
 	@clang-format -i $(C_FILES)
 	@.venv/bin/ruff format --quiet
 
-bench: packages-bench all bench/.venv/installed
-	for workload in $(WORKLOADS); do bench/.venv/bin/python bench/parity.py build/lehr $$workload || exit 1; done
-	bench/.venv/bin/python bench/race.py build/lehr $(WORKLOADS)
+bench: packages-bench all wheel .venv-newest/installed
+	for workload in $(WORKLOADS); do .venv-newest/bin/python bench/parity.py build/lehr $$workload || exit 1; done
+	.venv-newest/bin/python bench/race.py build/lehr $(WORKLOADS) 2>build-wheel/race.log; \
+	    status=$$?; cat build-wheel/race.log >&2; exit $$status
+	PYTHONPATH=build-wheel/site .venv-newest/bin/python bench/routes.py build/lehr $(WORKLOADS) --reuse build-wheel/race.log
 
 clean:
-	rm -rf build build-check build-sanitize
+	rm -rf build build-check build-sanitize build-wheel
 
 packages-%:
 	@scripts/packages.sh install $*
@@ -68,9 +90,14 @@ packages-%:
 %/compile_commands.json:
 	@cmake -S . -B $* --log-level=warning $(OPTIONS_$*) || { scripts/packages.sh list build; exit 1; }
 
+define install_environment
+python3 -m venv --clear $(@D)
+$(@D)/bin/python -m pip install --quiet --no-cache-dir --no-compile --requirement $<
+@touch $@
+endef
+
 .venv/installed: scripts/lint-requirements.txt
-bench/.venv/installed: bench/requirements.txt
-.venv/installed bench/.venv/installed:
-	python3 -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --requirement $^
-	@touch $@
+	$(install_environment)
+
+.venv-%/installed: tests/python/requirements-%.txt
+	$(install_environment)

@@ -1,5 +1,9 @@
 """lehr for PyTorch. `torch.compile(model, backend="lehr")` needs no import; docs/pytorch.md has the rest."""
 
-from lehr._context import Stats, stats
+from lehr._context import Error, Stats, stats
+from lehr._explain import explain
+from lehr._report import Report
+from lehr._step.score import Score
+from lehr._step.train_step import TrainStep
 
-__all__ = ["Stats", "stats"]
+__all__ = ["Error", "Report", "Score", "Stats", "TrainStep", "explain", "stats"]

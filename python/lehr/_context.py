@@ -6,6 +6,7 @@ import contextlib
 import enum
 import sys
 import threading
+import weakref
 from typing import TypedDict
 
 from lehr._library import LogWriter, lib
@@ -38,11 +39,17 @@ def _write(_: int, message: bytes) -> None:
 
 
 _log_writer = LogWriter(_write)
-_contexts: list[Context] = []
+_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+_graphs_of_freed_contexts: list[int] = []
+
+
+def _destroy(pointer: int) -> None:
+    _graphs_of_freed_contexts.append(lib.lehr_graph_count(pointer))
+    lib.lehr_context_destroy(pointer)
 
 
 class Context:
-    """A lehr_context, which lasts as long as the process. Hold `lock` around each use."""
+    """A lehr_context, which its tensors and steps keep alive. Hold `lock` around each use."""
 
     def __init__(self) -> None:
         self.pointer: int = lib.lehr_context_create()
@@ -50,7 +57,8 @@ class Context:
             raise MemoryError
         self.lock = threading.RLock()
         lib.lehr_set_log_writer(self.pointer, _log_writer, None)
-        _contexts.append(self)
+        _contexts.add(self)
+        weakref.finalize(self, _destroy, self.pointer).atexit = False
 
     def check(self, status: int | None = None) -> None:
         """Raises the error that a call has returned, or else the pending one."""
@@ -87,5 +95,5 @@ class Stats(TypedDict):
 
 def stats() -> Stats:
     """How many programs this process has built or loaded, and the names of the ops that it has left to PyTorch."""
-    graphs = sum(lib.lehr_graph_count(context.pointer) for context in _contexts)
+    graphs = sum(lib.lehr_graph_count(context.pointer) for context in _contexts) + sum(_graphs_of_freed_contexts)
     return {"graphs": graphs, "fallback_ops": list(_fallback_ops)}

@@ -17,7 +17,7 @@ MAX_RANK = 10
 
 
 def _load() -> ctypes.CDLL:
-    path = os.environ.get("LEHR_LIBRARY") or str(Path(__file__).with_name("liblehr.so"))
+    path = os.environ.get("LEHR_LIBRARY") or str(Path(__file__).with_name("_native") / "liblehr.so")
     try:
         return ctypes.CDLL(path)
     except OSError as error:
@@ -105,6 +105,7 @@ LogWriter = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
 # context.h
 declare("context_create", c_void_p)
+declare("context_destroy", None, c_void_p)
 declare("take_status", c_int, c_void_p)
 declare("failed", c_bool, c_void_p)
 declare("error_message", c_char_p, c_void_p)

@@ -1,0 +1,180 @@
+"""What lehr.explain gives: a copy of the C library's reports, with the keys of `lehr explain --json`."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+import textwrap
+from collections.abc import Sequence
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+from lehr._library import declare, lib
+from lehr._replay import Step
+
+_NO_LIMIT = (1 << 63) - 1
+_LABEL_COLUMNS = 13
+
+
+class Record(dict[str, Any]):
+    """A JSON object whose keys are attributes too."""
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            raise AttributeError(f"there is no {key}, but {', '.join(self)}") from None
+
+
+class Report(Record):
+    """Prints as text. docs/pytorch.md lists its keys."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _struct(*fields: tuple[str, Any]) -> Any:
+    """Each field is several names of one type."""
+    members = [(name, kind) for names, kind in fields for name in names.split()]
+    return type("Struct", (ctypes.Structure,), {"_fields_": members})
+
+
+# As in explain.h.
+_Origin = _struct(("module file", c_char_p), ("line", c_int), ("backward update", c_bool))
+_Kernel = _struct(
+    ("name where", c_char_p),
+    ("ops", POINTER(c_char_p)),
+    ("origins", POINTER(_Origin)),
+    ("sources", POINTER(c_int)),
+    ("op_count origin_count source_count", c_int),
+    ("flops", c_double),
+    ("bytes", c_int64),
+    ("_seconds _flops_share _bandwidth_share", c_double),
+)
+_Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool))
+_Symbol = _struct(
+    ("name", c_char_p),
+    ("value min max", c_int64),
+    ("pinned", c_bool),
+    ("constraints", POINTER(_Constraint)),
+    ("constraint_count", c_int),
+)
+_Bucket = _struct(
+    ("bytes", c_int64),
+    ("parameters", POINTER(c_char_p)),
+    ("overlaps", POINTER(c_int)),
+    ("parameter_count overlap_count", c_int),
+)
+_Report = _struct(
+    ("_context", c_void_p),
+    ("backend _graphs", c_int),
+    ("_breaks", c_void_p),
+    ("symbols", POINTER(_Symbol)),
+    ("kernels", POINTER(_Kernel)),
+    ("buckets", POINTER(_Bucket)),
+    ("_break_count symbol_count kernel_count bucket_count", c_int),
+    ("flops", c_double),
+    ("bytes peak_bytes tensor_bytes", c_int64),
+)
+
+declare("report_text", c_char_p, c_void_p, c_int)
+declare("thread_count", c_int)
+
+
+def _copy(item: Any) -> Any:
+    """A list such as `kernels` has its length in `kernel_count`."""
+    if isinstance(item, bytes):
+        return item.decode(errors="replace")
+    if not isinstance(item, ctypes.Structure):
+        return item
+    record = Record()
+    for name, *_ in item._fields_:
+        if not name.startswith("_") and not name.endswith("_count"):
+            value, count = getattr(item, name), getattr(item, f"{name[:-1]}_count", None)
+            record[name] = _copy(value) if count is None else [_copy(part) for part in value[:count]]
+    return record
+
+
+def _columns() -> int:
+    return shutil.get_terminal_size((120, 0)).columns
+
+
+@dataclass(frozen=True)
+class Program:
+    facts: Record
+    text: str
+
+
+def describe(step: Step, sizes: tuple[int, ...] | None = None) -> Program:
+    with step.context.lock:
+        pointer = step.explain(sizes)
+        facts, text = _copy(_Report.from_address(pointer.value)), lib.lehr_report_text(pointer, _columns())
+        step.context.check()
+    for symbol in facts.symbols:
+        symbol["max"] = None if symbol.max == _NO_LIMIT else symbol.max
+    return Program(facts, text.decode(errors="replace").rstrip())
+
+
+def _fact(label: str, lines: Sequence[str]) -> list[str]:
+    indent = " " * _LABEL_COLUMNS
+    return [
+        textwrap.fill(
+            line,
+            max(_columns(), 40),
+            initial_indent=indent if i else label.ljust(_LABEL_COLUMNS),
+            subsequent_indent=indent + "   ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for i, line in enumerate(lines or ["none"])
+    ]
+
+
+def _at(record: Record) -> str:
+    return f", at {record.where}" if record.where else ""
+
+
+def _text(report: Report, programs: Sequence[Program], ddp_buckets: Sequence[Record]) -> str:
+    """Each program's own text, but for the two facts that only Python knows."""
+    parts = []
+    for number, program in enumerate(programs, 1):
+        own = [line for line in program.text.splitlines() if not line.startswith(("graphs  ", "breaks  "))]
+        parts += [f"Program {number} of {len(programs)}", *own, ""] if len(programs) > 1 else own
+    parts += _fact("graphs", [str(report.graphs)])
+    parts += _fact("breaks", [f"{i}. {b.reason}{_at(b)}" for i, b in enumerate(report.breaks, 1)])
+    parts += _fact("fallbacks", [f"{f.op}{_at(f)}, since {f.reason}" for f in report.fallbacks])
+    if ddp_buckets:
+        parts += _fact("buckets", [f"{b.bytes / 1e6:.3g} MB: {', '.join(b.parameters)}" for b in ddp_buckets])
+    return "\n".join(parts)
+
+
+def make_report(
+    programs: Sequence[Program],
+    graphs: int,
+    breaks: Sequence[Record] = (),
+    fallbacks: Sequence[Record] = (),
+    ddp_buckets: Sequence[Record] = (),
+) -> Report:
+    facts = [program.facts for program in programs]
+    kernels: list[Record] = []
+    for program in facts:
+        first = len(kernels)
+        kernels += [Record(kernel, sources=[first + source for source in kernel.sources]) for kernel in program.kernels]
+    report = Report(
+        backend="eager" if any(program.backend for program in facts) else "cpu",
+        graphs=graphs,
+        breaks=list(breaks),
+        fallbacks=list(fallbacks),
+        symbols=list({symbol.name: symbol for program in facts for symbol in program.symbols}.values()),
+        kernels=kernels,
+        buckets=[*ddp_buckets, *(bucket for program in facts for bucket in program.buckets)],
+        **{
+            key: int(sum(program[key] for program in facts)) for key in ("flops", "bytes", "peak_bytes", "tensor_bytes")
+        },
+        threads=lib.lehr_thread_count(),
+    )
+    report.text = _text(report, programs, ddp_buckets)
+    return report

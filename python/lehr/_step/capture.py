@@ -1,0 +1,114 @@
+"""Has Dynamo capture a loss function whole, and call back with the graph and its inputs at each call."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
+
+from lehr._context import Unsupported
+from lehr._step.obstacles import check_graph
+from lehr._step.score import score_of
+from lehr._step.trace import Trace, mark_score, trace
+
+Runner = Callable[[Trace, Sequence[Any]], Sequence[Any]]
+
+_MOST_GRAPHS = 32
+_DYNAMO_SETTINGS = {
+    "capture_scalar_outputs": True,
+    "skip_nnmodule_hook_guards": False,
+    "suppress_errors": False,
+    "optimize_ddp": False,
+    "recompile_limit": 2 * _MOST_GRAPHS,  # ours comes first, with one line
+}
+_serial_numbers = itertools.count()
+
+
+class NotCaptured(Unsupported):
+    """Dynamo or the tracer gave up, and would only do so again."""
+
+
+def _loss_and_mark(loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> tuple[Any, torch.Tensor]:
+    result = loss_fn(model, *args, **kwargs)
+    return result, mark_score(*score_of(result))
+
+
+def _own_copy(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo keeps its graphs with a function's code, and what it has learnt of sizes under its name."""
+    code = function.__code__.replace(co_name=f"train_step_{next(_serial_numbers)}")
+    return types.FunctionType(code, function.__globals__)
+
+
+@contextlib.contextmanager
+def _without_torchs_logs() -> Iterator[None]:
+    """A fake op logs a user's error with a traceback, before the ordinary run raises it."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def first_line(error: object) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
+
+
+def _reason_for(error: Exception) -> str:
+    if isinstance(error, BackendCompilerFailed):
+        inner = error.inner_exception
+        return str(inner) if isinstance(inner, Unsupported) else f"tracing the loss failed: {first_line(inner)}"
+    frames = [f for f in getattr(error, "real_stack", None) or () if not f.filename.startswith(torch.__path__[0])]
+    where = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    return f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}"
+
+
+class _Backend:
+    """Dynamo holds on to this for good, so it knows the runner only during a call."""
+
+    def __init__(self) -> None:
+        self.runner: Runner | None = None
+        self._graphs = 0
+
+    def __call__(self, captured: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+        self._graphs += 1
+        if self._graphs > _MOST_GRAPHS:
+            raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
+        check_graph(captured)
+        traced = trace(captured)
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            runner, self.runner = self.runner, None
+            assert runner
+            return runner(traced, inputs)
+
+        return run
+
+
+class Capture:
+    def __init__(self, loss_fn: Callable[..., Any], dynamic: bool | None) -> None:
+        self._loss_fn, self._backend = loss_fn, _Backend()
+        function = _own_copy(_loss_and_mark)
+        self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
+
+    def __call__(self, runner: Runner, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """Gives what the loss function does, and whether the runner computed it.
+
+        If not, Dynamo is turned off, and the result has autograd's history. Nothing has happened on an Unsupported.
+        """
+        self._backend.runner = runner
+        try:
+            with torch._dynamo.config.patch(_DYNAMO_SETTINGS), _without_torchs_logs():
+                result, _ = self._compiled(self._loss_fn, model, args, kwargs)
+            return result, self._backend.runner is None
+        except TorchDynamoException as error:
+            raise NotCaptured(_reason_for(error)) from None
+        finally:
+            self._backend.runner = None

@@ -1,0 +1,203 @@
+"""A lehr_optimizer that mirrors a torch.optim one: it works in the very memory of its parameters and its state.
+
+The torch optimizer stays the owner. Between steps its user may change settings, load state or take a step of its own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Hashable, Iterator
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
+from typing import Any
+
+import torch
+from torch import nn
+
+from lehr._context import Context
+from lehr._library import array, declare, lib
+from lehr._step.obstacles import memory_order, rule_of
+from lehr._step.options import Options
+from lehr._tensors import Tensor
+
+# In the order of lehr_optimizer_setting.
+_LR, _WEIGHT_DECAY, _MOMENTUM, _DAMPENING, _BETA2, _EPS = range(6)
+
+
+class _SgdOptions(ctypes.Structure):
+    _fields_ = (("momentum", c_double), ("dampening", c_double), ("weight_decay", c_double), ("nesterov", c_bool))
+
+
+class _ExchangeOptions(ctypes.Structure):
+    _fields_ = (("bucket_cap_mb", c_double), ("whole_state", c_bool))
+
+
+declare("module_create", c_void_p, c_void_p, c_char_p, c_void_p)
+declare("add_module add_parameter", c_void_p, c_void_p, c_char_p, c_void_p)
+declare("set_frozen", None, c_void_p, c_bool)
+declare("sgd", c_void_p, c_void_p, c_double, POINTER(_SgdOptions))
+declare("adam adamw", c_void_p, c_void_p, c_double, c_double, c_void_p)
+declare("add_group", c_int, c_void_p, POINTER(c_void_p), c_int)
+declare("set_setting", None, c_void_p, c_int, c_int, c_double)
+declare("set_exchange", None, c_void_p, POINTER(_ExchangeOptions))
+declare("clip_grad_norm clip_grad_value", None, c_void_p, c_double)
+declare("optimizer_state", c_void_p, c_void_p, c_void_p, c_char_p)
+
+
+def named_parameters(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
+    """The optimizer's, in the model's order and by its names, and then any others."""
+    rest = {
+        id(p): (f"param_groups[{g}][{i}]", p)
+        for g, group in enumerate(optimizer.param_groups)
+        for i, p in enumerate(group["params"])
+    }
+    known = {name: p for name, p in model.named_parameters() if rest.pop(id(p), None)}
+    return known | dict(rest.values())
+
+
+def structure_of(optimizer: torch.optim.Optimizer) -> Hashable:
+    """What a mirror cannot follow a change of."""
+    return tuple(
+        (rule_of(optimizer, group), *((id(p), p.dtype, p.shape, p.stride(), p.is_cpu) for p in group["params"]))
+        for group in optimizer.param_groups
+    )
+
+
+def _settings_of(group: dict[str, Any]) -> dict[int, float]:
+    common = {_LR: group["lr"], _WEIGHT_DECAY: group["weight_decay"]}
+    if "betas" in group:
+        own = {_MOMENTUM: group["betas"][0], _BETA2: group["betas"][1], _EPS: group["eps"]}
+    else:
+        own = {_MOMENTUM: group["momentum"], _DAMPENING: group["dampening"]}
+    return {setting: float(value) for setting, value in (common | own).items()}
+
+
+class Trained:
+    """A parameter. lehr sees it, and its state, with the axes in the order that they have in memory."""
+
+    def __init__(self, name: str, parameter: torch.Tensor, context: Context) -> None:
+        self.name, self.parameter, self.order = name, parameter, memory_order(parameter)
+        self.tensor = Tensor(self.as_stored(parameter), context)
+        self.moments: dict[str, torch.Tensor] = {}  # those that lehr borrows
+        self.steps = c_int64(0)
+        self.is_published = False  # torch.optim has no state for a parameter until its first update
+        self._addresses: dict[str, int] = {}
+
+    def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.detach().permute(self.order)
+
+    def follow(self) -> None:
+        if self.parameter.data_ptr() != self.tensor.source.data_ptr():
+            self.tensor.borrow(self.as_stored(self.parameter))
+        lib.lehr_set_frozen(self.tensor.pointer, not self.parameter.requires_grad)
+
+    def lend(self, optimizer: int, name: str, address: int) -> None:
+        if self._addresses.get(name) != address:
+            lib.lehr_tensor_borrow(lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode()), address)
+            self._addresses[name] = address
+
+    def moment(self, state: dict[str, Any], name: str) -> torch.Tensor:
+        """The optimizer's own tensor, laid out like the parameter, or zeros that will become it."""
+        found, held, p = state.get(name), self.moments.get(name), self.parameter
+        if found is None:
+            found = torch.zeros_like(p) if held is None or self.is_published else held
+        elif (found.dtype, found.shape, found.stride(), found.is_cpu) != (p.dtype, p.shape, p.stride(), True):
+            if found.shape != p.shape:
+                raise ValueError(
+                    f"the optimizer's {name} for {self.name} has the shape {list(found.shape)}, and not "
+                    f"{list(p.shape)}; load the state of an optimizer over the same parameters"
+                )
+            found = state[name] = torch.empty_like(p).copy_(found)
+        self.moments[name] = found
+        return found
+
+
+class Mirror:
+    def __init__(
+        self, parameters: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer, options: Options, context: Context
+    ) -> None:
+        self._optimizer, self._context = optimizer, context
+        self.trained = {id(p): Trained(name, p, context) for name, p in parameters.items()}
+        self._rule = rule_of(optimizer, optimizer.param_groups[0])
+        self.pointer: int = self._create(self._module())
+        self._groups = [[self.trained[id(p)] for p in group["params"]] for group in optimizer.param_groups]
+        for members in self._groups[1:]:
+            lib.lehr_add_group(self.pointer, array(c_void_p, [t.tensor.pointer for t in members]), len(members))
+        lib.lehr_set_exchange(self.pointer, _ExchangeOptions(options.bucket_cap_mb or 0, whole_state=True))
+        lib.lehr_clip_grad_norm(self.pointer, options.clip_grad_norm or 0)
+        lib.lehr_clip_grad_value(self.pointer, options.clip_grad_value or 0)
+        context.check()
+        self._settings: list[dict[int, float]] = [{} for _ in self._groups]
+
+    def _module(self) -> int:
+        """A tree that has only the parameters, for their names' sake."""
+        modules = {"": lib.lehr_module_create(self._context.pointer, b"Module", None)}
+
+        def module_at(path: str) -> int:
+            if path not in modules:
+                parent, _, name = path.rpartition(".")
+                child = lib.lehr_module_create(self._context.pointer, b"Module", None)
+                modules[path] = lib.lehr_add_module(module_at(parent), name.encode(), child)
+            return modules[path]
+
+        for trained in self.trained.values():
+            path, _, name = trained.name.rpartition(".")
+            lib.lehr_add_parameter(module_at(path), name.encode(), trained.tensor.pointer)
+        return modules[""]
+
+    def _create(self, module: int) -> int:
+        """`follow` gives it the real settings."""
+        if self._rule in ("adam", "adamw"):
+            return getattr(lib, f"lehr_{self._rule}")(module, 0, 0, None)
+        return lib.lehr_sgd(module, 0, _SgdOptions(momentum=1, nesterov=self._rule == "nesterov"))
+
+    def _with_state(self) -> Iterator[tuple[Trained, tuple[str, ...], bool]]:
+        """Each parameter that has any, with the names of its moments, and whether lehr counts its updates."""
+        is_adam = self._rule in ("adam", "adamw")
+        for members, settings in zip(self._groups, self._settings):
+            names = ("exp_avg", "exp_avg_sq") if is_adam else ("momentum_buffer",)
+            if is_adam or settings[_MOMENTUM]:
+                is_counted = is_adam or settings[_DAMPENING] != 0
+                yield from ((t, names, is_counted) for t in members if t.parameter.requires_grad)
+
+    def follow(self) -> Hashable:
+        """Catches up with the torch optimizer. Gives all that a recorded update depends on."""
+        for number, (group, known) in enumerate(zip(self._optimizer.param_groups, self._settings)):
+            settings = _settings_of(group)
+            for setting, value in settings.items() - known.items():
+                lib.lehr_set_setting(self.pointer, number, setting, value)
+            self._context.check()
+            known.update(settings)
+        for trained in self.trained.values():
+            trained.follow()
+        for trained, names, is_counted in self._with_state():
+            state = self._optimizer.state.get(trained.parameter, {})
+            for name in names:
+                trained.lend(self.pointer, name, trained.moment(state, name).data_ptr())
+            trained.is_published = state.get(names[0]) is not None
+            if is_counted:
+                trained.steps.value = int(state.get("step", trained.is_published))
+                trained.lend(self.pointer, "step", ctypes.addressof(trained.steps))
+        self._context.check()
+        zeros = [settings.get(s) == 0 for settings in self._settings for s in (_WEIGHT_DECAY, _MOMENTUM, _DAMPENING)]
+        return (*zeros, *(trained.parameter.requires_grad for trained in self.trained.values()))
+
+    def publish(self) -> None:
+        """After an update, leaves the torch optimizer as its own step would have."""
+        for trained, names, is_counted in self._with_state():
+            if is_counted and trained.steps.value == 0:
+                continue
+            state = self._optimizer.state[trained.parameter]
+            if "exp_avg" in names:
+                _set_step(state, trained.steps.value)
+            state.update(trained.moments)
+            trained.is_published = True
+        parameters = [trained.parameter for trained in self.trained.values()]
+        torch.autograd.graph.increment_version([p for p in parameters if p.requires_grad])
+        self._optimizer._opt_called = True  # or a scheduler warns that it was stepped first
+
+
+def _set_step(state: dict[str, Any], steps: int) -> None:
+    if isinstance(state.get("step"), torch.Tensor):
+        state["step"].fill_(steps)
+    else:
+        state["step"] = torch.tensor(steps, dtype=torch.float32, device="cpu")

@@ -1,0 +1,174 @@
+"""The ranks of a torch.distributed group, for Python and as lehr's collectives."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import CFUNCTYPE, c_bool, c_int, c_int64, c_void_p
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from lehr._context import Context
+from lehr._library import declare, lib
+
+_BROADCAST_BYTES = 250 << 20
+_WORTH_NO_COPY = 1 << 18
+
+
+class Ranks:
+    """Every method is collective."""
+
+    def __init__(self, group: dist.ProcessGroup | None) -> None:
+        self.group = group or dist.group.WORLD
+        self.rank, self.count = dist.get_rank(self.group), dist.get_world_size(self.group)
+
+    @staticmethod
+    def are_several(group: dist.ProcessGroup | None) -> bool:
+        return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
+
+    def check_alike(self, tensors: dict[str, torch.Tensor]) -> None:
+        """lehr exchanges memory as it lies, so strides count too."""
+        mine = [
+            f"{name} as {t.dtype} {list(t.shape)} with strides {[s if n > 1 else 1 for n, s in zip(t.shape, t.stride())]}"
+            for name, t in tensors.items()
+        ]
+        everyones: list[Any] = [None] * self.count
+        dist.all_gather_object(everyones, [*mine, "no more tensors"], self.group)
+        for rank, theirs in enumerate(everyones):
+            for first, other in zip(everyones[0], theirs):
+                if first != other:
+                    raise ValueError(f"rank 0 has {first}, and rank {rank} has {other}; build one model on all ranks")
+
+    def share(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Gives every rank the contents that rank 0 has."""
+        if tensors:
+            dist._broadcast_coalesced(self.group, [tensor.detach() for tensor in tensors], _BROADCAST_BYTES, 0)
+
+    def total(self, numbers: Sequence[float], device: torch.device) -> list[float]:
+        tensor = torch.tensor(numbers, dtype=torch.float64, device=device)
+        dist.all_reduce(tensor, group=self.group)
+        return tensor.tolist()
+
+    def add_up(self, tensors: Sequence[torch.Tensor]) -> None:
+        for work in [dist.all_reduce(tensor, group=self.group, async_op=True) for tensor in tensors]:
+            work.wait()
+
+
+_AllToAll = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_int64, c_int64)
+_AllGather = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_int64, c_int64)
+_Finish = CFUNCTYPE(c_bool, c_void_p)
+
+
+class _Table(ctypes.Structure):
+    _fields_ = (
+        ("rank", c_int),
+        ("rank_count", c_int),
+        ("start_all_to_all", _AllToAll),
+        ("start_all_gather", _AllGather),
+        ("finish", _Finish),
+        ("progress", c_void_p),  # gloo has threads of its own
+        ("close", c_void_p),
+        ("user", c_void_p),
+    )
+
+
+declare("set_collectives", c_int, c_void_p, ctypes.POINTER(_Table))
+
+
+def _bytes_at(address: int, count: int) -> torch.Tensor:
+    if count == 0:
+        return torch.empty(0, dtype=torch.uint8, device="cpu")
+    return torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
+
+
+class Collectives:
+    """A lehr_collectives. Each run of the context must be within `guard`."""
+
+    def __init__(self, ranks: Ranks, context: Context) -> None:
+        self._ranks = ranks
+        self._transfers: collections.deque[list[dist.Work]] = collections.deque()
+        self._error: BaseException | None = None
+        self._table = _Table(
+            ranks.rank,
+            ranks.count,
+            _AllToAll(self._catching(self._start_all_to_all)),
+            _AllGather(self._catching(self._start_all_gather)),
+            _Finish(self._catching(self._finish)),
+        )
+        context.check(lib.lehr_set_collectives(context.pointer, self._table))
+
+    def _catching(self, function: Callable[..., None]) -> Callable[..., bool]:
+        """ctypes would print an exception, and go on."""
+
+        def callback(_: int, *arguments: int) -> bool:
+            try:
+                function(*arguments)
+            except BaseException as error:
+                self._error = self._error or error
+                return False
+            return True
+
+        return callback
+
+    def _shard_sizes(self, count: int, shard: int) -> list[int]:
+        return [max(0, min(shard, count - rank * shard)) for rank in range(self._ranks.count)]
+
+    def _exchange(self, into: torch.Tensor, source: torch.Tensor, coming: list[int], going: list[int]) -> None:
+        self._transfers.append([dist.all_to_all_single(into, source, coming, going, self._ranks.group, async_op=True)])
+
+    def _start_all_to_all(self, whole: int, shards: int, count: int, shard: int) -> None:
+        sizes = self._shard_sizes(count, shard)
+        mine = [sizes[self._ranks.rank]] * self._ranks.count
+        self._exchange(_bytes_at(shards, sum(mine)), _bytes_at(whole, count), mine, sizes)
+
+    def _start_all_gather(self, whole: int, count: int, shard: int) -> None:
+        """gloo's own takes equal shards only, and copies them twice."""
+        sizes, tensor = self._shard_sizes(count, shard), _bytes_at(whole, count)
+        parts = tensor.split(sizes)
+        if count < _WORTH_NO_COPY:
+            mine = parts[self._ranks.rank]
+            self._exchange(tensor, mine.repeat(len(sizes)), sizes, [len(mine)] * len(sizes))
+            return
+        group = self._ranks.group
+        self._transfers.append(
+            [dist.broadcast(part, group=group, async_op=True, group_src=rank) for rank, part in enumerate(parts)]
+        )
+
+    def _finish(self) -> None:
+        for work in self._transfers.popleft():
+            work.wait()
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """Raises what a callback has caught, in place of lehr's report of it."""
+        try:
+            with _interrupts_deferred():
+                yield
+        finally:
+            error, self._error = self._error, None
+            self._transfers.clear()
+            if error:
+                raise error from None
+
+
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Python would raise KeyboardInterrupt on entering the next callback, and leave the step half done."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupts = []
+    signal.signal(signal.SIGINT, lambda *arguments: interrupts.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if interrupts:
+            handler(*interrupts[0])

@@ -1,0 +1,64 @@
+"""Where the loss is, in what a loss function gives."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Score(NamedTuple):
+    """A loss of `sum / weight`, such as a sum over tokens and their count.
+
+    An update divides the sums of all its microbatches and ranks by their weights. A plain loss has the weight 1.
+    """
+
+    sum: torch.Tensor
+    weight: torch.Tensor | float
+
+
+def _key_of_loss(result: Any) -> str | int | None:
+    if isinstance(result, Mapping) and "loss" in result:
+        return "loss"
+    return 0 if isinstance(result, (tuple, list)) and not isinstance(result, Score) and len(result) > 0 else None
+
+
+def _loss_in(result: Any) -> Any:
+    key = _key_of_loss(result)
+    return result if key is None else result[key]
+
+
+def score_of(result: Any) -> Score:
+    """As two scalars. Dynamo traces this."""
+    loss = _loss_in(result)
+    total, weight = (loss.sum, loss.weight) if isinstance(loss, Score) else (loss, 1)
+    if not isinstance(total, torch.Tensor):
+        raise TypeError(
+            f"loss_fn gave a {type(total).__name__} for the loss; return a scalar tensor or a lehr.Score, alone, "
+            'first in a tuple, or under "loss" in a dict'
+        )
+    if not isinstance(weight, torch.Tensor):
+        weight = torch.ones((), dtype=torch.float64, device=total.device) * weight
+    if total.numel() != 1 or weight.numel() != 1:
+        raise ValueError(
+            f"loss_fn gave a loss of shape {list(total.shape)} with a weight of shape {list(weight.shape)}; "
+            "reduce each to a scalar"
+        )
+    return Score(total.reshape(()), weight.detach().reshape(()))
+
+
+def with_plain_loss(result: Any) -> Any:
+    """With a Score replaced by its quotient."""
+    key, loss = _key_of_loss(result), _loss_in(result)
+    if not isinstance(loss, Score):
+        return result
+    quotient = loss.sum / loss.weight
+    if key is None:
+        return quotient
+    if isinstance(result, tuple):
+        return getattr(result, "_make", type(result))([quotient, *result[1:]])
+    result = copy.copy(result)
+    result[key] = quotient
+    return result

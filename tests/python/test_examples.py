@@ -1,0 +1,116 @@
+"""The scripts of examples/pytorch, at small sizes. Each needs its framework, and `make test` has every one somewhere."""
+
+import ast
+import gzip
+import re
+import struct
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from launching import COMPOSER, EXAMPLES, TORCHRUN, launch
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def needs(package):
+    return pytest.mark.skipif(not find_spec(package), reason=f"{package} is not in this environment")
+
+
+def losses(out):
+    return [float(number) for number in re.findall(r"loss (\S+)", out)]
+
+
+def all_stats(out):
+    return [ast.literal_eval(text) for text in re.findall(r"\{'graphs.*\}", out)]
+
+
+def compare_with_eager(script, *arguments, count, tolerance=1e-4, **options):
+    expected, _ = launch(EXAMPLES / script, *arguments, "--backend=none", **options)
+    out, err = launch(EXAMPLES / script, *arguments, TORCH_LOGS="graph_breaks,recompiles", **options)
+    assert len(losses(out)) == count
+    assert losses(out) == pytest.approx(losses(expected), rel=tolerance)
+    assert "lehr: warning" not in err
+    (stats,) = all_stats(out)
+    assert stats["graphs"] > 0
+    assert not stats["fallback_ops"]
+    return out, err, expected
+
+
+@needs("composer")
+def test_composer_resnet_is_one_dynamo_graph():
+    arguments = ["--synthetic=48", "--batch-size=8", "--duration=1ep", "--lr=1e-4"]
+    _, err, _ = compare_with_eager("composer_resnet.py", *arguments, count=3, tolerance=1e-3, launcher=COMPOSER)
+    assert "Graph break" not in err
+    assert "Recompiling" not in err
+
+
+def write_small_mnist(folder, count=96):
+    folder.mkdir(parents=True)
+    for source in FASHION_MNIST.glob("*.gz"):
+        header_bytes, item_bytes = (16, 28 * 28) if "images" in source.name else (8, 1)
+        with gzip.open(source) as file:
+            head = file.read(header_bytes + count * item_bytes)
+        (folder / source.stem).write_bytes(head[:4] + struct.pack(">I", count) + head[8:])
+    assert len(list(folder.iterdir())) == 4, "the example would download MNIST; install dataset-fashion-mnist"
+
+
+@needs("composer")
+def test_composer_mnist_evaluates(tmp_path):
+    write_small_mnist(tmp_path / "MNIST" / "raw")
+    out, _, expected = compare_with_eager("composer_mnist.py", f"--data={tmp_path}", "--batch-size=32", count=8)
+    accuracies = re.findall(r"accuracy (\S+)", out)
+    assert len(accuracies) == 2
+    assert accuracies == re.findall(r"accuracy (\S+)", expected)
+
+
+@needs("lightning")
+@pytest.mark.parametrize("devices", [1, 2])
+def test_lightning_spatialnet(devices):
+    arguments = [f"--devices={devices}", f"--samples={3 * devices}", "--bins=5", "--frames=11"]
+    compare_with_eager("lightning_spatialnet.py", *arguments, count=3)
+
+
+def test_explain_gives_each_of_ddps_splits_a_reason():
+    out, _ = launch(EXAMPLES / "explain_ddp.py", "--hidden=1024", launcher=TORCHRUN, COLUMNS="300")
+    pieces, whole = out.split("As a TrainStep")
+    assert re.search(r"^graphs +3$", pieces, re.MULTILINE)
+    assert len(re.findall(r"\d\. DistributedDataParallel .*bucket.*explain_ddp\.py:\d+", pieces)) == 2
+    assert re.search(r"^graphs +1\nbreaks +none$", whole, re.MULTILINE)
+
+
+# Starting two ranks costs more than most of these runs do, so one launch makes them all.
+EVERY_WAY = """
+import sys
+import torch
+sys.path.insert(0, sys.argv[1])
+import varying_lengths as example
+
+torch.distributed.init_process_group("gloo")
+for route, dynamic in [("eager", "auto"), *((r, d) for r in ("backend", "step") for d in ("mark", "true", "auto"))]:
+    torch._dynamo.reset()
+    if torch.distributed.get_rank() == 0:
+        print("way", route, dynamic, example.lehr.stats())
+    example.train(example.parser.parse_args([*sys.argv[2:], "--route", route, "--dynamic", dynamic]))
+torch.distributed.destroy_process_group()
+"""
+SMALL = ["--vocab=50", "--width=16", "--layers=1", "--bucket-cap-mb=0.004", "--lengths", 7, 12, 2, 3, 16, 33]
+
+
+@pytest.mark.parametrize("model", ["embedhead", pytest.param("llama", marks=needs("transformers"))])
+def test_varying_lengths_stop_compiling(model, tmp_path):
+    script = tmp_path / "every_way.py"
+    script.write_text(EVERY_WAY)
+    out, err = launch(script, EXAMPLES, f"--model={model}", *SMALL, launcher=TORCHRUN, TORCH_LOGS="recompiles")
+    eager, *ways = out.split("way ")[1:]
+    assert len(ways) == 6
+    assert len(losses(eager)) == 6
+    assert "lehr: warning" not in err
+    assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 2  # at the second length with dynamic=None
+    for way in ways:
+        route, dynamic = way.split()[:2]
+        before, first, second, *_, last = (stats["graphs"] for stats in all_stats(way))
+        assert losses(way) == pytest.approx(losses(eager), rel=1e-4), way
+        assert not all_stats(way)[-1]["fallback_ops"], way
+        assert last == (second if dynamic == "auto" else first), way
+        assert route != "step" or (first - before, second - first) == (1, int(dynamic == "auto")), way
