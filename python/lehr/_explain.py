@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 from torch._dynamo.eval_frame import OptimizedModule, _debug_get_cache_entry_list, reset_code
-from torch._dynamo.utils import graph_break_reasons
+from torch._dynamo.utils import get_compilation_metrics, graph_break_reasons
 from torch.nn.parallel import DistributedDataParallel
 
 from lehr._backend import compile_graph
@@ -35,12 +36,26 @@ def _place(file: str | None, line: int | None) -> str:
     return f"{Path(file).name}:{line}" if file else ""
 
 
+def _summary(reason: str) -> str:
+    if "capture_scalar_outputs" in reason or "Tensor.item" in reason:
+        return f"a tensor is read as a number; {_SCALAR_REMEDY}"
+    return first_line(reason)
+
+
 def _break_of(reason: str, stack: Sequence[traceback.FrameSummary]) -> Record:
     frames = [frame for frame in stack if not frame.filename.startswith(torch.__path__[0])] or stack
-    text = first_line(reason)
-    if "capture_scalar_outputs" in reason or "Tensor.item" in reason:
-        text = f"a tensor is read as a number; {_SCALAR_REMEDY}"
-    return Record(reason=text, where=_place(frames[-1].filename, frames[-1].lineno) if frames else "")
+    return Record(reason=_summary(reason), where=_place(frames[-1].filename, frames[-1].lineno) if frames else "")
+
+
+def _skipped_functions(since_us: int) -> Iterator[Record]:
+    """A break within a loop costs Dynamo the whole function."""
+    for frame in get_compilation_metrics():
+        if frame.fail_reason and (frame.start_time_us or 0) >= since_us:
+            where = _place(
+                frame.fail_user_frame_filename or frame.co_filename,
+                frame.fail_user_frame_lineno or frame.co_firstlineno,
+            )
+            yield Record(reason=f"all of {frame.co_name} runs in PyTorch: {_summary(frame.fail_reason)}", where=where)
 
 
 def _is_ddps(reason: Any) -> bool:
@@ -102,7 +117,7 @@ class _Onlooker:
 
 @contextlib.contextmanager
 def _leaving_no_graphs() -> Iterator[None]:
-    """Dynamo would count them against its limit of recompiles. Code that it had compiled before keeps all that it has."""
+    """Dynamo would count them against its limit of recompiles. Code that was compiled before keeps its graphs."""
     seen = torch._dynamo.convert_frame.input_codes
     compiled_before = {
         id(code) for reference in seen.seen if (code := reference()) and _debug_get_cache_entry_list(code)
@@ -127,13 +142,16 @@ def _uncompiled(target: Any) -> Any:
 def _explain_call(target: Callable[..., Any], args: Any, kwargs: Any) -> Report:
     target = _uncompiled(target)
     ddp = target if isinstance(target, DistributedDataParallel) else None
-    known = len(graph_break_reasons)
+    known, start_us = len(graph_break_reasons), time.time_ns() // 1000
     # DDP's own forward would wait for the other ranks, and then expect a backward pass.
     within = ddp._inside_ddp_forward() if ddp else contextlib.nullcontext()
     with undone(target, (args, kwargs)) as undo, _leaving_no_graphs(), within:
         onlooker = _Onlooker(undo)
         torch.compile(_uncompiled(ddp.module) if ddp else target, backend=onlooker)(*args, **kwargs)
     breaks = [_break_of(str(r.reason), r.user_stack) for r in graph_break_reasons[known:] if not _is_ddps(r)]
+    breaks += _skipped_functions(start_us)
+    if not breaks and not onlooker.graphs:
+        breaks.append(Record(reason="Dynamo has captured no op; TORCH_LOGS=dynamo says why", where=""))
     distinct = {record.where or record.reason: record for record in breaks}  # each caller breaks there again
     buckets = onlooker.buckets(ddp) if ddp else []
     return make_report(
@@ -153,7 +171,7 @@ def _explain_step(step: TrainStep, args: Any, kwargs: Any) -> Report:
 def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """What `target(*args, **kwargs)` compiles to: its graphs, where and why they break, and their kernels.
 
-    The target is a function, a module, a DistributedDataParallel or a TrainStep, and is left as it was. One rank may call
-    this alone.
+    The target is a function, a module, a DistributedDataParallel or a TrainStep, and is left as it was. One rank may
+    call this alone.
     """
     return _explain_step(target, args, kwargs) if isinstance(target, TrainStep) else _explain_call(target, args, kwargs)

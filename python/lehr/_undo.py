@@ -27,12 +27,11 @@ class Undo:
         self._tensors: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._tables: list[tuple[dict[str, Any], dict[str, Any]]] = []
 
-    def keep(self, tensor: object) -> None:
-        """Only its first contents count."""
-        is_plain = type(tensor) in (torch.Tensor, nn.Parameter)
-        if is_plain and isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and not tensor.is_meta:
-            if id(tensor) not in self._tensors and 0 not in tensor.stride():  # nothing can write to an expanded one
-                self._tensors[id(tensor)] = (tensor, tensor.detach().clone())
+    def keep(self, tensor: Any) -> None:
+        """Only its first contents count. Nothing can write to an expanded tensor."""
+        is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout == torch.strided
+        if is_plain and not tensor.is_meta and 0 not in tensor.stride() and id(tensor) not in self._tensors:
+            self._tensors[id(tensor)] = (tensor, tensor.detach().clone())
 
     def keep_module(self, module: nn.Module) -> None:
         self._tables += [(table, dict(table)) for table in (vars(module), module._buffers, module._parameters)]

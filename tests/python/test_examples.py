@@ -1,4 +1,4 @@
-"""The scripts of examples/pytorch, at small sizes. Each needs its framework, and `make test` has every one somewhere."""
+"""The scripts of examples/pytorch, at small sizes. Each framework is in one of the environments of `make test`."""
 
 import ast
 import gzip

@@ -146,7 +146,7 @@ class LehrUpdater:
         return Call(step, sizes, self._arguments(trace, inputs, roles))
 
     def _arguments(self, trace: Trace, inputs: Sequence[Any], roles: Sequence[Trained | None]) -> list[torch.Tensor]:
-        """An argument may not change while the program runs, and the graph's writes assume that nothing else sees them."""
+        """None may change while the program runs, and the graph takes each input that it writes to for unshared."""
         weights = {
             _storage(trained.parameter) for trained in self._mirror.trained.values() if trained.parameter.requires_grad
         }

@@ -122,4 +122,5 @@ def check_memory(parameters: Iterable[tuple[str, torch.Tensor]]) -> None:
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """The axes, outermost first."""
     axes = list(range(tensor.dim()))
-    return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.stride(axis))
+    is_plain = tensor.layout != torch.strided or tensor.is_contiguous()
+    return axes if is_plain else sorted(axes, key=lambda axis: -tensor.stride(axis))

@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 from lehr._context import Context
 from lehr._library import declare, lib
+from lehr._step.obstacles import memory_order
 
 _BROADCAST_BYTES = 250 << 20
 _WORTH_NO_COPY = 1 << 18
@@ -33,11 +34,8 @@ class Ranks:
         return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
 
     def check_alike(self, tensors: dict[str, torch.Tensor]) -> None:
-        """lehr exchanges memory as it lies, so strides count too."""
-        mine = [
-            f"{name} as {t.dtype} {list(t.shape)} with strides {[s if n > 1 else 1 for n, s in zip(t.shape, t.stride())]}"
-            for name, t in tensors.items()
-        ]
+        """lehr exchanges memory as it lies, so the order of the axes counts too."""
+        mine = [f"{name} as {t.dtype} {list(t.shape)} in the order {memory_order(t)}" for name, t in tensors.items()]
         everyones: list[Any] = [None] * self.count
         dist.all_gather_object(everyones, [*mine, "no more tensors"], self.group)
         for rank, theirs in enumerate(everyones):

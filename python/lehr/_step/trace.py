@@ -199,9 +199,14 @@ def trace(captured: fx.GraphModule) -> Trace:
 
     fake_mode = next(x.fake_mode for x in examples if isinstance(x, torch.Tensor))
     functionalization = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
-    with fake_mode, enable_python_dispatcher(), torch._C._ExcludeDispatchKeyGuard(functionalization):
-        with fx.traceback.preserve_node_meta(), torch.enable_grad():
-            module = make_fx(run, decomposition_table={})(*examples)  # the default table drops each detach
+    with (
+        fake_mode,
+        enable_python_dispatcher(),
+        torch._C._ExcludeDispatchKeyGuard(functionalization),
+        fx.traceback.preserve_node_meta(),
+        torch.enable_grad(),
+    ):
+        module = make_fx(run, decomposition_table={})(*examples)  # the default table drops each detach
     if not module.graph.find_nodes(op="call_function", target=aten.detach.default):  # every weight of a Score has one
         raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
     for node in module.graph.nodes:
