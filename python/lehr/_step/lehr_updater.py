@@ -75,7 +75,7 @@ class LehrUpdater:
         self._model, self._context = model, Context()
         self._collectives = ranks and Collectives(ranks, self._context)
         self._mirror = Mirror(parameters, optimizer, options, self._context)
-        self._steps: dict[Hashable, Step] = {}
+        self._steps: dict[tuple[bool, Hashable, Hashable], Step] = {}
         self._sources: dict[int, dict[Any, Source]] = {}
         self._gaps: dict[Hashable, Unsupported] = {}
         self.is_updating = False
@@ -95,8 +95,8 @@ class LehrUpdater:
             if trained.parameter.grad is not None:
                 trained.parameter.grad = None
 
-    def _step(self, key: Hashable, is_last: bool, recorder: Recorder) -> Step:
-        key = (is_last, key, self._mirror.follow())
+    def _step(self, source: Hashable, is_last: bool, recorder: Recorder) -> Step:
+        key = (is_last, source, self._mirror.follow())
         if key not in self._steps:
             with record(self._context) as graph:
                 score = _Score(*(value.code for value in recorder(graph)))
