@@ -28,7 +28,7 @@ static void call_loop(const lehr_compiled_kernel *c, const lehr_block *block) {
 }
 
 /* A task's rows are spread evenly over its slots, so that each is written. */
-static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_block *block) {
+static void run_loop(const region *r, const lehr_launch *l, int64_t row_piece, lehr_block *block) {
     block->buffers = l->buffers;
     block->symbols = l->symbols;
     block->math = r->p->isa->math;
@@ -40,7 +40,7 @@ static void run_loop(const region *r, const lehr_launch *l, int64_t task, lehr_b
     const int64_t rows = whole.row_end - whole.row_begin;
     for (int64_t i = 0; i < l->slots_per_task; i++) {
         const int64_t skipped = rows * i / l->slots_per_task;
-        block->slot = task / l->column_tasks * l->slots_per_task + i;
+        block->slot = row_piece * l->slots_per_task + i;
         block->row_begin = whole.row_begin + skipped;
         block->row_end = whole.row_begin + rows * (i + 1) / l->slots_per_task;
         block->product = whole.product ? whole.product + skipped * whole.product_stride : NULL;
@@ -58,39 +58,67 @@ static void run_transfer(const lehr_arguments *arguments, const lehr_launch *l) 
         lehr_finish_transfer(arguments->link, arguments->error);
 }
 
+static void run_loop_task(const region *r, const lehr_round *round, int64_t task) {
+    const lehr_launch *l = round->launch;
+    const int64_t row_piece = round->pieces.start + task / l->column_tasks;
+    lehr_block block = {.row_begin = row_piece * l->rows_per_task,
+                        .column_begin = task % l->column_tasks * l->columns_per_task};
+    block.row_end = lehr_min(block.row_begin + l->rows_per_task, l->rows);
+    block.column_end = lehr_min(block.column_begin + l->columns_per_task, l->columns);
+    run_loop(r, l, row_piece, &block);
+}
+
+/* Tasks that follow one another go down the rows, and so share their columns of B. */
+static void run_product_task(const region *r, const lehr_round *round, int64_t task, void *scratch) {
+    const lehr_launch *l = round->launch;
+    const lehr_product *p = l->product;
+    void *const *operands = l->buffers + l->compiled->buffer_count - 2;
+    const lehr_product_memory memory = {operands[0], operands[1], (float *)(r->arena + l->shared_offset), scratch};
+    if (round->kind == LEHR_ROUND_PACK) {
+        lehr_pack_task(p, &memory, task);
+        return;
+    }
+    const lehr_range rows = round->kind == LEHR_ROUND_TERMS ? (lehr_range){0, l->row_tasks} : round->pieces;
+    const lehr_block_place at = {rows.start + task % rows.count, task / rows.count % p->column_blocks};
+    const int64_t part = task / (rows.count * p->column_blocks);
+    if (round->kind == LEHR_ROUND_TERMS) {
+        lehr_multiply_more(p, &memory, at, round->pieces);
+    } else if (round->kind == LEHR_ROUND_PARTS) {
+        lehr_multiply_part(p, &memory, at, part);
+    } else {
+        lehr_block block = {0};
+        lehr_finish_block(p, &memory, at, part, &block);
+        run_loop(r, l, at.row_piece, &block);
+    }
+}
+
 static void run_task(void *user, int number, int64_t task, int thread) {
     const region *r = user;
     const lehr_round *round = &r->rounds[number];
     char *scratch = r->arena + r->p->plan.arena_bytes + thread * r->p->plan.thread_bytes;
     const lehr_launch *l = round->launch;
-    lehr_block block = {0};
     if (round->kind == LEHR_ROUND_TRANSFER) {
         run_transfer(r->arguments, l);
         return;
     }
     if (thread == 0)
         lehr_nudge_transfers(r->arguments->link);
-    if (round->kind == LEHR_ROUND_ROUTINE) {
+    if (round->kind == LEHR_ROUND_ROUTINE)
         l->compiled->routine->run(&l->call, task, scratch);
-        return;
-    }
-    if (round->kind == LEHR_ROUND_LOOP) {
-        block.row_begin = task / l->column_tasks * l->rows_per_task;
-        block.row_end = lehr_min(block.row_begin + l->rows_per_task, l->rows);
-        block.column_begin = task % l->column_tasks * l->columns_per_task;
-        block.column_end = lehr_min(block.column_begin + l->columns_per_task, l->columns);
-        run_loop(r, l, task, &block);
-        return;
-    }
-    void *const *operands = l->buffers + l->compiled->buffer_count - 2;
-    const lehr_product_memory memory = {operands[0], operands[1], (float *)(r->arena + l->shared_offset), scratch};
-    if (round->kind == LEHR_ROUND_PACK) {
-        lehr_pack_task(l->product, &memory, task);
-    } else if (round->kind == LEHR_ROUND_PARTS) {
-        lehr_part_task(l->product, &memory, task);
-    } else {
-        lehr_finish_block(l->product, &memory, task, &block);
-        run_loop(r, l, task, &block);
+    else if (round->kind == LEHR_ROUND_LOOP)
+        run_loop_task(r, round, task);
+    else
+        run_product_task(r, round, task, scratch);
+}
+
+/* A chain's buffer holds only the rows at hand, so its kernels get the address that row 0 would have. */
+static void point_at_rows(const region *r, const lehr_round *round) {
+    const lehr_plan *plan = &r->p->plan;
+    const lehr_launch *l = round->launch;
+    for (int i = 0; i < l->compiled->buffer_count; i++) {
+        const int id = l->compiled->buffers[i];
+        if (plan->row_bytes[id])
+            l->buffers[i] = r->arena + plan->offsets[id] - round->first_row * plan->row_bytes[id];
     }
 }
 
@@ -113,8 +141,10 @@ static void turn(void *user, int next) {
         r->rounds[next - 1].launch->compiled->seconds += now - r->turned;
         lehr_add_span(r->arguments->trace, r->rounds[next - 1].launch->compiled->name, r->turned, now);
     }
-    if (next < r->count)
+    if (next < r->count) {
+        point_at_rows(r, &r->rounds[next]);
         set_reach(r, r->rounds[next].launch, lehr_unpoison);
+    }
     r->turned = now;
 }
 
@@ -160,7 +190,7 @@ bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
     const lehr_plan *plan = &p->plan;
     if (!lehr_plan_for(p, arguments))
         return false;
-    const int threads = plan->is_parallel ? omp_get_max_threads() : 1;
+    const int threads = plan->is_parallel ? plan->threads : 1;
     if (!lehr_memory_reserve(arguments->workspace, plan->arena_bytes + threads * plan->thread_bytes, 0,
                              arguments->error))
         return false;

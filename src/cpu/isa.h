@@ -36,7 +36,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    int lanes, max_vectors;
+    int lanes;
+    int (*choose_vectors)(int64_t columns); /* across the panels of a matrix that wide */
     void (*multiply)(const lehr_tiles *tiles);
     void (*pack)(const lehr_packing *packing);
     void (*add)(float *total, const float *part, int64_t count);

@@ -26,15 +26,16 @@ double lehr_peak_flops_per_second(const lehr_isa *isa) {
     return best;
 }
 
-/* Several times the last cache, which then holds little of it. */
-static int64_t stream_bytes(void) {
+int64_t lehr_cache_bytes(int level) {
 #ifdef _SC_LEVEL3_CACHE_SIZE
-    const int64_t cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return lehr_max(0, sysconf(level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE));
 #else
-    const int64_t cache = 0;
+    return 0 * level;
 #endif
-    return lehr_bound(4 * cache, INT64_C(128) << 20, INT64_C(1) << 30);
 }
+
+/* Several times the last cache, which then holds little of it. */
+static int64_t stream_bytes(void) { return lehr_bound(4 * lehr_cache_bytes(3), INT64_C(128) << 20, INT64_C(1) << 30); }
 
 /* x += y reads two arrays and writes one, and fetches no line only to overwrite it. */
 double lehr_peak_bytes_per_second(const lehr_isa *isa, lehr_error *error) {

@@ -10,4 +10,7 @@ double lehr_peak_flops_per_second(const lehr_isa *isa);
 /* Of main memory, read and written. 0 on failure. */
 double lehr_peak_bytes_per_second(const lehr_isa *isa, lehr_error *error);
 
+/* Of level 2 or 3; 0 if the system does not say. */
+int64_t lehr_cache_bytes(int level);
+
 #endif

@@ -165,59 +165,65 @@ static void each_group(work *w, int i) {
     }
 }
 
-static int64_t first_panel(const lehr_product *p, int64_t block) {
-    return block % p->column_blocks * p->panels_per_block;
-}
-
-static void multiply_block(const lehr_product *p, const lehr_product_memory *m, int64_t block, int64_t part, float *c) {
+static void multiply_block(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, lehr_range chunks,
+                           bool accumulates, float *c) {
+    const int64_t first_panel = at.column_piece * p->panels_per_block;
     const int64_t terms = p->sum.range * p->sum.inner;
     float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
     const float *all_of_b = p->packs == LEHR_PACK_AHEAD ? m->shared : m->b + p->b_start;
-    work w = {.p = p, .block = box_of(&p->rows, block / p->column_blocks)};
+    work w = {.p = p, .block = box_of(&p->rows, at.row_piece)};
     w.row_list = (lehr_offsets *)(spare + p->width + LEHR_SPARE_ROWS * terms);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
     w.tiles = (lehr_tiles){.a = m->a + p->a_start,
-                           .b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b
-                                                              : all_of_b + first_panel(p, block) * p->panel_stride,
+                           .b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b : all_of_b + first_panel * p->panel_stride,
                            .c = c,
                            .rows = w.row_list,
                            .runs = w.run_list,
-                           .panels = lehr_min(p->panels_per_block, p->panels - first_panel(p, block)),
+                           .panels = lehr_min(p->panels_per_block, p->panels - first_panel),
                            .b_panel_stride = p->panel_stride,
                            .vectors = p->vectors,
+                           .accumulates = accumulates,
                            .spare = spare};
-    for (int64_t chunk = p->sum.pieces * part / p->parts; chunk < p->sum.pieces * (part + 1) / p->parts; chunk++) {
+    for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
         memcpy(w.terms, w.chunk.along, (size_t)p->sum.rank * sizeof *w.terms);
         for (int64_t i = 0; p->packs == LEHR_PACK_IN_TASK && i < w.tiles.panels; i++)
-            lehr_pack_terms(p, m->b, first_panel(p, block) + i, w.chunk.start, w.chunk.start + w.chunk.count,
+            lehr_pack_terms(p, m->b, first_panel + i, w.chunk.start, w.chunk.start + w.chunk.count,
                             chunk_of_b + i * p->panel_stride);
         each_group(&w, 0);
         w.tiles.accumulates = true;
     }
 }
 
-static float *part_of(const lehr_product *p, const lehr_product_memory *m, int64_t block, int64_t part) {
+static float *part_of(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, int64_t part) {
+    const int64_t block = at.row_piece * p->column_blocks + at.column_piece;
     return m->shared + p->packed_floats + (block * p->parts + part) * p->block_floats;
 }
 
-void lehr_part_task(const lehr_product *p, const lehr_product_memory *m, int64_t task) {
-    const int64_t block = task % p->blocks, part = task / p->blocks;
-    multiply_block(p, m, block, part, part_of(p, m, block, part));
+void lehr_multiply_part(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, int64_t part) {
+    const int64_t first = p->sum.pieces * part / p->parts, end = p->sum.pieces * (part + 1) / p->parts;
+    multiply_block(p, m, at, (lehr_range){first, end - first}, false, part_of(p, m, at, part));
 }
 
-void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, int64_t task, lehr_block *block) {
-    const box rows = box_of(&p->rows, task / p->column_blocks);
-    float *c = p->parts > 1 ? part_of(p, m, task, 0) : m->scratch;
-    block->row_begin = rows.start;
-    block->row_end = rows.start + rows.count;
-    block->column_begin = first_panel(p, task) * p->width;
+void lehr_multiply_more(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, lehr_range chunks) {
+    multiply_block(p, m, at, chunks, chunks.start > 0, part_of(p, m, at, 0));
+}
+
+void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, int64_t slice,
+                       lehr_block *block) {
+    const box rows = box_of(&p->rows, at.row_piece);
+    const int64_t first = rows.count * slice / p->slices, end = rows.count * (slice + 1) / p->slices;
+    float *c = p->is_in_memory ? part_of(p, m, at, 0) : m->scratch;
+    block->row_begin = rows.start + first;
+    block->row_end = rows.start + end;
+    block->column_begin = at.column_piece * p->panels_per_block * p->width;
     block->column_end = lehr_min(block->column_begin + p->panels_per_block * p->width, p->columns);
-    block->product = c;
+    block->product = c + first * p->block_stride;
     block->product_stride = p->block_stride;
-    if (p->parts == 1)
-        multiply_block(p, m, task, 0, c);
-    for (int64_t part = 1; part < p->parts; part++)
-        for (int64_t start = 0; start < rows.count * p->block_stride; start += p->block_stride)
-            p->isa->add(c + start, part_of(p, m, task, part) + start, block->column_end - block->column_begin);
+    if (!p->is_in_memory)
+        multiply_block(p, m, at, (lehr_range){0, p->sum.pieces}, false, c);
+    for (int64_t start = first * p->block_stride; p->parts > 1 && start < end * p->block_stride;
+         start += p->block_stride)
+        for (int64_t part = 1; part < p->parts; part++)
+            p->isa->add(c + start, part_of(p, m, at, part) + start, block->column_end - block->column_begin);
 }

@@ -2,12 +2,13 @@
  *
  * It runs in up to three rounds. The first packs B into panels, if several tasks need them. In the second, each
  * task computes a block of the product. If the blocks are few and the sum is long, several tasks share a block, each
- * with a part of the sum, and a third round adds the parts in order. All of this follows from the sizes alone, so the
- * number of threads never changes a bit. */
+ * with a part of the sum, and a third round adds the parts in order. How a sum is cut follows from the sizes
+ * alone, so the number of threads never changes a bit. */
 #ifndef LEHR_CPU_PRODUCT_H
 #define LEHR_CPU_PRODUCT_H
 
 #include "cpu/isa.h"
+#include "ir/link.h"
 #include "kernel/kernel.h"
 
 /* first, first + step, ... */
@@ -65,13 +66,22 @@ typedef struct {
     int64_t panels_per_block, column_blocks, blocks;
     int64_t block_stride, block_floats; /* of a block in scratch */
     int64_t parts;                      /* into which each block's sum is split */
+    bool is_in_memory;                  /* the blocks are computed ahead of the last round, and kept in shared memory */
+    int64_t slices;                     /* of rows, in which such a block is finished */
 
     int64_t packed_floats, chunk_floats, shared_bytes, thread_bytes;
 } lehr_product;
 
+typedef struct {
+    const lehr_isa *isa;
+    int threads;
+    bool is_member,
+        is_tail; /* of a chain that is in use, whose passes must then hold whole pieces of the rows, or of the sum */
+} lehr_product_setting;
+
 /* Use it within lehr_protect. */
 lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
-                               const lehr_isa *isa, lehr_arena *arena);
+                               const lehr_product_setting *setting, lehr_arena *arena);
 
 typedef struct {
     const float *a, *b;
@@ -82,9 +92,17 @@ typedef struct {
 /* Packs the terms from `first` up to `end` of one panel, which is counted through all batches. */
 void lehr_pack_terms(const lehr_product *p, const float *b, int64_t panel, int64_t first, int64_t end, float *to);
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
-/* For sums that are split. */
-void lehr_part_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
-/* Computes a block, or adds up its parts, and says in `block` which it is and where it lies. */
-void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, int64_t task, lehr_block *block);
+
+/* A block of the product, or of a plain loop. */
+typedef struct {
+    int64_t row_piece, column_piece;
+} lehr_block_place;
+
+/* These two compute into shared memory: one part of a split sum, or some more chunks of a whole one. */
+void lehr_multiply_part(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, int64_t part);
+void lehr_multiply_more(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, lehr_range chunks);
+/* Computes a block, or adds up a slice of its parts, and says in `block` which it is and where it lies. */
+void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, int64_t slice,
+                       lehr_block *block);
 
 #endif

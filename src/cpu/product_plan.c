@@ -1,18 +1,21 @@
 /* Chooses a contraction's blocking from its sizes. */
 #include "base/integers.h"
 #include "base/memory.h"
+#include "cpu/emit.h"
+#include "cpu/peak.h"
 #include "cpu/product.h"
 
-/* A block of the product and a chunk of B, at 256 KB each, share a second-level cache. */
 enum {
-    BLOCK_FLOATS = 64 << 10,
     BLOCK_COLUMNS = 256,
     CHUNK_TERMS = 256,
     MAX_BLOCK_ROWS = 1024,
     TILE_ROWS = 24, /* a multiple of every tile's */
+    STRIP_FLOATS = 12 << 10,
     ENOUGH_TASKS = 32,
+    TASKS_PER_THREAD = 3,
     TASK_PRODUCTS = 1 << 20, /* fewer are not worth a task */
-    LONG_SUM = 2048,
+    SLICE_FLOATS = 32 << 10,
+    LONG_SUM = 1536,
     NEAR = 128, /* rows of B this close together are as good as packed */
     PACK_TASK_FLOATS = 32 << 10,
 };
@@ -109,17 +112,6 @@ static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
     cut->pieces = cut->size ? cut->size / (extent * cut->inner) * cut->ranges : 1;
 }
 
-/* The panel that wastes least, where a narrow one loses some speed to its loads. */
-static int choose_vectors(const lehr_isa *isa, int64_t columns) {
-    static const int percent[LEHR_MAX_VECTORS + 1] = {[1] = 130, [2] = 108, [3] = 103, [4] = 100};
-    int best = 1;
-    for (int vectors = 2; vectors <= isa->max_vectors && vectors <= LEHR_MAX_VECTORS; vectors++)
-        if (lehr_round_up(columns, (int64_t)vectors * isa->lanes) * percent[vectors] <=
-            lehr_round_up(columns, (int64_t)best * isa->lanes) * percent[best])
-            best = vectors;
-    return best;
-}
-
 /* Packed, B is [batch][panel][term][column]. */
 static void plan_packing(lehr_product *p) {
     p->batches = 1;
@@ -154,29 +146,103 @@ static void plan_packing(lehr_product *p) {
     p->pack_tasks = p->batches * p->panels * p->pack_pieces;
 }
 
-static void plan_blocks(lehr_product *p, bool whole_rows) {
-    p->column_blocks = whole_rows ? 1 : lehr_max(1, lehr_ceil_div(p->panels, BLOCK_COLUMNS / p->width));
-    p->panels_per_block = lehr_ceil_div(p->panels, p->column_blocks);
-    const int64_t columns = lehr_max(1, p->panels_per_block) * p->width;
-    const double products = (double)p->rows.size * (double)p->columns * (double)p->sum.size;
-    const int64_t wanted =
-        products > (double)ENOUGH_TASKS * TASK_PRODUCTS ? ENOUGH_TASKS : 1 + (int64_t)products / TASK_PRODUCTS;
+/* A block of the product and a chunk of B, of this size each, share the second-level cache with the rest. */
+static int64_t cached_floats(void) {
+    enum { USUAL = 256 << 10 };
+    const int64_t cache = lehr_cache_bytes(2);
+    return (cache ? lehr_bound(USUAL, cache / 4, lehr_max(cache / 2, USUAL / 2)) : USUAL) / (int64_t)sizeof(float);
+}
 
-    int64_t rows = lehr_bound(BLOCK_FLOATS / columns, TILE_ROWS, MAX_BLOCK_ROWS);
+/* So that each pass of a chain has whole pieces. The cut has one axis. */
+static void fit_chain(lehr_cut *cut, int64_t unit) {
+    while (LEHR_CHAIN_ROWS % cut->range != 0)
+        cut->range -= unit;
+    cut->pieces = cut->ranges = lehr_ceil_div(cut->size, cut->range);
+}
+
+static void cut_blocks(lehr_product *p, const lehr_product_setting *setting, int64_t rows, int64_t panels) {
+    p->panels_per_block = lehr_ceil_div(p->panels, lehr_max(1, lehr_ceil_div(p->panels, lehr_max(panels, 1))));
+    p->column_blocks = p->panels ? lehr_ceil_div(p->panels, p->panels_per_block) : 1;
+    cut_into(&p->rows, rows, TILE_ROWS);
+    if (setting->is_member)
+        fit_chain(&p->rows, TILE_ROWS);
+    p->blocks = p->rows.size ? p->rows.pieces * p->column_blocks : 0;
+}
+
+static bool has_windows(const lehr_cut *cut) {
+    for (int i = 0; i < cut->rank; i++)
+        if (cut->axis[i].window)
+            return true;
+    return false;
+}
+
+static int64_t worthwhile_tasks(const lehr_product *p, int64_t most) {
+    const double products = (double)p->rows.size * (double)p->columns * (double)p->sum.size;
+    return products > (double)most * TASK_PRODUCTS ? most : 1 + (int64_t)products / TASK_PRODUCTS;
+}
+
+/* The tasks that run at one time. */
+static int64_t blocks_in_round(const lehr_product *p, const lehr_product_setting *setting) {
+    return setting->is_member ? LEHR_CHAIN_ROWS / p->rows.range * p->column_blocks : p->blocks;
+}
+
+/* All that decides how sums are grouped. */
+static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
+    /* A that lies along the sum is read in place, and long runs of it stream best. */
+    const bool streams = p->sum.axis[p->sum.rank - 1].a_stride == 1 && !has_windows(&p->sum) && !k->whole_rows;
+    cut_into(&p->sum, streams ? 2 * CHUNK_TERMS : CHUNK_TERMS, 1);
+    if (setting->is_tail)
+        fit_chain(&p->sum, 1);
+    const int64_t cached = cached_floats(), terms = lehr_max(p->sum.range * p->sum.inner, CHUNK_TERMS);
+    const int64_t widest = streams ? lehr_min(cached / terms, BLOCK_COLUMNS) : BLOCK_COLUMNS;
+    cut_blocks(p, setting, TILE_ROWS, k->whole_rows ? p->panels : lehr_max(widest, LEHR_NARROWEST_TASK) / p->width);
+    const int64_t columns = lehr_max(1, p->panels_per_block) * p->width, wanted = worthwhile_tasks(p, ENOUGH_TASKS);
+
+    int64_t rows = lehr_bound(cached / columns, TILE_ROWS, MAX_BLOCK_ROWS);
     if (p->sum.size < LONG_SUM)
         rows = lehr_bound(p->rows.size * p->column_blocks / wanted, 4L * TILE_ROWS, rows);
-    cut_into(&p->rows, rows, TILE_ROWS);
-    cut_into(&p->sum, CHUNK_TERMS, 1);
-    p->blocks = p->rows.size ? p->rows.pieces * p->column_blocks : 0;
-    const bool splits = p->blocks && p->blocks <= ENOUGH_TASKS / 2 && p->sum.size >= LONG_SUM;
-    p->parts = splits ? lehr_bound(lehr_ceil_div(wanted, p->blocks), 1, lehr_ceil_div(p->sum.pieces, 4)) : 1;
+    /* With one chunk, B stays in cache from task to task, and a small block leaves it the room. */
+    if (p->sum.pieces == 1 && !has_windows(&p->rows) && p->rows.size > 8L * TILE_ROWS)
+        rows = lehr_min(rows, lehr_max(STRIP_FLOATS / columns, 2L * TILE_ROWS));
+    cut_blocks(p, setting, rows, p->panels_per_block);
+    const int64_t blocks = blocks_in_round(p, setting);
+    const bool splits = blocks && blocks <= ENOUGH_TASKS / 2 && p->sum.size >= LONG_SUM && !setting->is_tail;
+    p->parts = splits ? lehr_bound(lehr_ceil_div(wanted, blocks), 1, lehr_max(1, p->sum.size / (LONG_SUM / 2))) : 1;
+    p->parts = lehr_min(p->parts, p->sum.pieces);
+}
+
+/* Smaller blocks are slower, but leave no thread idle. Column sums are grouped by the rows of a block, which then stay.
+ */
+static void cut_for_threads(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
+    const int64_t wanted = setting->threads > 1 ? worthwhile_tasks(p, (int64_t)TASKS_PER_THREAD * setting->threads) : 1;
+    for (int64_t before = 0; p->blocks > before && blocks_in_round(p, setting) * p->parts < wanted;) {
+        const int64_t rows = p->rows.range * p->rows.inner, columns = p->panels_per_block * p->width;
+        const bool may_narrow = !lehr_has_fixed_ends(k) && columns >= 2L * LEHR_NARROWEST_TASK;
+        const bool may_shorten = lehr_is(k->slots, 0) && rows >= 2L * TILE_ROWS;
+        before = p->blocks;
+        if (may_shorten && (!may_narrow || rows > columns)) {
+            cut_blocks(p, setting, rows / 2, p->panels_per_block);
+        } else if (may_narrow) {
+            p->panels_per_block = lehr_ceil_div(p->panels_per_block, 2);
+            p->column_blocks = lehr_ceil_div(p->panels, p->panels_per_block);
+            p->blocks = p->rows.pieces * p->column_blocks;
+        }
+    }
+}
+
+static void lay_out_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
+    const int64_t rows = p->rows.range * p->rows.inner, columns = lehr_max(1, p->panels_per_block) * p->width;
     /* An odd number of cache lines keeps a tile's rows out of one another's sets. */
     p->block_stride = columns >= NEAR ? lehr_round_up(columns, 32) + 16 : columns;
-    p->block_floats = lehr_round_up(p->rows.range * p->rows.inner * p->block_stride, LEHR_ALIGNMENT);
+    p->block_floats = lehr_round_up(rows * p->block_stride, LEHR_ALIGNMENT);
+    p->is_in_memory = p->parts > 1 || setting->is_tail;
+    p->slices =
+        p->is_in_memory && lehr_is(k->slots, 0) ? lehr_bound(rows * columns * p->parts / SLICE_FLOATS, 1, rows) : 1;
 }
 
 lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
-                               const lehr_isa *isa, lehr_arena *arena) {
+                               const lehr_product_setting *setting, lehr_arena *arena) {
+    const lehr_isa *isa = setting->isa;
     const binder b = {sizes, symbols, arena};
     const lehr_contraction *c = k->contraction;
     lehr_product p = {.isa = isa,
@@ -185,16 +251,18 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
                       .columns = value_of(&b, k->columns),
                       .source_column_stride = value_of(&b, c->b_column_stride)};
     bind_axes(&b, c, &p);
-    p.vectors = choose_vectors(isa, p.columns);
+    p.vectors = isa->choose_vectors(p.columns);
     p.width = (int64_t)p.vectors * isa->lanes;
     p.panels = lehr_ceil_div(p.columns, p.width);
-    plan_blocks(&p, k->whole_rows);
+    plan_blocks(&p, k, setting);
+    cut_for_threads(&p, k, setting);
+    lay_out_blocks(&p, k, setting);
     plan_packing(&p);
 
     const int64_t rows = p.rows.range * p.rows.inner, terms = p.sum.range * p.sum.inner;
     p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
     p.shared_bytes =
-        (p.packed_floats + (p.parts > 1 ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
+        (p.packed_floats + (p.is_in_memory ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
     p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + LEHR_SPARE_ROWS * terms) * (int64_t)sizeof(float) +
                      (rows + terms) * (int64_t)sizeof(lehr_offsets);
     return p;

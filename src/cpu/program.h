@@ -27,11 +27,22 @@ typedef struct {
     double seconds;         /* in all runs so far, if they are timed */
 } lehr_compiled_kernel;
 
+typedef enum {
+    LEHR_ROUND_LOOP,
+    LEHR_ROUND_PACK,
+    LEHR_ROUND_PARTS,
+    LEHR_ROUND_TERMS, /* of a chain's tail */
+    LEHR_ROUND_BLOCKS,
+    LEHR_ROUND_ROUTINE,
+    LEHR_ROUND_TRANSFER,
+} lehr_round_kind;
+
 /* A kernel at one set of sizes. */
 typedef struct {
     lehr_compiled_kernel *compiled;
     int64_t rows, columns;
-    int64_t rows_per_task, columns_per_task, column_tasks; /* of a plain loop */
+    lehr_round_kind kind; /* of its last round */
+    int64_t rows_per_task, row_tasks, columns_per_task, column_tasks;
     int64_t slots_per_task;
     lehr_product *product;
     lehr_routine_call call;
@@ -41,20 +52,13 @@ typedef struct {
     void **buffers; /* set in each run */
 } lehr_launch;
 
-typedef enum {
-    LEHR_ROUND_LOOP,
-    LEHR_ROUND_PACK,
-    LEHR_ROUND_PARTS,
-    LEHR_ROUND_BLOCKS,
-    LEHR_ROUND_ROUTINE,
-    LEHR_ROUND_TRANSFER,
-} lehr_round_kind;
-
 /* Tasks that may run side by side. */
 typedef struct {
     lehr_round_kind kind;
     const lehr_launch *launch;
     int64_t tasks;
+    lehr_range pieces; /* of the rows, or for LEHR_ROUND_TERMS of the sum */
+    int64_t first_row; /* that the buffers of its chain hold */
 } lehr_round;
 
 typedef struct {
@@ -66,7 +70,10 @@ typedef struct {
     lehr_launch *launches;
     LEHR_LIST(lehr_round) rounds;
     lehr_task_counts *counts; /* for each round */
+    int64_t *chain_rows;      /* by chain; 0 for one that is not in use, and for none */
     int64_t *offsets, *bytes; /* of the temporaries, by buffer */
+    int64_t *row_bytes;       /* likewise, if only some of the rows are in memory; else 0 */
+    int threads;
     int64_t arena_bytes, thread_bytes;
     bool is_parallel;
 } lehr_plan;

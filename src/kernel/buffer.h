@@ -21,6 +21,7 @@ typedef struct lehr_buffer {
     bool is_part;
     int whole;
     int64_t start;
+    int chain; /* that alone uses it, and needs only some of its rows at a time; 0 for none */
 } lehr_buffer;
 
 #endif

@@ -84,6 +84,8 @@ const char *lehr_schedule_text(const lehr_schedule *schedule, lehr_arena *arena)
             write_buffer(&text, k->contraction->a);
             write_buffer(&text, k->contraction->b);
         }
+        if (k->chain || k->sums_chain)
+            lehr_append(&text, ", %s chain %d", k->chain ? "in" : "the tail of", k->chain + k->sums_chain);
         lehr_append(&text, "\n");
         LEHR_EACH (s, k->statements)
             write_statement(&text, schedule, s);

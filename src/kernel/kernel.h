@@ -81,10 +81,13 @@ typedef struct {
     const lehr_transfer_step *transfer;  /* likewise */
     lehr_size slots;                     /* with column reductions, a symbol that the backend sets; else 0 */
     bool whole_rows, whole_columns;      /* no task may take less than that */
+    int chain, sums_chain;               /* of which it is a member, or a tail; see chain.c. 0 for none */
 } lehr_kernel;
 
 /* So that an f32 total has few terms, and stays accurate. */
 enum { LEHR_ROWS_PER_SLOT = 128 };
+/* How many rows a chain takes at a time. Many sizes of block divide it. */
+enum { LEHR_CHAIN_ROWS = 768 };
 
 typedef struct {
     LEHR_LIST(lehr_kernel *) kernels; /* in the order that they run */

@@ -318,5 +318,6 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     assign(&f);
     lehr_finish_placement(&f.placement);
     lehr_overlap_transfers(&f.placement);
+    lehr_find_chains(&f.placement);
     return schedule;
 }

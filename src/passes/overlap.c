@@ -67,4 +67,6 @@ void lehr_overlap_transfers(lehr_placement *p) {
             take_up_to(&o, i);
     for (int i = 0; i < count; i++)
         take(&o, i);
+    for (int i = 0; i < count; i++)
+        ((lehr_placed *)o.after.at[i])->position = i;
 }

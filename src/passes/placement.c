@@ -12,14 +12,7 @@ enum {
     MAX_EPILOGUE_ROW = 512, /* a wider block of a product would have too few rows */
 };
 
-typedef LEHR_LIST(const lehr_expr *) expr_list;
-
-typedef struct lehr_buffer_use {
-    lehr_placed *writer;
-    lehr_statement written_by;
-    lehr_placed_list readers;
-    bool needs_memory;
-} use;
+typedef lehr_buffer_use use;
 
 static use *use_of(const lehr_placement *p, const lehr_buffer *buffer) { return &p->uses.at[buffer->id]; }
 
@@ -41,7 +34,7 @@ static void add_once(lehr_placement *p, lehr_placed_list *list, lehr_placed *k) 
 
 typedef struct {
     lehr_arena *arena;
-    expr_list found;
+    lehr_loads found;
 } collector;
 
 static void collect_load(const lehr_expr *e, void *user) {
@@ -50,7 +43,7 @@ static void collect_load(const lehr_expr *e, void *user) {
         LEHR_PUSH(c->arena, c->found, e);
 }
 
-static expr_list loads_of(lehr_placement *p, const lehr_statement *s) {
+lehr_loads lehr_loads_of(lehr_placement *p, const lehr_statement *s) {
     collector c = {.arena = p->arena};
     lehr_map seen = {.arena = p->arena};
     lehr_statement_walk(&p->schedule->exprs, s, &seen, collect_load, &c);
@@ -62,7 +55,7 @@ static int latest_first(const void *a, const void *b) {
 }
 
 lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
-    const expr_list loads = loads_of(p, s);
+    const lehr_loads loads = lehr_loads_of(p, s);
     lehr_placed_list found = {0};
     LEHR_EACH (load, loads)
         add_once(p, &found, use_of(p, (*load)->buffer)->writer);
@@ -81,7 +74,7 @@ lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
 }
 
 /* The kernels that write what the statement reads and, if it overwrites something, those that use the old contents. */
-static lehr_placed_list needs_of(lehr_placement *p, const lehr_statement *s, const expr_list *loads) {
+static lehr_placed_list needs_of(lehr_placement *p, const lehr_statement *s, const lehr_loads *loads) {
     lehr_placed_list needs = {0};
     LEHR_EACH (load, *loads)
         add_once(p, &needs, use_of(p, (*load)->buffer)->writer);
@@ -101,7 +94,7 @@ static int stage_from(const lehr_statement *s, int earliest) {
 /* Tasks run in any order, so a statement may meet another only in the very element that both are at. */
 
 /* Raises *stage past the kernel's statements whose results `s` reads; false if it reads one from afar. */
-static bool follows_writers(lehr_placement *p, const lehr_placed *k, const expr_list *loads, int *stage, bool *gains) {
+static bool follows_writers(lehr_placement *p, const lehr_placed *k, const lehr_loads *loads, int *stage, bool *gains) {
     LEHR_EACH (load, *loads) {
         const use *u = use_of(p, (*load)->buffer);
         if (u->writer != k)
@@ -116,13 +109,13 @@ static bool follows_writers(lehr_placement *p, const lehr_placed *k, const expr_
 }
 
 /* Likewise past the statements that read what `s` overwrites. */
-static bool follows_readers(lehr_placement *p, const lehr_placed *k, const lehr_statement *s, const expr_list *loads,
+static bool follows_readers(lehr_placement *p, const lehr_placed *k, const lehr_statement *s, const lehr_loads *loads,
                             int *stage, bool *gains) {
     const lehr_contraction *c = k->kernel.contraction;
     if (c && (c->a == s->buffer || c->b == s->buffer))
         return false;
     LEHR_EACH (earlier, k->kernel.statements) {
-        const expr_list theirs = loads_of(p, earlier);
+        const lehr_loads theirs = lehr_loads_of(p, earlier);
         LEHR_EACH (load, theirs) {
             if ((*load)->buffer == s->buffer && !lehr_same((*load)->index, s->index))
                 return false;
@@ -181,7 +174,7 @@ static void note_reader(lehr_placement *p, lehr_placed *k, const lehr_buffer *bu
     u->needs_memory = u->needs_memory || !in_register;
 }
 
-static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, const expr_list *loads,
+static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, const lehr_loads *loads,
                           const lehr_placed_list *needs) {
     LEHR_EACH (need, *needs)
         if (*need != k)
@@ -208,7 +201,7 @@ static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
 
 bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_statement *s) {
     lehr_placed *k = (lehr_placed *)kernel;
-    const expr_list loads = loads_of(p, s);
+    const lehr_loads loads = lehr_loads_of(p, s);
     int stage = 0;
     bool gains = false;
     if (!has_room_for(kernel, s) || !follows_writers(p, k, &loads, &stage, &gains) ||
@@ -274,7 +267,7 @@ lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size colu
         read_whole(p, k, contraction->a);
         read_whole(p, k, contraction->b);
     }
-    const expr_list loads = loads_of(p, s);
+    const lehr_loads loads = lehr_loads_of(p, s);
     const lehr_placed_list needs = needs_of(p, s, &loads);
     lehr_statement staged = *s;
     staged.stage = stage_from(s, 0);

@@ -15,9 +15,16 @@ struct lehr_placed {
 };
 
 typedef struct {
+    lehr_placed *writer; /* the latest */
+    lehr_statement written_by;
+    lehr_placed_list readers;
+    bool needs_memory;
+} lehr_buffer_use;
+
+typedef struct {
     lehr_schedule *schedule;
     lehr_arena *arena;
-    LEHR_LIST(struct lehr_buffer_use) uses; /* by buffer */
+    LEHR_LIST(lehr_buffer_use) uses; /* by buffer */
     int searches;
     lehr_placed *latest_start, *latest_finish; /* of a transfer */
 } lehr_placement;
@@ -25,6 +32,9 @@ typedef struct {
 typedef LEHR_LIST(lehr_kernel *) lehr_kernels;
 
 lehr_buffer *lehr_new_buffer(lehr_placement *p, lehr_buffer_kind kind, lehr_dtype dtype, lehr_size count, int slot);
+
+typedef LEHR_LIST(const lehr_expr *) lehr_loads;
+lehr_loads lehr_loads_of(lehr_placement *p, const lehr_statement *s);
 
 /* The kernels that the statement would gain by joining, best first: those that write what it reads, and then those that
  * read the same. */
@@ -44,7 +54,9 @@ void lehr_place_transfer(lehr_placement *p, lehr_transfer_step step);
 
 /* Drops the buffers whose every reader gets the value in a register. */
 void lehr_finish_placement(lehr_placement *p);
-/* Puts work between the start and the finish of each transfer. Nothing can be placed afterwards. */
+
+/* These two reorder the finished kernels. The first puts work between the start and the finish of each transfer. */
 void lehr_overlap_transfers(lehr_placement *p);
+void lehr_find_chains(lehr_placement *p);
 
 #endif

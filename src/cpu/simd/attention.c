@@ -14,10 +14,14 @@ typedef uint32_t unsigned_words __attribute__((vector_size(sizeof(lehr_vector)))
 typedef uint64_t word_pairs __attribute__((vector_size(sizeof(lehr_vector))));
 
 enum {
-    VECTORS = LEHR_WIDEST_PANEL,
-    QUERIES = VECTORS * LEHR_LANES,
-    KEYS = 48, /* two blocks fit a first-level cache */
+    QUERIES = 64,
+    VECTORS = QUERIES / LEHR_LANES,
+    GROUP = 4,
+    TASK_QUERIES = 4 * QUERIES, /* which then find the keys in their own core's cache */
+    KEYS = 48,                  /* two blocks fit a first-level cache */
 };
+
+#define EACH_OF_GROUP(j) _Pragma("GCC unroll 4") for (int j = 0; (j) < GROUP; (j)++)
 
 typedef union {
     lehr_vector vector[VECTORS];
@@ -37,6 +41,7 @@ typedef struct {
     int64_t first, count;
     int vectors;
     matrix k, v;
+    float *spare; /* for the tile */
 } queries;
 
 /* Vectors */
@@ -53,11 +58,34 @@ static inline words lane_numbers(int32_t first) {
     return (words)((unsigned_words)numbers + (uint32_t)first);
 }
 
-static inline lehr_vector fused(lehr_vector a, lehr_vector b, lehr_vector c) { return a * b + c; }
+/* b, if either is NaN. */
+static inline lehr_vector larger(lehr_vector a, lehr_vector b) {
+#ifdef __AVX__
+    __asm__("vmaxps %0, %1, %0" : "+v"(b) : "v"(a));
+    return b;
+#else
+    return choose(a > b, a, b);
+#endif
+}
 
-/* A weight too small to matter becomes 0, since subnormal numbers are slow to multiply on some processors. */
-static inline lehr_vector weight_of(lehr_vector score) {
-    return LEHR_EXP(lehr_vector, words, fused, choose(score < -87.F, all(-INFINITY), score));
+/* exp(x) for x <= 0, as exact as x's own rounding allows: 2^n times a polynomial fitted on |r| <= ln(2) / 2. A weight
+ * too small to matter becomes 0, since subnormal numbers are slow to multiply on some processors. Each step waits for
+ * the last, so a group of vectors takes them together. */
+static inline void exponentiate_group(lehr_vector *x) {
+    static const float coefficients[] = {0.00836878084F, 0.0416683927F, 0.166665196F, 0.49999994F, 1, 1};
+    const float rounder = 0x1.8p23F + 127; /* leaves n, with the exponent's bias, in the lowest bits */
+    lehr_vector r[GROUP], sum[GROUP];
+    EACH_OF_GROUP (j) {
+        const lehr_vector bounded = larger(all(-88), x[j]); /* where n is -127, whose power has the bits of 0 */
+        const lehr_vector rounded = bounded * 1.44269504F + rounder, n = rounded - rounder;
+        r[j] = bounded - n * 0.693147181F;
+        x[j] = (lehr_vector)((unsigned_words)rounded << 23);
+        sum[j] = all(0.00138144672F);
+    }
+    _Pragma("GCC unroll 6") for (int i = 0; i < LEHR_LENGTH(coefficients); i++) EACH_OF_GROUP (j) sum[j] =
+        sum[j] * r[j] + coefficients[i];
+    EACH_OF_GROUP (j)
+        x[j] = x[j] * sum[j];
 }
 
 /* Matrices */
@@ -111,14 +139,16 @@ static void copy(matrix from, matrix to) {
             to.data[i * to.row_stride + j * to.column_stride] = from.data[i * from.row_stride + j * from.column_stride];
 }
 
-static int vectors_for(int64_t columns) { return (int)lehr_bound(lehr_ceil_div(columns, LEHR_LANES), 1, VECTORS); }
-static int64_t padded(int64_t columns) { return lehr_round_up(columns, (int64_t)vectors_for(columns) * LEHR_LANES); }
+static int64_t padded(int64_t columns) {
+    return lehr_round_up(columns, (int64_t)LEHR_FOR_ISA(lehr_choose_vectors)(columns) * LEHR_LANES);
+}
 
-/* c = (or +=) a b, where the rows of b and c are `stride` apart and padded. */
-static void multiply(matrix a, const float *b, float *c, int64_t columns, int64_t stride, bool accumulates) {
+/* c = (or +=) a b, where b and c have the same `columns`, and their rows are `stride` apart and padded. */
+static void multiply(const queries *q, matrix a, const float *b, float *c, int64_t columns, int64_t stride,
+                     bool accumulates) {
     lehr_offsets rows[KEYS];
-    line spare;
-    const int vectors = vectors_for(columns);
+    const int vectors = LEHR_FOR_ISA(lehr_choose_vectors)(columns);
+    const int64_t width = (int64_t)vectors * LEHR_LANES;
     lehr_tiles t = {.b = b,
                     .rows = rows,
                     .runs = &(lehr_offsets){0, 0},
@@ -126,20 +156,19 @@ static void multiply(matrix a, const float *b, float *c, int64_t columns, int64_
                     .steps = a.columns,
                     .a_step = a.column_stride,
                     .b_step = stride,
-                    .panels = 1,
+                    .panels = lehr_ceil_div(columns, width),
+                    .b_panel_stride = width,
                     .vectors = vectors,
                     .accumulates = accumulates,
-                    .spare = spare.lane};
-    for (int i = 0; i < KEYS; i++)
+                    .spare = q->spare};
+    for (int i = 0; i < lehr_min(KEYS, a.rows); i++)
         rows[i] = (lehr_offsets){i * a.row_stride, i * stride};
-    for (int64_t column = 0; column < columns; column += (int64_t)vectors * LEHR_LANES)
-        for (int64_t first = 0; first < a.rows; first += KEYS) {
-            t.a = a.data + first * a.row_stride;
-            t.b = b + column;
-            t.c = c + first * stride + column;
-            t.row_count = lehr_min(KEYS, a.rows - first);
-            LEHR_FOR_ISA(lehr_multiply)(&t);
-        }
+    for (int64_t first = 0; first < a.rows; first += KEYS) {
+        t.a = a.data + first * a.row_stride;
+        t.c = c + first * stride;
+        t.row_count = lehr_min(KEYS, a.rows - first);
+        LEHR_FOR_ISA(lehr_multiply)(&t);
+    }
 }
 
 static void scale_lines(line *lines, int64_t count, const line *factor) {
@@ -172,7 +201,24 @@ static int64_t group_size(const lehr_routine_call *call) {
     return count_heads(&call->operand[LEHR_ATTENTION_Q]) / count_heads(&call->operand[LEHR_ATTENTION_K]);
 }
 
-static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t first) {
+/* Narrow heads share cache lines, so a task takes several neighbours where there are tasks enough. */
+static int64_t heads_per_task(const lehr_routine_call *call, int operand) {
+    enum { ENOUGH_TASKS = 128, MOST = 4 };
+    int64_t count = MOST;
+    while (count > 1 && (count_heads(&call->operand[operand]) % count ||
+                         count_heads(&call->operand[operand]) < count * ENOUGH_TASKS))
+        count /= 2;
+    return count;
+}
+
+/* Every task's scratch starts with this many. */
+static int64_t spare_floats(const lehr_routine_call *call) {
+    const int64_t steps =
+        lehr_max(QUERIES, lehr_max(width_of(call, LEHR_ATTENTION_K), width_of(call, LEHR_ATTENTION_V)));
+    return LEHR_SPARE_ROWS * steps + (int64_t)LEHR_MAX_VECTORS * LEHR_LANES;
+}
+
+static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t first, float *scratch) {
     const int64_t count = lehr_min(QUERIES, length_of(call, LEHR_ATTENTION_Q) - first),
                   key_head = head / group_size(call);
     return (queries){call,
@@ -180,9 +226,10 @@ static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t f
                      head,
                      first,
                      count,
-                     vectors_for(count),
+                     (int)(padded(count) / LEHR_LANES),
                      head_of(&call->operand[LEHR_ATTENTION_K], key_head),
-                     head_of(&call->operand[LEHR_ATTENTION_V], key_head)};
+                     head_of(&call->operand[LEHR_ATTENTION_V], key_head),
+                     scratch};
 }
 
 static int64_t keys_seen(const queries *b) {
@@ -199,7 +246,10 @@ static void score(const queries *b, line *qt, int64_t first_key, int64_t keys, l
     if (b->a->has_bias)
         pack(rows_of(transposed(part_for(b, &b->call->operand[LEHR_ATTENTION_BIAS])), first_key, keys), (float *)s,
              QUERIES);
-    multiply(rows_of(b->k, first_key, keys), (float *)qt, (float *)s, b->count, QUERIES, b->a->has_bias);
+    multiply(b, rows_of(b->k, first_key, keys), (float *)qt, (float *)s, b->count, QUERIES, b->a->has_bias);
+    for (int64_t i = keys; i % GROUP; i++) /* the last group is filled up with keys that no query sees */
+        for (int v = 0; v < b->vectors; v++)
+            s[i].vector[v] = all(-INFINITY);
     for (int64_t i = lehr_max(0, b->first + 1 - first_key); b->a->is_causal && i < keys; i++)
         for (int v = 0; v < b->vectors; v++)
             s[i].vector[v] = choose(lane_numbers(v * LEHR_LANES) < (int32_t)(first_key + i - b->first), all(-INFINITY),
@@ -218,7 +268,7 @@ static lehr_vector drop_factor(const queries *b, int64_t key, int v) {
                   all(float_operand(call, LEHR_ATTENTION_DROP_BOOST)), all(0));
 }
 
-/* Forward: a task is one block of queries. The softmax runs along, and rescales what it has whenever the maximum grows.
+/* Forward: the softmax runs along the keys, and rescales what it has whenever the maximum grows.
  */
 
 typedef struct {
@@ -227,32 +277,46 @@ typedef struct {
 
 static void exponentiate(const queries *b, line *s, int64_t keys, running_softmax *m) {
     for (int v = 0; v < b->vectors; v++) {
-        lehr_vector largest = m->largest.vector[v], total = {0};
-        for (int64_t i = 0; i < keys; i++)
-            largest = choose(s[i].vector[v] > largest, s[i].vector[v], largest);
+        lehr_vector x[GROUP], total = {0};
+        EACH_OF_GROUP (j)
+            x[j] = m->largest.vector[v];
+        for (int64_t i = 0; i < keys; i += GROUP)
+            EACH_OF_GROUP (j)
+                x[j] = larger(s[i + j].vector[v], x[j]);
+        const lehr_vector largest = larger(larger(x[0], x[1]), larger(x[2], x[3]));
         const lehr_vector shift = choose(largest == -INFINITY, all(0), largest);
-        for (int64_t i = 0; i < keys; i++)
-            total += s[i].vector[v] = weight_of(s[i].vector[v] - shift);
-        m->rescale.vector[v] = weight_of(m->largest.vector[v] - shift);
-        m->total.vector[v] = m->total.vector[v] * m->rescale.vector[v] + total;
+        for (int64_t i = 0; i < keys; i += GROUP) {
+            EACH_OF_GROUP (j)
+                x[j] = s[i + j].vector[v] - shift;
+            exponentiate_group(x);
+            EACH_OF_GROUP (j)
+                s[i + j].vector[v] = x[j];
+            total += (x[0] + x[1]) + (x[2] + x[3]);
+        }
+        EACH_OF_GROUP (j)
+            x[j] = m->largest.vector[v] - shift;
+        exponentiate_group(x);
+        m->rescale.vector[v] = x[0];
+        m->total.vector[v] = m->total.vector[v] * x[0] + total;
         m->largest.vector[v] = largest;
     }
 }
 
 static int64_t query_blocks(const lehr_routine_call *call) {
-    return lehr_ceil_div(length_of(call, LEHR_ATTENTION_Q), QUERIES);
+    return lehr_ceil_div(length_of(call, LEHR_ATTENTION_Q), TASK_QUERIES);
 }
 static int64_t forward_tasks(const lehr_routine_call *call) {
-    return count_heads(&call->operand[LEHR_ATTENTION_Q]) * query_blocks(call);
+    return count_heads(&call->operand[LEHR_ATTENTION_Q]) / heads_per_task(call, LEHR_ATTENTION_Q) * query_blocks(call);
 }
 
 static int64_t forward_scratch_bytes(const lehr_routine_call *call) {
-    return (width_of(call, LEHR_ATTENTION_Q) + width_of(call, LEHR_ATTENTION_V) + KEYS) * (int64_t)sizeof(line);
+    return (width_of(call, LEHR_ATTENTION_Q) + width_of(call, LEHR_ATTENTION_V) + KEYS) * (int64_t)sizeof(line) +
+           spare_floats(call) * (int64_t)sizeof(float);
 }
 
-static void forward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
-    const queries b = queries_at(call, task / query_blocks(call), task % query_blocks(call) * QUERIES);
-    line *s = scratch, *qt = s + KEYS, *yt = qt + b.k.columns;
+static void forward_block(const queries b) {
+    const lehr_routine_call *call = b.call;
+    line *s = (line *)(b.spare + spare_floats(call)), *qt = s + KEYS, *yt = qt + b.k.columns;
     running_softmax m = {0};
     for (int v = 0; v < VECTORS; v++)
         m.largest.vector[v] = all(-INFINITY);
@@ -266,7 +330,7 @@ static void forward_task(const lehr_routine_call *call, int64_t task, void *scra
             for (int v = 0; v < b.vectors; v++)
                 s[i].vector[v] *= drop_factor(&b, first + i, v);
         scale_lines(yt, b.v.columns, &m.rescale);
-        multiply(transposed(rows_of(b.v, first, keys)), (float *)s, (float *)yt, b.count, QUERIES, true);
+        multiply(&b, transposed(rows_of(b.v, first, keys)), (float *)s, (float *)yt, b.count, QUERIES, true);
     }
     for (int v = 0; v < VECTORS; v++)
         m.rescale.vector[v] = choose(m.total.vector[v] == 0, all(0), 1 / m.total.vector[v]);
@@ -283,7 +347,16 @@ static void forward_task(const lehr_routine_call *call, int64_t task, void *scra
     copy(transposed(of_lines(normalizer, 2, b.count)), part_for(&b, &call->result[1]));
 }
 
-/* Backward: a task is one key head, so that it alone adds to that head's gradients. It computes the scores again. */
+static void forward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
+    const int64_t start = task % query_blocks(call) * TASK_QUERIES,
+                  end = lehr_min(start + TASK_QUERIES, length_of(call, LEHR_ATTENTION_Q));
+    const int64_t heads = heads_per_task(call, LEHR_ATTENTION_Q);
+    for (int64_t i = 0; i < heads; i++)
+        for (int64_t first = start; first < end; first += QUERIES)
+            forward_block(queries_at(call, task / query_blocks(call) * heads + i, first, scratch));
+}
+
+/* Backward: a task has whole key heads, so that it alone adds to their gradients. It computes the scores again. */
 
 typedef struct {
     line *p, *ds, *qt, *dyt, *dqt;
@@ -299,7 +372,7 @@ static backward_scratch carve(const lehr_routine_call *call, float *memory) {
         (int64_t)KEYS * QUERIES, (int64_t)KEYS * QUERIES, d * QUERIES,      e * QUERIES,     d * QUERIES,
         padded(d) * QUERIES,     padded(e) * QUERIES,     padded(d) * keys, padded(e) * keys};
     void *start[LEHR_LENGTH(floats)];
-    int64_t total = 0;
+    int64_t total = spare_floats(call);
     for (int i = 0; i < LEHR_LENGTH(floats); i++) {
         start[i] = memory ? memory + total : NULL;
         total += floats[i];
@@ -312,13 +385,28 @@ static backward_scratch carve(const lehr_routine_call *call, float *memory) {
 static void differentiate_softmax(const queries *b, const backward_scratch *m, const line *normalizer,
                                   const line *delta, int64_t first_key, int64_t keys) {
     const bool drops = b->a->has_dropout;
-    for (int v = 0; v < b->vectors; v++)
-        for (int64_t i = 0; i < keys; i++) {
-            const lehr_vector p = weight_of(m->p[i].vector[v] - normalizer[0].vector[v] - normalizer[1].vector[v]);
-            const lehr_vector factor = drops ? drop_factor(b, first_key + i, v) : all(1);
-            m->ds[i].vector[v] = p * (m->ds[i].vector[v] * factor - delta->vector[v]);
-            m->p[i].vector[v] = p * factor;
+    line *const weights = m->p, *const ds = m->ds;
+    for (int v = 0; v < b->vectors; v++) {
+        const lehr_vector largest = normalizer[0].vector[v], log_total = normalizer[1].vector[v],
+                          shift = delta->vector[v];
+        for (int64_t i = 0; i < keys; i += GROUP) {
+            lehr_vector p[GROUP];
+            EACH_OF_GROUP (j)
+                p[j] = weights[i + j].vector[v] - largest - log_total;
+            exponentiate_group(p);
+            if (drops)
+                EACH_OF_GROUP (j) {
+                    const lehr_vector factor = drop_factor(b, first_key + i + j, v);
+                    ds[i + j].vector[v] = p[j] * (ds[i + j].vector[v] * factor - shift);
+                    weights[i + j].vector[v] = p[j] * factor;
+                }
+            if (!drops)
+                EACH_OF_GROUP (j) {
+                    ds[i + j].vector[v] = p[j] * (ds[i + j].vector[v] - shift);
+                    weights[i + j].vector[v] = p[j];
+                }
         }
+    }
 }
 
 static void backward_block(const queries *b, const backward_scratch *m) {
@@ -336,38 +424,46 @@ static void backward_block(const queries *b, const backward_scratch *m) {
     for (int64_t first = 0; first < keys_seen(b); first += KEYS) {
         const int64_t keys = lehr_min(KEYS, keys_seen(b) - first);
         score(b, m->qt, first, keys, m->p);
-        multiply(rows_of(b->v, first, keys), (float *)m->dyt, (float *)m->ds, b->count, QUERIES, false);
+        multiply(b, rows_of(b->v, first, keys), (float *)m->dyt, (float *)m->ds, b->count, QUERIES, false);
         differentiate_softmax(b, m, normalizer, &delta, first, keys);
-        multiply(of_lines(m->p, keys, b->count), m->dy, m->dv + first * padded(e), e, padded(e), true);
-        multiply(of_lines(m->ds, keys, b->count), m->q, m->dk + first * padded(d), d, padded(d), true);
-        multiply(transposed(rows_of(b->k, first, keys)), (float *)m->ds, (float *)m->dqt, b->count, QUERIES, true);
+        multiply(b, of_lines(m->p, keys, b->count), m->dy, m->dv + first * padded(e), e, padded(e), true);
+        multiply(b, of_lines(m->ds, keys, b->count), m->q, m->dk + first * padded(d), d, padded(d), true);
+        multiply(b, transposed(rows_of(b->k, first, keys)), (float *)m->ds, (float *)m->dqt, b->count, QUERIES, true);
     }
     scale_floats((float *)m->dqt, d * QUERIES, float_operand(b->call, LEHR_ATTENTION_SCALE));
     if (b->call->result[LEHR_ATTENTION_Q].data)
         copy(transposed(of_lines(m->dqt, d, b->count)), part_for(b, &b->call->result[LEHR_ATTENTION_Q]));
 }
 
-static int64_t backward_tasks(const lehr_routine_call *call) { return count_heads(&call->operand[LEHR_ATTENTION_K]); }
+static int64_t backward_tasks(const lehr_routine_call *call) {
+    return count_heads(&call->operand[LEHR_ATTENTION_K]) / heads_per_task(call, LEHR_ATTENTION_K);
+}
 static int64_t backward_scratch_bytes(const lehr_routine_call *call) {
     return carve(call, NULL).floats * (int64_t)sizeof(float);
 }
 
-static void backward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
+static void backward_head(const lehr_routine_call *call, int64_t key_head, void *scratch) {
     const backward_scratch m = carve(call, scratch);
     const int64_t keys = length_of(call, LEHR_ATTENTION_K), d = width_of(call, LEHR_ATTENTION_K),
                   e = width_of(call, LEHR_ATTENTION_V);
     memset(m.dk, 0, (size_t)(keys * padded(d)) * sizeof(float));
     memset(m.dv, 0, (size_t)(keys * padded(e)) * sizeof(float));
-    for (int64_t head = task * group_size(call); head < (task + 1) * group_size(call); head++)
+    for (int64_t head = key_head * group_size(call); head < (key_head + 1) * group_size(call); head++)
         for (int64_t first = 0; first < length_of(call, LEHR_ATTENTION_Q); first += QUERIES) {
-            const queries b = queries_at(call, head, first);
+            const queries b = queries_at(call, head, first, scratch);
             backward_block(&b, &m);
         }
     scale_floats(m.dk, keys * padded(d), float_operand(call, LEHR_ATTENTION_SCALE));
     if (call->result[LEHR_ATTENTION_K].data)
-        copy((matrix){m.dk, keys, d, padded(d), 1}, head_of(&call->result[LEHR_ATTENTION_K], task));
+        copy((matrix){m.dk, keys, d, padded(d), 1}, head_of(&call->result[LEHR_ATTENTION_K], key_head));
     if (call->result[LEHR_ATTENTION_V].data)
-        copy((matrix){m.dv, keys, e, padded(e), 1}, head_of(&call->result[LEHR_ATTENTION_V], task));
+        copy((matrix){m.dv, keys, e, padded(e), 1}, head_of(&call->result[LEHR_ATTENTION_V], key_head));
+}
+
+static void backward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
+    const int64_t heads = heads_per_task(call, LEHR_ATTENTION_K);
+    for (int64_t i = 0; i < heads; i++)
+        backward_head(call, task * heads + i, scratch);
 }
 
 /* Products of the given total width, for each pair of a query and a key that it sees. */

@@ -16,12 +16,22 @@ static void copy_rows(const lehr_packing *p) {
 
 typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
 
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(quad))))){__VA_ARGS__})
+#endif
+
 static void transpose_quads(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
     quad in[4];
     for (int i = 0; i < 4; i++)
         in[i] = *(const quad *)(from + i * from_stride);
-    for (int i = 0; i < 4; i++)
-        *(quad *)(to + i * to_stride) = (quad){in[0][i], in[1][i], in[2][i], in[3][i]};
+    const quad low[] = {SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5)};
+    const quad high[] = {SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
+    *(quad *)to = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
+    *(quad *)(to + to_stride) = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
+    *(quad *)(to + 2 * to_stride) = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
+    *(quad *)(to + 3 * to_stride) = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
 }
 
 /* A few steps at a time, so that the panel's rows stay in cache while each column is read along its own memory. */

@@ -11,10 +11,8 @@
 
 typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
 
-/* As many as leave room, beside a tile's sums, for one row of B and an element of A. */
-enum { LEHR_WIDEST_PANEL = LEHR_REGISTERS >= 32 ? 4 : 2 };
-
 extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(lehr_attention_backward);
+int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns);
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
 void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing);
 void LEHR_FOR_ISA(lehr_add_floats)(float *total, const float *part, int64_t count);

@@ -52,7 +52,7 @@ static const char *const flags[] = {
 
 const lehr_isa LEHR_FOR_ISA(lehr_isa) = {.name = QUOTE(LEHR_ISA),
                                          .lanes = LEHR_LANES,
-                                         .max_vectors = LEHR_WIDEST_PANEL,
+                                         .choose_vectors = LEHR_FOR_ISA(lehr_choose_vectors),
                                          .multiply = LEHR_FOR_ISA(lehr_multiply),
                                          .pack = LEHR_FOR_ISA(lehr_pack),
                                          .add = LEHR_FOR_ISA(lehr_add_floats),

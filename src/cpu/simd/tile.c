@@ -104,18 +104,39 @@ INLINE void multiply_with(const lehr_tiles *t, const int rows, const int vectors
 #define TILE(rows, vectors)                                                                                            \
     static __attribute__((noinline)) void multiply_##vectors(const lehr_tiles *t) { multiply_with(t, rows, vectors); }
 
+/* Each leaves room, beside its sums, for one row of B and an element of A. A narrow one loses time to its loads. */
+typedef struct {
+    void (*multiply)(const lehr_tiles *t);
+    int percent_of_time;
+} tile;
+
 TILE(8, 1)
 #if LEHR_REGISTERS >= 32
 TILE(8, 2)
 TILE(8, 3)
 TILE(6, 4)
-static void (*const by_vectors[])(const lehr_tiles *) = {multiply_1, multiply_2, multiply_3, multiply_4};
+static const tile tiles[] = {{multiply_1, 130}, {multiply_2, 108}, {multiply_3, 103}, {multiply_4, 100}};
+#elif defined __FMA__
+TILE(6, 2)
+TILE(4, 3)
+static const tile tiles[] = {{multiply_1, 130}, {multiply_2, 100}, {multiply_3, 106}};
 #else
 TILE(6, 2)
-static void (*const by_vectors[])(const lehr_tiles *) = {multiply_1, multiply_2};
+static const tile tiles[] = {{multiply_1, 120}, {multiply_2, 100}};
 #endif
 
-void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles) { by_vectors[tiles->vectors - 1](tiles); }
+static int64_t time_for(int64_t columns, int vectors) {
+    return lehr_round_up(columns, (int64_t)vectors * LEHR_LANES) * tiles[vectors - 1].percent_of_time;
+}
+
+int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns) {
+    int best = 1;
+    for (int vectors = 2; vectors <= LEHR_LENGTH(tiles); vectors++)
+        best = time_for(columns, vectors) <= time_for(columns, best) ? vectors : best;
+    return best;
+}
+
+void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *t) { tiles[t->vectors - 1].multiply(t); }
 
 void LEHR_FOR_ISA(lehr_add_floats)(float *restrict total, const float *restrict part, int64_t count) {
     for (int64_t i = 0; i < count; i++)
