@@ -35,20 +35,19 @@ static lehr_tensor *stored_tensor(const lehr_tensor_file *file, char role, int r
 /* Every rank must have a batch for every step. */
 static int count_stored_batches(lehr_context *context, const lehr_tensor_file *file, const char *path) {
     for (int step = 0;; step++) {
-        int found = 0, lacking = -1;
-        const int wanted = 2 * lehr_rank_count(context);
-        for (int i = wanted - 1; i >= 0; i--) {
-            if (stored_tensor(file, "xy"[i % 2], i / 2, step))
-                found++;
-            else
-                lacking = i;
+        bool has_any = false;
+        int lacking = -1; /* a rank */
+        for (int rank = lehr_rank_count(context) - 1; rank >= 0; rank--) {
+            const bool has_x = stored_tensor(file, 'x', rank, step), has_y = stored_tensor(file, 'y', rank, step);
+            has_any = has_any || has_x || has_y;
+            lacking = has_x && has_y ? lacking : rank;
         }
-        if (found == wanted)
+        if (lacking < 0)
             continue;
-        if (found > 0 || step == 0)
+        if (has_any || step == 0)
             lehr_fail(context, LEHR_ERROR_FILE,
                       "%s lacks %c.%d.%d; name each batch's tensors x.RANK.STEP and y.RANK.STEP", path,
-                      "xy"[lacking % 2], lacking / 2, step);
+                      stored_tensor(file, 'x', lacking, step) ? 'y' : 'x', lacking, step);
         return step;
     }
 }

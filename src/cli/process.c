@@ -15,6 +15,7 @@ enum { MAX_LINES = 8 };
 
 static lehr_job job = {.rank_count = 1};
 static int tether = -1;
+static bool is_hushed;
 static bool is_stranded; /* one of several ranks, which cannot reach the others */
 
 static void tell(lehr_rank_phase phase, int exit_status) {
@@ -52,7 +53,8 @@ static void write_with_rank(void *user, const char *message) {
     (void)user;
     static const char program[] = "lehr: ";
     const size_t skipped = strncmp(message, program, strlen(program)) == 0 ? strlen(program) : 0;
-    (void)fprintf(stderr, "%s%srank %d: %s\n", lehr_clear_line(), program, job.rank, message + skipped);
+    if (!is_hushed)
+        (void)fprintf(stderr, "%s%srank %d: %s\n", lehr_clear_line(), program, job.rank, message + skipped);
 }
 
 lehr_status lehr_join_job(lehr_context *context) {
@@ -60,6 +62,8 @@ lehr_status lehr_join_job(lehr_context *context) {
         lehr_set_log_writer(context, write_with_rank, NULL);
     return job.mpi ? lehr_join_ranks(context) : LEHR_OK;
 }
+
+void lehr_hush_other_ranks(bool hushed) { is_hushed = hushed; }
 
 /* Ending. */
 

@@ -10,6 +10,8 @@ bool lehr_become_rank(lehr_error *error);
 int lehr_ranks_of_job(void);
 /* Makes the context a rank of that job, whose warnings say so. */
 lehr_status lehr_join_job(lehr_context *context);
+/* Has the ranks but 0 drop their warnings, for as long as those follow from the recipe and would only repeat. */
+void lehr_hush_other_ranks(bool hushed);
 
 /* Gives what main is to return. `complaint` is the error, or "". Of a job's ranks, one tells the errors of all, and all
  * give the same status. Where other ranks wait for this one, it ends the job instead of returning. */

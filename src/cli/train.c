@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/plan.h"
+#include "cli/process.h"
 #include "cli/stop.h"
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
@@ -23,6 +24,7 @@ static void print_summary(const lehr_train_state *state, double seconds, const c
 }
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments) {
+    lehr_hush_other_ranks(true);
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
         return lehr_take_status(context);
@@ -34,6 +36,7 @@ lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *argu
     if (plan.options.eval_data)
         lehr_record_step(trainer, false);
 
+    lehr_hush_other_ranks(false);
     lehr_catch_stop_signals();
     const double start = lehr_seconds();
     const lehr_status status = lehr_fit(trainer);

@@ -1,8 +1,8 @@
 /* The training loop, and the other public calls that run a trainer. */
 #include <lehr/dist.h>
 
+#include "base/clock.h"
 #include "data/support.h"
-#include "train/clock.h"
 #include "train/trainer.h"
 
 static bool is_finished(const lehr_trainer *t) { return lehr_elapsed(&t->state, t->options.max_duration) >= 1; }

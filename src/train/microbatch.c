@@ -20,9 +20,12 @@ bool lehr_locate_error(lehr_context *context, const char *format, ...) {
     va_end(arguments);
     const lehr_status status = lehr_take_status(context);
     const char *message = lehr_error_message(context);
-    if (strncmp(message, vague_place, strlen(vague_place)) == 0)
-        message += strlen(vague_place);
-    return lehr_fail(context, status, "%s: %s", place, message);
+    const char *after_rank = strncmp(message, "rank ", strlen("rank ")) == 0 ? strstr(message, ": ") : NULL;
+    const int rank_bytes = after_rank ? (int)(after_rank + strlen(": ") - message) : 0;
+    const char *rest = message + rank_bytes;
+    if (strncmp(rest, vague_place, strlen(vague_place)) == 0)
+        rest += strlen(vague_place);
+    return lehr_fail(context, status, "%s: %.*s%s", place, rank_bytes, message, rest);
 }
 
 bool lehr_load_microbatch(lehr_trainer *t, lehr_loader *loader, int64_t start, int64_t microbatch) {

@@ -10,10 +10,10 @@
 #include <lehr/dist.h>
 #include <lehr/train.h>
 
+#include "base/clock.h"
 #include "base/integers.h"
 #include "base/text.h"
 #include "runtime/context.h"
-#include "train/clock.h"
 #include "train/messages.h"
 #include "train/sparkline.h"
 

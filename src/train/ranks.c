@@ -3,9 +3,9 @@
 
 #include <lehr/dist.h>
 
+#include "base/clock.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "train/clock.h"
 #include "train/trainer.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler may touch only an atomic that takes no lock");

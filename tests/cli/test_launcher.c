@@ -162,7 +162,19 @@ static void an_error_of_one_rank_is_told_once(void **state) {
 
 static void a_refused_step_is_told_once(void **state) {
     scratch *s = with_recipe(state);
-    assert_told_once(scratch_run(s, TRAIN, "optimizer.lr=1e30", "-n", "2"), 1, "rank 0: ");
+    assert_told_once(scratch_run(s, TRAIN, "optimizer.lr=1e30", "-n", "2"), 1,
+                     "step 2: rank 0: the loss is not finite");
+}
+
+static void only_a_rank_s_own_warnings_carry_its_number(void **state) {
+    scratch *s = with_recipe(state);
+    const char *err = expect_success(scratch_run(s, TRAIN, "algorithms=[blurpool]", "-n", "2")).err;
+    assert_contains(err, "lehr: warning: blurpool");
+    assert_null(strstr(err, "rank 1"));
+    err = expect_success(
+              mpirun(s, "-n", "1", TRAIN, "backend=cpu", ":", "-n", "1", "env", "LEHR_CC=false", TRAIN, "backend=cpu"))
+              .err;
+    assert_contains(err, "lehr: rank 1: warning: ");
 }
 
 static void ranks_must_have_the_same_recipe(void **state) {
@@ -308,6 +320,7 @@ int main(void) {
         scratch_test(an_error_of_all_ranks_is_told_once),
         scratch_test(an_error_of_one_rank_is_told_once),
         scratch_test(a_refused_step_is_told_once),
+        scratch_test(only_a_rank_s_own_warnings_carry_its_number),
         scratch_test(ranks_must_have_the_same_recipe),
         scratch_test(a_launcher_without_this_mpi_is_refused),
         scratch_test(only_several_ranks_need_the_plug_in),

@@ -13,7 +13,7 @@
 
 static lehr_collectives open_table(void) {
     lehr_job job;
-    lehr_collectives table;
+    lehr_collectives table = {0};
     assert_true(lehr_enter_job(&job, &(lehr_error){0}) && job.mpi && job.mpi->open(&table));
     return table;
 }
