@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "data/halves.h"
 #include "runtime/context.h"
 
 enum { MAX_CLASSES = INT32_MAX };
@@ -57,20 +58,12 @@ static uint64_t bits_at(lehr_element element, const char *at) {
     return bits;
 }
 
-static double half_to_double(uint64_t bits) {
-    const int exponent = (int)(bits >> 10 & 0x1F), fraction = (int)(bits & 0x3FF);
-    const double magnitude = exponent == 0x1F ? (fraction ? NAN : INFINITY)
-                             : exponent       ? ldexp(0x400 + fraction, exponent - 25)
-                                              : ldexp(fraction, -24);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static double number_at(lehr_element element, const char *at) {
     const union {
         uint64_t bits;
         double wide;
         float narrow;
-    } x = {bits_at(element, at) << (element.kind == LEHR_BRAIN_FLOAT ? 16 : 0)};
+    } x = {bits_at(element, at)};
     const uint64_t sign = (uint64_t)1 << ((8 * element.bytes - 1) & 63);
     switch (element.kind) {
     case LEHR_UNSIGNED:
@@ -80,11 +73,11 @@ static double number_at(lehr_element element, const char *at) {
     case LEHR_TRUTH:
         return x.bits != 0;
     case LEHR_BRAIN_FLOAT:
-        return x.narrow;
+        return lehr_from_bf16((uint16_t)x.bits);
     case LEHR_FLOAT:
         break;
     }
-    return element.bytes == 2 ? half_to_double(x.bits) : element.bytes == 4 ? x.narrow : x.wide;
+    return element.bytes == 2 ? lehr_from_f16((uint16_t)x.bits) : element.bytes == 4 ? x.narrow : x.wide;
 }
 
 static bool is_stored_as(lehr_element element, lehr_dtype dtype) {

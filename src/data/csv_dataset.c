@@ -1,4 +1,5 @@
 /* A table of numbers and labels. It is read once, into rows of f32: the inputs, and then the targets. */
+#include <ctype.h>
 #include <float.h>
 #include <locale.h>
 #include <math.h>
@@ -92,7 +93,8 @@ static bool read_names(table *t) {
     lehr_arena *arena = &t->context->arena;
     const bool has_header = !t->options.no_header;
     if (has_header && !lehr_csv_next(&t->csv))
-        return lehr_fail(t->context, LEHR_ERROR_FILE, "%s has no row with the columns' names; add one", t->csv.file->name);
+        return lehr_fail(t->context, LEHR_ERROR_FILE, "%s has no row with the columns' names; add one",
+                         t->csv.file->name);
     if (has_header && has_mostly_numbers(t))
         return lehr_csv_refuse(&t->csv, "this row holds numbers, not the columns' names; add a row of names, or set "
                                         "header to false");
@@ -164,8 +166,8 @@ static bool choose_columns(table *t) {
 /* Classes. */
 
 static bool is_missing(lehr_span cell) {
-    return cell.size == 0 || lehr_span_is(cell, "?") || lehr_span_is(cell, "NA") || is_word(cell, "n/a") ||
-           is_word(cell, "#n/a") || is_word(cell, "nan") || lehr_span_is(cell, "NULL");
+    return cell.size == 0 || memchr(cell.bytes, 0, cell.size) || lehr_span_is(cell, "?") || lehr_span_is(cell, "NA") ||
+           is_word(cell, "n/a") || is_word(cell, "#n/a") || is_word(cell, "nan") || lehr_span_is(cell, "NULL");
 }
 
 static int by_bytes(const void *a, const void *b) { return strcmp(*(const char *const *)a, *(const char *const *)b); }
@@ -178,6 +180,26 @@ static bool index_classes(table *t) {
         *place = name;
     }
     return true;
+}
+
+/* "dog", "Dog" and "dog." are likely one class that was typed in several ways. */
+static void warn_of_twins(table *t) {
+    lehr_map seen = {.arena = &t->scratch};
+    LEHR_EACH (name, t->class_names) {
+        char *key = lehr_arena_string(&t->scratch, *name);
+        size_t size = 0;
+        for (const char *at = key; at && *at; at++)
+            if (!strchr(" ._", *at))
+                key[size++] = (char)tolower((unsigned char)*at);
+        void **first = key ? lehr_map_slot(&seen, key, size) : NULL;
+        if (first && *first) {
+            lehr_warn(t->context, "%s has both \"%.80s\" and \"%.80s\" as classes; if they are one, spell them alike",
+                      t->csv.file->name, *(const char **)*first, *name);
+            return;
+        }
+        if (first)
+            *first = name;
+    }
 }
 
 /* Labels that are all whole numbers from 0 are the classes themselves. Others are names, and are sorted. */
@@ -206,6 +228,7 @@ static bool find_classes(table *t) {
         t->class_names.count = 0;
     if (t->class_names.count > 0)
         qsort(t->class_names.at, (size_t)t->class_names.count, sizeof *t->class_names.at, by_bytes);
+    warn_of_twins(t);
     return !lehr_failed(t->context);
 }
 
@@ -263,8 +286,9 @@ static bool shape_inputs(table *t, lehr_array *inputs) {
     }
     inputs->rank = 1 + shape.count;
     return elements == t->inputs.count ||
-           lehr_fail(t->context, LEHR_ERROR_SHAPE, "%s has %d columns of inputs, which do not make %s; change input_shape",
-                     inputs->name, t->inputs.count, lehr_ints_text(&t->scratch, shape));
+           lehr_fail(t->context, LEHR_ERROR_SHAPE,
+                     "%s has %d columns of inputs, which do not make %s; change input_shape", inputs->name,
+                     t->inputs.count, lehr_ints_text(&t->scratch, shape));
 }
 
 static lehr_dataset *dataset_of(table *t, const lehr_store *rows) {

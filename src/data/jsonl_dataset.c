@@ -30,7 +30,8 @@ static bool add_document(reader *r, lehr_span text) {
                 (end == LEHR_NO_TOKEN || brings_end || lehr_store_append(r->tokens, &end, sizeof end));
     const int64_t last = count_tokens(r) - 1, longest = r->options.max_length;
     for (int64_t start = first; well && !r->options.pack && start < last; start += longest)
-        well = lehr_store_append(r->list, &(lehr_passage){start, lehr_min(longest, last - start)}, sizeof(lehr_passage));
+        well =
+            lehr_store_append(r->list, &(lehr_passage){start, lehr_min(longest, last - start)}, sizeof(lehr_passage));
     return well;
 }
 
@@ -39,9 +40,9 @@ static bool refuse_field(const reader *r, json_t *record) {
     for (void *at = json_object_iter(record); at; at = json_object_iter_next(record, at))
         if (json_is_string(json_object_iter_value(at)) && keys.length < MAX_LISTED_BYTES)
             lehr_append(&keys, "%s%.80s", keys.length ? ", " : "", json_object_iter_key(at));
-    return lehr_fail(r->context, LEHR_ERROR_FILE,
-                     "%s:%" PRId64 ": there is no string \"%s\"; add it, or set field to one of [%s]", r->tokens->name,
-                     r->line, r->options.field, lehr_string(&keys));
+    return lehr_fail(r->context, LEHR_ERROR_FILE, "%s:%" PRId64 ": there is no string \"%s\"; add it%s%s",
+                     r->tokens->name, r->line, r->options.field, keys.length ? ", or set field to one of: " : "",
+                     lehr_string(&keys));
 }
 
 static bool read_line(reader *r, lehr_span line) {
@@ -69,11 +70,12 @@ static bool read_line(reader *r, lehr_span line) {
 }
 
 static bool read_lines(reader *r, lehr_span text) {
+    const char line_end = memchr(text.bytes, '\n', text.size) ? '\n' : '\r';
     for (const char *at = text.bytes, *end = at + text.size; at < end; r->line++) {
-        const char *line_feed = memchr(at, '\n', (size_t)(end - at));
-        if (!read_line(r, lehr_span_between(at, line_feed ? line_feed : end)))
+        const char *next = memchr(at, line_end, (size_t)(end - at));
+        if (!read_line(r, lehr_span_between(at, next ? next : end)))
             return false;
-        at = line_feed ? line_feed + 1 : end;
+        at = next ? next + 1 : end;
     }
     return lehr_store_finish(r->tokens) && lehr_store_finish(r->list);
 }
@@ -81,7 +83,8 @@ static bool read_lines(reader *r, lehr_span text) {
 lehr_dataset *lehr_jsonl_dataset(lehr_context *context, const char *path, const lehr_text_options *options) {
     reader r = {.context = context, .line = 1};
     lehr_span text;
-    lehr_store *file = lehr_complete_text_options(context, options, &r.options) ? lehr_open_text(context, path, &text) : NULL;
+    lehr_store *file =
+        lehr_complete_text_options(context, options, &r.options) ? lehr_open_text(context, path, &text) : NULL;
     if (!file)
         return NULL;
     r.tokens = lehr_store_create(context, file->name);

@@ -10,6 +10,7 @@
 #include <lehr/data.h>
 
 #include "base/integers.h"
+#include "data/halves.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
@@ -224,23 +225,6 @@ bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *
     return fits;
 }
 
-static float from_bits(uint32_t bits) {
-    float number;
-    memcpy(&number, &bits, sizeof number);
-    return number;
-}
-
-static float from_bf16(uint16_t half) { return from_bits((uint32_t)half << 16); }
-
-static float from_f16(uint16_t half) {
-    enum { FRACTION_BITS = 10, TOP_EXPONENT = 31, BIAS_DIFFERENCE = 127 - 15 };
-    const uint32_t exponent = half >> FRACTION_BITS & TOP_EXPONENT, fraction = half & ((1U << FRACTION_BITS) - 1);
-    const uint32_t wide_exponent = exponent == TOP_EXPONENT ? UINT8_MAX : exponent + BIAS_DIFFERENCE;
-    const float size =
-        exponent == 0 ? (float)fraction * 0x1p-24F : from_bits(wide_exponent << 23 | fraction << (23 - FRACTION_BITS));
-    return half >> 15 ? -size : size;
-}
-
 static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored, float *numbers, int64_t count) {
     enum { CHUNK = 1 << 14 };
     const bool is_brain = strcmp(stored->dtype, "BF16") == 0;
@@ -250,7 +234,7 @@ static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored
         if (!lehr_safetensors_read_bytes(file, stored->begin + 2 * done, halves, 2 * (size_t)now))
             return false;
         for (int64_t i = 0; i < now; i++)
-            numbers[done + i] = is_brain ? from_bf16(halves[i]) : from_f16(halves[i]);
+            numbers[done + i] = is_brain ? lehr_from_bf16(halves[i]) : lehr_from_f16(halves[i]);
     }
     return true;
 }

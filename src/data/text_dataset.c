@@ -17,15 +17,23 @@ static bool replace(lehr_passages *p, lehr_store *old, lehr_store *fresh, size_t
     return true;
 }
 
+/* CRLF, or a CR alone in a file that has no LF. */
+static bool has_other_line_ends(lehr_span text) {
+    const size_t size = (size_t)lehr_min((int64_t)text.size, INSPECTED_BYTES);
+    return memmem(text.bytes, size, "\r\n", 2) || (memchr(text.bytes, '\r', size) && !memchr(text.bytes, '\n', size));
+}
+
 /* As Python reads a text file, so that a model learns the same from one that was saved on Windows. */
 static lehr_store *with_line_feeds(lehr_passages *p, lehr_store *file) {
-    if (!memmem(p->tokens.bytes, (size_t)lehr_min((int64_t)p->tokens.size, INSPECTED_BYTES), "\r\n", 2))
+    if (!has_other_line_ends(p->tokens))
         return file;
     lehr_store *plain = lehr_store_create(file->context, file->name);
     const char *at = p->tokens.bytes, *end = at + p->tokens.size;
-    for (const char *next; plain && (next = memmem(at, (size_t)(end - at), "\r\n", 2)); at = next + 1)
-        if (!lehr_store_append(plain, at, (size_t)(next - at)))
+    for (const char *next; plain && (next = memchr(at, '\r', (size_t)(end - at))); at = next + 1) {
+        const bool is_alone = next + 1 == end || next[1] != '\n';
+        if (!lehr_store_append(plain, at, (size_t)(next - at)) || (is_alone && !lehr_store_append(plain, "\n", 1)))
             return NULL;
+    }
     return plain && lehr_store_append(plain, at, (size_t)(end - at)) && replace(p, file, plain, 1) ? plain : NULL;
 }
 
@@ -38,7 +46,8 @@ static bool tokenize(lehr_passages *p, lehr_store *text, lehr_tokenizer *tokeniz
 lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *given) {
     lehr_text_options options;
     lehr_passages p = {.token_bytes = 1};
-    lehr_store *text = lehr_complete_text_options(context, given, &options) ? lehr_open_text(context, path, &p.tokens) : NULL;
+    lehr_store *text =
+        lehr_complete_text_options(context, given, &options) ? lehr_open_text(context, path, &p.tokens) : NULL;
     p.store = text;
     if (!text || !(text = with_line_feeds(&p, text)))
         return NULL;

@@ -7,6 +7,7 @@
 #include <lehr/run_folder.h>
 
 #include "base/arena.h"
+#include "data/json_file.h"
 #include "train/earlier_runs.h"
 
 #define LEHR_CONFIG_FILE "config.json"
@@ -19,8 +20,6 @@ typedef LEHR_LIST(lehr_run_file) lehr_run_files;
 /* The small files that travel with a model's weights, but for its config. The list ends with NULL. */
 extern const char *const lehr_companion_files[];
 
-/* The JSON object in a file, for the caller to release; NULL on failure. */
-json_t *lehr_read_json_object(lehr_context *context, const char *path);
 /* As it is to stand in a file, in the context's arena. It releases `root`, which may be NULL. NULL on failure. */
 const char *lehr_json_text(lehr_context *context, json_t *root);
 const char *lehr_parent_folder(lehr_arena *arena, const char *path);

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "support/datasets.h"
+#include "support/messages.h"
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -98,12 +99,21 @@ static void what_is_wrong_or_unclear_is_named(void **state) {
     assert_pending(w->context, LEHR_ERROR_SHAPE, "2 columns of inputs, which do not make [3]");
 }
 
+static void classes_that_look_alike_get_a_warning(void **state) {
+    const workspace *w = *state;
+    lehr_text log = {.arena = &w->files->arena};
+    lehr_set_log_writer(w->context, collect_message, &log);
+    assert_int_equal(table_of(w, "a,y\n1,dog\n2,cat\n3,Dog.\n", NULL, (lehr_csv_options){0})->classes, 3);
+    assert_contains(lehr_string(&log), "both \"Dog.\" and \"dog\" as classes");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(each_way_to_save_it_gives_the_same_table),
         workspace_test(options_choose_the_columns),
         workspace_test(an_evaluation_set_has_the_training_set_s_columns_and_classes),
         workspace_test(what_is_wrong_or_unclear_is_named),
+        workspace_test(classes_that_look_alike_get_a_warning),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "data/image/picture.h"
 #include "support/datasets.h"
 #include "support/messages.h"
 
@@ -80,6 +82,27 @@ static void evaluation_resizes_and_crops_the_centre(void **state) {
         assert_bytes(w, image, cases[c].want, 0);
         assert_shape(image, 1, 1, cases[c].height, cases[c].width);
     }
+}
+
+static void a_large_jpeg_is_read_small_and_looks_the_same(void **state) {
+    enum { HEIGHT = 128, WIDTH = 192 };
+    const workspace *w = *state;
+    uint8_t pixels[HEIGHT * WIDTH];
+    for (int y = 0; y < HEIGHT; y++)
+        for (int x = 0; x < WIDTH; x++)
+            pixels[y * WIDTH + x] = (uint8_t)(x / 2 + y + (x + y) % 2 * 20);
+    const test_image photo = {HEIGHT, WIDTH, 1, pixels, .orientation = 6};
+    const lehr_image_options options = {.channels = 1, .resize = {8}, .crop = {12, 8}};
+    const char *path = write_jpeg(w->files, "i", photo);
+    lehr_picture picture;
+    uint8_t *decoded;
+    assert_true(lehr_read_picture(path, &options, false, &picture, &decoded, &(lehr_error){0}));
+    free(decoded);
+    assert_true(picture.height == WIDTH / 8 && picture.width == HEIGHT / 8);
+    const lehr_tensor *quick = lehr_read_image(w->context, path, &options);
+    const lehr_tensor *exact = lehr_read_image(w->context, write_png(w->files, "i", photo), &options);
+    for (int i = 0; i < 12 * 8; i++)
+        assert_true(is_close(lehr_tensor_get(quick, i), lehr_tensor_get(exact, i), 1.5 / UINT8_MAX));
 }
 
 static void what_is_no_whole_image_is_named(void **state) {
@@ -254,6 +277,7 @@ int main(void) {
         workspace_test(each_form_gives_the_colour_that_it_shows),
         workspace_test(an_image_is_turned_as_its_exif_data_says),
         workspace_test(evaluation_resizes_and_crops_the_centre),
+        workspace_test(a_large_jpeg_is_read_small_and_looks_the_same),
         workspace_test(what_is_no_whole_image_is_named),
         workspace_test(subfolders_are_classes_and_stray_files_are_not),
         workspace_test(a_wrong_folder_is_named),

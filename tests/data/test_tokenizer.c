@@ -137,7 +137,7 @@ static void what_it_cannot_do_is_named(void **state) {
 static void a_text_is_cut_into_tokens_whatever_its_line_ends(void **state) {
     const workspace *w = *state;
     const lehr_text_options options = {.tokenizer = tokenizer_with(w, "{}"), .max_length = 3, .pack = true};
-    const char *const forms[] = {"aa the\n12 the\n", "\ufeffaa the\r\n12 the\r\n"};
+    const char *const forms[] = {"aa the\n12 the\n", "\ufeffaa the\r\n12 the\r\n", "aa the\r12 the\r"};
     for (int i = 0; i < LEHR_LENGTH(forms); i++) {
         const lehr_dataset *data = lehr_text_dataset(w->context, scratch_write_text(w->files, "t", forms[i]), &options);
         const lehr_batch batch = all_samples(w, data);
@@ -163,14 +163,14 @@ static void documents_are_samples_or_are_packed(void **state) {
     batch = all_samples(w, lehr_jsonl_dataset(w->context, path, &options));
     assert_holds(batch.inputs, 'x', END, AA, THE, '\n', 'y');
     assert_holds(batch.targets, END, AA, THE, '\n', 'y', END);
-    path = scratch_write_text(w->files, "bytes", "{\"text\": \"é\"}\n");
-    assert_holds(all_samples(w, lehr_jsonl_dataset(w->context, path, NULL)).targets, 0xA9, '\n');
+    path = scratch_write_text(w->files, "bytes", "{\"text\": \"é\"}\r{\"text\": \"ab\"}");
+    assert_holds(all_samples(w, lehr_jsonl_dataset(w->context, path, NULL)).targets, 0xA9, '\n', 'b', '\n');
 }
 
 static void a_wrong_line_is_named(void **state) {
     static const char *const cases[][2] = {
         {"{\"text\": \"a\"}\n{\"id\": 1, \"body\": \"b\"}", "d:2: there is no string \"text\"; add it, or set field to "
-                                                            "one of [body]"},
+                                                            "one of: body"},
         {"[{\"text\": \"a\"}]", "d:1: this is a JSON array"},
         {"\n{\n  \"text\": \"a\"\n}", "d:2: this is not JSON"},
         {"{\"text\": \"caf\xe9\"}", "d:1: this is not JSON in UTF-8"},

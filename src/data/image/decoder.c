@@ -2,6 +2,7 @@
 #include "data/image/decoder.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,11 +16,14 @@ bool lehr_refuse_image(const lehr_decoder *d, const char *cause) {
                           cause);
 }
 
+bool lehr_check_pixels(const lehr_decoder *d, int64_t height, int64_t width) {
+    return height * width <= MAX_PIXELS ||
+           lehr_error_set(d->error, LEHR_ERROR_FILE,
+                          "%s has %" PRId64 " x %" PRId64 " pixels, and the limit is %d in all; scale it down", d->path,
+                          width, height, MAX_PIXELS);
+}
+
 bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width) {
-    if (height * width > MAX_PIXELS)
-        return lehr_error_set(d->error, LEHR_ERROR_FILE,
-                              "%s has %" PRId64 " x %" PRId64 " pixels, and the limit is %d in all; scale it down",
-                              d->path, width, height, MAX_PIXELS);
     const size_t bytes = (size_t)(height * width) * LEHR_DECODED_BYTES;
     d->height = height;
     d->width = width;
@@ -86,8 +90,19 @@ static bool decode(lehr_decoder *d) {
     return false;
 }
 
-bool lehr_read_picture(const char *path, int64_t channels, lehr_picture *picture, uint8_t **pixels, lehr_error *error) {
-    lehr_decoder d = {.path = path, .error = error};
+/* Twice what the sharpest crop needs, so that the filter of the final scaling decides the result. */
+static double ample_side(const lehr_image_options *o, bool training) {
+    if (!o->resize[0])
+        return INFINITY;
+    if (training && o->min_area > 0)
+        return 2 * fmax((double)o->crop[0], (double)o->crop[1]) / sqrt(o->min_area);
+    return 2 * fmax((double)o->resize[0], (double)o->resize[1]);
+}
+
+bool lehr_read_picture(const char *path, const lehr_image_options *options, bool training, lehr_picture *picture,
+                       uint8_t **pixels, lehr_error *error) {
+    const int64_t channels = options->channels;
+    lehr_decoder d = {.path = path, .error = error, .ample_side = ample_side(options, training)};
     char *file = lehr_read_file(path, MAX_FILE_BYTES, &d.file.size, error);
     d.file.bytes = file;
     const bool well = file && decode(&d);

@@ -10,6 +10,7 @@ typedef struct {
     const char *path;
     lehr_span file;
     lehr_error *error;
+    double ample_side; /* the decoder may shrink the shorter side down to this */
 
     uint8_t *pixels; /* red, green, blue and one more byte each, for the caller to free */
     int64_t height, width;
@@ -19,7 +20,9 @@ typedef struct {
 bool lehr_decode_jpeg(lehr_decoder *d);
 bool lehr_decode_png(lehr_decoder *d);
 
-/* Sets the size and the pixels, unless there would be too many. */
+/* Fails if there are too many. */
+bool lehr_check_pixels(const lehr_decoder *d, int64_t height, int64_t width);
+/* Sets the size and the pixels. */
 bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width);
 /* Sets the orientation from EXIF data, which starts with a TIFF header. */
 void lehr_read_exif(lehr_decoder *d, const uint8_t *tiff, size_t size);

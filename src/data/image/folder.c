@@ -39,7 +39,7 @@ typedef struct {
 static bool load_image(const folder *f, const char *path, lehr_random *random, void *out, lehr_context *context) {
     lehr_picture picture;
     uint8_t *pixels;
-    bool well = lehr_read_picture(path, f->options.channels, &picture, &pixels, &context->error);
+    bool well = lehr_read_picture(path, &f->options, random != NULL, &picture, &pixels, &context->error);
     const lehr_extent extent = well ? lehr_output_extent(&f->options, &picture) : f->extent;
     if (extent.height != f->extent.height || extent.width != f->extent.width)
         well = lehr_fail(context, LEHR_ERROR_SHAPE,
@@ -169,7 +169,7 @@ static bool list_images(listing *l, const char *path) {
 static bool measure_first(folder *f, lehr_context *context) {
     lehr_picture picture;
     uint8_t *pixels;
-    const bool well = lehr_read_picture(f->files.at[0].path, f->options.channels, &picture, &pixels, &context->error);
+    const bool well = lehr_read_picture(f->files.at[0].path, &f->options, false, &picture, &pixels, &context->error);
     if (well)
         f->extent = lehr_output_extent(&f->options, &picture);
     free(pixels);

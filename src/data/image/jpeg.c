@@ -57,6 +57,14 @@ static void inks_to_light(uint8_t *pixel, int64_t count, bool inverted) {
             pixel[channel] = lehr_blend(pixel[channel] ^ inverter, pixel[3] ^ inverter);
 }
 
+/* Leaving out the fine frequencies makes a camera's photograph several times quicker to read. */
+static void choose_scale(struct jpeg_decompress_struct *jpeg, double ample_side) {
+    const double shorter = jpeg->image_height < jpeg->image_width ? jpeg->image_height : jpeg->image_width;
+    while (jpeg->scale_denom < DCTSIZE && shorter / (2 * jpeg->scale_denom) >= ample_side)
+        jpeg->scale_denom *= 2;
+    jpeg_calc_output_dimensions(jpeg);
+}
+
 static bool read_pixels(reader *r) {
     struct jpeg_decompress_struct *jpeg = &r->jpeg;
     lehr_decoder *d = r->decoder;
@@ -68,7 +76,9 @@ static bool read_pixels(reader *r) {
     read_orientation(r);
     const bool has_inks = jpeg->out_color_space == JCS_CMYK;
     jpeg->out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBX;
-    if (!lehr_allocate_pixels(d, jpeg->image_height, jpeg->image_width))
+    choose_scale(jpeg, d->ample_side);
+    if (!lehr_check_pixels(d, jpeg->image_height, jpeg->image_width) ||
+        !lehr_allocate_pixels(d, jpeg->output_height, jpeg->output_width))
         return false;
     (void)jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < jpeg->output_height)

@@ -14,12 +14,13 @@ typedef struct {
     int64_t channel_bytes, row_bytes, column_bytes; /* from one to the next; may be negative */
 } lehr_picture;
 
-/* Reads JPEG or PNG into 1 or 3 channels of u8, turned as its EXIF data says. The caller frees *pixels, even after a
- * failure. */
-bool lehr_read_picture(const char *path, int64_t channels, lehr_picture *picture, uint8_t **pixels, lehr_error *error);
-
 /* Checks the options, which may be NULL, and fills in their defaults and both numbers of `crop`. */
 bool lehr_complete_image_options(lehr_context *context, const lehr_image_options *given, lehr_image_options *complete);
+
+/* Reads JPEG or PNG into the options' channels of u8, turned as its EXIF data says. It may come at a fraction of its
+ * size where the options would shrink it further. The caller frees *pixels, even after a failure. */
+bool lehr_read_picture(const char *path, const lehr_image_options *options, bool training, lehr_picture *picture,
+                       uint8_t **pixels, lehr_error *error);
 
 typedef struct {
     int64_t height, width;

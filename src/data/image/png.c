@@ -29,7 +29,8 @@ static void lay_on_white(uint8_t *pixel, int64_t count) {
 
 static bool read_pixels(lehr_decoder *d, png_structp png, png_infop info) {
     png_read_info(png, info);
-    if (!lehr_allocate_pixels(d, png_get_image_height(png, info), png_get_image_width(png, info)))
+    const int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
+    if (!lehr_check_pixels(d, height, width) || !lehr_allocate_pixels(d, height, width))
         return false;
     png_set_expand(png);
     png_set_scale_16(png);

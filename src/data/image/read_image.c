@@ -38,7 +38,7 @@ lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr
         return NULL;
     lehr_picture picture;
     uint8_t *pixels;
-    const bool is_read = lehr_read_picture(path, options.channels, &picture, &pixels, &context->error);
+    const bool is_read = lehr_read_picture(path, &options, false, &picture, &pixels, &context->error);
     lehr_tensor *image = is_read ? tensor_of(context, picture, &options) : NULL;
     free(pixels);
     return image;

@@ -1,15 +1,12 @@
 /* Reads tokenizer.json. A part that would change the ids and is not built here is refused, never skipped. */
-#include <stdlib.h>
 #include <string.h>
 
-#include <jansson.h>
-
-#include "base/files.h"
 #include "base/utf8.h"
+#include "data/json_file.h"
 #include "data/tokenizer/tokenizer.h"
 #include "runtime/context.h"
 
-enum { MAX_FILE_BYTES = 256 << 20, MAX_ID = (1 << 24) - 1, LETTERS = 0x144 };
+enum { MAX_ID = (1 << 24) - 1, LETTERS = 0x144 };
 
 #define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
@@ -289,21 +286,6 @@ static bool read_post_processor(reader *r, const json_t *part) {
 
 /* The files. */
 
-static json_t *parse_file(lehr_context *context, const char *path) {
-    size_t size = 0;
-    char *text = lehr_read_file(path, MAX_FILE_BYTES, &size, &context->error);
-    if (!text)
-        return NULL;
-    const size_t mark = lehr_span_starts_with((lehr_span){text, size}, "\ufeff") ? strlen("\ufeff") : 0;
-    json_error_t error;
-    json_t *root = json_loadb(text + mark, size - mark, 0, &error);
-    free(text);
-    if (!root)
-        lehr_fail(context, LEHR_ERROR_FILE, "%s:%d: this is not JSON in UTF-8 (%s); fetch or write it again", path,
-                  error.line, error.text);
-    return root;
-}
-
 static int32_t find_added(const lehr_tokenizer *t, const char *content) {
     for (int round = 0; round < LEHR_ADDED_ROUNDS; round++) {
         LEHR_EACH (token, t->added[round].tokens) {
@@ -319,7 +301,7 @@ static void find_end_token(reader *r) {
     lehr_tokenizer *t = r->t;
     const char *path =
         lehr_format(&r->scratch, "%.*stokenizer_config.json", (int)(lehr_file_name(t->path) - t->path), t->path);
-    json_t *config = lehr_is_file(path) ? parse_file(t->context, path) : NULL;
+    json_t *config = lehr_is_file(path) ? lehr_read_json_object(t->context, path) : NULL;
     const json_t *token = json_object_get(config, "eos_token");
     const char *named = json_is_string(token) ? json_string_value(token) : string_at(token, "content");
     t->end_token = find_added(t, named) != LEHR_NO_TOKEN ? find_added(t, named) : id_in_vocab(r, named);
@@ -348,7 +330,7 @@ lehr_tokenizer *lehr_read_tokenizer(lehr_context *context, const char *path) {
     path = path ? path : "";
     t->path = lehr_format(&context->arena, "%s%s", path, lehr_is_folder(path) ? "/tokenizer.json" : "");
     reader r = {.t = t, .arena = &context->arena, .scratch = {.error = &context->error}};
-    json_t *root = parse_file(context, t->path);
+    json_t *root = lehr_read_json_object(context, t->path);
     if (root && read_parts(&r, root))
         find_end_token(&r);
     json_decref(root);
