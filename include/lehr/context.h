@@ -75,6 +75,10 @@ void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode);
 /* Makes a graph break an error. It is off in a new context. */
 void lehr_set_fullgraph(lehr_context *context, bool fullgraph);
 
+/* The bytes that a step's tensors and temporaries should stay within; 0, the default, for no limit. A step that would
+ * take more computes parts of its forward pass twice. If even that is not enough, it runs after one warning. */
+void lehr_set_memory_budget(lehr_context *context, int64_t bytes);
+
 /* Seeds the initial values of the parameters made after it, and dropout. A new context has seed 0. */
 void lehr_manual_seed(lehr_context *context, uint64_t seed);
 

@@ -161,7 +161,7 @@ lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, 
         lehr_error_no_memory(error, sizeof *p);
         return NULL;
     }
-    *p = (lehr_cpu_program){.base = {.run = lehr_execute, .destroy = destroy},
+    *p = (lehr_cpu_program){.base = {.run = lehr_execute, .destroy = destroy, .workspace_bytes = lehr_workspace_bytes},
                             .arena = {.error = error},
                             .sizes = recorded->sizes,
                             .isa = isa,

@@ -1,7 +1,6 @@
 #include "cpu/describe.h"
 
 #include <math.h>
-#include <omp.h>
 
 #include "ops/ops.h"
 #include "passes/describer.h"
@@ -192,10 +191,9 @@ void lehr_cpu_describe(lehr_cpu_program *p, const lehr_graph *g, const lehr_sche
     }
     const lehr_arguments sizes = {
         .symbols = description->symbols, .symbol_count = description->symbol_count, .error = g->arena->error};
-    if (!lehr_plan_for(p, &sizes))
+    description->workspace_bytes = lehr_workspace_bytes(&p->base, &sizes);
+    if (!p->plan.is_valid)
         return;
-    description->workspace_bytes =
-        p->plan.arena_bytes + (p->plan.is_parallel ? omp_get_max_threads() : 1) * p->plan.thread_bytes;
     survey s = {.p = p,
                 .g = g,
                 .schedule = schedule,

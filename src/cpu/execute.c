@@ -185,22 +185,26 @@ static bool run_regions(const lehr_cpu_program *p, const lehr_arguments *argumen
     return true;
 }
 
+static int threads_of(const lehr_plan *plan) { return plan->is_parallel ? plan->threads : 1; }
+
+int64_t lehr_workspace_bytes(lehr_program *program, const lehr_arguments *arguments) {
+    lehr_cpu_program *p = (lehr_cpu_program *)program;
+    return lehr_plan_for(p, arguments) ? p->plan.arena_bytes + threads_of(&p->plan) * p->plan.thread_bytes : 0;
+}
+
 bool lehr_execute(lehr_program *program, const lehr_arguments *arguments) {
     lehr_cpu_program *p = (lehr_cpu_program *)program;
     const lehr_plan *plan = &p->plan;
-    if (!lehr_plan_for(p, arguments))
-        return false;
-    const int threads = plan->is_parallel ? plan->threads : 1;
-    if (!lehr_memory_reserve(arguments->workspace, plan->arena_bytes + threads * plan->thread_bytes, 0,
-                             arguments->error))
+    const int64_t bytes = lehr_workspace_bytes(program, arguments);
+    if (arguments->error->status != LEHR_OK || !lehr_memory_reserve(arguments->workspace, bytes, 0, arguments->error))
         return false;
     char *arena = arguments->workspace->bytes;
     for (int i = 0; i < p->kernel_count; i++)
         point_at_buffers(p, &plan->launches[i], arguments);
     const bool is_logged = lehr_logs(p->logger, LEHR_LOG_PROFILE) && p->runs > 0; /* the first run meets cold pages */
     lehr_poison(arena, (size_t)plan->arena_bytes);
-    const bool ok =
-        run_regions(p, arguments, threads, is_logged || arguments->seconds || lehr_is_tracing(arguments->trace));
+    const bool ok = run_regions(p, arguments, threads_of(plan),
+                                is_logged || arguments->seconds || lehr_is_tracing(arguments->trace));
     lehr_unpoison(arena, (size_t)plan->arena_bytes);
     for (int i = 0; arguments->seconds && i < p->kernel_count; i++)
         arguments->seconds[i] = p->kernels[i].seconds;

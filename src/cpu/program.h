@@ -95,5 +95,7 @@ typedef struct {
 /* Makes the plan anew, unless it is for these sizes already. */
 bool lehr_plan_for(lehr_cpu_program *p, const lehr_arguments *arguments);
 bool lehr_execute(lehr_program *program, const lehr_arguments *arguments);
+/* 0 on failure. */
+int64_t lehr_workspace_bytes(lehr_program *program, const lehr_arguments *arguments);
 
 #endif

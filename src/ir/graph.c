@@ -49,7 +49,9 @@ const lehr_type *lehr_type_of(lehr_graph *g, lehr_value x) {
 
 void lehr_node_words(lehr_arena *arena, const lehr_node *n, const int *numbers, lehr_words *words) {
     LEHR_PUSH(arena, *words, (int64_t)(intptr_t)n->op);
-    LEHR_PUSH(arena, *words, (int64_t)n->in_count << 24 | n->type.rank << 16 | (int)n->type.dtype << 8 | n->is_number);
+    LEHR_PUSH(arena, *words,
+              (int64_t)n->in_count << 24 | n->type.rank << 16 | (int)n->type.dtype << 8 | n->is_repeat << 1 |
+                  n->is_number);
     for (int axis = 0; axis < n->type.rank; axis++)
         LEHR_PUSH(arena, *words, n->type.size[axis].code);
     for (int i = 0; i < n->in_count; i++)

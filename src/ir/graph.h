@@ -22,6 +22,7 @@ struct lehr_node {
     int id; /* its position in the graph, after all of its operands */
     lehr_value out;
     bool is_number; /* a plain number, which yields to the dtype of an array */
+    bool is_repeat; /* computes an earlier node again, so that that need not be kept */
     lehr_place place;
 };
 
@@ -84,6 +85,8 @@ typedef struct {
 
 static inline int32_t lehr_key_word(uint64_t key, int word) { return (int32_t)(uint32_t)(key >> 32 * word); }
 
+enum { LEHR_MAX_THRIFT = 2 };
+
 struct lehr_graph {
     lehr_arena *arena; /* its error is the graph's */
     lehr_sizes *sizes;
@@ -92,6 +95,7 @@ struct lehr_graph {
     LEHR_LIST(lehr_assignment) assignments;
     const lehr_node *gate; /* a bool scalar that allows the assignments; NULL if they always happen */
     bool is_whole_step;    /* so it needs its collectives, whatever becomes of their results */
+    int thrift;            /* how much of the forward pass is repeated to save memory, from 0 to LEHR_MAX_THRIFT */
 
     lehr_place place; /* given to new nodes */
     uint32_t stamp;   /* tells this graph's values from stale ones; 0 while nothing may be added */

@@ -27,6 +27,8 @@ struct lehr_program {
     /* On failure no input has changed, unless the link broke. */
     bool (*run)(lehr_program *program, const lehr_arguments *arguments);
     void (*destroy)(lehr_program *program);
+    /* What a run at these sizes would take. Absent if the backend makes no plan. */
+    int64_t (*workspace_bytes)(lehr_program *program, const lehr_arguments *arguments);
 };
 
 #endif

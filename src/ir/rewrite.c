@@ -27,6 +27,7 @@ static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *
         LEHR_PUSH(arena, g.assignments, {image[assignment->input->id], image[assignment->value->id]});
     g.gate = from->gate ? image[from->gate->id] : NULL;
     g.is_whole_step = from->is_whole_step;
+    g.thrift = from->thrift;
     g.shared = NULL;
     return g;
 }

@@ -2,7 +2,12 @@
 
 #include "passes/describer.h"
 
-enum { FOR_CPU = 1 << LEHR_BACKEND_CPU, FOR_EAGER = 1 << LEHR_BACKEND_EAGER, FOR_ALL = FOR_CPU | FOR_EAGER };
+enum {
+    FOR_CPU = 1 << LEHR_BACKEND_CPU,
+    FOR_EAGER = 1 << LEHR_BACKEND_EAGER,
+    FOR_ALL = FOR_CPU | FOR_EAGER,
+    FOR_THRIFT = FOR_ALL + 1,
+};
 
 /* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
 static const struct {
@@ -17,6 +22,7 @@ static const struct {
     {"untile", lehr_untile, FOR_CPU},
     {"split_reductions", lehr_split_reductions, FOR_CPU},
     {"simplify", lehr_simplify, FOR_CPU},
+    {"recompute", lehr_recompute, FOR_THRIFT},
 };
 
 static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger, lehr_description *description) {
@@ -37,9 +43,10 @@ static int count_collectives(const lehr_graph *g) {
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
                            const lehr_logger *logger, lehr_description *description) {
     lehr_graph g = lehr_graph_copy(recorded, arena);
+    const unsigned wanted = 1U << backend | (backend == LEHR_BACKEND_CPU && g.thrift ? FOR_THRIFT : 0);
     inspect(&g, "recording", logger, description);
     for (int i = 0; i < LEHR_LENGTH(passes); i++)
-        if (passes[i].backends >> backend & 1U) {
+        if (passes[i].backends & wanted) {
             const int collectives = count_collectives(&g);
             passes[i].run(&g);
             if (count_collectives(&g) < collectives) /* the other ranks would take the next one for it */

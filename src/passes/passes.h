@@ -20,6 +20,8 @@ void lehr_unfold_windows(lehr_graph *g);
 void lehr_untile(lehr_graph *g);
 /* Gives a large reduction to one number work for many threads. */
 void lehr_split_reductions(lehr_graph *g);
+/* Has the backward pass compute parts of the forward pass again, as the graph's thrift asks. */
+void lehr_recompute(lehr_graph *g);
 
 /* A copy of the recorded graph in `arena`, taken through the passes that the backend needs and verified after each. */
 lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,

@@ -192,6 +192,8 @@ static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, c
 static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
     if (k->invocation || k->transfer || s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
         return false;
+    if (s->node->is_repeat && !k->statements.at[0].node->is_repeat) /* it would be kept for as long as the original */
+        return false;
     if (is_per_row(s) && !k->whole_rows &&
         (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
         return false;

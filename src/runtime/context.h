@@ -33,6 +33,7 @@ struct lehr_context {
     lehr_map input_histories;
 
     lehr_backend backend;
+    int64_t memory_budget;
     const lehr_isa *isa;
     lehr_map program_by_signature;
     LEHR_LIST(lehr_program *) programs;

@@ -3,18 +3,18 @@
 
 #include "cpu/backend.h"
 #include "eager/backend.h"
-#include "runtime/context.h"
+#include "runtime/budget.h"
 #include "runtime/symbols.h"
 
 /* Everything that a backend reads, but for places. Dead nodes leave no trace, not even in the others' numbers. */
-static lehr_words words_of(const lehr_graph *g, lehr_backend backend) {
+static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
     lehr_words words = {0};
     const bool *live = lehr_live_nodes(g, g->arena);
     int *number = LEHR_NEW(g->arena, int, g->nodes.count), count = 0;
     for (int id = 0; id < g->nodes.count; id++)
         if (live[id])
             number[id] = count++;
-    LEHR_PUSH(g->arena, words, backend);
+    LEHR_PUSH(g->arena, words, (int64_t)context->backend << 1 | (context->memory_budget > 0));
     LEHR_PUSH(g->arena, words, count);
     for (int id = 0; id < g->nodes.count; id++)
         if (live[id])
@@ -46,7 +46,7 @@ typedef struct {
 static void look_up(void *argument) {
     lookup *l = argument;
     const lehr_recording *r = &l->context->recording;
-    lehr_words words = words_of(l->recorded, l->context->backend);
+    lehr_words words = words_of(l->recorded, l->context);
     LEHR_EACH (symbol, r->graph.symbols)
         if (symbol->is_pinned) {
             LEHR_PUSH(r->graph.arena, words, symbol->number);
@@ -55,12 +55,12 @@ static void look_up(void *argument) {
     l->recorded_slot = slot_for(l->context, &words);
     if (*l->recorded_slot || !lehr_pinned_graph(r, l->recorded, &l->pinned))
         return;
-    words = words_of(&l->pinned, l->context->backend);
+    words = words_of(&l->pinned, l->context);
     l->pinned_slot = slot_for(l->context, &words);
     *l->recorded_slot = *l->pinned_slot;
 }
 
-lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description) {
+lehr_program *lehr_compile_as_it_is(lehr_context *context, const lehr_graph *g, lehr_description *description) {
     if (context->backend == LEHR_BACKEND_CPU) {
         lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger, description);
         if (context->error.status != LEHR_ERROR_FILE)
@@ -70,6 +70,10 @@ lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_desc
             lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
     }
     return lehr_failed(context) ? NULL : lehr_eager_compile(g, &context->logger, description);
+}
+
+lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description) {
+    return (context->memory_budget ? lehr_compile_within_budget : lehr_compile_as_it_is)(context, g, description);
 }
 
 static void note(void *argument) {

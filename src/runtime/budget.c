@@ -1,0 +1,116 @@
+/* A step under a memory budget. It has a program for each degree of thrift, compiled when it is first wanted, and runs
+ * the least thrifty one that fits this step's sizes. */
+#include "runtime/budget.h"
+
+#include <stdlib.h>
+
+#include "ir/rewrite.h"
+#include "passes/flops.h"
+
+enum { MEBIBYTE = 1 << 20 };
+
+typedef struct {
+    lehr_program base;
+    lehr_context *context;
+    lehr_arena arena;
+    lehr_graph graph;
+    lehr_program *by_thrift[LEHR_MAX_THRIFT + 1];
+} budgeted;
+
+void lehr_set_memory_budget(lehr_context *context, int64_t bytes) {
+    if (bytes < 0)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "set_memory_budget: it is %lld bytes; use a size, or 0 for no limit",
+                  (long long)bytes);
+    else if (context)
+        context->memory_budget = bytes;
+}
+
+static double bytes_of(const lehr_graph *g, const lehr_node *n, const int64_t *symbols) {
+    return lehr_elements_of(g, n, symbols) * (double)lehr_dtype_bytes(n->type.dtype);
+}
+
+static double tensor_bytes(const lehr_graph *g, const int64_t *symbols) {
+    double bytes = 0;
+    LEHR_EACH (n, g->nodes)
+        bytes += (*n)->op == &lehr_op_input ? bytes_of(g, *n, symbols) : 0;
+    LEHR_EACH (n, g->outputs)
+        bytes += bytes_of(g, *n, symbols);
+    return bytes;
+}
+
+/* The first that fits, or else the smallest. -1 on an error. */
+static int choose_thrift(budgeted *b, const lehr_arguments *arguments, double *peak) {
+    lehr_context *context = b->context;
+    const double tensors = tensor_bytes(&b->graph, arguments->symbols);
+    int best = 0;
+    for (int thrift = 0; thrift <= LEHR_MAX_THRIFT; thrift++) {
+        b->graph.thrift = thrift;
+        if (!b->by_thrift[thrift] && !(b->by_thrift[thrift] = lehr_compile_as_it_is(context, &b->graph, NULL)))
+            return -1;
+        lehr_program *program = b->by_thrift[thrift];
+        const double bytes =
+            program->workspace_bytes ? tensors + (double)program->workspace_bytes(program, arguments) : 0;
+        if (lehr_failed(context))
+            return -1;
+        if (thrift == 0 || bytes < *peak) {
+            best = thrift;
+            *peak = bytes;
+        }
+        if (context->memory_budget == 0 || bytes <= (double)context->memory_budget)
+            break;
+    }
+    return best;
+}
+
+static bool run(lehr_program *program, const lehr_arguments *arguments) {
+    budgeted *b = (budgeted *)program;
+    lehr_context *context = b->context;
+    double peak = 0;
+    const int thrift = choose_thrift(b, arguments, &peak);
+    if (thrift < 0)
+        return false;
+    if (context->memory_budget && peak > (double)context->memory_budget && lehr_is_news(context, "over the budget"))
+        lehr_warn(context,
+                  "a step takes %.4g MiB at the least, and the memory budget is %.4g MiB; it runs all the same, so use "
+                  "smaller microbatches or raise the budget",
+                  peak / MEBIBYTE, (double)context->memory_budget / MEBIBYTE);
+    return b->by_thrift[thrift]->run(b->by_thrift[thrift], arguments);
+}
+
+static void destroy(lehr_program *program) {
+    budgeted *b = (budgeted *)program;
+    for (int thrift = 0; thrift <= LEHR_MAX_THRIFT; thrift++)
+        if (b->by_thrift[thrift])
+            b->by_thrift[thrift]->destroy(b->by_thrift[thrift]);
+    lehr_arena_release(&b->arena);
+    free(b);
+}
+
+static void own_graph(void *argument) {
+    budgeted *b = argument;
+    b->graph = lehr_graph_copy(&b->graph, &b->arena);
+}
+
+/* A description is of one set of sizes, and so of one program. */
+static lehr_program *describe_choice(budgeted *b, lehr_description *description) {
+    const lehr_arguments sizes = {
+        .symbols = description->symbols, .symbol_count = description->symbol_count, .error = &b->context->error};
+    b->graph.thrift = choose_thrift(b, &sizes, &(double){0});
+    lehr_program *program = b->graph.thrift < 0 ? NULL : lehr_compile_as_it_is(b->context, &b->graph, description);
+    destroy(&b->base);
+    return program;
+}
+
+lehr_program *lehr_compile_within_budget(lehr_context *context, const lehr_graph *g, lehr_description *description) {
+    budgeted *b = malloc(sizeof *b);
+    if (!b) {
+        lehr_error_no_memory(&context->error, sizeof *b);
+        return NULL;
+    }
+    *b = (budgeted){{.run = run, .destroy = destroy}, context, {.error = &context->error}, .graph = *g};
+    if (!lehr_protect(&context->error, own_graph, b)) {
+        destroy(&b->base);
+        return NULL;
+    }
+    return description ? describe_choice(b, description) : &b->base;
+}
