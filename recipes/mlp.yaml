@@ -12,6 +12,7 @@ data:
 
 batch_size: 1
 max_duration: 4ep
+save_interval: 0 # a checkpoint would take 890 MB
 
 optimizer:
   name: sgd

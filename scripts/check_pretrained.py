@@ -66,7 +66,8 @@ def train_reference(model: torch.nn.Module, tokens: list[int]) -> torch.Tensor:
     optimizer = torch.optim.AdamW(model.train().parameters(), lr=LR)
     losses = []
     for batch in batches[:STEPS]:
-        logits = model(batch[:, :-1]).logits
+        # PyTorch's float32 softmax over a whole vocabulary is itself 1e-3 from the float64 run by the third step.
+        logits = model(batch[:, :-1]).logits.double()
         losses.append(torch.nn.functional.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten()))
         optimizer.zero_grad()
         losses[-1].backward()

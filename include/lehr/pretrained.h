@@ -1,5 +1,5 @@
 /* Pretrained weights, in the folders that Hugging Face's libraries read and write. Part of liblehr_train.
- * docs/pretrained.md has more. */
+ * docs/models.md has more. */
 #ifndef LEHR_PRETRAINED_H
 #define LEHR_PRETRAINED_H
 
