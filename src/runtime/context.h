@@ -27,6 +27,7 @@ struct lehr_context {
     lehr_step *kept_steps; /* likewise */
 
     uint64_t seed, draws, steps; /* how many streams of each kind are taken */
+    bool skips_draws;            /* random fills take their stream and write nothing, as the tensors will be loaded */
 
     lehr_dynamic dynamic;
     bool fullgraph;

@@ -184,6 +184,8 @@ static void fill(lehr_tensor *tensor, distribution *draw, double offset, double 
     if (!tensor)
         return;
     const lehr_random stream = {.seed = tensor->context->seed, .stream = draw ? tensor->context->draws++ : 0};
+    if (draw && tensor->context->skips_draws)
+        return;
 #pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS)
     for (int64_t start = 0; start < tensor->count; start += BLOCK) {
         lehr_random random = stream;

@@ -3,6 +3,8 @@
 static void help_and_version_go_to_standard_output(void **state) {
     scratch *s = *state;
     assert_contains(expect_success(run_lehr(s, "--help")).out, "lehr train RECIPE.yaml");
+    assert_contains(expect_success(run_lehr(s, "eval", "--help")).out, "--weights FILE");
+    assert_contains(expect_success(run_lehr(s, "predict", "-h")).out, "--tokens N");
     assert_contains(expect_success(run_lehr(s, "train", "--help")).out, "optimizer.lr=");
     assert_contains(expect_success(run_lehr(s, "bench", "mnist", "-h")).out, "--batches");
     assert_string_equal(expect_success(run_lehr(s, "--version")).out, "lehr " LEHR_VERSION "\n");

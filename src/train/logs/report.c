@@ -69,7 +69,7 @@ typedef struct {
     axis x, y;
 } chart;
 
-static int tick_count(axis a) { return (int)fmin(round((a.high - a.low) / a.tick), 2 * ABOUT_TICKS); }
+static int tick_count(axis a) { return (int)fmin(floor((a.high - a.low) / a.tick + 1e-6), 2 * ABOUT_TICKS); }
 
 static void draw_axes(const chart *c) {
     char label[LEHR_NUMBER_BYTES];
@@ -154,6 +154,7 @@ static void draw_chart(lehr_text *page, const lehr_curves *curves, const lehr_cu
     append_escaped(page, lehr_format(page->arena, "%.*s by step", (int)family_length(head->name), head->name));
     lehr_append(page, "\">\n");
     chart c = {page, axis_over(0, fmax((double)last_step, 1), 1), axis_over(low, high, 0)};
+    c.x.high = fmax((double)last_step, 1);
     draw_axes(&c);
     LEHR_EACH (curve, *curves)
         if (belongs_with(*curve, head))
