@@ -27,6 +27,7 @@ typedef struct {
     int op_count, origin_count, source_count;
     double flops;
     int64_t bytes; /* read and written */
+    int64_t tasks; /* into which its main work is cut for this many threads; 0 on the eager backend */
 
     /* Only in a profile. A share is of the machine's peak, which is 1. */
     double seconds, flops_share, bandwidth_share;
@@ -74,6 +75,8 @@ typedef struct {
     bool is_profile;
     int threads;
     double seconds, peak_flops_per_second, peak_bytes_per_second;
+    double roofline_share; /* the least time that the kernels' FLOPs or bytes allow, as a share of theirs */
+    double serial_share;   /* of the time, in kernels of one task */
 } lehr_report;
 
 typedef struct {

@@ -51,7 +51,7 @@ _Kernel = _struct(
     ("sources", POINTER(c_int)),
     ("op_count origin_count source_count", c_int),
     ("flops", c_double),
-    ("bytes", c_int64),
+    ("bytes tasks", c_int64),
     ("_seconds _flops_share _bandwidth_share", c_double),
 )
 _Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool))

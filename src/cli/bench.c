@@ -85,19 +85,19 @@ static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
     return status == LEHR_OK ? lehr_share_state(b->model) : status;
 }
 
-static lehr_status take_step(const bench *b, const lehr_batch *batch) {
+static lehr_graph *record_step(const bench *b, const lehr_batch *batch) {
     lehr_graph *g = lehr_begin(b->context);
     const lehr_value outputs = lehr_call(g, b->model, lehr_input(g, batch->inputs));
     const lehr_value loss = b->workload->loss(g, outputs, lehr_input(g, batch->targets));
     lehr_output(g, b->loss, loss);
     lehr_minimize(g, b->optimizer, loss);
-    return lehr_run(g);
+    return g;
 }
 
 static lehr_status run_first_pass(bench *b) {
     const double start = lehr_seconds();
     for (int step = 0; step < b->batch_count; step++) {
-        const lehr_status status = take_step(b, &b->batches[step]);
+        const lehr_status status = lehr_run(record_step(b, &b->batches[step]));
         if (status != LEHR_OK)
             return status;
         lehr_tensor_set(b->first_losses, step, lehr_tensor_get(b->loss, 0));
@@ -118,7 +118,7 @@ static lehr_status time_rounds(bench *b, int rounds) {
     for (int round = 0; round < rounds; round++) {
         const double start = lehr_seconds();
         for (int step = 0; step < ROUND; step++) {
-            const lehr_status status = take_step(b, &b->batches[step % b->batch_count]);
+            const lehr_status status = lehr_run(record_step(b, &b->batches[step % b->batch_count]));
             if (status != LEHR_OK)
                 return status;
         }
@@ -177,21 +177,28 @@ static void print_result(const bench *b, bool with_losses) {
     puts(with_losses ? "]}" : "}");
 }
 
+static lehr_status measure(bench *b, const lehr_arguments *arguments) {
+    lehr_status status = run_first_pass(b);
+    if (status == LEHR_OK && arguments->save && lehr_rank(b->context) == 0)
+        status = lehr_save_state(b->context, b->model, arguments->save);
+    if (status == LEHR_OK)
+        status = time_rounds(b, arguments->rounds);
+    if (status == LEHR_OK)
+        status = combine_ranks(b);
+    if (status == LEHR_OK)
+        print_result(b, arguments->batches != NULL);
+    return status;
+}
+
 lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments) {
     bench b = {.context = context, .workload = lehr_find_workload(context, arguments->operands[0])};
     if (!b.workload || !make_batches(&b, arguments->batches))
         return lehr_take_status(context);
     lehr_status status = set_up(&b, arguments);
-    if (status == LEHR_OK)
-        status = run_first_pass(&b);
-    if (status == LEHR_OK && arguments->save && lehr_rank(context) == 0)
-        status = lehr_save_state(context, b.model, arguments->save);
-    if (status == LEHR_OK)
-        status = time_rounds(&b, arguments->rounds);
-    if (status == LEHR_OK)
-        status = combine_ranks(&b);
-    if (status == LEHR_OK)
-        print_result(&b, arguments->batches != NULL);
+    if (status == LEHR_OK && arguments->profile)
+        status = lehr_print_explanation(context, record_step(&b, b.batches), arguments);
+    else if (status == LEHR_OK)
+        status = measure(&b, arguments);
     free(b.batches);
     return status;
 }

@@ -2,7 +2,7 @@
 #ifndef LEHR_CLI_COMMANDS_H
 #define LEHR_CLI_COMMANDS_H
 
-#include <lehr/context.h>
+#include <lehr/graph.h>
 
 typedef struct {
     char **operands; /* at least one */
@@ -20,5 +20,8 @@ lehr_status lehr_eval_command(lehr_context *context, const lehr_arguments *argum
 lehr_status lehr_predict_command(lehr_context *context, const lehr_arguments *arguments);
 lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments);
 lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments);
+
+/* Ends the recording, and prints what lehr explain would. `g` is NULL if it failed. */
+lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_arguments *arguments);
 
 #endif

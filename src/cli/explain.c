@@ -42,13 +42,7 @@ static void print_report(const lehr_report *report, bool as_json) {
     free(json);
 }
 
-lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments) {
-    if (arguments->ranks > lehr_rank_count(context))
-        lehr_imagine_ranks(context, arguments->ranks);
-    lehr_run_plan plan;
-    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
-        return lehr_take_status(context);
-    lehr_graph *g = lehr_record_step(lehr_plan_trainer(&plan, NULL, 0), true);
+lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_arguments *arguments) {
     if (!g)
         return lehr_take_status(context);
     const lehr_report *report;
@@ -59,4 +53,13 @@ lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *ar
     if (!arguments->dot || write_picture(report, arguments->dot))
         print_report(report, arguments->json);
     return lehr_take_status(context);
+}
+
+lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments) {
+    if (arguments->ranks > lehr_rank_count(context))
+        lehr_imagine_ranks(context, arguments->ranks);
+    lehr_run_plan plan;
+    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+        return lehr_take_status(context);
+    return lehr_print_explanation(context, lehr_record_step(lehr_plan_trainer(&plan, NULL, 0), true), arguments);
 }

@@ -38,10 +38,10 @@ static json_t *origin_json(const void *item) {
 
 static json_t *kernel_json(const void *item) {
     const lehr_kernel_report *k = item;
-    return json_pack("{s:s, s:s, s:o, s:I, s:o, s:o, s:o}", "name", k->name, "where", k->where, "flops",
-                     count_json(k->flops), "bytes", (json_int_t)k->bytes, "ops", LIST(string_json, k->ops, k->op_count),
-                     "origins", LIST(origin_json, k->origins, k->origin_count), "sources",
-                     LIST(int_json, k->sources, k->source_count));
+    return json_pack("{s:s, s:s, s:o, s:I, s:I, s:o, s:o, s:o}", "name", k->name, "where", k->where, "flops",
+                     count_json(k->flops), "bytes", (json_int_t)k->bytes, "tasks", (json_int_t)k->tasks, "ops",
+                     LIST(string_json, k->ops, k->op_count), "origins", LIST(origin_json, k->origins, k->origin_count),
+                     "sources", LIST(int_json, k->sources, k->source_count));
 }
 
 static json_t *timed_kernel_json(const void *item) {
@@ -86,7 +86,8 @@ char *lehr_report_json(const lehr_report *r) {
                                       (json_int_t)r->bytes, "peak_bytes", (json_int_t)r->peak_bytes, "tensor_bytes",
                                       (json_int_t)r->tensor_bytes, "threads", r->threads));
     if (r->is_profile)
-        object = joined(object, json_pack("{s:f, s:f, s:f}", "seconds", r->seconds, "peak_flops_per_second",
+        object = joined(object, json_pack("{s:f, s:f, s:f, s:f, s:f}", "seconds", r->seconds, "roofline_share",
+                                          r->roofline_share, "serial_share", r->serial_share, "peak_flops_per_second",
                                           r->peak_flops_per_second, "peak_bytes_per_second", r->peak_bytes_per_second));
     char *text = json_dumps(object, JSON_REAL_PRECISION(6));
     json_decref(object);

@@ -164,11 +164,20 @@ static void add_contraction(survey *s, const lehr_contraction *c) {
                  (double)s->launch->columns);
 }
 
+/* A split sum's parts are its main work, and so are a tail's terms. */
+static int64_t tasks_of(const lehr_plan *plan, const lehr_launch *l) {
+    LEHR_EACH (round, plan->rounds)
+        if (round->launch == l && round->kind != LEHR_ROUND_PACK)
+            return round->tasks;
+    return 0;
+}
+
 static void add_kernel(survey *s, int index) {
     const lehr_kernel *k = s->schedule->kernels.at[index];
     const lehr_compiled_kernel *compiled = &s->p->kernels[index];
     s->number = index + 1;
     s->launch = &s->p->plan.launches[index];
+    s->describer.kernel.tasks = tasks_of(&s->p->plan, s->launch);
     for (int i = 0; i < compiled->buffer_count; i++)
         s->uses[compiled->buffers[i]].read = 0;
     if (k->invocation)

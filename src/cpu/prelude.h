@@ -47,27 +47,6 @@ typedef void lehr_loop(const lehr_block *block);
         philox_x;                                                                                                      \
     })
 
-/* exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, by Taylor's series to the 7th power: within 1 ulp. 2^n is applied in two
- * halves, so that the result overflows and underflows as it should. FLOATS and INTS are vector types of one size, and
- * FUSED(a, b, c) is a * b + c on vectors. */
-#define LEHR_EXP(FLOATS, INTS, FUSED, argument)                                                                        \
-    ({                                                                                                                 \
-        const FLOATS exp_zero = {0}, exp_given = (argument);                                                           \
-        const INTS exp_low = exp_given<-104.F, exp_high = exp_given> 89.F;                                             \
-        const FLOATS exp_x =                                                                                           \
-            (FLOATS)((~(exp_low | exp_high) & (INTS)exp_given) | (exp_high & (INTS)(exp_zero + 89.F)));                \
-        const FLOATS exp_rounded = FUSED(exp_x, exp_zero + 1.44269504F, exp_zero + 0x1.8p23F),                         \
-                     exp_n = exp_rounded - 0x1.8p23F;                                                                  \
-        const FLOATS exp_r = FUSED(exp_n, exp_zero + 2.12194440e-4F, FUSED(exp_n, exp_zero - 0x1.63p-1F, exp_x));      \
-        FLOATS exp_sum = FUSED(exp_r, exp_zero + 1.F / 5040, exp_zero + 1.F / 720);                                    \
-        exp_sum = FUSED(FUSED(exp_sum, exp_r, exp_zero + 1.F / 120), exp_r, exp_zero + 1.F / 24);                      \
-        exp_sum = FUSED(FUSED(exp_sum, exp_r, exp_zero + 1.F / 6), exp_r, exp_zero + 0.5F);                            \
-        exp_sum = FUSED(exp_sum, exp_r * exp_r, exp_r) + 1;                                                            \
-        const INTS exp_power = ((INTS)exp_rounded & 511) ^ 256, exp_half = exp_power >> 1; /* n + 256 */               \
-        exp_sum *= (FLOATS)(((exp_half - 1) & 255) << 23);                                                             \
-        (FLOATS)(~exp_low & (INTS)(exp_sum * (FLOATS)(((exp_power - exp_half - 1) & 255) << 23)));                     \
-    })
-
 #ifdef LANES
 
 /* Each dtype T has three types: sT for a value that is the same in all lanes, vT for one that is not, and mT in memory.
@@ -82,6 +61,7 @@ typedef double sf64, mf64, vf64 VECTOR(double);
 typedef __INT64_TYPE__ si64, mi64, vi64 VECTOR(si64);
 typedef int si32, mi32, su8, sbool, vi32 VECTOR(int);
 typedef unsigned char mu8, mbool, vbytes VECTOR(char);
+typedef unsigned vwords VECTOR(int);
 typedef vi32 vu8, vbool, bits_f32, bits_i32, bits_u8, bits_bool;
 typedef vi64 bits_f64, bits_i64;
 typedef vf32 packed_f32 __attribute__((aligned(4)));
@@ -142,7 +122,35 @@ INLINE vbool lanes_within(si64 first, si64 limit) { return ~lanes_below(-first) 
 #else
 #define fused(a, b, c) ((a) * (b) + (c))
 #endif
-INLINE vf32 v_exp_f32(vf32 a) { return LEHR_EXP(vf32, vi32, fused, a); }
+
+/* b, if either is NaN. */
+#ifdef __AVX__
+#define pick(instruction, comparison, a, b)                                                                            \
+    ({                                                                                                                 \
+        vf32 picked;                                                                                                   \
+        __asm__(instruction " %2, %1, %0" : "=v"(picked) : "v"(a), "v"(b));                                            \
+        picked;                                                                                                        \
+    })
+#else
+#define pick(instruction, comparison, a, b) v_where(f32, (a)comparison(b), a, b)
+#endif
+
+/* 2^n exp(r), by a polynomial fitted on |r| <= ln(2) / 2: within 1 ulp. 2^n is applied in two halves, so that the
+ * result overflows and underflows as it should. What is sure to be 0 is not computed, since some processors underflow
+ * slowly. */
+INLINE vf32 v_exp_f32(vf32 a) {
+    const vi32 is_low = a < -104.F;
+    const vf32 x = pick("vminps", <, splat(f32, 89), (vf32)((vi32)a & ~is_low));
+    const vf32 rounder = splat(f32, 0x1.8p23F + 2 * 127); /* leaves n and both halves' bias in the lowest bits */
+    const vf32 rounded = fused(x, splat(f32, 1.44269504F), rounder), n = rounded - rounder;
+    const vf32 r = fused(n, splat(f32, 2.12194440e-4F), fused(n, splat(f32, -0x1.63p-1F), x)), square = r * r;
+    const vf32 high =
+        fused(square, splat(f32, 0.00138144672F), fused(r, splat(f32, 0.00836878084F), splat(f32, 0.0416683927F)));
+    const vf32 low = fused(r, splat(f32, 0.166665196F), splat(f32, 0.49999994F));
+    const vf32 sum = fused(fused(high, square, low), square, r) + 1;
+    const vwords power = (vwords)rounded, half = power >> 1;
+    return (vf32)(~is_low & (vi32)(sum * (vf32)(half << 23) * (vf32)((power - half) << 23)));
+}
 #define s_exp_f32(a) v_exp_f32(splat(f32, a))[0]
 #define s_exp_f64(a) s_math_f64(exp, a, a)
 #define v_exp_f64(a) v_math_f64(exp, a, a)
@@ -168,6 +176,16 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
     return a;
 }
 
+/* A running maximum waits for this at every step. */
+#define any_max(P, T, a, b) P##_where(T, P##_truth((a) > (b)) | P##_truth((a) != (a)), a, b)
+#define s_max(T, a, b) any_max(s, T, a, b)
+#define v_max(T, a, b) v_max_##T(v, T, a, b)
+#define v_max_f32(P, T, a, b) ((vf32)((vi32)pick("vmaxps", >, a, b) | ((a) != (a))))
+#define v_max_f64 any_max
+#define v_max_i64 any_max
+#define v_max_i32 any_max
+#define v_max_u8 any_max
+
 /* The pointwise functions. T is the dtype of the operands. */
 
 #define fn_neg(P, T, a) (-(a))
@@ -189,7 +207,7 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define fn_mul(P, T, a, b) ((a) * (b))
 #define fn_div(P, T, a, b) ((a) / (b))
 #define fn_pow(P, T, a, b) P##_math_##T(pow, a, b)
-#define fn_max(P, T, a, b) P##_where(T, P##_truth((a) > (b)) | P##_truth((a) != (a)), a, b)
+#define fn_max(P, T, a, b) P##_max(T, a, b)
 #define fn_min(P, T, a, b) P##_where(T, P##_truth((a) < (b)) | P##_truth((a) != (a)), a, b)
 #define fn_eq(P, T, a, b) P##_truth((a) == (b))
 #define fn_ne(P, T, a, b) P##_truth((a) != (b))
@@ -197,7 +215,6 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define fn_le(P, T, a, b) P##_truth((a) <= (b))
 #define fn_where(P, T, m, a, b) P##_where(T, m, a, b)
 
-typedef unsigned vwords VECTOR(int);
 typedef __UINT64_TYPE__ vpairs VECTOR(int);
 #define v_philox(a, b, key) ((vi32)LEHR_PHILOX(vwords, vpairs, a, b, key))
 #define s_philox(a, b, key) v_philox(splat(i32, a), splat(i32, b), splat(i32, key))[0]

@@ -18,7 +18,7 @@ typedef struct {
         const char *name;
         int name_rank;
         double flops;
-        int64_t bytes;
+        int64_t bytes, tasks;
     } kernel; /* the one in hand */
 } lehr_describer;
 

@@ -1,5 +1,6 @@
 /* Times a step's kernels. The step writes only to memory of the profile's own, and starts each run from the same state.
  */
+#include <math.h>
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,6 +92,7 @@ static int ascending(const void *a, const void *b) {
 }
 
 static void sum_up(const bench *b, lehr_report *report, lehr_kernel_report *kernels) {
+    double least = 0, serial = 0;
     for (int i = 0; i < b->kernel_count; i++) {
         lehr_kernel_report *k = &kernels[i];
         double *samples = b->samples[i].run;
@@ -101,6 +103,12 @@ static void sum_up(const bench *b, lehr_report *report, lehr_kernel_report *kern
             k->flops_share = k->flops / k->seconds / report->peak_flops_per_second;
             k->bandwidth_share = (double)k->bytes / k->seconds / report->peak_bytes_per_second;
         }
+        least += k->seconds * fmin(1, fmax(k->flops_share, k->bandwidth_share)); /* a cache may beat the memory */
+        serial += k->tasks == 1 ? k->seconds : 0;
+    }
+    if (report->seconds > 0) {
+        report->roofline_share = least / report->seconds;
+        report->serial_share = serial / report->seconds;
     }
 }
 

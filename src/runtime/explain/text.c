@@ -180,6 +180,8 @@ static void write_profile(const page *p) {
     const double rate = r->seconds > 0 ? r->flops / r->seconds : 0;
     write_fact(p, "time", "%s, at %s, which is %.0f%% of the peak", lehr_seconds_text(a, r->seconds),
                lehr_amount_text(a, rate, "FLOP/s"), 100 * rate / r->peak_flops_per_second);
+    write_fact(p, "roofline", "%.0f%%: the kernels' FLOPs or bytes would take %s; %.1f%% of the time is serial",
+               100 * r->roofline_share, lehr_seconds_text(a, r->roofline_share * r->seconds), 100 * r->serial_share);
     write_fact(p, "machine", "peaks at %s (FMA) and %s (memory) on %d thread%s",
                lehr_amount_text(a, r->peak_flops_per_second, "FLOP/s"),
                lehr_amount_text(a, r->peak_bytes_per_second, "B/s"), r->threads, r->threads == 1 ? "" : "s");
