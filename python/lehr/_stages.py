@@ -1,7 +1,7 @@
 """Shares a graph's ops between lehr and PyTorch.
 
-All that lehr can do becomes one step, which pauses wherever PyTorch needs a value: for an op that lehr lacks, and between
-the forward and the backward pass. What is left for PyTorch is the host graph, which calls the step's stages in turn.
+All that lehr can do becomes one step, which pauses wherever PyTorch needs a value: for an op that lehr lacks, and
+between the forward and the backward pass. What is left for PyTorch is the host graph, which calls the stages in turn.
 """
 
 from __future__ import annotations

@@ -85,9 +85,7 @@ static void judge(lehr_context *context, const lehr_requirement *requirements, c
 void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
     void **addresses = LEHR_NEW(arena, void *, count);
     for (int slot = 0; addresses && slot < count; slot++)
-        if (!(addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number))
-            lehr_error_set(arena->error, LEHR_ERROR_ARGUMENT,
-                           "the step has an argument, which only lehr_step_run gives; end it with lehr_keep");
+        addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number;
     return addresses;
 }
 

@@ -230,6 +230,9 @@ static bool pin_tied(lehr_graph *g) {
 
 bool lehr_pin_symbols(lehr_recording *r) {
     lehr_graph *g = &r->graph;
+    if (!r->is_kept && r->arguments.count + r->results.count > 0) /* all compiling starts here */
+        return lehr_fail(g->context, LEHR_ERROR_ARGUMENT,
+                         "the step has arguments or results, which only lehr_step_run gives; end it with lehr_keep");
     LEHR_EACH (symbol, g->symbols)
         symbol->is_pinned = false;
     check_marks(r);
