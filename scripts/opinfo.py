@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lehr._backend import compile_graph
@@ -103,7 +103,7 @@ def run_sample(op: Any, sample: Any, dynamic: bool) -> tuple[str, str]:
     if fault:
         is_pytorchs = judge(op, sample, "aot_eager", dynamic, is_random)
         return ("not captured", "PyTorch's own aot_eager backend fails too") if is_pytorchs else fault
-    fallbacks = sorted({fallback.op for graph in graphs for fallback in graph.fallbacks})
+    fallbacks = sorted({f"{fallback.op} ({fallback.reason})" for graph in graphs for fallback in graph.fallbacks})
     if fallbacks:
         return "falls back", " ".join(fallbacks)
     return "compiled" if any(graph.step for graph in graphs) else "view" if graphs else "not captured", ""
@@ -157,9 +157,11 @@ def main() -> int:
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     shared_context.use_compiler(not options.eager)
+    # Dynamo cannot trace this wrapper, and each sample is seeded anyway.
+    opinfo.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
     done = read_results(options.results)
     with options.results.open("a", encoding="utf-8") as file:
-        for op in op_db:
+        for op in opinfo.op_db:
             is_wanted = op.full_name in options.ops if options.ops else op.full_name not in done
             if not is_wanted or torch.float32 not in op.supported_dtypes("cpu"):
                 continue

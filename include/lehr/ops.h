@@ -33,6 +33,8 @@ lehr_value lehr_sub(lehr_graph *g, lehr_value a, lehr_value b);
 lehr_value lehr_mul(lehr_graph *g, lehr_value a, lehr_value b);
 /* True division: integers give f32. */
 lehr_value lehr_div(lehr_graph *g, lehr_value a, lehr_value b);
+/* Of integers, rounded down. A divisor of 0 fails the step. */
+lehr_value lehr_floor_divide(lehr_graph *g, lehr_value a, lehr_value b);
 /* Integers give f32. */
 lehr_value lehr_pow(lehr_graph *g, lehr_value a, lehr_value b);
 lehr_value lehr_maximum(lehr_graph *g, lehr_value a, lehr_value b);
@@ -171,6 +173,16 @@ typedef struct {
 /* Likewise, with x [N, C, L] and weight [out, C / groups, k]. */
 lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
                        const lehr_conv1d_options *options);
+
+/* Each triple is {depth, height, width}. */
+typedef struct {
+    int64_t stride[3], padding[3], dilation[3], groups;
+    bool same_padding;
+} lehr_conv3d_options;
+
+/* Likewise, with x [N, C, D, H, W] and weight [out, C / groups, kd, kh, kw]. */
+lehr_value lehr_conv3d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
+                       const lehr_conv3d_options *options);
 
 /* Pooling, over the last two axes or the last one. */
 

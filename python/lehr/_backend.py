@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
 from lehr._context import Error, Unsupported, count_fallback, warn
+from lehr._overlaps import Overlaps, overlaps
 from lehr._stages import Fallback, Staged, is_tangent, is_view, stage
 from lehr._translate import example_of
 
@@ -73,9 +74,17 @@ def _save_copies_of_mutated_inputs(forward: fx.GraphModule, first_saved: int, mu
 class _Compilation:
     """The functions that AOTAutograd calls for one of Dynamo's graphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, input_count: int) -> None:
+        self.input_count, self.forward_output_count = input_count, 0
         self.staged: list[Staged] = []
-        self.forward_output_count = 0
+        self.written: Collection[int] = ()  # the positions of the inputs that the graph may write to
+
+    def _note_writes(self, metadata: Any) -> list[int]:
+        """Gives the positions among AOTAutograd's inputs, which are fewer if it has merged some that overlap."""
+        written = [i for i, info in enumerate(metadata.input_info) if info.mutates_data]
+        are_merged = len(metadata.input_info) != self.input_count
+        self.written = range(self.input_count) if written and are_merged else set(written)
+        return written
 
     def _stage(self, module: fx.GraphModule, forward_output_count: int | None) -> Staged:
         inner = (child for child in module.modules() if child is not module and isinstance(child, fx.GraphModule))
@@ -86,6 +95,7 @@ class _Compilation:
 
     def inference(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
         staged = self._stage(module, None)
+        self._note_writes(torch._guards.TracingContext.get().fw_metadata)
         inputs = staged.host.find_nodes(op="placeholder")
         return self.backward(_module(module, inputs, staged.forward, staged.forward_outputs), None)
 
@@ -105,8 +115,7 @@ class _Compilation:
 
     def forward(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
         metadata = torch._guards.TracingContext.get().fw_metadata
-        tokens = len(metadata.tokens)
-        mutated = {tokens + i for i, info in enumerate(metadata.input_info) if info.mutates_data}
+        mutated = {len(metadata.tokens) + i for i in self._note_writes(metadata)}
         _save_copies_of_mutated_inputs(module, self.forward_output_count, mutated)
         metadata.bw_donated_idxs = []  # the backward pass overwrites nothing, so it can be repeated
         return self.backward(module, None)
@@ -116,10 +125,43 @@ class _Compilation:
         return make_boxed_func(module.forward)
 
 
+def _in_pytorch(module: fx.GraphModule) -> Callable[..., Any]:
+    """Calling the module itself would print a traceback before it raises an error."""
+    _LazyGraphModule.force_recompile(module)
+    return module.forward
+
+
+class _CompiledGraph:
+    """Stands for one of Dynamo's graphs. A call that lehr refuses has changed nothing, so PyTorch can repeat it."""
+
+    def __init__(self, module: fx.GraphModule, compiled: Callable[..., Any], written: Collection[int]) -> None:
+        self.module, self.compiled, self.written = module, compiled, written
+        self.usual_overlaps: Overlaps | None = None
+
+    def _overlaps_as_usual(self, inputs: Sequence[Any]) -> bool:
+        if not self.written or torch._guards.active_fake_mode():  # DDP tries each piece on fake tensors
+            return True
+        found = overlaps(inputs, self.written)
+        if self.usual_overlaps is None:  # this is the call that was compiled
+            self.usual_overlaps = found
+        return found == self.usual_overlaps
+
+    def run(self, *inputs: Any) -> Any:
+        try:
+            if self._overlaps_as_usual(inputs):
+                return self.compiled(*inputs)
+            reason = "it writes to an input, and its inputs overlap otherwise than in the call that was compiled"
+        except Error as error:
+            reason = f"lehr refused it ({error})"
+        outputs = _in_pytorch(self.module)(*inputs)  # which raises a user's error as the user knows it
+        warn(f"a call runs in PyTorch, since {reason}", reason.partition(":")[0])
+        return outputs
+
+
 def _through_aot_autograd(
     module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None
 ) -> Callable[..., Any]:
-    compilation = _Compilation()
+    compilation = _Compilation(len(inputs))
     compiled = aot_autograd(
         fw_compiler=compilation.forward,
         bw_compiler=compilation.backward,
@@ -131,38 +173,22 @@ def _through_aot_autograd(
             _report(fallback)
         if observe:
             observe(staged)
-    return compiled
-
-
-def _with_eager_errors(compiled: Callable[..., Any], module: fx.GraphModule) -> Callable[..., Any]:
-    """A call that lehr refuses has changed nothing, so PyTorch can repeat it, and raise what the user knows."""
-
-    @functools.wraps(compiled)
-    def run(*inputs: Any) -> Any:
-        try:
-            return compiled(*inputs)
-        except Error as error:
-            refusal = str(error)
-        outputs = module(*inputs)
-        warn(f"a call runs in PyTorch, since lehr refused it ({refusal})", refusal.partition(":")[0])
-        return outputs
-
-    return run
+    return _CompiledGraph(module, compiled, compilation.written).run
 
 
 def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None = None) -> Callable[..., Any]:
     """`observe` is told what has become of the graph."""
     drop_unused_attention_weights(module)
     with contextlib.suppress(Unsupported), composites_kept_whole():
-        return _with_eager_errors(_through_aot_autograd(module, inputs, observe), module)
+        return _through_aot_autograd(module, inputs, observe)
     try:  # in pieces, of which PyTorch can run any
-        return _with_eager_errors(_through_aot_autograd(module, inputs, observe), module)
+        return _through_aot_autograd(module, inputs, observe)
     except Unsupported as why:
         whole = Fallback("a whole graph", str(why), "", is_general=False)
     _report(whole)
     if observe:
         observe(Staged(fallbacks=[whole]))
-    return module.forward
+    return _in_pytorch(module)
 
 
 def backend(module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:

@@ -64,20 +64,13 @@ class EmbeddingOptions(ctypes.Structure):
     _fields_ = (("padding_idx", POINTER(c_int64)),)
 
 
-class Conv1dOptions(ctypes.Structure):
-    _fields_ = (
-        *((name, c_int64 * 1) for name in ("stride", "padding", "dilation")),
-        ("groups", c_int64),
-        ("same_padding", c_bool),
-    )
+def _conv_options(axes: int) -> Any:
+    windows = [(name, c_int64 * axes) for name in ("stride", "padding", "dilation")]
+    fields = [*windows, ("groups", c_int64), ("same_padding", c_bool)]
+    return type(f"Conv{axes}dOptions", (ctypes.Structure,), {"_fields_": fields})
 
 
-class Conv2dOptions(ctypes.Structure):
-    _fields_ = (
-        *((name, c_int64 * 2) for name in ("stride", "padding", "dilation")),
-        ("groups", c_int64),
-        ("same_padding", c_bool),
-    )
+CONV_OPTIONS = {axes: _conv_options(axes) for axes in (1, 2, 3)}
 
 
 class Pool2dOptions(ctypes.Structure):
@@ -154,6 +147,7 @@ def _ops(names: str, *arguments: Any) -> None:
 _ops("neg abs exp log expm1 log1p sqrt rsqrt sin cos tanh erf sigmoid relu isfinite logical_not detach", VALUE)
 _ops("silu gelu gelu_tanh softplus mish hardsigmoid hardswish real imag complex_abs", VALUE)
 _ops("add sub mul div pow maximum minimum eq ne lt le gt ge logical_and logical_or complex matmul grad", VALUE, VALUE)
+_ops("floor_divide", VALUE, VALUE)
 _ops("where linear", VALUE, VALUE, VALUE)
 _ops("cast unsqueeze cumsum softmax log_softmax", VALUE, c_int)
 _ops("leaky_relu dropout", VALUE, c_double)
@@ -170,8 +164,9 @@ _ops("embedding", VALUE, VALUE, POINTER(EmbeddingOptions))
 _ops("sum mean amax amin", VALUE, Ints, c_bool)
 _ops("var", VALUE, Ints, c_int, c_bool)
 _ops("argmax", VALUE, c_int, c_bool)
-_ops("conv1d", VALUE, VALUE, VALUE, POINTER(Conv1dOptions))
-_ops("conv2d", VALUE, VALUE, VALUE, POINTER(Conv2dOptions))
+_ops("conv1d", VALUE, VALUE, VALUE, POINTER(CONV_OPTIONS[1]))
+_ops("conv2d", VALUE, VALUE, VALUE, POINTER(CONV_OPTIONS[2]))
+_ops("conv3d", VALUE, VALUE, VALUE, POINTER(CONV_OPTIONS[3]))
 _ops("max_pool2d avg_pool2d", VALUE, POINTER(Pool2dOptions))
 _ops("adaptive_avg_pool2d adaptive_max_pool2d", VALUE, c_int64, c_int64)
 _ops("attention", VALUE, VALUE, VALUE, POINTER(AttentionOptions))

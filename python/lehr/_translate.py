@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -58,6 +60,24 @@ def in_schema_order(target: torch._ops.OpOverload, args: Sequence[Any], kwargs: 
 
 def _tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _refuse_guard(*_: object) -> None:
+    raise Unsupported("lehr has it for fixed sizes only")
+
+
+@contextlib.contextmanager
+def _tracing(fake_mode: Any) -> Iterator[None]:
+    """A decomposition that would add a guard fails instead."""
+    env = fake_mode.shape_env
+    without_guards = mock.patch.object(env, "_check_frozen", _refuse_guard) if env else contextlib.nullcontext()
+    silenced = logging.root.manager.disable
+    logging.disable(logging.ERROR)  # PyTorch logs such a failure
+    try:
+        with fake_mode, enable_python_dispatcher(), torch.no_grad(), without_guards:
+            yield
+    finally:
+        logging.disable(silenced)
 
 
 class _Decomposer(TorchDispatchMode):
@@ -150,7 +170,7 @@ class Translator:
             raise Unsupported("lehr lacks it")
         self._depth += 1
         try:
-            with modes[0], enable_python_dispatcher(), torch.no_grad(), _Decomposer(self._inner_call):
+            with _tracing(modes[0]), _Decomposer(self._inner_call):
                 parts = decomposition(*args, **kwargs)
         except (Unsupported, Error):
             raise

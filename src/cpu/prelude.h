@@ -185,6 +185,15 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define v_max_i64 any_max
 #define v_max_i32 any_max
 #define v_max_u8 any_max
+INLINE si64 s_floor_div(si64 a, si64 b) {
+    return b == 0 ? 0 : b == -1 ? (si64)(0 - (__UINT64_TYPE__)a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+#define v_floor_div(a, b)                                                                                              \
+    ({                                                                                                                 \
+        vi64 each = a;                                                                                                 \
+        EACH_LANE each[l] = s_floor_div(each[l], (b)[l]);                                                              \
+        each;                                                                                                          \
+    })
 
 /* The pointwise functions. T is the dtype of the operands. */
 
@@ -206,6 +215,7 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define fn_sub(P, T, a, b) ((a) - (b))
 #define fn_mul(P, T, a, b) ((a) * (b))
 #define fn_div(P, T, a, b) ((a) / (b))
+#define fn_floor_div(P, T, a, b) P##_floor_div(a, b)
 #define fn_pow(P, T, a, b) P##_math_##T(pow, a, b)
 #define fn_max(P, T, a, b) P##_max(T, a, b)
 #define fn_min(P, T, a, b) P##_where(T, P##_truth((a) < (b)) | P##_truth((a) != (a)), a, b)

@@ -26,6 +26,7 @@ typedef enum {
     LEHR_FN_SUB,
     LEHR_FN_MUL,
     LEHR_FN_DIV,
+    LEHR_FN_FLOOR_DIV, /* of i64; by 0 it gives 0 */
     LEHR_FN_POW,
     LEHR_FN_MAX, /* of bools: or */
     LEHR_FN_MIN, /* of bools: and */

@@ -102,6 +102,21 @@ lehr_value lehr_le(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, 
 lehr_value lehr_gt(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_lt(g, b, a); }
 lehr_value lehr_ge(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_le(g, b, a); }
 
+lehr_value lehr_floor_divide(lehr_graph *g, lehr_value a, lehr_value b) {
+    const lehr_node *dividend = lehr_node_of(g, a), *divisor = lehr_node_of(g, b);
+    if (!dividend || !divisor)
+        return LEHR_NO_VALUE;
+    const lehr_dtype dtype = promote(dividend, divisor);
+    if (category(dtype) != category(LEHR_I64))
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, "floor_divide", "it takes integers, and found %s and %s; use lehr_cast",
+                           lehr_type_text(g, &dividend->type), lehr_type_text(g, &divisor->type));
+    a = lehr_cast(g, a, LEHR_I64);
+    b = lehr_cast(g, b, LEHR_I64);
+    lehr_require_for(g, "floor_divide", lehr_ne(g, b, lehr_integer(g, 0)), b, "a divisor is 0",
+                     "replace it first, with lehr_where");
+    return lehr_cast(g, apply(g, LEHR_FN_FLOOR_DIV, LEHR_OPERANDS(a, b)), dtype);
+}
+
 lehr_value lehr_maximum(lehr_graph *g, lehr_value a, lehr_value b) {
     return apply(g, LEHR_FN_MAX, LEHR_OPERANDS(a, b));
 }

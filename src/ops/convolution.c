@@ -118,3 +118,12 @@ lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_valu
                         .same_padding = o.same_padding};
     return convolve(g, &s, x, weight, bias);
 }
+
+lehr_value lehr_conv3d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_value bias,
+                       const lehr_conv3d_options *options) {
+    const lehr_conv3d_options o = options ? *options : (lehr_conv3d_options){0};
+    settings s = {.op = "conv3d", .spatial_axes = 3, .groups = lehr_or_one(o.groups), .same_padding = o.same_padding};
+    for (int i = 0; i < s.spatial_axes; i++)
+        s.window[i] = (lehr_window){lehr_or_one(o.stride[i]), lehr_or_one(o.dilation[i]), o.padding[i]};
+    return convolve(g, &s, x, weight, bias);
+}

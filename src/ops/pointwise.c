@@ -54,6 +54,12 @@ BOTH(le, a <= b)
     return (int32_t)x;
 }
 
+static int64_t floor_div_integer(int64_t a, int64_t b) {
+    if (b == 0 || b == -1) /* either could trap */
+        return b ? neg_integer(a, b) : 0;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 /* Gradients */
 
 #define GRADIENT(name, result)                                                                                         \
@@ -136,6 +142,7 @@ const lehr_function_rules lehr_functions[LEHR_FN_COUNT] = {
     [LEHR_FN_SUB] = {OF_NUMBERS(sub), .arity = 2, .cost = 1},
     [LEHR_FN_MUL] = {OF_NUMBERS(mul), .arity = 2, .cost = 1},
     [LEHR_FN_DIV] = {OF_FLOATS(div), .arity = 2, .cost = 4},
+    [LEHR_FN_FLOOR_DIV] = {.name = "floor_div", .integer = floor_div_integer, .arity = 2, .cost = 96},
     [LEHR_FN_POW] = {.name = "pow", .real = pow, .grad = pow_grad, .arity = 2, .cost = 96},
     [LEHR_FN_MAX] = {OF_NUMBERS(max), .arity = 2, .cost = 1, .takes_bools = true},
     [LEHR_FN_MIN] = {OF_NUMBERS(min), .arity = 2, .cost = 1, .takes_bools = true},
@@ -185,6 +192,8 @@ static bool pointwise_verify(lehr_graph *g, const lehr_node *n) {
     }
     if (function == LEHR_FN_PHILOX)
         return dtype == LEHR_I32 && n->type.dtype == LEHR_I32;
+    if (function == LEHR_FN_FLOOR_DIV)
+        return dtype == LEHR_I64 && n->type.dtype == LEHR_I64;
     const bool takes_dtype = lehr_is_float(dtype) || rules->takes_bools || (dtype != LEHR_BOOL && rules->integer);
     return takes_dtype && (function == LEHR_FN_CAST || n->type.dtype == (rules->compares ? LEHR_BOOL : dtype));
 }

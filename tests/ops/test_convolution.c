@@ -183,6 +183,52 @@ static void dynamic_axes(void **state) {
     check_ops(cases, F32);
 }
 
+static int64_t source_in_volume(const lehr_conv3d_options *o, int side, int64_t output, int64_t tap) {
+    return output * or_one(o->stride[side]) - o->padding[side] + tap * or_one(o->dilation[side]);
+}
+
+static array volume_reference(lehr_arena *arena, const array *in, const void *with) {
+    const lehr_conv3d_options *o = with;
+    const int64_t *x = in[0].shape.at, *w = in[1].shape.at;
+    tuple shape = {5, {x[0], w[0], 0, 0, 0}};
+    for (int side = 0; side < 3; side++)
+        while (source_in_volume(o, side, shape.at[2 + side], w[2 + side] - 1) < x[2 + side] + o->padding[side])
+            shape.at[2 + side]++;
+    const array y = array_zeros(arena, shape);
+    const int64_t terms = in[1].count / w[0];
+    for (int64_t i = 0; i < y.count; i++) {
+        const tuple out = coordinates(&y, i);
+        for (int64_t j = out.at[1] * terms; j < (out.at[1] + 1) * terms; j++) {
+            const tuple tap = coordinates(&in[1], j);
+            int64_t position = out.at[0] * x[1] + out.at[1] / (w[0] / or_one(o->groups)) * w[1] + tap.at[1];
+            bool is_inside = true;
+            for (int side = 0; side < 3; side++) {
+                const int64_t place = source_in_volume(o, side, out.at[2 + side], tap.at[2 + side]);
+                is_inside = is_inside && place >= 0 && place < x[2 + side];
+                position = position * x[2 + side] + place;
+            }
+            y.at[i] += is_inside ? in[0].at[position] * in[1].at[j] : 0;
+        }
+    }
+    return y;
+}
+
+static lehr_value record_conv3d(lehr_graph *g, const lehr_value *in, const void *with) {
+    return lehr_conv3d(g, in[0], in[1], LEHR_NO_VALUE, with);
+}
+
+static void three_axes(void **state) {
+    (void)state;
+    const op_under_test conv3d = {record_conv3d, volume_reference, NULL};
+    const op_case cases[] = {
+        {"conv3d", &conv3d, &(lehr_conv3d_options){.stride = {2, 1, 2}, .padding = {1, 0, 2}, .dilation = {1, 2, 1}},
+         .in = {X(2, 3, 3, 4, 3), X(4, 3, 2, 2, 3)}},
+        {"conv3d", &conv3d, &(lehr_conv3d_options){.padding = {1, 1, 0}, .groups = 2},
+         .in = {X(1, 2, 2, 3, 3), X(2, 1, 3, 2, 2)}},
+    };
+    check_ops(cases, F32);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_option_against_finite_differences),
@@ -191,6 +237,7 @@ int main(void) {
         cmocka_unit_test(groups_and_depthwise),
         cmocka_unit_test(small_maps_and_large_sizes),
         cmocka_unit_test(same_padding_and_one_axis),
+        cmocka_unit_test(three_axes),
         cmocka_unit_test(dynamic_axes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -358,6 +358,26 @@ static void large_integers_stay_exact(void **state) {
     assert_holds(least, 1);
 }
 
+static void floor_divide_rounds_down_and_refuses_zero(void **state) {
+    lehr_tensor *a = tensor_of(*state, LEHR_I64, LEHR_INTS(6), NUMBERS(7, -7, 7, -7, -8, 0));
+    lehr_tensor *b = tensor_of(*state, LEHR_I32, LEHR_INTS(6), NUMBERS(2, 2, -2, -2, 2, -1));
+    const int64_t large = (INT64_C(1) << 60) + 1;
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_tensor *quotients = output_of(g, lehr_floor_divide(g, lehr_input(g, a), lehr_input(g, b)));
+    const lehr_value multiple =
+        lehr_mul(g, lehr_narrow(g, lehr_input(g, a), 0, lehr_fixed(0), lehr_fixed(1)), lehr_integer(g, large));
+    const lehr_tensor *exact = output_of(g, lehr_floor_divide(g, multiple, lehr_integer(g, 7)));
+    run_step(g);
+    assert_holds(quotients, 3, -4, -4, 3, -4, 0);
+    assert_int_equal(*(const int64_t *)lehr_tensor_data(exact), large);
+    g = lehr_begin(*state);
+    (void)output_of(g, lehr_floor_divide(g, lehr_input(g, b), lehr_input(g, a)));
+    assert_error(*state, lehr_run(g), LEHR_ERROR_VALUE, "a divisor is 0", "[5]");
+    g = lehr_begin(*state);
+    (void)lehr_floor_divide(g, lehr_input(g, a), lehr_constant(g, 2));
+    assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "takes integers");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unary_ops_in_every_dtype),
@@ -371,6 +391,7 @@ int main(void) {
         cmocka_unit_test(casts_between_all_dtypes),
         backend_test(dtypes_are_promoted),
         backend_test(large_integers_stay_exact),
+        backend_test(floor_divide_rounds_down_and_refuses_zero),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,14 @@ def test_overlapping_inputs():
     assert buffer.tolist() == [2, 2, 2, 2, 1, 1, 1, 1]
 
 
+def test_inputs_that_overlap_in_the_first_call_and_otherwise_later():
+    compiled = Compiled(lambda x, y: x.mul_(2) + y)
+    for start in (2, 2, 1, 4):
+        ours, theirs = torch.ones(8), torch.ones(8)
+        assert_close(compiled(ours[:4], ours[start:][:4]), compiled.reference(theirs[:4], theirs[start:][:4]))
+        assert_close(ours, theirs)
+
+
 def test_a_read_before_an_in_place_write():
     def function(x):
         y = x.log()

@@ -72,6 +72,19 @@ def scatter_value(op: Op, x: Value, dim: int, index: Value, fill: Operand) -> Va
     return _write_at(at_least_1d(x), axis_of(x, dim), at_least_1d(index), op.cast(fill)).reshape(op.shape)
 
 
+@rule("scatter.src")
+def scatter(op: Op, x: Value, dim: int, index: Value, source: Value) -> Value:
+    """As in the gradient of max."""
+    x, index, source, axis = at_least_1d(x), at_least_1d(index), at_least_1d(source), axis_of(x, dim)
+    one_each = tuple(1 if i == axis else size for i, size in enumerate(x.shape))
+    if index.shape != one_each or source.shape != one_each:
+        raise Unsupported("lehr writes only one element to a row by index, or adds")
+    size = x.shape[axis]
+    op.graph.require((index >= 0) & (index < size), index, "an index is out of range", "keep it in range")
+    places = op.graph.arange(size).reshape([size, *[1] * (x.rank - 1 - axis)])
+    return places.eq(index).where(source, x).reshape(op.shape)
+
+
 @rule("index_add.default")
 def index_add(op: Op, x: Value, dim: int, index: Value, source: Value, alpha: Operand) -> Value:
     axis, source = axis_of(x, dim), at_least_1d(source if alpha == 1 else source * op.cast(alpha))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lehr._context import Unsupported
-from lehr._rules.registry import Op, axis_of, rule
+from lehr._rules.registry import Op, axis_of, gradients, rule
 from lehr._symbols import expression
 from lehr._values import Operand, Size, Value
 
@@ -19,7 +20,10 @@ def same(op: Op, x: Value, *_: object) -> Value:
 
 @rule("detach detach_copy")
 def detach(op: Op, x: Value) -> Value:
-    return x.op("detach")
+    y = x.op("detach")
+    if x in op.notes:
+        op.notes[y] = op.notes[x]
+    return y
 
 
 @rule("copy.default")
@@ -200,6 +204,72 @@ def flip(op: Op, x: Value, dims: Sequence[int]) -> Value:
     for dim in dims if x.rank else ():
         x = x.op("index_select", dim, op.graph.value(x.shape[dim] - 1) - op.graph.arange(x.shape[dim]))
     return x
+
+
+@rule("roll")
+def roll(op: Op, x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
+    if 0 in x.shape:
+        return x
+    y = x if dims and x.rank else x.reshape([math.prod(x.shape)])
+    for shift, dim in zip(shifts, dims or [0]):
+        size = y.shape[dim]
+        moved = shift - shift // size * size
+        y = op.graph.cat([y.narrow(dim, size - moved, moved), y.narrow(dim, 0, size - moved)], dim)
+    return y.reshape(x.shape)
+
+
+def _on_diagonal(op: Op, shape: Sequence[Size], offset: Size, axes: Sequence[int], line: Value, rest: Value) -> Value:
+    """`line` has the shape of the diagonal."""
+    rows, columns = (shape[axis] for axis in axes)
+    before = op.graph.combine("min", op.graph.combine("max", -offset, 0), rows)
+    line = line.op("pad", -1, before, rows - before - line.shape[-1], 0).unsqueeze(-1)
+    order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
+    is_on = (op.graph.arange(columns) - op.graph.arange(rows).unsqueeze(1)).eq(offset)
+    y = is_on.where(op.cast(line), rest.expand(shape).permute(order))
+    return y.permute(sorted(range(len(shape)), key=order.__getitem__))
+
+
+@rule("diagonal.default diagonal_copy")
+def diagonal(op: Op, x: Value, offset: Size, first: int, second: int) -> Value:
+    axes, g, length = [axis_of(x, first), axis_of(x, second)], op.graph, op.shape[-1]
+    if length == 0:
+        return op.cast(0)
+    x = x.permute([*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    rows = x.narrow(-2, g.combine("max", -offset, 0), length)
+    columns = g.arange(length).unsqueeze(1) + g.combine("max", offset, 0)
+    return rows.op("gather", -1, columns.expand([*op.shape, 1])).squeeze(-1)
+
+
+@rule("diagonal_backward")
+def diagonal_backward(op: Op, dy: Value, _: object, offset: Size, *dims: int) -> Value:
+    return _on_diagonal(op, op.shape, offset, [dim % len(op.shape) for dim in dims], dy, op.cast(0))
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(op: Op, x: Value, line: Value, offset: Size, *dims: int) -> Value:
+    return _on_diagonal(op, x.shape, offset, [axis_of(x, dim) for dim in dims], line, x)
+
+
+def _window_places(op: Op, count: Size, size: Size, step: Size) -> Value:
+    return op.graph.arange(count).unsqueeze(1) * step + op.graph.arange(size)
+
+
+@rule("unfold unfold_copy")
+def unfold(op: Op, x: Value, dim: int, size: Size, step: Size) -> Value:
+    if not x.rank:
+        return x
+    axis = axis_of(x, dim)
+    return x.op("index_select", axis, _window_places(op, op.shape[axis], size, step)).move_axis(axis + 1, -1)
+
+
+@rule("unfold_backward")
+def unfold_backward(op: Op, dy: Value, _: object, dim: int, size: Size, step: Size) -> Value | None:
+    if not op.shape:
+        return dy.sum()
+    axis = dim % len(op.shape)
+    places = _window_places(op, dy.shape[axis], size, step)
+    x = op.graph.full(op.shape, 0, op.dtype)
+    return gradients(lambda x: x.op("index_select", axis, places).move_axis(axis + 1, -1), [x], dy)[0]
 
 
 @rule("tril triu")

@@ -103,9 +103,32 @@ def binary(op: Op, a: Operand, b: Operand) -> Value:
 def div(op: Op, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return op.cast(a) / op.cast(b)
-    if rounding_mode == "trunc" and op.dtype.is_floating_point:
+    if rounding_mode == "floor":
+        return floor_divide(op, a, b)
+    if op.dtype.is_floating_point:
         return trunc(op.cast(a) / op.cast(b))
-    raise Unsupported("lehr lacks it")
+    a, b = op.cast(a), op.cast(b)
+    below = floor_divide(op, a, b)
+    return below + op.cast((below < 0) & (below * b).ne(a))
+
+
+@rule("floor_divide")
+def floor_divide(op: Op, a: Operand, b: Operand) -> Value:
+    if op.dtype.is_floating_point:
+        raise Unsupported("lehr divides with a remainder only integers")
+    return op.cast(a).pair("floor_divide", op.cast(b))
+
+
+@rule("remainder fmod")
+def remainder(op: Op, a: Operand, b: Operand) -> Value:
+    quotient = floor_divide(op, a, b)
+    return op.cast(a) - (quotient if _name(op) == "remainder" else div(op, a, b, "trunc")) * op.cast(b)
+
+
+@rule("fmax fmin")
+def extreme_of_numbers(op: Op, a: Value, b: Value) -> Value:
+    a, b = op.cast(a), op.cast(b)
+    return ((a >= b if _name(op) == "fmax" else a <= b) | b.ne(b)).where(a, b)
 
 
 @rule("pow")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lehr._context import Unsupported
-from lehr._library import Conv1dOptions, Conv2dOptions
+from lehr._library import CONV_OPTIONS
 from lehr._rules.registry import Op, gradients, rule
 from lehr._values import Operand, Value
 
@@ -17,9 +17,10 @@ def matmul(op: Op, a: Value, b: Value) -> Value:
     return a.op("matmul", b)
 
 
-@rule("addmm.default baddbmm.default addmv")
+@rule("addmm.default baddbmm.default addbmm addmv")
 def add_product(op: Op, term: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     y = matmul(op, a, b)
+    y = y.reduce("sum", [0]) if y.rank > len(op.shape) else y
     y = y if alpha == 1 else y * op.cast(alpha)
     return y if beta == 0 else y + (term if beta == 1 else term * op.cast(beta))
 
@@ -40,9 +41,9 @@ def per_axis(numbers: Sequence[int], count: int) -> tuple[int, ...]:
 def _convolve(x: Value, weight: Value, bias: Value | None, windows: Sequence[Sequence[int]], groups: int) -> Value:
     """`windows` has the strides, the paddings and the dilations."""
     count = x.rank - 2
-    if count > 2 or not x.dtype.is_floating_point:
-        raise Unsupported("lehr convolves floats along one or two axes only")
-    options = (Conv1dOptions, Conv2dOptions)[count - 1](*(per_axis(part, count) for part in windows), int(groups))
+    if not x.dtype.is_floating_point:
+        raise Unsupported("lehr convolves floats only")
+    options = CONV_OPTIONS[count](*(per_axis(part, count) for part in windows), int(groups))
     return x.op(f"conv{count}d", weight, bias, options)
 
 
