@@ -1,4 +1,4 @@
-"""A graph that writes to an input holds only for inputs that overlap as its examples did. Dynamo does not check that."""
+"""A graph that writes to an input holds only for inputs that overlap as its examples did, which Dynamo ignores."""
 
 from __future__ import annotations
 
