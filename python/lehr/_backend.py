@@ -15,8 +15,8 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
 from lehr._context import Error, Unsupported, count_fallback, warn
 from lehr._overlaps import Overlaps, overlaps
-from lehr._stages import Fallback, Staged, is_tangent, is_view, stage
-from lehr._translate import example_of
+from lehr._stages import Fallback, Staged, is_tangent, stage
+from lehr._translate import example_of, is_view
 
 Observer = Callable[[Staged], None]
 

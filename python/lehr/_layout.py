@@ -73,6 +73,10 @@ def is_dense(example: torch.Tensor) -> bool:
     return 0 in sizes or all(hint(example.stride(axis)) == stride for axis, stride in zip(order, inner))
 
 
+def is_row_major(example: torch.Tensor) -> bool:
+    return is_dense(example) and list(_outermost_first(example, _long_axes(example))) == _long_axes(example)
+
+
 def _nested(example: torch.Tensor, order: tuple[int, ...], extents: tuple[sympy.Expr, ...]) -> Layout:
     shape = tuple(map(expression, example.shape))
     strides = [expression(stride) if size == 1 else sympy.S.Zero for size, stride in zip(shape, example.stride())]

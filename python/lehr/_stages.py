@@ -19,10 +19,10 @@ from torch import fx
 from lehr._composites import is_stand_in
 from lehr._context import Error, Unsupported
 from lehr._graph import Graph, record
-from lehr._layout import is_dense
 from lehr._replay import Step
+from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import evaluate, expression, sources_of_symbols
-from lehr._translate import Translator, example_of, is_check_of_metadata, is_plain_number, op_name, source_line
+from lehr._translate import Translator, example_of, is_check_of_metadata, is_plain_number, is_view, op_name, source_line
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,6 @@ class Staged:
 
 def is_tangent(node: fx.Node) -> bool:
     return node.op == "placeholder" and "tangents" in str(node.target)
-
-
-def is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return is_view(node.args[0])
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
 def _gives_only_a_number(node: fx.Node) -> bool:
@@ -101,7 +95,6 @@ class _Stager:
         placeholders = source.find_nodes(op="placeholder")
         self.on_host = {node: self.host.node_copy(node) for node in placeholders}
         self.symbols = self._read_symbols([self.on_host[node] for node in placeholders if not is_tangent(node)])
-        self.watches_strides = any("as_strided" in op_name(node.target) for node in source.nodes)
         self.values: dict[fx.Node, Any] = {}
         self.arguments: list[fx.Node] = []  # of the step, on the host
         self.calls: list[fx.Node] = []  # of its stages
@@ -140,9 +133,6 @@ class _Stager:
         return self.values[node]
 
     def _translate(self, node: fx.Node) -> None:
-        example = example_of(node)
-        if self.watches_strides and isinstance(example, torch.Tensor) and not is_view(node) and not is_dense(example):
-            raise Unsupported("its result has gaps, which as_strided may read")
         self.translator.check(node)
         operands = {x: self._value_of(x) for x in node.all_input_nodes if isinstance(example_of(x), torch.Tensor)}
         self._open_stage()
@@ -299,7 +289,7 @@ def stage(source: fx.Graph, forward_output_count: int | None = None) -> Staged:
     outputs = torch.utils._pytree.tree_leaves(outputs)
     count = len(outputs) if forward_output_count is None else forward_output_count
     forward = _forward_nodes(source, outputs[:count])
-    refused: dict[fx.Node, Unsupported] = {}
+    refused = nodes_with_visible_layouts(source)
     while True:
         with record() as graph:
             stager = _Stager(graph, source, refused)

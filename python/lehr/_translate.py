@@ -189,6 +189,12 @@ class Translator:
             self._known[id(example)] = (example, value)
 
 
+def is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+
+
 def is_plain_number(node: fx.Node) -> bool:
     """Whether the node gives a number that follows from the sizes and the integer inputs."""
     example = example_of(node)

@@ -40,7 +40,8 @@ def test_as_strided_sees_eagers_memory(memory_format):
     def function(x):
         return x.roll(-1, 0).as_strided((5, 10), (4, 1)), (x + 1).as_strided((5, 10), (4, 1))
 
-    check(function, torch.arange(100.0).reshape(2, 5, 2, 5).contiguous(memory_format=memory_format))
+    x = torch.arange(100.0).reshape(2, 5, 2, 5).contiguous(memory_format=memory_format)
+    check(function, x, fallback_ops=[] if x.is_contiguous() else ["aten.roll"])
 
 
 def test_batch_norm_updates_its_buffers():
