@@ -104,6 +104,8 @@ class _Compilation:
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         staged = self._stage(joint, num_fwd_outputs)
         self.forward_output_count = num_fwd_outputs
+        if any("RECOMPUTE" in str(node.meta.get("recompute")) for node in joint.graph.nodes):
+            warn("checkpointing within a compiled graph saves no memory; compile the checkpointed function instead")
         backward = list(staged.host.nodes)[len(staged.forward) :]
         tensors, numbers = _saved_for_backward(staged, backward)
         inputs = staged.host.find_nodes(op="placeholder")

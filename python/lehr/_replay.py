@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 import torch
@@ -34,12 +34,14 @@ class Signature:
     names: dict[bytes | None, bytes | None] = field(default_factory=dict)
 
 
-class _Sized(NamedTuple):
+@dataclass
+class _Sized:
     """A signature at one call's sizes."""
 
     sizes: Any
     arguments: list[Placement]
     results: list[list[Placement]]
+    memory: Placement | None = None
 
 
 def _at_sizes(signature: Signature, sizes: tuple[int, ...]) -> _Sized:
@@ -58,6 +60,11 @@ def _destroy(context: Context, pointer: c_void_p, _: Signature) -> None:
 
 def _lies_as(tensor: torch.Tensor, placement: Placement) -> bool:
     return (tensor.dtype, tensor.shape, tensor.stride()) == placement and tensor.is_cpu and tensor.data_ptr() != 0
+
+
+def _draw_seed() -> int:
+    """From PyTorch's generator, so that torch.manual_seed governs lehr's random numbers."""
+    return torch.empty((), dtype=torch.int64, device="cpu").random_().item()
 
 
 class Step:
@@ -91,10 +98,16 @@ class Step:
 
     def new_memory(self, sizes: tuple[int, ...]) -> torch.Tensor:
         """For what the stages of one run hand on."""
-        with self.context.lock:
-            count = lib.lehr_step_memory_bytes(self.pointer, self._sized(sizes).sizes)
-            self.context.check()
-        return _memory.empty(Placement(torch.uint8, (count,), (1,)))
+        return _memory.empty(self._memory_at(sizes))
+
+    def _memory_at(self, sizes: tuple[int, ...]) -> Placement:
+        sized = self._sized(sizes)
+        if sized.memory is None:
+            with self.context.lock:
+                count = lib.lehr_step_memory_bytes(self.pointer, sized.sizes)
+                self.context.check()
+            sized.memory = Placement(torch.uint8, (count,), (1,))
+        return sized.memory
 
     def run(
         self, stage: int, sizes: tuple[int, ...], tensors: Sequence[torch.Tensor], memory: torch.Tensor | None = None
@@ -103,9 +116,11 @@ class Step:
         sized = self._sized(sizes)
         results = [_memory.empty(placement) for placement in sized.results[stage]]
         first = self._first_result[stage]
+        if stage > 0 and memory is not None:  # a hook on saved tensors may have replaced it
+            memory = self._memory_at(sizes).hold(memory)
         with self.context.lock:
-            if stage == 0 and self.signature.draws_random_numbers:  # so that torch.manual_seed governs them
-                lib.lehr_manual_seed(self.context.pointer, torch.empty((), dtype=torch.int64).random_().item())
+            if stage == 0 and self.signature.draws_random_numbers:
+                lib.lehr_manual_seed(self.context.pointer, _draw_seed())
             held = self._point_at(self.reads[stage], tensors, sized)
             self._results[first : first + len(results)] = [result.data_ptr() for result in results]
             call = StepCall(sized.sizes, self._arguments, self._results, None if memory is None else memory.data_ptr())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import logging
 import operator
@@ -148,7 +149,11 @@ class Translator:
         named = in_schema_order(target, args, kwargs)
         examples = [argument for name, argument in named.items() if name not in _IMPLIED_ARGUMENTS]
         op = Op(self.graph, target, examples, result, self.notes)
-        return self._conform(rule(op, *tree_map(self._operand, examples)), result)
+        try:
+            return self._conform(rule(op, *tree_map(self._operand, examples)), result)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, ctypes.ArgumentError) as error:
+            self.graph.context.check()  # which would be the cause
+            raise Unsupported(f"lehr's rule does not take these arguments ({error})") from error
 
     def _conform(self, value: Any, example: Any) -> Any:
         """Gives the values their examples' dtypes and sizes."""

@@ -150,11 +150,13 @@ def test_custom_gradients_and_hooks_are_honoured():
     check(lambda x, w: Reversed.apply(F.linear(x, w)).sin(), leaf(2, 3), leaf(4, 3))
 
 
-def test_checkpointing_inside_and_around():
+def test_checkpointing_inside_and_around(capfd):
     def block(x, w):
         return F.linear(x, w).sigmoid() * 2
 
     inner = check(lambda x, w: checkpoint(block, x, w, use_reentrant=False).exp(), leaf(2, 3), leaf(4, 3))
+    (line,) = capfd.readouterr().err.splitlines()
+    assert "checkpointing within a compiled graph saves no memory" in line
     x, w = leaf(2, 3), leaf(4, 3)
     around = checkpoint(inner, x, w, use_reentrant=False)
     assert_close(torch.autograd.grad(around.sum(), w), torch.autograd.grad(block(x, w).exp().sum(), w))

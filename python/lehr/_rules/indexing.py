@@ -85,6 +85,12 @@ def scatter(op: Op, x: Value, dim: int, index: Value, source: Value) -> Value:
     return places.eq(index).where(source, x).reshape(op.shape)
 
 
+@rule("index_fill")
+def index_fill(op: Op, x: Value, dim: int, index: Value, fill: Operand) -> Value:
+    y = index_put(op, at_least_1d(x), [*[None] * axis_of(x, dim), at_least_1d(index)], op.cast(fill), False)
+    return y.reshape(op.shape)
+
+
 @rule("index_add.default")
 def index_add(op: Op, x: Value, dim: int, index: Value, source: Value, alpha: Operand) -> Value:
     axis, source = axis_of(x, dim), at_least_1d(source if alpha == 1 else source * op.cast(alpha))
