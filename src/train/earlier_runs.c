@@ -29,7 +29,9 @@ static bool refuse(lehr_context *context, const char *action, const char *path) 
     return lehr_file_error(&context->error, action, path, errno);
 }
 
-static void remove_half_written(const char *folder, const char *pattern) {
+/* `name` is a pattern for the file that was being written. */
+static void remove_half_written(lehr_context *context, const char *folder, const char *name) {
+    const char *pattern = lehr_format(&context->arena, "%s.[0-9]*-[0-9]*" LEHR_TEMPORARY_SUFFIX, name);
     DIR *entries = opendir(folder);
     if (!entries)
         return;
@@ -39,8 +41,16 @@ static void remove_half_written(const char *folder, const char *pattern) {
     (void)closedir(entries);
 }
 
+static void sweep(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
+    remove_half_written(context, path_of(context, folder, LEHR_CHECKPOINTS_FOLDER), "step-*");
+    for (int i = 0; i < LEHR_LENGTH(result_names); i++)
+        remove_half_written(context, folder, result_names[i]);
+    for (int i = 0; i < options->file_count; i++)
+        remove_half_written(context, folder, options->files[i].name);
+}
+
 /* A file system that has no locks is no reason to stop. */
-int lehr_claim_folder(lehr_context *context, const char *folder) {
+int lehr_claim_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
     if (!lehr_make_folders(folder, ACCESSPERMS, &context->error))
         return -1;
     const int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -50,8 +60,7 @@ int lehr_claim_folder(lehr_context *context, const char *folder) {
         lehr_fail(context, LEHR_ERROR_FILE, "another run is writing to %s; wait for it to end, or use another folder",
                   folder);
     } else {
-        remove_half_written(folder, "*.[0-9]*-[0-9]" LEHR_TEMPORARY_SUFFIX);
-        remove_half_written(path_of(context, folder, LEHR_CHECKPOINTS_FOLDER), "step-*" LEHR_TEMPORARY_SUFFIX);
+        sweep(context, folder, options);
     }
     return lock;
 }

@@ -10,7 +10,7 @@
 
 /* Makes the folder, locks it against other runs, and removes what a killed one left half written. Gives a descriptor to
  * close afterwards, or -1. */
-int lehr_claim_folder(lehr_context *context, const char *folder);
+int lehr_claim_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options);
 /* Moves an earlier run's results to folder/earlier/N, or removes them if the options say so. */
 bool lehr_clear_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options);
 

@@ -122,7 +122,7 @@ typedef struct {
 /* Gives the checkpoint to go on from, or NULL. */
 static const char *open_folder(run_folder *self, opening *found) {
     const lehr_run_folder_options *o = &self->options;
-    self->lock = lehr_claim_folder(self->context, self->path);
+    self->lock = lehr_claim_folder(self->context, self->path, o);
     if (lehr_failed(self->context) || self->holds_this_run)
         return NULL;
     const char *latest = o->resume ? lehr_latest_on_shelf(shelf_of(self)) : NULL;

@@ -155,10 +155,19 @@ static void another_recipe_is_refused_or_named(void **state) {
     assert_contains(result.err, "the run logs no f1/eval");
 }
 
+/* EMA would otherwise swap the zeros of a missing average into the model. */
+static void a_callback_gets_all_of_its_state_back_or_none(void **state) {
+    scratch *s = with_recipe(state);
+    expect_success(train(s, "max_duration=2ba", "model.freeze=*.ln_f"));
+    expect_one_line(train(s, "resume=true"), 1, "lacks this run's callback/ema.twin.transformer.ln_f.weight");
+    assert_contains(expect_success(train(s, "resume=true", "algorithms=[]", "max_duration=3ba")).err,
+                    "has an unused callback/ema.");
+}
+
 static void results_are_overwritten_only_when_told(void **state) {
     scratch *s = with_recipe(state);
     expect_success(train(s, "keep_checkpoints=-1"));
-    scratch_write_text(s, "run/notes.txt", "mine");
+    scratch_write_text(s, "run/notes.1-2.tmp", "mine");
     expect_success(train(s, "resume_from=run/checkpoints/step-00000002.safetensors"));
     assert_true(same_files(s, "run/model.safetensors", "run/earlier/1/model.safetensors"));
     assert_true(scratch_exists(s, "run/earlier/1/checkpoints/step-00000002.safetensors"));
@@ -168,7 +177,7 @@ static void results_are_overwritten_only_when_told(void **state) {
     expect_success(train(s, "overwrite=true", "max_duration=1ba", "model={name: embedhead, hidden_size: 2}"));
     assert_false(scratch_exists(s, "run/earlier/2") || scratch_exists(s, "run/config.json"));
     assert_int_equal(scratch_find(s, "run/checkpoints/step-*", NULL), 1);
-    assert_true(scratch_exists(s, "run/notes.txt"));
+    assert_true(scratch_exists(s, "run/notes.1-2.tmp"));
 }
 
 static void the_resolved_recipe_repeats_the_run_from_any_folder(void **state) {
@@ -191,6 +200,7 @@ int main(void) {
         scratch_test(a_save_that_is_cut_short_leaves_the_last_checkpoint_whole),
         scratch_test(a_damaged_checkpoint_gives_way_to_the_one_before),
         scratch_test(another_recipe_is_refused_or_named),
+        scratch_test(a_callback_gets_all_of_its_state_back_or_none),
         scratch_test(results_are_overwritten_only_when_told),
         scratch_test(the_resolved_recipe_repeats_the_run_from_any_folder),
     };
