@@ -8,6 +8,13 @@
 
 enum { STEPS = 3, MAX_RANKS = 2, VOCABULARY = 19 };
 
+/* With the sanitizers, compiling all of these would take minutes. tests/nn compiles small exchanges with them. */
+#ifdef LEHR_SANITIZE
+#define BACKEND LEHR_BACKEND_EAGER
+#else
+#define BACKEND LEHR_BACKEND_CPU
+#endif
+
 typedef struct {
     lehr_module *(*model)(lehr_context *context);
     void (*draw)(lehr_batch *batch, int rank, int step);
@@ -73,7 +80,7 @@ static bool compare(void *user, const char *name, lehr_tensor *got, bool is_para
 }
 
 static void check(task t) {
-    lehr_context *context = open_context(LEHR_BACKEND_CPU), *untouched = open_context(LEHR_BACKEND_EAGER);
+    lehr_context *context = open_context(BACKEND), *untouched = open_context(LEHR_BACKEND_EAGER);
     assert_int_equal(lehr_join_ranks(context), LEHR_OK);
     const int rank = lehr_rank(context);
     lehr_manual_seed(context, (uint64_t)rank); /* so that only rank 0 starts with the right weights */
