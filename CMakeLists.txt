@@ -4,6 +4,7 @@ project(lehr LANGUAGES C)
 option(LEHR_TESTS "Build the tests" OFF)
 option(LEHR_WERROR "Treat warnings as errors" OFF)
 option(LEHR_SANITIZE "Check lehr and its generated kernels with ASan and UBSan" OFF)
+option(LEHR_CORE_ONLY "Build only liblehr, which needs few libraries, and its tests of the kernels" OFF)
 
 include(cmake/flags.cmake)
 include(cmake/dependencies.cmake)
@@ -26,15 +27,19 @@ target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::
                            PUBLIC m)
 lehr_add_simd_sources(lehr)
 
-file(GLOB prelude CONFIGURE_DEPENDS src/cpu/prelude.h)
-if(prelude)
-  add_custom_command(
-    OUTPUT prelude.c
-    COMMAND ${CMAKE_COMMAND} -DNAME=lehr_prelude -DINPUT=${prelude} -DOUTPUT=prelude.c
-            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${prelude} cmake/embed.cmake
-    VERBATIM)
-  target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+add_custom_command(
+  OUTPUT prelude.c
+  COMMAND ${CMAKE_COMMAND} -DNAME=lehr_prelude -DINPUT=${PROJECT_SOURCE_DIR}/src/cpu/prelude.h -DOUTPUT=prelude.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS src/cpu/prelude.h cmake/embed.cmake
+  VERBATIM)
+target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+
+if(LEHR_CORE_ONLY)
+  if(LEHR_TESTS)
+    include(cmake/tests.cmake)
+  endif()
+  return()
 endif()
 
 include(cmake/mpi.cmake)
@@ -42,34 +47,25 @@ include(cmake/mpi.cmake)
 # liblehr_train: data, the trainer and the model zoo. The last two record graphs as a user does, with source lines.
 lehr_sources(data_sources data)
 lehr_sources(train_sources train models pretrained)
-if(data_sources OR train_sources)
-  add_library(lehr_train SHARED ${data_sources} ${train_sources})
-  set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
-  target_include_directories(lehr_train PRIVATE src)
-else()
-  add_library(lehr_train INTERFACE)
-endif()
-target_link_libraries(lehr_train INTERFACE lehr)
-if(data_sources OR train_sources)
-  target_link_libraries(lehr_train PRIVATE lehr lehr_formats)
-endif()
+add_library(lehr_train SHARED ${data_sources} ${train_sources})
+set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
+target_include_directories(lehr_train PRIVATE src)
+target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats)
 
 # The lehr command.
 lehr_sources(command_sources cli)
-if(command_sources)
-  file(GLOB public_headers CONFIGURE_DEPENDS include/lehr/*.h)
-  add_custom_command(
-    OUTPUT headers.c
-    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/lehr -DOUTPUT=headers.c
-            -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
-    DEPENDS ${public_headers} cmake/embed_headers.cmake
-    VERBATIM)
-  add_executable(lehr_command ${command_sources} ${PROJECT_BINARY_DIR}/headers.c)
-  set_target_properties(lehr_command PROPERTIES OUTPUT_NAME lehr)
-  target_include_directories(lehr_command PRIVATE src)
-  target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats ${CMAKE_DL_LIBS})
-  list(APPEND programs lehr_command)
-endif()
+file(GLOB public_headers CONFIGURE_DEPENDS include/lehr/*.h)
+add_custom_command(
+  OUTPUT headers.c
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/lehr -DOUTPUT=headers.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
+  DEPENDS ${public_headers} cmake/embed_headers.cmake
+  VERBATIM)
+add_executable(lehr_command ${command_sources} ${PROJECT_BINARY_DIR}/headers.c)
+set_target_properties(lehr_command PROPERTIES OUTPUT_NAME lehr)
+target_include_directories(lehr_command PRIVATE src)
+target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats ${CMAKE_DL_LIBS})
+list(APPEND programs lehr_command)
 
 # The examples see the public headers only.
 file(GLOB examples CONFIGURE_DEPENDS examples/*.c)

@@ -3,6 +3,7 @@
 # make test       runs all tests: check, sanitize, pytest and check-install
 # make check      runs the C tests; TEST=base.test_map picks tests/base/test_map.c
 # make sanitize   runs them under ASan and UBSan; takes TEST too
+# make check-targets   tests generated code from Clang, and for Arm under qemu
 # make wheel      builds the Python package in build-wheel/
 # make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
 # make check-install   installs the wheel, and the latest commit by pip, outside the checkout, and trains with each
@@ -29,7 +30,7 @@ OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all demo test check sanitize wheel pytest check-install lint format bench clean
+.PHONY: all demo test check sanitize check-targets wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 all: build/compile_commands.json
@@ -43,6 +44,10 @@ test: check sanitize pytest check-install
 check sanitize: %: packages-test build-%/compile_commands.json
 	@cmake --build build-$* --parallel $(JOBS) $(if $(TEST),--target $(TEST))
 	@ctest --test-dir build-$* --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
+
+check-targets: packages-targets build-check/compile_commands.json
+	@cmake --build build-check --parallel $(JOBS) --target ops.test_pointwise fuzz.test_random_graphs
+	scripts/check_targets.sh
 
 wheel: packages-wheel .venv/installed
 	@rm -rf build-wheel/*.whl build-wheel/site
@@ -81,7 +86,7 @@ bench: packages-bench all wheel .venv-newest/installed
 	PYTHONPATH=build-wheel/site .venv-newest/bin/python bench/routes.py build/lehr $(WORKLOADS) --reuse build-wheel/race.log
 
 clean:
-	rm -rf build build-check build-sanitize build-wheel
+	rm -rf build build-arm build-check build-sanitize build-wheel
 
 packages-%:
 	@scripts/packages.sh install $*

@@ -4,9 +4,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
-pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET yaml-0.1 jansson zlib libarchive libjpeg libpng libcurl nettle
-                  libpcre2-8>=10.40)
-add_library(lehr_formats ALIAS PkgConfig::FORMATS)
+if(NOT LEHR_CORE_ONLY)
+  pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET yaml-0.1 jansson zlib libarchive libjpeg libpng libcurl nettle
+                    libpcre2-8>=10.40)
+  add_library(lehr_formats ALIAS PkgConfig::FORMATS)
+endif()
 
 # A threaded OpenBLAS changes its results with the thread count. Debian keeps each variant in a folder of its own and
 # prefers a threaded one, so the serial one is linked by its full path, which also puts its folder on the run path.

@@ -3,18 +3,25 @@ enable_testing()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/test_*.c)
+set(tested_libraries lehr_train lehr_formats)
+if(LEHR_CORE_ONLY)
+  list(FILTER support_sources INCLUDE REGEX "/(array|ops_check|random_.*|scratch|steps)\\.c$")
+  list(FILTER tests INCLUDE REGEX "^(ops|fuzz)/")
+  set(tested_libraries lehr)
+endif()
+
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC src tests)
 target_compile_definitions(test_support PUBLIC LEHR_COMMAND="${PROJECT_BINARY_DIR}/lehr"
                            LEHR_BUILD_DIR="${PROJECT_BINARY_DIR}" LEHR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(test_support PUBLIC lehr_train lehr_formats OpenMP::OpenMP_C PkgConfig::CMOCKA)
+target_link_libraries(test_support PUBLIC ${tested_libraries} OpenMP::OpenMP_C PkgConfig::CMOCKA)
 
 # Tests run side by side, where a spinning thread holds a core that another test needs.
 set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
                      UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1
                      LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/leaks.supp:print_suppressions=0)
 
-file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/test_*.c)
 foreach(source IN LISTS tests)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET source STEM program)

@@ -195,7 +195,7 @@ lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *argu
     if (!b.workload || !make_batches(&b, arguments->batches))
         return lehr_take_status(context);
     lehr_status status = set_up(&b, arguments);
-    if (status == LEHR_OK && arguments->profile)
+    if (status == LEHR_OK && (arguments->profile || arguments->json))
         status = lehr_print_explanation(context, record_step(&b, b.batches), arguments);
     else if (status == LEHR_OK)
         status = measure(&b, arguments);

@@ -90,23 +90,23 @@ static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE .
                                    "  --dot FILE   write a picture, for: dot -Tsvg -O FILE\n"
                                    "  --dump DIR   write the IR after each pass, the schedule and the generated C\n";
 
-static const char bench_help[] =
-    "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS]\n"
-    "\n"
-    "Times a training step, and prints one line of JSON. The workloads are mnist,\n"
-    "resnet18, spatialnet, mlp, embedhead and llama.\n"
-    "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
-    "\n"
-    "  -n RANKS         on RANKS processes, each with a whole batch\n"
-    "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
-    "  --fixed-sizes    compile a program for each shape, not one for all\n"
-    "  --weights FILE   start from these weights\n"
-    "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
-    "  --save FILE      write the weights after the first pass over the batches\n"
-    "  --profile        instead, explain and profile the first batch's step; takes --json\n"
-    "  --trace FILE     write a Chrome trace of all ranks' kernels and transfers\n"
-    "\n"
-    "The files are safetensors.\n";
+static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS]\n"
+                                 "\n"
+                                 "Times a training step, and prints one line of JSON. The workloads are mnist,\n"
+                                 "resnet18, spatialnet, mlp, embedhead and llama.\n"
+                                 "It compiles from an empty cache, unless LEHR_CACHE_DIR is set.\n"
+                                 "\n"
+                                 "  -n RANKS         on RANKS processes, each with a whole batch\n"
+                                 "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
+                                 "  --fixed-sizes    compile a program for each shape, not one for all\n"
+                                 "  --weights FILE   start from these weights\n"
+                                 "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
+                                 "  --save FILE      write the weights after the first pass over the batches\n"
+                                 "  --profile        instead, profile the first batch's step as lehr explain does\n"
+                                 "  --json           instead, print that explanation as JSON\n"
+                                 "  --trace FILE     write a Chrome trace of all ranks' kernels and transfers\n"
+                                 "\n"
+                                 "The files are safetensors.\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
 enum {
