@@ -134,6 +134,19 @@ static void passes_give_their_texts(void **state) {
     }
 }
 
+static void a_long_vector_is_reduced_in_rows_and_a_rest(void **state) {
+    enum { COUNT = 100003 };
+    lehr_tensor *numbers = lehr_tensor_create(*state, LEHR_I64, LEHR_INTS(1, COUNT));
+    for (int i = 0; i < COUNT; i++)
+        lehr_tensor_set(numbers, i, i);
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_tensor *sum = output_of(g, lehr_sum(g, lehr_input(g, numbers), LEHR_ALL_AXES, false));
+    const lehr_tensor *largest = output_of(g, lehr_amax(g, lehr_input(g, numbers), LEHR_ALL_AXES, false));
+    assert_contains(text_after(g, lehr_split_reductions), "i64[6,1]");
+    run_step(g);
+    assert_true(lehr_tensor_get(sum, 0) == COUNT * (COUNT - 1.0) / 2 && lehr_tensor_get(largest, 0) == COUNT - 1);
+}
+
 static void only_the_eager_backend_takes_attention_apart(void **state) {
     lehr_graph *g = record(*state, attention);
     assert_contains(text_after(g, lehr_decompose), "attention(");
@@ -143,6 +156,7 @@ static void only_the_eager_backend_takes_attention_apart(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(passes_give_their_texts),
+        test_on(cpu, a_long_vector_is_reduced_in_rows_and_a_rest),
         context_test(only_the_eager_backend_takes_attention_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
