@@ -136,12 +136,12 @@ static void passes_give_their_texts(void **state) {
 
 static void a_long_vector_is_reduced_in_rows_and_a_rest(void **state) {
     enum { COUNT = 100003 };
-    lehr_tensor *numbers = lehr_tensor_create(*state, LEHR_I64, LEHR_INTS(1, COUNT));
+    lehr_tensor *counting = lehr_tensor_create(*state, LEHR_I64, LEHR_INTS(1, COUNT));
     for (int i = 0; i < COUNT; i++)
-        lehr_tensor_set(numbers, i, i);
+        lehr_tensor_set(counting, i, i);
     lehr_graph *g = lehr_begin(*state);
-    const lehr_tensor *sum = output_of(g, lehr_sum(g, lehr_input(g, numbers), LEHR_ALL_AXES, false));
-    const lehr_tensor *largest = output_of(g, lehr_amax(g, lehr_input(g, numbers), LEHR_ALL_AXES, false));
+    const lehr_tensor *sum = output_of(g, lehr_sum(g, lehr_input(g, counting), LEHR_ALL_AXES, false));
+    const lehr_tensor *largest = output_of(g, lehr_amax(g, lehr_input(g, counting), LEHR_ALL_AXES, false));
     assert_contains(text_after(g, lehr_split_reductions), "i64[6,1]");
     run_step(g);
     assert_true(lehr_tensor_get(sum, 0) == COUNT * (COUNT - 1.0) / 2 && lehr_tensor_get(largest, 0) == COUNT - 1);
