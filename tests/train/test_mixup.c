@@ -97,6 +97,7 @@ static probe train(const workspace *w, double smoothing, lehr_callback *const al
 /* With alpha 1 the partner's share is uniform in [0, 1/2], with a huge alpha it is 1/2, and with 0 it is 0. */
 static void mixup_follows_its_formula(void **state) {
     const workspace *w = *state;
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
     for (int interpolates = 0; interpolates <= 1; interpolates++) {
         const lehr_mixup_options options = {.interpolate_loss = interpolates};
         const probe uniform = train(w, 0, ALGORITHMS(lehr_mixup(w->context, 1, &options)));
@@ -113,6 +114,7 @@ static void the_algorithms_combine_in_any_order(void **state) {
         lehr_mixup(w->context, 1, NULL), lehr_cutmix(w->context, 1, NULL), lehr_label_smoothing(w->context, 0.2),
         lehr_progressive_resizing(w->context, 0.3, &(lehr_resizing_options){.size_increment = 1})};
     assert_true(train(w, 0.2, all).least_kept < 0.5);
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
     assert_true(train(w, 0.2, ALGORITHMS(all[3], all[2], all[1], all[0])).least_kept < 0.5);
 }
 

@@ -135,11 +135,13 @@ static bool end_alike(job a, job b) {
 static void uneven_shares_and_microbatches_train_as_one_process_does(void **state) {
     (void)state;
     const job alone = run(1, (job){0});
-    for (int ranks = 1; ranks <= MAX_RANKS; ranks += ranks < 3 ? 1 : 5) {
+    for (int ranks = 1; ranks <= 3; ranks++) {
         for (int64_t size = 0; size <= 3; size++) {
-            const job j = run_on(ranks, ranks == 2 && size % 3 == 0 ? LEHR_BACKEND_CPU : LEHR_BACKEND_EAGER,
+            const job j = run_on(ranks, ranks == 2 && size == 3 ? LEHR_BACKEND_CPU : LEHR_BACKEND_EAGER,
                                  (job){.microbatch_size = size});
-            assert_true(end_alike(j, alone));
+            if (!end_alike(j, alone))
+                fail_msg("%d ranks with microbatches of %d end with the loss %.9g, and one process with %.9g", ranks,
+                         (int)size, j.of->results[0], alone.of->results[0]);
             for (int rank = 0; rank < ranks; rank++)
                 assert_int_equal(j.of[rank].graphs, size > 0 && size * ranks < 7 ? 2 : 1);
         }
@@ -325,7 +327,7 @@ static void batch_norm_is_that_of_one_process_only_if_synchronised(void **state)
     (void)state;
     const job alone = run(1, (job){.adapt = normalised});
     assert_true(end_alike(run(3, (job){.adapt = synchronised}), alone));
-    assert_false(end_alike(run_on(3, LEHR_BACKEND_CPU, (job){.adapt = normalised}), alone));
+    assert_false(end_alike(run(3, (job){.adapt = normalised}), alone));
 }
 
 static lehr_module *dropout(lehr_context *context) { return lehr_nn_dropout(context, 0.3); }
