@@ -1,6 +1,7 @@
 /* A contraction with no window, as a batch of BLAS matmuls. */
 #include <cblas.h>
 #include <limits.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "eager/evaluate.h"
@@ -49,8 +50,12 @@ static bool allocate_matrices(const lehr_evaluation *e, const roles *r, int side
     return true;
 }
 
+/* A serial OpenBLAS hands out its scratch memory with no lock, so two contexts on two threads could get the same. */
+static pthread_mutex_t blas_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static void multiply(const roles *r, const lehr_array *a, const lehr_array *b, const lehr_array *c) {
     const int m = (int)r->size[M], n = (int)r->size[N], k = (int)r->size[K];
+    (void)pthread_mutex_lock(&blas_lock);
     for (int64_t i = 0; i < r->size[BATCH]; i++) {
         if (c->dtype == LEHR_F32)
             cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, (const float *)a->data + i * m * k, k,
@@ -59,6 +64,7 @@ static void multiply(const roles *r, const lehr_array *a, const lehr_array *b, c
             cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, (const double *)a->data + i * m * k, k,
                         (const double *)b->data + i * n * k, k, 0, (double *)c->data + i * m * n, n);
     }
+    (void)pthread_mutex_unlock(&blas_lock);
 }
 
 bool lehr_evaluate_contract(const lehr_evaluation *e, lehr_array *out) {
