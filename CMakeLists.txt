@@ -50,7 +50,7 @@ lehr_sources(train_sources train models pretrained)
 add_library(lehr_train SHARED ${data_sources} ${train_sources})
 set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
 target_include_directories(lehr_train PRIVATE src)
-target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats)
+target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats Threads::Threads)
 
 # The lehr command.
 lehr_sources(command_sources cli)

@@ -18,12 +18,16 @@ bool lehr_loader_start(lehr_loader *loader) {
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s has no samples; use data that has some", data->name);
     loader->batch.inputs = lehr_tensor_create(context, data->input_dtype, LEHR_INTS(0));
     loader->batch.targets = lehr_tensor_create(context, data->target_dtype, LEHR_INTS(0));
+    loader->batch.training = loader->training;
+    loader->batch.seed = loader->seed;
     loader->order = LEHR_NEW(&context->arena, int64_t, data->count);
     for (int64_t i = 0; loader->order && i < data->count; i++)
         loader->order[i] = i;
     loader->epoch_of_order = -1;
     loader->epoch_size = loader->epoch_size ? loader->epoch_size : data->count;
     loader->rank_count = (int)lehr_or_one(loader->rank_count);
+    if (data->workers != 0 && !lehr_failed(context))
+        loader->workers = lehr_workers_create(context, data);
     return !lehr_failed(context);
 }
 
@@ -57,11 +61,42 @@ static bool mark_batch_axis(const lehr_loader *loader, lehr_tensor *tensor, cons
     return !lehr_failed(loader->context);
 }
 
-static bool load_places(const lehr_loader *loader, lehr_places places) {
+/* No dataset is asked for nothing: one sample gives the other axes sizes that the model takes. */
+static lehr_places places_to_load(const lehr_loader *loader, int64_t start, int64_t microbatch) {
+    const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
+    return places.count > 0 ? places : (lehr_places){start, 1};
+}
+
+static bool ask_ahead(lehr_loader *loader) {
+    const lehr_places places = places_to_load(loader, loader->ahead.start, loader->ahead.microbatch);
+    if (++loader->ahead.microbatch >= lehr_microbatch_count(loader, loader->ahead.start)) {
+        loader->ahead.start += loader->batch_size;
+        loader->ahead.microbatch = 0;
+    }
+    return lehr_workers_ask(loader->workers, loader->order + places.first, places.count, loader->batch);
+}
+
+/* The workers go on in order to the epoch's end. Where the caller does not, their work is dropped. */
+static bool load_with_workers(lehr_loader *loader, int64_t start, int64_t microbatch, lehr_places places) {
+    bool well = true;
+    if (!lehr_workers_have_next(loader->workers, loader->order + places.first, places.count, loader->batch)) {
+        lehr_workers_cancel(loader->workers);
+        loader->ahead.start = start;
+        loader->ahead.microbatch = microbatch;
+        well = ask_ahead(loader);
+    }
+    while (well && loader->ahead.start < loader->epoch_size && lehr_workers_have_room(loader->workers))
+        well = ask_ahead(loader);
+    return well && lehr_workers_take(loader->workers, loader->batch);
+}
+
+static bool load_rows(lehr_loader *loader, int64_t start, int64_t microbatch) {
     const lehr_dataset *data = loader->data;
-    return lehr_check(loader->context,
-                      data->load(data->user, loader->order + places.first, places.count, loader->batch)) &&
-           mark_batch_axis(loader, loader->batch.inputs, "inputs", places.count) &&
+    const lehr_places places = places_to_load(loader, start, microbatch);
+    const bool well = loader->workers ? load_with_workers(loader, start, microbatch, places)
+                                      : lehr_check(loader->context, data->load(data->user, loader->order + places.first,
+                                                                               places.count, loader->batch));
+    return well && mark_batch_axis(loader, loader->batch.inputs, "inputs", places.count) &&
            mark_batch_axis(loader, loader->batch.targets, "targets", places.count);
 }
 
@@ -80,10 +115,10 @@ bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t
         lehr_random_permutation(&random, loader->order, loader->data->count);
         loader->epoch_of_order = epoch;
     }
-    const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
-    if (places.count > 0)
-        return load_places(loader, places);
-    /* No dataset is asked for nothing: one sample gives the other axes sizes that the model takes. */
-    return load_places(loader, (lehr_places){start, 1}) && drop_rows(loader, loader->batch.inputs) &&
-           drop_rows(loader, loader->batch.targets);
+    loader->batch.epoch = epoch;
+    return load_rows(loader, start, microbatch) &&
+           (lehr_microbatch_places(loader, start, microbatch).count > 0 ||
+            (drop_rows(loader, loader->batch.inputs) && drop_rows(loader, loader->batch.targets)));
 }
+
+void lehr_loader_rest(lehr_loader *loader) { lehr_workers_cancel(loader->workers); }

@@ -3,7 +3,7 @@
 #ifndef LEHR_DATA_LOADER_H
 #define LEHR_DATA_LOADER_H
 
-#include <lehr/data.h>
+#include "data/workers.h"
 
 /* The random streams of a run's seed start at these, far from those of the initial weights. */
 #define LEHR_STREAM_OF_EPOCH_0 ((uint64_t)1 << 62)
@@ -16,11 +16,15 @@ typedef struct {
     int64_t microbatch_size; /* default: a rank's whole share. It may change between loads */
     int64_t epoch_size;      /* how many samples of the order an epoch takes; default all */
     int rank, rank_count;    /* default 0 of 1 */
-    bool shuffle;
+    bool training, shuffle;
     uint64_t seed;
 
     lehr_batch batch;
     int64_t *order, epoch_of_order;
+    lehr_workers *workers; /* NULL if the dataset has none */
+    struct {
+        int64_t start, microbatch;
+    } ahead; /* the first that they have not been asked for */
 } lehr_loader;
 
 /* Consecutive places in an epoch's order. */
@@ -41,5 +45,7 @@ int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start);
 lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch);
 /* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
 bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);
+/* Stops loading ahead, so that the dataset's owner may change or free it. */
+void lehr_loader_rest(lehr_loader *loader);
 
 #endif

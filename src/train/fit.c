@@ -78,6 +78,12 @@ bool lehr_are_all_ready(lehr_trainer *t) {
     return lehr_meet(t) && lehr_settle_microbatches(t);
 }
 
+/* Once a public call returns, no worker is within the caller's datasets. */
+static void rest_loaders(lehr_trainer *t) {
+    lehr_loader_rest(&t->train);
+    lehr_loader_rest(&t->eval);
+}
+
 lehr_status lehr_fit(lehr_trainer *t) {
     if (!t)
         return LEHR_ERROR_MEMORY;
@@ -85,6 +91,7 @@ lehr_status lehr_fit(lehr_trainer *t) {
     if (lehr_are_all_ready(t)) {
         if (start(t) && train(t) && lehr_meet(t))
             lehr_fire(t, LEHR_EVENT_FIT_END);
+        rest_loaders(t);
         lehr_meet(t);
         lehr_fire_close(t);
     }
@@ -98,6 +105,7 @@ lehr_status lehr_evaluate(lehr_trainer *t) {
         return LEHR_ERROR_MEMORY;
     if (lehr_are_all_ready(t) && has_eval_data(t) && lehr_check_agreement(t))
         lehr_run_evaluation(t);
+    rest_loaders(t);
     lehr_meet(t);
     return lehr_take_status(t->state.context);
 }
@@ -110,5 +118,6 @@ lehr_graph *lehr_record_step(lehr_trainer *t, bool training) {
     const int64_t last = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch) - 1;
     const bool well = training ? lehr_record_training(t, last, true) : has_eval_data(t) && lehr_record_evaluation(t);
     lehr_set_training(t->options.model, was_training);
+    rest_loaders(t);
     return well ? t->state.graph : NULL;
 }

@@ -102,6 +102,7 @@ static bool start_loader(lehr_trainer *t, lehr_loader *loader, const lehr_datase
                             .epoch_size = pass_size(t, data, training),
                             .rank = lehr_rank(context),
                             .rank_count = lehr_rank_count(context),
+                            .training = training,
                             .shuffle = training && o->shuffle,
                             .seed = o->seed};
     return lehr_loader_start(loader);
