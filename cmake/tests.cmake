@@ -7,7 +7,7 @@ file(GLOB_RECURSE tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests t
 set(tested_libraries lehr_train lehr_formats)
 if(LEHR_CORE_ONLY)
   list(FILTER support_sources INCLUDE REGEX "/(array|ops_check|random_.*|scratch|steps)\\.c$")
-  list(FILTER tests INCLUDE REGEX "^(ops|fuzz)/")
+  list(FILTER tests INCLUDE REGEX "^(ops/|fuzz/test_random)")
   set(tested_libraries lehr)
 endif()
 

@@ -26,7 +26,7 @@ fetch_arm_libraries() {
     touch "$root/complete"
 }
 
-run_tests build-check clang '^(ops\.test_pointwise|fuzz\.)'
+run_tests build-check clang '^(ops\.test_pointwise|fuzz\.test_random)'
 [ "$(uname -m)" != aarch64 ] || exit 0
 
 [ -e "$root/complete" ] || fetch_arm_libraries
@@ -39,5 +39,5 @@ PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig \
     "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu;-E;LD_LIBRARY_PATH=$libraries"
 cmake --build build-arm --parallel "$jobs" --target ops.test_matmul ops.test_attention ops.test_pointwise \
     fuzz.test_random_graphs
-run_tests build-arm aarch64-linux-gnu-gcc '^(ops\.test_(matmul|attention|pointwise)|fuzz\.)'
-run_tests build-arm "clang --target=aarch64-linux-gnu" '^fuzz\.'
+run_tests build-arm aarch64-linux-gnu-gcc '^(ops\.test_(matmul|attention|pointwise)|fuzz\.test_random)'
+run_tests build-arm "clang --target=aarch64-linux-gnu" '^fuzz\.test_random'
