@@ -211,7 +211,7 @@ def test_clipping(limit):
 
 
 def no_grad_region(model, x, y):
-    with torch.no_grad():
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
         target = model(x * 2).softmax(1)
     return F.cross_entropy(model(x), target)
 
@@ -307,6 +307,8 @@ def test_a_users_error_is_eagers():
     before = graphs()
     twins.train(*batch())
     assert graphs() == before + 1
+    with pytest.raises(RuntimeError, match="does not require grad"):
+        Twins(mlp(), loss_fn=lambda model, x, y: entropy(model, x, y).detach()).step(*batch())
 
 
 def test_autograd_notices_that_the_weights_changed():

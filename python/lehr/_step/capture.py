@@ -13,7 +13,10 @@ import torch
 from torch import fx
 from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
+from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
+from lehr._graph import record
+from lehr._step.lehr_updater import record_loss
 from lehr._step.obstacles import check_graph
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, mark_score, trace
@@ -82,7 +85,11 @@ class _Backend:
         if self._graphs > _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
         check_graph(captured)
+        drop_unused_attention_weights(captured)
         traced = trace(captured)
+        if traced.sources:  # PyTorch's decompositions may guard on a dynamic size, which Dynamo must hear of now
+            with record() as graph, contextlib.suppress(Unsupported):
+                record_loss(graph, traced, [None] * len(traced.examples))
 
         def run(*inputs: Any) -> Sequence[Any]:
             runner, self.runner = self.runner, None

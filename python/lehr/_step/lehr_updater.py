@@ -22,7 +22,6 @@ from lehr._step.options import Options
 from lehr._step.ranks import Collectives, Ranks
 from lehr._step.score import Score
 from lehr._step.trace import Trace
-from lehr._symbols import Source, sources_of_symbols
 from lehr._translate import example_of, translate
 from lehr._values import Value
 
@@ -54,12 +53,14 @@ def _value_of(graph: Graph, trained: Trained) -> Value:
     return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
 
 
-def _record_loss(graph: Graph, trace: Trace, roles: Sequence[Trained | None]) -> tuple[Value, Value]:
+def record_loss(graph: Graph, trace: Trace, roles: Sequence[Trained | None]) -> tuple[Value, Value]:
     inputs = [
         _value_of(graph, role) if role else graph.argument(example) if isinstance(example, torch.Tensor) else None
         for role, example in zip(roles, trace.examples)
     ]
     total, weight, *results = translate(graph, trace.module, inputs)
+    if not graph.signature.symbols.keys() <= trace.sources.keys():
+        raise Unsupported("a dynamic size is no input's")
     for value, node in zip(results, trace.module.graph.output_node().args[0][2:]):
         graph.result(value, example_of(node))
     return total, weight
@@ -76,8 +77,7 @@ class LehrUpdater:
         self._collectives = ranks and Collectives(ranks, self._context)
         self._mirror = Mirror(parameters, optimizer, options, self._context)
         self._steps: dict[tuple[bool, Hashable, Hashable], Step] = {}
-        self._sources: dict[int, dict[Any, Source]] = {}
-        self._gaps: dict[Hashable, Unsupported] = {}
+        self._gaps: dict[Trace, Unsupported] = {}
         self.is_updating = False
 
     @property
@@ -133,16 +133,14 @@ class LehrUpdater:
     def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
         """Compiles the program if it is new. Raises Unsupported."""
         roles = tuple(map(self._role_of, inputs))
-        if gap := self._gaps.get(id(trace)):
-            raise Unsupported(str(gap), gap.op)
-        try:
-            step = self._step((id(trace), roles), is_last, lambda graph: _record_loss(graph, trace, roles))
-        except Unsupported as gap:
-            self._gaps[id(trace)] = Unsupported(str(gap), gap.op)
-            raise
-        if id(trace) not in self._sources:
-            self._sources[id(trace)] = sources_of_symbols(trace.examples)
-        sizes = tuple(self._sources[id(trace)][symbol].read(inputs) for symbol in step.signature.symbols)
+        if trace not in self._gaps:
+            try:
+                step = self._step((trace, roles), is_last, lambda graph: record_loss(graph, trace, roles))
+            except Unsupported as gap:
+                self._gaps[trace] = gap
+        if trace in self._gaps:
+            raise Unsupported(str(self._gaps[trace]), self._gaps[trace].op)
+        sizes = tuple(trace.sources[symbol].read(inputs) for symbol in step.signature.symbols)
         return Call(step, sizes, self._arguments(trace, inputs, roles))
 
     def _arguments(self, trace: Trace, inputs: Sequence[Any], roles: Sequence[Trained | None]) -> list[torch.Tensor]:

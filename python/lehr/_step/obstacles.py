@@ -60,6 +60,8 @@ def _obstacle_in(node: fx.Node) -> str | None:
     name = str(getattr(target, "__name__", target))
     if module.split(".")[0] not in _KNOWN_PACKAGES or node.op == "call_module":
         return f"{name}, which Dynamo does not look into"
+    if name == "_exit_autocast" or (name == "_enter_autocast" and node.args[2:3] == (False,)):  # it is turned off
+        return None
     for part, obstacle in _CALLS.items():
         if part in f"{module}.{name}":
             return obstacle

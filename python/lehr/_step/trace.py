@@ -7,10 +7,11 @@ rule for, since lehr's gradient of the whole is the faster and the more exact.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
@@ -23,7 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from lehr._context import Unsupported
 from lehr._rules import rule_for
 from lehr._step.score import Score
-from lehr._symbols import SYMBOLIC
+from lehr._symbols import SYMBOLIC, Source, sources_of_symbols
 from lehr._translate import in_schema_order
 
 aten = torch.ops.aten
@@ -85,7 +86,7 @@ class _Tracer(TorchDispatchMode):
     def _view(self, tensor: torch.Tensor) -> _View:
         return self._views.setdefault(id(tensor), _View(tensor, _Memory(False), False))
 
-    def _has_gradient(self, tensor: torch.Tensor) -> bool:
+    def has_gradient(self, tensor: torch.Tensor) -> bool:
         view = self._view(tensor)
         return view.memory.has_gradient and not view.is_cut
 
@@ -93,7 +94,7 @@ class _Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         if op.namespace == "prim" or op in FunctionalTensor.metadata_fns:
             return op(*args, **kwargs)
-        if op is aten.detach.default and id(args[0]) in self.newborn and not self._has_gradient(args[0]):
+        if op is aten.detach.default and id(args[0]) in self.newborn and not self.has_gradient(args[0]):
             op = aten.alias.default  # how torch.zeros and its kin hand over their result, which may yet get a gradient
         named = in_schema_order(op, args, kwargs)
         if op._can_decompose():
@@ -108,7 +109,7 @@ class _Tracer(TorchDispatchMode):
     def _run(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
         aliased = [formal for formal in op._schema.arguments if formal.alias_info]
         written = _tensors_in([named[formal.name] for formal in aliased if formal.alias_info.is_write])
-        has_gradient = any(map(self._has_gradient, _tensors_in(named)))
+        has_gradient = any(map(self.has_gradient, _tensors_in(named)))
         flows = has_gradient and torch.is_grad_enabled() and op is not aten.detach.default
         if has_gradient and not flows:
             self._check_writes(written, is_seen=False)
@@ -128,7 +129,7 @@ class _Tracer(TorchDispatchMode):
         return result
 
     def _detached(self, tensor: torch.Tensor) -> torch.Tensor:
-        return aten.detach.default(tensor) if self._has_gradient(tensor) else tensor
+        return aten.detach.default(tensor) if self.has_gradient(tensor) else tensor
 
     def _check_writes(self, targets: Iterable[torch.Tensor], is_seen: bool) -> None:
         """Autograd keeps the history that a tensor had before a write that it did not see. A graph cannot."""
@@ -158,7 +159,7 @@ class _Interpreter(PropagateUnbackedSymInts):
         return super().call_function(target, args, kwargs)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trace:
     """`module` gives the score, then Dynamo's outputs, and then the new contents of each input that is written to."""
 
@@ -166,6 +167,7 @@ class Trace:
     examples: Sequence[Any]  # fake, one for each input
     written: Sequence[int]
     numbers: Sequence[int]  # the outputs that are Python's numbers, and here scalar tensors
+    sources: Mapping[sympy.Symbol, Source]
 
 
 def _as_tensor(output: Any) -> torch.Tensor:
@@ -192,6 +194,8 @@ def trace(captured: fx.GraphModule) -> Trace:
             with _Tracer(x for x in _tensors_in(wrapped) if x.requires_grad) as tracer:
                 interpreter = _Interpreter(captured, tracer)
                 outputs = interpreter.run(*wrapped)
+            if not tracer.has_gradient(interpreter.score.sum):
+                raise Unsupported("the loss depends on no parameter")
             numbers.extend(i for i, output in enumerate(outputs) if not isinstance(output, torch.Tensor))
             ends = tree_map_only(torch.Tensor, _unwrapped, wrapped)
             written.extend(i for i, end in enumerate(ends) if isinstance(end, torch.Tensor) and end is not inputs[i])
@@ -211,4 +215,4 @@ def trace(captured: fx.GraphModule) -> Trace:
         raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
     for node in module.graph.nodes:
         node.target = _composite_of.get(node.target, node.target)
-    return Trace(module, examples, written, numbers)
+    return Trace(module, examples, written, numbers, sources_of_symbols(examples))
