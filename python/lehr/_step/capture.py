@@ -73,6 +73,16 @@ def _reason_for(error: Exception) -> str:
     return f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}"
 
 
+def _checked_trace(captured: fx.GraphModule) -> Trace:
+    check_graph(captured)
+    drop_unused_attention_weights(captured)
+    traced = trace(captured)
+    if traced.sources:  # PyTorch's decompositions may guard on a dynamic size, which Dynamo must hear of now
+        with record() as graph, contextlib.suppress(Unsupported):
+            record_loss(graph, traced, [None] * len(traced.examples))
+    return traced
+
+
 class _Backend:
     """Dynamo holds on to this for good, so it knows the runner only during a call."""
 
@@ -84,12 +94,8 @@ class _Backend:
         self._graphs += 1
         if self._graphs > _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
-        check_graph(captured)
-        drop_unused_attention_weights(captured)
-        traced = trace(captured)
-        if traced.sources:  # PyTorch's decompositions may guard on a dynamic size, which Dynamo must hear of now
-            with record() as graph, contextlib.suppress(Unsupported):
-                record_loss(graph, traced, [None] * len(traced.examples))
+        with torch._guards.tracing(None):  # its fake mode is not that of the graph's examples
+            traced = _checked_trace(captured)
 
         def run(*inputs: Any) -> Sequence[Any]:
             runner, self.runner = self.runner, None
