@@ -147,7 +147,9 @@ def _explain_call(target: Callable[..., Any], args: Any, kwargs: Any) -> Report:
     within = ddp._inside_ddp_forward() if ddp else contextlib.nullcontext()
     with undone(target, (args, kwargs)) as undo, _leaving_no_graphs(), within:
         onlooker = _Onlooker(undo)
-        torch.compile(_uncompiled(ddp.module) if ddp else target, backend=onlooker)(*args, **kwargs)
+        # Lightning has torch.compile make a deep copy of its arguments, which leaves only a function alone.
+        compiled = torch.compile(_uncompiled(ddp.module) if ddp else target, backend=lambda *graph: onlooker(*graph))
+        compiled(*args, **kwargs)
     breaks = [_break_of(str(r.reason), r.user_stack) for r in graph_break_reasons[known:] if not _is_ddps(r)]
     breaks += _skipped_functions(start_us)
     if not breaks and not onlooker.graphs:
