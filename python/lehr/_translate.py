@@ -59,7 +59,7 @@ def in_schema_order(target: torch._ops.OpOverload, args: Sequence[Any], kwargs: 
     }
 
 
-def _tensors_in(tree: Any) -> list[torch.Tensor]:
+def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
@@ -90,7 +90,7 @@ class _Decomposer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if _tensors_in(result):
+        if tensors_in(result):
             self.translate(func, args, kwargs or {}, result)
         return result
 
@@ -124,7 +124,7 @@ class Translator:
         return values
 
     def _check(self, target: torch._ops.OpOverload, arguments: Any, result: Any) -> None:
-        for tensor in _tensors_in((arguments, result)):
+        for tensor in tensors_in((arguments, result)):
             check_tensor(tensor)
             self.graph.shape_of(tensor)
         if target._schema.is_mutable and not rule_for(target, False):
@@ -143,7 +143,7 @@ class Translator:
         raise Unsupported("lehr lacks it")
 
     def _call(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> Any:
-        rule = rule_for(target, any(tensor.is_complex() for tensor in _tensors_in((args, kwargs, result))))
+        rule = rule_for(target, any(tensor.is_complex() for tensor in tensors_in((args, kwargs, result))))
         if rule is None:
             return self._decompose(target, args, kwargs, result)
         named = in_schema_order(target, args, kwargs)
@@ -170,7 +170,7 @@ class Translator:
 
     def _decompose(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> Any:
         decomposition = decomposition_for(target)
-        modes = [tensor.fake_mode for tensor in _tensors_in((result, args)) if hasattr(tensor, "fake_mode")]
+        modes = [tensor.fake_mode for tensor in tensors_in((result, args)) if hasattr(tensor, "fake_mode")]
         if decomposition is None or not modes or self._depth == _DEEPEST_DECOMPOSITION:
             raise Unsupported("lehr lacks it")
         self._depth += 1

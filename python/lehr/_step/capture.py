@@ -15,8 +15,6 @@ from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
 from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
-from lehr._graph import record
-from lehr._step.lehr_updater import record_loss
 from lehr._step.obstacles import check_graph
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, mark_score, trace
@@ -73,16 +71,6 @@ def _reason_for(error: Exception) -> str:
     return f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}"
 
 
-def _checked_trace(captured: fx.GraphModule) -> Trace:
-    check_graph(captured)
-    drop_unused_attention_weights(captured)
-    traced = trace(captured)
-    if traced.sources:  # PyTorch's decompositions may guard on a dynamic size, which Dynamo must hear of now
-        with record() as graph, contextlib.suppress(Unsupported):
-            record_loss(graph, traced, [None] * len(traced.examples))
-    return traced
-
-
 class _Backend:
     """Dynamo holds on to this for good, so it knows the runner only during a call."""
 
@@ -94,8 +82,10 @@ class _Backend:
         self._graphs += 1
         if self._graphs > _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
+        check_graph(captured)
+        drop_unused_attention_weights(captured)
         with torch._guards.tracing(None):  # its fake mode is not that of the graph's examples
-            traced = _checked_trace(captured)
+            traced = trace(captured)
 
         def run(*inputs: Any) -> Sequence[Any]:
             runner, self.runner = self.runner, None

@@ -53,7 +53,7 @@ def _value_of(graph: Graph, trained: Trained) -> Value:
     return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
 
 
-def record_loss(graph: Graph, trace: Trace, roles: Sequence[Trained | None]) -> tuple[Value, Value]:
+def _record_loss(graph: Graph, trace: Trace, roles: Sequence[Trained | None]) -> tuple[Value, Value]:
     inputs = [
         _value_of(graph, role) if role else graph.argument(example) if isinstance(example, torch.Tensor) else None
         for role, example in zip(roles, trace.examples)
@@ -135,7 +135,7 @@ class LehrUpdater:
         roles = tuple(map(self._role_of, inputs))
         if trace not in self._gaps:
             try:
-                step = self._step((trace, roles), is_last, lambda graph: record_loss(graph, trace, roles))
+                step = self._step((trace, roles), is_last, lambda graph: _record_loss(graph, trace, roles))
             except Unsupported as gap:
                 self._gaps[trace] = gap
         if trace in self._gaps:

@@ -19,13 +19,13 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from lehr._context import Unsupported
 from lehr._rules import rule_for
 from lehr._step.score import Score
 from lehr._symbols import SYMBOLIC, Source, sources_of_symbols
-from lehr._translate import in_schema_order
+from lehr._translate import in_schema_order, tensors_in
 
 aten = torch.ops.aten
 _library = torch.library.Library("lehr_whole", "DEF")
@@ -51,15 +51,11 @@ def _opaque_twin(composite: torch._ops.OpOverload) -> torch._ops.OpOverload:
     return twin
 
 
-def _tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
 def _stays_whole(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> bool:
     if op is aten.dropout.default and not (arguments["train"] and arguments["p"] != 0):
         return False  # it gives its operand itself, which may be written to next
     has_aliases = any(formal.alias_info for formal in op._schema.arguments)
-    is_complex = any(tensor.is_complex() for tensor in _tensors_in(arguments))
+    is_complex = any(tensor.is_complex() for tensor in tensors_in(arguments))
     return not has_aliases and not is_complex and rule_for(op, False) is not None
 
 
@@ -108,14 +104,14 @@ class _Tracer(TorchDispatchMode):
 
     def _run(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
         aliased = [formal for formal in op._schema.arguments if formal.alias_info]
-        written = _tensors_in([named[formal.name] for formal in aliased if formal.alias_info.is_write])
-        has_gradient = any(map(self.has_gradient, _tensors_in(named)))
+        written = tensors_in([named[formal.name] for formal in aliased if formal.alias_info.is_write])
+        has_gradient = any(map(self.has_gradient, tensors_in(named)))
         flows = has_gradient and torch.is_grad_enabled() and op is not aten.detach.default
         if has_gradient and not flows:
             self._check_writes(written, is_seen=False)
             args, kwargs = tree_map_only(torch.Tensor, self._detached, (args, kwargs))
         result = op(*args, **kwargs)
-        for tensor in _tensors_in(result):
+        for tensor in tensors_in(result):
             carries = flows and (tensor.is_floating_point() or tensor.is_complex())
             if any(tensor is target for target in written):
                 self._note_write(tensor, carries)
@@ -191,7 +187,7 @@ def trace(captured: fx.GraphModule) -> Trace:
     def run(*inputs: Any) -> list[torch.Tensor]:
         with torch._C._AutoDispatchBelowAutograd(), FunctionalTensorMode():
             wrapped = tree_map_only(torch.Tensor, FunctionalTensor.to_functional, inputs)
-            with _Tracer(x for x in _tensors_in(wrapped) if x.requires_grad) as tracer:
+            with _Tracer(x for x in tensors_in(wrapped) if x.requires_grad) as tracer:
                 interpreter = _Interpreter(captured, tracer)
                 outputs = interpreter.run(*wrapped)
             if not tracer.has_gradient(interpreter.score.sum):
