@@ -24,9 +24,9 @@ typedef struct {
  * below, `options` may be NULL. */
 lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr_image_options *options);
 
-/* The JPEG and PNG files in and below each subfolder of `folder`. The subfolders' names, in the order of their bytes,
+/* The JPEG and PNG files in and below each subfolder of `path`. The subfolders' names, in the order of their bytes,
  * are the classes; or, for an evaluation set, they are looked up in the class names of `like`, which may be NULL. */
-lehr_dataset *lehr_image_folder(lehr_context *context, const char *folder, const lehr_dataset *like,
+lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const lehr_dataset *like,
                                 const lehr_image_options *options);
 
 /* Applies the options, but for `channels`, to a dataset that loads u8 or f32 of [N, channels, height, width]. */

@@ -100,16 +100,20 @@ static bool read_array(lehr_context *context, const char *path, const char *key,
     array->store = file;
     if (file->span.size > sizeof(uint64_t) && file->span.bytes[sizeof(uint64_t)] == '{')
         return read_from_safetensors(&s);
-    const bool is_zip = lehr_span_starts_with(file->span, "PK"), is_npy = lehr_span_starts_with(file->span, "\x93NUMPY");
+    const bool is_zip = lehr_span_starts_with(file->span, "PK"),
+               is_npy = lehr_span_starts_with(file->span, "\x93NUMPY");
     lehr_store_clear(file);
-    return is_zip ? read_from_npz(&s)
-                  : lehr_fail(context, LEHR_ERROR_FILE,
-                              is_npy ? "%s is one array; name its folder, and the two .npy files as inputs and targets"
-                                     : "%s is neither .npz nor safetensors; name such a file, or a folder of .npy files",
-                              path);
+    return is_zip
+               ? read_from_npz(&s)
+               : lehr_fail(context, LEHR_ERROR_FILE,
+                           is_npy ? "%s is one array; name its folder, and the two .npy files as inputs and targets"
+                                  : "%s is neither .npz nor safetensors; name such a file, or a folder of .npy files",
+                           path);
 }
 
-static bool is_whole(const lehr_array *a) { return a->element.kind != LEHR_FLOAT && a->element.kind != LEHR_BRAIN_FLOAT; }
+static bool is_whole(const lehr_array *a) {
+    return a->element.kind != LEHR_FLOAT && a->element.kind != LEHR_BRAIN_FLOAT;
+}
 static bool could_be_channels(int64_t size) { return size == 1 || size == 3; }
 
 /* Moves the last axis to `place`. */
@@ -150,14 +154,14 @@ static lehr_dtype shape_targets(lehr_array *a, const lehr_array_options *options
     return options->real_targets || are_probabilities ? LEHR_F32 : LEHR_I64;
 }
 
-lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *given) {
-    const lehr_array_options options = given ? *given : (lehr_array_options){0};
+lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options) {
+    const lehr_array_options complete = options ? *options : (lehr_array_options){0};
     lehr_array inputs, targets;
     path = path ? path : "";
-    if (lehr_failed(context) || !read_array(context, path, options.inputs ? options.inputs : "x", &inputs) ||
-        !read_array(context, path, options.targets ? options.targets : "y", &targets))
+    if (lehr_failed(context) || !read_array(context, path, complete.inputs ? complete.inputs : "x", &inputs) ||
+        !read_array(context, path, complete.targets ? complete.targets : "y", &targets))
         return NULL;
-    const lehr_dtype input_dtype = shape_inputs(&inputs, options.token_inputs);
-    const lehr_dtype target_dtype = shape_targets(&targets, &options);
+    const lehr_dtype input_dtype = shape_inputs(&inputs, complete.token_inputs);
+    const lehr_dtype target_dtype = shape_targets(&targets, &complete);
     return lehr_pair_arrays(inputs.name, &inputs, input_dtype, &targets, target_dtype);
 }

@@ -13,6 +13,7 @@
 
 enum { CHUNK_BYTES = 1 << 16, FIRST_ELEMENTS = 1 << 26 };
 
+#define MAX_BYTES ((int64_t)16 << 30)
 #define REMEDY "fetch or write it again"
 
 typedef struct {
@@ -88,7 +89,10 @@ static bool read_header(reader *r) {
             return lehr_fail(r->context, LEHR_ERROR_FILE, "%s is corrupt: the sizes in its header overflow; " REMEDY,
                              r->path);
     }
-    return true;
+    return r->count <= MAX_BYTES / r->type->bytes ||
+           lehr_fail(r->context, LEHR_ERROR_FILE,
+                     "%s claims %" PRId64 " elements, and the limit is 16 GiB; if that is right, save them as .npy",
+                     r->path, r->count);
 }
 
 static void decode(const element_type *type, const uint8_t *from, uint8_t *to, int count) {

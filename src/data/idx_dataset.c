@@ -110,7 +110,7 @@ static const char *find_folder(lehr_context *context, const char *root) {
     if (stat(root, &status) != 0 ? errno != EACCES : !S_ISDIR(status.st_mode))
         lehr_fail(context, LEHR_ERROR_FILE,
                   "there is no folder %s; name one that holds MNIST's four files, such as the one that Debian's "
-                  "dataset-fashion-mnist installs",
+                  "dataset-fashion-mnist installs, or fetch MNIST there with data.download=true",
                   root);
     const char *found = NULL;
     for (int i = 0; i < LEHR_LENGTH(below); i++) {

@@ -18,6 +18,7 @@ typedef struct {
 
 /* Checks the options, which may be NULL, and fills in their defaults. */
 bool lehr_complete_text_options(lehr_context *context, const lehr_text_options *given, lehr_text_options *complete);
-lehr_dataset *lehr_passage_dataset(const lehr_passages *passages, const lehr_text_options *complete);
+/* The options must be complete. */
+lehr_dataset *lehr_passage_dataset(const lehr_passages *passages, const lehr_text_options *options);
 
 #endif

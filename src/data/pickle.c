@@ -54,7 +54,7 @@ static bool push(machine *m, lehr_pickled value) {
 
 /* NULL for a mark, and below the bottom. */
 static lehr_pickled *peek(const machine *m, int depth) {
-    return depth < m->stack.count ? m->stack.at[m->stack.count - 1 - depth] : NULL;
+    return m->stack.at && depth < m->stack.count ? m->stack.at[m->stack.count - 1 - depth] : NULL;
 }
 
 static bool push_number(machine *m, uint64_t size, bool is_signed) {
@@ -274,7 +274,8 @@ static bool view_ndarray(lehr_arena *arena, const lehr_pickled *call, lehr_array
 }
 
 bool lehr_pickled_array(lehr_arena *arena, const lehr_pickled *value, lehr_array *array) {
-    if (value && (value->kind == LEHR_PICKLED_ITEMS ? view_list(arena, value, array) : view_ndarray(arena, value, array)))
+    if (value &&
+        (value->kind == LEHR_PICKLED_ITEMS ? view_list(arena, value, array) : view_ndarray(arena, value, array)))
         return true;
     return lehr_error_set(arena->error, LEHR_ERROR_FILE,
                           "%s is missing, or no array of numbers; check that it is the right file", array->name);

@@ -43,14 +43,14 @@ static bool tokenize(lehr_passages *p, lehr_store *text, lehr_tokenizer *tokeniz
            lehr_encode_into(tokenizer, p->tokens, tokens) && replace(p, text, tokens, sizeof(int32_t));
 }
 
-lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *given) {
-    lehr_text_options options;
+lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *options) {
+    lehr_text_options complete;
     lehr_passages p = {.token_bytes = 1};
     lehr_store *text =
-        lehr_complete_text_options(context, given, &options) ? lehr_open_text(context, path, &p.tokens) : NULL;
+        lehr_complete_text_options(context, options, &complete) ? lehr_open_text(context, path, &p.tokens) : NULL;
     p.store = text;
     if (!text || !(text = with_line_feeds(&p, text)))
         return NULL;
-    const bool takes_bytes = !options.tokenizer->path;
-    return takes_bytes || tokenize(&p, text, options.tokenizer) ? lehr_passage_dataset(&p, &options) : NULL;
+    const bool takes_bytes = !complete.tokenizer->path;
+    return takes_bytes || tokenize(&p, text, complete.tokenizer) ? lehr_passage_dataset(&p, &complete) : NULL;
 }

@@ -7,7 +7,7 @@
 #include "support/digits.h"
 #include "support/server.h"
 
-#define RECIPE(name) LEHR_SOURCE_DIR "/recipes/" name ".yaml"
+#define RECIPE(name) (LEHR_SOURCE_DIR "/recipes/" name ".yaml")
 #define SMALL_RESNET "model.width=2", "algorithms.blurpool.min_channels=4", "batch_size=4"
 #define LINEAR(widths) "model={name: mlp, widths: " widths "}"
 #define TOKENS "model={name: embedhead, vocab_size: 263, hidden_size: 2}"
@@ -19,7 +19,8 @@ static void write_pictures(scratch *s, const char *folder, int count) {
     for (int i = 0; i < count; i++) {
         for (int k = 0; k < LEHR_LENGTH(pixels); k++)
             pixels[k] = (uint8_t)lehr_random_bits(&random);
-        const char *name = lehr_format(&s->arena, "%s/%s/%d.%s", folder, i % 2 ? "car" : "train", i, i % 3 ? "JPG" : "png");
+        const char *name =
+            lehr_format(&s->arena, "%s/%s/%d.%s", folder, i % 2 ? "car" : "train", i, i % 3 ? "JPG" : "png");
         (i % 3 ? write_jpeg : write_png)(s, name, (test_image){10 + i, 20 - i, 3, .pixels = pixels});
     }
 }
@@ -63,19 +64,33 @@ static void every_key_has_an_effect_of_its_own(void **state) {
     static const struct {
         const char *model, *loss, *data, *keys[MAX_KEYS];
     } cases[] = {
-        {"mnist_model", "cross_entropy", "{path: digits, mean: 0, std: 1}",
+        {"mnist_model",
+         "cross_entropy",
+         "{path: digits, mean: 0, std: 1}",
          {"resize=10", "resize=[10,8]", "crop=10", "padding=2", "min_area=0.5", "flip=true", "mean=0.5", "std=0.5"}},
-        {"mnist_model", "cross_entropy", "{name: images, path: my pictures, channels: 1, resize: 8}",
+        {"mnist_model",
+         "cross_entropy",
+         "{name: images, path: my pictures, channels: 1, resize: 8}",
          {"shuffle=false", "crop=6", "flip=true", "eval_fraction=0.3", "eval_path=my pictures"}},
-        {"{name: mlp, widths: [2, 3]}", "cross_entropy", "{name: arrays, path: arrays}",
+        {"{name: mlp, widths: [2, 3]}",
+         "cross_entropy",
+         "{name: arrays, path: arrays}",
          {"inputs=w", "targets=z", "eval_fraction=0.5", "eval_path=arrays"}},
-        {"{name: mlp, widths: [2, 1]}", "mse", "{name: arrays, path: arrays, eval_inputs: x, eval_targets: y}",
+        {"{name: mlp, widths: [2, 1]}",
+         "mse",
+         "{name: arrays, path: arrays, eval_inputs: x, eval_targets: y}",
          {"eval_inputs=w", "eval_targets=z"}},
-        {"{name: mlp, widths: [2, 1]}", "mse", "{name: csv, path: t.csv, mean: [0, 0], std: [1, 1]}",
+        {"{name: mlp, widths: [2, 1]}",
+         "mse",
+         "{name: csv, path: t.csv, mean: [0, 0], std: [1, 1]}",
          {"targets=a", "inputs=[b,a]", "mean=[0,1]", "eval_fraction=0.2", "eval_path=t.csv"}},
-        {"{name: embedhead, vocab_size: 263, hidden_size: 2}", "cross_entropy", "{name: text, path: t.csv, max_length: 8}",
+        {"{name: embedhead, vocab_size: 263, hidden_size: 2}",
+         "cross_entropy",
+         "{name: text, path: t.csv, max_length: 8}",
          {"tokenizer=tok", "pack=true", "eval_path=t.jsonl"}},
-        {"{name: embedhead, vocab_size: 263, hidden_size: 2}", "cross_entropy", "{name: jsonl, path: t.jsonl}",
+        {"{name: embedhead, vocab_size: 263, hidden_size: 2}",
+         "cross_entropy",
+         "{name: jsonl, path: t.jsonl}",
          {"tokenizer=tok/tokenizer.json", "pack=true", "field=b", "max_length=2"}},
     };
     scratch *s = with_files(state);
@@ -104,7 +119,8 @@ static void the_shipped_recipes_train(void **state) {
 
     write_pictures(s, "images/train", 6);
     write_pictures(s, "images/val", 1);
-    result = expect_success(run_lehr(s, "train", RECIPE("images"), "model.width=2", "max_duration=2ep", "backend=eager"));
+    result =
+        expect_success(run_lehr(s, "train", RECIPE("images"), "model.width=2", "max_duration=2ep", "backend=eager"));
     assert_contains(result.out, "accuracy/eval");
     assert_contains(scratch_read(s, "runs/images/model.safetensors", NULL) + sizeof(uint64_t),
                     "\"fc.bias\":{\"dtype\":\"F32\",\"shape\":[2]");
@@ -126,8 +142,10 @@ static void augmented_samples_are_the_same_with_any_workers_and_after_a_resume(v
 /* Microbatches give BatchNorm the same samples as ranks do. */
 static void augmented_samples_are_the_same_on_two_ranks(void **state) {
     scratch *s = with_files(state);
-    const char *one = metrics_of(s, TRAIN(s, AUGMENTED, "data.eval_fraction=0", "max_duration=2ep", "microbatch_size=2", "drop_last=true"));
-    const char *two = metrics_of(s, TRAIN(s, AUGMENTED, "data.eval_fraction=0", "max_duration=2ep", "-n", "2", "drop_last=true"));
+    const char *one = metrics_of(
+        s, TRAIN(s, AUGMENTED, "data.eval_fraction=0", "max_duration=2ep", "microbatch_size=2", "drop_last=true"));
+    const char *two =
+        metrics_of(s, TRAIN(s, AUGMENTED, "data.eval_fraction=0", "max_duration=2ep", "-n", "2", "drop_last=true"));
     for (int step = 0; step < 4; step++) {
         one = strstr(one, "loss/train\":") + strlen("loss/train\":");
         two = strstr(two, "loss/train\":") + strlen("loss/train\":");
@@ -164,7 +182,8 @@ static void wrong_data_gets_one_line(void **state) {
         {NULL, "data={path: digits, mean: [0.5]}", 2, "data.mean and data.std have 1 and 0 numbers"},
         {NULL, "data={path: digits, mean: [0, 0], std: [1, 1]}", 1, "give one for each channel"},
         {NULL, "data={path: digits, mean: 0, std: 0}", 2, "data.std is \"0\""},
-        {LINEAR("[2, 1]"), "data={name: arrays, path: arrays, flip: true}", 1, "is f32[4,2]; only u8 or f32 of [N,C,H,W]"},
+        {LINEAR("[2, 1]"), "data={name: arrays, path: arrays, flip: true}", 1,
+         "is f32[4,2]; only u8 or f32 of [N,C,H,W]"},
         {LINEAR("[2, 1]"), "data={name: arrays, path: arrays, eval_inputs: w}", 2, "name both"},
         {LINEAR("[2, 1]"), "data={name: csv, path: t.csv, header: false}", 1, "t.csv:1: column 1 has \"a\""},
         {LINEAR("[2, 1]"), "data={name: csv, path: t.csv, input_shape: [3]}", 1, "change input_shape"},

@@ -24,10 +24,11 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
     lehr_stack(batch.targets, count, LEHR_SCALAR);
     lehr_mark_dynamic_range(batch.inputs, 1, "T", 1, 4);
     for (int64_t i = 0; i < count * length; i++) {
-        lehr_random random = lehr_sample_random(batch, indices[i / length]);
+        const int64_t row = i / length;
+        lehr_random random = lehr_sample_random(batch, indices[row]);
         lehr_tensor_set(batch.inputs, i, lehr_random_uniform(&random));
-        lehr_tensor_set(batch.targets, i / length, (double)indices[i / length]);
-        if (indices[i / length] == s->broken)
+        lehr_tensor_set(batch.targets, row, (double)indices[row]);
+        if (indices[row] == s->broken)
             lehr_fail(lehr_tensor_context(batch.inputs), LEHR_ERROR_FILE, "sample %d is broken", (int)s->broken);
     }
     (void)sem_post(&s->loads);

@@ -145,7 +145,7 @@ static bool visit_class(listing *l, const char *path, bool is_folder, int depth)
     }
     const char *name = lehr_file_name(path);
     const int64_t label = l->like ? lehr_find_class(l->like, name) : l->classes.count;
-    if (label < 0)
+    if (l->like && label < 0)
         return lehr_fail(l->context, LEHR_ERROR_FILE, "%s is no class of %s; name it like one, or remove it", path,
                          l->like->name);
     for (int i = first; i < l->folder->files.count; i++)

@@ -30,16 +30,16 @@ static lehr_tensor *tensor_of(lehr_context *context, lehr_picture picture, const
     return image;
 }
 
-lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr_image_options *given) {
-    lehr_image_options options;
+lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr_image_options *options) {
+    lehr_image_options complete;
     path = path ? path : "";
-    if (!lehr_complete_image_options(context, given, &options) ||
-        !lehr_normalization_fits(context, options.normalization.count, options.channels, path))
+    if (!lehr_complete_image_options(context, options, &complete) ||
+        !lehr_normalization_fits(context, complete.normalization.count, complete.channels, path))
         return NULL;
     lehr_picture picture;
     uint8_t *pixels;
-    const bool is_read = lehr_read_picture(path, &options, false, &picture, &pixels, &context->error);
-    lehr_tensor *image = is_read ? tensor_of(context, picture, &options) : NULL;
+    const bool is_read = lehr_read_picture(path, &complete, false, &picture, &pixels, &context->error);
+    lehr_tensor *image = is_read ? tensor_of(context, picture, &complete) : NULL;
     free(pixels);
     return image;
 }
