@@ -87,7 +87,7 @@ static void damaged_headers_are_refused(void **state) {
     expect_refused(w, BYTES("<!DOCTYPE html>"), "not an IDX file: it starts with 3c 21 44 4f");
     expect_refused(w, BYTES("\0\0\x08\xff"), "not an IDX file");
     expect_refused(w, BYTES("\0\0\x08\1\0\0\0\1xy"), "goes on after the elements of [1]");
-    expect_refused(w, BYTES("\0\0\x08\2\x7f\0\0\0\x7f\0\0\0xyz"), "holds 3 of the");
+    expect_refused(w, BYTES("\0\0\x08\2\0\x04\0\0\0\x01\0\0\1\2\3"), "holds 3 of the");
     expect_refused(w, BYTES("\0\0\x08\3\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"), "overflow");
     expect_refused(w, BYTES("\0\0\x08\2\0\x04\0\0\0\x01\0\x01"), "the limit is 16 GiB");
     lehr_read_idx(w->context, w->files->path);
