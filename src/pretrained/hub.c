@@ -171,11 +171,13 @@ static bool fetch_listing(repository *r) {
         return true;
     r->listing = download_listing(r, r->commit ? r->commit : with_slashes_as(r->arena, r->revision, "%2F"));
     const char *commit = json_string_value(json_object_get(r->listing, "sha"));
-    if (!is_commit(commit) || !json_is_array(json_object_get(r->listing, "siblings")))
-        return lehr_fail(r->context, LEHR_ERROR_FILE,
-                         "the Hub's answer about %s lists no commit or no files; check HF_ENDPOINT", r->name);
+    if (!is_commit(commit) || !json_is_array(json_object_get(r->listing, "siblings"))) {
+        lehr_fail(r->context, LEHR_ERROR_FILE,
+                  "the Hub's answer about %s lists no commit or no files; check HF_ENDPOINT", r->name);
+        return false;
+    }
     r->commit = r->commit ? r->commit : lehr_arena_string(r->arena, commit);
-    return !lehr_failed(r->context);
+    return r->commit && !lehr_failed(r->context);
 }
 
 static bool find_commit(repository *r) {
