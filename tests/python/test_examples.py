@@ -94,7 +94,8 @@ for route, dynamic in [("eager", "auto"), *((r, d) for r in ("backend", "step") 
     example.train(example.parser.parse_args([*sys.argv[2:], "--route", route, "--dynamic", dynamic]))
 torch.distributed.destroy_process_group()
 """
-SMALL = ["--vocab=50", "--width=16", "--layers=1", "--bucket-cap-mb=0.004", "--lengths", 7, 12, 2, 3, 16, 33]
+# The head just fills a bucket, so that DDP cuts the graph.
+SMALL = ["--vocab=8200", "--width=32", "--layers=1", "--bucket-cap-mb=1", "--lengths", 7, 12, 2, 3, 16, 33]
 
 
 @pytest.mark.parametrize("model", ["embedhead", pytest.param("llama", marks=needs("transformers"))])

@@ -247,6 +247,19 @@ def test_gradients_stop_and_flow_where_autograd_has_them(loss_fn):
         twins.train(*batch())
 
 
+def test_gradients_at_kinks_and_far_out():
+    points = torch.tensor([-200, -20, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 20, 200])
+    names = "relu relu6 elu selu celu softplus logsigmoid silu gelu mish hardswish hardtanh softshrink softsign"
+    functions = [*(getattr(F, name) for name in names.split()), torch.abs, torch.sinc, lambda x: x.clamp(-1, 1)]
+    functions += [lambda x: x.clamp(max=torch.ones(()))]
+    functions += [lambda x: F.smooth_l1_loss(x, x.detach().flip(0)), lambda x: x.logsumexp(0), lambda x: (x * 0).norm()]
+
+    def loss_fn(model):
+        return sum(function(x).sum() for function, x in zip(functions, model))
+
+    Twins(nn.ParameterList(points.clone() for _ in functions), loss_fn=loss_fn).train()
+
+
 def test_a_write_to_the_batch_reaches_the_caller():
     x, y = batch()
     expected = x * 2

@@ -3,6 +3,7 @@
 from lehr._rules import (  # noqa: F401 (importing a family registers its rules)
     activations,
     attention,
+    branches,
     complex_numbers,
     creation,
     indexing,

@@ -203,17 +203,28 @@ def masked_fill(op: Op, x: Value, mask: Value, fill: Operand) -> Value:
     return where(op, mask, fill, x)
 
 
+def _shares_at_a_bound() -> list[float]:
+    """How much of the gradient x gets where it equals a number, and a tensor. PyTorch has changed both."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+        x, zero, one = torch.zeros((), requires_grad=True), torch.zeros(()), torch.ones(())
+        return [x.clamp(min=0).grad_fn(one).item(), x.clamp(min=zero).grad_fn(one)[0].item()]
+
+
+_SHARE_AT_A_NUMBER, _SHARE_AT_A_TENSOR = _shares_at_a_bound()
+
+
+def _bounded(op: Op, x: Value, bound: Value, is_low: bool) -> Value:
+    share = _SHARE_AT_A_TENSOR if "Tensor" in op.target.__name__ else _SHARE_AT_A_NUMBER
+    if share not in (0, 1):
+        return x.pair("maximum" if is_low else "minimum", bound)
+    outer, inner = (x, bound) if is_low else (bound, x)
+    return ((outer < inner if share else outer <= inner) | bound.ne(bound)).where(bound, x)
+
+
 @rule("clamp")
 def clamp(op: Op, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    """At a bound, x gets all of the gradient."""
-    x = op.cast(x)
-    if low is not None:
-        low = op.cast(low)
-        x = ((x < low) | low.ne(low)).where(low, x)
-    if high is not None:
-        high = op.cast(high)
-        x = ((x > high) | high.ne(high)).where(high, x)
-    return x
+    x = op.cast(x) if low is None else _bounded(op, op.cast(x), op.cast(low), is_low=True)
+    return x if high is None else _bounded(op, x, op.cast(high), is_low=False)
 
 
 @rule("clamp_min")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import logging
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -58,6 +60,31 @@ def _without_torchs_logs() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
+@contextlib.contextmanager
+def _without_partial_graphs() -> Iterator[None]:
+    """PyTorch 2.7 prints all that it has captured when it meets a branch on data."""
+    if torch.__version__ >= "2.8":
+        yield
+        return
+    held = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(held):
+            yield
+    except TorchDynamoException:
+        held.truncate(0)
+        raise
+    finally:
+        sys.stderr.write(held.getvalue())
+
+
+def _ignoring_advice() -> dict[str, Any]:
+    """Transformers logs advice through methods that it adds to Logger. Each call would break the graph, as in GPT-2."""
+    config = torch._dynamo.config
+    name = "ignore_logging_functions" if hasattr(config, "ignore_logging_functions") else "ignore_logger_methods"
+    added = [getattr(logging.Logger, method, None) for method in ("warning_once", "info_once", "warning_advice")]
+    return {name: {*getattr(config, name), *filter(None, added)}}
+
+
 def first_line(error: object) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
 
@@ -98,6 +125,7 @@ class _Backend:
 class Capture:
     def __init__(self, loss_fn: Callable[..., Any], dynamic: bool | None) -> None:
         self._loss_fn, self._backend = loss_fn, _Backend()
+        self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
         function = _own_copy(_loss_and_mark)
         self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
 
@@ -108,7 +136,7 @@ class Capture:
         """
         self._backend.runner = runner
         try:
-            with torch._dynamo.config.patch(_DYNAMO_SETTINGS), _without_torchs_logs():
+            with torch._dynamo.config.patch(self._settings), _without_torchs_logs(), _without_partial_graphs():
                 result, _ = self._compiled(self._loss_fn, model, args, kwargs)
             return result, self._backend.runner is None
         except TorchDynamoException as error:

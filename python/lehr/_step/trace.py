@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_map_only
 from lehr._context import Unsupported
 from lehr._rules import rule_for
 from lehr._step.score import Score
+from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import SYMBOLIC, Source, sources_of_symbols
 from lehr._translate import in_schema_order, tensors_in
 
@@ -211,4 +212,6 @@ def trace(captured: fx.GraphModule) -> Trace:
         raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
     for node in module.graph.nodes:
         node.target = _composite_of.get(node.target, node.target)
+    for obstacle in nodes_with_visible_layouts(module.graph).values():
+        raise obstacle
     return Trace(module, examples, written, numbers, sources_of_symbols(examples))
