@@ -47,7 +47,8 @@ typedef struct {
 
 typedef struct lehr_callback lehr_callback;
 
-/* As a microbatch_size: the fewest microbatches whose memory plan, for the first samples, is within memory_limit_mb. */
+/* As a microbatch_size: the fewest microbatches whose memory plan, for the first samples, is within the context's
+ * memory budget. Without one, that is half of this rank's share of the machine's or the container's memory. */
 #define LEHR_AUTO_MICROBATCH (-1)
 
 typedef struct {
@@ -67,7 +68,6 @@ typedef struct {
     lehr_time eval_interval; /* default 1 epoch */
     int64_t batch_size;      /* of a step, over all ranks */
     int64_t microbatch_size; /* the most samples that a rank runs at once; default its whole share */
-    double memory_limit_mb;  /* in MiB; default half of this rank's share of the machine's or the container's */
     bool sync_batchnorm;     /* see lehr_sync_batch_norm */
     /* How many batches make an epoch, and an evaluation; below 1, what share of them. Default all. */
     double limit_train_batches, limit_eval_batches;

@@ -60,7 +60,7 @@ void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_trainer_options *options = &plan->options;
     options->batch_size = lehr_get_integer(root, "batch_size", 0, 1, INT32_MAX);
     options->microbatch_size = get_microbatch_size(root);
-    options->memory_limit_mb = lehr_get_number(root, "memory_limit_mb", 0, 1e-3, INFINITY);
+    lehr_set_memory_budget(plan->context, lehr_get_bytes(root, "memory_budget"));
     options->sync_batchnorm = lehr_get_flag(root, "sync_batchnorm", false);
     plan->exchange.bucket_cap_mb = lehr_get_number(root, "bucket_cap_mb", 0, 1e-6, INFINITY);
     options->max_duration = get_max_duration(root);

@@ -279,6 +279,25 @@ const char *lehr_get_path(lehr_setting *section, const char *key, const char *fa
     return lehr_format(arena_of(section), "%s%.*s", home, length, path);
 }
 
+int64_t lehr_get_bytes(lehr_setting *section, const char *key) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    const lehr_setting *setting = ask(section, key);
+    if (!setting)
+        return 0;
+    char *unit;
+    const double amount = strtod(text_of(setting), &unit);
+    unit += strspn(unit, " ");
+    for (int i = 0; i < LEHR_LENGTH(units); i++)
+        if (strcasecmp(unit, units[i].name) == 0 && amount * units[i].bytes >= 1 && amount * units[i].bytes < 0x1p62)
+            return (int64_t)(amount * units[i].bytes);
+    refuse_value(setting, "a size with its unit, such as 512MB or 1.5GiB");
+    return 0;
+}
+
 static lehr_time time_of(const lehr_setting *setting, lehr_time fallback) {
     lehr_time time;
     if (lehr_parse_time(text_of(setting), &time))

@@ -26,6 +26,8 @@ void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, i
 /* One number or a list of them, which is empty if it is missing. */
 typedef LEHR_LIST(double) lehr_number_list;
 lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high);
+/* A size with its unit, such as 512MB or 1.5GiB; 0 if it is missing. */
+int64_t lehr_get_bytes(lehr_setting *section, const char *key);
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback);
 /* One text or a list of them, which is empty if it is missing. */

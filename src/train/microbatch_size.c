@@ -63,32 +63,48 @@ static double peak_with(lehr_trainer *t, int64_t size) {
     return report ? (double)report->peak_bytes / MIB : 0;
 }
 
+static double budget_of(lehr_context *context) {
+    return (context->memory_budget ? (double)context->memory_budget
+                                   : lehr_machine_bytes() / 2 / lehr_ranks_on_machine(context)) /
+           MIB;
+}
+
+/* 0 if none fits. */
 static int64_t largest_size_within(lehr_trainer *t, double limit) {
     int64_t fits = 0, too_large = largest_share(t);
-    double peak = peak_with(t, too_large);
-    if (peak <= limit)
+    if (peak_with(t, too_large) <= limit)
         return too_large;
     while (too_large - fits > 1 && !lehr_failed(t->state.context)) {
         const int64_t size = (fits + too_large) / 2;
-        peak = peak_with(t, size);
-        *(peak <= limit ? &fits : &too_large) = size;
+        *(peak_with(t, size) <= limit ? &fits : &too_large) = size;
     }
-    if (fits == 0)
-        lehr_fail(t->state.context, LEHR_ERROR_MEMORY,
-                  "one sample at a time takes %.4g MiB, and memory_limit_mb is %.4g; raise it, or use a smaller model",
-                  peak, limit);
-    return lehr_max(fits, 1);
+    return fits;
+}
+
+/* Smaller microbatches cost less time than computing the forward pass twice, which is left for a single sample. */
+static int64_t size_within_budget(lehr_trainer *t) {
+    lehr_context *context = t->state.context;
+    const int64_t budget = context->memory_budget;
+    context->memory_budget = 0;
+    const int64_t size = largest_size_within(t, t->budget);
+    context->memory_budget = budget;
+    const double peak = size ? 0 : peak_with(t, 1);
+    if (peak > t->budget)
+        lehr_fail(
+            context, LEHR_ERROR_MEMORY,
+            "one sample at a time takes %.4g MiB, and memory_budget is %.4g MiB; raise it, or use a smaller model",
+            peak, t->budget);
+    return lehr_max(size, 1);
 }
 
 /* As many microbatches as the largest size that fits would make, but even ones. */
 static int64_t automatic_size(lehr_trainer *t) {
-    lehr_trainer_options *o = &t->options;
-    if (o->memory_limit_mb == 0)
-        o->memory_limit_mb = lehr_machine_bytes() / MIB / 2 / lehr_ranks_on_machine(t->state.context);
+    const lehr_trainer_options *o = &t->options;
+    t->budget = budget_of(t->state.context);
     const bool was_training = lehr_is_training(o->model);
     lehr_set_training(o->model, true);
     t->state.position = end_of_run(t);
-    const int64_t count = lehr_ceil_div(largest_share(t), largest_size_within(t, o->memory_limit_mb));
+    const int64_t count = lehr_ceil_div(largest_share(t), size_within_budget(t));
     t->state.position = (lehr_position){0};
     lehr_set_training(o->model, was_training);
     return lehr_ceil_div(largest_share(t), count);
@@ -107,7 +123,6 @@ bool lehr_settle_microbatches(lehr_trainer *t) {
     for (int rank = 0; rank < lehr_rank_count(context); rank++)
         size = lehr_min(size, lehr_or_one(t->standings[rank].microbatch_size));
     t->options.microbatch_size = size;
-    lehr_say(context, "microbatch_size is %" PRId64 ", to stay within %.5g MiB a rank", size,
-             t->options.memory_limit_mb);
+    lehr_say(context, "microbatch_size is %" PRId64 ", to stay within %.5g MiB a rank", size, t->budget);
     return use_size(t, size);
 }

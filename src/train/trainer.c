@@ -38,8 +38,8 @@ static const char *fault_of(const lehr_trainer_options *o) {
         return "set model, optimizer and train_data";
     if (o->batch_size < 1)
         return "set batch_size to 1 or more";
-    if (o->microbatch_size < LEHR_AUTO_MICROBATCH || !(o->memory_limit_mb >= 0))
-        return "neither microbatch_size nor memory_limit_mb may be negative";
+    if (o->microbatch_size < LEHR_AUTO_MICROBATCH)
+        return "microbatch_size may not be negative";
     if (!is_time(o->max_duration) || o->max_duration.amount == 0 || o->max_duration.unit == LEHR_DURATION)
         return "set max_duration to some seconds, or to a whole number of epochs, batches, samples or tokens";
     if (!is_time(o->eval_interval))

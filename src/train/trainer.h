@@ -56,6 +56,7 @@ struct lehr_trainer {
 
     lehr_standing *standings; /* of each rank, at the latest meeting */
     bool has_parted;          /* all ranks know of a failure */
+    double budget;            /* in MiB, that an automatic microbatch_size keeps to */
 };
 
 static inline lehr_trainer *lehr_trainer_of(const lehr_train_state *state) { return (lehr_trainer *)state; }

@@ -105,11 +105,12 @@ static void a_run_with_every_algorithm_resumes_to_the_bit_and_from_its_resolved_
 
 static void the_loop_says_what_it_does(void **state) {
     scratch *s = with_recipes(state);
-    const scratch_result result = expect_success(
-        train(s, "images.yaml model_summary=true sanity_batches=1 microbatch_size=auto eval_interval=1ba",
-              "early_stopping={monitor:\taccuracy/eval,patience:\t2,min_delta:\t1} limit_eval_batches=1.0"));
+    const scratch_result result = expect_success(train(
+        s,
+        "images.yaml model_summary=true sanity_batches=1 microbatch_size=auto memory_budget=1.5gib eval_interval=1ba",
+        "early_stopping={monitor:\taccuracy/eval,patience:\t2,min_delta:\t1} limit_eval_batches=1.0"));
     assert_contains(result.err, "has 21,610 parameters");
-    assert_contains(result.err, "lehr: microbatch_size is 6, to stay within ");
+    assert_contains(result.err, "lehr: microbatch_size is 6, to stay within 1536 MiB");
     assert_contains(result.err, "sanity check  loss/eval ");
     assert_contains(result.err, "lehr: stopping early: accuracy/eval has not improved");
     assert_contains(result.out, "trained 3 steps");
@@ -122,6 +123,7 @@ static void a_wrong_key_gets_one_line(void **state) {
         {"max_duration=1.5ep", "only the last two may be fractions"},
         {"eval_interval=1e3tok", "the model is no language model"},
         {"microbatch_size=automatic", "use a whole number, or auto"},
+        {"memory_budget=512", "a size with its unit"},
         {"limit_train_batches=2.5", "use a count of 1 or more, or a share"},
         {"val_check_interval=2", "did you mean eval_interval?"},
         {"scheduler=cosin", "did you mean cosine?"},

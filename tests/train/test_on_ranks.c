@@ -24,7 +24,7 @@ struct job {
     void (*adapt)(lehr_context *context, const job *j, lehr_trainer_options *options, lehr_callback **callbacks);
     lehr_event_handler *handler; /* its `self` is the job */
     int64_t microbatch_size;
-    double memory_limit_mb;
+    double budget_mb;
     lehr_event event;
     lehr_position start;
     outcome of[MAX_RANKS];
@@ -62,7 +62,7 @@ static lehr_status observe(void *data, lehr_event event, lehr_train_state *state
     if (event == LEHR_EVENT_LOAD)
         state->position = j->start;
     for (int64_t row = 0;
-         event == LEHR_EVENT_MICROBATCH_START && is_noise && j->memory_limit_mb == 0 && row < state->batch_size; row++)
+         event == LEHR_EVENT_MICROBATCH_START && is_noise && j->budget_mb == 0 && row < state->batch_size; row++)
         o->seen[state->position.epoch][lround(lehr_tensor_get(state->batch.inputs, row * WIDTH) * SAMPLES)] +=
             (int)state->position.step + 1;
     if (event == LEHR_EVENT_BATCH_END)
@@ -87,7 +87,7 @@ static lehr_status fit(lehr_context *context, void *user) {
     if (j->adapt)
         j->adapt(context, j, &options, callbacks + 1);
     options.microbatch_size = j->microbatch_size;
-    options.memory_limit_mb = j->memory_limit_mb;
+    lehr_set_memory_budget(context, (int64_t)(j->budget_mb * (1 << 20)));
     options.callbacks = callbacks;
     while (callbacks[options.callback_count])
         options.callback_count++;
@@ -369,8 +369,7 @@ static void hungry(lehr_context *context, const job *j, lehr_trainer_options *o,
 }
 
 static int64_t size_within(int ranks, double limit) {
-    return run(ranks, (job){hungry, .microbatch_size = LEHR_AUTO_MICROBATCH, .memory_limit_mb = limit})
-        .of->microbatch_size;
+    return run(ranks, (job){hungry, .microbatch_size = LEHR_AUTO_MICROBATCH, .budget_mb = limit}).of->microbatch_size;
 }
 
 static void an_automatic_size_follows_the_memory_plan(void **state) {
@@ -378,8 +377,8 @@ static void an_automatic_size_follows_the_memory_plan(void **state) {
     assert_int_equal(size_within(2, 100), SAMPLES / 2);
     assert_in_range(size_within(2, 2), 2, 7);
     assert_true(size_within(1, 2) < size_within(1, 5));
-    expect_failure((job){hungry, .microbatch_size = LEHR_AUTO_MICROBATCH, .memory_limit_mb = 0.2}, LEHR_ERROR_MEMORY,
-                   "one sample at a time takes", "memory_limit_mb is 0.2");
+    expect_failure((job){hungry, .microbatch_size = LEHR_AUTO_MICROBATCH, .budget_mb = 0.2}, LEHR_ERROR_MEMORY,
+                   "one sample at a time takes", "memory_budget is 0.2 MiB");
 }
 
 int main(void) {
