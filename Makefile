@@ -79,9 +79,17 @@ format: packages-lint .venv/installed
 	@clang-format -i $(C_FILES)
 	@.venv/bin/ruff format --quiet
 
-bench: packages-bench all wheel .venv-newest/installed
+# MKL is slow on AMD's processors, which would flatter lehr. There, conda-forge's PyTorch on OpenBLAS races too.
+IS_AMD = $(shell grep -m1 -o AuthenticAMD /proc/cpuinfo)
+OPENBLAS_PYTHON = $(if $(and $(IS_AMD),$(shell command -v micromamba)),.venv-openblas/bin/python)
+
+.venv-openblas/bin/python:
+	micromamba create --yes --quiet --prefix ./.venv-openblas -c conda-forge 'pytorch=*=cpu_generic*' python numpy
+
+bench: packages-bench all wheel .venv-newest/installed $(OPENBLAS_PYTHON)
+	@$(if $(IS_AMD),$(if $(OPENBLAS_PYTHON),,echo "lehr: install micromamba to race PyTorch on OpenBLAS too" >&2))
 	for workload in $(WORKLOADS); do .venv-newest/bin/python bench/parity.py build/lehr $$workload || exit 1; done
-	.venv-newest/bin/python bench/race.py build/lehr $(WORKLOADS) 2>build-wheel/race.log; \
+	.venv-newest/bin/python bench/race.py build/lehr $(WORKLOADS) $(OPENBLAS_PYTHON:%=--also %) 2>build-wheel/race.log; \
 	    status=$$?; cat build-wheel/race.log >&2; exit $$status
 	PYTHONPATH=build-wheel/site .venv-newest/bin/python bench/routes.py build/lehr $(WORKLOADS) --reuse build-wheel/race.log
 
