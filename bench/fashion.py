@@ -17,9 +17,8 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-
 from bench import tune_allocator
+from torch import Tensor, nn
 
 EPOCHS, BATCH, WIDTH = 4, 128, 32
 
