@@ -28,6 +28,7 @@ from pathlib import Path
 RECIPE = Path(__file__).resolve().parent.parent / "recipes" / "llama.yaml"
 NETWORK = "10.0.0"  # seen only within the namespaces
 LOSS_TOLERANCE = 1e-4  # relative
+TURNS = 3
 BACKWARD_SHARE = 2 / 3  # of a step's compute; no gradient exists before it
 
 # What mpirun calls in place of ssh.
@@ -65,6 +66,11 @@ class Cluster:
         for number, host in enumerate(self.hosts):
             run("tc", "-n", host, "qdisc", "replace", "dev", "wire", *bucket)
             run("tc", "-n", self.switch, "qdisc", "replace", "dev", f"port{number}", *bucket)
+
+    def lift_limit(self) -> None:
+        for number, host in enumerate(self.hosts):
+            run("tc", "-n", host, "qdisc", "delete", "dev", "wire", "root")
+            run("tc", "-n", self.switch, "qdisc", "delete", "dev", f"port{number}", "root")
 
     def bytes_sent(self) -> int:
         """By the first host, so far."""
@@ -132,9 +138,15 @@ def measure_overlap(lehr: str, workload: str, megabits: float, rounds: int) -> b
             line = cluster.mpirun(*environment, lehr, "bench", workload, "--rounds", str(rounds))
             return float(json.loads(line)["step_ms"])
 
-        compute = step_ms()
-        cluster.limit(megabits)
-        serial, overlapped = step_ms("LEHR_OVERLAP=0"), step_ms()
+        def one_turn() -> tuple[float, float, float]:
+            free = step_ms()
+            cluster.limit(megabits)
+            limited = step_ms("LEHR_OVERLAP=0"), step_ms()
+            cluster.lift_limit()
+            return free, *limited
+
+        # The result is a small difference of large times, so each is the best of several that were taken in turn.
+        compute, serial, overlapped = map(min, *(one_turn() for _ in range(TURNS)))
     exchange, hidden = serial - compute, serial - overlapped
     print(f"a step of {workload} on 2 hosts, with no limit: {compute:.1f} ms")
     print(f"at {megabits:g} Mbit/s: {serial:.1f} ms without overlap, and {overlapped:.1f} ms with it")
@@ -154,7 +166,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=20, help="of the comparison of losses")
     parser.add_argument("--workload", default="llama", help="of the measurement")
     parser.add_argument("--megabits", type=float, default=1000, help="the limited link's rate in each direction")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
     parts = {
         "losses": lambda: compare_losses(args.lehr, args.steps),
