@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -20,18 +21,20 @@ enum {
     TIDYING_MS = 5000,   /* for mpiexec to remove its files, once the ranks are killed */
 };
 
-/* What is polled. The tethers follow. */
-enum { SIGNALS, LISTENER, TETHERS };
+/* What is polled. The tethers that close queue up in an epoll, which keeps their order: mpiexec may have killed the
+ * other ranks before this process gets to look. */
+enum { SIGNALS, LISTENER, DEPARTURES, POLLED };
 
 typedef struct {
     pid_t process;
+    int tether; /* -1 once it is gone */
     lehr_rank_news news;
 } rank;
 
 typedef struct {
     int rank_count, arrived, alive;
     rank *ranks; /* in the order of their arrival */
-    struct pollfd *polled;
+    struct pollfd polled[POLLED];
     pid_t mpiexec; /* 0 once it is gone */
     int mpiexec_status, mpiexec_output;
     int stop_signal, told_status;
@@ -41,7 +44,7 @@ typedef struct {
 
 static void signal_ranks(const job *j, int number) {
     for (int i = 0; i < j->arrived; i++)
-        if (j->polled[TETHERS + i].fd >= 0)
+        if (j->ranks[i].tether >= 0)
             (void)kill(j->ranks[i].process, number);
 }
 
@@ -53,16 +56,22 @@ static void kill_rank(const rank *r) {
 static void end_now(job *j) {
     j->is_ending = true;
     for (int i = 0; i < j->arrived; i++)
-        if (j->polled[TETHERS + i].fd >= 0)
+        if (j->ranks[i].tether >= 0)
             kill_rank(&j->ranks[i]);
 }
 
 static void welcome(job *j) {
     rank *r = &j->ranks[j->arrived];
-    const int tether = lehr_tether_accept(j->polled[LISTENER].fd, &r->process);
-    if (tether < 0)
+    r->tether = lehr_tether_accept(j->polled[LISTENER].fd, &r->process);
+    if (r->tether < 0)
         return;
-    j->polled[TETHERS + j->arrived++] = (struct pollfd){.fd = tether, .events = POLLIN};
+    struct epoll_event departure = {.events = EPOLLRDHUP, .data.ptr = r};
+    if (epoll_ctl(j->polled[DEPARTURES].fd, EPOLL_CTL_ADD, r->tether, &departure) != 0) {
+        kill_rank(r);
+        (void)close(r->tether);
+        return;
+    }
+    j->arrived++;
     j->alive++;
     if (j->arrived == j->rank_count)
         j->polled[LISTENER].events = 0;
@@ -70,15 +79,15 @@ static void welcome(job *j) {
         kill_rank(r);
 }
 
-static void hear(job *j, int index) {
-    rank *r = &j->ranks[index];
-    int *tether = &j->polled[TETHERS + index].fd;
-    if (lehr_tether_hear(*tether, &r->news)) {
-        j->told_status = j->told_status ? j->told_status : r->news.exit_status;
+static void see_off(job *j) {
+    struct epoll_event departure;
+    if (epoll_wait(j->polled[DEPARTURES].fd, &departure, 1, 0) != 1)
         return;
-    }
-    (void)close(*tether);
-    *tether = -1;
+    rank *r = departure.data.ptr;
+    while (lehr_tether_hear(r->tether, &r->news))
+        j->told_status = j->told_status ? j->told_status : r->news.exit_status;
+    (void)close(r->tether);
+    r->tether = -1;
     j->alive--;
     if (j->is_ending || r->news.phase == LEHR_RANK_DONE)
         return;
@@ -129,12 +138,11 @@ static void take_signal(job *j) {
 /* A signal waits until the ranks have been heard, so that mpiexec's end does not hide a rank's. */
 static void watch(job *j) {
     while (j->mpiexec || j->alive > 0) {
-        const int ready = poll(j->polled, (nfds_t)TETHERS + (nfds_t)j->arrived, j->is_ending ? TIDYING_MS : -1);
+        const int ready = poll(j->polled, POLLED, j->is_ending ? TIDYING_MS : -1);
         if (ready == 0 && j->mpiexec)
             (void)kill(j->mpiexec, SIGKILL);
-        for (int i = 0; ready > 0 && i < j->arrived; i++)
-            if (j->polled[TETHERS + i].revents)
-                hear(j, i);
+        if (ready > 0 && j->polled[DEPARTURES].revents)
+            see_off(j);
         if (ready > 0 && j->polled[LISTENER].revents)
             welcome(j);
         if (ready == 1 && j->polled[SIGNALS].revents)
@@ -188,13 +196,14 @@ static int open_signals(void) {
 }
 
 static int run_job(job *j, char *const *words, lehr_error *error) {
-    const int signals = open_signals(), listener = lehr_tether_listen(error);
+    const int signals = open_signals(), listener = lehr_tether_listen(error), departures = epoll_create1(EPOLL_CLOEXEC);
     j->mpiexec_output = memfd_create("mpiexec", MFD_CLOEXEC);
-    if (signals < 0 || j->mpiexec_output < 0)
+    if (signals < 0 || departures < 0 || j->mpiexec_output < 0)
         lehr_error_set(error, LEHR_ERROR_FILE, "cannot prepare for the ranks: %s; start them with mpirun",
                        strerror(errno));
     j->polled[SIGNALS] = (struct pollfd){.fd = signals, .events = POLLIN};
     j->polled[LISTENER] = (struct pollfd){.fd = listener, .events = POLLIN};
+    j->polled[DEPARTURES] = (struct pollfd){.fd = departures, .events = POLLIN};
     j->mpiexec = error->status == LEHR_OK ? lehr_start_mpiexec(j->rank_count, words, j->mpiexec_output, error) : -1;
     if (j->mpiexec < 0)
         return EXIT_FAILURE;
@@ -212,15 +221,12 @@ int lehr_launch_ranks(int rank_count, char *const *words, lehr_error *error) {
                        rank_count, cores, MAX_RANKS_PER_CORE * cores);
         return EXIT_FAILURE;
     }
-    job j = {.rank_count = rank_count,
-             .ranks = calloc((size_t)rank_count, sizeof(rank)),
-             .polled = calloc((size_t)TETHERS + (size_t)rank_count, sizeof(struct pollfd))};
+    job j = {.rank_count = rank_count, .ranks = calloc((size_t)rank_count, sizeof(rank))};
     int exit_status = EXIT_FAILURE;
-    if (j.ranks && j.polled)
+    if (j.ranks)
         exit_status = run_job(&j, words, error);
     else
         lehr_error_no_memory(error, (size_t)rank_count * sizeof(rank));
     free(j.ranks);
-    free(j.polled);
     return exit_status;
 }

@@ -216,7 +216,10 @@ static void only_several_ranks_need_the_plug_in(void **state) {
 static void a_dead_rank_is_named(void **state) {
     scratch *s = with_recipe(state);
     const scratch_child job = start_endless_job(s, "2");
+    send_signal(job.pid, SIGSTOP); /* so that it finds both ranks dead, as on a busy machine */
     send_signal(find_rank(s, 1), SIGKILL);
+    wait_until(!find_rank(s, 0));
+    send_signal(job.pid, SIGCONT);
     assert_told_once(scratch_wait(s, job), 1, "rank 1 died");
     assert_int_equal(any_process(s), 0);
 }
