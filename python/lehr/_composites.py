@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -165,11 +166,13 @@ def composites_kept_whole() -> Iterator[None]:
 
 def drop_unused_attention_weights(module: fx.GraphModule) -> None:
     """In Dynamo's graph. MultiheadAttention gives its weights by default, and only without them is it one op."""
-    need_weights = 15  # the argument's position
-    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.multi_head_attention_forward):
-        if all(user.target is operator.getitem and (user.args[1] == 0 or not user.users) for user in node.users):
-            if len(node.args) > need_weights:
-                node.update_arg(need_weights, False)
-            else:
-                node.update_kwarg("need_weights", False)
+    function = torch.nn.functional.multi_head_attention_forward
+    for node in module.graph.find_nodes(op="call_function", target=function):
+        call = inspect.signature(function).bind(*node.args, **node.kwargs)
+        is_unused = all(
+            user.target is operator.getitem and (user.args[1] == 0 or not user.users) for user in node.users
+        )
+        if is_unused and call.arguments.get("need_weights", True):
+            call.arguments.update(need_weights=False, is_causal=False)  # with the weights, only the mask counts
+            node.args, node.kwargs = call.args, call.kwargs
     module.recompile()

@@ -55,6 +55,21 @@ def test_inference_mode():
         check(Attends(), torch.randn(2, 5, 8))
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_evaluation(norm_first):
+    attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    layer = nn.TransformerEncoderLayer(8, 2, 12, activation="gelu", batch_first=True, norm_first=norm_first).eval()
+    for parameter in (*attention.parameters(), *layer.parameters()):
+        nn.init.normal_(parameter, std=0.5)
+
+    def function(x, padding, future):
+        masks = {"src_mask": future} if norm_first else {"src_key_padding_mask": padding}
+        return attention(x, x, x, padding), attention(x, x, x, attn_mask=future, need_weights=False), layer(x, **masks)
+
+    with torch.no_grad():
+        check(function, torch.randn(2, 3, 8), torch.tensor([[0, 0, 0], [0, 1, 0]]) > 0, torch.ones(3, 3).triu(1) > 0)
+
+
 def test_attention_scores_are_not_kept_for_backward():
     use_compiler()
     length = 256

@@ -1,13 +1,13 @@
 """Well-known models at tiny sizes give eager's loss and gradients, and no op falls back."""
 
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
 import torchvision
-import transformers as hf
 from compiling import Compiled, fresh_start, use_compiler  # noqa: F401
 from torch import nn
+
+timm, hf = pytest.importorskip("timm"), pytest.importorskip("transformers")
 
 VOCABULARY, CLASSES = 37, 5
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
