@@ -93,7 +93,7 @@ def test_lengths_stay_symbolic(dynamic):
 def test_marked_images_stay_symbolic():
     use_compiler()
     compiled = Compiled(Convolutions())
-    for batch, height in ((3, 9), (5, 12), (4, 15)):
+    for batch, height in ((3, 9), (5, 14), (4, 17)):  # PyTorch 2.7 guards on the parity that it pools
         x, y = torch.randn(batch, 3, height, 10), torch.randint(5, (batch,))
         torch._dynamo.maybe_mark_dynamic(x, (0, 2))
         torch._dynamo.maybe_mark_dynamic(y, 0)

@@ -31,7 +31,7 @@ def test_one_op_falls_back_with_one_line(capfd):
     assert first.startswith("lehr: warning: aten.lgamma (test_backend_fallback.py:")
     assert first.endswith(") runs in PyTorch, since lehr lacks it; the rest stays compiled")
     assert "aten.digamma" in second
-    assert len(compiled.graphs[0].step.reads) == 4
+    assert len(compiled.graphs[0].step.reads) == 3  # PyTorch has the operand of digamma already
 
 
 def test_an_op_with_several_results():
