@@ -4,10 +4,11 @@
 #include "support/command.h"
 #include "support/digits.h"
 
-#define EXAMPLE "model=" LEHR_SOURCE_DIR "/examples/models/perceptron.c"
 #define train(s, ...) run_lehr(s, "train", "recipe.yaml", "backend=eager", __VA_ARGS__)
 #define HEAD                                                                                                           \
     "#include <lehr/lehr.h>\nlehr_module *lehr_make_model(lehr_context *context, lehr_model_recipe *recipe) {\n"
+
+static const char example[] = "model=" LEHR_SOURCE_DIR "/examples/models/perceptron.c";
 
 static scratch *with_recipe(void **state) {
     write_digits_recipe(*state);
@@ -17,15 +18,15 @@ static scratch *with_recipe(void **state) {
 
 static void the_example_trains_with_its_own_keys(void **state) {
     scratch *s = with_recipe(state);
-    const scratch_result result = expect_success(train(s, EXAMPLE, "model.input_size=144", "model.hidden_size=7"));
+    const scratch_result result = expect_success(train(s, example, "model.input_size=144", "model.hidden_size=7"));
     assert_null(strstr(result.err, "warning"));
     assert_contains(scratch_read(s, "run/model.safetensors", NULL) + sizeof(uint64_t),
                     "\"head.weight\":{\"dtype\":\"F32\",\"shape\":[10,7]");
     assert_contains(scratch_read(s, "run/resolved.yaml", NULL), "\n  dropout: 0.1\n");
     assert_int_equal(scratch_find(s, "digits/lehr-*", NULL), 0);
-    expect_one_line(train(s, EXAMPLE, "model.hiden_size=7"), 2, "did you mean model.hidden_size?");
-    expect_one_line(train(s, EXAMPLE, "model.hidden_size=big"), 2, "model.hidden_size is \"big\"");
-    const scratch_result misfit = train(s, EXAMPLE);
+    expect_one_line(train(s, example, "model.hiden_size=7"), 2, "did you mean model.hidden_size?");
+    expect_one_line(train(s, example, "model.hidden_size=big"), 2, "model.hidden_size is \"big\"");
+    const scratch_result misfit = train(s, example);
     expect_one_line(misfit, 1, "does not fit the model");
     assert_contains(misfit.err, "in hidden (perceptron.c:9)");
 }
