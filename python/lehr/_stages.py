@@ -164,6 +164,8 @@ class _Stager:
             copy.meta["val"] = example_of(node)
         else:
             copy = self.host.node_copy(node, self._copy_to_host)
+            if "val" not in copy.meta and isinstance(example_of(node), torch.Tensor):  # a constant, which may be saved
+                copy.meta["val"] = torch._guards.detect_fake_mode().from_tensor(example_of(node), static_shapes=True)
         self.on_host[node] = copy
         return copy
 

@@ -36,6 +36,8 @@ aten = torch.ops.aten
 
 
 def example_of(node: fx.Node) -> Any:
+    if "val" not in node.meta and node.op == "get_attr" and node.graph.owning_module:  # as in PyTorch 2.7
+        return functools.reduce(getattr, str(node.target).split("."), node.graph.owning_module)
     return node.meta.get("val")
 
 
@@ -108,6 +110,8 @@ class Translator:
         """Raises Unsupported if that is plain before anything is recorded."""
         if not isinstance(node.target, torch._ops.OpOverload):
             raise Unsupported("lehr lacks it")
+        if any(example_of(operand) is None for operand in node.all_input_nodes):  # a rule would take it as left out
+            raise Unsupported("PyTorch has no example of an operand")
         self._check(node.target, [example_of(operand) for operand in node.all_input_nodes], example_of(node))
 
     def node(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
