@@ -4,7 +4,8 @@
 static void add_block(lehr_module *features, const char *name, int64_t inputs, int64_t outputs, bool pools) {
     lehr_context *context = lehr_module_context(features);
     lehr_module *block = lehr_add_module(features, name, lehr_nn_sequential(context, NULL, 0));
-    lehr_add_module(block, "conv", lehr_nn_conv2d(context, inputs, outputs, 3, 3, false, &(lehr_conv2d_options){.padding = {1, 1}}));
+    lehr_add_module(block, "conv",
+                    lehr_nn_conv2d(context, inputs, outputs, 3, 3, false, &(lehr_conv2d_options){.padding = {1, 1}}));
     if (pools) /* before the rest, which then has a quarter of the work */
         lehr_add_module(block, "pool", lehr_nn_max_pool2d(context, &(lehr_pool2d_options){.kernel = {2, 2}}));
     lehr_add_module(block, "bn", lehr_nn_batch_norm(context, outputs, NULL));

@@ -16,8 +16,8 @@ typedef struct {
 } lehr_fetch_options;
 
 /* Makes `path`, and its folders, from an http or https address, unless it is there already. The file appears only when
- * it is whole. Any number of ranks and processes may ask at once: one fetches, and the others wait for it. Progress goes
- * to standard error, or to the log writer. `options` may be NULL. */
+ * it is whole. Any number of ranks and processes may ask at once: one fetches, and the others wait for it. Progress
+ * goes to standard error, or to the log writer. `options` may be NULL. */
 lehr_status lehr_fetch(lehr_context *context, const char *url, const char *path, const lehr_fetch_options *options);
 
 /* Fetches the files of "mnist", "cifar10" or "cifar100" into `folder` in that way, unless it holds the dataset in any

@@ -77,7 +77,9 @@ static const char *locate(lehr_arena *arena, const edition *e, const char *path)
 }
 
 bool lehr_holds_cifar10(lehr_context *context, const char *path) { return locate(&context->arena, &editions[0], path); }
-bool lehr_holds_cifar100(lehr_context *context, const char *path) { return locate(&context->arena, &editions[1], path); }
+bool lehr_holds_cifar100(lehr_context *context, const char *path) {
+    return locate(&context->arena, &editions[1], path);
+}
 
 /* The part that a file of this name is, if it is still missing; else NULL. */
 static part *claim(reader *r, const char *file, const char *place) {
@@ -131,7 +133,8 @@ static bool add_record(reader *r, const part *p, double label, const void *pixel
         return lehr_fail(r->context, LEHR_ERROR_FILE,
                          "%s has the label %g, where %s has 0 to %d; check that it is that dataset's", p->name, label,
                          r->edition->title, r->edition->classes - 1);
-    return lehr_store_append(r->records, &(uint8_t){(uint8_t)label}, 1) && lehr_store_append(r->records, pixels, PIXELS);
+    return lehr_store_append(r->records, &(uint8_t){(uint8_t)label}, 1) &&
+           lehr_store_append(r->records, pixels, PIXELS);
 }
 
 static bool read_binary(reader *r, const part *p) {
@@ -209,8 +212,13 @@ static lehr_dataset *dataset_of(reader *r, const char *place) {
     const char *start = r->records->span.bytes;
     const lehr_element byte = {.kind = LEHR_UNSIGNED, .bytes = 1};
     const lehr_array labels = {r->records->name, r->records, start, byte, 1, {count}, {RECORD_BYTES}};
-    const lehr_array images = {
-        labels.name, r->records, start + 1, byte, 4, {count, CHANNELS, SIDE, SIDE}, {RECORD_BYTES, PIXELS / CHANNELS, SIDE, 1}};
+    const lehr_array images = {labels.name,
+                               r->records,
+                               start + 1,
+                               byte,
+                               4,
+                               {count, CHANNELS, SIDE, SIDE},
+                               {RECORD_BYTES, PIXELS / CHANNELS, SIDE, 1}};
     const char *const *names = read_names(r);
     lehr_dataset *dataset = lehr_pair_arrays(place, &images, LEHR_U8, &labels, LEHR_I64);
     if (dataset) {

@@ -96,8 +96,8 @@ bool lehr_parse_npy(lehr_array *array, lehr_span file) {
                          "%s holds %.*s, not plain numbers; save it with astype('float32') or astype('int64')",
                          array->name, LEHR_SHOW(h.descr));
     if (!is_npy)
-        return lehr_fail(context, LEHR_ERROR_FILE, "%s does not start with a valid .npy header; write it with numpy.save",
-                         array->name);
+        return lehr_fail(context, LEHR_ERROR_FILE,
+                         "%s does not start with a valid .npy header; write it with numpy.save", array->name);
     if (array->rank > LEHR_MAX_RANK)
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s has %d axes; use at most %d", array->name, array->rank,
                          LEHR_MAX_RANK);

@@ -1,4 +1,5 @@
-/* Python's pickles, read as data. Where a pickle asks for a call, the name and the arguments are noted; nothing runs. */
+/* Python's pickles, read as data. Where a pickle asks for a call, the name and the arguments are noted; nothing runs.
+ */
 #ifndef LEHR_DATA_PICKLE_H
 #define LEHR_DATA_PICKLE_H
 

@@ -47,6 +47,6 @@ bool lehr_require_utf8(lehr_context *context, const char *path, lehr_span text) 
     size_t line = 1;
     for (size_t i = 0; i < valid; i++)
         line += text.bytes[i] == '\n';
-    return lehr_fail(context, LEHR_ERROR_FILE, "%s:%zu: the byte 0x%02X is not UTF-8; save the file as UTF-8", path, line,
-                     (uint8_t)text.bytes[valid]);
+    return lehr_fail(context, LEHR_ERROR_FILE, "%s:%zu: the byte 0x%02X is not UTF-8; save the file as UTF-8", path,
+                     line, (uint8_t)text.bytes[valid]);
 }

@@ -22,7 +22,7 @@ static lehr_curve *add_curve(lehr_arena *arena, lehr_curves *curves, const char 
 
 static lehr_stretch joined(lehr_stretch a, lehr_stretch b) {
     return (lehr_stretch){a.step_sum + b.step_sum, a.sum + b.sum, fmin(a.low, b.low), fmax(a.high, b.high),
-                       a.count + b.count};
+                          a.count + b.count};
 }
 
 static void halve(lehr_curve *curve) {
