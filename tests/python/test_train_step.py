@@ -255,7 +255,7 @@ def test_gradients_at_kinks_and_far_out():
     functions += [lambda x: F.smooth_l1_loss(x, x.detach().flip(0)), lambda x: x.logsumexp(0), lambda x: (x * 0).norm()]
 
     def loss_fn(model):
-        return sum(function(x).sum() for function, x in zip(functions, model))
+        return sum([function(model[i]).sum() for i, function in enumerate(functions)])
 
     Twins(nn.ParameterList(points.clone() for _ in functions), loss_fn=loss_fn).train()
 

@@ -162,11 +162,11 @@ def an_error_of_the_transport_is_raised(rank):
 @case
 def rank_0_explains_alone(rank):
     twins = Twins(mlp(), bucket_cap_mb=1e-4)
+    parts = [batch(), batch()]
     if rank == 0:
-        report = lehr.explain(twins.step, *batch())
+        report = lehr.explain(twins.step, *parts[0])
         assert len(report.buckets) > 1
         assert {name for bucket in report.buckets for name in bucket.parameters} == set(twins.model.state_dict())
-    parts = [batch(), batch()]
     twins.step(*parts[rank])
     learn(twins, parts)
     twins.check()
