@@ -25,9 +25,9 @@ def all_stats(out):
     return [ast.literal_eval(text) for text in re.findall(r"\{'graphs.*\}", out)]
 
 
-def compare_with_eager(script, *arguments, count, tolerance=1e-4, **options):
+def compare_with_eager(script, *arguments, count, tolerance=1e-4, logs="recompiles", **options):
     expected, _ = launch(EXAMPLES / script, *arguments, "--backend=none", **options)
-    out, err = launch(EXAMPLES / script, *arguments, TORCH_LOGS="graph_breaks,recompiles", **options)
+    out, err = launch(EXAMPLES / script, *arguments, TORCH_LOGS=logs, **options)
     assert len(losses(out)) == count
     assert losses(out) == pytest.approx(losses(expected), rel=tolerance)
     assert "lehr: warning" not in err
@@ -40,9 +40,11 @@ def compare_with_eager(script, *arguments, count, tolerance=1e-4, **options):
 @needs("composer")
 def test_composer_resnet_is_one_dynamo_graph():
     arguments = ["--synthetic=48", "--batch-size=8", "--duration=1ep", "--lr=1e-4"]
-    _, err, _ = compare_with_eager("composer_resnet.py", *arguments, count=3, tolerance=1e-3, launcher=COMPOSER)
-    assert "Graph break" not in err
-    assert "Recompiling" not in err
+    _, err, _ = compare_with_eager(
+        "composer_resnet.py", *arguments, count=3, tolerance=1e-3, logs="dynamo", launcher=COMPOSER
+    )
+    # Dynamo stops in DDP's own wrapper, where there is nothing to compile, so its graphs are counted and not its breaks.
+    assert len(re.findall(r"\[rank0\].*Step 2: calling compiler function", err)) == 1
 
 
 def write_small_mnist(folder, count=96):
@@ -107,7 +109,8 @@ def test_varying_lengths_stop_compiling(model, tmp_path):
     assert len(ways) == 6
     assert len(losses(eager)) == 6
     assert "lehr: warning" not in err
-    assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 2  # at the second length with dynamic=None
+    # Only at the second length with dynamic=None: in DDP's own wrapper, in the model within it, and in the TrainStep.
+    assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 3
     for way in ways:
         route, dynamic = way.split()[:2]
         before, first, second, *_, last = (stats["graphs"] for stats in all_stats(way))
