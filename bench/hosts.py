@@ -7,8 +7,8 @@ The hosts are network namespaces of this machine, which the script makes and rem
 iproute2 and Open MPI.
 
 losses   trains recipes/llama.yaml on 4 hosts and in one process, and compares each step's loss.
-overlap  times a step of `lehr bench` on 2 hosts: on a link with no limit, on a limited one, and on that with
-         LEHR_OVERLAP=0. Keep the machine otherwise idle.
+overlap  times a step of `lehr bench` on 2 hosts and a limited link, as it is and with LEHR_OVERLAP=0.
+         Keep the machine otherwise idle.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from pathlib import Path
 RECIPE = Path(__file__).resolve().parent.parent / "recipes" / "llama.yaml"
 NETWORK = "10.0.0"  # seen only within the namespaces
 LOSS_TOLERANCE = 1e-4  # relative
-TURNS = 3
+ROUND = 4  # steps, as in lehr bench
 BACKWARD_SHARE = 2 / 3  # of a step's compute; no gradient exists before it
 
 # What mpirun calls in place of ssh.
@@ -66,11 +66,6 @@ class Cluster:
         for number, host in enumerate(self.hosts):
             run("tc", "-n", host, "qdisc", "replace", "dev", "wire", *bucket)
             run("tc", "-n", self.switch, "qdisc", "replace", "dev", f"port{number}", *bucket)
-
-    def lift_limit(self) -> None:
-        for number, host in enumerate(self.hosts):
-            run("tc", "-n", host, "qdisc", "delete", "dev", "wire", "root")
-            run("tc", "-n", self.switch, "qdisc", "delete", "dev", f"port{number}", "root")
 
     def bytes_sent(self) -> int:
         """By the first host, so far."""
@@ -131,31 +126,35 @@ def compare_losses(lehr: str, steps: int) -> bool:
     return error <= LOSS_TOLERANCE
 
 
+def waits_in(trace: Path, rounds: int) -> list[list[float]]:
+    """For each rank, the ms of a step that it spent at each start and finish of a transfer, after the first round."""
+    events = [e for e in json.loads(trace.read_text())["traceEvents"] if e["ph"] == "X"]
+    waits = [
+        [e["dur"] / 1000 for e in events if e["pid"] == rank and e["name"].startswith(("start ", "finish "))]
+        for rank in range(2)
+    ]
+    return [[ms / (ROUND * rounds) for ms in own[len(own) // (rounds + 1) :]] for own in waits]
+
+
 def measure_overlap(lehr: str, workload: str, megabits: float, rounds: int) -> bool:
+    """The time that is hidden is a small difference between two steps' times, which a busy machine drowns. So it is
+    read from the traces, in the way that favours overlap least: a rank's wait for a slower one counts only with it."""
     with cluster_of(2) as cluster:
+        trace = cluster.folder / "trace.json"
 
         def step_ms(*environment: str) -> float:
-            line = cluster.mpirun(*environment, lehr, "bench", workload, "--rounds", str(rounds))
-            return float(json.loads(line)["step_ms"])
+            options = ["--rounds", str(rounds), "--trace", str(trace)]
+            return float(json.loads(cluster.mpirun(*environment, lehr, "bench", workload, *options))["step_ms"])
 
-        def one_turn() -> tuple[float, float, float]:
-            free = step_ms()
-            cluster.limit(megabits)
-            limited = step_ms("LEHR_OVERLAP=0"), step_ms()
-            cluster.lift_limit()
-            return free, *limited
-
-        # The result is a small difference of large times, so each is the best of several that were taken in turn.
-        compute, serial, overlapped = map(min, *(one_turn() for _ in range(TURNS)))
-    exchange, hidden = serial - compute, serial - overlapped
-    print(f"a step of {workload} on 2 hosts, with no limit: {compute:.1f} ms")
-    print(f"at {megabits:g} Mbit/s: {serial:.1f} ms without overlap, and {overlapped:.1f} ms with it")
-    if exchange < compute / 10:
-        print("the limit costs too little to tell; lower --megabits")
-        return False
-    can_hide = min(exchange, BACKWARD_SHARE * compute)
-    print(f"the exchange takes {exchange:.1f} ms, of which backward could hide {can_hide:.1f} ms")
-    print(f"hidden: {hidden:.1f} ms, or {hidden / can_hide:.0%} of that")
+        cluster.limit(megabits)
+        serial, exchange = step_ms("LEHR_OVERLAP=0"), sum(map(min, *waits_in(trace, rounds)))
+        overlapped, exposed = step_ms(), min(map(sum, waits_in(trace, rounds)))
+    can_hide = min(exchange, BACKWARD_SHARE * (overlapped - exposed))
+    print(f"a step of {workload} on 2 hosts at {megabits:g} Mbit/s")
+    print(f"without overlap: {serial:.1f} ms, of which the exchange takes {exchange:.1f} ms")
+    print(f"with overlap: {overlapped:.1f} ms, of which a rank waits {exposed:.1f} ms")
+    hidden = exchange - exposed
+    print(f"hidden: {hidden:.1f} ms, or {hidden / can_hide:.0%} of the {can_hide:.1f} ms that could be")
     return hidden >= can_hide / 2
 
 
@@ -166,7 +165,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=20, help="of the comparison of losses")
     parser.add_argument("--workload", default="llama", help="of the measurement")
     parser.add_argument("--megabits", type=float, default=1000, help="the limited link's rate in each direction")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     parts = {
         "losses": lambda: compare_losses(args.lehr, args.steps),

@@ -92,7 +92,7 @@ double lehr_grad_norm(const lehr_optimizer *optimizer);
 /* State. */
 
 typedef struct {
-    double bucket_cap_mb; /* how many MiB of gradients travel together; default an eighth, within 1 to 25 */
+    double bucket_cap_mb; /* how many MiB of gradients travel together; default a sixteenth, within 1 to 25 */
     bool whole_state;     /* each rank keeps all of the state and makes all of the update, and not only its share */
 } lehr_exchange_options;
 

@@ -9,7 +9,7 @@
 enum {
     MEBIBYTE = 1 << 20,
     LARGEST_DEFAULT = 25 * MEBIBYTE,
-    DEFAULT_BUCKETS = 8,  /* the last one overlaps nothing, so it should be a small part */
+    DEFAULT_BUCKETS = 16, /* the last two overlap nothing, so they should be a small part */
     SHARD_ALIGNMENT = 16, /* elements, which keeps vectors within cache lines */
 };
 

@@ -63,6 +63,8 @@ static void gather_bucket(walk *w, const lehr_bucket *b, int state) {
 
 static void visit_pieces(walk *w, const lehr_trained *p, int state) {
     const lehr_bucket *b = &w->optimizer->buckets.at[p->bucket];
+    if (!w->gathered[state].bytes) /* prepare has made room for every state that there is */
+        return;
     if (w->bucket[state] != b)
         gather_bucket(w, b, state);
     lehr_tensor *whole =

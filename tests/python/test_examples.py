@@ -43,7 +43,7 @@ def test_composer_resnet_is_one_dynamo_graph():
     _, err, _ = compare_with_eager(
         "composer_resnet.py", *arguments, count=3, tolerance=1e-3, logs="dynamo", launcher=COMPOSER
     )
-    # Dynamo stops in DDP's own wrapper, where there is nothing to compile, so its graphs are counted and not its breaks.
+    # Dynamo stops in DDP's own wrapper, where there is nothing to compile, so count its graphs and not its breaks.
     assert len(re.findall(r"\[rank0\].*Step 2: calling compiler function", err)) == 1
 
 

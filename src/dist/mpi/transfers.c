@@ -69,13 +69,15 @@ static bool post(transfer *t, int tag, int peer, span data, bool sends) {
     return true;
 }
 
-/* Each rank starts with its own neighbour, so that no link gets everyone's first message. */
+/* Each rank starts with its own neighbour, so that no link gets everyone's first message. It offers its data
+ * before it asks for the peer's: over TCP the answer to a later offer would wait behind that data, and the two
+ * directions would take turns. */
 static bool post_all(transfer *t, int tag, const pattern *p) {
     const int ranks = world->rank_count;
     bool well = true;
     for (int distance = 1; well && distance < ranks; distance++) {
         const int from = (world->rank + ranks - distance) % ranks, to = (world->rank + distance) % ranks;
-        well = post(t, tag, from, incoming(p, from), false) && post(t, tag, to, outgoing(p, to), true);
+        well = post(t, tag, to, outgoing(p, to), true) && post(t, tag, from, incoming(p, from), false);
     }
     return well;
 }
