@@ -28,14 +28,12 @@ void lehr_set_exchange(lehr_optimizer *optimizer, const lehr_exchange_options *o
         optimizer->exchange = o;
 }
 
-static double bytes_of(const lehr_tensor *t) { return (double)t->count * (double)lehr_dtype_bytes(t->dtype); }
-
 static double cap_of(const lehr_optimizer *optimizer) {
     if (optimizer->exchange.bucket_cap_mb > 0)
         return optimizer->exchange.bucket_cap_mb * MEBIBYTE;
     double bytes = 0;
     LEHR_EACH (p, optimizer->parameters)
-        bytes += p->weight->is_frozen ? 0 : bytes_of(p->weight);
+        bytes += p->weight->is_frozen ? 0 : (double)lehr_bytes_in(p->weight);
     return fmin(fmax(bytes / DEFAULT_BUCKETS, MEBIBYTE), LARGEST_DEFAULT);
 }
 
@@ -48,7 +46,7 @@ static bool deal(lehr_optimizer *optimizer, bool frozen, double cap) {
         lehr_trained *p = &optimizer->parameters.at[i];
         if (p->weight->is_frozen != frozen)
             continue;
-        if (!b || b->dtype != p->weight->dtype || filled + bytes_of(p->weight) > cap) {
+        if (!b || b->dtype != p->weight->dtype || filled + (double)lehr_bytes_in(p->weight) > cap) {
             if (!LEHR_PUSH(arena, optimizer->buckets, {.dtype = p->weight->dtype}))
                 return false;
             b = &optimizer->buckets.at[optimizer->buckets.count - 1];
@@ -57,7 +55,7 @@ static bool deal(lehr_optimizer *optimizer, bool frozen, double cap) {
         p->bucket = optimizer->buckets.count - 1;
         p->offset = b->count;
         b->count += p->weight->count;
-        filled += bytes_of(p->weight);
+        filled += (double)lehr_bytes_in(p->weight);
         if (!LEHR_PUSH(arena, b->members, i))
             return false;
     }
@@ -79,9 +77,7 @@ static void cut_shards(lehr_optimizer *optimizer, lehr_bucket *b) {
 /* Surgery may have moved a parameter since the optimizer was made. */
 static bool rename_parameter(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     lehr_optimizer *optimizer = user;
-    void **number =
-        is_parameter ? lehr_map_slot(&optimizer->numbers, (const void *)&tensor, sizeof(lehr_tensor *)) : NULL;
-    lehr_trained *p = number && *number ? &optimizer->parameters.at[*(const int *)*number] : NULL;
+    lehr_trained *p = is_parameter ? lehr_trained_of(optimizer, tensor) : NULL;
     if (p && !p->is_named) {
         p->name = lehr_arena_string(&optimizer->context->arena, name);
         p->is_named = true;

@@ -50,10 +50,15 @@ static void **number_of(lehr_optimizer *optimizer, const lehr_tensor *weight) {
     return lehr_map_slot(&optimizer->numbers, (const void *)&weight, sizeof(lehr_tensor *));
 }
 
-lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight) {
+lehr_trained *lehr_trained_of(lehr_optimizer *optimizer, const lehr_tensor *weight) {
     void **number = number_of(optimizer, weight);
-    if (number && *number)
-        return &optimizer->parameters.at[*(const int *)*number];
+    return number && *number ? &optimizer->parameters.at[*(const int *)*number] : NULL;
+}
+
+lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight) {
+    lehr_trained *p = lehr_trained_of(optimizer, weight);
+    if (p)
+        return p;
     lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
               "%s: the tensor is none of the optimizer's parameters; pass one that the model had when it was made",
               call);

@@ -86,7 +86,8 @@ static inline bool lehr_is_sharded(const lehr_optimizer *optimizer) {
     return optimizer->buckets.count > 0 && !optimizer->exchange.whole_state;
 }
 
-/* NULL, with an error in the name of `call`, for a tensor that is not one of the optimizer's. */
+/* NULL for a tensor that is not one of the optimizer's; the second then leaves an error in the name of `call`. */
+lehr_trained *lehr_trained_of(lehr_optimizer *optimizer, const lehr_tensor *weight);
 lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight);
 lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p);
 /* Zeros, of which only a mark makes an axis dynamic. */

@@ -79,7 +79,7 @@ static lehr_status share(lehr_module *model, bool with_parameters) {
     bool ok = agree_on_outline(&stock);
     for (int i = 0; ok && i < stock.tensors.count; i++) {
         const lehr_tensor *tensor = stock.tensors.at[i];
-        const int64_t bytes = tensor->count * (int64_t)lehr_dtype_bytes(tensor->dtype);
+        const int64_t bytes = lehr_bytes_in(tensor);
         ok = lehr_gather_shards(context, lehr_tensor_data(tensor), bytes, bytes);
     }
     lehr_arena_release(&stock.scratch);

@@ -12,8 +12,6 @@
 #include "base/integers.h"
 #include "runtime/context.h"
 
-static int64_t bytes_of(const lehr_tensor *tensor) { return tensor->count * (int64_t)lehr_dtype_bytes(tensor->dtype); }
-
 static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints shape, int64_t *count) {
     if (!lehr_is_dtype(dtype))
         return lehr_fail(context, LEHR_ERROR_ARGUMENT, "tensor: %d is not a dtype; use one such as LEHR_F32",
@@ -40,7 +38,7 @@ static bool make_room(lehr_tensor *tensor, int64_t bytes) {
                lehr_fail(tensor->context, LEHR_ERROR_SHAPE,
                          "tensor: it would need %" PRId64 " bytes, and has borrowed %" PRId64 "; wrap a larger array",
                          bytes, tensor->memory.capacity);
-    const int64_t kept = lehr_min(bytes, bytes_of(tensor));
+    const int64_t kept = lehr_min(bytes, lehr_bytes_in(tensor));
     if (!lehr_memory_reserve(&tensor->memory, bytes, kept, &tensor->context->error))
         return false;
     memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
@@ -92,7 +90,7 @@ void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
     }
     if (!tensor->is_borrowed)
         lehr_memory_release(&tensor->memory);
-    tensor->memory = (lehr_memory){data ? data : &nothing, bytes_of(tensor)};
+    tensor->memory = (lehr_memory){data ? data : &nothing, lehr_bytes_in(tensor)};
     tensor->is_borrowed = true;
 }
 

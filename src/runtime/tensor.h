@@ -32,6 +32,10 @@ struct lehr_tensor {
     lehr_tensor_role recorded;
 };
 
+static inline int64_t lehr_bytes_in(const lehr_tensor *tensor) {
+    return tensor->count * (int64_t)lehr_dtype_bytes(tensor->dtype);
+}
+
 static inline bool lehr_is_marked(const lehr_tensor *tensor, int axis) {
     return !lehr_is_fixed(tensor->mark[axis].symbol);
 }
