@@ -73,7 +73,7 @@ static bool make_batches(bench *b, const char *path) {
     return true;
 }
 
-static lehr_status set_up(bench *b, const lehr_arguments *arguments) {
+static lehr_status set_up(bench *b, const lehr_command_line *arguments) {
     if (arguments->fixed_sizes)
         lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
     b->model = b->workload->model(b->context);
@@ -177,7 +177,7 @@ static void print_result(const bench *b, bool with_losses) {
     puts(with_losses ? "]}" : "}");
 }
 
-static lehr_status measure(bench *b, const lehr_arguments *arguments) {
+static lehr_status measure(bench *b, const lehr_command_line *arguments) {
     lehr_status status = run_first_pass(b);
     if (status == LEHR_OK && arguments->save && lehr_rank(b->context) == 0)
         status = lehr_save_state(b->context, b->model, arguments->save);
@@ -190,7 +190,7 @@ static lehr_status measure(bench *b, const lehr_arguments *arguments) {
     return status;
 }
 
-lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments) {
+lehr_status lehr_bench_command(lehr_context *context, const lehr_command_line *arguments) {
     bench b = {.context = context, .workload = lehr_find_workload(context, arguments->operands[0])};
     if (!b.workload || !make_batches(&b, arguments->batches))
         return lehr_take_status(context);

@@ -13,15 +13,15 @@ typedef struct {
     int ranks, top, tokens; /* 0 unless given */
     double temperature;
     bool json, profile, fixed_sizes;
-} lehr_arguments;
+} lehr_command_line;
 
-lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments);
-lehr_status lehr_eval_command(lehr_context *context, const lehr_arguments *arguments);
-lehr_status lehr_predict_command(lehr_context *context, const lehr_arguments *arguments);
-lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments);
-lehr_status lehr_bench_command(lehr_context *context, const lehr_arguments *arguments);
+lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments);
+lehr_status lehr_eval_command(lehr_context *context, const lehr_command_line *arguments);
+lehr_status lehr_predict_command(lehr_context *context, const lehr_command_line *arguments);
+lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line *arguments);
+lehr_status lehr_bench_command(lehr_context *context, const lehr_command_line *arguments);
 
 /* Ends the recording, and prints what lehr explain would. `g` is NULL if it failed. */
-lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_arguments *arguments);
+lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_command_line *arguments);
 
 #endif

@@ -24,7 +24,7 @@ static void print_results(const lehr_train_state *state, bool as_json) {
     json_decref(object);
 }
 
-lehr_status lehr_eval_command(lehr_context *context, const lehr_arguments *arguments) {
+lehr_status lehr_eval_command(lehr_context *context, const lehr_command_line *arguments) {
     const lehr_trained_model source = {arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1,
                                        arguments->weights, .needs_data = true};
     lehr_run_plan plan;

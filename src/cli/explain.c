@@ -42,7 +42,7 @@ static void print_report(const lehr_report *report, bool as_json) {
     free(json);
 }
 
-lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_arguments *arguments) {
+lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_command_line *arguments) {
     if (!g)
         return lehr_take_status(context);
     const lehr_report *report;
@@ -55,7 +55,7 @@ lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const l
     return lehr_take_status(context);
 }
 
-lehr_status lehr_explain_command(lehr_context *context, const lehr_arguments *arguments) {
+lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line *arguments) {
     if (arguments->ranks > lehr_rank_count(context))
         lehr_imagine_ranks(context, arguments->ranks);
     lehr_run_plan plan;

@@ -168,7 +168,7 @@ typedef struct {
     bool takes_overrides, starts_cold;
     rank_use ranks;
     const struct option *options;
-    lehr_status (*run)(lehr_context *context, const lehr_arguments *arguments);
+    lehr_status (*run)(lehr_context *context, const lehr_command_line *arguments);
 } command;
 
 static const command commands[] = {
@@ -233,7 +233,7 @@ static int parse_ranks(const command *c, const char *text, int *ranks) {
 }
 
 /* GO_ON, or an exit status. `word` is the argument that holds the option. */
-static int take_option(const command *c, int option, const char *word, lehr_arguments *arguments) {
+static int take_option(const command *c, int option, const char *word, lehr_command_line *arguments) {
     switch (option) {
     case OPERAND:
         arguments->operands[arguments->operand_count++] = optarg;
@@ -286,7 +286,7 @@ static int take_option(const command *c, int option, const char *word, lehr_argu
 }
 
 /* argv[0] is the command's name. */
-static int parse(const command *c, int argc, char **argv, lehr_arguments *arguments) {
+static int parse(const command *c, int argc, char **argv, lehr_command_line *arguments) {
     for (int word = optind, option; (option = getopt_long(argc, argv, "-:hn:", c->options, NULL)) != -1;
          word = optind) {
         const int outcome = take_option(c, option, argv[word], arguments);
@@ -304,7 +304,7 @@ static int parse(const command *c, int argc, char **argv, lehr_arguments *argume
     return GO_ON;
 }
 
-static int run_here(const command *c, const lehr_arguments *arguments) {
+static int run_here(const command *c, const lehr_command_line *arguments) {
     lehr_context *context = lehr_context_create();
     if (!context)
         return complain(EXIT_FAILURE, "out of memory; free some");
@@ -323,7 +323,7 @@ static int run_here(const command *c, const lehr_arguments *arguments) {
 }
 
 /* `words` are the command's name and arguments, as they were typed. */
-static int run(const command *c, const lehr_arguments *arguments, char *const *words) {
+static int run(const command *c, const lehr_command_line *arguments, char *const *words) {
     if (c->ranks != STARTS_RANKS || arguments->ranks <= 1 || lehr_ranks_of_job() > 0)
         return run_here(c, arguments);
     lehr_error error = {0};
@@ -336,7 +336,7 @@ static const char *variable_or(const char *name, const char *fallback) {
     return value && *value ? value : fallback;
 }
 
-static int run_with_empty_cache(const command *c, const lehr_arguments *arguments, char *const *words) {
+static int run_with_empty_cache(const command *c, const lehr_command_line *arguments, char *const *words) {
     char cache[PATH_MAX];
     (void)snprintf(cache, sizeof cache, "%s/lehr-cache-XXXXXX", variable_or("TMPDIR", "/tmp"));
     if (!mkdtemp(cache))
@@ -354,7 +354,7 @@ static int run_command(const command *c, int argc, char **argv) {
     lehr_error error = {0};
     if (c->ranks != ONE_PROCESS && !lehr_become_rank(&error))
         return complain_of(error.status, error.message);
-    lehr_arguments arguments = {.operands = calloc((size_t)argc, sizeof(char *)), .rounds = DEFAULT_ROUNDS};
+    lehr_command_line arguments = {.operands = calloc((size_t)argc, sizeof(char *)), .rounds = DEFAULT_ROUNDS};
     int outcome =
         arguments.operands ? parse(c, argc, argv, &arguments) : complain(EXIT_FAILURE, "out of memory; free some");
     if (outcome == GO_ON)

@@ -72,7 +72,7 @@ static int gather_overrides(char **words, int count) {
     return overrides;
 }
 
-lehr_status lehr_predict_command(lehr_context *context, const lehr_arguments *arguments) {
+lehr_status lehr_predict_command(lehr_context *context, const lehr_command_line *arguments) {
     char **words = arguments->operands + 1;
     const int count = arguments->operand_count - 1,
               overrides = gather_overrides(words, count - arguments->literal_count);

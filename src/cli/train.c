@@ -23,7 +23,7 @@ static void print_summary(const lehr_train_state *state, double seconds, const c
     puts(line);
 }
 
-lehr_status lehr_train_command(lehr_context *context, const lehr_arguments *arguments) {
+lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
     lehr_hush_other_ranks(true);
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
