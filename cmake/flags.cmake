@@ -16,13 +16,14 @@ add_compile_options(
   -fno-semantic-interposition # a library may inline its own exported functions
   -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= # an error's source line is relative to the project
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wvla -Wformat=2 -Wundef
-  -Wwrite-strings -Wpointer-arith -Wimplicit-fallthrough)
+  -Wwrite-strings -Wpointer-arith -Wimplicit-fallthrough
+  -Wno-missing-field-initializers) # a field that is left out is zero, which is how structs grow
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   # Messages are cut to fit their buffers on purpose.
   add_compile_options(-Wduplicated-cond -Wlogical-op -Wno-format-truncation)
 else()
-  # Unlike GCC, Clang objects to a format that is passed on with a va_list, and to fields left to be zero.
-  add_compile_options(-Wno-format-nonliteral -Wno-missing-field-initializers)
+  # Unlike GCC, Clang objects to a format that is passed on with a va_list.
+  add_compile_options(-Wno-format-nonliteral)
 endif()
 
 if(LEHR_WERROR)

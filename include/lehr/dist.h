@@ -51,12 +51,12 @@ typedef struct {
     bool (*start_all_gather)(void *user, void *whole, int64_t bytes, int64_t shard_bytes);
     /* Waits for the oldest transfer that it has not yet waited for. */
     bool (*finish)(void *user);
-    /* Lets the transfers move on, and does not wait. It is called between tasks, within a parallel region. May be NULL.
-     */
+    /* Lets the transfers move on, and does not wait. Called between tasks, within a parallel region. May be NULL. */
     void (*progress)(void *user);
     /* Called when the context is destroyed. May be NULL. */
     void (*close)(void *user);
     void *user;
+    uint64_t reserved[8];
 } lehr_collectives;
 
 /* The table is copied. Call it at most once, before making an optimizer. */

@@ -19,7 +19,7 @@ typedef struct {
 } lehr_value;
 
 /* What a failed call gives, and how an optional argument is left out. */
-#define LEHR_NO_VALUE ((lehr_value){0, 0})
+#define LEHR_NO_VALUE LEHR_ZEROED(lehr_value)
 static inline bool lehr_has_value(lehr_value value) { return value.node != 0; }
 
 /* Starts a recording, and drops any unfinished one. A context has one graph, which it owns. */
@@ -72,7 +72,7 @@ typedef struct {
     const lehr_size *size;
 } lehr_shape;
 
-#define LEHR_SHAPE(...) ((lehr_shape){LEHR_COUNT_OF(lehr_size, __VA_ARGS__), (const lehr_size[]){__VA_ARGS__}})
+#define LEHR_SHAPE(...) LEHR_LIST_OF(lehr_shape, lehr_size, __VA_ARGS__)
 
 static inline lehr_size lehr_fixed(int64_t number) {
     const lehr_size size = {number};

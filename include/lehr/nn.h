@@ -56,8 +56,7 @@ bool lehr_visit_state(lehr_module *module, lehr_state_visitor *visit, void *user
 /* Returns false to end the walk. `path` is valid during the call. */
 typedef bool lehr_module_visitor(void *user, const char *path, lehr_module *module);
 /* Visits each place below `root` that holds a module, once, and a module's children before itself. So the visitor may
- * replace the module that it is given, and does not meet the replacement. False if it ended the walk, or on an error.
- */
+ * replace the module that it is given, and does not meet the replacement. False if it ended the walk or failed. */
 bool lehr_visit_modules(lehr_module *root, lehr_module_visitor *visit, void *user);
 /* Puts `replacement`, which may hold the old module, in that one's place and mode. Returns the replacement. */
 lehr_module *lehr_replace_module(lehr_module *root, const char *path, lehr_module *replacement);
@@ -81,6 +80,7 @@ lehr_module *lehr_nn_conv2d(lehr_context *context, int64_t inputs, int64_t outpu
 typedef struct {
     double eps;      /* default 1e-5 */
     double momentum; /* default 0.1 */
+    uint64_t reserved[8];
 } lehr_batch_norm_options;
 
 /* BatchNorm1d, 2d and 3d in one: x is [N, channels, ...]. Training refuses a batch with one value per channel. */
@@ -90,6 +90,7 @@ typedef struct {
     double eps;     /* default 1e-5; for RMSNorm, the epsilon of x's dtype */
     bool no_affine; /* leaves out the weight and the bias */
     bool no_bias;
+    uint64_t reserved[8];
 } lehr_norm_options;
 
 /* These two normalise over the last axes of x, whose sizes are `shape`. */
@@ -104,6 +105,7 @@ typedef struct {
     int64_t kdim, vdim; /* the widths of keys and values; default `width` */
     bool batch_first;   /* inputs are [N, T, width], and otherwise [T, N, width]; [T, width] is one sample */
     bool no_bias;
+    uint64_t reserved[8];
 } lehr_multihead_attention_options;
 
 /* lehr_call has x attend to itself, with no mask. */
@@ -118,6 +120,7 @@ typedef struct {
     bool is_causal;
     lehr_value *weights;   /* if set, receives the attention weights [N, T, S], averaged over the heads */
     bool weights_per_head; /* makes those [N, heads, T, S] */
+    uint64_t reserved[8];
 } lehr_attend_options;
 
 /* Records a MultiheadAttention layer's forward function, with all of its arguments. */

@@ -29,6 +29,7 @@ typedef struct {
     const char *recipe;         /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
     const lehr_run_file *files; /* more to write when the run starts */
     int file_count;
+    uint64_t reserved[16];
 } lehr_run_folder_options;
 
 /* Writes the logs, the checkpoints, the report and model.safetensors into `folder`. List it after the algorithms. Every
@@ -39,8 +40,8 @@ lehr_callback *lehr_run_folder(lehr_context *context, const char *folder, const 
 /* A checkpoint at a path of your choice: the position, the model, the optimizer and the callbacks' kept tensors. A
  * failure leaves `path` as it was. Call it at LEHR_EVENT_CHECKPOINT, or outside lehr_fit. Collective. */
 lehr_status lehr_save_checkpoint(const lehr_train_state *state, const char *path);
-/* Before lehr_fit, which then goes on from there. Nothing changes if the file is damaged or does not fit. Collective.
- */
+/* Before lehr_fit, which then goes on from there. A damaged file, or one that does not fit, changes nothing.
+ * Collective. */
 lehr_status lehr_load_checkpoint(lehr_trainer *trainer, const char *path);
 
 #ifdef __cplusplus

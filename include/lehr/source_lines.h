@@ -15,8 +15,7 @@
     ((void)lehr_leave_line(g, (lehr_enter_line(g, __FILE__, __LINE__), (f)(g, __VA_ARGS__), LEHR_NO_VALUE)))
 
 static inline int64_t lehr_leave_line_with_integer(lehr_graph *g, int64_t result) {
-    const lehr_value none = {0, 0};
-    lehr_leave_line(g, none);
+    lehr_leave_line(g, LEHR_NO_VALUE);
     return result;
 }
 

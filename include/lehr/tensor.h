@@ -4,6 +4,20 @@
 
 #include "context.h"
 
+/* C++ has no compound literals. A list lasts to the end of its block in C, but only of its statement in C++. */
+#ifdef __cplusplus
+#include <initializer_list>
+template <typename List, typename Item> List lehr_list_of(std::initializer_list<Item> items) {
+    return {static_cast<int>(items.size()), items.begin()};
+}
+#define LEHR_LIST_OF(list, item, ...) (lehr_list_of<list, item>({__VA_ARGS__}))
+#define LEHR_ZEROED(type) (type{})
+#else
+#define LEHR_COUNT_OF(type, ...) ((int)(sizeof((type[]){__VA_ARGS__}) / sizeof(type)))
+#define LEHR_LIST_OF(list, item, ...) ((list){LEHR_COUNT_OF(item, __VA_ARGS__), (const item[]){__VA_ARGS__}})
+#define LEHR_ZEROED(type) ((type){0})
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -23,10 +37,9 @@ typedef struct {
     const int64_t *at;
 } lehr_ints;
 
-#define LEHR_COUNT_OF(type, ...) ((int)(sizeof((type[]){__VA_ARGS__}) / sizeof(type)))
-#define LEHR_INTS(...) ((lehr_ints){LEHR_COUNT_OF(int64_t, __VA_ARGS__), (const int64_t[]){__VA_ARGS__}})
+#define LEHR_INTS(...) LEHR_LIST_OF(lehr_ints, int64_t, __VA_ARGS__)
 /* The shape of a scalar. */
-#define LEHR_SCALAR ((lehr_ints){0, NULL})
+#define LEHR_SCALAR LEHR_ZEROED(lehr_ints)
 
 typedef struct lehr_tensor lehr_tensor;
 

@@ -1,0 +1,3 @@
+#include <lehr/context.h>
+
+const char *lehr_version(void) { return LEHR_VERSION; }
