@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
-project(lehr LANGUAGES C)
+
+# The header holds the one version number. pyproject.toml reads it there too.
+file(STRINGS include/lehr/context.h version_line REGEX "^#define LEHR_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(lehr VERSION ${version} LANGUAGES C)
 
 option(LEHR_TESTS "Build the tests" OFF)
 option(LEHR_WERROR "Treat warnings as errors" OFF)
@@ -9,6 +13,7 @@ option(LEHR_CORE_ONLY "Build only liblehr, which needs few libraries, and its te
 include(cmake/flags.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/simd.cmake)
+include(cmake/exports.cmake)
 
 # Sets `out` to the C files in and below the given folders of src/.
 function(lehr_sources out)
@@ -21,11 +26,12 @@ endfunction()
 # liblehr: the compiler, the runtime and nn.
 lehr_sources(core_sources base ir kernel ops passes eager cpu runtime dist nn)
 add_library(lehr SHARED ${core_sources})
-target_include_directories(lehr PUBLIC include PRIVATE src)
+target_include_directories(lehr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)
 target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::XXHASH lehr_openblas ${CMAKE_DL_LIBS}
                            PUBLIC m)
 lehr_add_simd_sources(lehr)
+lehr_export(lehr context custom dist explain graph nn ops optim random step tensor)
 
 add_custom_command(
   OUTPUT prelude.c
@@ -51,6 +57,7 @@ add_library(lehr_train SHARED ${data_sources} ${train_sources})
 set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
 target_include_directories(lehr_train PRIVATE src)
 target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats Threads::Threads)
+lehr_export(lehr_train data fetch image models pretrained run_folder tokenizer train)
 
 # The lehr command.
 lehr_sources(command_sources cli)
@@ -79,6 +86,8 @@ endforeach()
 
 if(SKBUILD)
   include(cmake/wheel.cmake)
+else()
+  include(cmake/install.cmake)
 endif()
 
 if(LEHR_TESTS)

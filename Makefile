@@ -1,5 +1,6 @@
 # make            builds build/lehr, the libraries and the examples
 # make demo       trains recipes/mnist.yaml
+# make install    installs the command, the libraries and the headers; takes PREFIX (/usr/local) and DESTDIR
 # make test       runs all tests: check, sanitize, pytest and check-install
 # make check      runs the C tests; TEST=base.test_map picks tests/base/test_map.c
 # make sanitize   runs them under ASan and UBSan; takes TEST too
@@ -12,9 +13,10 @@
 # make bench      compares results and speed with PyTorch; WORKLOADS="mnist mlp" picks the workloads
 # make clean      removes the build folders
 #
-# Plain `make` installs nothing. The other targets first install the Debian packages that they lack, and put Python's
+# `make` and `make install` fetch nothing. The other targets first install the Debian packages that they lack, and put Python's
 # into .venv, .venv-newest and .venv-composer. Each of the last two takes about 6 GB, most of it PyTorch's CUDA libraries.
 
+PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
 TORCHES ?= newest composer
@@ -30,11 +32,15 @@ OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all demo test check sanitize check-targets wheel pytest check-install lint format bench clean
+.PHONY: all install demo test check sanitize check-targets wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 all: build/compile_commands.json
 	@cmake --build build --parallel $(JOBS)
+
+# Only Bash expands the ~ of PREFIX=~/.local itself.
+install: all
+	@DESTDIR="$(DESTDIR)" cmake --install build --prefix "$(PREFIX:~/%=$(HOME)/%)"
 
 demo: packages-demo all
 	build/lehr train recipes/mnist.yaml
