@@ -36,3 +36,18 @@ foreach(source IN LISTS tests)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
 endforeach()
+
+# tests/release/test_install.py becomes release.test_install. These use the build as a user's programs do, which have
+# no sanitizer.
+if(NOT LEHR_CORE_ONLY AND NOT LEHR_SANITIZE)
+  find_program(PYTHON python3 REQUIRED)
+  file(GLOB scripts CONFIGURE_DEPENDS tests/release/test_*.py)
+  foreach(script IN LISTS scripts)
+    cmake_path(GET script STEM stem)
+    add_custom_target(release.${stem})
+    add_dependencies(release.${stem} ${programs})
+    add_test(NAME release.${stem} COMMAND ${PYTHON} ${script})
+    set_tests_properties(release.${stem} PROPERTIES ENVIRONMENT "${test_environment};LEHR_BUILD_DIR=${PROJECT_BINARY_DIR}"
+                                                    TIMEOUT 900)
+  endforeach()
+endif()
