@@ -8,6 +8,7 @@ project(lehr VERSION ${version} LANGUAGES C)
 option(LEHR_TESTS "Build the tests" OFF)
 option(LEHR_WERROR "Treat warnings as errors" OFF)
 option(LEHR_SANITIZE "Check lehr and its generated kernels with ASan and UBSan" OFF)
+option(LEHR_COVERAGE "Count the lines that run, for gcov" OFF)
 option(LEHR_CORE_ONLY "Build only liblehr, which needs few libraries, and its tests of the kernels" OFF)
 
 include(cmake/flags.cmake)

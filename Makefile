@@ -4,6 +4,7 @@
 # make test       runs all tests: check, sanitize, pytest and check-install
 # make check      runs the C tests; TEST=base.test_map picks tests/base/test_map.c
 # make sanitize   runs them under ASan and UBSan; takes TEST too
+# make coverage   runs them under gcov, and fails if they reach under 90% of the lines of src/
 # make check-targets   tests generated code from Clang, and for Arm under qemu
 # make wheel      builds the Python package in build-wheel/
 # make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
@@ -28,11 +29,12 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 # Warnings are errors in the tests' folders only: a newer compiler's warning must not stop a user's build.
 OPTIONS_build-check = -DLEHR_TESTS=ON -DLEHR_WERROR=ON
 OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
+OPTIONS_build-coverage = -DLEHR_TESTS=ON -DLEHR_COVERAGE=ON
 
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all install demo test check sanitize check-targets wheel pytest check-install lint format bench clean
+.PHONY: all install demo test check sanitize coverage check-targets wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 all: build/compile_commands.json
@@ -47,9 +49,20 @@ demo: packages-demo all
 
 test: check sanitize pytest check-install
 
+define run_c_tests
+@cmake --build build-$@ --parallel $(JOBS) $(if $(TEST),--target $(TEST))
+@ctest --test-dir build-$@ --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
+endef
+
 check sanitize: %: packages-test build-%/compile_commands.json
-	@cmake --build build-$* --parallel $(JOBS) $(if $(TEST),--target $(TEST))
-	@ctest --test-dir build-$* --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
+	$(run_c_tests)
+
+# Threads race for the counters, and gcov may then print a count below zero, which gcovr takes for a parse error.
+coverage: packages-coverage build-coverage/compile_commands.json
+	@find build-coverage -name '*.gcda' -delete
+	$(run_c_tests)
+	gcovr build-coverage/CMakeFiles --filter src/ --gcov-ignore-parse-errors -j $(JOBS) \
+	    --output build-coverage/lines.txt --print-summary --fail-under-line 90
 
 check-targets: packages-targets build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS) --target ops.test_pointwise fuzz.test_random_graphs
@@ -100,7 +113,7 @@ bench: packages-bench all wheel .venv-newest/installed $(OPENBLAS_PYTHON)
 	PYTHONPATH=build-wheel/site .venv-newest/bin/python bench/routes.py build/lehr $(WORKLOADS) --reuse build-wheel/race.log
 
 clean:
-	rm -rf build build-arm build-check build-sanitize build-wheel
+	rm -rf build build-arm build-check build-coverage build-sanitize build-wheel
 
 packages-%:
 	@scripts/packages.sh install $*

@@ -39,3 +39,8 @@ if(LEHR_SANITIZE)
     add_compile_options(-Wno-maybe-uninitialized -Wno-format-overflow -Wno-stringop-overflow -Wno-array-bounds)
   endif()
 endif()
+
+if(LEHR_COVERAGE)
+  add_compile_options(--coverage -Og) # more optimisation would merge lines
+  add_link_options(--coverage)
+endif()
