@@ -16,7 +16,8 @@ class Promises(unittest.TestCase):
         cls.promised, cls.offered, cls.flags = surface.promised(), surface.offered(), list(surface.flags())
 
     def expect_none(self, lines, complaint):
-        self.assertFalse(bool(lines), "\n".join([complaint, *sorted(lines)]))
+        if lines:
+            self.fail("\n".join([complaint, *sorted(lines)]))
 
     def test_no_promise_is_broken(self):
         self.expect_none(self.promised - self.offered, "these are gone or have changed; bring them back:")
