@@ -84,6 +84,8 @@ static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *
                                      .name = lehr_arena_string(&p->arena, lehr_kernel_name(k, &c->scratch)),
                                      .terms = serial_terms(schedule->exprs.sizes, k),
                                      .runs_in_strips = source.is_strided && !lehr_has_fixed_ends(k),
+                                     .is_flipped = source.is_flipped,
+                                     .rows_at_once = source.rows_at_once,
                                      .function = function_for(c, source.body)};
     memset(&compiled.kernel.statements, 0, sizeof k->statements);
     if (k->contraction) {

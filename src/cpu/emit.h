@@ -10,7 +10,11 @@ typedef struct {
     LEHR_LIST(const lehr_buffer *) buffers;
     LEHR_LIST(int) symbols;
     bool is_strided; /* it meets memory with its columns far apart */
+    bool is_flipped; /* it takes its block transposed, since its vectors run down the kernel's rows */
+    int rows_at_once;
 } lehr_loop_source;
+
+enum { LEHR_MOST_ROWS_AT_ONCE = 4 };
 
 /* No task takes fewer columns than this, if there are as many. */
 enum { LEHR_NARROWEST_TASK = 64 };

@@ -34,6 +34,7 @@ const char *lehr_new_name(lehr_emitter *e) { return TEXT("t%d", e->names++); }
 
 lehr_code lehr_define(lehr_emitter *e, lehr_dtype dtype, lehr_code code) {
     const lehr_code named = {lehr_new_name(e), code.loops};
+    e->vectors += lehr_is_vector(code);
     lehr_put(e, code.loops, "const %c%s %s = %s;", form_of(code), lehr_dtype_name(dtype), named.text, code.text);
     return named;
 }
@@ -47,12 +48,13 @@ typedef struct {
 
 static lehr_code remember(lehr_emitter *e, const void *thing, lehr_code code) {
     const known_code known = {code, e->scope[scope_of(code.loops)].opening};
-    *lehr_map_slot(&e->known, (const void *)&thing, sizeof thing) = lehr_arena_copy(e->arena, &known, sizeof known);
+    *lehr_map_slot(&e->known[e->row], (const void *)&thing, sizeof thing) =
+        lehr_arena_copy(e->arena, &known, sizeof known);
     return code;
 }
 
 static const lehr_code *recall(lehr_emitter *e, const void *thing) {
-    const known_code *known = *lehr_map_slot(&e->known, (const void *)&thing, sizeof thing);
+    const known_code *known = *lehr_map_slot(&e->known[e->row], (const void *)&thing, sizeof thing);
     return known && known->opening == e->scope[scope_of(known->code.loops)].opening ? &known->code : NULL;
 }
 
@@ -78,11 +80,22 @@ typedef struct {
 
 static lehr_code index_code(lehr_emitter *e, lehr_size index, bool by_lane);
 
+/* The generated loop that runs over one of the kernel's. */
+static int loop_for(const lehr_emitter *e, int loop) {
+    return e->source.is_flipped && loop <= LEHR_LOOP_COLUMN ? LEHR_LOOP_ROW + LEHR_LOOP_COLUMN - loop : loop;
+}
+
+static lehr_code counter_code(lehr_emitter *e, int loop, bool by_lane) {
+    const char *text = loop == LEHR_LOOP_COLUMN && by_lane ? "(i1 + l)"
+                       : loop == LEHR_LOOP_ROW && e->row   ? TEXT("(i0 + %d)", e->row)
+                                                           : TEXT("i%d", loop);
+    return (lehr_code){text, LEHR_LOOP(loop)};
+}
+
 static lehr_code variable_code(lehr_emitter *e, const lehr_atom *atom, bool by_lane) {
     const lehr_expr *computed = lehr_computed_value(e->exprs, atom);
     if (!computed)
-        return (lehr_code){by_lane && atom->number == LEHR_LOOP_COLUMN ? "(i1 + l)" : TEXT("i%d", atom->number),
-                           atom->loops};
+        return counter_code(e, loop_for(e, atom->number), by_lane);
     const lehr_code value = lehr_value_code(e, computed);
     return (lehr_code){lehr_is_vector(value) ? TEXT("%s[l]", value.text) : value.text, value.loops};
 }
@@ -127,7 +140,8 @@ lehr_code lehr_index_code(lehr_emitter *e, lehr_size index) { return index_code(
 
 static bool is_contiguous(lehr_emitter *e, lehr_size index) {
     lehr_size stride;
-    return lehr_sizes_stride(e->exprs->sizes, index, LEHR_LOOP(LEHR_LOOP_COLUMN), &stride) && lehr_is(stride, 1);
+    return lehr_sizes_stride(e->exprs->sizes, index, LEHR_LOOP(loop_for(e, LEHR_LOOP_COLUMN)), &stride) &&
+           lehr_is(stride, 1);
 }
 
 static const char *lane_by_lane(lehr_emitter *e, lehr_dtype dtype, const char *element) {

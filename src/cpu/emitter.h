@@ -23,10 +23,12 @@ typedef struct {
     const lehr_exprs *exprs;
     const lehr_kernel *kernel;
     lehr_loop_source source;
-    bool has_tail; /* a row may end within a vector */
-    int names;
-    lehr_scope scope[1 + LEHR_LOOP_COUNT]; /* the function's, and then each loop's */
-    lehr_map known;                        /* the code for expressions, atoms and buffers just written */
+    int lanes;
+    bool has_tail;      /* a row may end within a vector */
+    int rows, row;      /* how many the open row loop takes at once, and which of them is being written */
+    int names, vectors; /* defined so far */
+    lehr_scope scope[1 + LEHR_LOOP_COUNT];  /* the function's, and then each loop's */
+    lehr_map known[LEHR_MOST_ROWS_AT_ONCE]; /* by row, the code for expressions, atoms and buffers just written */
 } lehr_emitter;
 
 #define LEHR_EVERY_LANE (LEHR_LOOP(LEHR_LOOP_ROW) | LEHR_LOOP(LEHR_LOOP_COLUMN))

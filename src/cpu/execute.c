@@ -2,6 +2,7 @@
 #include <omp.h>
 
 #include "base/integers.h"
+#include "base/memory.h"
 #include "base/sanitizer.h"
 #include "cpu/program.h"
 
@@ -14,6 +15,34 @@ typedef struct {
     bool is_timed;
     double turned;
 } region;
+
+/* Hands the loop the product's transpose, a piece at a time. */
+static void call_flipped(const lehr_isa *isa, const lehr_compiled_kernel *c, const lehr_block *block) {
+    enum { ROWS = 384 };
+    _Alignas(LEHR_ALIGNMENT) float transposed[LEHR_STRIP_COLUMNS][ROWS];
+    lehr_block flipped = *block;
+    flipped.product = transposed[0];
+    flipped.product_stride = ROWS;
+    for (int64_t column = block->column_begin; column < block->column_end; column += LEHR_STRIP_COLUMNS)
+        for (int64_t row = block->row_begin; row < block->row_end; row += ROWS) {
+            const int64_t columns = lehr_min(LEHR_STRIP_COLUMNS, block->column_end - column),
+                          rows = lehr_min(ROWS, block->row_end - row);
+            isa->pack(&(lehr_packing){.from = block->product + (row - block->row_begin) * block->product_stride +
+                                              (column - block->column_begin),
+                                      .to = transposed[0],
+                                      .steps = columns,
+                                      .step_stride = 1,
+                                      .columns = rows,
+                                      .column_stride = block->product_stride,
+                                      .width = lehr_round_up(rows, isa->lanes),
+                                      .to_stride = ROWS});
+            flipped.row_begin = column;
+            flipped.row_end = column + columns;
+            flipped.column_begin = row;
+            flipped.column_end = row + rows;
+            c->loop(&flipped);
+        }
+}
 
 static void call_loop(const lehr_compiled_kernel *c, const lehr_block *block) {
     if (!c->runs_in_strips) {
@@ -32,6 +61,10 @@ static void run_loop(const region *r, const lehr_launch *l, int64_t row_piece, l
     block->buffers = l->buffers;
     block->symbols = l->symbols;
     block->math = r->p->isa->math;
+    if (l->compiled->is_flipped) {
+        call_flipped(r->p->isa, l->compiled, block);
+        return;
+    }
     if (l->slots_per_task == 0) {
         call_loop(l->compiled, block);
         return;

@@ -22,16 +22,21 @@ typedef struct {
     int64_t panels, b_panel_stride;
     int vectors; /* across a panel */
     bool accumulates;
-    float *spare; /* LEHR_SPARE_ROWS for each of the run's steps, and for a panel's columns */
+    float *spare;    /* for a panel's columns */
+    float *packed_a; /* room for all terms of whole tiles of rows, or NULL to read A in place */
 } lehr_tiles;
 
-enum { LEHR_SPARE_ROWS = 48, LEHR_MAX_VECTORS = 4 };
+enum {
+    LEHR_MAX_TILE_ROWS = 8,
+    LEHR_MAX_VECTORS = 4,
+    LEHR_FAR_STEP = 128, /* a step this long meets few cache sets, and no prefetcher follows it */
+};
 
-/* Copies `steps` rows of `columns` elements into a panel of `width`, which is filled up with zeros. */
+/* Copies `steps` rows of `columns` elements into panels of `width`. The last is filled up with zeros. */
 typedef struct {
     const float *from;
     float *to;
-    int64_t steps, step_stride, columns, column_stride, width, to_stride;
+    int64_t steps, step_stride, columns, column_stride, width, to_stride, panel_stride;
 } lehr_packing;
 
 typedef struct {

@@ -168,11 +168,10 @@ static void each_group(work *w, int i) {
 static void multiply_block(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, lehr_range chunks,
                            bool accumulates, float *c) {
     const int64_t first_panel = at.column_piece * p->panels_per_block;
-    const int64_t terms = p->sum.range * p->sum.inner;
     float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
     const float *all_of_b = p->packs == LEHR_PACK_AHEAD ? m->shared : m->b + p->b_start;
     work w = {.p = p, .block = box_of(&p->rows, at.row_piece)};
-    w.row_list = (lehr_offsets *)(spare + p->width + LEHR_SPARE_ROWS * terms);
+    w.row_list = (lehr_offsets *)(spare + p->width + p->a_floats);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
     w.tiles = (lehr_tiles){.a = m->a + p->a_start,
                            .b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b : all_of_b + first_panel * p->panel_stride,
@@ -183,13 +182,14 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            .b_panel_stride = p->panel_stride,
                            .vectors = p->vectors,
                            .accumulates = accumulates,
-                           .spare = spare};
+                           .spare = spare,
+                           .packed_a = p->packs_a ? spare + p->width : NULL};
     for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
         memcpy(w.terms, w.chunk.along, (size_t)p->sum.rank * sizeof *w.terms);
-        for (int64_t i = 0; p->packs == LEHR_PACK_IN_TASK && i < w.tiles.panels; i++)
-            lehr_pack_terms(p, m->b, first_panel + i, w.chunk.start, w.chunk.start + w.chunk.count,
-                            chunk_of_b + i * p->panel_stride);
+        if (p->packs == LEHR_PACK_IN_TASK && w.tiles.panels > 0)
+            lehr_pack_terms(p, m->b, (lehr_range){first_panel, w.tiles.panels}, w.chunk.start,
+                            w.chunk.start + w.chunk.count, chunk_of_b);
         each_group(&w, 0);
         w.tiles.accumulates = true;
     }

@@ -60,8 +60,9 @@ typedef struct {
     int vectors;
     int64_t width, panels, panel_stride; /* of B as the tile reads it */
     lehr_packing_time packs;
+    bool packs_a;    /* a chunk at a time, in scratch */
     int64_t batches; /* how many different matrices B holds */
-    int64_t pack_pieces, pack_tasks;
+    int64_t panels_per_pack, pack_pieces, pack_tasks;
 
     int64_t panels_per_block, column_blocks, blocks;
     int64_t block_stride, block_floats; /* of a block in scratch */
@@ -69,7 +70,7 @@ typedef struct {
     bool is_in_memory;                  /* the blocks are computed ahead of the last round, and kept in shared memory */
     int64_t slices;                     /* of rows, in which such a block is finished */
 
-    int64_t packed_floats, chunk_floats, shared_bytes, thread_bytes;
+    int64_t packed_floats, chunk_floats, a_floats, shared_bytes, thread_bytes;
 } lehr_product;
 
 typedef struct {
@@ -89,8 +90,8 @@ typedef struct {
     void *scratch; /* the thread's own */
 } lehr_product_memory;
 
-/* Packs the terms from `first` up to `end` of one panel, which is counted through all batches. */
-void lehr_pack_terms(const lehr_product *p, const float *b, int64_t panel, int64_t first, int64_t end, float *to);
+/* Packs the terms from `first` up to `end` of some panels of one batch, counted through all batches. */
+void lehr_pack_terms(const lehr_product *p, const float *b, lehr_range panels, int64_t first, int64_t end, float *to);
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
 
 /* A block of the product, or of a plain loop. */

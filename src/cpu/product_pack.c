@@ -25,16 +25,17 @@ static bool is_run_used(const lehr_cut *sum, int64_t term) {
     return true;
 }
 
-void lehr_pack_terms(const lehr_product *p, const float *b, int64_t panel, int64_t first, int64_t end, float *to) {
-    const int64_t column = panel % p->panels * p->width;
+void lehr_pack_terms(const lehr_product *p, const float *b, lehr_range panels, int64_t first, int64_t end, float *to) {
+    const int64_t column = panels.start % p->panels * p->width;
     const float *from =
-        b + p->b_start + source_offset(&p->rows, panel / p->panels, true) + column * p->source_column_stride;
+        b + p->b_start + source_offset(&p->rows, panels.start / p->panels, true) + column * p->source_column_stride;
     const lehr_bound_axis *last = &p->sum.axis[p->sum.rank - 1];
     lehr_packing packing = {.step_stride = last->source_stride,
-                            .columns = lehr_min(p->width, p->columns - column),
+                            .columns = lehr_min(panels.count * p->width, p->columns - column),
                             .column_stride = p->source_column_stride,
                             .width = p->width,
-                            .to_stride = p->width};
+                            .to_stride = p->width,
+                            .panel_stride = p->panel_stride};
     for (int64_t term = first; term < end; term += packing.steps) {
         packing.from = from + source_offset(&p->sum, term, false);
         packing.to = to + (term - first) * p->width;
@@ -45,7 +46,10 @@ void lehr_pack_terms(const lehr_product *p, const float *b, int64_t panel, int64
 }
 
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task) {
-    const int64_t piece = task % p->pack_pieces, panel = task / p->pack_pieces;
+    const int64_t piece = task % p->pack_pieces, group = task / p->pack_pieces,
+                  groups = lehr_ceil_div(p->panels, p->panels_per_pack);
+    lehr_range panels = lehr_shard_of(p->panels, p->panels_per_pack, (int)(group % groups));
+    panels.start += group / groups * p->panels;
     const int64_t first = p->sum.size * piece / p->pack_pieces, end = p->sum.size * (piece + 1) / p->pack_pieces;
-    lehr_pack_terms(p, m->b, panel, first, end, m->shared + panel * p->panel_stride + first * p->width);
+    lehr_pack_terms(p, m->b, panels, first, end, m->shared + panels.start * p->panel_stride + first * p->width);
 }

@@ -1,4 +1,6 @@
 /* Chooses a contraction's blocking from its sizes. */
+#include <stdlib.h>
+
 #include "base/integers.h"
 #include "base/memory.h"
 #include "cpu/emit.h"
@@ -7,17 +9,21 @@
 
 enum {
     BLOCK_COLUMNS = 256,
-    CHUNK_TERMS = 256,
     MAX_BLOCK_ROWS = 1024,
+    PACKED_BLOCK_COLUMNS = 1024, /* where A is packed, which each block does for itself */
+    PACKED_BLOCK_ROWS = 384,
+    CHUNK_TERMS = 256,
     TILE_ROWS = 24, /* a multiple of every tile's */
     STRIP_FLOATS = 12 << 10,
     ENOUGH_TASKS = 32,
-    TASKS_PER_THREAD = 3,
+    TASKS_PER_THREAD = 6,
     TASK_PRODUCTS = 1 << 20, /* fewer are not worth a task */
     SLICE_FLOATS = 32 << 10,
     LONG_SUM = 1536,
+    PART_TERMS = 512,
     NEAR = 128, /* rows of B this close together are as good as packed */
     PACK_TASK_FLOATS = 32 << 10,
+    PAGE_FLOATS = 1024,
 };
 
 typedef struct {
@@ -112,15 +118,21 @@ static void cut_into(lehr_cut *cut, int64_t target, int64_t unit) {
     cut->pieces = cut->size ? cut->size / (extent * cut->inner) * cut->ranges : 1;
 }
 
+/* How far apart B's rows may lie before a copy pays. */
+static int64_t farthest_rows_in_place(const lehr_product *p) {
+    if (p->rows.size <= p->batches * TILE_ROWS) /* each is read about once */
+        return PAGE_FLOATS / 2;
+    return p->packs_a && p->sum.size > PACK_TASK_FLOATS / lehr_max(p->columns, 1) ? p->width : NEAR;
+}
+
 /* Packed, B is [batch][panel][term][column]. */
 static void plan_packing(lehr_product *p) {
     p->batches = 1;
     for (int i = 0; i < p->rows.rank; i++)
         p->batches *= p->rows.axis[i].b_stride ? p->rows.axis[i].extent : 1;
-    const bool lies_well = p->source_column_stride == 1 && p->columns % p->width == 0;
-    const bool is_reused = p->rows.size > p->batches * TILE_ROWS;
     p->panel_stride = p->width;
-    if (lies_well && (!is_reused || p->sum.axis[p->sum.rank - 1].b_stride <= NEAR))
+    if (p->source_column_stride == 1 && p->columns % p->width == 0 &&
+        p->sum.axis[p->sum.rank - 1].b_stride <= farthest_rows_in_place(p))
         return;
     int64_t stride = p->width;
     for (int i = p->sum.rank - 1; i >= 0; i--) {
@@ -142,8 +154,9 @@ static void plan_packing(lehr_product *p) {
             stride *= p->rows.axis[i].extent;
         }
     p->packed_floats = stride;
-    p->pack_pieces = lehr_ceil_div(p->panel_stride, PACK_TASK_FLOATS);
-    p->pack_tasks = p->batches * p->panels * p->pack_pieces;
+    p->panels_per_pack = p->source_column_stride == 1 ? lehr_bound(p->panels, 1, BLOCK_COLUMNS / p->width) : 1;
+    p->pack_pieces = lehr_ceil_div(p->panel_stride * p->panels_per_pack, PACK_TASK_FLOATS);
+    p->pack_tasks = p->batches * lehr_ceil_div(p->panels, p->panels_per_pack) * p->pack_pieces;
 }
 
 /* A block of the product and a chunk of B, of this size each, share the second-level cache with the rest. */
@@ -186,10 +199,37 @@ static int64_t blocks_in_round(const lehr_product *p, const lehr_product_setting
     return setting->is_member ? LEHR_CHAIN_ROWS / p->rows.range * p->column_blocks : p->blocks;
 }
 
+/* How far apart in A two terms, or two rows, lie that follow one another. */
+static int64_t step_in_a(const lehr_product *p, const lehr_cut *cut) {
+    const lehr_bound_axis *axis = &cut->axis[cut->rank - 1];
+    const lehr_bound_window *w = axis->window;
+    return llabs(!w ? axis->a_stride : (cut == &p->sum ? w->sum_factor : w->row_factor) * w->a_stride);
+}
+
+/* A copy of A pays if many panels use it, or if a few do and it lies badly. */
+static bool should_pack_a(const lehr_product *p) {
+    if (step_in_a(p, &p->sum) >= LEHR_FAR_STEP)
+        return p->panels > 1;
+    const bool rows_share_cache_sets = step_in_a(p, &p->rows) % PAGE_FLOATS == 0;
+    return p->rows.size >= PACKED_BLOCK_ROWS / 3 && p->sum.size >= CHUNK_TERMS / 4 &&
+           p->columns >= (rows_share_cache_sets ? BLOCK_COLUMNS : 2 * BLOCK_COLUMNS);
+}
+
+/* Few blocks with a long sum are too few tasks, as is one block that is too small to cut. */
+static int64_t count_parts(const lehr_product *p, const lehr_product_setting *setting) {
+    const int64_t blocks = blocks_in_round(p, setting);
+    const bool is_small = p->rows.size < 2L * TILE_ROWS && p->columns < 2L * LEHR_NARROWEST_TASK;
+    if (!blocks || blocks > ENOUGH_TASKS / 2 || setting->is_tail || (p->sum.size < LONG_SUM && !is_small))
+        return 1;
+    const int64_t most = lehr_bound(lehr_ceil_div(p->sum.size, PART_TERMS), 1, p->sum.pieces);
+    return lehr_min(lehr_ceil_div(worthwhile_tasks(p, ENOUGH_TASKS), blocks), most);
+}
+
 /* All that decides how sums are grouped. */
 static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
-    /* A that lies along the sum is read in place, and long runs of it stream best. */
-    const bool streams = p->sum.axis[p->sum.rank - 1].a_stride == 1 && !has_windows(&p->sum) && !k->whole_rows;
+    p->packs_a = should_pack_a(p);
+    /* Long runs of an A that is read in place stream best. */
+    const bool streams = !p->packs_a && step_in_a(p, &p->sum) == 1 && !k->whole_rows;
     cut_into(&p->sum, streams ? 2 * CHUNK_TERMS : CHUNK_TERMS, 1);
     if (setting->is_tail)
         fit_chain(&p->sum, 1);
@@ -205,10 +245,10 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
     if (p->sum.pieces == 1 && !has_windows(&p->rows) && p->rows.size > 8L * TILE_ROWS)
         rows = lehr_min(rows, lehr_max(STRIP_FLOATS / columns, 2L * TILE_ROWS));
     cut_blocks(p, setting, rows, p->panels_per_block);
-    const int64_t blocks = blocks_in_round(p, setting);
-    const bool splits = blocks && blocks <= ENOUGH_TASKS / 2 && p->sum.size >= LONG_SUM && !setting->is_tail;
-    p->parts = splits ? lehr_bound(lehr_ceil_div(wanted, blocks), 1, lehr_max(1, p->sum.size / (LONG_SUM / 2))) : 1;
-    p->parts = lehr_min(p->parts, p->sum.pieces);
+    p->parts = count_parts(p, setting);
+    if (p->packs_a && p->parts == 1) /* with column sums, more threads cannot have shorter blocks */
+        cut_blocks(p, setting, lehr_is(k->slots, 0) ? PACKED_BLOCK_ROWS : PACKED_BLOCK_ROWS / 4,
+                   k->whole_rows ? p->panels : PACKED_BLOCK_COLUMNS / p->width);
 }
 
 /* Smaller blocks are slower, but leave no thread idle. Column sums are grouped by the rows of a block, which then stay.
@@ -220,7 +260,7 @@ static void cut_for_threads(lehr_product *p, const lehr_kernel *k, const lehr_pr
         const bool may_narrow = !lehr_has_fixed_ends(k) && columns >= 2L * LEHR_NARROWEST_TASK;
         const bool may_shorten = lehr_is(k->slots, 0) && rows >= 2L * TILE_ROWS;
         before = p->blocks;
-        if (may_shorten && (!may_narrow || rows > columns)) {
+        if (may_shorten && (!may_narrow || 2 * rows > columns)) {
             cut_blocks(p, setting, rows / 2, p->panels_per_block);
         } else if (may_narrow) {
             p->panels_per_block = lehr_ceil_div(p->panels_per_block, 2);
@@ -263,7 +303,8 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
     p.shared_bytes =
         (p.packed_floats + (p.is_in_memory ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
-    p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + LEHR_SPARE_ROWS * terms) * (int64_t)sizeof(float) +
+    p.a_floats = p.packs_a ? lehr_round_up(rows, TILE_ROWS) * terms : 0;
+    p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + p.a_floats) * (int64_t)sizeof(float) +
                      (rows + terms) * (int64_t)sizeof(lehr_offsets);
     return p;
 }

@@ -19,7 +19,8 @@ typedef struct {
     const lehr_routine *routine; /* of an invocation, which has no loop */
     const void *attributes;
     lehr_transfer transfer; /* whose whole and result are its two buffers */
-    bool runs_in_strips;
+    bool runs_in_strips, is_flipped;
+    int rows_at_once;
     int function;
     lehr_loop *loop;
     int buffer_count, symbol_count;

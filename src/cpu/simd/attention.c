@@ -124,14 +124,14 @@ static matrix part_for(const queries *b, const lehr_routine_array *x) {
 /* Rows of `width` elements, filled up with zeros. */
 static void pack(matrix from, float *to, int64_t width) {
     LEHR_FOR_ISA(lehr_pack)
-    (&(lehr_packing){from.data, to, from.rows, from.row_stride, from.columns, from.column_stride, width, width});
+    (&(lehr_packing){from.data, to, from.rows, from.row_stride, from.columns, from.column_stride, width, width, 0});
 }
 
 static void copy(matrix from, matrix to) {
     if (to.column_stride == 1) {
         LEHR_FOR_ISA(lehr_pack)
         (&(lehr_packing){from.data, to.data, from.rows, from.row_stride, from.columns, from.column_stride, from.columns,
-                         to.row_stride});
+                         to.row_stride, 0});
         return;
     }
     for (int64_t i = 0; i < from.rows; i++)
@@ -161,6 +161,7 @@ static void multiply(const queries *q, matrix a, const float *b, float *c, int64
                     .vectors = vectors,
                     .accumulates = accumulates,
                     .spare = q->spare};
+    t.packed_a = t.panels > 1 && t.a_step >= LEHR_FAR_STEP ? q->spare + width : NULL;
     for (int i = 0; i < lehr_min(KEYS, a.rows); i++)
         rows[i] = (lehr_offsets){i * a.row_stride, i * stride};
     for (int64_t first = 0; first < a.rows; first += KEYS) {
@@ -215,7 +216,7 @@ static int64_t heads_per_task(const lehr_routine_call *call, int operand) {
 static int64_t spare_floats(const lehr_routine_call *call) {
     const int64_t steps =
         lehr_max(QUERIES, lehr_max(width_of(call, LEHR_ATTENTION_K), width_of(call, LEHR_ATTENTION_V)));
-    return LEHR_SPARE_ROWS * steps + (int64_t)LEHR_MAX_VECTORS * LEHR_LANES;
+    return KEYS * steps + (int64_t)LEHR_MAX_VECTORS * LEHR_LANES;
 }
 
 static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t first, float *scratch) {

@@ -15,6 +15,8 @@ extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(leh
 int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns);
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
 void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing);
+/* Fills `packed_a`, as [tile][run][step][row]. */
+void LEHR_FOR_ISA(lehr_pack_rows)(const lehr_tiles *tiles, int tile_rows);
 void LEHR_FOR_ISA(lehr_add_floats)(float *total, const float *part, int64_t count);
 double LEHR_FOR_ISA(lehr_spin)(int64_t rounds);
 

@@ -1,56 +1,96 @@
 /* The register tile: a few rows by a few vectors of sums, which stay in registers through all of a chunk's terms.
  * A is read one element at a time, so its rows may lie anywhere, which is what lets a convolution skip im2col. */
-#include <string.h>
-
 #include "base/integers.h"
 #include "cpu/simd/simd.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+/* Keeps the compiler from making several pointers of it, each of which it would have to move. */
+#define ONE_INDEX(x) __asm__("" : "+r"(x))
 
-enum {
-    MAX_ROWS = 8,
-    FAR = 128, /* a step this long meets few cache sets, and no prefetcher follows it */
-};
+enum { STEPS_AT_ONCE = 4, LINE_FLOATS = 16 };
 
-/* One tile's rows. Those past the last real one repeat it, and write to the spare space. */
+/* Each way for A to lie has its own copy of the tile, in which as many offsets as possible are constants. The tile is
+ * otherwise bound by its count of instructions, wherever two threads share a core. */
+typedef enum { PACKED, ALONG_THE_SUM, STRIDED } lie;
+
+/* One tile's rows. Those past the last real one repeat the first, and write to the spare space. */
 typedef struct {
-    const float *a[MAX_ROWS];
-    float *c[MAX_ROWS];
-    int64_t c_panel_stride[MAX_ROWS];
-    bool is_packed;
+    const float *a[LEHR_MAX_TILE_ROWS];
+    float *c[LEHR_MAX_TILE_ROWS];
+    int64_t c_panel_stride[LEHR_MAX_TILE_ROWS];
 } tile_rows;
 
-INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t panel, const int rows, const int vectors) {
-    lehr_vector sums[MAX_ROWS][LEHR_MAX_VECTORS];
-    const float *a[MAX_ROWS];
+typedef lehr_vector tile_sums[LEHR_MAX_TILE_ROWS][LEHR_MAX_VECTORS];
+
+typedef struct {
+    int rows, vectors;
+    lie a;
+} shape;
+
+/* Left to itself, GCC lets the sums of an unrolled loop wander from register to register. */
+INLINE lehr_vector multiply_add(float a, lehr_vector b, lehr_vector sum) {
+#ifdef __FMA__
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a - (lehr_vector){0}), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
+INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, const shape s) {
     UNROLLED
-    for (int i = 0; i < rows; i++) {
-        a[i] = at->a[i];
+    for (int i = 0; i < s.rows; i++) {
+        const float factor = s.a == PACKED ? a[0][k + i] : a[i][k];
         UNROLLED
-        for (int j = 0; j < vectors; j++)
+        for (int j = 0; j < s.vectors; j++)
+            sums[i][j] = multiply_add(factor, ((const lehr_vector *)b)[j], sums[i][j]);
+    }
+    __asm__ volatile("" ::: "memory"); /* or the next term's loads are hoisted, and push sums out of their registers */
+}
+
+/* With packed rows, it also asks for one cache line from `ahead` on for every few terms. */
+INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t panel, const float *ahead, const shape s) {
+    tile_sums sums;
+    const float *a[LEHR_MAX_TILE_ROWS];
+    UNROLLED
+    for (int i = 0; i < s.rows; i++) {
+        a[i] = at->a[i];
+        if (s.a == PACKED)
+            __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i], 1);
+        UNROLLED
+        for (int j = 0; j < s.vectors; j++)
             sums[i][j] = (lehr_vector){0};
     }
-    const int64_t a_step = at->is_packed ? rows : t->a_step, b_step = t->b_step, steps = t->steps;
+    const int64_t a_step = s.a == PACKED ? s.rows : s.a == ALONG_THE_SUM ? 1 : t->a_step;
+    const int64_t b_step = t->b_step, steps = t->steps;
     for (int64_t run = 0; run < t->run_count; run++) {
-        int64_t k = at->is_packed ? run * steps * rows : t->runs[run].first;
+        int64_t k = s.a == PACKED ? run * steps * s.rows : t->runs[run].first, left = steps;
         const float *b = t->b + panel * t->b_panel_stride + t->runs[run].second;
-        for (int64_t left = steps; left > 0; left--, k += a_step, b += b_step) {
-            __asm__("" : "+r"(k)); /* one index for all rows, not a pointer to move for each */
+        for (; left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
+            if (s.a == PACKED)
+                __builtin_prefetch(ahead, 0, 2), ahead += LINE_FLOATS;
+            if (s.a == ALONG_THE_SUM)
+                ONE_INDEX(k);
             UNROLLED
-            for (int i = 0; i < rows; i++) {
-                UNROLLED
-                for (int j = 0; j < vectors; j++)
-                    sums[i][j] += a[i][k] * ((const lehr_vector *)b)[j];
+            for (int step = 0; step < STEPS_AT_ONCE; step++, k += a_step, b += b_step) {
+                ONE_INDEX(b);
+                if (s.a == STRIDED)
+                    ONE_INDEX(k);
+                add_term(sums, a, k, b, s);
             }
+        }
+        for (; left > 0; left--, k += a_step, b += b_step) {
+            ONE_INDEX(k);
+            add_term(sums, a, k, b, s);
         }
     }
     const bool accumulates = t->accumulates;
     UNROLLED
-    for (int i = 0; i < rows; i++) {
+    for (int i = 0; i < s.rows; i++) {
         lehr_vector *c = (lehr_vector *)(at->c[i] + panel * at->c_panel_stride[i]);
         UNROLLED
-        for (int j = 0; j < vectors; j++) {
+        for (int j = 0; j < s.vectors; j++) {
             if (accumulates)
                 sums[i][j] += c[j];
             c[j] = sums[i][j];
@@ -58,51 +98,52 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
     }
 }
 
-/* Gathers some rows of A as [tile][run][step][row]. */
-INLINE void pack_rows(const lehr_tiles *t, const lehr_offsets *first, int64_t count, float *packed, const int rows) {
-    enum { AHEAD = 8, LINE = 16 };
-    const int64_t terms = t->run_count * t->steps;
-    bool are_neighbours = count % rows == 0;
-    for (int64_t i = 1; i < count; i++)
-        are_neighbours = are_neighbours && first[i].first == first->first + i;
-    for (int64_t run = 0; run < t->run_count; run++)
-        for (int64_t step = 0; step < t->steps; step++) {
-            const float *a = t->a + t->runs[run].first + step * t->a_step;
-            float *to = packed + (run * t->steps + step) * rows;
-            for (int64_t i = 0; are_neighbours && step + AHEAD < t->steps && i < count + LINE - 1; i += LINE)
-                __builtin_prefetch(a + AHEAD * t->a_step + first->first + lehr_min(i, count - 1));
-            for (int64_t i = 0; i < count; i += rows, to += terms * rows) {
-                if (are_neighbours)
-                    memcpy(to, a + first->first + i, (size_t)rows * sizeof *to);
-                for (int j = 0; !are_neighbours && j < rows; j++)
-                    to[j] = a[first[lehr_min(i + j, count - 1)].first];
-            }
-        }
+INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const shape s) {
+    UNROLLED
+    for (int i = 0; i < s.rows; i++) {
+        const bool is_real = first + i < t->row_count;
+        const lehr_offsets *row = &t->rows[is_real ? first + i : first];
+        at->a[i] = s.a == PACKED ? t->packed_a + first * t->run_count * t->steps : t->a + row->first;
+        at->c[i] = is_real ? t->c + row->second : t->spare;
+        at->c_panel_stride[i] = is_real ? (int64_t)s.vectors * LEHR_LANES : 0;
+    }
 }
 
-INLINE void multiply_with(const lehr_tiles *t, const int rows, const int vectors) {
-    const int64_t width = (int64_t)vectors * LEHR_LANES, terms = t->run_count * t->steps;
-    float *const packed = t->spare + width;
-    tile_rows at = {.is_packed = t->panels > 1 && (t->a_step >= FAR || t->a_step <= -FAR)};
-    for (int64_t first = 0; first < t->row_count; first += rows) {
-        const int64_t in_group = first % LEHR_SPARE_ROWS;
-        if (at.is_packed && in_group == 0)
-            pack_rows(t, &t->rows[first], lehr_min(LEHR_SPARE_ROWS, t->row_count - first), packed, rows);
-        UNROLLED
-        for (int i = 0; i < rows; i++) {
-            const bool is_real = first + i < t->row_count;
-            const lehr_offsets *row = &t->rows[is_real ? first + i : first];
-            at.a[i] = at.is_packed ? packed + in_group * terms + i : t->a + row->first;
-            at.c[i] = is_real ? t->c + row->second : t->spare;
-            at.c_panel_stride[i] = is_real ? width : 0;
-        }
+/* A tile's rows stay in the first-level cache while all panels pass. */
+INLINE void multiply_in_place(const lehr_tiles *t, const shape s) {
+    for (int64_t first = 0; first < t->row_count; first += s.rows) {
+        tile_rows at;
+        find_rows(t, first, &at, s);
         for (int64_t panel = 0; panel < t->panels; panel++)
-            multiply_tile(t, &at, panel, rows, vectors);
+            multiply_tile(t, &at, panel, NULL, s);
+    }
+}
+
+/* A panel stays there while all rows pass, which is less to read. The first tiles fetch the next panel meanwhile. */
+INLINE void multiply_packed(const lehr_tiles *t, const shape s) {
+    const int64_t terms = t->run_count * t->steps, panel_floats = terms * s.vectors * LEHR_LANES;
+    LEHR_FOR_ISA(lehr_pack_rows)(t, s.rows);
+    for (int64_t panel = 0; panel < t->panels; panel++) {
+        const float *next = panel + 1 < t->panels ? t->b + (panel + 1) * t->b_panel_stride + t->runs->second : NULL;
+        int64_t fetched = 0;
+        for (int64_t first = 0; first < t->row_count; first += s.rows) {
+            tile_rows at;
+            find_rows(t, first, &at, s);
+            multiply_tile(t, &at, panel, next && fetched < panel_floats ? next + fetched : at.a[0], s);
+            fetched += terms / STEPS_AT_ONCE * LINE_FLOATS;
+        }
     }
 }
 
 #define TILE(rows, vectors)                                                                                            \
-    static __attribute__((noinline)) void multiply_##vectors(const lehr_tiles *t) { multiply_with(t, rows, vectors); }
+    static __attribute__((noinline)) void multiply_##vectors(const lehr_tiles *t) {                                    \
+        if (t->packed_a)                                                                                               \
+            multiply_packed(t, (shape){rows, vectors, PACKED});                                                        \
+        else if (t->a_step == 1)                                                                                       \
+            multiply_in_place(t, (shape){rows, vectors, ALONG_THE_SUM});                                               \
+        else                                                                                                           \
+            multiply_in_place(t, (shape){rows, vectors, STRIDED});                                                     \
+    }
 
 /* Each leaves room, beside its sums, for one row of B and an element of A. A narrow one loses time to its loads. */
 typedef struct {
