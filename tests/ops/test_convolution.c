@@ -155,6 +155,7 @@ static void small_maps_and_large_sizes(void **state) {
         {CONV(PADDING(1, 1)), .in = {X(2, 130, 5, 6), X(130, 130, 3, 3)}},
         {CONV(PADDING(1, 1)), .in = {X(3, 17, 37, 35), X(18, 17, 3, 3), X(18)}},
         {CONV(PLAIN), .in = {X(1031, 3, 3, 4), X(17, 3, 3, 3), X(17)}},
+        {CONV(PADDING(1, 1), STRIDE(1, 2)), .in = {X(11, 9, 4, 5), X(515, 9, 3, 3)}},
     };
     check_ops(cases, F32 | EVERY_ISA);
 }

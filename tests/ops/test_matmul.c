@@ -158,6 +158,10 @@ static void sizes_that_cross_cache_blocks(void **state) {
         {MATMUL(X(1009, 19), X(19, 659))},
         {TRANSPOSED(true, false, X(4099, 17), X(4099, 33))},
         {MATMUL(X(9, 33), X(33, 4133))},
+        {LINEAR(X(131, 67), X(517, 67), X(517))},
+        {LINEAR(X(1029, 1027), X(1, 1027), X(1))},
+        {MATMUL(X(33, 1023), X(1023, 65))},
+        {TRANSPOSED(true, false, X(2, 37, 401), X(2, 37, 275))},
     };
     check_ops(cases, F32 | EVERY_ISA);
 }
