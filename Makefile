@@ -57,12 +57,10 @@ endef
 check sanitize: %: packages-test build-%/compile_commands.json
 	$(run_c_tests)
 
-# Threads race for the counters, and gcov may then print a count below zero, which gcovr takes for a parse error.
-coverage: packages-coverage build-coverage/compile_commands.json
+coverage: packages-test build-coverage/compile_commands.json
 	@find build-coverage -name '*.gcda' -delete
 	$(run_c_tests)
-	gcovr build-coverage/CMakeFiles --filter src/ --gcov-ignore-parse-errors -j $(JOBS) \
-	    --output build-coverage/lines.txt --print-summary --fail-under-line 90
+	@scripts/check_coverage.py build-coverage
 
 check-targets: packages-targets build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS) --target ops.test_pointwise fuzz.test_random_graphs
