@@ -1,44 +1,44 @@
 /* The models and the losses that a recipe can name. A size of 0 stands for the model's default. */
-#include <math.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "cli/own_model.h"
 #include "data/support.h"
 #include "models/parts.h"
+#include "pretrained/fields.h"
 #include "runtime/context.h"
 
-enum { MAX_SIZE = 1 << 24, MAX_LAYERS = 1024 };
-
 static int64_t get_size(lehr_setting *section, const char *key, int64_t fallback) {
-    return lehr_get_integer(section, key, fallback, 1, MAX_SIZE);
+    return lehr_get_integer(section, key, fallback, 1, LEHR_MAX_MODEL_SIZE);
 }
 
-static int64_t get_layers(lehr_setting *section, const char *key, int64_t fallback) {
-    return lehr_get_integer(section, key, fallback, 1, MAX_LAYERS);
+/* A missing key leaves its option as it is. */
+static void get_fields(lehr_setting *section, const lehr_model_field *fields, void *options) {
+    for (const lehr_model_field *f = fields; f->key; f++) {
+        void *place = (char *)options + f->offset;
+        if (f->type == LEHR_FIELD_INTEGER)
+            *(int64_t *)place = lehr_get_integer(section, f->key, *(int64_t *)place, (int64_t)f->low, (int64_t)f->high);
+        else if (f->type == LEHR_FIELD_NUMBER)
+            *(double *)place = lehr_get_number(section, f->key, *(double *)place, f->low, f->high);
+        else
+            *(bool *)place = lehr_get_flag(section, f->key, *(bool *)place);
+    }
 }
 
-static double get_positive(lehr_setting *section, const char *key, double fallback) {
-    return lehr_get_number(section, key, fallback, 1e-30, INFINITY);
-}
-
-static double get_share(lehr_setting *section, const char *key, double fallback) {
-    return lehr_get_number(section, key, fallback, 0, 1);
-}
-
-static int64_t get_classes(lehr_run_plan *plan, lehr_setting *section, const char *key, int64_t fallback) {
-    plan->classes_key = key;
+static int64_t get_classes(lehr_run_plan *plan, lehr_setting *section, int64_t fallback) {
+    plan->classes_key = "num_classes";
     const lehr_dataset *data = plan->options.train_data;
-    return plan->classes = get_size(section, key, data ? data->classes : fallback);
+    return plan->classes = get_size(section, plan->classes_key, data ? data->classes : fallback);
 }
 
-static int64_t get_vocabulary(lehr_run_plan *plan, lehr_setting *section, int64_t fallback) {
+static void note_vocabulary(lehr_run_plan *plan, int64_t size) {
     plan->options.per_token = true;
-    return get_classes(plan, section, "vocab_size", fallback);
+    plan->classes_key = "vocab_size";
+    plan->classes = size;
 }
 
 static void mnist_model(lehr_run_plan *plan, lehr_setting *section) {
-    const int64_t classes = get_classes(plan, section, "num_classes", 10);
+    const int64_t classes = get_classes(plan, section, 10);
     if (lehr_no_other_keys(section))
         plan->options.model = lehr_mnist_model(plan->context, classes);
 }
@@ -76,7 +76,7 @@ static void resnet(lehr_run_plan *plan, lehr_setting *section, int depth) {
     lehr_model_config defaults = {.architecture = LEHR_RESNET, .resnet_depth = depth};
     lehr_settle_resnet(plan->context, &defaults.resnet);
     lehr_resnet_options *o = &start_from(plan, section, defaults)->resnet;
-    o->num_classes = get_classes(plan, section, "num_classes", o->num_classes);
+    o->num_classes = get_classes(plan, section, o->num_classes);
     o->in_channels = get_size(section, "in_channels", o->in_channels);
     o->width = get_size(section, "width", o->width);
     build_from_config(plan, section);
@@ -89,7 +89,7 @@ static void resnet101(lehr_run_plan *plan, lehr_setting *section) { resnet(plan,
 static void resnet152(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, section, 152); }
 
 static void mlp(lehr_run_plan *plan, lehr_setting *section) {
-    const lehr_ints widths = lehr_get_integers(section, "widths", 1, MAX_SIZE);
+    const lehr_ints widths = lehr_get_integers(section, "widths", 1, LEHR_MAX_MODEL_SIZE);
     plan->options.loss = lehr_score_mse;
     plan->classes = widths.count > 0 ? widths.at[widths.count - 1] : 0;
     lehr_no_other_keys(section);
@@ -101,7 +101,7 @@ static void spatialnet(lehr_run_plan *plan, lehr_setting *section) {
     lehr_spatialnet_options options = {.input_size = get_size(section, "input_size", 0)};
     options.hidden_size = get_size(section, "hidden_size", 0);
     options.num_heads = get_size(section, "num_heads", 0);
-    options.num_layers = get_layers(section, "num_layers", 0);
+    options.num_layers = lehr_get_integer(section, "num_layers", 0, 1, LEHR_MAX_LAYERS);
     options.num_sources = get_size(section, "num_sources", 0);
     plan->options.loss = lehr_score_complex_l1;
     if (lehr_no_other_keys(section))
@@ -109,19 +109,10 @@ static void spatialnet(lehr_run_plan *plan, lehr_setting *section) {
 }
 
 static void embedhead(lehr_run_plan *plan, lehr_setting *section) {
-    const int64_t vocabulary = get_vocabulary(plan, section, 4096);
-    const int64_t hidden = get_size(section, "hidden_size", 2048);
+    const int64_t vocabulary = get_size(section, "vocab_size", 4096), hidden = get_size(section, "hidden_size", 2048);
+    note_vocabulary(plan, vocabulary);
     if (lehr_no_other_keys(section))
         plan->options.model = lehr_embedhead(plan->context, vocabulary, hidden);
-}
-
-static void read_rope_scaling(lehr_setting *section, lehr_rope_scaling *s) {
-    s->factor = lehr_get_number(section, "factor", s->factor, 1, INFINITY);
-    s->low_freq_factor = get_positive(section, "low_freq_factor", s->low_freq_factor);
-    s->high_freq_factor = get_positive(section, "high_freq_factor", s->high_freq_factor);
-    s->original_max_position_embeddings =
-        get_size(section, "original_max_position_embeddings", s->original_max_position_embeddings);
-    lehr_no_other_keys(section);
 }
 
 static void llama(lehr_run_plan *plan, lehr_setting *section) {
@@ -129,20 +120,13 @@ static void llama(lehr_run_plan *plan, lehr_setting *section) {
     lehr_settle_llama(plan->context, &defaults.llama);
     defaults.llama.num_key_value_heads = defaults.llama.head_dim = 0; /* they follow from other keys */
     lehr_llama_options *o = &start_from(plan, section, defaults)->llama;
-    o->vocab_size = get_vocabulary(plan, section, o->vocab_size);
-    o->hidden_size = get_size(section, "hidden_size", o->hidden_size);
-    o->intermediate_size = get_size(section, "intermediate_size", o->intermediate_size);
-    o->num_hidden_layers = get_layers(section, "num_hidden_layers", o->num_hidden_layers);
-    o->num_attention_heads = get_size(section, "num_attention_heads", o->num_attention_heads);
-    o->num_key_value_heads = get_size(section, "num_key_value_heads", o->num_key_value_heads);
-    o->head_dim = get_size(section, "head_dim", o->head_dim);
-    o->rms_norm_eps = get_positive(section, "rms_norm_eps", o->rms_norm_eps);
-    o->rope_theta = get_positive(section, "rope_theta", o->rope_theta);
-    read_rope_scaling(lehr_get_section(section, "rope_scaling"), &o->rope_scaling);
-    o->attention_dropout = get_share(section, "attention_dropout", o->attention_dropout);
-    o->attention_bias = lehr_get_flag(section, "attention_bias", o->attention_bias);
-    o->mlp_bias = lehr_get_flag(section, "mlp_bias", o->mlp_bias);
-    o->tie_word_embeddings = lehr_get_flag(section, "tie_word_embeddings", o->tie_word_embeddings);
+    get_fields(section, lehr_llama_fields, o);
+    lehr_setting *scaling = lehr_get_section(section, "rope_scaling");
+    if (scaling) {
+        get_fields(scaling, lehr_llama3_rope_fields, &o->rope_scaling);
+        lehr_no_other_keys(scaling);
+    }
+    note_vocabulary(plan, o->vocab_size);
     build_from_config(plan, section);
 }
 
@@ -152,16 +136,9 @@ static void gpt2(lehr_run_plan *plan, lehr_setting *section) {
     lehr_settle_gpt2(plan->context, &defaults.gpt2);
     defaults.gpt2.n_inner = 0; /* it follows from n_embd */
     lehr_gpt2_options *o = &start_from(plan, section, defaults)->gpt2;
-    o->vocab_size = get_vocabulary(plan, section, o->vocab_size);
-    o->n_positions = plan->positions = get_size(section, "n_positions", o->n_positions);
-    o->n_embd = get_size(section, "n_embd", o->n_embd);
-    o->n_layer = get_layers(section, "n_layer", o->n_layer);
-    o->n_head = get_size(section, "n_head", o->n_head);
-    o->n_inner = get_size(section, "n_inner", o->n_inner);
-    o->layer_norm_epsilon = get_positive(section, "layer_norm_epsilon", o->layer_norm_epsilon);
-    o->embd_pdrop = get_share(section, "embd_pdrop", o->embd_pdrop);
-    o->attn_pdrop = get_share(section, "attn_pdrop", o->attn_pdrop);
-    o->resid_pdrop = get_share(section, "resid_pdrop", o->resid_pdrop);
+    get_fields(section, lehr_gpt2_fields, o);
+    note_vocabulary(plan, o->vocab_size);
+    plan->positions = o->n_positions;
     build_from_config(plan, section);
 }
 

@@ -1,68 +1,16 @@
 /* config.json, to and from a model's options. */
+#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "models/parts.h"
+#include "pretrained/fields.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
 
 enum { RESNET_WIDTH = 64, SHOWN_BYTES = 200 };
-
-/* An option that has the same name in the file. */
-typedef struct {
-    const char *key;
-    enum { SIZE, NUMBER, FLAG } type;
-    size_t offset;
-    double fallback; /* Transformers'; 0 where it follows from the others */
-} field;
-
-#define GPT2(key, type, fallback)                                                                                      \
-    { #key, type, offsetof(lehr_gpt2_options, key), fallback }
-#define LLAMA(key, type, fallback)                                                                                     \
-    { #key, type, offsetof(lehr_llama_options, key), fallback }
-#define SCALING(key, type)                                                                                             \
-    { #key, type, offsetof(lehr_rope_scaling, key), 0 }
-
-static const field gpt2_fields[] = {
-    GPT2(vocab_size, SIZE, 50257),
-    GPT2(n_positions, SIZE, 1024),
-    GPT2(n_embd, SIZE, 768),
-    GPT2(n_layer, SIZE, 12),
-    GPT2(n_head, SIZE, 12),
-    GPT2(n_inner, SIZE, 0),
-    GPT2(layer_norm_epsilon, NUMBER, 1e-5),
-    GPT2(embd_pdrop, NUMBER, 0.1),
-    GPT2(attn_pdrop, NUMBER, 0.1),
-    GPT2(resid_pdrop, NUMBER, 0.1),
-    {0},
-};
-
-static const field llama_fields[] = {
-    LLAMA(vocab_size, SIZE, 32000),
-    LLAMA(hidden_size, SIZE, 4096),
-    LLAMA(intermediate_size, SIZE, 11008),
-    LLAMA(num_hidden_layers, SIZE, 32),
-    LLAMA(num_attention_heads, SIZE, 32),
-    LLAMA(num_key_value_heads, SIZE, 0),
-    LLAMA(head_dim, SIZE, 0),
-    LLAMA(rms_norm_eps, NUMBER, 1e-6),
-    LLAMA(rope_theta, NUMBER, 10000),
-    LLAMA(attention_dropout, NUMBER, 0),
-    LLAMA(attention_bias, FLAG, 0),
-    LLAMA(mlp_bias, FLAG, 0),
-    LLAMA(tie_word_embeddings, FLAG, 0),
-    {0},
-};
-
-static const field linear_fields[] = {SCALING(factor, NUMBER), {0}};
-static const field llama3_fields[] = {
-    SCALING(factor, NUMBER),
-    SCALING(low_freq_factor, NUMBER),
-    SCALING(high_freq_factor, NUMBER),
-    SCALING(original_max_position_embeddings, SIZE),
-    {0},
-};
 
 /* Reading. */
 
@@ -105,28 +53,36 @@ static bool is_text(section s, const char *key, const char *text) {
     return found && strcmp(found, text) == 0;
 }
 
-static int64_t size_of(section s, const char *key, int64_t fallback) {
+static int64_t integer_of(section s, const char *key, int64_t fallback, int64_t low, int64_t high) {
     const json_t *value = value_of(s, key);
-    if (value && json_integer_value(value) < 1)
-        refuse(s, key, "make it a whole number of 1 or more");
+    if (value && !(json_is_integer(value) && json_integer_value(value) >= low && json_integer_value(value) <= high))
+        refuse(s, key,
+               lehr_format(&s.context->arena, "make it a whole number from %" PRId64 " to %" PRId64, low, high));
     return value ? json_integer_value(value) : fallback;
 }
 
-static double number_of(section s, const char *key, double fallback) {
+static int64_t size_of(section s, const char *key, int64_t fallback) {
+    return integer_of(s, key, fallback, 1, LEHR_MAX_MODEL_SIZE);
+}
+
+static double number_of(section s, const char *key, double fallback, double low, double high) {
     const json_t *value = value_of(s, key);
-    if (value && !(json_is_number(value) && json_number_value(value) >= 0))
-        refuse(s, key, "make it a number of 0 or more");
+    if (value && !(json_is_number(value) && json_number_value(value) >= low && json_number_value(value) <= high))
+        refuse(s, key,
+               lehr_format(&s.context->arena,
+                           isinf(high) ? "make it a number of %g or more" : "make it a number from %g to %g", low,
+                           high));
     return value ? json_number_value(value) : fallback;
 }
 
-static void read_fields(section s, const field *fields, void *options) {
-    for (const field *f = fields; f->key; f++) {
+static void read_fields(section s, const lehr_model_field *fields, void *options) {
+    for (const lehr_model_field *f = fields; f->key; f++) {
         void *place = (char *)options + f->offset;
         const json_t *value = value_of(s, f->key);
-        if (f->type == SIZE)
-            *(int64_t *)place = size_of(s, f->key, (int64_t)f->fallback);
-        else if (f->type == NUMBER)
-            *(double *)place = number_of(s, f->key, f->fallback);
+        if (f->type == LEHR_FIELD_INTEGER)
+            *(int64_t *)place = integer_of(s, f->key, (int64_t)f->fallback, (int64_t)f->low, (int64_t)f->high);
+        else if (f->type == LEHR_FIELD_NUMBER)
+            *(double *)place = number_of(s, f->key, f->fallback, f->low, f->high);
         else if (!value || json_is_boolean(value))
             *(bool *)place = json_is_true(value);
         else
@@ -150,7 +106,7 @@ static lehr_ints tokens_of(section s, const char *key) {
 
 static void read_gpt2(section s, lehr_model_config *config) {
     config->architecture = LEHR_GPT2;
-    read_fields(s, gpt2_fields, &config->gpt2);
+    read_fields(s, lehr_gpt2_fields, &config->gpt2);
     expect(s, "activation_function", "\"gelu_new\" or \"gelu_pytorch_tanh\" or \"gelu_fast\"");
     expect(s, "scale_attn_weights", "true");
     expect(s, "scale_attn_by_inverse_layer_idx", "false");
@@ -162,11 +118,11 @@ static void read_rope(section s, lehr_llama_options *options) {
     const char *type = value_of(s, "rope_type") ? "rope_type" : "type";
     expect(s, type, "\"default\" or \"linear\" or \"llama3\"");
     expect(s, "partial_rotary_factor", "1 or 1.0");
-    options->rope_theta = number_of(s, "rope_theta", options->rope_theta);
-    const field *fields = is_text(s, type, "llama3")   ? llama3_fields
-                          : is_text(s, type, "linear") ? linear_fields
-                                                       : NULL;
-    for (const field *f = fields; f && f->key; f++)
+    options->rope_theta = number_of(s, "rope_theta", options->rope_theta, LEHR_LEAST_POSITIVE, INFINITY);
+    const lehr_model_field *fields = is_text(s, type, "llama3")   ? lehr_llama3_rope_fields
+                                     : is_text(s, type, "linear") ? lehr_linear_rope_fields
+                                                                  : NULL;
+    for (const lehr_model_field *f = fields; f && f->key; f++)
         if (!value_of(s, f->key))
             refuse(s, f->key, "this kind of RoPE scaling needs it");
     if (fields)
@@ -176,7 +132,7 @@ static void read_rope(section s, lehr_llama_options *options) {
 /* Transformers 5 has rope_parameters, where 4 has rope_theta and rope_scaling. */
 static void read_llama(section s, lehr_model_config *config) {
     config->architecture = LEHR_LLAMA;
-    read_fields(s, llama_fields, &config->llama);
+    read_fields(s, lehr_llama_fields, &config->llama);
     expect(s, "hidden_act", "\"silu\" or \"swish\"");
     expect(s, "partial_rotary_factor", "1 or 1.0");
     const char *rope = value_of(s, "rope_scaling") ? "rope_scaling" : "rope_parameters";
@@ -272,14 +228,14 @@ lehr_module *lehr_model_from_config(lehr_context *context, const lehr_model_conf
 
 /* Writing. Each function gives whether memory sufficed. */
 
-static bool write_fields(json_t *object, const field *fields, const void *options) {
+static bool write_fields(json_t *object, const lehr_model_field *fields, const void *options) {
     bool whole = object != NULL;
-    for (const field *f = fields; whole && f->key; f++) {
+    for (const lehr_model_field *f = fields; whole && f->key; f++) {
         const void *place = (const char *)options + f->offset;
         whole = json_object_set_new(object, f->key,
-                                    f->type == SIZE     ? json_integer(*(const int64_t *)place)
-                                    : f->type == NUMBER ? json_real(*(const double *)place)
-                                                        : json_boolean(*(const bool *)place)) == 0;
+                                    f->type == LEHR_FIELD_INTEGER  ? json_integer(*(const int64_t *)place)
+                                    : f->type == LEHR_FIELD_NUMBER ? json_real(*(const double *)place)
+                                                                   : json_boolean(*(const bool *)place)) == 0;
     }
     return whole;
 }
@@ -298,10 +254,10 @@ static bool write_llama(json_t *root, const lehr_llama_options *o) {
     (void)json_object_del(root, "rope_parameters");
     return json_object_set_new(root, "rope_scaling", scaling) == 0 &&
            (json_is_null(scaling) ||
-            write_fields(scaling, is_llama3 ? llama3_fields : linear_fields, &o->rope_scaling)) &&
+            write_fields(scaling, is_llama3 ? lehr_llama3_rope_fields : lehr_linear_rope_fields, &o->rope_scaling)) &&
            json_object_set_new(root, "pad_token_id", o->pad_token_id ? json_integer(*o->pad_token_id) : json_null()) ==
                0 &&
-           write_fields(root, llama_fields, o) && write_language_model(root, "llama", "LlamaForCausalLM");
+           write_fields(root, lehr_llama_fields, o) && write_language_model(root, "llama", "LlamaForCausalLM");
 }
 
 /* The weights have torchvision's names, which timm shares. Its config has no word for another width. */
@@ -315,7 +271,7 @@ static bool write_resnet(lehr_context *context, json_t *root, int depth, const l
 
 static bool write_config(lehr_context *context, json_t *root, lehr_model_config config) {
     if (config.architecture == LEHR_GPT2)
-        return lehr_settle_gpt2(context, &config.gpt2) && write_fields(root, gpt2_fields, &config.gpt2) &&
+        return lehr_settle_gpt2(context, &config.gpt2) && write_fields(root, lehr_gpt2_fields, &config.gpt2) &&
                write_language_model(root, "gpt2", "GPT2LMHeadModel");
     if (config.architecture == LEHR_LLAMA)
         return lehr_settle_llama(context, &config.llama) && write_llama(root, &config.llama);

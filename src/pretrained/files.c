@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "base/map.h"
 #include "data/support.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
@@ -27,25 +28,20 @@ const char *lehr_json_text(lehr_context *context, json_t *root) {
     return lehr_failed(context) ? NULL : text;
 }
 
-static bool is_listed(const lehr_names *names, const char *name) {
-    LEHR_EACH (each, *names) {
-        if (strcmp(*each, name) == 0)
-            return true;
-    }
-    return false;
-}
-
 bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards) {
     json_t *index = lehr_read_json_object(context, index_path), *map = json_object_get(index, "weight_map");
     if (json_object_size(map) == 0)
         lehr_fail(context, LEHR_ERROR_FILE, "%s has no weight_map; fetch it again", index_path);
+    lehr_map listed = {.arena = &context->arena};
     for (void *at = json_object_iter(map); at && !lehr_failed(context); at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
-        if (!name || !*name || *name == '.' || strchr(name, '/'))
+        const bool is_beside = name && *name && *name != '.' && !strchr(name, '/');
+        void **kept = is_beside ? lehr_map_slot(&listed, name, strlen(name)) : NULL;
+        if (!is_beside)
             lehr_fail(context, LEHR_ERROR_FILE, "%s: the shard of %s is not a file beside the index; fetch it again",
                       index_path, json_object_iter_key(at));
-        else if (!is_listed(shards, name))
-            LEHR_PUSH(&context->arena, *shards, lehr_arena_string(&context->arena, name));
+        else if (kept && !*kept && (*kept = lehr_arena_string(&context->arena, name)))
+            LEHR_PUSH(&context->arena, *shards, *kept);
     }
     json_decref(index);
     return !lehr_failed(context);

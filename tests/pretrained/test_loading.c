@@ -162,6 +162,8 @@ static void a_config_that_asks_for_more_is_refused_by_name(void **state) {
         {TINY_GPT2 ",'scale_attn_by_inverse_layer_idx':true", "scale_attn_by_inverse_layer_idx is true"},
         {TINY_GPT2 ",'tie_word_embeddings':false", "tie_word_embeddings is false"},
         {TINY_GPT2 ",'n_inner':'8'", "n_inner is \"8\""},
+        {TINY_GPT2 ",'attn_pdrop':2", "attn_pdrop is 2; make it a number from 0 to 1"},
+        {TINY_LLAMA ",'rms_norm_eps':0", "rms_norm_eps is 0"},
         {TINY_GPT2 ",'n_head':4", "duplicate"},
         {TINY_LLAMA ",'rope_scaling':{'type':'dynamic','factor':2.0}", "type is \"dynamic\""},
         {TINY_LLAMA ",'rope_parameters':{'rope_type':'yarn'}", "rope_type is \"yarn\""},
