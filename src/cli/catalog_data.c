@@ -9,10 +9,11 @@
 
 #include "cli/catalog.h"
 #include "data/image/folder.h"
+#include "data/image/picture.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
-enum { MAX_SIDE = 1 << 14, MAX_WORKERS = 256, OWN_WORKERS = -1 };
+enum { MAX_WORKERS = 256, OWN_WORKERS = -1 };
 
 /* The keys that all kinds have, and those of the kinds that come without an evaluation set. */
 typedef struct {
@@ -83,7 +84,7 @@ static lehr_normalization get_normalization(lehr_setting *section) {
 }
 
 static void get_sides(lehr_setting *section, const char *key, int64_t sides[2]) {
-    const lehr_number_list list = lehr_get_number_list(section, key, 1, MAX_SIDE);
+    const lehr_number_list list = lehr_get_number_list(section, key, 1, LEHR_MAX_OUTPUT_SIDE);
     for (int i = 0; i < list.count; i++) {
         if (i < 2 && list.at[i] == floor(list.at[i]))
             sides[i] = (int64_t)list.at[i];
@@ -97,7 +98,7 @@ static void get_image_keys(const source *s) {
     lehr_image_options *options = &s->plan->images;
     get_sides(s->section, "resize", options->resize);
     get_sides(s->section, "crop", options->crop);
-    options->padding = lehr_get_integer(s->section, "padding", 0, 0, MAX_SIDE);
+    options->padding = lehr_get_integer(s->section, "padding", 0, 0, LEHR_MAX_OUTPUT_SIDE);
     options->min_area = lehr_get_number(s->section, "min_area", 0, 0, 1);
     options->flip = lehr_get_flag(s->section, "flip", false);
     options->normalization = get_normalization(s->section);

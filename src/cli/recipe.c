@@ -1,14 +1,13 @@
 #include "cli/recipe.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include <yaml.h>
 
-#include "base/files.h"
 #include "base/text.h"
 #include "cli/spelling.h"
+#include "data/text_file.h"
 #include "runtime/context.h"
 
 enum { MAX_BYTES = 1 << 20, MAX_DEPTH = 16, MAX_SETTINGS = 4096, MAX_KEY_BYTES = 256 };
@@ -53,6 +52,12 @@ static lehr_setting *put_dotted(lehr_setting *parent, char *key, const char *whe
     const char *name = strsep(&key, ".");
     for (; parent && key; name = strsep(&key, ".")) {
         lehr_setting *section = lehr_find_setting(parent, name);
+        if (section && section->is_list) {
+            lehr_fail(parent->context, LEHR_ERROR_ARGUMENT,
+                      "%s: %s is a list, into which no dotted key reaches; give the whole list, in brackets", where,
+                      section->path);
+            return NULL;
+        }
         parent = section ? section : lehr_put_setting(parent, name, where);
     }
     const lehr_setting *earlier = parent && !may_replace ? lehr_find_setting(parent, name) : NULL;
@@ -71,12 +76,13 @@ typedef struct {
 
 typedef struct {
     lehr_context *context;
-    const char *source, *text;
-    size_t size;
+    const char *source;
+    lehr_span text;
     bool has_lines;
     yaml_parser_t parser;
     yaml_event_t event;
     int settings;
+    size_t copied_bytes;
     LEHR_LIST(anchor) anchors;
 } reader;
 
@@ -90,29 +96,18 @@ static bool refuse_here(const reader *r, const char *fault) {
     return lehr_fail(r->context, LEHR_ERROR_ARGUMENT, "%s: %s", here(r), fault);
 }
 
-static size_t line_of_offset(const reader *r, size_t offset) {
-    size_t line = 0;
-    for (size_t i = 0; i < offset && i < r->size; i++)
-        line += r->text[i] == '\n';
-    return line;
-}
-
-/* Skips zero bytes, and so serves UTF-16 too. */
 static bool is_indented_with_tab(const reader *r, size_t line) {
-    size_t i = 0;
-    for (; line > 0 && i < r->size; i++)
-        line -= r->text[i] == '\n';
-    while (i < r->size && (r->text[i] == ' ' || r->text[i] == '\0'))
-        i++;
-    return i < r->size && r->text[i] == '\t';
+    const char *at = r->text.bytes, *end = at + r->text.size;
+    for (; line > 0 && at < end; at++)
+        line -= *at == '\n';
+    while (at < end && *at == ' ')
+        at++;
+    return at < end && *at == '\t';
 }
 
 /* Such a mark can upset the parser some lines later, where its own message would not help. */
 static void refuse_pasted_marks(const reader *r, size_t last_line) {
-    static const char byte_order_mark[] = "\ufeff";
-    const size_t skipped =
-        strncmp(r->text, byte_order_mark, strlen(byte_order_mark)) == 0 ? strlen(byte_order_mark) : 0;
-    char *rest = lehr_arena_string(&r->context->arena, r->text + skipped);
+    char *rest = (char *)lehr_format(&r->context->arena, "%.*s", (int)r->text.size, r->text.bytes);
     for (size_t number = 0; rest && number <= last_line && !lehr_failed(r->context); number++) {
         char *line = strsep(&rest, "\n");
         const char *remedy = lehr_likely_remedy(strsep(&line, "#"), NULL);
@@ -125,10 +120,11 @@ static void refuse_pasted_marks(const reader *r, size_t last_line) {
 static bool refuse_syntax(const reader *r) {
     const yaml_parser_t *parser = &r->parser;
     if (parser->error == YAML_MEMORY_ERROR)
-        return lehr_error_no_memory(&r->context->error, r->size);
+        return lehr_error_no_memory(&r->context->error, r->text.size);
     if (parser->error == YAML_READER_ERROR)
         return lehr_fail(r->context, LEHR_ERROR_ARGUMENT, "%s: this is not UTF-8 text (%s); save the recipe as UTF-8",
-                         line_text(r, line_of_offset(r, parser->problem_offset)), parser->problem);
+                         line_text(r, lehr_count_line_feeds((lehr_span){r->text.bytes, parser->problem_offset})),
+                         parser->problem);
     const char *where = line_text(r, parser->problem_mark.line);
     if (is_indented_with_tab(r, parser->problem_mark.line))
         return lehr_fail(r->context, LEHR_ERROR_ARGUMENT, "%s: YAML allows no tab here; indent with spaces", where);
@@ -147,7 +143,7 @@ static bool advance(reader *r) {
     return !lehr_failed(r->context) && (yaml_parser_parse(&r->parser, &r->event) || refuse_syntax(r));
 }
 
-/* Aliases can multiply a small file's settings, so copies count too. */
+/* Aliases can multiply a small file's settings, so copies count too, and so do the sections of a dotted key. */
 static bool is_within_limits(reader *r, int depth) {
     return (++r->settings <= MAX_SETTINGS && depth <= MAX_DEPTH) ||
            lehr_fail(r->context, LEHR_ERROR_ARGUMENT,
@@ -156,6 +152,11 @@ static bool is_within_limits(reader *r, int depth) {
 }
 
 static bool copy_setting(reader *r, const lehr_setting *from, lehr_setting *to, int depth) {
+    r->copied_bytes += from->text ? strlen(from->text) : 0;
+    if (r->copied_bytes > MAX_BYTES)
+        return lehr_fail(r->context, LEHR_ERROR_ARGUMENT,
+                         "%s: the aliases of a recipe may repeat %d bytes; check that this is a recipe", here(r),
+                         MAX_BYTES);
     to->text = from->text;
     to->is_list = from->is_list;
     for (int i = 0; i < from->children.count; i++) {
@@ -205,9 +206,13 @@ static bool read_mapping(reader *r, lehr_setting *section, int depth) {
         if (r->event.type != YAML_SCALAR_EVENT)
             return refuse_here(r, "a key is not a plain word; write KEY: VALUE");
         char *key = scalar_text(r);
+        int inner = depth + 1;
+        for (const char *dot = key; dot && (dot = strchr(dot, '.')); dot++)
+            if (!is_within_limits(r, inner++))
+                return false;
         lehr_setting *setting = key ? put_dotted(section, key, here(r), false) : NULL;
         if (advance(r))
-            read_value(r, setting, depth + 1);
+            read_value(r, setting, inner);
     }
     return !lehr_failed(r->context);
 }
@@ -248,12 +253,11 @@ static void read_documents(reader *r, lehr_setting *setting) {
     }
 }
 
-static bool read_yaml(lehr_setting *setting, const char *text, size_t size, bool has_lines) {
-    reader r = {
-        .context = setting->context, .source = setting->where, .text = text, .size = size, .has_lines = has_lines};
+static bool read_yaml(lehr_setting *setting, lehr_span text, bool has_lines) {
+    reader r = {.context = setting->context, .source = setting->where, .text = text, .has_lines = has_lines};
     if (!yaml_parser_initialize(&r.parser))
-        return lehr_error_no_memory(&r.context->error, size);
-    yaml_parser_set_input_string(&r.parser, (const unsigned char *)text, size);
+        return lehr_error_no_memory(&r.context->error, text.size);
+    yaml_parser_set_input_string(&r.parser, (const unsigned char *)text.bytes, text.size);
     read_documents(&r, setting);
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
@@ -261,18 +265,18 @@ static bool read_yaml(lehr_setting *setting, const char *text, size_t size, bool
 }
 
 lehr_setting *lehr_read_recipe(lehr_context *context, const char *path) {
-    lehr_error error = {0};
-    size_t size;
-    char *text = lehr_read_file(path, MAX_BYTES, &size, &error);
-    if (!text) {
-        lehr_fail(context, error.status == LEHR_ERROR_FILE ? LEHR_ERROR_ARGUMENT : error.status, "%s", error.message);
+    lehr_span text;
+    lehr_store *file = lehr_read_text(context, path, MAX_BYTES, &text);
+    if (!file) {
+        if (context->error.status == LEHR_ERROR_FILE) /* the recipe is an argument of the command */
+            context->error.status = LEHR_ERROR_ARGUMENT;
         return NULL;
     }
     const lehr_setting empty = {.context = context, .path = "", .where = path};
     lehr_setting *root = lehr_arena_copy(&context->arena, &empty, sizeof empty);
-    if (root && read_yaml(root, text, size, true) && (root->text || root->is_list))
+    if (root && read_yaml(root, text, true) && (root->text || root->is_list))
         lehr_refuse_setting(root, "this is not a recipe; write lines of KEY: VALUE, such as \"model: mnist_model\"");
-    free(text);
+    lehr_store_clear(file);
     return lehr_failed(context) ? NULL : root;
 }
 
@@ -288,7 +292,7 @@ bool lehr_override(lehr_setting *root, const char *argument) {
     if (!setting)
         return false;
     if (*value == '[' || *value == '{')
-        return read_yaml(setting, value, strlen(value), false);
+        return read_yaml(setting, (lehr_span){value, strlen(value)}, false);
     setting->text = *value ? value : NULL;
     return true;
 }

@@ -18,7 +18,7 @@ static lehr_arena *arena_of(const lehr_setting *setting) { return &setting->cont
 
 /* Keys. */
 
-static lehr_setting *ask(lehr_setting *section, const char *key) {
+lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key) {
     LEHR_PUSH(arena_of(section), section->known_keys, key);
     return lehr_find_setting(section, key);
 }
@@ -37,8 +37,6 @@ static const char *number_text(lehr_arena *arena, double number) {
     const char *text = lehr_format(arena, "%.15g", number);
     return strtod(text, NULL) == number ? text : lehr_format(arena, "%.17g", number);
 }
-
-lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key) { return ask(section, key); }
 
 static const char *path_within(const lehr_setting *section, const char *key) {
     return lehr_format(arena_of(section), "%s%s%s", section->path, *section->path ? "." : "", key);
@@ -89,7 +87,7 @@ void lehr_require_key(lehr_setting *section, const char *key, const char *exampl
 }
 
 lehr_setting *lehr_get_section(lehr_setting *section, const char *key) {
-    lehr_setting *found = ask(section, key);
+    lehr_setting *found = lehr_ask_for_key(section, key);
     return found ? found : lehr_put_setting(section, key, section->where);
 }
 
@@ -140,7 +138,7 @@ static double number_of(const lehr_setting *setting, double fallback, double low
 }
 
 double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     if (fallback >= low && fallback <= high && isfinite(fallback))
         note_default(section, (lehr_default){.key = key, .text = number_text(arena_of(section), fallback)});
     return setting ? number_of(setting, fallback, low, high) : fallback;
@@ -148,7 +146,7 @@ double lehr_get_number(lehr_setting *section, const char *key, double fallback, 
 
 /* NULL if it is missing or no list. */
 static const lehr_setting *ask_for_list(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     return setting && (setting->is_list || refuse_value(setting, "a list in brackets, with commas")) ? setting : NULL;
 }
 
@@ -166,7 +164,7 @@ void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, i
 }
 
 lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     lehr_number_list numbers = {0};
     const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
     for (int i = 0; i < count; i++)
@@ -197,7 +195,7 @@ static int64_t integer_of(const lehr_setting *setting, int64_t fallback, int64_t
 }
 
 int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     if (fallback >= low && fallback <= high)
         note_default(section, (lehr_default){.key = key, .text = lehr_format(arena_of(section), "%" PRId64, fallback)});
     return setting ? integer_of(setting, fallback, low, high) : fallback;
@@ -223,7 +221,7 @@ static bool parse_flag(const char *text, bool *flag) {
 }
 
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     if (setting && !parse_flag(text_of(setting), &fallback))
         refuse_value(setting, "true or false");
     note_default(section, (lehr_default){.key = key, .text = fallback ? "true" : "false"});
@@ -231,13 +229,13 @@ bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
 }
 
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     note_default(section, (lehr_default){.key = key, .text = fallback});
     return setting && (*text_of(setting) || refuse_value(setting, "some text")) ? setting->text : fallback;
 }
 
 lehr_texts lehr_get_texts(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     lehr_texts texts = {0};
     const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
     for (int i = 0; i < count; i++) {
@@ -258,7 +256,7 @@ static const char *home_of(const char *user) {
 }
 
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback) {
-    lehr_setting *setting = ask(section, key);
+    lehr_setting *setting = lehr_ask_for_key(section, key);
     note_default(section, (lehr_default){.key = key, .text = fallback});
     if (!setting)
         return fallback;
@@ -285,7 +283,7 @@ int64_t lehr_get_bytes(lehr_setting *section, const char *key) {
         double bytes;
     } units[] = {{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
                  {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     if (!setting)
         return 0;
     char *unit;
@@ -312,7 +310,7 @@ lehr_time lehr_get_time(lehr_setting *section, const char *key, lehr_time fallba
         [LEHR_EPOCHS] = "ep",  [LEHR_BATCHES] = "ba",  [LEHR_SAMPLES] = "sp",
         [LEHR_TOKENS] = "tok", [LEHR_SECONDS] = "sec", [LEHR_DURATION] = "dur",
     };
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     const char *text = lehr_format(arena_of(section), "%s%s", number_text(arena_of(section), fallback.amount),
                                    suffixes[fallback.unit]);
     note_default(section, (lehr_default){.key = key, .text = fallback.amount >= 0 ? text : NULL});
@@ -329,7 +327,7 @@ const lehr_time *lehr_get_times(lehr_setting *section, const char *key, int *cou
 }
 
 lehr_time lehr_get_period(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     const lehr_time time = setting ? time_of(setting, (lehr_time){0}) : (lehr_time){0};
     if (setting && time.amount == 0)
         refuse_value(setting, "a time above 0, such as 2ep or 500ba");
@@ -367,7 +365,7 @@ static const void *choose(const lehr_setting *setting, lehr_choices choices) {
 }
 
 const void *lehr_get_choice(lehr_setting *section, const char *key, lehr_choices choices) {
-    const lehr_setting *setting = ask(section, key);
+    const lehr_setting *setting = lehr_ask_for_key(section, key);
     note_default(section, (lehr_default){.key = key, .text = *(const char *const *)choices.rows});
     return setting ? choose(setting, choices) : choices.rows;
 }

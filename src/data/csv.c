@@ -165,6 +165,11 @@ bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, cons
         return false;
     csv->at = text.bytes;
     csv->end = text.bytes + text.size;
+    const char *zero = memchr(text.bytes, 0, text.size);
+    if (zero) {
+        csv->line = 1 + (int64_t)lehr_count_line_feeds(lehr_span_between(text.bytes, zero));
+        return lehr_csv_refuse(csv, "there is a zero byte, as a fixed-width export or a crash leaves them; remove it");
+    }
     if (!choose_delimiter(csv) || lehr_failed(context))
         return false;
     if (skips_titles)

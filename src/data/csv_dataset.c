@@ -10,6 +10,7 @@
 #include "base/map.h"
 #include "data/array.h"
 #include "data/csv.h"
+#include "data/text_file.h"
 #include "runtime/context.h"
 
 enum { MAX_NUMBER_BYTES = 63, MAX_CLASSES = 1 << 20, MAX_LISTED_BYTES = 200 };
@@ -104,33 +105,34 @@ static bool read_names(table *t) {
     return t->names != NULL;
 }
 
-static bool refuse_column(table *t, const char *name, int count) {
+/* A name that is not found may only be in another encoding. */
+static bool refuse_column(table *t, const char *name, bool is_repeated) {
     lehr_text all = {.arena = &t->scratch};
     for (int i = 0; i < t->csv.width && all.length < MAX_LISTED_BYTES; i++)
         lehr_append(&all, "%s%.80s", i ? ", " : "", t->names[i]);
+    lehr_require_utf8(t->context, t->csv.file->name, lehr_span_between(t->csv.file->span.bytes, t->csv.at));
     return lehr_fail(t->context, LEHR_ERROR_FILE, "%s has %s column \"%.80s\"; its columns are %s%s", t->csv.file->name,
-                     count ? "more than one" : "no", name, lehr_string(&all),
+                     is_repeated ? "more than one" : "no", name, lehr_string(&all),
                      all.length < MAX_LISTED_BYTES ? "" : " and so on");
 }
 
 static bool add_named(table *t, const char *const *names, columns *list) {
+    static const char *repeated;
+    lehr_map places = {.arena = &t->scratch};
+    for (int i = 0; i < t->csv.width; i++) {
+        void **place = lehr_map_slot(&places, t->names[i], strlen(t->names[i]));
+        if (!place)
+            return false;
+        *place = *place ? &repeated : &t->names[i];
+    }
     for (; *names; names++) {
-        int found = 0, count = 0;
-        for (int i = 0; i < t->csv.width; i++)
-            if (strcmp(t->names[i], *names) == 0 && count++ == 0)
-                found = i;
-        if (count != 1 || !LEHR_PUSH(&t->scratch, *list, found))
-            return refuse_column(t, *names, count);
+        const char **place = lehr_map_find(&places, *names, strlen(*names));
+        if (!place || place == &repeated)
+            return refuse_column(t, *names, place != NULL);
+        if (!LEHR_PUSH(&t->scratch, *list, (int)(place - t->names)))
+            return false;
     }
     return true;
-}
-
-static bool is_target(const table *t, int column) {
-    LEHR_EACH (target, t->targets) {
-        if (*target == column)
-            return true;
-    }
-    return false;
 }
 
 /* A column with no name is the index that pandas writes, or follows a last delimiter. */
@@ -146,11 +148,16 @@ static bool choose_columns(table *t) {
     for (int i = t->csv.width - 1; t->targets.count == 0 && i >= 0; i--)
         if (is_named(t, i) && !LEHR_PUSH(&t->scratch, t->targets, i))
             return false;
+    bool *is_target = LEHR_NEW(&t->scratch, bool, t->csv.width);
+    if (!is_target)
+        return false;
+    LEHR_EACH (target, t->targets)
+        is_target[*target] = true;
     for (int i = 0; !inputs && i < t->csv.width; i++)
-        if (is_named(t, i) && !is_target(t, i) && !LEHR_PUSH(&t->scratch, t->inputs, i))
+        if (is_named(t, i) && !is_target[i] && !LEHR_PUSH(&t->scratch, t->inputs, i))
             return false;
     LEHR_EACH (input, t->inputs) {
-        if (is_target(t, *input))
+        if (is_target[*input])
             return lehr_fail(t->context, LEHR_ERROR_ARGUMENT,
                              "the column %.80s of %s would be both an input and a target; name the targets apart",
                              t->names[*input], t->csv.file->name);
@@ -166,8 +173,8 @@ static bool choose_columns(table *t) {
 /* Classes. */
 
 static bool is_missing(lehr_span cell) {
-    return cell.size == 0 || memchr(cell.bytes, 0, cell.size) || lehr_span_is(cell, "?") || lehr_span_is(cell, "NA") ||
-           is_word(cell, "n/a") || is_word(cell, "#n/a") || is_word(cell, "nan") || lehr_span_is(cell, "NULL");
+    return cell.size == 0 || lehr_span_is(cell, "?") || lehr_span_is(cell, "NA") || is_word(cell, "n/a") ||
+           is_word(cell, "#n/a") || is_word(cell, "nan") || lehr_span_is(cell, "NULL");
 }
 
 static int by_bytes(const void *a, const void *b) { return strcmp(*(const char *const *)a, *(const char *const *)b); }
@@ -217,7 +224,11 @@ static bool find_classes(table *t) {
         are_numbers &= !isnan(number);
         are_whole &= number == floor(number);
         are_classes &= number >= 0 && number < MAX_CLASSES;
-        if (is_missing(cell) || seen.count > MAX_CLASSES || (are_numbers && !are_whole))
+        if (seen.count > MAX_CLASSES)
+            return lehr_csv_refuse(&ahead,
+                                   "column %.80s has more than the limit of %d classes; name another as targets",
+                                   t->names[t->targets.at[0]], MAX_CLASSES);
+        if (is_missing(cell) || (are_numbers && !are_whole))
             return lehr_csv_refuse(&ahead,
                                    "column %.80s has \"%.*s\", which is no class; give each row one, name another "
                                    "column as targets, or choose a loss for numbers, such as mse",

@@ -2,9 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include <jansson.h>
-
 #include "base/integers.h"
+#include "data/json_file.h"
 #include "data/passages.h"
 #include "data/text_file.h"
 #include "data/tokenizer/tokenizer.h"
@@ -45,7 +44,9 @@ static bool refuse_field(const reader *r, json_t *record) {
                      lehr_string(&keys));
 }
 
+/* Files that were joined each bring their byte order mark. */
 static bool read_line(reader *r, lehr_span line) {
+    line = lehr_span_after(line, LEHR_BYTE_ORDER_MARK);
     while (line.size > 0 && (*line.bytes == ' ' || *line.bytes == '\t' || *line.bytes == '\r'))
         line = (lehr_span){line.bytes + 1, line.size - 1};
     if (line.size == 0)
@@ -56,12 +57,12 @@ static bool read_line(reader *r, lehr_span line) {
                          *line.bytes == '['   ? "this is a JSON array"
                          : *line.bytes != '{' ? "this is no JSON object"
                                               : "this line is longer than the limit of 256 MiB");
-    json_error_t error;
-    json_t *record = json_loadb(line.bytes, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
+    json_error_t fault;
+    json_t *record = lehr_parse_json(r->context, line, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &fault);
     if (!record)
         return lehr_fail(r->context, LEHR_ERROR_FILE,
-                         "%s:%" PRId64 ": this is not JSON in UTF-8 (%s); write one object {...} on each line",
-                         r->tokens->name, r->line, error.text);
+                         "%s:%" PRId64 ": cannot read this as JSON (%s); write one object {...} on each line",
+                         r->tokens->name, r->line, fault.text);
     const json_t *string = json_object_get(record, r->options.field);
     const lehr_span text = {json_string_value(string), json_string_length(string)};
     const bool well = text.bytes ? text.size == 0 || add_document(r, text) : refuse_field(r, record);

@@ -80,7 +80,7 @@ static bool find_header(lehr_span file, header *h) {
     const size_t length_bytes = file.bytes[strlen(MARK)] == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
     uint32_t length = 0;
     memcpy(&length, file.bytes + length_at, length_bytes);
-    if (length > MAX_HEADER_BYTES || length > file.size - length_at - length_bytes)
+    if (length > file.size - length_at - length_bytes)
         return false;
     h->at = file.bytes + length_at + length_bytes;
     h->end = h->at + length;
@@ -90,7 +90,12 @@ static bool find_header(lehr_span file, header *h) {
 bool lehr_parse_npy(lehr_array *array, lehr_span file) {
     lehr_context *context = array->store->context;
     header h = {0};
-    const bool is_npy = find_header(file, &h) && take_dict(&h, array);
+    const bool has_header = find_header(file, &h);
+    if (has_header && h.end - h.at > MAX_HEADER_BYTES)
+        return lehr_fail(context, LEHR_ERROR_FILE,
+                         "%s has a header of %td bytes, and the limit is %d; save an array of plain numbers",
+                         array->name, h.end - h.at, MAX_HEADER_BYTES);
+    const bool is_npy = has_header && take_dict(&h, array);
     if (h.descr.bytes && !lehr_parse_element(h.descr, &array->element))
         return lehr_fail(context, LEHR_ERROR_FILE,
                          "%s holds %.*s, not plain numbers; save it with astype('float32') or astype('int64')",

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/utf8.h"
 
 enum { MAX_OPERATIONS = 1 << 21 };
@@ -21,6 +22,7 @@ enum {
 typedef struct {
     lehr_arena *arena;
     lehr_span unread;
+    uint64_t memo_limit;                   /* Python numbers its entries in turn, so there are fewer than bytes */
     LEHR_LIST(lehr_pickled *) stack, memo; /* a mark on the stack is NULL */
 } machine;
 
@@ -116,10 +118,10 @@ static bool combine(machine *m, int operation) {
 }
 
 static bool remember(machine *m, uint64_t place) {
-    while (place < MAX_OPERATIONS && (uint64_t)m->memo.count <= place)
+    while (place < m->memo_limit && (uint64_t)m->memo.count <= place)
         if (!LEHR_PUSH(m->arena, m->memo, NULL))
             return false;
-    return place < MAX_OPERATIONS && (m->memo.at[place] = peek(m, 0));
+    return place < m->memo_limit && (m->memo.at[place] = peek(m, 0));
 }
 
 static bool recall(machine *m, uint64_t place) {
@@ -195,9 +197,16 @@ static bool perform(machine *m, int operation) {
 }
 
 const lehr_pickled *lehr_unpickle(lehr_arena *arena, const char *name, lehr_span bytes) {
-    machine m = {.arena = arena, .unread = bytes};
+    machine m = {
+        .arena = arena, .unread = bytes, .memo_limit = (uint64_t)lehr_min((int64_t)bytes.size, MAX_OPERATIONS)};
     size_t place = 0;
-    for (int done = 0; done < MAX_OPERATIONS; done++, place = bytes.size - m.unread.size) {
+    for (int done = 0;; done++, place = bytes.size - m.unread.size) {
+        if (done == MAX_OPERATIONS) {
+            lehr_error_set(arena->error, LEHR_ERROR_FILE,
+                           "%s has more than the limit of %d operations of a pickle; check that it is the right file",
+                           name, MAX_OPERATIONS);
+            return NULL;
+        }
         uint64_t operation;
         if (!take_number(&m, 1, &operation))
             break;

@@ -6,12 +6,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include <jansson.h>
 #include <lehr/data.h>
 
 #include "base/integers.h"
 #include "data/halves.h"
-#include "data/support.h"
+#include "data/json_file.h"
 #include "runtime/context.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and is copied as it is");
@@ -64,7 +63,7 @@ int lehr_safetensors_bits(const char *dtype) {
 /* Reading. */
 
 LEHR_PRINTF(2) static bool invalid(lehr_safetensors *file, const char *format, ...) {
-    file->is_invalid = true;
+    file->is_invalid = !lehr_failed(file->context); /* a lack of memory says nothing about the file */
     lehr_text fault = {.arena = &file->arena};
     va_list arguments;
     va_start(arguments, format);
@@ -140,9 +139,9 @@ static bool read_metadata(lehr_safetensors *file, json_t *metadata) {
 static bool parse_header(lehr_safetensors *file, const char *text, size_t length) {
     if (length == 0 || *text != '{')
         return invalid(file, "its header does not start with {");
-    json_error_t error;
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-    bool valid = header || invalid(file, "its header has a fault at byte %d (%s)", error.position, error.text);
+    json_error_t fault;
+    json_t *header = lehr_parse_json(file->context, (lehr_span){text, length}, JSON_REJECT_DUPLICATES, &fault);
+    bool valid = header || invalid(file, "its header has a fault at byte %d (%s)", fault.position, fault.text);
     for (void *at = json_object_iter(header); valid && at; at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         json_t *entry = json_object_iter_value(at);
@@ -171,6 +170,17 @@ static bool check_ranges(lehr_safetensors *file, int64_t data_bytes) {
                                         data_bytes < end ? "is cut off" : "is too long", data_bytes, end);
 }
 
+/* An absurd length is the start of some other file. */
+static bool refuse_length(lehr_safetensors *file, uint64_t length) {
+    const lehr_span start = {(const char *)&length, sizeof length};
+    if (memcmp(start.bytes, LEHR_LFS_MARK, start.size) == 0)
+        return lehr_fail(file->context, LEHR_ERROR_FILE, "%s is " LEHR_LFS_FAULT, file->path);
+    if (lehr_span_starts_with(start, "PK\x03\x04"))
+        return lehr_fail(file->context, LEHR_ERROR_FILE,
+                         "%s is a zip archive, as torch.save writes one; save the weights as safetensors", file->path);
+    return invalid(file, "it claims a header of %" PRIu64 " bytes, and the limit is %d", length, MAX_HEADER_BYTES);
+}
+
 bool lehr_safetensors_open(lehr_safetensors *file, lehr_context *context, const char *path) {
     *file = (lehr_safetensors){.context = context, .path = path, .arena = {.error = &context->error}};
     file->stream = fopen(path, "rbe");
@@ -181,7 +191,7 @@ bool lehr_safetensors_open(lehr_safetensors *file, lehr_context *context, const 
     if (!read_at(file, 0, &length, sizeof length))
         return false;
     if (length > MAX_HEADER_BYTES)
-        return invalid(file, "it claims a header of %" PRIu64 " bytes, and the limit is %d", length, MAX_HEADER_BYTES);
+        return refuse_length(file, length);
     file->data_start = (int64_t)(sizeof length + length);
     if (file->data_start > status.st_size)
         return invalid(file, "it is cut off within its header of %" PRIu64 " bytes", length);

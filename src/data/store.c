@@ -9,18 +9,26 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/sanitizer.h"
 #include "runtime/context.h"
 
 enum { MEMORY_LIMIT = 256 << 20, FIRST_CAPACITY = 4096 };
 
+/* The rest of a mapping's last page can be read, and would hide from ASan a reader that goes too far. */
+static void mark_slack(const lehr_store *store, void (*mark)(void *start, size_t bytes)) {
+    mark((char *)store->mapping + store->span.size, -store->span.size % (size_t)getpagesize());
+}
+
 void lehr_store_clear(lehr_store *store) {
     if (!store)
         return;
-    if (store->mapping)
+    if (store->mapping) {
+        mark_slack(store, lehr_unpoison);
         (void)munmap(store->mapping, store->span.size);
+    }
     if (store->file)
         (void)fclose(store->file);
-    free(store->memory);
+    lehr_memory_release(&store->memory);
     *store = (lehr_store){store->context, store->name, {"", 0}, .memory_limit = store->memory_limit};
 }
 
@@ -41,6 +49,7 @@ static bool map_file(lehr_store *store) {
     if (mapping == MAP_FAILED)
         return lehr_file_error(&store->context->error, "map", store->name, errno);
     store->span.bytes = store->mapping = mapping;
+    mark_slack(store, lehr_poison);
     return true;
 }
 
@@ -105,24 +114,25 @@ static bool spill(lehr_store *store) {
         (void)unlink(path);
     if (!adopt_file(store, descriptor, "w+b"))
         return refuse_spill(store);
-    const bool well = write_file(store, store->memory, store->span.size);
-    free(store->memory);
-    store->memory = NULL;
+    const bool well = write_file(store, store->memory.bytes, store->span.size);
+    lehr_memory_release(&store->memory);
     store->span.bytes = "";
     return well;
 }
 
 static bool write_memory(lehr_store *store, const void *bytes, size_t size) {
-    const size_t needed = store->span.size + size;
-    if (!store->memory || needed > store->capacity) {
-        const size_t capacity = needed + needed / 2 + FIRST_CAPACITY;
-        char *larger = realloc(store->memory, capacity);
-        if (!larger)
-            return lehr_error_no_memory(&store->context->error, capacity);
-        store->span.bytes = store->memory = larger;
-        store->capacity = capacity;
+    const int64_t used = (int64_t)store->span.size, needed = used + (int64_t)size;
+    if (needed > store->memory.capacity) {
+        int64_t ample = FIRST_CAPACITY;
+        while (ample < needed) /* a power of two, like the limit, so that the last move is of half of that */
+            ample *= 2;
+        if (!lehr_memory_reserve(&store->memory, ample, used, &store->context->error))
+            return false;
+        store->span.bytes = store->memory.bytes;
+        lehr_poison(store->memory.bytes + used, (size_t)(ample - used));
     }
-    memcpy(store->memory + store->span.size, bytes, size);
+    lehr_unpoison(store->memory.bytes + used, size);
+    memcpy(store->memory.bytes + used, bytes, size);
     return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "base/memory.h"
 #include "data/support.h"
 
 /* The context owns it, so a reader that fails has nothing to free. */
@@ -13,8 +14,7 @@ typedef struct {
     lehr_span span;      /* whole once the store is opened or finished */
     size_t memory_limit; /* past which the appended bytes move to a nameless file in TMPDIR */
 
-    char *memory;
-    size_t capacity;
+    lehr_memory memory;
     FILE *file;
     void *mapping;
 } lehr_store;

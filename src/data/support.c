@@ -19,6 +19,11 @@ bool lehr_span_is(lehr_span span, const char *string) {
     return span.size == strlen(string) && lehr_span_starts_with(span, string);
 }
 
+lehr_span lehr_span_after(lehr_span span, const char *prefix) {
+    const size_t skipped = lehr_span_starts_with(span, prefix) ? strlen(prefix) : 0;
+    return (lehr_span){span.bytes + skipped, span.size - skipped};
+}
+
 bool lehr_is_folder(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);

@@ -17,8 +17,14 @@ static inline lehr_span lehr_span_between(const char *start, const char *end) {
 }
 bool lehr_span_is(lehr_span span, const char *string);
 bool lehr_span_starts_with(lehr_span span, const char *string);
+/* Without the prefix, if it has that. */
+lehr_span lehr_span_after(lehr_span span, const char *prefix);
 /* For "%.*s" in a message. */
 #define LEHR_SHOW(span) (int)((span).size < 80 ? (span).size : 80), (span).bytes
+
+/* A clone that was made without Git LFS has a few lines of text in the place of each large file. */
+#define LEHR_LFS_MARK "version https://git-lfs"
+#define LEHR_LFS_FAULT "only a pointer of Git LFS; fetch what it stands for with git lfs pull"
 
 bool lehr_is_folder(const char *path);
 bool lehr_is_file(const char *path);

@@ -112,6 +112,7 @@ static void a_wrong_setting_gets_one_line(void **state) {
     } cases[] = {
         {{"mlp", {"model.widths=3"}}, 2, "model.widths is \"3\"; use a list in brackets"},
         {{"mlp", {"model.widths=[3,x]"}}, 2, "model.widths is \"x\"; use a whole number"},
+        {{"mlp", {"model.widths.1=3"}}, 2, "model.widths is a list, into which no dotted key reaches"},
         {{"mlp", {"model=mlp"}}, 2, "model.widths is missing"},
         {{"mlp", {SMALL_MLP, "loss=mes"}}, 2, "did you mean mse?"},
         {{"mlp", {SMALL_MLP, "data.input_shape=[1,1,1,1,1,1,1,1,1,1]"}}, 2, "has 10 axes; use at most 9"},

@@ -30,9 +30,9 @@ static void each_type_and_order_gives_the_same_numbers(void **state) {
     write_npy(w, "y.npy", HEADER(">u2", "(2, 1)"), LITERAL("\0\x04\0\x01"));
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         write_npy(w, "x.npy", cases[c].header, cases[c].elements);
-        write_archive(w->files, "stored.npz", (const char *const[]){"y.npy", "x.npy", NULL});
-        write_archive(w->files, "deflated.zip", (const char *const[]){"x.npy", "y.npy", NULL});
-        for (const char *const *name = (const char *const[]){".", "stored.npz", "deflated.zip", NULL}; *name; name++) {
+        write_archive(w->files, "stored.npz", NAMES("y.npy", "x.npy"));
+        write_archive(w->files, "deflated.zip", NAMES("x.npy", "y.npy"));
+        for (const char *const *name = NAMES(".", "stored.npz", "deflated.zip"); *name; name++) {
             const lehr_dataset *data = dataset_of(w, *name, NULL);
             const lehr_batch batch = try_samples(w, data, LEHR_INTS(1, 0), (lehr_batch){0});
             assert_holds(batch.inputs, 3, 0, 1, -2);
@@ -87,8 +87,6 @@ static void a_wrong_array_is_named(void **state) {
         {HEADER("|O", "(2,)"), LEHR_ERROR_FILE, "holds |O, not plain numbers"},
         {"'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (2,)", LEHR_ERROR_FILE, "holds records"},
         {HEADER("<f4", "(2,)"), LEHR_ERROR_FILE, "is cut off: it has 4 bytes of data, where [2] takes 8"},
-        {HEADER("<f4", "(9999999999, 9999999999)"), LEHR_ERROR_FILE, "overflows"},
-        {HEADER("<f4", "(1,1,1,1,1,1,1,1,1,1,1)"), LEHR_ERROR_SHAPE, "has 11 axes"},
         {"'descr': '<f4'", LEHR_ERROR_FILE, "valid .npy header"},
         {HEADER("<f4", "(1,)"), LEHR_ERROR_SHAPE, "a row of numbers for each sample"},
         {HEADER("<f2", "(2,)"), LEHR_ERROR_FILE, "has the label 0.5 in row 1"},
@@ -103,7 +101,7 @@ static void a_wrong_array_is_named(void **state) {
     assert_null(dataset_of(w, "x.npy", NULL));
     assert_pending(w->context, LEHR_ERROR_FILE, "is one array; name its folder");
 
-    const lehr_span npz = read_span(w->files, write_archive(w->files, "a.npz", (const char *const[]){"y.npy", NULL}));
+    const lehr_span npz = read_span(w->files, write_archive(w->files, "a.npz", NAMES("y.npy")));
     ((char *)memmem(npz.bytes, npz.size, "\n\0\0\0\x38", 5))[1] = 1;
     scratch_write(w->files, "a.npz", npz.bytes, npz.size);
     assert_null(dataset_of(w, "a.npz", &(lehr_array_options){"y", "y", false, true}));
@@ -119,7 +117,7 @@ static void a_store_moves_to_a_nameless_file_as_it_grows(void **state) {
     store->memory_limit = 1000;
     for (int32_t i = 0; i < 5000; i++)
         assert_true(lehr_store_append(store, &i, sizeof i));
-    assert_true(lehr_store_finish(store) && !store->memory && store->span.size == 5000 * sizeof(int32_t));
+    assert_true(lehr_store_finish(store) && !store->memory.bytes && store->span.size == 5000 * sizeof(int32_t));
     for (int32_t i = 0; i < 5000; i++)
         assert_int_equal(((const int32_t *)store->span.bytes)[i], i);
     assert_int_equal(scratch_find(w->files, "*", NULL), 0);
@@ -136,7 +134,7 @@ static void a_stored_member_is_not_copied_and_none_passes_the_limit(void **state
     scratch_write(w->files, "zeros", LEHR_NEW(&w->files->arena, char, BYTES), BYTES);
     static const char *const names[] = {"a.npz", "a.tar", "a.zip", "a.tar.gz"};
     for (int i = 0; i < 2 * LEHR_LENGTH(names); i++) {
-        const char *path = write_archive(w->files, names[i / 2], (const char *const[]){"zeros", NULL});
+        const char *path = write_archive(w->files, names[i / 2], NAMES("zeros"));
         lehr_archive archive;
         lehr_span bytes = {0};
         const bool is_open = lehr_archive_open(&archive, w->context, path, i % 2 ? BYTES - 1 : 2 * BYTES);

@@ -3,8 +3,6 @@
 #include "support/datasets.h"
 #include "support/messages.h"
 
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 static lehr_dataset *table_of(const workspace *w, const char *text, const lehr_dataset *like,
                               lehr_csv_options options) {
     return lehr_csv_dataset(w->context, scratch_write_text(w->files, "t.csv", text), like, &options);
@@ -83,13 +81,18 @@ static void what_is_wrong_or_unclear_is_named(void **state) {
         {"a,y\n", "has no rows of data"},
         {"1 2 3\n4 5 6\n", "has no two columns"},
         {"", "has no two columns"},
-        {"\xff\xfe", "is UTF-16"},
     };
     const workspace *w = *state;
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         assert_null(table_of(w, cases[c][0], NULL, (lehr_csv_options){0}));
         assert_pending(w->context, LEHR_ERROR_FILE, cases[c][1]);
     }
+    assert_null(lehr_csv_dataset(w->context, scratch_write(w->files, "t.csv", "a,y\n1,b\0\n", 9), NULL, NULL));
+    assert_pending(w->context, LEHR_ERROR_FILE, "t.csv:2: there is a zero byte");
+    assert_null(table_of(w, "a,caf\xe9\n1,0\n", NULL, (lehr_csv_options){.targets = NAMES("café")}));
+    assert_pending(w->context, LEHR_ERROR_FILE, "t.csv:1: the byte 0xE9 is not UTF-8");
+    assert_null(table_of(w, "a,y,y\n1,0,0\n", NULL, (lehr_csv_options){.targets = NAMES("y")}));
+    assert_pending(w->context, LEHR_ERROR_FILE, "more than one column \"y\"");
     const char *text = "a,b,y\n1,2,0\n";
     assert_null(table_of(w, text, NULL, (lehr_csv_options){.targets = NAMES("Y")}));
     assert_pending(w->context, LEHR_ERROR_FILE, "has no column \"Y\"; its columns are a, b, y");

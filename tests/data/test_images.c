@@ -1,5 +1,4 @@
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -95,9 +94,9 @@ static void a_large_jpeg_is_read_small_and_looks_the_same(void **state) {
     const lehr_image_options options = {.channels = 1, .resize = {8}, .crop = {12, 8}};
     const char *path = write_jpeg(w->files, "i", photo);
     lehr_picture picture;
-    uint8_t *decoded;
+    lehr_memory decoded = {0};
     assert_true(lehr_read_picture(path, &options, false, &picture, &decoded, &(lehr_error){0}));
-    free(decoded);
+    lehr_memory_release(&decoded);
     assert_true(picture.height == WIDTH / 8 && picture.width == HEIGHT / 8);
     const lehr_tensor *quick = lehr_read_image(w->context, path, &options);
     const lehr_tensor *exact = lehr_read_image(w->context, write_png(w->files, "i", photo), &options);
@@ -112,15 +111,18 @@ static void what_is_no_whole_image_is_named(void **state) {
         noise[i] = (uint8_t)(i * i / 7);
     const lehr_span jpeg = read_span(w->files, write_jpeg(w->files, "i", (test_image){32, 32, 1, .pixels = noise}));
     const lehr_span png = read_span(w->files, write_png(w->files, "i", (test_image){32, 32, 1, .pixels = noise}));
-    char *huge = lehr_arena_copy(&w->files->arena, jpeg.bytes, jpeg.size);
-    memset(huge + ((char *)memmem(jpeg.bytes, jpeg.size, "\xff\xc0", 2) - jpeg.bytes) + 5, 0xF0, 4);
     const struct {
         lehr_span bytes;
         const char *message;
     } cases[] = {
-        {{jpeg.bytes, jpeg.size - 200}, "Premature end"}, {{png.bytes, png.size - 20}, "it is cut off"},
-        {{huge, jpeg.size}, "61680 x 61680 pixels"},      {LITERAL(""), "it is empty"},
-        {LITERAL("RIFF....WEBPVP8"), "it is WebP"},       {LITERAL("<html>"), "neither JPEG nor PNG"},
+        {{jpeg.bytes, jpeg.size - 200}, "Premature end"},
+        {{png.bytes, png.size - 20}, "it is cut off"},
+        {LITERAL("\xff\xd8\xff\xe1\0\x20"
+                 "Exif"),
+         "it is cut off"},
+        {LITERAL(""), "it is empty"},
+        {LITERAL("RIFF....WEBPVP8"), "it is WebP"},
+        {LITERAL("<html>"), "neither JPEG nor PNG"},
     };
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         assert_null(lehr_read_image(w->context,

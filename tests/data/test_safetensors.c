@@ -62,7 +62,10 @@ static void a_wrong_header_length_is_refused(void **state) {
         uint64_t length;
         size_t size;
         const char *message;
-    } cases[] = {{2, 7, "cut off before byte 8"}, {2, 8, "cut off within its header"}, {100000001, 8, "the limit is"}};
+    } cases[] = {{2, 7, "cut off before byte 8"},
+                 {2, 8, "cut off within its header"},
+                 {0x206E6F6973726576, 8, "only a pointer of Git LFS"},
+                 {0x0808000004034B50, 8, "as torch.save writes one"}};
     const workspace *w = *state;
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         lehr_read_safetensors(w->context, scratch_write(w->files, "x", &cases[c].length, cases[c].size));

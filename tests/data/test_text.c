@@ -70,9 +70,14 @@ static void what_is_no_text_is_named(void **state) {
     static const struct {
         const char *name, *contents, *message;
     } cases[] = {
-        {"empty", "", "fewer than 2 bytes"},  {"mark", "\ufeffa", "fewer than 2 bytes"},
-        {"wide", "\xff\xfeh", "is UTF-16"},   {"packed", "\x1f\x8b\x08", "gzip; unpack it"},
-        {"none", NULL, "cannot read"},        {".", NULL, "is a folder"},
+        {"empty", "", "fewer than 2 bytes"},
+        {"mark", "\ufeffa", "fewer than 2 bytes"},
+        {"wide", "\xff\xfeh", "starts as UTF-16, but is cut off or damaged at byte 2"},
+        {"rich", "{\\rtf1 a}", "is rich text"},
+        {"pointer", "version https://git-lfs.github.com/spec/v1", "git lfs pull"},
+        {"packed", "\x1f\x8b\x08", "gzip; unpack it"},
+        {"none", NULL, "cannot read"},
+        {".", NULL, "is a folder"},
         {"pipe", NULL, "a pipe or a device"},
     };
     const workspace *w = *state;

@@ -120,6 +120,7 @@ static void what_it_cannot_do_is_named(void **state) {
         {SPLIT("\"Regex\": \"(\"", "\"behavior\": \"Isolated\""), "the pattern ("},
         {SPLIT("\"String\": \".\"", "\"behavior\": \"MergedWithNext\""), "MergedWithNext"},
         {"{\"decoder\": {\"type\": \"CTC\"}}", "the decoder CTC"},
+        {ADDED("\"content\": null"), "an added token has no content"},
         {ADDED("\"content\": \"#\", \"single_word\": true"), "single_word"},
     };
     const workspace *w = *state;
@@ -172,8 +173,8 @@ static void a_wrong_line_is_named(void **state) {
         {"{\"text\": \"a\"}\n{\"id\": 1, \"body\": \"b\"}", "d:2: there is no string \"text\"; add it, or set field to "
                                                             "one of: body"},
         {"[{\"text\": \"a\"}]", "d:1: this is a JSON array"},
-        {"\n{\n  \"text\": \"a\"\n}", "d:2: this is not JSON"},
-        {"{\"text\": \"caf\xe9\"}", "d:1: this is not JSON in UTF-8"},
+        {"\n{\n  \"text\": \"a\"\n}", "d:2: cannot read this as JSON"},
+        {"{\"text\": \"caf\xe9\"}", "d:1: cannot read this as JSON (it is not UTF-8)"},
         {"\n", "fewer than 2 tokens"},
     };
     const workspace *w = *state;

@@ -6,6 +6,7 @@
 #include "support/workspace.h"
 
 #define LITERAL(string) ((lehr_span){string, sizeof(string) - 1})
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Loads into new tensors, with the other fields of `like`. Any error is left pending. */
 lehr_batch try_samples(const workspace *w, const lehr_dataset *data, lehr_ints indices, lehr_batch like);

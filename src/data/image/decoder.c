@@ -9,7 +9,8 @@
 #include "base/files.h"
 #include "data/image/picture.h"
 
-enum { MAX_FILE_BYTES = 1 << 30, MAX_PIXELS = 250000000, ORIENTATION_TAG = 0x112, TIFF_ENTRY_BYTES = 12 };
+enum { MAX_FILE_BYTES = 1 << 30, MAX_PIXELS = 250000000, MAX_SIDE = 1000000 };
+enum { ORIENTATION_TAG = 0x112, TIFF_ENTRY_BYTES = 12 };
 
 bool lehr_refuse_image(const lehr_decoder *d, const char *cause) {
     return lehr_error_set(d->error, LEHR_ERROR_FILE, "cannot read the image %s: %s; replace or remove it", d->path,
@@ -17,18 +18,20 @@ bool lehr_refuse_image(const lehr_decoder *d, const char *cause) {
 }
 
 bool lehr_check_pixels(const lehr_decoder *d, int64_t height, int64_t width) {
-    return height * width <= MAX_PIXELS ||
+    return (height * width <= MAX_PIXELS && height <= MAX_SIDE && width <= MAX_SIDE) ||
            lehr_error_set(d->error, LEHR_ERROR_FILE,
-                          "%s has %" PRId64 " x %" PRId64 " pixels, and the limit is %d in all; scale it down", d->path,
-                          width, height, MAX_PIXELS);
+                          "%s has %" PRId64 " x %" PRId64
+                          " pixels, and the limit is %d in all and %d on a side; scale it down",
+                          d->path, width, height, MAX_PIXELS, MAX_SIDE);
 }
 
 bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width) {
-    const size_t bytes = (size_t)(height * width) * LEHR_DECODED_BYTES;
+    if (!lehr_memory_reserve(d->memory, height * width * LEHR_DECODED_BYTES, 0, d->error))
+        return false;
     d->height = height;
     d->width = width;
-    d->pixels = malloc(bytes);
-    return d->pixels || lehr_error_no_memory(d->error, bytes);
+    d->pixels = (uint8_t *)d->memory->bytes;
+    return true;
 }
 
 /* 0 beyond the end. */
@@ -41,7 +44,7 @@ static size_t tiff_number(const uint8_t *tiff, size_t size, size_t offset, int b
 
 void lehr_read_exif(lehr_decoder *d, const uint8_t *tiff, size_t size) {
     const size_t directory = tiff_number(tiff, size, 4, 4), count = tiff_number(tiff, size, directory, 2);
-    for (size_t i = 0, entry = directory + 2; i < count; i++, entry += TIFF_ENTRY_BYTES)
+    for (size_t i = 0, entry = directory + 2; i < count && entry < size; i++, entry += TIFF_ENTRY_BYTES)
         if (tiff_number(tiff, size, entry, 2) == ORIENTATION_TAG)
             d->orientation = (int)tiff_number(tiff, size, entry + 8, 2);
 }
@@ -76,7 +79,7 @@ static bool decode(lehr_decoder *d) {
                   {4, "ftyp", "it is HEIC or AVIF, not JPEG or PNG"},
                   {0, "GIF8", "it is GIF, not JPEG or PNG"},
                   {0, "BM", "it is BMP, not JPEG or PNG"},
-                  {0, "version https://git-lfs", "it is a pointer of Git LFS, whose image was not pulled"}};
+                  {0, LEHR_LFS_MARK, "it is a pointer of Git LFS, whose image was not pulled"}};
     if (lehr_span_starts_with(d->file, "\xff\xd8"))
         return lehr_decode_jpeg(d);
     if (lehr_span_starts_with(d->file, "\x89PNG"))
@@ -100,14 +103,13 @@ static double ample_side(const lehr_image_options *o, bool training) {
 }
 
 bool lehr_read_picture(const char *path, const lehr_image_options *options, bool training, lehr_picture *picture,
-                       uint8_t **pixels, lehr_error *error) {
+                       lehr_memory *pixels, lehr_error *error) {
     const int64_t channels = options->channels;
-    lehr_decoder d = {.path = path, .error = error, .ample_side = ample_side(options, training)};
+    lehr_decoder d = {.path = path, .error = error, .ample_side = ample_side(options, training), .memory = pixels};
     char *file = lehr_read_file(path, MAX_FILE_BYTES, &d.file.size, error);
     d.file.bytes = file;
     const bool well = file && decode(&d);
     free(file);
-    *pixels = d.pixels;
     if (!well)
         return false;
     if (channels == 1)

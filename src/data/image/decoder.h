@@ -2,6 +2,7 @@
 #ifndef LEHR_DATA_IMAGE_DECODER_H
 #define LEHR_DATA_IMAGE_DECODER_H
 
+#include "base/memory.h"
 #include "data/support.h"
 
 enum { LEHR_DECODED_BYTES = 4 };
@@ -10,9 +11,10 @@ typedef struct {
     const char *path;
     lehr_span file;
     lehr_error *error;
-    double ample_side; /* the decoder may shrink the shorter side down to this */
+    double ample_side;   /* the decoder may shrink the shorter side down to this */
+    lehr_memory *memory; /* for the pixels */
 
-    uint8_t *pixels; /* red, green, blue and one more byte each, for the caller to free */
+    uint8_t *pixels; /* red, green, blue and one more byte each */
     int64_t height, width;
     int orientation; /* as EXIF numbers them; 0 if it is not given */
 } lehr_decoder;

@@ -38,7 +38,7 @@ typedef struct {
 
 static bool load_image(const folder *f, const char *path, lehr_random *random, void *out, lehr_context *context) {
     lehr_picture picture;
-    uint8_t *pixels;
+    lehr_memory pixels = {0};
     bool well = lehr_read_picture(path, &f->options, random != NULL, &picture, &pixels, &context->error);
     const lehr_extent extent = well ? lehr_output_extent(&f->options, &picture) : f->extent;
     if (extent.height != f->extent.height || extent.width != f->extent.width)
@@ -47,7 +47,7 @@ static bool load_image(const folder *f, const char *path, lehr_random *random, v
                          "; set resize, to give all images one size",
                          path, extent.width, extent.height, f->files.at[0].path, f->extent.width, f->extent.height);
     well = well && lehr_transform_picture(&f->options, picture, random, out, &context->error);
-    free(pixels);
+    lehr_memory_release(&pixels);
     return well;
 }
 
@@ -168,11 +168,11 @@ static bool list_images(listing *l, const char *path) {
 
 static bool measure_first(folder *f, lehr_context *context) {
     lehr_picture picture;
-    uint8_t *pixels;
+    lehr_memory pixels = {0};
     const bool well = lehr_read_picture(f->files.at[0].path, &f->options, false, &picture, &pixels, &context->error);
     if (well)
         f->extent = lehr_output_extent(&f->options, &picture);
-    free(pixels);
+    lehr_memory_release(&pixels);
     return well;
 }
 

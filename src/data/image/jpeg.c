@@ -8,7 +8,7 @@
 #include "data/image/decoder.h"
 
 /* Each scan is a pass over the whole image, and real files have a dozen. */
-enum { MAX_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1, MAX_MARKER_BYTES = 0xFFFF };
+enum { MAX_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1, LENGTH_BYTES = 2 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg;
@@ -18,7 +18,7 @@ typedef struct {
     jmp_buf escape;
 } reader;
 
-static void leave(j_common_ptr jpeg, const char *cause) {
+_Noreturn static void leave(j_common_ptr jpeg, const char *cause) {
     reader *r = jpeg->client_data;
     lehr_refuse_image(r->decoder, cause);
     longjmp(r->escape, 1);
@@ -42,11 +42,18 @@ static void on_progress(j_common_ptr jpeg) {
         leave(jpeg, "it has more than 500 progressive scans");
 }
 
-static void read_orientation(reader *r) {
+/* The whole file is at hand. To have libjpeg save the markers would take time as the square of their number. */
+static boolean read_exif_marker(j_decompress_ptr jpeg) {
     static const char head[] = "Exif\0";
-    for (jpeg_saved_marker_ptr marker = r->jpeg.marker_list; marker; marker = marker->next)
-        if (marker->data_length > sizeof head && memcmp(marker->data, head, sizeof head) == 0)
-            lehr_read_exif(r->decoder, marker->data + sizeof head, marker->data_length - sizeof head);
+    const size_t start = LENGTH_BYTES + sizeof head, left = jpeg->src->bytes_in_buffer;
+    const uint8_t *marker = jpeg->src->next_input_byte;
+    const size_t size = left < LENGTH_BYTES ? SIZE_MAX : (size_t)marker[0] << 8 | marker[1];
+    if (size > left)
+        leave((j_common_ptr)jpeg, "it is cut off");
+    if (size > start && memcmp(marker + LENGTH_BYTES, head, sizeof head) == 0)
+        lehr_read_exif(((reader *)jpeg->client_data)->decoder, marker + start, size - start);
+    jpeg->src->skip_input_data(jpeg, (long)size);
+    return TRUE;
 }
 
 /* Adobe's programs, and nearly all others after them, store each ink inverted. */
@@ -71,9 +78,8 @@ static bool read_pixels(reader *r) {
     jpeg_create_decompress(jpeg);
     jpeg->progress = &r->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)d->file.bytes, d->file.size);
-    jpeg_save_markers(jpeg, EXIF_MARKER, MAX_MARKER_BYTES);
+    jpeg_set_marker_processor(jpeg, EXIF_MARKER, read_exif_marker);
     (void)jpeg_read_header(jpeg, TRUE);
-    read_orientation(r);
     const bool has_inks = jpeg->out_color_space == JCS_CMYK;
     jpeg->out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBX;
     choose_scale(jpeg, d->ample_side);

@@ -4,6 +4,7 @@
 
 #include <lehr/image.h>
 
+#include "base/memory.h"
 #include "data/support.h"
 
 /* A view: a crop, a turn and a mirror image change only these numbers. */
@@ -14,13 +15,16 @@ typedef struct {
     int64_t channel_bytes, row_bytes, column_bytes; /* from one to the next; may be negative */
 } lehr_picture;
 
+/* Of resize, crop and padding. */
+enum { LEHR_MAX_OUTPUT_SIDE = 1 << 14 };
+
 /* Checks the options, which may be NULL, and fills in their defaults and both numbers of `crop`. */
 bool lehr_complete_image_options(lehr_context *context, const lehr_image_options *given, lehr_image_options *complete);
 
 /* Reads JPEG or PNG into the options' channels of u8, turned as its EXIF data says. It may come at a fraction of its
- * size where the options would shrink it further. The caller frees *pixels, even after a failure. */
+ * size where the options would shrink it further. The caller releases `pixels`, even after a failure. */
 bool lehr_read_picture(const char *path, const lehr_image_options *options, bool training, lehr_picture *picture,
-                       uint8_t **pixels, lehr_error *error);
+                       lehr_memory *pixels, lehr_error *error);
 
 typedef struct {
     int64_t height, width;

@@ -27,7 +27,15 @@ static void lay_on_white(uint8_t *pixel, int64_t count) {
             pixel[channel] = UINT8_MAX - lehr_blend(UINT8_MAX - pixel[channel], pixel[3]);
 }
 
+/* Texts and profiles are not used, and could unpack to a thousand times the file's size. */
+static void skip_all_but_pixels_and_exif(png_structp png) {
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+}
+
 static bool read_pixels(lehr_decoder *d, png_structp png, png_infop info) {
+    skip_all_but_pixels_and_exif(png);
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* lehr's own come with a message that names them */
     png_read_info(png, info);
     const int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
     if (!lehr_check_pixels(d, height, width) || !lehr_allocate_pixels(d, height, width))

@@ -1,6 +1,4 @@
 /* One image file as a model's input. */
-#include <stdlib.h>
-
 #include "data/image/picture.h"
 #include "data/normalize.h"
 #include "runtime/context.h"
@@ -37,9 +35,9 @@ lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr
         !lehr_normalization_fits(context, complete.normalization.count, complete.channels, path))
         return NULL;
     lehr_picture picture;
-    uint8_t *pixels;
+    lehr_memory pixels = {0};
     const bool is_read = lehr_read_picture(path, &complete, false, &picture, &pixels, &context->error);
     lehr_tensor *image = is_read ? tensor_of(context, picture, &complete) : NULL;
-    free(pixels);
+    lehr_memory_release(&pixels);
     return image;
 }

@@ -6,18 +6,19 @@
 #include "data/image/picture.h"
 #include "data/normalize.h"
 
-enum { MAX_SIDE = 1 << 14, BOX_ATTEMPTS = 10 };
+enum { BOX_ATTEMPTS = 10 };
 
 #define WIDEST_BOX (4.0 / 3)
 
 static bool is_extent(const int64_t sides[2]) {
-    return sides[0] >= 0 && sides[0] <= MAX_SIDE && sides[1] >= 0 && sides[1] <= (sides[0] ? MAX_SIDE : 0);
+    return sides[0] >= 0 && sides[0] <= LEHR_MAX_OUTPUT_SIDE && sides[1] >= 0 &&
+           sides[1] <= (sides[0] ? LEHR_MAX_OUTPUT_SIDE : 0);
 }
 
 static const char *fault_of(const lehr_image_options *o) {
     if (o->channels != 1 && o->channels != 3)
         return "channels must be 1 or 3";
-    if (!is_extent(o->resize) || !is_extent(o->crop) || o->padding < 0 || o->padding > MAX_SIDE)
+    if (!is_extent(o->resize) || !is_extent(o->crop) || o->padding < 0 || o->padding > LEHR_MAX_OUTPUT_SIDE)
         return "resize, crop and padding must be from 0 to 16384";
     if (!(o->min_area >= 0 && o->min_area <= 1))
         return "min_area must be from 0 to 1";

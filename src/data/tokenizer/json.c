@@ -1,4 +1,5 @@
 /* Reads tokenizer.json. A part that would change the ids and is not built here is refused, never skipped. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/utf8.h"
@@ -6,7 +7,7 @@
 #include "data/tokenizer/tokenizer.h"
 #include "runtime/context.h"
 
-enum { MAX_ID = (1 << 24) - 1, LETTERS = 0x144 };
+enum { MAX_ID = (1 << 22) - 1, LETTERS = 0x144 };
 
 #define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
@@ -184,7 +185,8 @@ static bool read_vocab(reader *r, json_t *vocab, const json_t *added) {
 static bool read_added_token(reader *r, const json_t *entry) {
     const char *content = lehr_arena_string(r->arena, string_at(entry, "content"));
     if (!content || !*content)
-        return content != NULL;
+        return content &&
+               (json_is_string(json_object_get(entry, "content")) || damaged(r, "an added token has no content"));
     if (flag_at(entry, "single_word"))
         return unsupported(r, "single_word token", content);
     lehr_added_token token = {
@@ -195,6 +197,20 @@ static bool read_added_token(reader *r, const json_t *entry) {
     lehr_added_tokens *round = &r->t->added[flag_at(entry, "normalized")];
     round->is_first_byte[(uint8_t)*content] = true;
     return LEHR_PUSH(r->arena, round->tokens, token);
+}
+
+static int by_text(const void *left, const void *right) {
+    const lehr_added_token *a = left, *b = right;
+    const int order = strcmp(a->text.bytes, b->text.bytes);
+    return order ? order : a->id - b->id;
+}
+
+static bool read_added_tokens(reader *r, const json_t *list) {
+    const bool well = read_each(r, list, read_added_token);
+    for (lehr_added_tokens *round = r->t->added; round < r->t->added + LEHR_ADDED_ROUNDS; round++)
+        if (round->tokens.count > 0)
+            qsort(round->tokens.at, (size_t)round->tokens.count, sizeof *round->tokens.at, by_text);
+    return well;
 }
 
 /* The model. */
@@ -319,7 +335,7 @@ static bool read_parts(reader *r, const json_t *root) {
            (r->is_byte_level || unsupported(r, "pre_tokenizer", "without ByteLevel")) &&
            (is_absent(decoder) || has_type(decoder, "ByteLevel") ||
             unsupported(r, "decoder", string_at(decoder, "type"))) &&
-           read_vocab(r, json_object_get(model, "vocab"), added) && read_each(r, added, read_added_token) &&
+           read_vocab(r, json_object_get(model, "vocab"), added) && read_added_tokens(r, added) &&
            read_model(r, model) && read_post_processor(r, json_object_get(root, "post_processor"));
 }
 

@@ -1,7 +1,6 @@
 /* Encoding and decoding. */
 #include "data/tokenizer/tokenizer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/utf8.h"
@@ -99,13 +98,13 @@ static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_sto
         return encode_word(t, piece, tokens);
     if (!t->splits[stage].adds_space || *piece.bytes == ' ')
         return split_piece(t, stage, piece, tokens);
-    char *spaced = malloc(piece.size + 1);
-    if (!spaced)
-        return lehr_error_no_memory(&t->context->error, piece.size + 1);
-    *spaced = ' ';
-    memcpy(spaced + 1, piece.bytes, piece.size);
-    const bool well = split_piece(t, stage, (lehr_span){spaced, piece.size + 1}, tokens);
-    free(spaced);
+    lehr_memory spaced = {0};
+    if (!lehr_memory_reserve(&spaced, (int64_t)piece.size + 1, 0, &t->context->error))
+        return false;
+    *spaced.bytes = ' ';
+    memcpy(spaced.bytes + 1, piece.bytes, piece.size);
+    const bool well = split_piece(t, stage, (lehr_span){spaced.bytes, piece.size + 1}, tokens);
+    lehr_memory_release(&spaced);
     return well;
 }
 
@@ -134,12 +133,26 @@ static const char *trim_spaces(const char *start, const char *end) {
     return end;
 }
 
+/* Among sorted tokens that are alike before `place`, the first that has `byte` there, or a higher one. */
+static const lehr_added_token *first_with(const lehr_added_token *first, const lehr_added_token *end, size_t place,
+                                          int byte) {
+    while (first < end) {
+        const lehr_added_token *middle = first + (end - first) / 2;
+        if (place < middle->text.size && (uint8_t)middle->text.bytes[place] >= byte)
+            end = middle;
+        else
+            first = middle + 1;
+    }
+    return first;
+}
+
 static const lehr_added_token *longest_at(const lehr_added_tokens *added, lehr_span text) {
-    const lehr_added_token *longest = NULL;
-    LEHR_EACH (token, added->tokens) {
-        if (token->text.size <= text.size && memcmp(token->text.bytes, text.bytes, token->text.size) == 0 &&
-            (!longest || token->text.size > longest->text.size))
-            longest = token;
+    const lehr_added_token *first = added->tokens.at, *end = first + added->tokens.count, *longest = NULL;
+    for (size_t place = 0; first < end && place < text.size; place++) {
+        first = first_with(first, end, place, (uint8_t)text.bytes[place]);
+        end = first_with(first, end, place, (uint8_t)text.bytes[place] + 1);
+        if (first < end && first->text.size == place + 1)
+            longest = first;
     }
     return longest;
 }

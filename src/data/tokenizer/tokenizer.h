@@ -16,7 +16,7 @@ typedef struct {
 } lehr_added_token;
 
 typedef struct {
-    LEHR_LIST(lehr_added_token) tokens;
+    LEHR_LIST(lehr_added_token) tokens; /* sorted by their bytes */
     bool is_first_byte[UINT8_MAX + 1];
 } lehr_added_tokens;
 

@@ -15,6 +15,7 @@
 #include "runtime/context.h"
 #include "train/checkpoints/checkpoint.h"
 
+#define MAX_POSITION 0x1p53
 #define REMEDY "resume with the recipe that made it, or take only its weights, with model.pretrained"
 
 /* Health. */
@@ -47,7 +48,9 @@ static bool has_its_checksum(lehr_safetensors *file) {
         checksum = crc32_z(checksum, bytes, now);
     }
     const char *stored = lehr_safetensors_metadata(file, LEHR_CHECKSUM_KEY);
-    file->is_invalid = !stored || strcmp(stored, lehr_format(&file->arena, "%08lx", checksum)) != 0;
+    char found[sizeof "01234567"];
+    (void)snprintf(found, sizeof found, "%08lx", checksum);
+    file->is_invalid = !stored || strcmp(stored, found) != 0;
     return !file->is_invalid ||
            lehr_fail(file->context, LEHR_ERROR_FILE,
                      "%s is damaged: its data does not have its checksum; use another checkpoint", file->path);
@@ -160,6 +163,19 @@ static void compare_setting(loading *l, const lehr_stored_tensor *stored, const 
                   stored->name + strlen(LEHR_CHECKPOINT_SETTING), then, l->file.path, now);
 }
 
+/* The loader takes a position as it is, for an index. */
+static void check_position(loading *l, const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
+    union {
+        int64_t whole;
+        double real;
+    } bytes = {0};
+    lehr_safetensors_read_bytes(&l->file, stored->begin, &bytes, sizeof bytes);
+    const double number = lehr_tensor_dtype(tensor) == LEHR_F64 ? bytes.real : (double)bytes.whole;
+    if (!(number >= 0 && number < MAX_POSITION))
+        lehr_fail(l->context, LEHR_ERROR_FILE, "%s: %s is %g, where no run can stand; use another checkpoint",
+                  l->file.path, stored->name, number);
+}
+
 static void check_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
     loading *l = user;
     const lehr_stored_tensor *stored = find(l, name);
@@ -179,6 +195,8 @@ static void check_tensor(void *user, const char *part, const char *name, lehr_te
                   lehr_ints_text(&l->file.arena, lehr_tensor_shape(tensor)));
     else if (is_in(part, LEHR_CHECKPOINT_SETTING))
         compare_setting(l, stored, tensor);
+    else if (is_in(part, LEHR_CHECKPOINT_POSITION))
+        check_position(l, stored, tensor);
     set_error_aside(l);
 }
 
