@@ -6,6 +6,7 @@
 # make sanitize   runs them under ASan and UBSan; takes TEST too
 # make coverage   runs them under gcov, and fails if they reach under 90% of the lines of src/
 # make check-targets   tests generated code from Clang, and for Arm under qemu
+# make fuzz       fuzzes the readers of files for a minute; FUZZ_SECONDS=600 gives each of the FUZZERS that long
 # make wheel      builds the Python package in build-wheel/
 # make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
 # make check-install   installs the wheel, and the latest commit by pip, outside the checkout, and trains with each
@@ -21,6 +22,7 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
 TORCHES ?= newest composer
+FUZZERS ?= arrays models recipes texts
 C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]')
 
 MAKEFLAGS += --no-print-directory
@@ -30,11 +32,12 @@ export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 OPTIONS_build-check = -DLEHR_TESTS=ON -DLEHR_WERROR=ON
 OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
 OPTIONS_build-coverage = -DLEHR_TESTS=ON -DLEHR_COVERAGE=ON
+OPTIONS_build-fuzz = -DLEHR_TESTS=ON -DLEHR_SANITIZE=ON -DLEHR_FUZZ=ON -DCMAKE_C_COMPILER=clang
 
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all install demo test check sanitize coverage check-targets wheel pytest check-install lint format bench clean
+.PHONY: all install demo test check sanitize coverage check-targets fuzz wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 all: build/compile_commands.json
@@ -65,6 +68,10 @@ coverage: packages-test build-coverage/compile_commands.json
 check-targets: packages-targets build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS) --target ops.test_pointwise fuzz.test_random_graphs
 	scripts/check_targets.sh
+
+fuzz: packages-fuzz build-fuzz/compile_commands.json
+	@cmake --build build-fuzz --parallel $(JOBS) --target $(FUZZERS:%=fuzz.%)
+	@printf '%s\n' $(FUZZERS) | xargs -P $(JOBS) -I @ tests/fuzz/run.sh @ $(FUZZ_SECONDS)
 
 wheel: packages-wheel .venv/installed
 	@rm -rf build-wheel/*.whl build-wheel/site
@@ -111,7 +118,7 @@ bench: packages-bench all wheel .venv-newest/installed $(OPENBLAS_PYTHON)
 	PYTHONPATH=build-wheel/site .venv-newest/bin/python bench/routes.py build/lehr $(WORKLOADS) --reuse build-wheel/race.log
 
 clean:
-	rm -rf build build-arm build-check build-coverage build-sanitize build-wheel
+	rm -rf build build-arm build-check build-coverage build-fuzz build-sanitize build-wheel
 
 packages-%:
 	@scripts/packages.sh install $*

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh list|install build|demo|wheel|test|targets|lint|bench
+# Usage: packages.sh list|install build|demo|wheel|test|targets|fuzz|lint|bench
 # Says which of the Debian packages that a make target needs are missing, and with `install` installs them.
 set -eu
 
@@ -11,7 +11,7 @@ tests="$demo $mpi libcmocka-dev clang libclang-rt-dev g++ python3"
 
 case "${1-} ${2-}" in
 list\ * | install\ *) ;;
-*) echo "usage: $0 list|install build|demo|wheel|test|targets|lint|bench" >&2 && exit 2 ;;
+*) echo "usage: $0 list|install build|demo|wheel|test|targets|fuzz|lint|bench" >&2 && exit 2 ;;
 esac
 case "${2-}" in
 build) needed=$build ;;
@@ -19,6 +19,7 @@ demo) needed=$demo ;;
 wheel) needed="$build python3-venv" ;;
 test) needed=$tests ;;
 targets) needed="$tests gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user" ;;
+fuzz) needed="$tests libomp-dev" ;;
 lint) needed="$tests clang-format clang-tidy libomp-dev python3-venv" ;;
 bench) needed="$build $mpi g++ python3-dev python3-venv" ;; # torch.compile builds C++ against Python's headers
 *) echo "$0: no packages are known for \"${2-}\"" >&2 && exit 2 ;;

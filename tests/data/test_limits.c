@@ -9,8 +9,8 @@
 #include "support/command.h"
 #include "support/datasets.h"
 
-#define RECIPE "batch_size: 1\nmax_duration: 1ba\nbackend: eager\nout: run\nmodel: {name: mlp, widths: [1, 1]}\n"
-#define DATA(name) "data={name: " name ", path: f}"
+#define RECIPE                                                                                                         \
+    "batch_size: 1\nmax_duration: 1ba\nbackend: eager\nout: run\nmodel: {name: mlp, widths: [1, 1]}\ndata.path: f\n"
 #define TOKENS "model={name: embedhead, vocab_size: 263, hidden_size: 1}"
 #define PICTURES "data={name: images, path: p, channels: 1, resize: 8, eval_fraction: 0}", "model=mnist_model"
 
@@ -100,16 +100,16 @@ static void json(void **state) {
     };
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         write_span(s, "f", cases[c].text);
-        expect_refusal(s, cases[c].message, DATA("jsonl"));
-        expect_refusal(s, cases[c].message, DATA("text"), "data.tokenizer=f");
+        expect_refusal(s, cases[c].message, "data.name=jsonl");
+        expect_refusal(s, cases[c].message, "data.name=text", "data.tokenizer=f");
         write_safetensors(s, "f", cases[c].text);
-        expect_refusal(s, cases[c].message, DATA("arrays"));
+        expect_refusal(s, cases[c].message, "data.name=arrays");
     }
     write_span(s, "f", REPEATED(s, "{\"text\": \"ab\", \"more\": \"", ",", 1 << 23, ",\"}"));
-    expect_success(capped_train(s, DATA("jsonl"), TOKENS));
+    expect_success(capped_train(s, "data.name=jsonl", TOKENS));
     write_sparse(s, "f", "{\"text\"", (256 << 20) + 1);
-    expect_refusal(s, "longer than the limit of 256 MiB", DATA("jsonl"));
-    expect_refusal(s, "larger than the limit of 268435456 bytes", DATA("text"), "data.tokenizer=f");
+    expect_refusal(s, "longer than the limit of 256 MiB", "data.name=jsonl");
+    expect_refusal(s, "larger than the limit of 268435456 bytes", "data.name=text", "data.tokenizer=f");
 }
 
 #ifndef LEHR_SANITIZE
@@ -117,7 +117,7 @@ static void json(void **state) {
 static void a_lack_of_memory_is_not_blamed_on_the_file(void **state) {
     scratch *s = with_recipe(state);
     write_safetensors(s, "f", REPEATED(s, "{\"a\":[", "{},", 4000000, "0]}"));
-    expect_refusal(s, "out of memory", DATA("arrays"));
+    expect_refusal(s, "out of memory", "data.name=arrays");
 }
 #endif
 
@@ -140,26 +140,26 @@ static void tokenizers(void **state) {
     scratch *s = with_recipe(state);
     write_sparse(s, "f", "word", (64 << 20) + 5);
     write_tokenizer(s, "t", "{}");
-    expect_refusal(s, "a word of 67108865 bytes, and the limit is 67108864", DATA("text"), "data.tokenizer=t");
+    expect_refusal(s, "a word of 67108865 bytes, and the limit is 67108864", "data.name=text", "data.tokenizer=t");
     write_tokenizer(s, "t", "{\"model\": {\"vocab\": {\"x\": 4194304}}}");
-    expect_refusal(s, "from 0 to 4194303", DATA("text"), "data.tokenizer=t");
+    expect_refusal(s, "from 0 to 4194303", "data.name=text", "data.tokenizer=t");
 
     const char *token = "{\"id\": 262, \"content\": \"a#\"},", *last = "{\"id\": 0, \"content\": \"b\"}]}";
     write_tokenizer(s, "t", numbered(s, "{\"added_tokens\": [", token, 50000, last).bytes);
     write_span(s, "f", REPEATED(s, "", "a1", 200000, ""));
-    expect_success(capped_train(s, DATA("text"), "data.tokenizer=t", "data.eval_fraction=0", TOKENS));
+    expect_success(capped_train(s, "data.name=text", "data.tokenizer=t", "data.eval_fraction=0", TOKENS));
 }
 
 static void tables(void **state) {
     scratch *s = with_recipe(state);
     write_span(s, "f", REPEATED(s, "a", ",a", 1 << 20, ""));
-    expect_refusal(s, "more than 1048576 columns", DATA("csv"));
+    expect_refusal(s, "more than 1048576 columns", "data.name=csv");
     write_span(s, "f", numbered(s, "x,y\n", "0,c#\n", (1 << 20) + 1, ""));
-    expect_refusal(s, "f:1048578: column y has more than the limit of 1048576 classes", DATA("csv"),
+    expect_refusal(s, "f:1048578: column y has more than the limit of 1048576 classes", "data.name=csv",
                    "loss=cross_entropy");
 
     write_span(s, "f", repeated(s, numbered(s, "", "c#,", 150000, "y\n"), LITERAL("1,"), 150000, LITERAL("1")));
-    expect_success(capped_train(s, DATA("csv"), "data.eval_path=f", "model.widths=[150000,1]"));
+    expect_success(capped_train(s, "data.name=csv", "data.eval_path=f", "model.widths=[150000,1]"));
 }
 
 /* A zip whose one member, with a name of 12 bytes, is empty but claims 2^36 + 1 of them. */
@@ -184,7 +184,7 @@ static void arrays(void **state) {
         {"x.npy", NPY("(9999999999,)"), "data={name: arrays, path: .}", "is cut off"},
         {"f", LITERAL(BOASTING_ZIP("12345678.npy")), "data={name: arrays, path: f, inputs: 12345678}",
          "more than the limit of 68719476736 bytes"},
-        {"f", LITERAL(BOASTING_ZIP("data_batch_1")), DATA("cifar10"), "more than the limit of 536870912 bytes"},
+        {"f", LITERAL(BOASTING_ZIP("data_batch_1")), "data.name=cifar10", "more than the limit of 536870912 bytes"},
         {"data_batch_1", REPEATED(s, "", "\x98", (1 << 21) + 1, ""), "data={name: cifar10, path: .}",
          "more than the limit of 2097152 operations"},
         {"train-images-idx3-ubyte", LITERAL("\0\0\x08\2\0\0\0\5\xff\xff\xff\xff"), "data.path=.",
@@ -198,7 +198,7 @@ static void arrays(void **state) {
     }
     write_safetensors(s, "f",
                       LITERAL("{\"x\":{\"dtype\":\"U8\",\"shape\":[0,1,1,1,1,1,1,1,1,1,1],\"data_offsets\":[0,0]}}"));
-    expect_refusal(s, "with 11 axes", DATA("arrays"));
+    expect_refusal(s, "with 11 axes", "data.name=arrays");
 }
 
 /* 8 GiB, as gzip's members of 1 MiB each. */
@@ -208,7 +208,7 @@ static void a_gzip_bomb_is_not_unpacked_past_the_limit(void **state) {
     assert_true(gzwrite(packed, LEHR_NEW(&s->arena, char, 1 << 20), 1 << 20) > 0 && gzclose(packed) == Z_OK);
     write_span(s, "f", repeated(s, LITERAL(""), read_span(s, "f"), 8192, LITERAL("")));
     scratch_setenv(s, "TMPDIR", s->path);
-    expect_refusal(s, "unpacks to more than the limit of 536870912 bytes", DATA("cifar10"));
+    expect_refusal(s, "unpacks to more than the limit of 536870912 bytes", "data.name=cifar10");
 }
 
 /* Images. */
