@@ -18,7 +18,9 @@ bool lehr_parse_element(lehr_span name, lehr_element *element) {
     } types[] = {{"u1", LEHR_UNSIGNED}, {"u2", LEHR_UNSIGNED}, {"u4", LEHR_UNSIGNED}, {"u8", LEHR_UNSIGNED},
                  {"i1", LEHR_SIGNED},   {"i2", LEHR_SIGNED},   {"i4", LEHR_SIGNED},   {"i8", LEHR_SIGNED},
                  {"f2", LEHR_FLOAT},    {"f4", LEHR_FLOAT},    {"f8", LEHR_FLOAT},    {"b1", LEHR_TRUTH}};
-    const size_t has_order = name.size > 0 && *name.bytes && strchr("<>|=", *name.bytes);
+    if (name.size == 0)
+        return false;
+    const size_t has_order = *name.bytes && strchr("<>|=", *name.bytes);
     for (int i = 0; i < LEHR_LENGTH(types); i++) {
         if (lehr_span_is((lehr_span){name.bytes + has_order, name.size - has_order}, types[i].name)) {
             *element = (lehr_element){types[i].kind, types[i].name[1] - '0', *name.bytes == '>'};

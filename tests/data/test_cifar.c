@@ -64,6 +64,8 @@ static void damage_is_named(void **state) {
     expect_refusal(w, "a.tar.gz", 10, "incorrect data check");
     scratch_write(w->files, "py/test_batch", read_span(w->files, "py/test_batch").bytes, 1000);
     expect_refusal(w, "py", 10, "test_batch is cut off, or no pickle of plain data");
+    scratch_write_text(w->files, "py/test_batch", "\x80\x02}U\004datacnumpy\n_frombuffer\n)Rs."); /* with no dtype */
+    expect_refusal(w, "py", 10, "no array of numbers");
     scratch_write(w->files, "bin/test_batch.bin", (uint8_t[2 + PIXELS]){10}, 2 + PIXELS);
     expect_refusal(w, "bin", 10, "has 3074 bytes");
     scratch_write(w->files, "bin/test_batch.bin", (uint8_t[1 + PIXELS]){10}, 1 + PIXELS);

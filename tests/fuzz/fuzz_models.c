@@ -38,8 +38,15 @@ enum { AS_TENSORS, AS_ARRAYS, AS_RESNET, AS_GPT2, AS_LLAMA, UNMENDED, WAYS };
 /* The kind of a module chooses how the names are translated. */
 static lehr_module *tiny_model(lehr_context *context, const char *kind) {
     lehr_module *model = lehr_module_create(context, kind, NULL), *head = lehr_nn_linear(context, 1, 1, false);
-    lehr_add_module(model, strcmp(kind, "ResNet") == 0 ? "fc" : "lm_head", head);
-    lehr_add_parameter(head, "twin", lehr_get_tensor(head, "weight"));
+    const bool is_resnet = strcmp(kind, "ResNet") == 0;
+    lehr_add_module(model, is_resnet ? "fc" : "lm_head", head);
+    if (is_resnet) {
+        lehr_module *block = lehr_module_create(context, "BasicBlock", NULL);
+        lehr_add_module(block, "conv1", lehr_nn_linear(context, 1, 1, false));
+        lehr_add_module(model, "layer1", lehr_nn_sequential(context, &block, 1));
+    } else {
+        lehr_add_parameter(head, "twin", lehr_get_tensor(head, "weight"));
+    }
     return model;
 }
 
@@ -59,20 +66,16 @@ static void read_weights(fuzz_input in) {
 #define TENSOR(name, dtype, shape, range)                                                                              \
     "'" name "':{'dtype':'" dtype "','shape':[" shape "],'data_offsets':[" range "]}"
 #define WEIGHT(name, range) TENSOR(name, "F32", "1,1", range)
+#define IN_BLOCK "resnet.encoder.stages.0.layers.0.layer.0.convolution.weight"
 
 static void seed_weights(scratch *s) {
     (void)s;
     add_text_seed(AS_TENSORS, "{'__metadata__':{'a':'b'}," TENSOR("h", "F16", "2", "0,4") "," TENSOR(
                                   "b", "BOOL", "", "4,5") "," TENSOR("e", "I64", "3,0", "5,5") "}^12345");
     add_text_seed(AS_ARRAYS, "{" TENSOR("x", "BF16", "2,1", "0,4") "," TENSOR("y", "U8", "2", "4,6") "}^123456");
-    add_text_seed(AS_RESNET, "{" WEIGHT("classifier.1.weight", "0,4") "," WEIGHT("module.fc.twin", "4,8") "}^12341234");
+    add_text_seed(AS_RESNET, "{" WEIGHT("classifier.1.weight", "0,4") "," WEIGHT(IN_BLOCK, "4,8") "}^12345678");
     add_text_seed(AS_GPT2, "{" WEIGHT("_orig_mod.lm_head.twin", "0,4") "," WEIGHT("h.0.attn.bias", "4,8") "}^12345678");
-    add_text_seed(AS_LLAMA,
-                  "{" WEIGHT("lm_head.weight", "0,4") "," WEIGHT("0.rotary_emb.inv_freq", "4,8") "}^12345678");
-    add_text_seed(
-        AS_RESNET,
-        "{" WEIGHT("fc.weight", "0,4") ",'__metadata__':{'a':'resnet.encoder.stages.0.layers.1."
-                                       "layer.2.normalization.bias','b':'embedder.embedder.convolution.weight'}}^1234");
+    add_text_seed(AS_LLAMA, "{" WEIGHT("lm_head.weight", "0,4") "," WEIGHT("module.lm_head.twin", "4,8") "}^12341234");
     add_seed(UNMENDED, LITERAL("\2\0\0\0\0\0\0\0{}"));
 }
 

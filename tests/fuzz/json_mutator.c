@@ -64,15 +64,24 @@ static json_t *new_value(lehr_random *random, json_t *root, const json_t *old) {
     return value;
 }
 
+static void rename_entry(place p) {
+    json_t *key = mutated_string(p.key), *value = json_incref(p.value);
+    (void)json_object_del(p.container, p.key);
+    (void)json_object_set_new(p.container, json_string_value(key), value);
+    json_decref(key);
+}
+
 static void mutate_tree(lehr_random *random, json_t *root) {
     const place p = any_place(random, root), other = any_place(random, root);
-    const int64_t kind = lehr_random_below(random, 6);
+    const int64_t kind = lehr_random_below(random, 7);
     if (kind == 0)
         (void)(p.key ? json_object_del(p.container, p.key) : json_array_remove(p.container, p.index));
     else if (kind == 1 && !p.key)
         (void)json_array_insert_new(p.container, p.index, json_deep_copy(p.value));
     else if (kind == 1 && other.key)
         (void)json_object_set_new(p.container, other.key, json_deep_copy(other.value));
+    else if (kind == 2 && p.key)
+        rename_entry(p);
     else if (p.key)
         (void)json_object_set_new(p.container, p.key, new_value(random, root, p.value));
     else

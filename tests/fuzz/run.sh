@@ -26,7 +26,7 @@ if "build-fuzz/tests/fuzz/$target" $length -max_len=4096 -len_control=0 -timeout
     >"$folder/log" 2>&1; then
     echo "$target: $(grep '^#[0-9]*.DONE' "$folder/log")"
 else
-    grep -v '^#[0-9]' "$folder/log" | tail -n 100
+    grep -v -e '^#[0-9]' -e 'failed to allocate' "$folder/log" | tail -n 100
     echo "$target failed; to repeat that: build-fuzz/tests/fuzz/$target FILE" >&2
     exit 1
 fi
