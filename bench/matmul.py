@@ -4,7 +4,8 @@
     python matmul.py build/liblehr.so
 
 For X [m, k], W [n, k] and dY [m, n], the forms are X W', dY W and dY' X. OpenBLAS is NumPy's, and the other two are
-PyTorch's. Each library runs in a process of its own, several times in turn, and keeps its best time for each product.
+PyTorch's. Each library has a process of its own. They take turns on each shape, so that a drift in the machine's speed
+meets all alike, and each keeps its best time.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ import argparse
 import ctypes
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 SQUARE = [(side, side, side) for side in (64, 128, 256, 384, 512, 768, 1024, 1536)]
@@ -107,39 +110,64 @@ def best_seconds(product: Callable[[], object]) -> float:
     return min(times)
 
 
-def time_library(library: str, path: str) -> list[float]:
+def serve(library: str, path: str) -> None:
+    """Answers each line that holds a shape with the times of its three products."""
     from bench import tune_allocator
 
     tune_allocator()
-    makers: dict[str, Callable[[int, int, int], Products]] = {
-        "lehr": lambda *shape: with_lehr(path, *shape),
-        "OpenBLAS": with_openblas,
-    }
-    make = makers.get(library, lambda *shape: with_torch(library, *shape))
-    return [best_seconds(product) for shape in SHAPES for product in make(*shape)]
+
+    @lru_cache(maxsize=1)
+    def products(m: int, k: int, n: int) -> Products:
+        if library == "lehr":
+            return with_lehr(path, m, k, n)
+        return with_openblas(m, k, n) if library == "OpenBLAS" else with_torch(library, m, k, n)
+
+    for line in sys.stdin:
+        print(json.dumps([best_seconds(product) for product in products(*json.loads(line))]), flush=True)
+
+
+def ask(server: subprocess.Popen[str], shape: tuple[int, int, int]) -> list[float]:
+    """A server is stopped between its turns, since idle threads spin."""
+    assert server.stdin and server.stdout
+    server.send_signal(signal.SIGCONT)
+    print(json.dumps(shape), file=server.stdin, flush=True)
+    seconds: list[float] = json.loads(server.stdout.readline())
+    server.send_signal(signal.SIGSTOP)
+    return seconds
+
+
+def compare(servers: dict[str, subprocess.Popen[str]], turns: int) -> None:
+    ratios = []
+    for m, k, n in SHAPES:
+        times = [{library: ask(server, (m, k, n)) for library, server in servers.items()} for _ in range(turns)]
+        for i, form in enumerate(FORMS):
+            rates = {library: 2e-9 * m * k * n / min(turn[library][i] for turn in times) for library in servers}
+            ratios.append(rates["lehr"] / max(rates[peer] for peer in LIBRARIES[1:]))
+            gflops = {library: round(rate, 1) for library, rate in rates.items()}
+            print(json.dumps({"m": m, "k": k, "n": n, "form": form, "ratio": round(ratios[-1], 2)} | gflops))
+    print(json.dumps({"geomean": round(statistics.geometric_mean(ratios), 2), "least": round(min(ratios), 2)}))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("liblehr")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--only", choices=LIBRARIES, help="print this library's times, and no ratios")
+    parser.add_argument("--serve", choices=LIBRARIES, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.only:
-        print(json.dumps(time_library(args.only, os.path.abspath(args.liblehr))))
+    if args.serve:
+        serve(args.serve, os.path.abspath(args.liblehr))
         return
     env = {name: text for name, text in os.environ.items() if not name.startswith("OPENBLAS_")}
-    best = {library: [float("inf")] * len(SHAPES) * len(FORMS) for library in LIBRARIES}
-    for library in LIBRARIES * args.turns:
-        output = subprocess.check_output([sys.executable, __file__, args.liblehr, "--only", library], env=env)
-        best[library] = list(map(min, best[library], json.loads(output)))
-    ratios = []
-    for i, ((m, k, n), form) in enumerate((shape, form) for shape in SHAPES for form in FORMS):
-        rates = {library: 2e-9 * m * k * n / best[library][i] for library in LIBRARIES}
-        ratios.append(rates["lehr"] / max(rates[peer] for peer in LIBRARIES[1:]))
-        gflops = {library: round(rate, 1) for library, rate in rates.items()}
-        print(json.dumps({"m": m, "k": k, "n": n, "form": form, "ratio": round(ratios[-1], 2)} | gflops))
-    print(json.dumps({"geomean": round(statistics.geometric_mean(ratios), 2), "least": round(min(ratios), 2)}))
+    command, pipe = [sys.executable, __file__, args.liblehr, "--serve"], subprocess.PIPE
+    servers = {
+        name: subprocess.Popen([*command, name], stdin=pipe, stdout=pipe, text=True, env=env) for name in LIBRARIES
+    }
+    try:
+        compare(servers, args.turns)
+    finally:
+        for server in servers.values():
+            server.kill()
+            server.wait()
 
 
 if __name__ == "__main__":
