@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from lehr import _library, _report
+from lehr._step import mirror, ranks
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,15 +28,18 @@ MIRRORS = {
     "constraint_report": _report._Constraint,
     "symbol_report": _report._Symbol,
     "bucket_report": _report._Bucket,
+    "sgd_options": mirror._SgdOptions,
+    "exchange_options": mirror._ExchangeOptions,
+    "collectives": ranks._Table,
 }
 
 
 @pytest.mark.parametrize("name", MIRRORS)
 def test_a_mirrored_struct_has_the_promised_layout(name):
-    promises, mirror = (ROOT / "tests/release/promises.txt").read_text(), MIRRORS[name]
-    assert f"struct lehr_{name}: {ctypes.sizeof(mirror)} bytes\n" in promises
+    promises, struct = (ROOT / "tests/release/promises.txt").read_text(), MIRRORS[name]
+    assert f"struct lehr_{name}: {ctypes.sizeof(struct)} bytes\n" in promises
     starts = {int(start) for start in re.findall(rf"^field lehr_{name}\..* bytes (\d+) to", promises, re.MULTILINE)}
-    assert {getattr(mirror, field).offset for field, _ in mirror._fields_ if field != "_reserved"} == starts
+    assert {getattr(struct, field).offset for field, _ in struct._fields_ if field != "_reserved"} == starts
 
 
 def test_the_package_has_the_version_of_its_library():
