@@ -2,6 +2,7 @@
 model:
   name: mlp
   widths: [320, 10240, 10240, 320]
+  relu: false
 loss: mse
 
 data:

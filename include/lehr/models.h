@@ -22,8 +22,13 @@ typedef struct {
 /* torchvision's ResNet of depth 18, 34, 50, 101 or 152, from [N, in_channels, H, W] to [N, num_classes]. */
 lehr_module *lehr_resnet(lehr_context *context, int depth, const lehr_resnet_options *options);
 
-/* Linear layers from each width to the next, with no activation between them. */
-lehr_module *lehr_mlp(lehr_context *context, lehr_ints widths);
+typedef struct {
+    bool no_activation;
+    uint64_t reserved[8];
+} lehr_mlp_options;
+
+/* A Sequential, named `layers`, of linear layers from each width to the next, with ReLU between them. */
+lehr_module *lehr_mlp(lehr_context *context, lehr_ints widths, const lehr_mlp_options *options);
 
 typedef struct {
     int64_t input_size;  /* default 12 */

@@ -18,7 +18,7 @@ struct lehr_model_recipe {
     bool (*flag)(lehr_model_recipe *recipe, const char *key, bool fallback);
     const char *(*text)(lehr_model_recipe *recipe, const char *key, const char *fallback);
 
-    /* The model may set these. */
+    /* The model may set these. `classes` starts as the count of an image folder's classes, and otherwise as 0. */
     int64_t classes;   /* that it tells apart, so that the data's labels can be checked */
     int64_t positions; /* the longest sequence that it takes; 0 for any */
     bool per_token;    /* as in lehr_trainer_options: it is a language model */

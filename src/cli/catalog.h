@@ -18,7 +18,7 @@ typedef struct {
     lehr_exchange_options exchange;
     LEHR_LIST(lehr_callback *) callbacks;
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
-    const char *classes_key;    /* the model's setting for that, if it has one */
+    const char *classes_key;    /* the model's setting for that; "" for an own model's, and NULL to check nothing */
     int64_t positions;          /* the longest sequence that the model takes; 0 for any */
     lehr_tokenizer *tokenizer;  /* the model's own, if it has one; the builder of a text replaces it or fills it in */
     lehr_image_options images;  /* how the data's images reach the model */

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -300,11 +301,15 @@ static const lehr_kind datasets[] = {
 };
 
 static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
-    if (data && plan->classes_key && data->classes > plan->classes)
-        lehr_fail(plan->context, LEHR_ERROR_SHAPE,
-                  "the labels of %s go up to %" PRId64 ", but the model has the classes 0 to %" PRId64
-                  "; set model.%s=%" PRId64 ", or check the labels",
-                  data->name, data->classes - 1, plan->classes - 1, plan->classes_key, data->classes);
+    if (!data || !plan->classes_key || data->classes <= plan->classes)
+        return;
+    char remedy[64] = "give it more";
+    if (*plan->classes_key)
+        (void)snprintf(remedy, sizeof remedy, "set model.%s=%" PRId64, plan->classes_key, data->classes);
+    lehr_fail(plan->context, LEHR_ERROR_SHAPE,
+              "the labels of %s go up to %" PRId64 ", but the model has the classes 0 to %" PRId64
+              "; %s, or check the labels",
+              data->name, data->classes - 1, plan->classes - 1, remedy);
 }
 
 void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section) {

@@ -90,11 +90,12 @@ static void resnet152(lehr_run_plan *plan, lehr_setting *section) { resnet(plan,
 
 static void mlp(lehr_run_plan *plan, lehr_setting *section) {
     const lehr_ints widths = lehr_get_integers(section, "widths", 1, LEHR_MAX_MODEL_SIZE);
+    const lehr_mlp_options options = {.no_activation = !lehr_get_flag(section, "relu", true)};
     plan->options.loss = lehr_score_mse;
     plan->classes = widths.count > 0 ? widths.at[widths.count - 1] : 0;
     lehr_no_other_keys(section);
     lehr_require_key(section, "widths", "[320, 1024, 320]");
-    plan->options.model = lehr_mlp(plan->context, widths);
+    plan->options.model = lehr_mlp(plan->context, widths, &options);
 }
 
 static void spatialnet(lehr_run_plan *plan, lehr_setting *section) {

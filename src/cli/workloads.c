@@ -17,7 +17,7 @@ static lehr_module *resnet18_model(lehr_context *context) {
 static lehr_module *spatialnet_model(lehr_context *context) { return lehr_spatialnet(context, NULL); }
 
 static lehr_module *mlp_model(lehr_context *context) {
-    return lehr_mlp(context, LEHR_INTS(MLP_WIDTH, 10240, 10240, MLP_WIDTH));
+    return lehr_mlp(context, LEHR_INTS(MLP_WIDTH, 10240, 10240, MLP_WIDTH), &(lehr_mlp_options){.no_activation = true});
 }
 
 static lehr_module *embedhead_model(lehr_context *context) {

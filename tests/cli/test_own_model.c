@@ -65,6 +65,8 @@ static void a_faulty_file_is_named(void **state) {
         assert_contains(result.err, cases[c].shown);
         assert_contains(strstr(result.err, "lehr: error: "), cases[c].last_line);
     }
+    scratch_write_text(s, "model.c", HEAD "recipe->classes = 1; return lehr_nn_flatten(context); }");
+    expect_one_line(train(s, "model=model.c"), 1, "the model has the classes 0 to 0; give it more");
     scratch_setenv(s, "LEHR_CC", "no-such-compiler");
     expect_one_line(train(s, "model=model.c"), 1,
                     "cannot compile model.c: the C compiler \"no-such-compiler\" was not found");

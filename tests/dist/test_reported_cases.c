@@ -180,7 +180,7 @@ static void spatialnet_trains_with_attention_weights_and_without(void **state) {
 static void explain_mlp(void) {
     lehr_context *context = open_context(LEHR_BACKEND_CPU);
     assert_int_equal(lehr_join_ranks(context), LEHR_OK);
-    lehr_module *model = lehr_mlp(context, LEHR_INTS(320, 640, 640, 320));
+    lehr_module *model = lehr_mlp(context, LEHR_INTS(320, 640, 640, 320), &(lehr_mlp_options){.no_activation = true});
     lehr_optimizer *optimizer = lehr_sgd(model, 0.01, NULL);
     lehr_set_exchange(optimizer, &(lehr_exchange_options){.bucket_cap_mb = 1});
     lehr_graph *g = lehr_begin(context);

@@ -15,7 +15,9 @@ static const lehr_gpt2_options small_gpt2 = {
 
 static void states_have_the_originals_names_and_shapes(void **state) {
     lehr_context *context = *state;
-    assert_state(lehr_mlp(context, LEHR_INTS(3, 5, 2)),
+    assert_state(lehr_mlp(context, LEHR_INTS(3, 5, 2), NULL),
+                 "layers.0.weight[5,3] layers.0.bias[5] layers.2.weight[2,5] layers.2.bias[2]");
+    assert_state(lehr_mlp(context, LEHR_INTS(3, 5, 2), &(lehr_mlp_options){.no_activation = true}),
                  "layers.0.weight[5,3] layers.0.bias[5] layers.1.weight[2,5] layers.1.bias[2]");
     assert_state(lehr_embedhead(context, 7, 3), "vocab_embed.weight[7,3] head.weight[7,3] head.bias[7]");
     assert_state(lehr_spatialnet(context, &(lehr_spatialnet_options){.hidden_size = 8, .num_layers = 1}),
@@ -168,7 +170,7 @@ static void wrong_options_and_inputs_are_named(void **state) {
     assert_pending(context, LEHR_ERROR_ARGUMENT, "the depth is 19");
     assert_null(lehr_resnet(context, 18, &(lehr_resnet_options){.width = -1}));
     assert_pending(context, LEHR_ERROR_ARGUMENT, "resnet: width is -1");
-    assert_null(lehr_mlp(context, LEHR_INTS(3)));
+    assert_null(lehr_mlp(context, LEHR_INTS(3), NULL));
     assert_pending(context, LEHR_ERROR_ARGUMENT, "mlp", "the input's and the output's");
     assert_null(lehr_llama(context, &(lehr_llama_options){.num_key_value_heads = 3}));
     assert_pending(context, LEHR_ERROR_ARGUMENT, "num_attention_heads is 4 and num_key_value_heads is 3");
