@@ -1,4 +1,4 @@
-#include "support/steps.h"
+#include "support/one_weight.h"
 
 #include <math.h>
 
@@ -23,17 +23,6 @@ static void reference_step(reference *r, const settings *s, double lr) {
     const double mean = r->mean / (1 - pow(beta1, r->steps)), square = r->square / (1 - pow(beta2, r->steps));
     r->weight *= s->is_decoupled ? 1 - lr * s->weight_decay : 1;
     r->weight -= lr * mean / (sqrt(square) + (has_options ? s->options.eps : 1e-8));
-}
-
-static lehr_module *holder(lehr_context *context, lehr_tensor *weight) {
-    lehr_module *model = lehr_module_create(context, "Holder", NULL);
-    lehr_add_parameter(model, "weight", weight);
-    return model;
-}
-
-/* Its gradient is the cosine. */
-static lehr_value sine_loss(lehr_graph *g, lehr_tensor *weight) {
-    return lehr_sum(g, lehr_sin(g, lehr_input(g, weight)), LEHR_ALL_AXES, false);
 }
 
 static void a_new_rate_at_every_step_compiles_nothing(void **state) {
