@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "ir/rewrite.h"
+#include "passes/describer.h"
 #include "passes/flops.h"
 
 enum { MEBIBYTE = 1 << 20 };
@@ -25,16 +26,16 @@ void lehr_set_memory_budget(lehr_context *context, int64_t bytes) {
         context->memory_budget = bytes;
 }
 
-static double bytes_of(const lehr_graph *g, const lehr_node *n, const int64_t *symbols) {
-    return lehr_elements_of(g, n, symbols) * (double)lehr_dtype_bytes(n->type.dtype);
+int64_t lehr_node_bytes(const lehr_graph *g, const lehr_node *n, const int64_t *symbols) {
+    return lehr_add_bytes(g->arena->error, 0, lehr_elements_of(g, n, symbols), n->type.dtype);
 }
 
 static double tensor_bytes(const lehr_graph *g, const int64_t *symbols) {
     double bytes = 0;
     LEHR_EACH (n, g->nodes)
-        bytes += (*n)->op == &lehr_op_input ? bytes_of(g, *n, symbols) : 0;
+        bytes += (*n)->op == &lehr_op_input ? (double)lehr_node_bytes(g, *n, symbols) : 0;
     LEHR_EACH (n, g->outputs)
-        bytes += bytes_of(g, *n, symbols);
+        bytes += (double)lehr_node_bytes(g, *n, symbols);
     return bytes;
 }
 

@@ -8,4 +8,7 @@
 lehr_program *lehr_compile_as_it_is(lehr_context *context, const lehr_graph *g, lehr_description *description);
 lehr_program *lehr_compile_within_budget(lehr_context *context, const lehr_graph *g, lehr_description *description);
 
+/* What the node's elements take at these sizes. It sets the graph's error if they are past counting. */
+int64_t lehr_node_bytes(const lehr_graph *g, const lehr_node *n, const int64_t *symbols);
+
 #endif

@@ -7,8 +7,7 @@
 
 #include "cpu/peak.h"
 #include "ops/ops.h"
-#include "passes/describer.h"
-#include "passes/flops.h"
+#include "runtime/budget.h"
 #include "runtime/explain/explain.h"
 #include "runtime/tensor.h"
 
@@ -28,12 +27,9 @@ typedef struct {
     int runs;
 } bench;
 
-static int64_t bytes_of(const lehr_graph *g, const lehr_node *n) {
-    return lehr_add_bytes(g->arena->error, 0, lehr_elements_of(g, n, g->symbol_values.at), n->type.dtype);
-}
-
 static void *make_room(const lehr_graph *g, lehr_memory *copy, const lehr_node *n) {
-    return lehr_memory_reserve(copy, bytes_of(g, n), 0, g->arena->error) ? copy->bytes : NULL;
+    return lehr_memory_reserve(copy, lehr_node_bytes(g, n, g->symbol_values.at), 0, g->arena->error) ? copy->bytes
+                                                                                                     : NULL;
 }
 
 static int64_t slot_of(const lehr_assignment *assignment) { return LEHR_ATTRIBUTES(input, assignment->input)->slot; }
@@ -66,7 +62,7 @@ static bool run_once(const bench *b, lehr_program *program) {
     LEHR_EACH (assignment, g->assignments) {
         const int64_t slot = slot_of(assignment);
         memcpy(b->arguments.inputs[slot], b->recording->inputs.at[slot].tensor->memory.bytes,
-               (size_t)bytes_of(g, assignment->input));
+               (size_t)lehr_node_bytes(g, assignment->input, g->symbol_values.at));
     }
     return program->run(program, &b->arguments);
 }
