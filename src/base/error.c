@@ -1,12 +1,28 @@
 #include "base/error.h"
 
 #include <stdio.h>
+#include <string.h>
 
-void lehr_make_printable(char *line) {
-    for (; *line; line++)
-        if ((unsigned char)*line < ' ' || *line == '\x7f')
-            *line = '?';
+#include "base/utf8.h"
+
+/* The bytes of the printable character that starts here, or 0. */
+static int printable_bytes(const char *at) {
+    uint32_t code = 0;
+    const int bytes = lehr_utf8_decode(at, SIZE_MAX, &code); /* the final NUL continues no character */
+    return (code >= ' ' && code <= '~') || code >= 0xA0 ? bytes : 0;
 }
+
+static void make_printable_but_for(char *text, const char *allowed) {
+    while (*text) {
+        const int bytes = strchr(allowed, *text) ? 1 : printable_bytes(text);
+        if (bytes == 0)
+            *text++ = '?';
+        text += bytes;
+    }
+}
+
+void lehr_make_printable(char *line) { make_printable_but_for(line, ""); }
+void lehr_make_lines_printable(char *lines) { make_printable_but_for(lines, "\n\t"); }
 
 static void keep_first(lehr_error *error, lehr_status status, const char *format, va_list arguments) {
     if (error->status != LEHR_OK)

@@ -15,7 +15,7 @@ typedef struct {
     jmp_buf *escape; /* set only within lehr_protect */
 } lehr_error;
 
-/* Keeps the first error and ignores later ones. Control characters become '?', so a user's text cannot break the line.
+/* Keeps the first error and ignores later ones. It is made printable, so a user's text cannot break the line.
  * Always false. Within lehr_protect it does not return. */
 bool lehr_error_set(lehr_error *error, lehr_status status, const char *format, ...) LEHR_PRINTF(3);
 bool lehr_error_vset(lehr_error *error, lehr_status status, const char *format, va_list arguments);
@@ -25,7 +25,9 @@ bool lehr_error_no_memory(lehr_error *error, size_t bytes);
  * check after every allocation. It is sound only for work whose memory all belongs to arenas. */
 bool lehr_protect(lehr_error *error, void (*work)(void *), void *argument);
 
-/* Replaces each control character with '?'. */
+/* Puts '?' for each byte of a control character or of broken UTF-8. */
 void lehr_make_printable(char *line);
+/* Likewise, but keeps line feeds and tabs. */
+void lehr_make_lines_printable(char *lines);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/error.h"
 
 static const char *const topic_names[LEHR_LOG_TOPIC_COUNT] = {
     [LEHR_LOG_RECOMPILES] = "recompiles",
@@ -16,20 +16,34 @@ static const char *const topic_names[LEHR_LOG_TOPIC_COUNT] = {
     [LEHR_LOG_PROFILE] = "profile",
 };
 
+void lehr_pass_message(const lehr_logger *logger, const char *message) {
+    if (logger->writer)
+        logger->writer(logger->user, message);
+    else
+        (void)fprintf(stderr, "%s\n", message);
+}
+
+/* Gives the bytes that the whole message takes. */
+static size_t format_message(char *room, size_t size, const char *label, const char *format, va_list arguments) {
+    const size_t start = (size_t)snprintf(room, size, "lehr: %s: ", label);
+    va_list again;
+    va_copy(again, arguments);
+    const int length = vsnprintf(room + start, size - start, format, again);
+    va_end(again);
+    return start + (length > 0 ? (size_t)length : 0) + 1;
+}
+
+/* If memory is short, a long message is cut. */
 static void write_message(const lehr_logger *logger, const char *label, bool one_line, const char *format,
                           va_list arguments) {
-    lehr_error ignored = {0}; /* a message that memory cannot hold is no reason to fail the work */
-    lehr_arena arena = {.error = &ignored};
-    lehr_text text = {.arena = &arena};
-    lehr_append(&text, "lehr: %s: ", label);
-    lehr_vappend(&text, format, arguments);
-    if (one_line && text.chars)
-        lehr_make_printable(text.chars);
-    if (logger->writer)
-        logger->writer(logger->user, lehr_string(&text));
-    else
-        (void)fprintf(stderr, "%s\n", lehr_string(&text));
-    lehr_arena_release(&arena);
+    char beginning[LEHR_MESSAGE_BYTES];
+    const size_t size = format_message(beginning, sizeof beginning, label, format, arguments);
+    char *whole = size > sizeof beginning ? malloc(size) : NULL, *message = whole ? whole : beginning;
+    if (whole)
+        format_message(whole, size, label, format, arguments);
+    (one_line ? lehr_make_printable : lehr_make_lines_printable)(message);
+    lehr_pass_message(logger, message);
+    free(whole);
 }
 
 void lehr_log_detail(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) {

@@ -26,6 +26,9 @@ typedef struct {
 /* Reads LEHR_LOG, and warns of names that it does not know. */
 lehr_logger lehr_logger_from_environment(void);
 
+/* Hands a finished message to the logger's writer. */
+void lehr_pass_message(const lehr_logger *logger, const char *message);
+
 static inline bool lehr_logs(const lehr_logger *logger, lehr_log_topic topic) { return logger->topics >> topic & 1U; }
 /* Writes a message of any length, if its topic is on. */
 void lehr_log_detail(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) LEHR_PRINTF(3);

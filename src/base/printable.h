@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 
-/* A copy with '?' for each byte of a control character or of broken UTF-8. NULL, and a failure, give "". */
+/* A copy that has been through lehr_make_printable. NULL, and a failure, give "". */
 const char *lehr_printable(lehr_arena *arena, const char *string);
 /* How many characters the first `bytes` of some UTF-8 hold. */
 int lehr_character_count(const char *utf8, size_t bytes);

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 static inline bool lehr_utf8_continues(char byte) { return ((unsigned char)byte & 0xC0) == 0x80; }
 
@@ -34,5 +35,7 @@ static inline size_t lehr_utf8_valid_bytes(const char *text, size_t size) {
         bytes = lehr_utf8_decode(text + valid, size - valid, &code);
     return valid;
 }
+
+static inline bool lehr_is_utf8(const char *string) { return !string[lehr_utf8_valid_bytes(string, strlen(string))]; }
 
 #endif

@@ -14,8 +14,8 @@
 #include "base/files.h"
 #include "base/printable.h"
 #include "cpu/c_compiler.h"
+#include "data/support.h"
 #include "runtime/context.h"
-#include "train/messages.h"
 
 #define ENTRY_POINT "lehr_make_model"
 
@@ -44,18 +44,14 @@ static bool show_output(lehr_context *context, const char *folder) {
                                   NULL, &(lehr_error){0});
     const bool has_error = output && strstr(output, "error");
     char *rest = output;
-    for (int shown = 0; rest && *rest && shown < SHOWN_LINES;) {
-        const char *line = strsep(&rest, "\n");
-        if (strstr(line, "from <command-line>") || strstr(line, "from <built-in>"))
-            continue;
-        lehr_pass_message(&context->logger, lehr_printable(&context->arena, line));
-        shown++;
-    }
+    for (int shown = 0; rest && *rest && shown < SHOWN_LINES; shown++)
+        lehr_pass_message(&context->logger, lehr_printable(&context->arena, strsep(&rest, "\n")));
     free(output);
     return has_error;
 }
 
-/* The file comes in by -include, so that messages and source lines have its own name. */
+/* The path is an argument of its own: Clang would paste that of -include into C as it is. A compiler takes one that
+ * starts with a dash for an option, and one that starts with @ for a file of options. */
 static const char *compile(lehr_context *context, const char *path, const char *folder) {
     const char *const flags[] = {"-O2",
                                  "-Wall",
@@ -66,8 +62,7 @@ static const char *compile(lehr_context *context, const char *path, const char *
                                  "-ffp-contract=off",
                                  "-I",
                                  folder,
-                                 "-include",
-                                 path,
+                                 lehr_format(&context->arena, "%s%s", strchr("-@", *path) ? "./" : "", path),
                                  NULL};
     lehr_error error = {0};
     lehr_arena arena = {.error = &error};
@@ -142,6 +137,8 @@ void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char
     if (access(path, R_OK) != 0)
         lehr_refuse_setting(section, "cannot read the model %s: %s; give its path from the current folder", path,
                             strerror(errno));
+    else if (*lehr_file_name(path) == '@') /* the compiler hands the bare name on to its own parts */
+        lehr_refuse_setting(section, "a C compiler would take the name of %s for a file of options; drop the @", path);
     void *library = lehr_failed(context) ? NULL : load(context, path);
     if (!library)
         return;

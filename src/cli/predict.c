@@ -2,6 +2,7 @@
 #include "cli/predict.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,6 +45,15 @@ void lehr_to_probabilities(lehr_candidate *ranked, int64_t count, double tempera
         total += ranked[i].score = exp((ranked[i].score - highest) / temperature);
     for (int64_t i = 0; i < count; i++)
         ranked[i].score /= total;
+}
+
+void lehr_print_prediction(lehr_context *context, json_t *object) {
+    enum { SHOWN_DIGITS = 6 };
+    if (json_dumpf(object, stdout, JSON_REAL_PRECISION(SHOWN_DIGITS)) == 0)
+        putchar('\n');
+    else if (!ferror(stdout))
+        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory for the prediction's JSON; free some memory");
+    json_decref(object);
 }
 
 static bool is_override(const char *word) {

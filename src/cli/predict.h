@@ -3,6 +3,7 @@
 #define LEHR_CLI_PREDICT_H
 
 #include "cli/catalog.h"
+#include "cli/report_json.h"
 
 /* Each is 0 unless it was given. */
 typedef struct {
@@ -21,6 +22,8 @@ typedef struct {
 lehr_candidate *lehr_rank_logits(lehr_graph *g, lehr_value logits, lehr_arena *arena, int64_t *count);
 /* Turns ranked logits, over the temperature, into probabilities. */
 void lehr_to_probabilities(lehr_candidate *ranked, int64_t count, double temperature);
+/* Takes the object, which is NULL if memory was short. */
+void lehr_print_prediction(lehr_context *context, json_t *object);
 
 bool lehr_classify(const lehr_run_plan *plan, const lehr_prediction_options *options, const char *path);
 bool lehr_continue_text(const lehr_run_plan *plan, const lehr_prediction_options *options, const char *prompt);

@@ -3,15 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include <jansson.h>
-
 #include "base/integers.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "cli/predict.h"
 #include "runtime/context.h"
-
-enum { SHOWN_DIGITS = 6 };
 
 static const char *name_of(const lehr_run_plan *plan, lehr_arena *arena, int64_t number) {
     return number < plan->class_names.count ? lehr_printable(arena, plan->class_names.at[number])
@@ -22,12 +18,10 @@ static void print_json(const lehr_run_plan *plan, lehr_arena *arena, const char 
                        int64_t count) {
     json_t *classes = json_array();
     for (const lehr_candidate *each = ranked; each < ranked + count; each++)
-        (void)json_array_append_new(classes, json_pack("{s:I, s:s, s:f}", "class", (json_int_t)each->number, "name",
-                                                       name_of(plan, arena, each->number), "probability", each->score));
-    json_t *line = json_pack("{s:s, s:o}", "file", path, "classes", classes);
-    if (json_dumpf(line, stdout, JSON_REAL_PRECISION(SHOWN_DIGITS)) == 0)
-        putchar('\n');
-    json_decref(line);
+        classes =
+            lehr_json_appended(classes, json_pack("{s:I, s:s, s:f}", "class", (json_int_t)each->number, "name",
+                                                  name_of(plan, arena, each->number), "probability", each->score));
+    lehr_print_prediction(plan->context, json_pack("{s:s, s:o}", "file", path, "classes", classes));
 }
 
 static void print_line(const lehr_run_plan *plan, lehr_arena *arena, const char *path, const lehr_candidate *ranked,

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <jansson.h>
-
 #include "base/integers.h"
 #include "base/printable.h"
 #include "cli/predict.h"
@@ -21,6 +19,7 @@ typedef struct {
     lehr_random random;
     lehr_tensor *tokens, *window;
     lehr_graph *graph;
+    unsigned char last_byte; /* that was shown */
 } writer;
 
 /* A model that has seen nothing but the run's samples knows no longer text. */
@@ -78,11 +77,15 @@ static bool ends_text(const lehr_run_plan *plan, int64_t token) {
 
 static bool is_plain(char c) { return !iscntrl((unsigned char)c) || c == '\n' || c == '\t'; }
 
-/* A model's bytes must not steer a terminal. */
-static void show(const char *bytes, size_t size) {
+/* A model's bytes must not steer a terminal. The controls from U+0080 on have two bytes, which may come in two tokens,
+ * so it is their second that changes, and makes them an inverted question mark. */
+static void show(writer *w, const char *bytes, size_t size) {
     const bool is_terminal = isatty(STDOUT_FILENO);
-    for (size_t i = 0; i < size; i++)
-        putchar(is_terminal && !is_plain(bytes[i]) ? '?' : bytes[i]);
+    for (size_t i = 0; i < size; w->last_byte = (unsigned char)bytes[i++]) {
+        const unsigned char byte = (unsigned char)bytes[i];
+        const bool ends_control = w->last_byte == 0xC2 && byte >= 0x80 && byte < 0xA0;
+        putchar(!is_terminal ? byte : ends_control ? 0xBF : is_plain(bytes[i]) ? byte : '?');
+    }
     (void)fflush(stdout);
 }
 
@@ -106,14 +109,12 @@ static void print_json(writer *w, const char *prompt, int64_t prompt_tokens) {
                   count = lehr_tensor_count(w->tokens) - prompt_tokens;
     json_t *list = json_array();
     for (int64_t i = 0; i < count; i++)
-        (void)json_array_append_new(list, json_integer(tokens[i]));
+        list = lehr_json_appended(list, json_integer(tokens[i]));
     size_t size = 0;
     const char *text = lehr_decode(w->plan->tokenizer, tokens, count, &size);
-    json_t *line = json_pack("{s:s, s:s, s:o}", "prompt", as_utf8(&w->scratch, prompt, strlen(prompt)), "text",
-                             as_utf8(&w->scratch, text, size), "tokens", list);
-    if (json_dumpf(line, stdout, 0) == 0)
-        putchar('\n');
-    json_decref(line);
+    lehr_print_prediction(w->plan->context,
+                          json_pack("{s:s, s:s, s:o}", "prompt", as_utf8(&w->scratch, prompt, strlen(prompt)), "text",
+                                    as_utf8(&w->scratch, text, size), "tokens", list));
 }
 
 static bool append_token(writer *w, int64_t token) {
@@ -132,12 +133,12 @@ static void write_on(writer *w, const char *prompt) {
     if (token < 0)
         return;
     if (streams)
-        show(prompt, strlen(prompt));
+        show(w, prompt, strlen(prompt));
     for (int made = 1; token >= 0 && !ends_text(w->plan, token) && append_token(w, token); made++) {
         size_t size = 0;
         const char *bytes = streams ? lehr_decode(w->plan->tokenizer, &token, 1, &size) : NULL;
         if (bytes)
-            show(bytes, size);
+            show(w, bytes, size);
         token = made < wanted ? next_token(w, longest) : -1;
     }
     if (streams)

@@ -1,17 +1,19 @@
 /* Each builder gives NULL when memory is short, and Jansson passes that on. */
 #include "cli/report_json.h"
 
-#include <jansson.h>
-
 typedef json_t *builder(const void *item);
+
+json_t *lehr_json_appended(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
 
 static json_t *list_of(builder *build, const void *items, size_t item_bytes, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)
-        if (json_array_append_new(list, build((const char *)items + (size_t)i * item_bytes)) != 0) {
-            json_decref(list);
-            return NULL;
-        }
+        list = lehr_json_appended(list, build((const char *)items + (size_t)i * item_bytes));
     return list;
 }
 

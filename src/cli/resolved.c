@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/utf8.h"
 #include "runtime/context.h"
 
 static bool needs_quotes(const char *text) {
@@ -16,14 +17,30 @@ static bool needs_quotes(const char *text) {
     return !*text || strcmp(text, "-") == 0 || strcasecmp(text, "null") == 0;
 }
 
+/* YAML refuses these, or takes them for the end of a line. */
+static bool needs_escape(uint32_t code) {
+    return code < ' ' || (code > '~' && code < 0xA0) || code == 0x2028 || code == 0x2029 || code == 0xFEFF ||
+           code == 0xFFFE || code == 0xFFFF;
+}
+
+/* YAML cannot hold a byte that is not UTF-8, so it is written as the character that it is in Latin-1. */
 static void append_scalar(lehr_text *yaml, const char *text) {
     if (!needs_quotes(text)) {
         lehr_append(yaml, "%s", text);
         return;
     }
     lehr_append(yaml, "\"");
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        lehr_append(yaml, iscntrl(*c) ? "\\x%02x" : strchr("\"\\", *c) ? "\\%c" : "%c", *c);
+    for (const char *c = text; *c;) {
+        uint32_t code;
+        const int bytes = lehr_utf8_decode(c, SIZE_MAX, &code);
+        if (bytes == 0)
+            code = (unsigned char)*c;
+        if (bytes == 0 || needs_escape(code))
+            lehr_append(yaml, code <= UINT8_MAX ? "\\x%02x" : "\\u%04x", code);
+        else
+            lehr_append(yaml, "%s%.*s", strchr("\"\\", *c) ? "\\" : "", bytes, c);
+        c += bytes ? bytes : 1;
+    }
     lehr_append(yaml, "\"");
 }
 

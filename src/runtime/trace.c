@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/files.h"
-#include "base/printable.h"
 #include "runtime/ranks.h"
 
 static const double microseconds = 1e6;
@@ -25,15 +24,16 @@ lehr_status lehr_start_trace(lehr_context *context) {
     return lehr_take_status(context);
 }
 
-static void write_name(FILE *out, const char *name, lehr_arena *scratch) {
+static void write_name(FILE *out, lehr_trace_span span) {
+    lehr_make_printable(span.name);
     (void)fputs("\"name\":\"", out);
-    for (const char *c = lehr_printable(scratch, name); *c; c++)
+    for (const char *c = span.name; *c; c++)
         (void)fprintf(out, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
     (void)fputc('"', out);
 }
 
 /* Transfers overlap each other, so each is a pair of asynchronous events. */
-static void write_span(FILE *out, const lehr_trace_span *span, int rank, int64_t id, lehr_arena *scratch) {
+static void write_span(FILE *out, const lehr_trace_span *span, int rank, int64_t id) {
     for (const char *phase = span->is_transfer ? "be" : "X"; *phase; phase++) {
         (void)fprintf(out, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":0,\"ts\":%.0f,", *phase, rank,
                       microseconds * (*phase == 'e' ? span->end : span->start));
@@ -41,7 +41,7 @@ static void write_span(FILE *out, const lehr_trace_span *span, int rank, int64_t
             (void)fprintf(out, "\"cat\":\"transfer\",\"id\":%lld,", (long long)id);
         else /* in nanoseconds, since a decimal point would follow the locale */
             (void)fprintf(out, "\"cat\":\"kernel\",\"dur\":%.0fe-3,", 1e9 * (span->end - span->start));
-        write_name(out, span->name, scratch);
+        write_name(out, *span);
         (void)fputc('}', out);
     }
 }
@@ -50,16 +50,13 @@ static void write_spans(lehr_context *context, const char *path, const lehr_trac
     lehr_new_file file;
     if (!lehr_new_file_open(&file, path, &context->error))
         return;
-    lehr_arena scratch = {.error = &context->error};
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
         (void)fprintf(file.stream,
                       "%s{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"rank %d\"}}",
                       rank ? ",\n" : "{\"traceEvents\":[\n", rank, rank);
         for (int64_t id = rank * per_rank; id < (rank + 1) * per_rank && *spans[id].name; id++)
-            write_span(file.stream, &spans[id], rank, id, &scratch);
-        lehr_arena_reset(&scratch);
+            write_span(file.stream, &spans[id], rank, id);
     }
-    lehr_arena_release(&scratch);
     lehr_new_file_write(&file, "\n]}\n", strlen("\n]}\n"));
     lehr_new_file_commit(&file, &context->error);
 }

@@ -8,6 +8,7 @@
 #include <lehr/dist.h>
 
 #include "base/integers.h"
+#include "base/utf8.h"
 #include "runtime/context.h"
 
 #define MAX_STEPS 1e15
@@ -24,8 +25,8 @@ static const char *fault_of_metrics(const lehr_trainer_options *o) {
     for (int i = 0; i < o->metric_count; i++) {
         if (!o->metrics || !o->metrics[i].name || !o->metrics[i].score)
             return "give each metric a name and a score";
-        if (strlen(o->metrics[i].name) > LEHR_MAX_VALUE_NAME)
-            return "give each metric a name of at most 100 bytes";
+        if (strlen(o->metrics[i].name) > LEHR_MAX_VALUE_NAME || !lehr_is_utf8(o->metrics[i].name))
+            return "give each metric a name of at most 100 bytes, in UTF-8";
         for (int j = 0; j <= i; j++)
             if (strcmp(o->metrics[i].name, j < i ? o->metrics[j].name : "loss") == 0)
                 return "give each metric a name of its own, other than loss";

@@ -11,8 +11,9 @@ static void a_warning_is_one_line_and_detail_needs_its_topic(void **state) {
     const lehr_logger logger = {.writer = collect_message, .user = &messages, .topics = 1U << LEHR_LOG_CODE};
     lehr_log_warning(&logger, "%s", "one\nline");
     lehr_log_detail(&logger, LEHR_LOG_GRAPH, "unasked");
-    lehr_log_detail(&logger, LEHR_LOG_CODE, "%d\nlines", 2);
-    assert_string_equal(lehr_string(&messages), "lehr: warning: one?line\nlehr: code: 2\nlines\n");
+    lehr_log_detail(&logger, LEHR_LOG_CODE, "%d\nlines\033%5000s", 2, "end");
+    assert_string_equal(lehr_string(&messages),
+                        lehr_format(&s->arena, "lehr: warning: one?line\nlehr: code: 2\nlines?%5000s\n", "end"));
 }
 
 /* In a child, because the warning of an unknown topic goes to standard error. */

@@ -101,6 +101,17 @@ static void any_launcher_gives_the_same_result(void **state) {
     assert_int_equal(any_process(s), 0);
 }
 
+/* Reading the results back also reads the path from resolved.yaml. */
+static void arguments_reach_the_ranks_as_they_are(void **state) {
+    static const char folder[] = "-x a : \"b\" 'c' $(touch d) `e`; *\\\n\033[2J \xc2\x85 \u2028 é";
+    scratch *s = with_recipe(state);
+    const scratch_result result =
+        expect_success(scratch_run(s, TRAIN, lehr_format(&s->arena, "out=%s", folder), "-n", "2"));
+    assert_true(!strchr(result.out, '\033') && !scratch_exists(s, "d"));
+    scratch_write_text(s, "again.yaml", scratch_read(s, lehr_format(&s->arena, "%s/resolved.yaml", folder), NULL));
+    assert_contains(expect_success(run_lehr(s, "train", "again.yaml", "resume=true")).err, "resuming after step 4");
+}
+
 static void two_jobs_run_at_once(void **state) {
     scratch *s = with_recipe(state);
     const scratch_child first = start(s, TRAIN, "-n", "2", "max_duration=50ba");
@@ -317,6 +328,7 @@ static void the_compiler_outlives_a_first_ctrl_c(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(any_launcher_gives_the_same_result),
+        scratch_test(arguments_reach_the_ranks_as_they_are),
         scratch_test(two_jobs_run_at_once),
         scratch_test(a_rank_that_still_compiles_is_waited_for),
         scratch_test(rank_0_draws_on_the_terminal_at_its_width),

@@ -46,6 +46,20 @@ static void it_may_include_its_neighbours_and_start_from_weights(void **state) {
     assert_true(same_files(s, "first/model.safetensors", "run/model.safetensors"));
 }
 
+static void its_path_is_neither_an_option_nor_c(void **state) {
+    static const char *const folders[] = {"-o", "@options", "a\"\n#error \\ $(b);'"};
+    scratch *s = with_recipe(state);
+    scratch_write_text(s, "options/net.c", "-DHEAD");
+    scratch_setenv(s, "LEHR_CC", "clang");
+    for (int i = 0; i < LEHR_LENGTH(folders); i++) {
+        const char *path = lehr_format(&s->arena, "%s/net.c", folders[i]);
+        scratch_write_text(s, path, HEAD "lehr_fail(context, LEHR_ERROR_ARGUMENT, \"it ran\"); return NULL; }");
+        expect_one_line(train(s, lehr_format(&s->arena, "model=%s", path)), 2, "error: it ran");
+    }
+    scratch_write_text(s, "@net.c", "");
+    expect_one_line(train(s, "model=./@net.c"), 2, "for a file of options");
+}
+
 static void a_faulty_file_is_named(void **state) {
     static const struct {
         const char *source, *shown, *last_line;
@@ -77,6 +91,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(the_example_trains_with_its_own_keys),
         scratch_test(it_may_include_its_neighbours_and_start_from_weights),
+        scratch_test(its_path_is_neither_an_option_nor_c),
         scratch_test(a_faulty_file_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

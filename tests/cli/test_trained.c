@@ -64,6 +64,21 @@ static void predict_names_classes_without_the_data(void **state) {
     expect_one_line(run_lehr(s, "predict", "run", "bright.png"), 1, "preprocessing.json lacks a proper");
 }
 
+static void names_of_classes_and_files_stay_text(void **state) {
+    scratch *s = *state;
+    write_grey(s, "images\xff/\033[2J\xc2\x9b\n\xff/0.png", 6, 0);
+    write_grey(s, "images\xff/plain/1.png", 6, 200);
+    scratch_write_text(s, "recipe.yaml",
+                       "model: mnist_model\ndata: {name: images, channels: 1, resize: 6}\n"
+                       "batch_size: 2\nmax_duration: 1ba\nout: run\n");
+    train(s, "data.path=images\xff");
+    write_grey(s, "\033\xff.png", 6, 0);
+    const char *line = output_of_lehr(s, "predict", "run", "\033\xff.png", "--top", "2");
+    assert_contains(line, "??.png: ");
+    assert_contains(line, " ?[2J???? (");
+    assert_contains(output_of_lehr(s, "predict", "run", "\033\xff.png", "--top", "2", "--json"), "\"?[2J????\"");
+}
+
 static void a_language_model_goes_on_and_can_be_tuned_further(void **state) {
     scratch *s = *state;
     lehr_text text = {.arena = &s->arena};
@@ -100,6 +115,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(eval_repeats_the_runs_evaluations),
         scratch_test(predict_names_classes_without_the_data),
+        scratch_test(names_of_classes_and_files_stay_text),
         scratch_test(a_language_model_goes_on_and_can_be_tuned_further),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -135,7 +135,11 @@ static bool dump(const lehr_description *description, const char *folder) {
         return false;
     LEHR_EACH (listing, description->listings) {
         const char *path = lehr_format(description->arena, "%s/%s", folder, listing->file_name);
-        if (!*path || !lehr_write_file(path, listing->text, strlen(listing->text), error))
+        char *text = lehr_arena_string(description->arena, listing->text);
+        if (!*path || !text)
+            return false;
+        lehr_make_lines_printable(text);
+        if (!lehr_write_file(path, text, strlen(text), error))
             return false;
     }
     return true;

@@ -1,7 +1,7 @@
 #include "train/logs/log_file.h"
 
 #include <errno.h>
-#include <locale.h>
+#include <langinfo.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,7 +29,7 @@ void lehr_log_file_close(lehr_log_file *file) {
 
 const char *lehr_decimal_text(char text[LEHR_NUMBER_BYTES], double number, int digits) {
     (void)snprintf(text, LEHR_NUMBER_BYTES, "%.*g", digits, isfinite(number) ? number : NAN);
-    const char *point = localeconv()->decimal_point;
+    const char *point = nl_langinfo(RADIXCHAR); /* localeconv is not for threads */
     char *place = strstr(text, point);
     if (place) {
         *place = '.';

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/printable.h"
 #include "base/text.h"
 #include "train/logs/log_file.h"
 
@@ -32,13 +31,12 @@ static const char style[] =
     "td{border-top:1px solid var(--rule)}small{color:var(--dim)}pre{font-size:13px}\n";
 
 static void append_escaped(lehr_text *page, const char *text) {
-    for (const char *rest = text; *rest; rest += *rest == '\n') {
-        const int length = (int)strcspn(rest, "\n");
-        for (const char *c = lehr_printable(page->arena, lehr_format(page->arena, "%.*s", length, rest)); *c; c++)
-            lehr_append(page, strchr("&<>\"'", *c) ? "&#%d;" : "%c", *c);
-        rest += length;
-        lehr_append(page, "%.1s", rest);
-    }
+    char *lines = lehr_arena_string(page->arena, text);
+    if (!lines)
+        return;
+    lehr_make_lines_printable(lines);
+    for (const char *c = lines; *c; c++)
+        lehr_append(page, strchr("&<>\"'", *c) ? "&#%d;" : "%c", *c);
 }
 
 /* Axes. */
