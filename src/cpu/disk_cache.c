@@ -15,7 +15,7 @@
 #include "base/text.h"
 
 enum {
-    ENTRY_LIMIT = 256 << 20,
+    KEY_DIGITS = 32,
     STALE_SECONDS = 60 * 60, /* a living writer holds its temporary file for milliseconds */
 };
 
@@ -93,7 +93,7 @@ static bool ends_with_checksum(const lehr_cache_entry *entry, const char *bytes,
     return XXH128_isEqual(stored, checksum_of(entry, bytes, size - sizeof stored));
 }
 
-lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry) {
+lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_error *error) {
     struct stat status;
     if (stat(entry->path, &status) != 0)
         return LEHR_ENTRY_ABSENT;
@@ -101,23 +101,62 @@ lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry) {
         return LEHR_ENTRY_DAMAGED;
     lehr_error unread = {0};
     size_t size = 0;
-    char *bytes = lehr_read_file(entry->path, ENTRY_LIMIT, &size, &unread);
+    char *bytes = lehr_read_file(entry->path, LEHR_CACHE_BYTES, &size, &unread);
     const bool is_sound = bytes && ends_with_checksum(entry, bytes, size);
     free(bytes);
+    if (unread.status == LEHR_ERROR_MEMORY)
+        lehr_error_set(error, unread.status, "%s", unread.message);
+    if (is_sound) /* many disks are mounted so that reading leaves no trace */
+        (void)utimensat(AT_FDCWD, entry->path, NULL, 0);
     return is_sound ? LEHR_ENTRY_SOUND : LEHR_ENTRY_DAMAGED;
 }
 
-static void remove_stale_files(const char *folder) {
+typedef struct {
+    char name[KEY_DIGITS + sizeof ".so"];
+    time_t used;
+    off_t bytes;
+} listed_entry;
+
+typedef LEHR_LIST(listed_entry) entry_list;
+
+static bool names_an_entry(const char *name) {
+    return strspn(name, "0123456789abcdef") == KEY_DIGITS && strcmp(name + KEY_DIGITS, ".so") == 0;
+}
+
+static int latest_first(const void *left, const void *right) {
+    const listed_entry *a = left, *b = right;
+    return (a->used < b->used) - (a->used > b->used);
+}
+
+static void remove_least_used(int folder, entry_list entries) {
+    if (entries.count > 0)
+        qsort(entries.at, (size_t)entries.count, sizeof *entries.at, latest_first);
+    off_t bytes = 0;
+    LEHR_EACH (entry, entries)
+        if ((bytes += entry->bytes) > LEHR_CACHE_BYTES)
+            (void)unlinkat(folder, entry->name, 0);
+}
+
+/* What fails here is left for the next time. */
+static void tidy(const char *folder) {
     DIR *listing = opendir(folder);
     if (!listing)
         return;
+    lehr_arena arena = {.error = &(lehr_error){0}};
+    entry_list entries = {0};
     const time_t now = time(NULL);
     struct stat status;
-    for (const struct dirent *file; (file = readdir(listing));)
-        if (fnmatch("*.so.*" LEHR_TEMPORARY_SUFFIX, file->d_name, 0) == 0 &&
-            fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-            now - status.st_mtime > STALE_SECONDS)
+    for (const struct dirent *file; (file = readdir(listing));) {
+        if (fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        if (fnmatch("*.so.*" LEHR_TEMPORARY_SUFFIX, file->d_name, 0) == 0 && now - status.st_mtime > STALE_SECONDS)
             (void)unlinkat(dirfd(listing), file->d_name, 0);
+        if (names_an_entry(file->d_name) &&
+            LEHR_PUSH(&arena, entries, {.used = status.st_mtime, .bytes = status.st_size}))
+            memcpy(entries.at[entries.count - 1].name, file->d_name, sizeof entries.at->name);
+    }
+    remove_least_used(dirfd(listing), entries);
+    lehr_arena_release(&arena);
     (void)closedir(listing);
 }
 
@@ -132,9 +171,9 @@ static bool write_entry(const lehr_cache_entry *entry, const char *object, size_
 }
 
 bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error) {
-    remove_stale_files(entry->folder);
+    tidy(entry->folder);
     size_t size = 0;
-    char *object = lehr_read_file(object_path, ENTRY_LIMIT - sizeof(XXH128_hash_t), &size, error);
+    char *object = lehr_read_file(object_path, LEHR_CACHE_BYTES - sizeof(XXH128_hash_t), &size, error);
     const bool is_stored = object && write_entry(entry, object, size, error);
     free(object);
     return is_stored;

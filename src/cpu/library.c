@@ -33,8 +33,8 @@ void lehr_library_close(lehr_library *library) {
 
 static bool has_cache(const request *r) { return r->cache_error.status == LEHR_OK; }
 
-static lehr_library *load_cached(const request *r) {
-    const lehr_entry_state state = lehr_cache_entry_check(&r->entry);
+static lehr_library *load_cached(request *r) {
+    const lehr_entry_state state = lehr_cache_entry_check(&r->entry, &r->cache_error);
     lehr_library *library = state == LEHR_ENTRY_SOUND ? open_object(r->entry.path) : NULL;
     const char *outcome = library ? "loaded" : state == LEHR_ENTRY_ABSENT ? "building" : "rebuilding the damaged";
     lehr_log_detail(r->compiler.logger, LEHR_LOG_COMPILER, "%s %s", outcome, r->entry.path);
@@ -120,7 +120,9 @@ static lehr_library *load(request *r) {
     lehr_library *library = NULL;
     if (lehr_cache_entry_locate(&r->entry, r->compiler.identity, r->source, &names))
         library = load_cached(r);
-    if (!library)
+    if (r->cache_error.status == LEHR_ERROR_MEMORY) /* which is no fault of the cache's */
+        *r->compiler.arena->error = r->cache_error;
+    else if (!library)
         library = build(r);
     if (library && !has_cache(r))
         warn_of_cache(r);

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cpu/disk_cache.h"
 #include "cpu/library.h"
 #include "support/compiler.h"
 #include "support/messages.h"
@@ -135,6 +136,8 @@ static void a_failure_is_one_line_with_cause_and_remedy(void **state) {
         {"'cc", ANSWER(1), "quote that is never closed"},
         {no_interpreter, ANSWER(1), "could not be started"},
         {scratch_write_script(s, "killed", "kill -9 $$"), ANSWER(1), "signal 9"},
+        {lehr_format(&s->arena, "timeout -s KILL 0.1 '%s'", scratch_write_script(s, "slow", "sleep 99")), ANSWER(1),
+         "signal 9"},
         {"cc -E", ANSWER(1), "cannot be loaded"},
         {"cc", "int absent(void); " ANSWER(absent()), "undefined symbol: absent"},
         {"cc", "not C", "failed with exit status 1"},
@@ -216,6 +219,30 @@ static void unfinished_files_are_never_read_and_old_ones_go(void **state) {
     assert_true(scratch_exists(s, whole));
     assert_true(scratch_exists(s, old_entry));
     assert_false(scratch_exists(s, old));
+}
+
+/* It has no data, so it takes no room on the disk. */
+static const char *write_old_file(scratch *s, const char *name, off_t bytes, time_t age) {
+    const char *path = scratch_write_text(s, lehr_format(&s->arena, "cache/kernels/%s", name), "");
+    assert_int_equal(truncate(path, bytes), 0);
+    set_age(path, age);
+    return path;
+}
+
+static void a_full_cache_drops_what_has_been_unused_the_longest(void **state) {
+    scratch *s = *state;
+    assert_quiet_answer(load(s, ANSWER(1)), 1);
+    const char *used = only_entry(s), *others[4];
+    set_age(used, 9000);
+    for (int i = 0; i < LEHR_LENGTH(others); i++)
+        others[i] = write_old_file(s, lehr_format(&s->arena, "%032d.so", i), LEHR_CACHE_BYTES / 3, 1000L * (i + 1));
+    const char *stranger = write_old_file(s, "mine.so", LEHR_CACHE_BYTES, 9000);
+
+    assert_quiet_answer(load(s, ANSWER(1)), 1);
+    assert_quiet_answer(load(s, ANSWER(2)), 2);
+    for (int i = 0; i < LEHR_LENGTH(others); i++)
+        assert_int_equal(scratch_exists(s, others[i]), i < 2);
+    assert_true(scratch_exists(s, used) && scratch_exists(s, stranger));
 }
 
 static void a_loaded_library_outlives_its_entry(void **state) {
@@ -381,6 +408,7 @@ int main(int argc, char **argv) {
         cache_test(a_damaged_entry_is_rebuilt),
         cache_test(an_entry_under_another_name_is_rebuilt),
         cache_test(unfinished_files_are_never_read_and_old_ones_go),
+        cache_test(a_full_cache_drops_what_has_been_unused_the_longest),
         cache_test(a_loaded_library_outlives_its_entry),
         cache_test(the_folder_follows_the_environment_and_is_private),
         cache_test(a_wrong_tmpdir_does_no_harm),
