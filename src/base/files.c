@@ -27,14 +27,21 @@ static const char *remedy_for(int cause) {
         return "a part of the path is a file, so use another path";
     case ENAMETOOLONG:
         return "use a shorter path";
+    case EMFILE:
+    case ENFILE:
+        return "close some files, or raise the limit with ulimit -n";
+    case ENOMEM:
+        return "free some memory";
+    case EIO:
+        return "check the disk";
     default:
         return "check the path";
     }
 }
 
 bool lehr_file_error(lehr_error *error, const char *action, const char *path, int cause) {
-    return lehr_error_set(error, LEHR_ERROR_FILE, "cannot %s %.*s: %s; %s", action, SHOWN_PATH_BYTES,
-                          *path ? path : "\"\"", strerror(cause), remedy_for(cause));
+    return lehr_error_set(error, cause == ENOMEM ? LEHR_ERROR_MEMORY : LEHR_ERROR_FILE, "cannot %s %.*s: %s; %s",
+                          action, SHOWN_PATH_BYTES, *path ? path : "\"\"", strerror(cause), remedy_for(cause));
 }
 
 /* 0, or an errno. */

@@ -44,7 +44,9 @@ struct lehr_context {
     LEHR_LIST(lehr_deferred) deferred;
 
     lehr_link link;
-    lehr_status *rank_statuses; /* room to agree on an error, even one for lack of memory */
+    /* Room to agree on an error, even one for lack of memory. */
+    lehr_status *rank_statuses;
+    char *rank_messages;
     bool has_optimizer;
     lehr_trace trace;
 };

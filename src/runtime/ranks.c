@@ -17,13 +17,19 @@ static const char *fault_of(const lehr_context *context, const lehr_collectives 
     return context->has_optimizer ? "the context has an optimizer already; give it its ranks first" : NULL;
 }
 
+static bool make_room_for_errors(lehr_context *context, int ranks) {
+    context->rank_statuses = LEHR_NEW(&context->arena, lehr_status, ranks);
+    context->rank_messages = lehr_arena_alloc(&context->arena, (size_t)ranks, LEHR_MESSAGE_BYTES);
+    return !lehr_failed(context);
+}
+
 lehr_status lehr_set_collectives(lehr_context *context, const lehr_collectives *collectives) {
     if (lehr_failed(context))
         return lehr_take_status(context);
     const char *fault = fault_of(context, collectives), *overlap = getenv("LEHR_OVERLAP");
     if (fault)
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "set_collectives: %s", fault);
-    else if ((context->rank_statuses = LEHR_NEW(&context->arena, lehr_status, collectives->rank_count)))
+    else if (make_room_for_errors(context, collectives->rank_count))
         context->link =
             (lehr_link){*collectives, .overlaps = !overlap || strcmp(overlap, "0") != 0, .trace = &context->trace};
     return lehr_take_status(context);
@@ -87,9 +93,9 @@ bool lehr_agree_on_error(lehr_context *context) {
         first++;
     if (first == ranks)
         return true;
-    char message[LEHR_MESSAGE_BYTES];
-    memcpy(message, context->error.message, sizeof message);
-    if (!broadcast(context, first, message, sizeof message))
+    const int64_t bytes = LEHR_MESSAGE_BYTES;
+    char *message = memcpy(context->rank_messages + first * bytes, context->error.message, (size_t)bytes);
+    if (!lehr_gather_shards(context, context->rank_messages, (first + 1) * bytes, bytes))
         return false;
     (void)lehr_take_status(context);
     return lehr_fail(context, statuses[first], "rank %d: %s", first, message);

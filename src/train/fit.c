@@ -88,6 +88,7 @@ lehr_status lehr_fit(lehr_trainer *t) {
     if (!t)
         return LEHR_ERROR_MEMORY;
     t->state.stop = t->state.interrupted = false;
+    lehr_await_stop_request(t);
     if (lehr_are_all_ready(t)) {
         if (start(t) && train(t) && lehr_meet(t))
             lehr_fire(t, LEHR_EVENT_FIT_END);

@@ -8,11 +8,13 @@
 #include "runtime/context.h"
 #include "train/trainer.h"
 
-_Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "a signal handler may touch only an atomic that takes no lock");
-static atomic_bool stop_request;
+/* Requests are counted, so that one stops every run that is under way, on whichever thread. */
+_Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a signal handler may touch only an atomic that takes no lock");
+static atomic_uint stop_requests, served_requests;
 
-void lehr_request_stop(void) { atomic_store(&stop_request, true); }
-void lehr_forget_stop_request(void) { atomic_store(&stop_request, false); }
+void lehr_request_stop(void) { atomic_fetch_add(&stop_requests, 1); }
+void lehr_await_stop_request(lehr_trainer *t) { t->served_requests = atomic_load(&served_requests); }
+void lehr_forget_stop_request(void) { atomic_store(&served_requests, atomic_load(&stop_requests)); }
 
 bool lehr_is_stop_requested(const lehr_trainer *t) {
     for (int rank = 0; rank < lehr_rank_count(t->state.context); rank++)
@@ -30,7 +32,7 @@ static int exchange_standings(lehr_trainer *t, bool has_failed) {
                                 .tally_count = t->values.own.count,
                                 .has_failed = has_failed,
                                 .stops = t->state.stop,
-                                .is_interrupted = atomic_load(&stop_request)};
+                                .is_interrupted = atomic_load(&stop_requests) != t->served_requests};
     if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->standings, sizeof mine)))
         return lehr_rank_count(context);
     int failures = 0;
@@ -56,6 +58,11 @@ bool lehr_meet(lehr_trainer *t) {
     return !t->has_parted;
 }
 
+bool lehr_part_if_memory_is_short(lehr_trainer *t) {
+    t->has_parted |= t->state.context->error.status == LEHR_ERROR_MEMORY;
+    return false;
+}
+
 typedef struct {
     const char *name;
     double value;
@@ -68,7 +75,8 @@ static bool check_terms(lehr_context *context, const term *terms, int count) {
     double *all = LEHR_NEW(&scratch, double, values);
     for (int i = 0; mine && i < count; i++)
         mine[i] = terms[i].value;
-    bool well = all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
+    bool well =
+        mine && all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
     for (int at = count; well && at < values; at++)
         if (all[at] != all[at % count])
             well = lehr_fail(context, LEHR_ERROR_ARGUMENT,
@@ -100,5 +108,5 @@ bool lehr_check_agreement(lehr_trainer *t) {
         {"the epoch to go on from", (double)at->epoch},
         {"the sample to go on from", (double)at->sample_in_epoch},
     };
-    return check_terms(t->state.context, terms, LEHR_LENGTH(terms));
+    return check_terms(t->state.context, terms, LEHR_LENGTH(terms)) || lehr_part_if_memory_is_short(t);
 }

@@ -47,8 +47,10 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) 
     const bool is_collective = updates || t->options.sync_batchnorm;
     if (!lehr_record_training(t, microbatch, updates) || (is_collective && !lehr_meet(t)))
         return false;
-    if (!lehr_run_microbatch(t, &s->train_graphs))
-        return lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
+    if (!lehr_run_microbatch(t, &s->train_graphs)) {
+        lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
+        return is_collective && lehr_part_if_memory_is_short(t);
+    }
     t->tokens += (int64_t)lehr_tensor_get(t->token_count, 0);
     return true;
 }

@@ -55,7 +55,8 @@ struct lehr_trainer {
     LEHR_LIST(lehr_kept_tensor) kept;
 
     lehr_standing *standings; /* of each rank, at the latest meeting */
-    bool has_parted;          /* all ranks know of a failure */
+    bool has_parted;          /* after a failure, so that there is no more meeting */
+    unsigned served_requests; /* to stop, before this run */
     double budget;            /* in MiB, that an automatic microbatch_size keeps to */
 };
 
@@ -70,10 +71,15 @@ void lehr_fire_close(lehr_trainer *t);
  * collective, and a rank that fails goes to one more meeting on its way out, which is whichever the others come to
  * next. A meeting spreads an error and the state's `stop`, and fills `standings`. */
 bool lehr_meet(lehr_trainer *t);
+/* For a rank that runs out of memory between a meeting and the transfers that follow it. The others are in those, and
+ * would take its next meeting for one of them. So it goes to none, and they fail when it has left. Always false. */
+bool lehr_part_if_memory_is_short(lehr_trainer *t);
 /* Fails on all ranks unless they have the same options and position. Follows a meeting. */
 bool lehr_check_agreement(lehr_trainer *t);
 /* Whether any rank had been asked to stop by the latest meeting. */
 bool lehr_is_stop_requested(const lehr_trainer *t);
+/* A run heeds each request that had not been forgotten when it began to wait. */
+void lehr_await_stop_request(lehr_trainer *t);
 void lehr_forget_stop_request(void);
 
 /* fit.c. The first meeting of a public call. */

@@ -6,6 +6,7 @@
 #include <lehr/dist.h>
 
 #include "base/integers.h"
+#include "base/utf8.h"
 #include "data/support.h"
 #include "runtime/context.h"
 #include "train/trainer.h"
@@ -34,6 +35,15 @@ static void add(lehr_trainer *t, lehr_tallies *tallies, const char *name, double
     LEHR_PUSH(arena_of(t), *tallies, first);
 }
 
+/* Has the list hold at least `room` tallies, without counting the new ones. */
+static bool reserve(lehr_trainer *t, lehr_tallies *tallies, int64_t room) {
+    const int count = tallies->count;
+    while (tallies->count < room && LEHR_PUSH(arena_of(t), *tallies, (lehr_tally){0}))
+        continue;
+    tallies->count = count;
+    return !lehr_failed(t->state.context);
+}
+
 /* Logging. */
 
 static bool is_trainers_own(const lehr_trainer *t, const char *name) {
@@ -49,6 +59,8 @@ static bool check_name(const lehr_trainer *t, const char *name) {
                   name ? name : "", LEHR_MAX_VALUE_NAME);
         return false;
     }
+    if (!lehr_is_utf8(name))
+        return lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT, "cannot log \"%s\"; use a name in UTF-8", name);
     return !is_trainers_own(t, name) ||
            lehr_fail(t->state.context, LEHR_ERROR_ARGUMENT, "the trainer logs \"%s\" itself; use another name", name);
 }
@@ -67,6 +79,9 @@ void lehr_output_score(lehr_trainer *t, const char *name, lehr_score score) {
         if (lehr_failed(t->state.context) || !LEHR_PUSH(arena_of(t), v->outlets, more))
             return;
     }
+    /* Tallying must need no memory, as the weights have changed by then. */
+    if (!reserve(t, &v->own, v->own.count + v->outlets_in_use + 1))
+        return;
     lehr_score_outlet *outlet = &v->outlets.at[v->outlets_in_use++];
     outlet->name = lasting(t, name);
     lehr_output(t->state.graph, outlet->sum, score.sum);
@@ -96,15 +111,6 @@ bool lehr_tally_scores(lehr_trainer *t) {
 
 /* Publishing. */
 
-/* Has the list hold at least `room` tallies, without counting the new ones. */
-static bool reserve(lehr_trainer *t, lehr_tallies *tallies, int64_t room) {
-    const int count = tallies->count;
-    while (tallies->count < room && LEHR_PUSH(arena_of(t), *tallies, (lehr_tally){0}))
-        continue;
-    tallies->count = count;
-    return !lehr_failed(t->state.context);
-}
-
 /* Adds in rank order, so that all ranks get the same bits. */
 static bool total_over_ranks(lehr_trainer *t) {
     lehr_context *context = t->state.context;
@@ -119,7 +125,7 @@ static bool total_over_ranks(lehr_trainer *t) {
         return true;
     if (!reserve(t, &v->own, most) || !reserve(t, &v->gathered, most * lehr_rank_count(context)) ||
         !lehr_check(context, lehr_gather_bytes(context, v->own.at, v->gathered.at, most * (int64_t)sizeof(lehr_tally))))
-        return false;
+        return lehr_part_if_memory_is_short(t);
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
         const lehr_tally *theirs = v->gathered.at + rank * most;
         for (int i = 0; i < t->standings[rank].tally_count; i++)

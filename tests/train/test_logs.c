@@ -74,11 +74,11 @@ static void the_table_widens_and_keeps_names_as_text(void **state) {
     open_logs(s, &logs, 0);
     write_values(&logs, 1, VALUES({"loss", 0.25}));
     write_values(&logs, 2, VALUES({"loss", INFINITY}));
-    write_values(&logs, 2, VALUES({"=1+1", -3}, {"a,\"b\"", 1e-20}, {"loss", 9}));
+    write_values(&logs, 2, VALUES({"=1+1", -3}, {"a,\"b\"; @c\r", 1e-20}, {"loss", 9}));
     write_values(&logs, 3, VALUES({"loss", 0.125}));
     lehr_run_logs_close(&logs);
     assert_string_equal(scratch_read(s, "metrics.csv", NULL),
-                        "step,loss,'=1+1,\"a,\"\"b\"\"\"\n1,0.25,,\n2,nan,,\n2,,-3,1e-20\n3,0.125,,\n");
+                        "step,loss,'=1+1,\"a,\"\"b\"\"; '@c?\"\n1,0.25,,\n2,nan,,\n2,,-3,1e-20\n3,0.125,,\n");
     assert_contains(scratch_read(s, "metrics.jsonl", NULL),
                     "{\"step\": 2, \"loss\": null}\n{\"step\": 2, \"=1+1\": -3.0,");
 }

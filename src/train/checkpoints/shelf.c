@@ -71,7 +71,8 @@ const char *lehr_latest_on_shelf(lehr_shelf shelf) {
     for (int i = 0; i < steps.count && !lehr_failed(shelf.context); i++) {
         const char *path = lehr_shelf_path(shelf, steps.at[i]);
         const lehr_checkpoint_health health = lehr_check_checkpoint(shelf.context, path);
-        if (health == LEHR_CHECKPOINT_DAMAGED && i + 1 < steps.count)
+        const bool is_sure = shelf.context->error.status != LEHR_ERROR_MEMORY;
+        if (health == LEHR_CHECKPOINT_DAMAGED && is_sure && i + 1 < steps.count)
             (void)lehr_take_status(shelf.context);
         if (health != LEHR_CHECKPOINT_SOUND)
             continue;
@@ -87,16 +88,18 @@ static void point_at_best(lehr_shelf shelf, int64_t step) {
     const char *link = path_of(shelf, BEST_NAME), *draft = path_of(shelf, BEST_NAME LEHR_TEMPORARY_SUFFIX);
     char target[PATH_MAX] = "";
     const bool is_link = readlink(link, target, sizeof target - 1) > 0;
-    if (!lehr_is_file(lehr_shelf_path(shelf, step))) {
+    const char *name = name_of(shelf, step), *best = path_of(shelf, name);
+    if (lehr_failed(shelf.context))
+        return;
+    if (!lehr_is_file(best)) {
         if (is_link)
             (void)unlink(link);
         return;
     }
     (void)unlink(draft);
-    if (strcmp(target, name_of(shelf, step)) != 0 &&
-        (symlink(name_of(shelf, step), draft) != 0 || rename(draft, link) != 0))
+    if (strcmp(target, name) != 0 && (symlink(name, draft) != 0 || rename(draft, link) != 0))
         lehr_warn(shelf.context, "cannot make the link %s (%s); the best checkpoint is %s", link, strerror(errno),
-                  name_of(shelf, step));
+                  name);
 }
 
 bool lehr_tidy_shelf(lehr_shelf shelf, int keep, int64_t best_step) {

@@ -9,6 +9,7 @@
 
 #include <jansson.h>
 
+#include "base/printable.h"
 #include "base/text.h"
 #include "train/logs/tensorboard.h"
 
@@ -34,9 +35,7 @@ static bool write_line(lehr_run_logs *logs, const lehr_record *record) {
     if (dumped)
         lehr_append(&line, "%s\n", dumped);
     else
-        lehr_error_set(logs->arena.error, LEHR_ERROR_ARGUMENT,
-                       "cannot write %s: a metric's name is not UTF-8, or memory is short; check the names",
-                       logs->jsonl.path);
+        lehr_file_error(logs->arena.error, "write", logs->jsonl.path, ENOMEM);
     free(dumped);
     json_decref(object);
     return append_text(logs, &logs->jsonl, &line);
@@ -77,7 +76,7 @@ static off_t replay(lehr_run_logs *logs, int64_t last_step, record_visitor *visi
         kept += goes_on ? length : 0;
         json_decref(object);
     }
-    if (ferror(stream))
+    if (goes_on && !feof(stream)) /* ferror knows nothing of a line that memory cannot hold */
         lehr_file_error(logs->arena.error, "read", logs->jsonl.path, errno);
     free(line);
     (void)fclose(stream);
@@ -86,12 +85,15 @@ static off_t replay(lehr_run_logs *logs, int64_t last_step, record_visitor *visi
 
 /* The table. */
 
-/* A spreadsheet would run a cell that starts like a formula. */
+/* A spreadsheet would run a cell that starts like a formula. In many countries it starts one after a semicolon too. */
 static void append_heading(lehr_text *text, const char *name) {
-    const char *quote = name[strcspn(name, ",\"\r\n")] ? "\"" : "";
-    lehr_append(text, ",%s%s", quote, *name && strchr("=+-@\t\r", *name) ? "'" : "");
-    for (; *name; name++)
-        lehr_append(text, *name == '"' ? "%c\"" : "%c", *name);
+    const char *shown = lehr_printable(text->arena, name), *quote = strpbrk(shown, ",\"") ? "\"" : "";
+    lehr_append(text, ",%s", quote);
+    bool starts_cell = true;
+    for (const char *c = shown; *c; c++) {
+        lehr_append(text, "%s%c%s", starts_cell && strchr("=+-@", *c) ? "'" : "", *c, *c == '"' ? "\"" : "");
+        starts_cell = *c == ';' || (starts_cell && strchr(" \"", *c));
+    }
     lehr_append(text, "%s", quote);
 }
 

@@ -3,7 +3,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -107,12 +106,13 @@ static bool read_checked(FILE *stream, void *bytes, size_t size) {
 }
 
 /* Of an event that write_event wrote; false for a frame that is cut off or damaged. */
-static bool read_step(FILE *stream, uint64_t *step) {
+static bool read_step(FILE *stream, lehr_arena *scratch, uint64_t *step) {
     enum { STEP_OFFSET = 1 + sizeof(double) + 1 };
     uint64_t size;
     if (!read_checked(stream, &size, sizeof size) || size <= STEP_OFFSET || size > MAX_EVENT_BYTES)
         return false;
-    uint8_t *event = malloc(size);
+    lehr_arena_reset(scratch);
+    uint8_t *event = LEHR_NEW(scratch, uint8_t, size);
     const bool is_whole = event && read_checked(stream, event, size);
     *step = 0;
     for (uint64_t i = STEP_OFFSET, shift = 0; is_whole && i < size && shift < 64; i++, shift += 7) {
@@ -120,7 +120,6 @@ static bool read_step(FILE *stream, uint64_t *step) {
         if (event[i] < MORE_BYTES)
             break;
     }
-    free(event);
     return is_whole;
 }
 
@@ -129,21 +128,26 @@ static bool cut_after(const char *path, int64_t last_step, lehr_error *error) {
     if (!stream)
         return lehr_file_error(error, "read", path, errno);
     off_t kept = 0;
-    for (uint64_t step; read_step(stream, &step) && step <= (uint64_t)last_step;)
+    lehr_arena scratch = {.error = error};
+    for (uint64_t step; read_step(stream, &scratch, &step) && step <= (uint64_t)last_step;)
         kept = ftello(stream);
+    if (ferror(stream))
+        lehr_file_error(error, "read", path, errno);
+    lehr_arena_release(&scratch);
     (void)fclose(stream);
-    return truncate(path, kept) == 0 || lehr_file_error(error, "write", path, errno);
+    return error->status == LEHR_OK && (truncate(path, kept) == 0 || lehr_file_error(error, "write", path, errno));
 }
 
 /* Gives how many files there are. */
 static int cut_all_after(lehr_arena *arena, const char *folder, int64_t last_step) {
     DIR *entries = opendir(folder);
+    if (!entries)
+        return lehr_file_error(arena->error, "read", folder, errno);
     int count = 0;
-    for (const struct dirent *entry; entries && (entry = readdir(entries));)
+    for (const struct dirent *entry; (entry = readdir(entries));)
         if (strncmp(entry->d_name, FILE_PREFIX, strlen(FILE_PREFIX)) == 0 && strstr(entry->d_name, ".lehr."))
             count += cut_after(lehr_format(arena, "%s/%s", folder, entry->d_name), last_step, arena->error);
-    if (entries)
-        (void)closedir(entries);
+    (void)closedir(entries);
     return count;
 }
 
