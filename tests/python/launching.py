@@ -5,11 +5,20 @@ import signal
 import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
+from lehr._library import lib
+
+COMMAND = Path(lib._name).with_name("lehr")
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2", "--master-port={port}"]
 COMPOSER = ["-m", "composer.cli.launcher", "-n", "2", "--master_addr=127.0.0.1", "--master_port={port}"]
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
+
+# For a slow test whose use of PyTorch other tests cover with both versions.
+once = pytest.mark.skipif(bool(find_spec("composer")), reason="it runs with the newest PyTorch")
 
 
 def free_port():

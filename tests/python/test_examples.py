@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from launching import COMPOSER, EXAMPLES, TORCHRUN, launch
+from launching import COMPOSER, EXAMPLES, TORCHRUN, launch, once
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+BOTH_BACKENDS = Path(__file__).with_name("both_backends.py")
 
 
 def needs(package):
@@ -26,8 +27,8 @@ def all_stats(out):
 
 
 def compare_with_eager(script, *arguments, count, tolerance=1e-4, logs="recompiles", **options):
-    expected, _ = launch(EXAMPLES / script, *arguments, "--backend=none", **options)
-    out, err = launch(EXAMPLES / script, *arguments, TORCH_LOGS=logs, **options)
+    both, err = launch(BOTH_BACKENDS, EXAMPLES / script, *arguments, TORCH_LOGS=logs, **options)
+    expected, out = both.split(str({"graphs": 0, "fallback_ops": []}))
     assert len(losses(out)) == count
     assert losses(out) == pytest.approx(losses(expected), rel=tolerance)
     assert "lehr: warning" not in err
@@ -73,6 +74,7 @@ def test_lightning_spatialnet(devices):
     compare_with_eager("lightning_spatialnet.py", *arguments, count=3)
 
 
+@once
 def test_explain_gives_each_of_ddps_splits_a_reason():
     out, _ = launch(EXAMPLES / "explain_ddp.py", "--hidden=1024", launcher=TORCHRUN, COLUMNS="300")
     pieces, whole = out.split("As a TrainStep")
@@ -83,38 +85,40 @@ def test_explain_gives_each_of_ddps_splits_a_reason():
 
 # Starting two ranks costs more than most of these runs do, so one launch makes them all.
 EVERY_WAY = """
+import itertools
 import sys
 import torch
 sys.path.insert(0, sys.argv[1])
 import varying_lengths as example
 
 torch.distributed.init_process_group("gloo")
-for route, dynamic in [("eager", "auto"), *((r, d) for r in ("backend", "step") for d in ("mark", "true", "auto"))]:
+ways = [("eager", "auto"), *itertools.product(("backend", "step"), ("mark", "true", "auto"))]
+for model, (route, dynamic) in itertools.product(sys.argv[2].split(), ways):
     torch._dynamo.reset()
     if torch.distributed.get_rank() == 0:
-        print("way", route, dynamic, example.lehr.stats())
-    example.train(example.parser.parse_args([*sys.argv[2:], "--route", route, "--dynamic", dynamic]))
+        print("way", route, dynamic, model, example.lehr.stats())
+    example.train(example.parser.parse_args([*sys.argv[3:], "--model", model, "--route", route, "--dynamic", dynamic]))
 torch.distributed.destroy_process_group()
 """
 # The head just fills a bucket, so that DDP cuts the graph.
 SMALL = ["--vocab=8200", "--width=32", "--layers=1", "--bucket-cap-mb=1", "--lengths", 7, 12, 2, 3, 16, 33]
 
 
-@pytest.mark.parametrize("model", ["embedhead", pytest.param("llama", marks=needs("transformers"))])
-def test_varying_lengths_stop_compiling(model, tmp_path):
+def test_varying_lengths_stop_compiling(tmp_path):
+    models = ["embedhead", "llama"] if find_spec("transformers") else ["embedhead"]
     script = tmp_path / "every_way.py"
     script.write_text(EVERY_WAY)
-    out, err = launch(script, EXAMPLES, f"--model={model}", *SMALL, launcher=TORCHRUN, TORCH_LOGS="recompiles")
-    eager, *ways = out.split("way ")[1:]
-    assert len(ways) == 6
-    assert len(losses(eager)) == 6
+    out, err = launch(script, EXAMPLES, " ".join(models), *SMALL, launcher=TORCHRUN, TORCH_LOGS="recompiles")
     assert "lehr: warning" not in err
-    # Only at the second length with dynamic=None: in DDP's own wrapper, in the model within it, and in the TrainStep.
-    assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 3
-    for way in ways:
-        route, dynamic = way.split()[:2]
-        before, first, second, *_, last = (stats["graphs"] for stats in all_stats(way))
-        assert losses(way) == pytest.approx(losses(eager), rel=1e-4), way
-        assert not all_stats(way)[-1]["fallback_ops"], way
-        assert last == (second if dynamic == "auto" else first), way
-        assert route != "step" or (first - before, second - first) == (1, int(dynamic == "auto")), way
+    # Only at the second length with dynamic=None: in DDP's own wrapper, and in the model within it.
+    assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 2 * len(models)
+    for model in models:
+        eager, *ways = (way for way in out.split("way ")[1:] if way.split()[2] == model)
+        assert len(ways) == 6
+        assert len(losses(eager)) == 6
+        for way in ways:
+            route, dynamic = way.split()[:2]
+            before, first, second, *_, last = (stats["graphs"] for stats in all_stats(way))
+            assert losses(way) == pytest.approx(losses(eager), rel=1e-4), way
+            assert not all_stats(way)[-1]["fallback_ops"], way
+            assert last == (before + 1 if route == "step" else second if dynamic == "auto" else first), way

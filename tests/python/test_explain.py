@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from launching import COMMAND
 from torch import nn
 from twins import Twins, assert_close, batch, entropy, mlp
 
@@ -52,9 +53,8 @@ def test_a_step_has_the_keys_of_the_command_and_trains_on_as_before():
     for tensor in (x, y):
         torch._dynamo.mark_dynamic(tensor, 0)
     report = lehr.explain(twins.step, x, y=y)
-    command = Path(lehr._library.lib._name).with_name("lehr")
     recipe = Path(__file__).parents[2] / "recipes" / "mnist.yaml"
-    theirs = json.loads(subprocess.run([command, "explain", recipe, "--json"], check=True, capture_output=True).stdout)
+    theirs = json.loads(subprocess.run([COMMAND, "explain", recipe, "--json"], check=True, capture_output=True).stdout)
     ours = json.loads(json.dumps(report))
     assert ours.keys() == theirs.keys() | {"fallbacks"}
     for key in ("kernels", "symbols"):

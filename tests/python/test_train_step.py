@@ -1,5 +1,6 @@
 """TrainStep in one process, against the loop that it stands for. No test here may fall back."""
 
+import collections
 import copy
 import io
 import math
@@ -280,6 +281,28 @@ def test_attention_and_norms():
     assert graphs() == before + 1
 
 
+def test_batch_sizes_and_lengths_share_one_program_unasked():
+    def loss_fn(model, tokenized):
+        return F.cross_entropy(model(tokenized["ids"]).flatten(0, 1), tokenized["labels"].flatten())
+
+    twins, before = Twins(Tied(), loss_fn=loss_fn), graphs()
+    for shape in ((3, 3), (3, 8), (2, 5), (17, 2)):
+        tokenized = collections.UserDict(ids=torch.randint(11, shape), labels=torch.randint(11, shape))
+        twins.train(tokenized)
+        assert not any(map(vars, tokenized.values()))
+    assert graphs() == before + 1
+
+
+def test_a_loss_that_needs_fixed_sizes_is_captured_with_them():
+    def loss_fn(model, x, y):
+        return F.adaptive_avg_pool1d(model(x), len(x)).square().mean()
+
+    twins, before = Twins(mlp(), loss_fn=loss_fn), graphs()
+    for _ in range(2):
+        twins.train(*batch())
+    assert graphs() == before + 1
+
+
 def test_dropout_follows_the_seed_and_the_gradient_has_the_same_mask():
     def loss_fn(model):
         kept = F.dropout(model.weight, 0.5)
@@ -346,6 +369,12 @@ def test_a_bad_option_is_named(option):
     model = mlp()
     with pytest.raises(ValueError, match=next(iter(option))):
         lehr.TrainStep(model, sgd(model), entropy, **option)
+
+
+@pytest.mark.parametrize("criterion", [F.mse_loss, nn.CrossEntropyLoss()])
+def test_a_criterion_in_place_of_the_loss_function_is_named(criterion):
+    with pytest.raises(TypeError, match=r"(mse_loss|CrossEntropyLoss), but .*lambda model"):
+        Twins(mlp(), loss_fn=criterion)
 
 
 def test_the_model_can_still_be_copied_and_has_its_keys():

@@ -204,8 +204,9 @@ def test_microbatches_may_take_different_ways(one_line):
     one_line("hook")
 
 
-def test_a_function_that_never_stops_changing(one_line):
+def test_a_function_that_never_stops_changing(one_line, monkeypatch):
+    monkeypatch.setattr("lehr._step.capture._MOST_GRAPHS", 9)  # one more than Dynamo's own limit by default
     twins = Twins(mlp(), loss_fn=lambda model, x, y, name: entropy(model, x, y) if name != "" else None)
-    for index in range(40):
+    for index in range(11):
         twins.train(*batch(), name=f"batch {index}")
     one_line("times")

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from launching import TORCHRUN, launch
+from launching import TORCHRUN, launch, once
 from torch import nn
 from twins import Twins, adamw, assert_close, batch, entropy, mlp, sgd
 
@@ -172,6 +172,7 @@ def rank_0_explains_alone(rank):
     twins.check()
 
 
+@once
 def test_two_ranks():
     out, err = launch(__file__, launcher=TORCHRUN)
     assert out.split() == [function.__name__ for function in CASES]

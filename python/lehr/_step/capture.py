@@ -17,6 +17,7 @@ from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
 from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
+from lehr._step.batch_axes import changing_axes_marked
 from lehr._step.obstacles import check_graph
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, mark_score, trace
@@ -31,6 +32,7 @@ _DYNAMO_SETTINGS = {
     "optimize_ddp": False,
     "recompile_limit": 2 * _MOST_GRAPHS,  # ours comes first, with one line
 }
+_PRINTS_PARTIAL_GRAPHS = torch.__version__ < "2.8"
 _serial_numbers = itertools.count()
 
 
@@ -63,7 +65,7 @@ def _without_torchs_logs() -> Iterator[None]:
 @contextlib.contextmanager
 def _without_partial_graphs() -> Iterator[None]:
     """PyTorch 2.7 prints all that it has captured when it meets a branch on data."""
-    if torch.__version__ >= "2.8":
+    if not _PRINTS_PARTIAL_GRAPHS:
         yield
         return
     held = io.StringIO()
@@ -124,16 +126,26 @@ class _Backend:
 
 class Capture:
     def __init__(self, loss_fn: Callable[..., Any], dynamic: bool | None) -> None:
-        self._loss_fn, self._backend = loss_fn, _Backend()
+        self._loss_fn, self._dynamic, self._backend = loss_fn, dynamic, _Backend()
         self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
-        function = _own_copy(_loss_and_mark)
-        self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
+        self._marks_axes = dynamic is None
+        self._compiled = self._compile()
+
+    def _compile(self) -> Callable[..., Any]:
+        return torch.compile(_own_copy(_loss_and_mark), backend=self._backend, fullgraph=True, dynamic=self._dynamic)
 
     def __call__(self, runner: Runner, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
         """Gives what the loss function does, and whether the runner computed it.
 
         If not, Dynamo is turned off, and the result has autograd's history. Nothing has happened on an Unsupported.
         """
+        if self._marks_axes:
+            with contextlib.suppress(Unsupported), changing_axes_marked((args, kwargs)):
+                return self._run(runner, model, args, kwargs)
+            self._marks_axes, self._compiled = False, self._compile()  # some losses work with fixed sizes only
+        return self._run(runner, model, args, kwargs)
+
+    def _run(self, runner: Runner, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
         self._backend.runner = runner
         try:
             with torch._dynamo.config.patch(self._settings), _without_torchs_logs(), _without_partial_graphs():

@@ -38,7 +38,7 @@ class TrainStep:
 
     accumulate: how many calls make one update.
     clip_grad_norm, clip_grad_value: as torch.nn.utils' functions of these names. `math.inf` only measures the norm.
-    dynamic: as in torch.compile.
+    dynamic: as in torch.compile, but None makes the first two sizes of each tensor in the batch symbolic at once.
     bucket_cap_mb: how many MiB of gradients travel together.
     process_group: the ranks that train together; by default all, if torch.distributed is initialised.
     """
@@ -59,6 +59,11 @@ class TrainStep:
         if not isinstance(model, nn.Module) or not hasattr(optimizer, "param_groups") or not callable(loss_fn):
             found = ", ".join(type(argument).__name__ for argument in (model, optimizer, loss_fn))
             raise TypeError(f"TrainStep was given {found}; pass a module, an optimizer and a loss function")
+        if getattr(loss_fn, "__module__", None) in ("torch.nn.functional", "torch.nn.modules.loss"):
+            raise TypeError(
+                f"TrainStep: loss_fn is PyTorch's {getattr(loss_fn, '__name__', type(loss_fn).__name__)}, but it is "
+                "given the model and the batch; pass `lambda model, x, y: criterion(model(x), y)`"
+            )
         if not isinstance(accumulate, int) or accumulate < 1:
             raise ValueError(f"TrainStep: accumulate is {accumulate!r}; use a whole number from 1")
         self._model, self._optimizer, self._loss_fn = model, optimizer, loss_fn
