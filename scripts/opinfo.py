@@ -13,6 +13,7 @@ import io
 import json
 import logging
 import random
+import re
 import sys
 import time
 import warnings
@@ -25,7 +26,7 @@ from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lehr._backend import compile_graph
-from lehr._context import shared_context
+from lehr._context import _causes_told, shared_context
 from lehr._stages import Staged
 
 # From the best to the worst. An op is counted by the worst of its samples.
@@ -96,14 +97,19 @@ def run_sample(op: Any, sample: Any, dynamic: bool) -> tuple[str, str]:
     def is_random() -> bool:
         return any(graph.step and graph.step.signature.draws_random_numbers for graph in graphs)
 
+    _causes_told.clear()
     try:
-        fault = judge(op, sample, functools.partial(compile_graph, observe=graphs.append), dynamic, is_random)
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            fault = judge(op, sample, functools.partial(compile_graph, observe=graphs.append), dynamic, is_random)
     except Exception:
         return "not captured", "eager mode fails"
+    if failed_builds := re.findall(r".*slower eager backend", said.getvalue()):
+        return "crash", failed_builds[0]
     if fault:
         is_pytorchs = judge(op, sample, "aot_eager", dynamic, is_random)
         return ("not captured", "PyTorch's own aot_eager backend fails too") if is_pytorchs else fault
     fallbacks = sorted({f"{fallback.op} ({fallback.reason})" for graph in graphs for fallback in graph.fallbacks})
+    fallbacks += re.findall(r"a call runs in PyTorch.*", said.getvalue())
     if fallbacks:
         return "falls back", " ".join(fallbacks)
     return "compiled" if any(graph.step for graph in graphs) else "view" if graphs else "not captured", ""
