@@ -26,6 +26,8 @@ FUZZERS ?= arrays models recipes texts
 C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]')
 
 MAKEFLAGS += --no-print-directory
+# The environments are installed without bytecode. Were none written, each Python would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 
 # Warnings are errors in the tests' folders only: a newer compiler's warning must not stop a user's build.
