@@ -79,7 +79,7 @@ static void a_faulty_file_is_named(void **state) {
         assert_contains(result.err, cases[c].shown);
         assert_contains(strstr(result.err, "lehr: error: "), cases[c].last_line);
     }
-    scratch_write_text(s, "model.c", HEAD "recipe->classes = 1; return lehr_nn_flatten(context); }");
+    scratch_write_text(s, "model.c", HEAD "recipe->classes = 1; return lehr_nn_linear(context, 1, 1, true); }");
     expect_one_line(train(s, "model=model.c"), 1, "the model has the classes 0 to 0; give it more");
     scratch_setenv(s, "LEHR_CC", "no-such-compiler");
     expect_one_line(train(s, "model=model.c"), 1,

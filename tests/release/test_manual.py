@@ -24,6 +24,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\nIt prints\n\n```text\n(.*?)^```\
 DEFINITION = re.compile(
     r"^#include .*\n|^static const [^;]*;\n|^\w[^\n=;]*\([^;=]*\) \{(?:.*\}|(?s:.*?)\n\})\n", re.MULTILINE
 )
+LINK = re.compile(r"\]\(([^):#]*)#?([^):]*)\)")
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 
 SHORT_RUN = "max_duration=2ba batch_size=2 limit_eval_batches=1 save_interval=0 backend=eager"
@@ -52,6 +53,11 @@ def png(shade):
 
 def idx(*shape, elements):
     return struct.pack(f">HBB{len(shape)}I", 0, 8, len(shape), *shape) + bytes(elements)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 class Manual(unittest.TestCase):
@@ -154,6 +160,17 @@ class Manual(unittest.TestCase):
                     printed = self.follow(block[1], block[2], text[block.end() :])
                     if block[3]:
                         self.assertEqual(printed, block[3])
+
+
+class Links(unittest.TestCase):
+    def test_each_link_leads_to_a_file_and_a_heading(self):
+        for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+            for target, anchor in LINK.findall(BLOCK.sub("", page.read_text())):
+                with self.subTest(f"{page.name}: {target}#{anchor}"):
+                    file = page.parent / target if target else page
+                    self.assertTrue(file.exists())
+                    if anchor:
+                        self.assertIn(anchor, anchors(file))
 
 
 if __name__ == "__main__":
