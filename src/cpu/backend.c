@@ -77,7 +77,7 @@ static lehr_compiled_kernel keep_transfer(compilation *c, const lehr_kernel *k) 
                                   .buffers = lehr_arena_copy(arena, buffers, sizeof buffers)};
 }
 
-static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *schedule, const lehr_kernel *k) {
+static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedule, const lehr_kernel *k) {
     lehr_cpu_program *p = c->program;
     lehr_loop_source source = lehr_emit_loop(k, &schedule->exprs, p->isa->lanes);
     lehr_compiled_kernel compiled = {.kernel = *k,
@@ -95,10 +95,16 @@ static lehr_compiled_kernel compile_kernel(compilation *c, const lehr_schedule *
         kept->a = &p->buffers[kept->a->id];
         kept->b = &p->buffers[kept->b->id];
         compiled.kernel.contraction = kept;
+        compiled.home = lehr_find_home(k, &schedule->exprs);
     }
     compiled.buffers = LEHR_NEW(&p->arena, int, source.buffers.count);
-    LEHR_EACH (buffer, source.buffers)
+    LEHR_EACH (buffer, source.buffers) {
+        if (*buffer == compiled.home.buffer) {
+            compiled.home.buffer = &p->buffers[(*buffer)->id];
+            compiled.home_index = compiled.buffer_count;
+        }
         compiled.buffers[compiled.buffer_count++] = (*buffer)->id;
+    }
     compiled.symbol_count = source.symbols.count;
     compiled.symbols = lehr_arena_copy(&p->arena, source.symbols.at, (size_t)source.symbols.count * sizeof(int));
     return compiled;
@@ -108,7 +114,7 @@ static void generate(void *argument) {
     compilation *c = argument;
     lehr_cpu_program *p = c->program;
     lehr_graph g = lehr_run_passes(c->recorded, LEHR_BACKEND_CPU, &c->scratch, p->logger, c->description);
-    const lehr_schedule *schedule = lehr_fuse(&g);
+    lehr_schedule *schedule = lehr_fuse(&g);
     if (lehr_logs(p->logger, LEHR_LOG_KERNELS))
         lehr_log_detail(p->logger, LEHR_LOG_KERNELS, "the schedule\n%s", lehr_schedule_text(schedule, &c->scratch));
 

@@ -47,7 +47,8 @@ static void plan_contraction(lehr_cpu_program *p, lehr_launch *l) {
     lehr_plan *plan = &p->plan;
     lehr_product *product = l->product = LEHR_NEW(&plan->arena, lehr_product, 1);
     const lehr_kernel *k = &l->compiled->kernel;
-    const lehr_product_setting setting = {p->isa, plan->threads, .is_member = plan->chain_rows[k->chain] > 0,
+    const lehr_product_setting setting = {p->isa, plan->threads, &l->compiled->home,
+                                          .is_member = plan->chain_rows[k->chain] > 0,
                                           .is_tail = plan->chain_rows[k->sums_chain] > 0};
     *product = lehr_plan_product(k, p->sizes, plan->symbols, &setting, &plan->arena);
     l->rows_per_task = product->rows.range * product->rows.inner;

@@ -213,11 +213,13 @@ void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, lehr
                        lehr_block *block) {
     const box rows = box_of(&p->rows, at.row_piece);
     const int64_t first = rows.count * slice / p->slices, end = rows.count * (slice + 1) / p->slices;
-    float *c = p->is_in_memory ? part_of(p, m, at, 0) : m->scratch;
     block->row_begin = rows.start + first;
     block->row_end = rows.start + end;
     block->column_begin = at.column_piece * p->panels_per_block * p->width;
     block->column_end = lehr_min(block->column_begin + p->panels_per_block * p->width, p->columns);
+    float *c = p->is_in_memory ? part_of(p, m, at, 0)
+               : p->is_at_home ? m->home + rows.start * p->block_stride + block->column_begin
+                               : m->scratch;
     block->product = c + first * p->block_stride;
     block->product_stride = p->block_stride;
     if (!p->is_in_memory)

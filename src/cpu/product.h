@@ -7,6 +7,7 @@
 #ifndef LEHR_CPU_PRODUCT_H
 #define LEHR_CPU_PRODUCT_H
 
+#include "cpu/home.h"
 #include "cpu/isa.h"
 #include "ir/link.h"
 #include "kernel/kernel.h"
@@ -65,7 +66,8 @@ typedef struct {
     int64_t panels_per_pack, pack_pieces, pack_tasks;
 
     int64_t panels_per_block, column_blocks, blocks;
-    int64_t block_stride, block_floats; /* of a block in scratch */
+    bool is_at_home;                    /* the blocks are computed where they are to end up */
+    int64_t block_stride, block_floats; /* there, or in scratch */
     int64_t parts;                      /* into which each block's sum is split */
     bool is_in_memory;                  /* the blocks are computed ahead of the last round, and kept in shared memory */
     int64_t slices;                     /* of rows, in which such a block is finished */
@@ -76,6 +78,7 @@ typedef struct {
 typedef struct {
     const lehr_isa *isa;
     int threads;
+    const lehr_home *home;
     bool is_member,
         is_tail; /* of a chain that is in use, whose passes must then hold whole pieces of the rows, or of the sum */
 } lehr_product_setting;
@@ -86,6 +89,7 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
 
 typedef struct {
     const float *a, *b;
+    float *home;
     float *shared; /* packed B, and then the parts */
     void *scratch; /* the thread's own */
 } lehr_product_memory;

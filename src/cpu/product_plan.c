@@ -280,6 +280,15 @@ static void lay_out_blocks(lehr_product *p, const lehr_kernel *k, const lehr_pro
         p->is_in_memory && lehr_is(k->slots, 0) ? lehr_bound(rows * columns * p->parts / SLICE_FLOATS, 1, rows) : 1;
 }
 
+/* The tile writes whole panels. A block that several chunks add to is better off in scratch, whose rows lie close. */
+static void use_home(const binder *b, lehr_product *p, const lehr_home *home) {
+    p->is_at_home = home->buffer && !p->is_in_memory && p->sum.pieces == 1 && p->columns % p->width == 0;
+    if (p->is_at_home) {
+        p->block_stride = value_of(b, home->row_stride);
+        p->block_floats = 0;
+    }
+}
+
 lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
                                const lehr_product_setting *setting, lehr_arena *arena) {
     const lehr_isa *isa = setting->isa;
@@ -297,6 +306,7 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     plan_blocks(&p, k, setting);
     cut_for_threads(&p, k, setting);
     lay_out_blocks(&p, k, setting);
+    use_home(&b, &p, setting->home);
     plan_packing(&p);
 
     const int64_t rows = p.rows.range * p.rows.inner, terms = p.sum.range * p.sum.inner;

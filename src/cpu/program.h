@@ -19,6 +19,8 @@ typedef struct {
     const lehr_routine *routine; /* of an invocation, which has no loop */
     const void *attributes;
     lehr_transfer transfer; /* whose whole and result are its two buffers */
+    lehr_home home;         /* of a contraction */
+    int home_index;         /* among its buffers */
     bool runs_in_strips, is_flipped;
     int rows_at_once;
     int function;

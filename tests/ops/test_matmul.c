@@ -116,6 +116,7 @@ static void sizes_0_and_1_and_nan(void **state) {
         {MATMUL(X(19, 1), X(1, 17))},
         {MATMUL(X(0, 20), X(20, 17))},
         {MATMUL(X(20, 0), X(0, 17))},
+        {MATMUL(X(20, 0), X(0, 64))},
         {MATMUL(X(17, 20), X(20, 0))},
         {MATMUL(X(0), X(0))},
         {MATMUL(X(0, 2, 3), X(3, 2))},

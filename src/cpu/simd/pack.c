@@ -48,7 +48,11 @@ static void copy_rows(const lehr_packing *p) {
                     *(lehr_vector *)(panel + step * p->to_stride + j) =
                         *(const lehr_vector *)(from + step * p->step_stride + j);
                 }
-            for (int64_t j = whole; j < columns; j++)
+            int64_t j = whole;
+            for (; j + 4 <= columns; j += 4)
+                for (int64_t step = 0; step < count; step++)
+                    *(quad *)(panel + step * p->to_stride + j) = *(const quad *)(from + step * p->step_stride + j);
+            for (; j < columns; j++)
                 for (int64_t step = 0; step < count; step++)
                     panel[step * p->to_stride + j] = from[step * p->step_stride + j];
         }

@@ -109,11 +109,25 @@ INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const s
     }
 }
 
+/* Short rows that follow one another, or overlap as windows do, are read too unevenly for the processor's prefetcher.
+ * Of several runs, only the highest meets lines that no earlier tile has used. */
+INLINE void fetch_rows(const lehr_tiles *t, int64_t first, const shape s) {
+    enum { SHORT_ROW = 256 };
+    if (s.a != ALONG_THE_SUM || t->steps > SHORT_ROW || first + s.rows > t->row_count)
+        return;
+    const int64_t start = t->rows[first].first, end = t->rows[first + s.rows - 1].first + t->steps;
+    const float *a = t->a + lehr_max(t->runs[0].first, t->runs[t->run_count - 1].first);
+    if (end - start <= 2L * s.rows * t->steps)
+        for (int64_t i = start; i < end; i += LINE_FLOATS)
+            __builtin_prefetch(a + i, 0, 2);
+}
+
 /* A tile's rows stay in the first-level cache while all panels pass. */
 INLINE void multiply_in_place(const lehr_tiles *t, const shape s) {
     for (int64_t first = 0; first < t->row_count; first += s.rows) {
         tile_rows at;
         find_rows(t, first, &at, s);
+        fetch_rows(t, first + s.rows, s);
         for (int64_t panel = 0; panel < t->panels; panel++)
             multiply_tile(t, &at, panel, NULL, s);
     }
