@@ -9,15 +9,17 @@ function(lehr_way out from to)
 endfunction()
 
 # The run path keeps the folders of the libraries that were linked, or Debian's threaded OpenBLAS would be loaded.
+# The build has the same one: in a path that it rewrites at installation, CMake leaves an empty entry, and that makes
+# the loader look in the current folder.
 lehr_way(command_to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(lehr_command PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_libraries})
+set_target_properties(lehr_command PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${command_to_libraries}")
 set_target_properties(lehr_train PROPERTIES INSTALL_RPATH $ORIGIN)
-set_target_properties(lehr lehr_train lehr_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(lehr lehr_train lehr_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 install(TARGETS lehr_command)
 install(TARGETS lehr lehr_train EXPORT lehr INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET lehr_mpi) # liblehr looks for it in its own folder
-  set_target_properties(lehr_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(lehr_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS lehr_mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 install(DIRECTORY include/lehr TYPE INCLUDE)

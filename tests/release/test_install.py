@@ -46,6 +46,14 @@ class Installed(unittest.TestCase):
         self.here(command, "train", self.prefix / "share/lehr/recipes/mlp.yaml", *SMALL_RUN, "-n", ranks)
         self.assertTrue((self.folder / "runs/mlp/model.safetensors").exists())
 
+    def test_no_library_is_loaded_from_the_current_folder(self):
+        folder = self.folder / "downloaded"
+        folder.mkdir()
+        for name in ("libm.so.6", "libgomp.so.1", "libz.so.1"):
+            (folder / name).write_text("not a library")
+        for command in (self.prefix / "bin/lehr", BUILD / "lehr"):
+            self.assertEqual(run(command, "--version", cwd=folder), f"lehr {VERSION}\n")
+
     def test_all_parts_have_one_version(self):
         self.assertEqual(self.here(self.prefix / "bin/lehr", "--version"), f"lehr {VERSION}\n")
         self.assertEqual(self.here("pkg-config", "--modversion", "lehr", "lehr_train").split(), [VERSION] * 2)
