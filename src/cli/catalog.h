@@ -17,6 +17,7 @@ typedef struct {
     lehr_trainer_options options;
     lehr_exchange_options exchange;
     LEHR_LIST(lehr_callback *) callbacks;
+    int64_t folder_classes;     /* of a folder of images, which is known before the model; else 0 */
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
     const char *classes_key;    /* the model's setting for that; "" for an own model's, and NULL to check nothing */
     int64_t positions;          /* the longest sequence that the model takes; 0 for any */
@@ -51,7 +52,8 @@ void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
 /* Of a finished plan. */
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
 
-/* Builds a folder of images, which needs no model and tells it how many classes there are. Leaves other data alone. */
+/* Builds a folder of images, which needs no model and tells it how many classes there are. Leaves other data alone.
+ * For a plan that skips its data, they are the classes whose names it has. */
 void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */

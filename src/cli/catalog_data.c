@@ -316,8 +316,11 @@ void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section) {
     if (section->text && strchr(section->text, '/'))
         lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", section->text);
     const char *name = lehr_kind_name(section);
-    if (name && strcasecmp(name, "images") == 0)
+    if (!name || strcasecmp(name, "images") != 0)
+        return;
+    if (!plan->skips_data)
         lehr_build_kind(plan, section, LEHR_CHOICES(datasets));
+    plan->folder_classes = plan->options.train_data ? plan->options.train_data->classes : plan->class_names.count;
 }
 
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {

@@ -27,8 +27,7 @@ static void get_fields(lehr_setting *section, const lehr_model_field *fields, vo
 
 static int64_t get_classes(lehr_run_plan *plan, lehr_setting *section, int64_t fallback) {
     plan->classes_key = "num_classes";
-    const lehr_dataset *data = plan->options.train_data;
-    return plan->classes = get_size(section, plan->classes_key, data ? data->classes : fallback);
+    return plan->classes = get_size(section, plan->classes_key, plan->folder_classes ? plan->folder_classes : fallback);
 }
 
 static void note_vocabulary(lehr_run_plan *plan, int64_t size) {

@@ -152,7 +152,7 @@ void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char
     }
     recipe_reader reader = {{.integer = get_integer, .number = get_number, .flag = get_flag, .text = get_text},
                             section};
-    reader.recipe.classes = plan->options.train_data ? plan->options.train_data->classes : 0;
+    reader.recipe.classes = plan->folder_classes;
     plan->options.model = make(context, &reader.recipe);
     if (lehr_no_other_keys(section) && !plan->options.model)
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: " ENTRY_POINT " gave NULL; return the model", path);

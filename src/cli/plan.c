@@ -80,8 +80,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_require_key(root, "model", "mnist_model");
     lehr_require_key(root, "batch_size", "128");
     lehr_require_key(root, "max_duration", "2ep");
-    if (!plan->skips_data)
-        lehr_build_data_before_model(plan, data);
+    lehr_build_data_before_model(plan, data);
     lehr_build_model(plan, model);
     lehr_build_loss(plan, loss);
     lehr_build_optimizer(plan, optimizer);

@@ -22,14 +22,17 @@ static void stand_in_for_pretrained(lehr_run_plan *plan, const char *folder) {
     plan->skips_pretrained_weights = true;
 }
 
-static void read_input_files(lehr_run_plan *plan, const char *folder) {
-    const char *tokenizer = path_in(plan, folder, LEHR_TOKENIZER_FILE),
-               *images = path_in(plan, folder, LEHR_PREPROCESSING_FILE);
+/* Before the model is built, which may depend on the number of classes. */
+static bool read_preprocessing(lehr_run_plan *plan, const char *folder) {
+    const char *path = path_in(plan, folder, LEHR_PREPROCESSING_FILE);
+    return !lehr_is_file(path) || lehr_read_preprocessing(plan, path);
+}
+
+static void read_tokenizer(lehr_run_plan *plan, const char *folder) {
+    const char *path = path_in(plan, folder, LEHR_TOKENIZER_FILE);
     if (plan->options.per_token)
-        plan->tokenizer = lehr_is_file(tokenizer) ? lehr_read_tokenizer(plan->context, tokenizer)
-                                                  : lehr_byte_tokenizer(plan->context);
-    else if (lehr_is_file(images))
-        lehr_read_preprocessing(plan, images);
+        plan->tokenizer =
+            lehr_is_file(path) ? lehr_read_tokenizer(plan->context, path) : lehr_byte_tokenizer(plan->context);
 }
 
 /* The algorithms change the model when a trainer is made, and it wants some data. */
@@ -70,10 +73,10 @@ lehr_trainer *lehr_load_trained(lehr_run_plan *plan, lehr_context *context, cons
     if (is_folder)
         stand_in_for_pretrained(plan, source->run);
     plan->skips_data = is_folder && !source->needs_data;
-    if (!lehr_build_plan(plan))
+    if ((plan->skips_data && !read_preprocessing(plan, source->run)) || !lehr_build_plan(plan))
         return NULL;
     if (plan->skips_data) {
-        read_input_files(plan, source->run);
+        read_tokenizer(plan, source->run);
         stand_in_for_data(plan);
     }
     lehr_trainer *trainer = lehr_plan_trainer(plan, NULL, 0);
