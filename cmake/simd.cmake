@@ -8,7 +8,7 @@ function(lehr_add_instruction_set library sources name lanes registers)
   target_compile_definitions(${objects} PRIVATE LEHR_NO_SOURCE_LINES LEHR_ISA=${name} LEHR_LANES=${lanes}
                                                 LEHR_REGISTERS=${registers})
   # On AMD's processors GCC otherwise splits a chain of FMAs into multiplies and adds.
-  target_compile_options(${objects} PRIVATE -O3 -ffp-contract=fast $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>
+  target_compile_options(${objects} PRIVATE $<$<NOT:$<BOOL:${LEHR_SANITIZE}>>:-O3> -ffp-contract=fast $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>
                                             ${ARGN})
   target_link_libraries(${objects} PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)

@@ -93,9 +93,13 @@ static void a_cut_entry_is_rebuilt(void **state) {
     }
 }
 
-static void eight_writers_agree_twenty_times(void **state) {
+static void eight_writers_agree_each_time(void **state) {
     scratch *s = *state;
+#ifdef LEHR_SANITIZE /* where each compile is slow, and later rounds reach no other line */
+    enum { WRITERS = 8, ROUNDS = 2 };
+#else
     enum { WRITERS = 8, ROUNDS = 20 };
+#endif
     const char *want = run_training(s);
     const char **entries;
     const int entry_count = scratch_find(s, CACHE_ENTRIES, &entries);
@@ -153,7 +157,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cache_test(a_second_run_starts_no_compiler),
         cache_test(a_cut_entry_is_rebuilt),
-        cache_test(eight_writers_agree_twenty_times),
+        cache_test(eight_writers_agree_each_time),
         cache_test(a_broken_compiler_costs_one_warning_over_two_graphs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,7 @@ Starting its processes costs more than a small run does, so they make both. Ligh
 import argparse
 import functools
 import sys
+import types
 from pathlib import Path
 from unittest import mock
 
@@ -14,5 +15,7 @@ script, *arguments = sys.argv[1:]
 code = compile(Path(script).read_text(), script, "exec")
 for backend in (["--backend=none"], []):
     parse = functools.partialmethod(argparse.ArgumentParser.parse_args, [*arguments, *backend])
+    module = sys.modules["__main__"] = types.ModuleType("__main__")  # where Dynamo's guards look for its globals
+    module.__file__ = script
     with mock.patch.object(argparse.ArgumentParser, "parse_args", parse):
-        exec(code, {"__name__": "__main__", "__file__": script})
+        exec(code, vars(module))
