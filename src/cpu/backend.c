@@ -99,11 +99,12 @@ static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedu
     }
     compiled.buffers = LEHR_NEW(&p->arena, int, source.buffers.count);
     LEHR_EACH (buffer, source.buffers) {
+        const int id = (*buffer)->id;
         if (*buffer == compiled.home.buffer) {
-            compiled.home.buffer = &p->buffers[(*buffer)->id];
+            compiled.home.buffer = &p->buffers[id];
             compiled.home_index = compiled.buffer_count;
         }
-        compiled.buffers[compiled.buffer_count++] = (*buffer)->id;
+        compiled.buffers[compiled.buffer_count++] = id;
     }
     compiled.symbol_count = source.symbols.count;
     compiled.symbols = lehr_arena_copy(&p->arena, source.symbols.at, (size_t)source.symbols.count * sizeof(int));

@@ -22,7 +22,7 @@ static void plan_loop(lehr_cpu_program *p, lehr_launch *l) {
     const lehr_kernel *k = &l->compiled->kernel;
     const int64_t elements = lehr_max(TASK_ELEMENTS / lehr_max(lehr_planned_size(p, l->compiled->terms), 1), 1);
     const int64_t fewest =
-        lehr_bound(l->rows / (TASKS_PER_THREAD * FEWEST_THREADS), FEWEST_ROWS_PER_SLOT, LEHR_ROWS_PER_SLOT);
+        lehr_bound(l->rows / TASKS_PER_THREAD / FEWEST_THREADS, FEWEST_ROWS_PER_SLOT, LEHR_ROWS_PER_SLOT);
     l->rows_per_task = lehr_max(elements / lehr_max(l->columns, 1), lehr_is(k->slots, 0) ? 1 : fewest);
     if (l->compiled->runs_in_strips)
         l->rows_per_task = lehr_max(l->rows_per_task, LEHR_STRIP_ROWS);

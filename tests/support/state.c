@@ -4,8 +4,6 @@
 
 #include "data/support.h"
 
-#include "data/support.h"
-
 static bool describe(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     (void)is_parameter;
     lehr_text *text = user;
