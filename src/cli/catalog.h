@@ -19,7 +19,7 @@ typedef struct {
     LEHR_LIST(lehr_callback *) callbacks;
     int64_t folder_classes;     /* of a folder of images, which is known before the model; else 0 */
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
-    const char *classes_key;    /* the model's setting for that; "" for an own model's, and NULL to check nothing */
+    const char *classes_key;    /* the model's setting for that; "" for an own model's; NULL if only the loss tells */
     int64_t positions;          /* the longest sequence that the model takes; 0 for any */
     lehr_tokenizer *tokenizer;  /* the model's own, if it has one; the builder of a text replaces it or fills it in */
     lehr_image_options images;  /* how the data's images reach the model */

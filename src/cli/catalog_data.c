@@ -301,10 +301,11 @@ static const lehr_kind datasets[] = {
 };
 
 static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
-    if (!data || !plan->classes_key || data->classes <= plan->classes)
+    const bool is_classifier = plan->classes_key || (plan->classes > 0 && has_class_targets(plan));
+    if (!data || !is_classifier || data->classes <= plan->classes)
         return;
     char remedy[64] = "give it more";
-    if (*plan->classes_key)
+    if (plan->classes_key && *plan->classes_key)
         (void)snprintf(remedy, sizeof remedy, "set model.%s=%" PRId64, plan->classes_key, data->classes);
     lehr_fail(plan->context, LEHR_ERROR_SHAPE,
               "the labels of %s go up to %" PRId64 ", but the model has the classes 0 to %" PRId64
