@@ -42,7 +42,9 @@ TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"n
 .PHONY: all install demo test check sanitize coverage check-targets fuzz wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
+# An MPI that was installed since the last build is taken up.
 all: build/compile_commands.json
+	@test -e build/liblehr_mpi.so || ! command -v mpicc >/dev/null || cmake build --log-level=warning >/dev/null
 	@cmake --build build --parallel $(JOBS)
 
 # Only Bash expands the ~ of PREFIX=~/.local itself.

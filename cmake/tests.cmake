@@ -17,8 +17,10 @@ target_compile_definitions(test_support PUBLIC LEHR_COMMAND="${PROJECT_BINARY_DI
                            LEHR_BUILD_DIR="${PROJECT_BINARY_DIR}" LEHR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC ${tested_libraries} OpenMP::OpenMP_C PkgConfig::CMOCKA)
 
-# Tests run side by side, where a spinning thread holds a core that another test needs.
+# Tests run side by side, where a spinning thread holds a core that another test needs. In a bare root, MPI would wait
+# for a name server, which no test needs, and complain that there is no /sys.
 set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
+                     RES_OPTIONS=attempts:0 HWLOC_HIDE_ERRORS=2
                      UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1
                      LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/leaks.supp:print_suppressions=0)
 

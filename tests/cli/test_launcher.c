@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 #include "base/files.h"
 #include "support/command.h"
 #include "support/mpirun.h"
+#include "support/terminal.h"
 
 #define TRAIN LEHR_COMMAND, "train", "recipe.yaml"
 #define start(s, ...) scratch_start(s, (const char *const[]){__VA_ARGS__, NULL})
@@ -139,9 +139,7 @@ static void a_rank_that_still_compiles_is_waited_for(void **state) {
 static void rank_0_draws_on_the_terminal_at_its_width(void **state) {
     enum { COLUMNS = 24 };
     scratch *s = with_recipe(state);
-    const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
-    assert_int_equal(ioctl(terminal, TIOCSWINSZ, &(struct winsize){.ws_row = 10, .ws_col = COLUMNS}), 0);
+    const int terminal = open_terminal(COLUMNS);
     scratch_setenv(s, "TERM", "xterm");
     expect_success(scratch_run(s, "sh", "-c", "exec \"$@\" 2>\"$0\"", ptsname(terminal), TRAIN, "-n", "2"));
     char screen[4096] = "";

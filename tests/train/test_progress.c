@@ -2,11 +2,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <lehr/lehr.h>
 
+#include "support/terminal.h"
 #include "support/toy_task.h"
 #include "support/workspace.h"
 
@@ -36,9 +36,7 @@ static lehr_status fit_with_stderr(const workspace *w, int descriptor) {
 }
 
 static char *output_on_terminal(const workspace *w, unsigned short columns) {
-    const int screen = posix_openpt(O_RDWR | O_NOCTTY);
-    assert_true(screen >= 0 && grantpt(screen) == 0 && unlockpt(screen) == 0);
-    assert_int_equal(ioctl(screen, TIOCSWINSZ, &(struct winsize){.ws_row = 24, .ws_col = columns}), 0);
+    const int screen = open_terminal(columns);
     expect_ok(w, fit_with_stderr(w, open(ptsname(screen), O_WRONLY | O_NOCTTY)));
     char *output = LEHR_NEW(&w->files->arena, char, OUTPUT_BYTES + 1);
     for (ssize_t size = 0, got; (got = read(screen, output + size, OUTPUT_BYTES - size)) > 0;)

@@ -88,9 +88,10 @@ static bool start(int *rank, int *rank_count) {
 static const char *const options[] = {
     "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--host", "localhost", NULL};
 /* One host needs no ssh, which a container may lack, and no search for network cards. Nor need the end of a
- * failed job take seconds. */
-static const char *const environment[] = {"OMPI_MCA_plm_rsh_agent=false", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
-                                          "OMPI_MCA_odls_base_sigkill_timeout=0", NULL};
+ * failed job take seconds, nor each rank complain where there is no /sys. */
+static const char *const environment[] = {"OMPI_MCA_plm_rsh_agent=false", "OMPI_MCA_pml=ob1",
+                                          "OMPI_MCA_btl=self,vader",      "OMPI_MCA_odls_base_sigkill_timeout=0",
+                                          "HWLOC_HIDE_ERRORS=2",          NULL};
 #else
 #define NAME "MPICH"
 static const char *const options[] = {"-launcher", "fork", "-hosts", "localhost", NULL};
