@@ -16,7 +16,7 @@ esac
 case "${2-}" in
 build) needed=$build ;;
 demo) needed=$demo ;;
-wheel) needed="$build python3-venv" ;;
+wheel) needed="$build python3-venv git" ;; # pip installs a commit through git
 test) needed=$tests ;;
 targets) needed="$tests gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user" ;;
 fuzz) needed="$tests libomp-dev" ;;
