@@ -22,4 +22,5 @@ set_target_properties(lehr_mpi PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(lehr_mpi PRIVATE include src)
 target_compile_definitions(lehr_mpi PRIVATE LEHR_MPIEXEC="${launcher}")
 target_link_libraries(lehr_mpi PRIVATE MPI::MPI_C)
+target_link_options(lehr_mpi PRIVATE LINKER:--exclude-libs,ALL) # or it would export what gcov adds
 list(APPEND programs lehr_mpi)
