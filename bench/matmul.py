@@ -68,13 +68,14 @@ class Ints(ctypes.Structure):
 
 
 def with_lehr(path: str, m: int, k: int, n: int) -> Products:
-    """Each call records its step anew, as a C program does."""
+    """Each product is a kept step, so that it is one call from Python, as it is with the other libraries."""
     lib, handle, value = ctypes.CDLL(path), ctypes.c_void_p, ctypes.c_uint64
 
     def function(name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)((f"lehr_{name}", lib))
 
-    begin, run = function("begin", handle, handle), function("run", ctypes.c_int, handle)
+    begin, keep = function("begin", handle, handle), function("keep", ctypes.c_int, handle, ctypes.POINTER(handle))
+    run = function("step_run", ctypes.c_int, handle, ctypes.c_int, handle)
     read, write = function("input", value, handle, handle), function("output", None, handle, handle, value)
     matmul = function("matmul", value, handle, value, value)
     transpose = function("transpose", value, handle, value, ctypes.c_int, ctypes.c_int)
@@ -88,14 +89,16 @@ def with_lehr(path: str, m: int, k: int, n: int) -> Products:
         for tensor in (a, b):
             function("tensor_fill", None, handle, ctypes.c_double)(tensor, 1)
 
-        def step() -> None:
-            g = begin(context)
-            left = transpose(g, read(g, a), 0, 1) if flipped == "a" else read(g, a)
-            write(g, out, matmul(g, left, transpose(g, read(g, b), 0, 1) if flipped == "b" else read(g, b)))
-            if run(g):
+        g, step = begin(context), handle()
+        left = transpose(g, read(g, a), 0, 1) if flipped == "a" else read(g, a)
+        write(g, out, matmul(g, left, transpose(g, read(g, b), 0, 1) if flipped == "b" else read(g, b)))
+
+        def check(status: int) -> None:
+            if status:
                 sys.exit(function("error_message", ctypes.c_char_p, handle)(context).decode())
 
-        return step
+        check(keep(g, ctypes.byref(step)))
+        return lambda: check(run(step, 0, None))
 
     return [product((m, k), (n, k), "b"), product((m, n), (n, k), ""), product((m, n), (m, k), "a")]
 
