@@ -21,6 +21,7 @@ typedef struct {
     int64_t steps, a_step, b_step; /* within a run */
     int64_t panels, b_panel_stride;
     int vectors; /* across a panel */
+    int missing; /* columns of the last panel that c has no room for; 0 if it accumulates */
     bool accumulates;
     float *spare;    /* for a panel's columns */
     float *packed_a; /* room for all terms of whole tiles of rows, or NULL to read A in place */
@@ -44,6 +45,8 @@ typedef struct {
     int lanes;
     int (*choose_vectors)(int64_t columns); /* across the panels of a matrix that wide */
     void (*multiply)(const lehr_tiles *tiles);
+    /* The same for one run, where both a and b have a step of 1, and b has no panels. */
+    void (*multiply_by_dots)(const lehr_tiles *tiles, int64_t columns, int64_t column_stride);
     void (*pack)(const lehr_packing *packing);
     void (*add)(float *total, const float *part, int64_t count);
     double (*spin)(int64_t rounds); /* does nothing but multiply-adds, and returns their FLOPs */

@@ -87,6 +87,7 @@ static struct level take_run(nest *n) {
 typedef struct {
     const lehr_product *p;
     box block, chunk;
+    int64_t columns;
     lehr_tiles tiles; /* with a, b and c at their origins */
     lehr_offsets *row_list, *run_list;
     lehr_series rows[LEHR_MAX_RANK], terms[LEHR_MAX_RANK]; /* of the group at hand */
@@ -138,7 +139,10 @@ static void multiply_group(const work *w) {
     }
     t.c += c_row * p->block_stride;
     t.row_count = expand(&rows, w->row_list);
-    p->isa->multiply(&t);
+    if (p->uses_dots)
+        p->isa->multiply_by_dots(&t, w->columns, p->source_column_stride);
+    else
+        p->isa->multiply(&t);
 }
 
 static void each_group(work *w, int i) {
@@ -171,6 +175,7 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
     float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
     const float *all_of_b = p->packs == LEHR_PACK_AHEAD ? m->shared : m->b + p->b_start;
     work w = {.p = p, .block = box_of(&p->rows, at.row_piece)};
+    w.columns = lehr_min(p->panels_per_block * p->width, p->columns - first_panel * p->width);
     w.row_list = (lehr_offsets *)(spare + p->width + p->a_floats);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
     w.tiles = (lehr_tiles){.a = m->a + p->a_start,
@@ -184,6 +189,8 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            .accumulates = accumulates,
                            .spare = spare,
                            .packed_a = p->packs_a ? spare + p->width : NULL};
+    if (p->is_at_home)
+        w.tiles.missing = (int)(w.tiles.panels * p->width - w.columns);
     for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
         memcpy(w.terms, w.chunk.along, (size_t)p->sum.rank * sizeof *w.terms);

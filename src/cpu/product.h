@@ -60,6 +60,7 @@ typedef struct {
     int64_t columns, source_column_stride;
     int vectors;
     int64_t width, panels, panel_stride; /* of B as the tile reads it */
+    bool uses_dots;                      /* its vectors run along the sum, and nothing is packed */
     lehr_packing_time packs;
     bool packs_a;    /* a chunk at a time, in scratch */
     int64_t batches; /* how many different matrices B holds */

@@ -13,6 +13,7 @@ enum {
     PACKED_BLOCK_COLUMNS = 1024, /* where A is packed, which each block does for itself */
     PACKED_BLOCK_ROWS = 384,
     CHUNK_TERMS = 256,
+    DOT_TERMS = 1024,
     TILE_ROWS = 24, /* a multiple of every tile's */
     STRIP_FLOATS = 12 << 10,
     ENOUGH_TASKS = 32,
@@ -102,6 +103,9 @@ static void bind_axes(const binder *b, const lehr_contraction *c, lehr_product *
     for (lehr_cut *cut = &p->rows; cut; cut = cut == &p->rows ? &p->sum : NULL)
         if (cut->rank == 0)
             cut->axis[cut->rank++].extent = 1;
+    p->batches = 1;
+    for (int i = 0; i < p->rows.rank; i++)
+        p->batches *= p->rows.axis[i].b_stride ? p->rows.axis[i].extent : 1;
 }
 
 /* Into pieces of about `target` positions and at most half as many again. A range is a multiple of
@@ -127,10 +131,9 @@ static int64_t farthest_rows_in_place(const lehr_product *p) {
 
 /* Packed, B is [batch][panel][term][column]. */
 static void plan_packing(lehr_product *p) {
-    p->batches = 1;
-    for (int i = 0; i < p->rows.rank; i++)
-        p->batches *= p->rows.axis[i].b_stride ? p->rows.axis[i].extent : 1;
-    p->panel_stride = p->width;
+    p->panel_stride = p->uses_dots ? p->width * p->source_column_stride : p->width;
+    if (p->uses_dots)
+        return;
     if (p->source_column_stride == 1 && p->columns % p->width == 0 &&
         p->sum.axis[p->sum.rank - 1].b_stride <= farthest_rows_in_place(p))
         return;
@@ -206,6 +209,14 @@ static int64_t step_in_a(const lehr_product *p, const lehr_cut *cut) {
     return llabs(!w ? axis->a_stride : (cut == &p->sum ? w->sum_factor : w->row_factor) * w->a_stride);
 }
 
+/* Transposing B into panels pays only if many rows use them, or if the sum is too short to hide the adding of lanes. */
+static bool should_use_dots(const lehr_product *p) {
+    enum { FEW_ROWS = 48, TERMS_PER_ROW = 8, SHORTEST = 64 };
+    const lehr_bound_axis *terms = p->sum.axis;
+    return p->sum.rank == 1 && !terms->window && terms->a_stride == 1 && terms->b_stride == 1 &&
+           terms->extent >= SHORTEST && p->rows.size <= p->batches * lehr_min(terms->extent / TERMS_PER_ROW, FEW_ROWS);
+}
+
 /* A copy of A pays if many panels use it, or if a few do and it lies badly. */
 static bool should_pack_a(const lehr_product *p) {
     if (step_in_a(p, &p->sum) >= LEHR_FAR_STEP)
@@ -227,10 +238,14 @@ static int64_t count_parts(const lehr_product *p, const lehr_product_setting *se
 
 /* All that decides how sums are grouped. */
 static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
-    p->packs_a = should_pack_a(p);
+    p->uses_dots = should_use_dots(p);
+    p->packs_a = !p->uses_dots && should_pack_a(p);
     /* Long runs of an A that is read in place stream best. */
     const bool streams = !p->packs_a && step_in_a(p, &p->sum) == 1 && !k->whole_rows;
-    cut_into(&p->sum, streams ? 2 * CHUNK_TERMS : CHUNK_TERMS, 1);
+    if (p->uses_dots)
+        cut_into(&p->sum, DOT_TERMS, p->isa->lanes);
+    else
+        cut_into(&p->sum, streams ? 2 * CHUNK_TERMS : CHUNK_TERMS, 1);
     if (setting->is_tail)
         fit_chain(&p->sum, 1);
     const int64_t cached = cached_floats(), terms = lehr_max(p->sum.range * p->sum.inner, CHUNK_TERMS);
@@ -254,7 +269,9 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
 /* Smaller blocks are slower, but leave no thread idle. Column sums are grouped by the rows of a block, which then stay.
  */
 static void cut_for_threads(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
-    const int64_t wanted = setting->threads > 1 ? worthwhile_tasks(p, (int64_t)TASKS_PER_THREAD * setting->threads) : 1;
+    int64_t wanted = setting->threads > 1 ? worthwhile_tasks(p, (int64_t)TASKS_PER_THREAD * setting->threads) : 1;
+    if (wanted > setting->threads) /* three tasks take two threads as long as four do */
+        wanted = lehr_round_up(wanted, setting->threads);
     for (int64_t before = 0; p->blocks > before && blocks_in_round(p, setting) * p->parts < wanted;) {
         const int64_t rows = p->rows.range * p->rows.inner, columns = p->panels_per_block * p->width;
         const bool may_narrow = !lehr_has_fixed_ends(k) && columns >= 2L * LEHR_NARROWEST_TASK;
@@ -280,9 +297,11 @@ static void lay_out_blocks(lehr_product *p, const lehr_kernel *k, const lehr_pro
         p->is_in_memory && lehr_is(k->slots, 0) ? lehr_bound(rows * columns * p->parts / SLICE_FLOATS, 1, rows) : 1;
 }
 
-/* The tile writes whole panels. A block that several chunks add to is better off in scratch, whose rows lie close. */
+/* A block that several chunks add to is better off in scratch, whose rows lie close. Rows that end within a panel are
+ * delicate: a loop and the tile of dots go past their end, and blocks that lie side by side share cache lines. */
 static void use_home(const binder *b, lehr_product *p, const lehr_home *home) {
-    p->is_at_home = home->buffer && !p->is_in_memory && p->sum.pieces == 1 && p->columns % p->width == 0;
+    const bool fits = p->columns % p->width == 0 || (home->is_all && !p->uses_dots && p->column_blocks == 1);
+    p->is_at_home = home->buffer && fits && !p->is_in_memory && p->sum.pieces == 1;
     if (p->is_at_home) {
         p->block_stride = value_of(b, home->row_stride);
         p->block_floats = 0;

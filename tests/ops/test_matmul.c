@@ -167,6 +167,19 @@ static void sizes_that_cross_cache_blocks(void **state) {
     check_ops(cases, F32 | EVERY_ISA);
 }
 
+static void few_rows_with_a_long_sum(void **state) {
+    (void)state;
+    const op_case cases[] = {
+        {LINEAR(X(3, 128), X(3, 128))},
+        {LINEAR(X(5, 131), X(70, 131), X(70))},
+        {LINEAR(X(7, 2311), X(301, 2311), X(301))},
+        {LINEAR(X(2, 4, 256), X(192, 256))},
+        {TRANSPOSED(false, true, X(13, 11, 150), X(13, 21, 150))},
+        {TRANSPOSED(false, true, X(4, 140), X(3, 9, 140))},
+    };
+    check_ops(cases, F32 | EVERY_ISA);
+}
+
 static void dynamic_axes(void **state) {
     (void)state;
     const op_case cases[] = {
@@ -179,11 +192,9 @@ static void dynamic_axes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_combination_of_ranks),
-        cmocka_unit_test(sizes_0_and_1_and_nan),
-        cmocka_unit_test(tiles_and_their_tails),
-        cmocka_unit_test(sizes_that_cross_cache_blocks),
-        cmocka_unit_test(dynamic_axes),
+        cmocka_unit_test(every_combination_of_ranks), cmocka_unit_test(sizes_0_and_1_and_nan),
+        cmocka_unit_test(tiles_and_their_tails),      cmocka_unit_test(sizes_that_cross_cache_blocks),
+        cmocka_unit_test(few_rows_with_a_long_sum),   cmocka_unit_test(dynamic_axes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,25 +12,23 @@ enum {
         8, /* rows that are read side by side, so that each is read along its memory and whole lines are written */
 };
 
-typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
-
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(quad))))){__VA_ARGS__})
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(sizeof(lehr_quad))))){__VA_ARGS__})
 #endif
 
 /* Four elements from `start` on, of each of four rows. */
 INLINE void transpose_quads(const float *const *rows, int64_t start, float *to, int64_t to_stride) {
-    quad in[4];
+    lehr_quad in[4];
     for (int i = 0; i < 4; i++)
-        in[i] = *(const quad *)(rows[i] + start);
-    const quad low[] = {SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5)};
-    const quad high[] = {SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
-    *(quad *)to = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
-    *(quad *)(to + to_stride) = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
-    *(quad *)(to + 2 * to_stride) = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
-    *(quad *)(to + 3 * to_stride) = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
+        in[i] = *(const lehr_quad *)(rows[i] + start);
+    const lehr_quad low[] = {SHUFFLE(in[0], in[1], 0, 4, 1, 5), SHUFFLE(in[2], in[3], 0, 4, 1, 5)};
+    const lehr_quad high[] = {SHUFFLE(in[0], in[1], 2, 6, 3, 7), SHUFFLE(in[2], in[3], 2, 6, 3, 7)};
+    *(lehr_quad *)to = SHUFFLE(low[0], low[1], 0, 1, 4, 5);
+    *(lehr_quad *)(to + to_stride) = SHUFFLE(low[0], low[1], 2, 3, 6, 7);
+    *(lehr_quad *)(to + 2 * to_stride) = SHUFFLE(high[0], high[1], 0, 1, 4, 5);
+    *(lehr_quad *)(to + 3 * to_stride) = SHUFFLE(high[0], high[1], 2, 3, 6, 7);
 }
 
 /* B */
@@ -51,7 +49,8 @@ static void copy_rows(const lehr_packing *p) {
             int64_t j = whole;
             for (; j + 4 <= columns; j += 4)
                 for (int64_t step = 0; step < count; step++)
-                    *(quad *)(panel + step * p->to_stride + j) = *(const quad *)(from + step * p->step_stride + j);
+                    *(lehr_quad *)(panel + step * p->to_stride + j) =
+                        *(const lehr_quad *)(from + step * p->step_stride + j);
             for (; j < columns; j++)
                 for (int64_t step = 0; step < count; step++)
                     panel[step * p->to_stride + j] = from[step * p->step_stride + j];

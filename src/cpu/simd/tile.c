@@ -3,6 +3,10 @@
 #include "base/integers.h"
 #include "cpu/simd/simd.h"
 
+#if LEHR_LANES > 4
+#include <immintrin.h>
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
 /* Keeps the compiler from making several pointers of it, each of which it would have to move. */
@@ -49,6 +53,40 @@ INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const flo
     __asm__ volatile("" ::: "memory"); /* or the next term's loads are hoisted, and push sums out of their registers */
 }
 
+INLINE void store_first(float *c, lehr_vector sum, int count) {
+#if LEHR_LANES == 16
+    _mm512_mask_storeu_ps(c, (__mmask16)((1U << lehr_bound(count, 0, LEHR_LANES)) - 1), sum);
+#elif LEHR_LANES == 8
+    if (count >= LEHR_LANES) /* a masked store is slow here */
+        *(lehr_vector *)c = sum;
+    else if (count > 0)
+        _mm256_maskstore_ps(c, _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
+                            sum);
+#else
+    UNROLLED
+    for (int lane = 0; lane < LEHR_LANES; lane++)
+        if (lane < count)
+            c[lane] = sum[lane];
+#endif
+}
+
+INLINE void store_sums(const tile_rows *at, int64_t panel, tile_sums sums, bool accumulates, int missing,
+                       const shape s) {
+    UNROLLED
+    for (int i = 0; i < s.rows; i++) {
+        lehr_vector *c = (lehr_vector *)(at->c[i] + panel * at->c_panel_stride[i]);
+        UNROLLED
+        for (int j = 0; j < s.vectors; j++) {
+            if (accumulates)
+                sums[i][j] += c[j];
+            if (missing)
+                store_first((float *)&c[j], sums[i][j], (s.vectors - j) * LEHR_LANES - missing);
+            else
+                c[j] = sums[i][j];
+        }
+    }
+}
+
 /* With packed rows, it also asks for one cache line from `ahead` on for every few terms. */
 INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t panel, const float *ahead, const shape s) {
     tile_sums sums;
@@ -85,17 +123,10 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
             add_term(sums, a, k, b, s);
         }
     }
-    const bool accumulates = t->accumulates;
-    UNROLLED
-    for (int i = 0; i < s.rows; i++) {
-        lehr_vector *c = (lehr_vector *)(at->c[i] + panel * at->c_panel_stride[i]);
-        UNROLLED
-        for (int j = 0; j < s.vectors; j++) {
-            if (accumulates)
-                sums[i][j] += c[j];
-            c[j] = sums[i][j];
-        }
-    }
+    if (__builtin_expect(t->missing && panel + 1 == t->panels, 0))
+        store_sums(at, panel, sums, false, t->missing, s);
+    else
+        store_sums(at, panel, sums, t->accumulates, 0, s);
 }
 
 INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const shape s) {
