@@ -192,7 +192,8 @@ static void wrong_data_gets_one_line(void **state) {
     scratch *s = with_files(state);
     for (int c = 0; c < LEHR_LENGTH(cases); c++)
         expect_one_line(TRAIN(s, cases[c].data, cases[c].model), cases[c].status, cases[c].message);
-    expect_one_line(TRAIN(s, "data={name: csv, path: t.csv}", LINEAR("[2, 1]"), "loss=cross_entropy"), 1,
+    const char *one_output = LINEAR("[2, 1]");
+    expect_one_line(TRAIN(s, "data={name: csv, path: t.csv}", one_output, "loss=cross_entropy"), 1,
                     "go up to 1, but the model has the classes 0 to 0; give it more");
 }
 
