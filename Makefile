@@ -54,7 +54,9 @@ install: all
 demo: packages-demo all
 	build/lehr train recipes/mnist.yaml
 
-test: check sanitize pytest check-install
+# The last jobs use about one core each, so they run side by side.
+test: check sanitize wheel $(TORCHES:%=.venv-%/installed)
+	@printf '%s\n' $(TORCHES:%='pytest TORCHES=%') check-install | xargs -P $(JOBS) -L 1 $(MAKE) --old-file=wheel
 
 define run_c_tests
 @cmake --build build-$@ --parallel $(JOBS) $(if $(TEST),--target $(TEST))
