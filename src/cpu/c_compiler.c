@@ -26,7 +26,6 @@ static const char *const shared_object_flags[] = {
     "-fsanitize=address,undefined",
     "-fno-sanitize-recover=all",
     "-g1",
-    "-O0", /* which halves the time of the tests, and leaves the sanitizers every access to see */
 #endif
     NULL,
 };
