@@ -20,25 +20,25 @@ include(cmake/exports.cmake)
 function(lehr_sources out)
   list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  list(FILTER sources EXCLUDE REGEX "/src/(cpu/simd|dist/mpi)/[^/]+$")
+  list(FILTER sources EXCLUDE REGEX "/src/(backend/cpu/simd|dist/mpi|dist/launcher)/[^/]+$")
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
 # liblehr: the compiler, the runtime and nn.
-lehr_sources(core_sources base ir kernel ops passes eager cpu runtime dist nn)
+lehr_sources(core_sources base ir kernel ops passes schedule codegen backend runtime dist nn)
 add_library(lehr SHARED ${core_sources})
 target_include_directories(lehr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)
 target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::XXHASH lehr_openblas ${CMAKE_DL_LIBS}
                            PUBLIC m)
 lehr_add_simd_sources(lehr)
-lehr_export(lehr context custom dist explain graph nn ops optim random step tensor)
+lehr_export(lehr)
 
 add_custom_command(
   OUTPUT prelude.c
-  COMMAND ${CMAKE_COMMAND} -DNAME=lehr_prelude -DINPUT=${PROJECT_SOURCE_DIR}/src/cpu/prelude.h -DOUTPUT=prelude.c
+  COMMAND ${CMAKE_COMMAND} -DNAME=lehr_prelude -DINPUT=${PROJECT_SOURCE_DIR}/src/backend/cpu/prelude.h -DOUTPUT=prelude.c
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-  DEPENDS src/cpu/prelude.h cmake/embed.cmake
+  DEPENDS src/backend/cpu/prelude.h cmake/embed.cmake
   VERBATIM)
 target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 
@@ -51,17 +51,8 @@ endif()
 
 include(cmake/mpi.cmake)
 
-# liblehr_train: data, the trainer and the model zoo. The last two record graphs as a user does, with source lines.
-lehr_sources(data_sources data)
-lehr_sources(train_sources train models pretrained)
-add_library(lehr_train SHARED ${data_sources} ${train_sources})
-set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
-target_include_directories(lehr_train PRIVATE src)
-target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats Threads::Threads)
-lehr_export(lehr_train data fetch image models pretrained run_folder tokenizer train)
-
-# The lehr command.
-lehr_sources(command_sources cli)
+# liblehr_train: data, the trainer, the model zoo and recipes. All but data record graphs as a user does, with source
+# lines. A recipe compiles its model's file against the public headers, so the library holds their text.
 file(GLOB public_headers CONFIGURE_DEPENDS include/lehr/*.h)
 add_custom_command(
   OUTPUT headers.c
@@ -69,10 +60,21 @@ add_custom_command(
           -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
   DEPENDS ${public_headers} cmake/embed_headers.cmake
   VERBATIM)
-add_executable(lehr_command ${command_sources} ${PROJECT_BINARY_DIR}/headers.c)
+lehr_sources(data_sources data)
+lehr_sources(train_sources train models pretrained recipe)
+file(GLOB launcher_sources CONFIGURE_DEPENDS src/dist/launcher/*.c)
+add_library(lehr_train SHARED ${data_sources} ${train_sources} ${launcher_sources} ${PROJECT_BINARY_DIR}/headers.c)
+set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
+target_include_directories(lehr_train PRIVATE src)
+target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats Threads::Threads ${CMAKE_DL_LIBS})
+lehr_export(lehr_train)
+
+# The lehr command.
+lehr_sources(command_sources cli)
+add_executable(lehr_command ${command_sources})
 set_target_properties(lehr_command PROPERTIES OUTPUT_NAME lehr)
 target_include_directories(lehr_command PRIVATE src)
-target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats ${CMAKE_DL_LIBS})
+target_link_libraries(lehr_command PRIVATE lehr_train lehr_formats)
 list(APPEND programs lehr_command)
 
 # The examples see the public headers only.

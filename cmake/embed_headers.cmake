@@ -1,4 +1,4 @@
-# Run with cmake -P. Writes to OUTPUT a C file that holds the headers in FOLDER, as src/cli/own_model.c declares them.
+# Run with cmake -P. Writes to OUTPUT a C file that holds the headers in FOLDER, as src/recipe/own_model.c declares them.
 file(GLOB headers RELATIVE "${FOLDER}" "${FOLDER}/*.h")
 set(names "")
 set(texts "")

@@ -1,4 +1,4 @@
-# Each file of src/cpu/simd/ is compiled once for each instruction set, and lehr picks one when it runs.
+# Each file of src/backend/cpu/simd/ is compiled once for each instruction set, and lehr picks one when it runs.
 
 # The further arguments are the compiler's flags for the instruction set.
 function(lehr_add_instruction_set library sources name lanes registers)
@@ -15,7 +15,7 @@ function(lehr_add_instruction_set library sources name lanes registers)
 endfunction()
 
 function(lehr_add_simd_sources library)
-  file(GLOB sources CONFIGURE_DEPENDS src/cpu/simd/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS src/backend/cpu/simd/*.c)
   if(NOT sources)
     return()
   endif()

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Report which share of the lines of src/ has run in a build for gcov, and fail if it is too small.
 
-Debian 12's gcovr cannot merge a file that is compiled several ways, as those of src/cpu/simd/ are.
+Debian 12's gcovr cannot merge a file that is compiled several ways, as those of src/backend/cpu/simd/ are.
 """
 
 import json

@@ -13,8 +13,9 @@ LAYERS = [
     "kernel",
     "ops",
     "passes",
-    "eager",
-    "cpu",
+    "schedule",
+    "codegen",
+    "backend",
     "runtime",
     "dist",
     "nn",
@@ -22,6 +23,7 @@ LAYERS = [
     "train",
     "models",
     "pretrained",
+    "recipe",
     "cli",
 ]
 SOURCES = Path(__file__).resolve().parent.parent / "src"

@@ -10,12 +10,9 @@
 extern "C" {
 #endif
 
-/* Of these headers, and of the library that the program runs with, which may be newer. */
-#define LEHR_VERSION "0.1.0"
+/* Of these headers, and of the library that the program runs with. */
+#define LEHR_VERSION "0.2.0"
 const char *lehr_version(void);
-
-/* Later versions put new fields where a struct has `reserved`, and give zero today's meaning there. So start each
- * struct from an initializer, which zeroes what it does not name. docs/c-api.md has the rules of compatibility. */
 
 #ifdef __GNUC__
 #define LEHR_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))

@@ -22,7 +22,6 @@ typedef struct {
     lehr_dtype dtype;
     lehr_ints shape;
     int64_t count;
-    uint64_t reserved[8];
 } lehr_custom_array;
 
 typedef struct {
@@ -44,7 +43,6 @@ typedef struct {
                        void *user);
 
     void *user; /* another pointer makes another program; what it points to may change freely */
-    uint64_t reserved[8];
 } lehr_custom_op;
 
 /* `op` is copied. */

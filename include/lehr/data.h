@@ -23,7 +23,6 @@ typedef struct {
     bool training; /* false in evaluation, where a dataset is to leave nothing to chance */
     uint64_t seed; /* of the run */
     int64_t epoch;
-    uint64_t reserved[8];
 } lehr_batch;
 
 /* Random numbers for one sample, of which it may draw 2^24. They follow from the seed, the epoch and the index alone:
@@ -47,7 +46,6 @@ typedef struct {
     /* How many threads load batches ahead of the step. With any, `load` runs on all of them at once, and may use no
      * context but that of the batch's tensors. With 0 it runs between steps, on the caller's thread. */
     int workers;
-    uint64_t reserved[16];
 } lehr_dataset;
 
 /* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
@@ -72,7 +70,6 @@ typedef struct {
     lehr_ints shape; /* of one sample */
     int64_t classes; /* above 0, they are drawn as i64; otherwise the numbers are f32 */
     bool uniform;    /* those are in [0, 1), and not standard normal */
-    uint64_t reserved[8];
 } lehr_noise;
 
 /* Drawn once, from the context's seed. */
@@ -86,7 +83,6 @@ typedef struct {
     int64_t min_length;        /* of a text's samples but the last; default half of that */
     bool pack;                 /* all samples but the last have max_length, and run across documents */
     const char *field;         /* of a JSONL file's objects; default "text" */
-    uint64_t reserved[8];
 } lehr_text_options;
 
 /* A text's tokens, cut into consecutive samples. Each token's target is the next one. A batch is as long as its longest
@@ -100,7 +96,6 @@ typedef struct {
     const char *inputs, *targets; /* the arrays' names; default "x" and "y" */
     bool token_inputs;            /* the inputs are i64; otherwise the model sees f32 */
     bool real_targets;            /* the targets are f32, and not classes */
-    uint64_t reserved[8];
 } lehr_array_options;
 
 /* Two arrays of an .npz file, of a safetensors file, or of a folder of .npy files. Inputs of u8 with 3 or 4 axes are
@@ -113,7 +108,6 @@ typedef struct {
     lehr_ints input_shape;      /* of one sample; default a vector */
     bool real_targets;          /* the targets are f32, and not classes */
     bool no_header;             /* the first row is data, and the columns' names are "1", "2" and so on */
-    uint64_t reserved[8];
 } lehr_csv_options;
 
 /* A sample on each row. An evaluation set takes its input and class names from `like`, which may be NULL. */

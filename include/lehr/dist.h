@@ -56,7 +56,6 @@ typedef struct {
     /* Called when the context is destroyed. May be NULL. */
     void (*close)(void *user);
     void *user;
-    uint64_t reserved[8];
 } lehr_collectives;
 
 /* The table is copied. Call it at most once, before making an optimizer. */

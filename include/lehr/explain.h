@@ -16,7 +16,6 @@ typedef struct {
     int line;
     bool is_backward; /* the gradient of what was recorded there */
     bool is_update;   /* the kernel overwrites a tensor that the module, if there is one, reads */
-    uint64_t reserved[8];
 } lehr_origin;
 
 typedef struct {
@@ -32,19 +31,16 @@ typedef struct {
 
     /* Only in a profile. A share is of the machine's peak, which is 1. */
     double seconds, flops_share, bandwidth_share;
-    uint64_t reserved[8];
 } lehr_kernel_report;
 
 typedef struct {
     const char *reason, *where;
-    uint64_t reserved[8];
 } lehr_break_report;
 
 /* A relation such as "T = 2*S", without which the step is compiled anew or refused. */
 typedef struct {
     const char *relation, *op, *where;
     bool is_specialised; /* no op needs it: lehr_size_now gave the number to the user's code */
-    uint64_t reserved[8];
 } lehr_constraint_report;
 
 typedef struct {
@@ -53,7 +49,6 @@ typedef struct {
     bool is_pinned;          /* the value is compiled in */
     const lehr_constraint_report *constraints;
     int constraint_count;
-    uint64_t reserved[8];
 } lehr_symbol_report;
 
 /* Gradients that travel between ranks together. */
@@ -62,7 +57,6 @@ typedef struct {
     const char *const *parameters;
     const int *overlaps; /* the kernels that compute while it, or its new weights, are on their way */
     int parameter_count, overlap_count;
-    uint64_t reserved[8];
 } lehr_bucket_report;
 
 typedef struct {
@@ -88,7 +82,6 @@ typedef struct {
 typedef struct {
     bool profile;     /* time the kernels, on copies of what the step would change */
     const char *dump; /* a folder for the IR after each pass, the schedule and the generated C */
-    uint64_t reserved[8];
 } lehr_explain_options;
 
 /* Ends the recording as lehr_run does, but only compiles it: no tensor changes, and the next step draws the random

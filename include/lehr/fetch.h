@@ -13,7 +13,6 @@ typedef struct {
     const char *token;  /* sent as a bearer token, but not to a host that the first one redirects to */
     bool optional;      /* "404 Not Found" is no error, and leaves no file */
     int attempts;       /* at a broken connection, a busy server or a wrong checksum; default 4 */
-    uint64_t reserved[8];
 } lehr_fetch_options;
 
 /* Makes `path`, and its folders, from an http or https address, unless it is there already. The file appears only when

@@ -18,7 +18,6 @@ typedef struct {
     double min_area;   /* in training, scale a random box of at least this share of the image to the crop's size */
     bool flip;         /* in training, mirror half of the images */
     lehr_normalization normalization; /* of bytes, after they are scaled to [0, 1] */
-    uint64_t reserved[16];
 } lehr_image_options;
 
 /* A JPEG or PNG file as f32 [1, channels, height, width], as a dataset gives it to the model in evaluation. Here and

@@ -16,7 +16,6 @@ typedef struct {
     int64_t num_classes; /* default 1000 */
     int64_t in_channels; /* default 3 */
     int64_t width;       /* of the first stage, which each later one doubles; default 64 */
-    uint64_t reserved[8];
 } lehr_resnet_options;
 
 /* torchvision's ResNet of depth 18, 34, 50, 101 or 152, from [N, in_channels, H, W] to [N, num_classes]. */
@@ -24,7 +23,6 @@ lehr_module *lehr_resnet(lehr_context *context, int depth, const lehr_resnet_opt
 
 typedef struct {
     bool no_activation;
-    uint64_t reserved[8];
 } lehr_mlp_options;
 
 /* A Sequential, named `layers`, of linear layers from each width to the next, with ReLU between them. */
@@ -36,7 +34,6 @@ typedef struct {
     int64_t num_heads;   /* default 4 */
     int64_t num_layers;  /* default 2 */
     int64_t num_sources; /* default 2 */
-    uint64_t reserved[8];
 } lehr_spatialnet_options;
 
 /* A small SpatialNet, which attends over the frames of each frequency bin: from [N, bins, frames, input_size] to the
@@ -55,7 +52,6 @@ typedef struct {
     double factor; /* default 1 */
     double low_freq_factor, high_freq_factor;
     int64_t original_max_position_embeddings;
-    uint64_t reserved[8];
 } lehr_rope_scaling;
 
 /* The fields have the names of Transformers' LlamaConfig, but the default sizes are those of a small model. */
@@ -74,7 +70,6 @@ typedef struct {
     bool attention_bias, mlp_bias;
     bool tie_word_embeddings;
     const int64_t *pad_token_id; /* a token whose embedding gets no gradient from being read; default none */
-    uint64_t reserved[16];
 } lehr_llama_options;
 
 /* Transformers' LlamaForCausalLM. */
@@ -90,7 +85,6 @@ typedef struct {
     int64_t n_inner;                            /* default 4 n_embd */
     double layer_norm_epsilon;                  /* default 1e-5 */
     double embd_pdrop, attn_pdrop, resid_pdrop; /* default 0, where Transformers has 0.1 */
-    uint64_t reserved[8];
 } lehr_gpt2_options;
 
 /* Transformers' GPT2LMHeadModel, whose head is tied to its embedding. */

@@ -80,7 +80,6 @@ lehr_module *lehr_nn_conv2d(lehr_context *context, int64_t inputs, int64_t outpu
 typedef struct {
     double eps;      /* default 1e-5 */
     double momentum; /* default 0.1 */
-    uint64_t reserved[8];
 } lehr_batch_norm_options;
 
 /* BatchNorm1d, 2d and 3d in one: x is [N, channels, ...]. Training refuses a batch with one value per channel. */
@@ -90,7 +89,6 @@ typedef struct {
     double eps;     /* default 1e-5; for RMSNorm, the epsilon of x's dtype */
     bool no_affine; /* leaves out the weight and the bias */
     bool no_bias;
-    uint64_t reserved[8];
 } lehr_norm_options;
 
 /* These two normalise over the last axes of x, whose sizes are `shape`. */
@@ -105,7 +103,6 @@ typedef struct {
     int64_t kdim, vdim; /* the widths of keys and values; default `width` */
     bool batch_first;   /* inputs are [N, T, width], and otherwise [T, N, width]; [T, width] is one sample */
     bool no_bias;
-    uint64_t reserved[8];
 } lehr_multihead_attention_options;
 
 /* lehr_call has x attend to itself, with no mask. */
@@ -120,7 +117,6 @@ typedef struct {
     bool is_causal;
     lehr_value *weights;   /* if set, receives the attention weights [N, T, S], averaged over the heads */
     bool weights_per_head; /* makes those [N, heads, T, S] */
-    uint64_t reserved[8];
 } lehr_attend_options;
 
 /* Records a MultiheadAttention layer's forward function, with all of its arguments. */

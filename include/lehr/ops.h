@@ -116,7 +116,6 @@ lehr_value lehr_one_hot(lehr_graph *g, lehr_value index, lehr_size classes, lehr
 
 typedef struct {
     const int64_t *padding_idx; /* a token whose row gets no gradient; default none */
-    uint64_t reserved[8];
 } lehr_embedding_options;
 
 /* weight is [tokens, width], and the result is `tokens` with a last axis of `width` elements. */
@@ -126,7 +125,6 @@ typedef struct {
     double base;            /* default 10000 */
     lehr_value offset;      /* the first position, as a scalar; default 0 */
     lehr_value frequencies; /* [D/2], in place of base^(-2j/D); they get no gradient */
-    uint64_t reserved[8];
 } lehr_rope_options;
 
 /* Rotary position embedding of x [..., T, D], as in Llama: elements j and j + D/2 turn by position * base^(-2j/D). */
@@ -161,7 +159,6 @@ typedef struct {
     int64_t dilation[2]; /* default 1 */
     int64_t groups;      /* default 1 */
     bool same_padding;   /* pads so that the sizes stay; takes stride 1 and no other padding */
-    uint64_t reserved[8];
 } lehr_conv2d_options;
 
 /* x is [N, C, H, W], weight [out, C / groups, kh, kw], and bias [out] or LEHR_NO_VALUE. */
@@ -171,7 +168,6 @@ lehr_value lehr_conv2d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_valu
 typedef struct {
     int64_t stride, padding, dilation, groups;
     bool same_padding;
-    uint64_t reserved[8];
 } lehr_conv1d_options;
 
 /* Likewise, with x [N, C, L] and weight [out, C / groups, k]. */
@@ -182,7 +178,6 @@ lehr_value lehr_conv1d(lehr_graph *g, lehr_value x, lehr_value weight, lehr_valu
 typedef struct {
     int64_t stride[3], padding[3], dilation[3], groups;
     bool same_padding;
-    uint64_t reserved[8];
 } lehr_conv3d_options;
 
 /* Likewise, with x [N, C, D, H, W] and weight [out, C / groups, kd, kh, kw]. */
@@ -198,7 +193,6 @@ typedef struct {
     int64_t dilation[2];  /* default 1; not for an average */
     bool ceil_mode;       /* keeps a last window that overhangs */
     bool exclude_padding; /* count_include_pad=False: an average does not count the padding as zeros */
-    uint64_t reserved[8];
 } lehr_pool2d_options;
 
 lehr_value lehr_max_pool2d(lehr_graph *g, lehr_value x, const lehr_pool2d_options *options);
@@ -209,7 +203,6 @@ lehr_value lehr_adaptive_max_pool2d(lehr_graph *g, lehr_value x, int64_t height,
 typedef struct {
     int64_t kernel, stride, padding, dilation;
     bool ceil_mode, exclude_padding;
-    uint64_t reserved[8];
 } lehr_pool1d_options;
 
 lehr_value lehr_max_pool1d(lehr_graph *g, lehr_value x, const lehr_pool1d_options *options);
@@ -228,7 +221,6 @@ typedef struct {
     bool is_causal;  /* query i sees keys 0 to i; it may go with a mask */
     double scale;    /* default 1 / sqrt(D) */
     double dropout;
-    uint64_t reserved[8];
 } lehr_attention_options;
 
 /* scaled_dot_product_attention. q is [..., heads, T, D], k [..., kv_heads, S, D] and v [..., kv_heads, S, E], where
@@ -263,7 +255,6 @@ typedef struct {
     lehr_reduction reduction;
     const int64_t *ignore_index; /* default -100 */
     lehr_value weight;           /* [K], of the classes; it gets no gradient */
-    uint64_t reserved[8];
 } lehr_cross_entropy_options;
 
 /* logits are [K] or [N, K, ...]. The target holds classes, as integers without the K axis, or probabilities, as floats

@@ -13,7 +13,6 @@ typedef struct lehr_optimizer lehr_optimizer;
 typedef struct {
     double momentum, dampening, weight_decay;
     bool nesterov;
-    uint64_t reserved[8];
 } lehr_sgd_options;
 
 /* torch.optim.SGD over the parameters that the model has now. A tied parameter has one state and one update. */
@@ -22,7 +21,6 @@ lehr_optimizer *lehr_sgd(lehr_module *model, double lr, const lehr_sgd_options *
 typedef struct {
     double betas[2]; /* default {0.9, 0.999}, taken if both are zero */
     double eps;      /* default 1e-8 */
-    uint64_t reserved[8];
 } lehr_adam_options;
 
 /* torch.optim.Adam and AdamW, likewise. PyTorch's default weight decay is 0 for the first and 0.01 for the second. */
@@ -96,7 +94,6 @@ double lehr_grad_norm(const lehr_optimizer *optimizer);
 typedef struct {
     double bucket_cap_mb; /* how many MiB of gradients travel together; default a sixteenth, within 1 to 25 */
     bool whole_state;     /* each rank keeps all of the state and makes all of the update, and not only its share */
-    uint64_t reserved[8];
 } lehr_exchange_options;
 
 /* Call it before the first step. */

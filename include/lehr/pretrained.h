@@ -31,7 +31,6 @@ typedef struct {
     lehr_resnet_options resnet;
     int resnet_depth;
     lehr_ints end_tokens; /* at which a language model's text ends */
-    uint64_t reserved[32];
 } lehr_model_config;
 
 /* Reads Transformers' or timm's config.json, and refuses one that asks for what lehr's models do not do. The caller may

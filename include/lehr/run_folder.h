@@ -29,7 +29,6 @@ typedef struct {
     const char *recipe;         /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
     const lehr_run_file *files; /* more to write when the run starts */
     int file_count;
-    uint64_t reserved[16];
 } lehr_run_folder_options;
 
 /* Writes the logs, the checkpoints, the report and model.safetensors into `folder`. List it after the algorithms. Every

@@ -38,7 +38,6 @@ typedef struct {
     const void *const *arguments;
     void *const *results;
     void *memory; /* what the stages of one run hand on to each other; best aligned to 64 bytes */
-    uint64_t reserved[8];
 } lehr_step_call;
 
 /* Runs a stage, and drops any unfinished recording. Stage 0 starts a run, and draws new dropout masks. A later stage

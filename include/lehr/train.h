@@ -75,7 +75,6 @@ typedef struct {
     bool shuffle;
     bool drop_last; /* leaves out an epoch's last batch if it is short */
     uint64_t seed;  /* of the sample order and the algorithms; lehr_manual_seed has the initial weights */
-    uint64_t reserved[32];
 } lehr_trainer_options;
 
 /* The events, in their order. Callbacks hear them in turn, and those named AFTER in reverse. At an event marked "graph"
@@ -125,7 +124,6 @@ typedef struct {
     int64_t sample_in_epoch; /* 0 again as soon as the epoch's last step has run */
     int64_t samples, tokens;
     double seconds;
-    uint64_t reserved[8];
 } lehr_position;
 
 typedef struct {
@@ -202,7 +200,6 @@ lehr_graph *lehr_record_step(lehr_trainer *trainer, bool training);
 typedef struct {
     bool interpolate_loss; /* mix two losses, and not the targets */
     bool uniform_sampling; /* let the box's centre lie outside the image, so that all pixels are about as likely */
-    uint64_t reserved[8];
 } lehr_cutmix_options;
 
 typedef struct {
@@ -210,7 +207,6 @@ typedef struct {
     bool blur_last;                 /* convolve at stride 1, and then blur at the stride */
     int64_t min_channels;           /* that a convolution must read to be replaced; default 16 */
     bool keep_names; /* leave the state's names as they are, so that it loads into the model without BlurPool too */
-    uint64_t reserved[8];
 } lehr_blurpool_options;
 
 /* Puts a low-pass filter before each downsampling: replaces every MaxPool2d below `model`, and every Conv2d with a
@@ -224,7 +220,6 @@ lehr_callback *lehr_cutmix(lehr_context *context, double alpha, const lehr_cutmi
 
 typedef struct {
     bool interpolate_loss; /* mix two losses, and not the targets */
-    uint64_t reserved[8];
 } lehr_mixup_options;
 
 /* Blends each input with another of the microbatch, and the targets likewise. Composer's alpha is 0.2. */
@@ -239,7 +234,6 @@ typedef struct {
     double smoothing;          /* in its place: the share of the average that an update keeps */
     lehr_time start;           /* the first update from then on copies the weights */
     lehr_time update_interval; /* default 1 epoch if half_life is in epochs, and otherwise 1 batch */
-    uint64_t reserved[8];
 } lehr_ema_options;
 
 /* Keeps a moving average of the buffers, and of the parameters that are not frozen at INIT. The model holds the
@@ -252,7 +246,6 @@ typedef struct {
     double finetune_fraction; /* the last, in which they have their full size */
     int64_t size_increment;   /* the width is a multiple of it; default 4 */
     bool crop;                /* cut out a random part, and do not take the nearest pixels of the whole */
-    uint64_t reserved[8];
 } lehr_resizing_options;
 
 /* Shrinks the images, and any targets of their size, by a scale rising evenly to 1. The model must take any size. */
@@ -262,7 +255,6 @@ lehr_callback *lehr_progressive_resizing(lehr_context *context, double initial_s
 typedef struct {
     lehr_time duration;            /* default 0.3 of max_duration */
     int64_t min_length, step_size; /* default 8 */
-    uint64_t reserved[8];
 } lehr_seq_length_warmup_options;
 
 /* For that duration, cuts sequences off at a length that rises evenly from min_length to max_length, by step_size. */
@@ -298,7 +290,6 @@ typedef struct {
     /* One cycle starts at 1 / div_factor (default 25), and ends at that over final_div_factor (default 1e4). */
     double div_factor, final_div_factor;
     double base_momentum, max_momentum; /* at the peak, and at both ends; default: the optimizer's stays */
-    uint64_t reserved[16];
 } lehr_scheduler_options;
 
 /* Before each step, multiplies the rate that each group started with by a factor for the position so far. The rates are
@@ -310,7 +301,6 @@ typedef struct {
     bool maximize;
     int64_t patience; /* default 3 */
     double min_delta; /* a gain up to this is none */
-    uint64_t reserved[8];
 } lehr_early_stopping_options;
 
 /* Stops after `patience` evaluations in a row that do not improve on the best. */

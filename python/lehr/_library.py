@@ -14,8 +14,6 @@ import torch  # noqa: F401 (loaded first, so that liblehr shares its OpenMP thre
 # A lehr_value and a lehr_size are structs of eight bytes, which are passed as integers are.
 VALUE, SIZE = c_uint64, c_int64
 MAX_RANK = 10
-# The last field of a struct that may grow. The library reads it.
-RESERVED = ("_reserved", c_uint64 * 8)
 
 
 def _load() -> ctypes.CDLL:
@@ -59,17 +57,16 @@ class StepCall(ctypes.Structure):
         ("arguments", POINTER(c_void_p)),
         ("results", POINTER(c_void_p)),
         ("memory", c_void_p),
-        RESERVED,
     )
 
 
 class EmbeddingOptions(ctypes.Structure):
-    _fields_ = (("padding_idx", POINTER(c_int64)), RESERVED)
+    _fields_ = (("padding_idx", POINTER(c_int64)),)
 
 
 def _conv_options(axes: int) -> Any:
     windows = [(name, c_int64 * axes) for name in ("stride", "padding", "dilation")]
-    fields = [*windows, ("groups", c_int64), ("same_padding", c_bool), RESERVED]
+    fields = [*windows, ("groups", c_int64), ("same_padding", c_bool)]
     return type(f"Conv{axes}dOptions", (ctypes.Structure,), {"_fields_": fields})
 
 
@@ -81,12 +78,11 @@ class Pool2dOptions(ctypes.Structure):
         *((name, c_int64 * 2) for name in ("kernel", "stride", "padding", "dilation")),
         ("ceil_mode", c_bool),
         ("exclude_padding", c_bool),
-        RESERVED,
     )
 
 
 class AttentionOptions(ctypes.Structure):
-    _fields_ = (("mask", VALUE), ("is_causal", c_bool), ("scale", c_double), ("dropout", c_double), RESERVED)
+    _fields_ = (("mask", VALUE), ("is_causal", c_bool), ("scale", c_double), ("dropout", c_double))
 
 
 class CrossEntropyOptions(ctypes.Structure):
@@ -95,7 +91,6 @@ class CrossEntropyOptions(ctypes.Structure):
         ("reduction", c_int),
         ("ignore_index", POINTER(c_int64)),
         ("weight", VALUE),
-        RESERVED,
     )
 
 

@@ -10,7 +10,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from lehr._library import RESERVED, declare, lib
+from lehr._library import declare, lib
 from lehr._replay import Step
 
 _NO_LIMIT = (1 << 63) - 1
@@ -43,7 +43,7 @@ def _struct(*fields: tuple[str, Any]) -> Any:
 
 
 # As in explain.h.
-_Origin = _struct(("module file", c_char_p), ("line", c_int), ("backward update", c_bool), RESERVED)
+_Origin = _struct(("module file", c_char_p), ("line", c_int), ("backward update", c_bool))
 _Kernel = _struct(
     ("name where", c_char_p),
     ("ops", POINTER(c_char_p)),
@@ -53,23 +53,20 @@ _Kernel = _struct(
     ("flops", c_double),
     ("bytes tasks", c_int64),
     ("_seconds _flops_share _bandwidth_share", c_double),
-    RESERVED,
 )
-_Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool), RESERVED)
+_Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool))
 _Symbol = _struct(
     ("name", c_char_p),
     ("value min max", c_int64),
     ("pinned", c_bool),
     ("constraints", POINTER(_Constraint)),
     ("constraint_count", c_int),
-    RESERVED,
 )
 _Bucket = _struct(
     ("bytes", c_int64),
     ("parameters", POINTER(c_char_p)),
     ("overlaps", POINTER(c_int)),
     ("parameter_count overlap_count", c_int),
-    RESERVED,
 )
 _Report = _struct(
     ("_context", c_void_p),

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "cli/commands.h"
-#include "cli/trained.h"
+#include "recipe/trained.h"
 
 /* main checks standard output at the end. */
 static void print_results(const lehr_train_state *state, bool as_json) {

@@ -8,9 +8,9 @@
 
 #include "base/files.h"
 #include "cli/commands.h"
-#include "cli/imagined_ranks.h"
-#include "cli/plan.h"
 #include "cli/report_json.h"
+#include "dist/simulated_ranks.h"
+#include "recipe/plan.h"
 
 /* A pager has the width of the terminal that standard error still reaches. */
 static int terminal_columns(void) {
@@ -57,7 +57,7 @@ lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const l
 
 lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line *arguments) {
     if (arguments->ranks > lehr_rank_count(context))
-        lehr_imagine_ranks(context, arguments->ranks);
+        lehr_simulate_ranks(context, arguments->ranks);
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
         return lehr_take_status(context);

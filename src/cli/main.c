@@ -9,10 +9,10 @@
 #include "base/arena.h"
 #include "base/files.h"
 #include "cli/commands.h"
-#include "cli/launcher.h"
-#include "cli/process.h"
-#include "cli/spelling.h"
-#include "cli/stop.h"
+#include "dist/launcher/launcher.h"
+#include "dist/launcher/process.h"
+#include "dist/launcher/stop.h"
+#include "recipe/spelling.h"
 
 enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000, MAX_RANKS = 65536 };
 

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/trained.h"
 #include "data/support.h"
+#include "recipe/trained.h"
 
 static int highest_first(const void *left, const void *right) {
     const lehr_candidate *a = left, *b = right;

@@ -2,8 +2,8 @@
 #ifndef LEHR_CLI_PREDICT_H
 #define LEHR_CLI_PREDICT_H
 
-#include "cli/catalog.h"
 #include "cli/report_json.h"
+#include "recipe/catalog.h"
 
 /* Each is 0 unless it was given. */
 typedef struct {

@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "cli/commands.h"
-#include "cli/plan.h"
-#include "cli/process.h"
-#include "cli/stop.h"
+#include "dist/launcher/process.h"
+#include "dist/launcher/stop.h"
+#include "recipe/plan.h"
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 

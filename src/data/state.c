@@ -6,7 +6,7 @@
 #include <lehr/data.h>
 
 #include "base/integers.h"
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "data/support.h"
 #include "runtime/context.h"
 

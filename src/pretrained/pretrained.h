@@ -7,7 +7,7 @@
 #include <lehr/run_folder.h>
 
 #include "base/arena.h"
-#include "data/json_file.h"
+#include "data/formats/json_file.h"
 #include "train/earlier_runs.h"
 
 #define LEHR_CONFIG_FILE "config.json"

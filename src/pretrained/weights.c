@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "data/state.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"

@@ -60,7 +60,7 @@ static bool note_break(lehr_graph *g, const char *op, const lehr_node *value) {
     LEHR_PUSH(g->arena, context->recording.breaks, {reason, g->place});
     if (lehr_logs(&context->logger, LEHR_LOG_GRAPH_BREAKS)) {
         const char *line = lehr_format(g->arena, "%s%s", reason, lehr_place_text(g->arena, &g->place));
-        if (lehr_is_news(context, line))
+        if (lehr_first_time(context, line))
             lehr_log_line(&context->logger, LEHR_LOG_GRAPH_BREAKS, "%s", line);
     }
     return !lehr_stopped(g);

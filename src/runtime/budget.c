@@ -70,7 +70,7 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
     const int thrift = choose_thrift(b, arguments, &peak);
     if (thrift < 0)
         return false;
-    if (context->memory_budget && peak > (double)context->memory_budget && lehr_is_news(context, "over the budget"))
+    if (context->memory_budget && peak > (double)context->memory_budget && lehr_first_time(context, "over the budget"))
         lehr_warn(context,
                   "a step takes %.4g MiB at the least, and the memory budget is %.4g MiB; it runs all the same, so use "
                   "smaller microbatches or raise the budget",

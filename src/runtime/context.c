@@ -13,7 +13,7 @@ lehr_context *lehr_context_create(void) {
     context->link.table.rank_count = 1;
     context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
-    context->program_by_signature.arena = context->input_histories.arena = context->lines_said.arena = &context->arena;
+    context->program_by_signature.arena = context->input_histories.arena = context->warned.arena = &context->arena;
     return context;
 }
 
@@ -89,8 +89,8 @@ void lehr_warn(lehr_context *context, const char *format, ...) {
     va_end(arguments);
 }
 
-bool lehr_is_news(lehr_context *context, const char *line) {
-    void **said = lehr_map_slot(&context->lines_said, line, strlen(line));
+bool lehr_first_time(lehr_context *context, const char *line) {
+    void **said = lehr_map_slot(&context->warned, line, strlen(line));
     if (!said || *said)
         return false;
     *said = context;

@@ -4,7 +4,7 @@
 
 #include <lehr/step.h>
 
-#include "cpu/isa.h"
+#include "backend/cpu/isa.h"
 #include "ir/program.h"
 #include "runtime/recompiles.h"
 
@@ -40,7 +40,7 @@ struct lehr_context {
     LEHR_LIST(lehr_program *) programs;
     LEHR_LIST(lehr_known_graph) known_graphs;
     lehr_memory workspace;
-    lehr_map lines_said;
+    lehr_map warned;
     LEHR_LIST(lehr_deferred) deferred;
 
     lehr_link link;
@@ -63,7 +63,7 @@ static inline lehr_random lehr_keys_of_step(const lehr_context *context, uint64_
 }
 
 /* True the first time that the context meets the line, for messages that are not to repeat at every step. */
-bool lehr_is_news(lehr_context *context, const char *line);
+bool lehr_first_time(lehr_context *context, const char *line);
 
 /* The program for the recording's graph as it stands, or for a prefix of it: from the context's cache, or compiled now.
  * NULL on failure. */

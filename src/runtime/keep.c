@@ -4,10 +4,10 @@
 
 #include "ops/checks.h"
 #include "passes/passes.h"
-#include "passes/stages.h"
 #include "runtime/context.h"
 #include "runtime/step.h"
 #include "runtime/symbols.h"
+#include "schedule/stages.h"
 
 lehr_size lehr_step_size(lehr_graph *g, const char *name, int64_t example) {
     if (!lehr_is_size_name(name))

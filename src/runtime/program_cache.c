@@ -1,8 +1,8 @@
 /* The programs of a context, found by the signature of the graph as recorded. */
 #include <xxhash.h>
 
-#include "cpu/backend.h"
-#include "eager/backend.h"
+#include "backend/cpu/backend.h"
+#include "backend/eager/backend.h"
 #include "runtime/budget.h"
 #include "runtime/symbols.h"
 
@@ -66,7 +66,7 @@ lehr_program *lehr_compile_as_it_is(lehr_context *context, const lehr_graph *g, 
         if (context->error.status != LEHR_ERROR_FILE)
             return program;
         context->error.status = LEHR_OK;
-        if (lehr_is_news(context, context->error.message))
+        if (lehr_first_time(context, context->error.message))
             lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
     }
     return lehr_failed(context) ? NULL : lehr_eager_compile(g, &context->logger, description);

@@ -203,7 +203,7 @@ static void log_specialisations(lehr_context *context) {
         const char *line =
             lehr_format(g->arena, "lehr_size_now%s turns %s into a number, which is compiled in if it is recorded",
                         lehr_place_text(g->arena, &c->place), size_text(g, c->a));
-        if (lehr_is_news(context, line))
+        if (lehr_first_time(context, line))
             lehr_log_line(&context->logger, LEHR_LOG_RECOMPILES, "%s", line);
     }
 }

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <lehr/lehr.h>
 
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "support/command.h"
 #include "support/workspace.h"
 

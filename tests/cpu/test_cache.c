@@ -10,8 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cpu/disk_cache.h"
-#include "cpu/library.h"
+#include "codegen/disk_cache.h"
+#include "codegen/library.h"
 #include "support/compiler.h"
 #include "support/messages.h"
 

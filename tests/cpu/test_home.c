@@ -1,5 +1,5 @@
 /* Products that are computed in the buffer which their loop then overwrites, against the eager backend. */
-#include "cpu/home.h"
+#include "backend/cpu/home.h"
 #include "support/stages.h"
 
 enum { ROWS = 203, WIDTH = 192 }; /* whole panels for every tile, and a last tile that lacks rows */

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "data/archive.h"
+#include "data/formats/archive.h"
 #include "support/datasets.h"
 
 #define HEADER(descr, shape) "'descr': '" descr "', 'fortran_order': False, 'shape': " shape

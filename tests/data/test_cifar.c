@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "data/pickle.h"
+#include "data/formats/pickle.h"
 #include "support/datasets.h"
 
 enum { PIXELS = 3072 };

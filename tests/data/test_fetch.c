@@ -1,7 +1,7 @@
 /* Every address here is that of a server that the test starts on loopback. */
 #include <string.h>
 
-#include "data/known_sets.h"
+#include "data/datasets/known_sets.h"
 #include "support/datasets.h"
 #include "support/messages.h"
 #include "support/server.h"

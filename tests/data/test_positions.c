@@ -5,7 +5,7 @@
 #include <lehr/run_folder.h>
 #include <zlib.h>
 
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "support/toy_task.h"
 #include "support/workspace.h"
 

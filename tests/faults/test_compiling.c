@@ -1,5 +1,5 @@
 /* Memory or the disk runs out on the way from generated C to code that can be called. */
-#include "cpu/library.h"
+#include "codegen/library.h"
 #include "faults/allocations.h"
 #include "faults/file_operations.h"
 #include "support/compiler.h"

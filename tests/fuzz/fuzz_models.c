@@ -4,9 +4,9 @@
 
 #include <zlib.h>
 
-#include "cli/preprocessing.h"
 #include "fuzz/harness.h"
 #include "pretrained/pretrained.h"
+#include "recipe/preprocessing.h"
 #include "support/toy_task.h"
 
 /* safetensors. */

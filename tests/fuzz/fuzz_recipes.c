@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "cli/plan.h"
-#include "cli/resolved.h"
 #include "fuzz/harness.h"
 #include "pretrained/pretrained.h"
+#include "recipe/plan.h"
+#include "recipe/resolved.h"
 
 enum { MAX_ARGUMENTS = 4, MAX_VALUES = 12 };
 

@@ -1,7 +1,7 @@
 /* What the compiler makes of a graph grows no faster than the graph. */
 #include <string.h>
 
-#include "cpu/emit.h"
+#include "backend/cpu/emit.h"
 #include "support/stages.h"
 
 static lehr_value riffle(lehr_graph *g, lehr_value x) {

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "passes/plan_memory.h"
+#include "schedule/plan_memory.h"
 #include "support/steps.h"
 
 static int64_t plan(lehr_lifetime *lifetimes, int count, lehr_status want) {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "support/command.h"
 #include "support/messages.h"
 #include "support/workspace.h"

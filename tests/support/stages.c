@@ -1,7 +1,7 @@
 #include "support/stages.h"
 
-#include "passes/fuse.h"
 #include "passes/passes.h"
+#include "schedule/fuse.h"
 
 lehr_value batch_in(lehr_graph *g, lehr_ints other_axes) {
     int64_t shape[LEHR_MAX_RANK] = {2};

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from lehr._context import Context
-from lehr._library import RESERVED, array, declare, lib
+from lehr._library import array, declare, lib
 from lehr._step.obstacles import memory_order, rule_of
 from lehr._step.options import Options
 from lehr._tensors import Tensor
@@ -29,12 +29,11 @@ class _SgdOptions(ctypes.Structure):
         ("dampening", c_double),
         ("weight_decay", c_double),
         ("nesterov", c_bool),
-        RESERVED,
     )
 
 
 class _ExchangeOptions(ctypes.Structure):
-    _fields_ = (("bucket_cap_mb", c_double), ("whole_state", c_bool), RESERVED)
+    _fields_ = (("bucket_cap_mb", c_double), ("whole_state", c_bool))
 
 
 declare("module_create", c_void_p, c_void_p, c_char_p, c_void_p)

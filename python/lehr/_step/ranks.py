@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from lehr._context import Context
-from lehr._library import RESERVED, declare, lib
+from lehr._library import declare, lib
 from lehr._step.obstacles import memory_order
 
 _BROADCAST_BYTES = 250 << 20
@@ -73,7 +73,6 @@ class _Table(ctypes.Structure):
         ("progress", c_void_p),  # gloo has threads of its own
         ("close", c_void_p),
         ("user", c_void_p),
-        RESERVED,
     )
 
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/utf8.h"
-#include "data/json_file.h"
+#include "data/formats/json_file.h"
 #include "data/tokenizer/tokenizer.h"
 #include "runtime/context.h"
 

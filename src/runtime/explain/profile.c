@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/peak.h"
+#include "backend/cpu/peak.h"
 #include "ops/ops.h"
 #include "runtime/budget.h"
 #include "runtime/explain/explain.h"

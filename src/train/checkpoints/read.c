@@ -8,7 +8,7 @@
 #include <zlib.h>
 
 #include "base/integers.h"
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "data/state.h"
 #include "data/support.h"
 #include "nn/optimizer.h"

@@ -5,7 +5,7 @@
 #include <lehr/run_folder.h>
 #include <zlib.h>
 
-#include "data/safetensors.h"
+#include "data/formats/safetensors.h"
 #include "data/state.h"
 #include "data/support.h"
 #include "runtime/context.h"

@@ -1,0 +1,85 @@
+/* Gives each temporary its bytes and its lifetime for one set of sizes, and so its place in the arena. */
+#include "backend/cpu/plan.h"
+#include "base/integers.h"
+#include "schedule/plan_memory.h"
+
+typedef struct {
+    lehr_cpu_program *p;
+    LEHR_LIST(lehr_lifetime) lifetimes;
+    LEHR_LIST(int64_t *) offsets; /* where each one's offset goes */
+    int *lifetime_of;             /* by buffer, and then by kernel for a product's own memory; counted from 1 */
+} memory_needs;
+
+static void need(memory_needs *m, int key, lehr_range kernels, int64_t bytes, int64_t *offset) {
+    if (!m->lifetime_of[key]) {
+        LEHR_PUSH(&m->p->plan.arena, m->lifetimes, {.first = (int)kernels.start, .bytes = bytes});
+        LEHR_PUSH(&m->p->plan.arena, m->offsets, offset);
+        m->lifetime_of[key] = m->lifetimes.count;
+    }
+    lehr_lifetime *lifetime = &m->lifetimes.at[m->lifetime_of[key] - 1];
+    lifetime->last = (int)lehr_max(lifetime->last, kernels.start + kernels.count - 1);
+}
+
+static void need_buffer(memory_needs *m, lehr_range kernels, int id) {
+    lehr_plan *plan = &m->p->plan;
+    const lehr_buffer *buffer = &m->p->buffers[id];
+    if (buffer->kind != LEHR_BUFFER_TEMPORARY)
+        return;
+    if (buffer->is_part)
+        buffer = &m->p->buffers[id = buffer->whole];
+    int64_t count = lehr_planned_size(m->p, buffer->count);
+    const int64_t rows = plan->chain_rows[buffer->chain];
+    if (rows)
+        count = count / rows * LEHR_CHAIN_ROWS;
+    if (__builtin_mul_overflow(count, lehr_dtype_bytes(buffer->dtype), &plan->bytes[id]))
+        lehr_error_no_memory(plan->arena.error, SIZE_MAX);
+    plan->row_bytes[id] = rows ? plan->bytes[id] / LEHR_CHAIN_ROWS : 0;
+    need(m, id, kernels, plan->bytes[id], &plan->offsets[id]);
+}
+
+/* Some of the kernel's buffers, and its product's own memory. */
+static void need_all(memory_needs *m, lehr_range kernels, int kernel, int first, int end) {
+    const lehr_compiled_kernel *c = &m->p->kernels[kernel];
+    lehr_launch *l = &m->p->plan.launches[kernel];
+    for (int j = first; j < end; j++)
+        need_buffer(m, kernels, c->buffers[j]);
+    if (l->product)
+        need(m, m->p->buffer_count + kernel, kernels, l->product->shared_bytes, &l->shared_offset);
+}
+
+/* All that a chain touches is alive throughout, since its kernels take turns. */
+static void need_for_chain(memory_needs *m, lehr_range members) {
+    const lehr_cpu_program *p = m->p;
+    const int chain = p->kernels[members.start].kernel.chain;
+    for (int i = (int)members.start; i < p->kernel_count; i++) {
+        const lehr_compiled_kernel *c = &p->kernels[i];
+        if (c->kernel.chain == chain || c->kernel.sums_chain == chain)
+            need_all(m, members, i, c->kernel.chain ? 0 : c->buffer_count - 2, c->buffer_count);
+    }
+}
+
+void lehr_place_buffers(lehr_cpu_program *p) {
+    lehr_plan *plan = &p->plan;
+    plan->offsets = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
+    plan->bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
+    plan->row_bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
+    memory_needs m = {.p = p, .lifetime_of = LEHR_NEW(&plan->arena, int, p->buffer_count + p->kernel_count)};
+    for (int i = 0; i < p->kernel_count;) {
+        const lehr_compiled_kernel *c = &p->kernels[i];
+        const lehr_range together = lehr_kernels_with(p, i);
+        if (plan->chain_rows[c->kernel.chain])
+            need_for_chain(&m, together);
+        else /* a tail is done with its operands by now */
+            need_all(&m, together, i, 0, c->buffer_count - (plan->chain_rows[c->kernel.sums_chain] ? 2 : 0));
+        i += (int)together.count;
+    }
+    plan->arena_bytes = lehr_plan_memory(m.lifetimes.at, m.lifetimes.count, &plan->arena);
+    for (int i = 0; i < m.lifetimes.count; i++)
+        *m.offsets.at[i] = m.lifetimes.at[i].offset;
+    for (const lehr_buffer *b = p->buffers; b < p->buffers + p->buffer_count; b++)
+        if (b->is_part) {
+            const int64_t element = (int64_t)lehr_dtype_bytes(b->dtype);
+            plan->offsets[b->id] = plan->offsets[b->whole] + b->start * element;
+            plan->bytes[b->id] = lehr_planned_size(p, b->count) * element;
+        }
+}

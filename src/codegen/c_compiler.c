@@ -1,0 +1,248 @@
+#include "codegen/c_compiler.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/signals.h"
+
+enum { SHOWN_NAME_BYTES = 300, OUTPUT_LIMIT = 16 << 20 };
+
+static const char *const shared_object_flags[] = {
+    "-shared",
+    "-fPIC",
+    /* Together these three save a third of GCC's fixed cost. The process already holds the C library. */
+    "-nostdlib",
+    "-fno-lto",
+    "-pipe",
+#ifdef LEHR_SANITIZE
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    "-g1",
+#endif
+    NULL,
+};
+
+static bool has_failed(const lehr_arena *arena) { return arena->error->status != LEHR_OK; }
+
+static bool report(const lehr_c_compiler *compiler, const char *fault, const char *remedy) {
+    return lehr_error_set(compiler->arena->error, LEHR_ERROR_FILE, "the C compiler \"%.*s\" %s; %s", SHOWN_NAME_BYTES,
+                          compiler->name, fault, remedy);
+}
+
+bool lehr_c_compiler_blame(const lehr_c_compiler *compiler, const char *fault) {
+    return report(compiler, fault, "set LEHR_CC to a working GCC or Clang, or see its output with LEHR_LOG=compiler");
+}
+
+static bool is_program(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+}
+
+/* Searches as a shell would. NULL if there is no such program. */
+static const char *find_program(lehr_arena *arena, const char *name) {
+    if (strchr(name, '/'))
+        return is_program(name) ? name : NULL;
+    const char *folders = getenv("PATH");
+    for (const char *rest = folders ? folders : "/usr/bin:/bin";; rest++) {
+        const int length = (int)strcspn(rest, ":");
+        const char *path = lehr_format(arena, "%.*s/%s", length ? length : 1, length ? rest : ".", name);
+        if (is_program(path))
+            return path;
+        rest += length;
+        if (!*rest)
+            return NULL;
+    }
+}
+
+static const char *skip_spaces(const char *text) {
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+/* Splits the name at spaces outside quotes. No other character is special. */
+static bool split_words(lehr_c_compiler *compiler) {
+    char *end = LEHR_NEW(compiler->arena, char, strlen(compiler->name) + 1);
+    for (const char *at = compiler->name; end && *(at = skip_spaces(at)); end++) {
+        LEHR_PUSH(compiler->arena, compiler->command, end);
+        char quote = 0;
+        for (; *at && (quote || !isspace((unsigned char)*at)); at++) {
+            if (*at == quote)
+                quote = 0;
+            else if (!quote && (*at == '"' || *at == '\''))
+                quote = *at;
+            else
+                *end++ = *at;
+        }
+        if (quote)
+            return report(compiler, "has a quote that is never closed", "correct LEHR_CC");
+    }
+    return !has_failed(compiler->arena);
+}
+
+static bool read_command(lehr_c_compiler *compiler) {
+    const char *setting = getenv("LEHR_CC");
+    compiler->name = setting && *skip_spaces(setting) ? setting : "cc";
+    const bool is_one_word = find_program(compiler->arena, compiler->name) != NULL; /* a path may hold spaces */
+    if (!(is_one_word ? LEHR_PUSH(compiler->arena, compiler->command, compiler->name) : split_words(compiler)))
+        return false;
+    const char *program = find_program(compiler->arena, compiler->command.at[0]);
+    if (!program)
+        return report(compiler, "was not found, or is not a program",
+                      "install GCC or Clang, or set LEHR_CC to the path of one");
+    compiler->command.at[0] = program;
+    return true;
+}
+
+/* The file behind the links, with its size and time, tells one version from another without running it. */
+static void describe_program(lehr_text *identity, const char *path) {
+    char real_path[PATH_MAX];
+    struct stat status;
+    if (path && realpath(path, real_path) && stat(real_path, &status) == 0)
+        lehr_append(identity, "%s %lld %lld.%09ld\n", real_path, (long long)status.st_size,
+                    (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+static void add_flags(lehr_c_compiler *compiler, const char *const *flags) {
+    for (; *flags; flags++)
+        LEHR_PUSH(compiler->arena, compiler->command, *flags);
+}
+
+bool lehr_c_compiler_find(lehr_c_compiler *compiler, const char *const *flags) {
+    if (!read_command(compiler))
+        return false;
+    lehr_text identity = {.arena = compiler->arena};
+    LEHR_EACH (word, compiler->command) /* any word may be the compiler, as in "ccache gcc" */
+        describe_program(&identity, find_program(compiler->arena, *word));
+    add_flags(compiler, flags);
+    add_flags(compiler, shared_object_flags);
+    for (int i = 1; i < compiler->command.count; i++)
+        lehr_append(&identity, "%zu %s\n", strlen(compiler->command.at[i]), compiler->command.at[i]);
+    compiler->identity = lehr_string(&identity);
+    return !has_failed(compiler->arena);
+}
+
+/* The process's own, but for TMPDIR: the compiler's temporary files then go when the folder does. */
+static const char **environment_for(lehr_arena *arena, const char *folder) {
+    LEHR_LIST(const char *) variables = {0};
+    for (char **variable = environ; variable && *variable; variable++)
+        if (strncmp(*variable, "TMPDIR=", strlen("TMPDIR=")) != 0)
+            LEHR_PUSH(arena, variables, *variable);
+    LEHR_PUSH(arena, variables, lehr_format(arena, "TMPDIR=%s", folder));
+    LEHR_PUSH(arena, variables, NULL);
+    return variables.at;
+}
+
+static const char **arguments_for(const lehr_c_compiler *compiler, const char *source_path, const char *object_path) {
+    const char *const last[] = {source_path, "-o", object_path, "-lgcc", NULL};
+    const char **arguments = LEHR_NEW(compiler->arena, const char *, compiler->command.count + LEHR_LENGTH(last));
+    if (!arguments)
+        return NULL;
+    memcpy((void *)arguments, (const void *)compiler->command.at, (size_t)compiler->command.count * sizeof *arguments);
+    memcpy((void *)(arguments + compiler->command.count), (const void *)last, sizeof last);
+    return arguments;
+}
+
+/* A signal to the whole process group that asks training to stop must not cost the step its compiled code. */
+static int start_deaf(pid_t *child, const char **arguments, const char **environment,
+                      const posix_spawn_file_actions_t *actions) {
+    posix_spawnattr_t attributes;
+    int cause = posix_spawnattr_init(&attributes);
+    if (cause)
+        return cause;
+    const sigset_t stops = lehr_stop_signals();
+    cause = posix_spawnattr_setsigmask(&attributes, &stops);
+    if (!cause)
+        cause = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    if (!cause)
+        cause = posix_spawn(child, arguments[0], actions, &attributes, (char *const *)arguments,
+                            (char *const *)environment);
+    posix_spawnattr_destroy(&attributes);
+    return cause;
+}
+
+/* 0, or an errno. */
+static int spawn(pid_t *child, const char **arguments, const char **environment, const char *output_path) {
+    posix_spawn_file_actions_t actions;
+    int cause = posix_spawn_file_actions_init(&actions);
+    if (cause)
+        return cause;
+    cause = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (!cause)
+        cause = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output_path, O_WRONLY | O_CREAT, 0600);
+    if (!cause)
+        cause = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    if (!cause)
+        cause = start_deaf(child, arguments, environment, &actions);
+    posix_spawn_file_actions_destroy(&actions);
+    return cause;
+}
+
+/* In a program that ignores SIGCHLD the status is lost once the child ends. That counts as success here, and the
+ * object's absence then shows a failure. */
+static int wait_for(pid_t child) {
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return status;
+}
+
+static void log_run(const lehr_c_compiler *compiler, const char **arguments, const char *output_path) {
+    if (!lehr_logs(compiler->logger, LEHR_LOG_COMPILER))
+        return;
+    lehr_text text = {.arena = compiler->arena};
+    for (; *arguments; arguments++)
+        lehr_append(&text, strchr(*arguments, ' ') ? " \"%s\"" : " %s", *arguments);
+    lehr_log_detail(compiler->logger, LEHR_LOG_COMPILER, "ran%s", lehr_string(&text));
+
+    lehr_error unread = {0};
+    size_t size = 0;
+    char *output = lehr_read_file(output_path, OUTPUT_LIMIT, &size, &unread);
+    if (!output)
+        lehr_log_detail(compiler->logger, LEHR_LOG_COMPILER, "%s", unread.message);
+    else if (size)
+        lehr_log_detail(compiler->logger, LEHR_LOG_COMPILER, "%.*s", (int)size - (output[size - 1] == '\n'), output);
+    free(output);
+}
+
+static bool run(const lehr_c_compiler *compiler, const char **arguments, const char *folder) {
+    lehr_arena *arena = compiler->arena;
+    const char **environment = environment_for(arena, folder);
+    const char *output_path = lehr_format(arena, "%s/" LEHR_COMPILER_OUTPUT, folder);
+    if (!arguments || has_failed(arena))
+        return false;
+    pid_t child;
+    const int cause = spawn(&child, arguments, environment, output_path);
+    if (cause)
+        return report(compiler, lehr_format(arena, "could not be started: %s", strerror(cause)),
+                      "set LEHR_CC to a working GCC or Clang");
+    const int status = wait_for(child);
+    log_run(compiler, arguments, output_path);
+    if (WIFSIGNALED(status))
+        return lehr_c_compiler_blame(
+            compiler, lehr_format(arena, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status))));
+    if (WEXITSTATUS(status) != 0)
+        return lehr_c_compiler_blame(compiler, lehr_format(arena, "failed with exit status %d", WEXITSTATUS(status)));
+    return true;
+}
+
+const char *lehr_c_compiler_build(const lehr_c_compiler *compiler, const char *source, const char *folder) {
+    lehr_arena *arena = compiler->arena;
+    const char *source_path = lehr_format(arena, "%s/kernels.c", folder);
+    const char *object_path = lehr_format(arena, "%s/kernels.so", folder);
+    if (has_failed(arena) || !lehr_write_file(source_path, source, strlen(source), arena->error) ||
+        !run(compiler, arguments_for(compiler, source_path, object_path), folder))
+        return NULL;
+    if (access(object_path, F_OK) == 0)
+        return object_path;
+    lehr_c_compiler_blame(compiler, "wrote no library");
+    return NULL;
+}

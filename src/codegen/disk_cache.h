@@ -1,0 +1,31 @@
+/* Shared objects kept between runs. An entry is the object followed by a checksum, which the loader ignores. Entries
+ * appear by rename, so any number of processes share a cache with no lock. One that loses an entry to another's
+ * tidying builds it again, or has loaded it already. */
+#ifndef LEHR_CODEGEN_DISK_CACHE_H
+#define LEHR_CODEGEN_DISK_CACHE_H
+
+#include <xxhash.h>
+
+#include "base/arena.h"
+
+enum { LEHR_CACHE_BYTES = 256 << 20 };
+
+typedef struct {
+    XXH128_hash_t key;
+    const char *folder, *path;
+} lehr_cache_entry;
+
+typedef enum { LEHR_ENTRY_ABSENT, LEHR_ENTRY_DAMAGED, LEHR_ENTRY_SOUND } lehr_entry_state;
+
+/* Names the entry for what this compiler makes of this source, and makes the cache's folder. It fails, into the
+ * arena's error, when there is no folder or when another user could put code there. */
+bool lehr_cache_entry_locate(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
+                             lehr_arena *arena);
+/* An entry that cannot be read counts as damaged, and sets the error only if memory is short. A sound one counts as
+ * used. */
+lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_error *error);
+/* Copies a shared object into the entry, and clears away what killed writers left in the folder. Past
+ * LEHR_CACHE_BYTES, the entries that have been unused the longest go too. */
+bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error);
+
+#endif

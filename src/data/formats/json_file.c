@@ -1,0 +1,59 @@
+#include "data/formats/json_file.h"
+
+#include <errno.h>
+
+#include "data/formats/text_file.h"
+#include "runtime/context.h"
+
+enum { MAX_FILE_BYTES = 256 << 20, MAX_VALUES = 1 << 23 };
+
+/* Three bytes of text can take over 200 of memory, so a limit on the text's size would not do. */
+static bool has_too_many_values(lehr_span text) {
+    if (text.size <= MAX_VALUES)
+        return false;
+    size_t values = 0;
+    bool is_in_string = false;
+    for (size_t i = 0; i < text.size && values <= MAX_VALUES; i++) {
+        const char c = text.bytes[i];
+        is_in_string ^= c == '"';
+        i += c == '\\';
+        values += !is_in_string && (c == ',' || c == ']' || c == '}');
+    }
+    return values > MAX_VALUES;
+}
+
+json_t *lehr_parse_json(lehr_context *context, lehr_span text, size_t flags, json_error_t *fault) {
+    *fault = (json_error_t){.line = 1};
+    if (has_too_many_values(text)) {
+        (void)snprintf(fault->text, sizeof fault->text, "it has more than the limit of %d values", MAX_VALUES);
+        return NULL;
+    }
+    errno = 0;
+    json_t *root = json_loadb(text.bytes, text.size, flags, fault);
+    if (root)
+        return root;
+    if (errno == ENOMEM || !*fault->text) /* Jansson blames the text, or gives no cause */
+        lehr_error_no_memory(&context->error, text.size);
+    else if (json_error_code(fault) == json_error_invalid_utf8)
+        (void)snprintf(fault->text, sizeof fault->text, "it is not UTF-8");
+    else if (json_error_code(fault) == json_error_stack_overflow)
+        (void)snprintf(fault->text, sizeof fault->text, "it is nested past the limit of %d levels",
+                       JSON_PARSER_MAX_DEPTH);
+    return NULL;
+}
+
+json_t *lehr_read_json_object(lehr_context *context, const char *path) {
+    lehr_span text;
+    lehr_store *file = lehr_read_text(context, path, MAX_FILE_BYTES, &text);
+    if (!file)
+        return NULL;
+    json_error_t fault;
+    json_t *root = lehr_parse_json(context, text, JSON_REJECT_DUPLICATES, &fault);
+    lehr_store_clear(file);
+    if (json_is_object(root))
+        return root;
+    lehr_fail(context, LEHR_ERROR_FILE, "%s:%d: cannot read this as a JSON object (%s); correct it, or fetch it again",
+              path, root ? 1 : fault.line, root ? "it is a list" : fault.text);
+    json_decref(root);
+    return NULL;
+}

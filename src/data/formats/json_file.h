@@ -1,0 +1,15 @@
+/* JSON, within limits. */
+#ifndef LEHR_DATA_FORMATS_JSON_FILE_H
+#define LEHR_DATA_FORMATS_JSON_FILE_H
+
+#include <jansson.h>
+
+#include "data/support.h"
+
+/* json_loadb, with a limit on the number of values. If it gives NULL, either memory was short and that error is
+ * pending, or `fault` says what is wrong with the text. */
+json_t *lehr_parse_json(lehr_context *context, lehr_span text, size_t flags, json_error_t *fault);
+/* The JSON object in a file, for the caller to release; NULL on failure. */
+json_t *lehr_read_json_object(lehr_context *context, const char *path);
+
+#endif

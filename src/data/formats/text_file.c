@@ -1,0 +1,112 @@
+#include "data/formats/text_file.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "base/utf8.h"
+#include "runtime/context.h"
+
+enum { CHUNK_BYTES = 1 << 14 };
+
+#define SAVE_PLAIN "; save the text as a plain file"
+
+static const char *fault_of(lehr_span file) {
+    static const struct {
+        const char *mark, *fault;
+    } marks[] = {
+        {"\x1f\x8b", "compressed with gzip; unpack it first"},
+        {"BZh91AY&SY", "compressed with bzip2; unpack it first"},
+        {"\xfd\x37zXZ", "compressed with xz; unpack it first"},
+        {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
+        {"PK\x03\x04", "a zip archive or an office document" SAVE_PLAIN},
+        {"\xd0\xcf\x11\xe0", "an office document" SAVE_PLAIN},
+        {"{\\rtf1", "rich text (RTF)" SAVE_PLAIN},
+        {"%PDF-", "a PDF document" SAVE_PLAIN},
+        {"PAR1\x15", "a Parquet file; save it as JSONL or CSV"},
+        {LEHR_LFS_MARK, LEHR_LFS_FAULT},
+    };
+    for (int i = 0; i < LEHR_LENGTH(marks); i++)
+        if (lehr_span_starts_with(file, marks[i].mark))
+            return marks[i].fault;
+    const char *b = file.bytes; /* every other byte of Latin letters is 0, as it is of an array of small numbers */
+    const bool looks_wide = file.size >= 4 && !b[0] == !b[2] && !b[1] == !b[3] && !b[0] != !b[1];
+    return looks_wide ? "no text, or UTF-16 without a byte order mark; save it as UTF-8" : NULL;
+}
+
+/* By the byte order mark; NULL unless it is one of the wide encodings. */
+static const char *encoding_of(lehr_span file) {
+    if (file.size >= 4 && (memcmp(file.bytes, "\xff\xfe\0\0", 4) == 0 || memcmp(file.bytes, "\0\0\xfe\xff", 4) == 0))
+        return "UTF-32";
+    return lehr_span_starts_with(file, "\xff\xfe") || lehr_span_starts_with(file, "\xfe\xff") ? "UTF-16" : NULL;
+}
+
+static bool convert_all(iconv_t converter, const char *encoding, lehr_span from, lehr_store *to) {
+    char *unread = (char *)from.bytes;
+    for (size_t left = from.size; left > 0;) {
+        char chunk[CHUNK_BYTES], *end = chunk;
+        size_t room = sizeof chunk;
+        if (iconv(converter, &unread, &left, &end, &room) == (size_t)-1 && errno != E2BIG)
+            return lehr_fail(to->context, LEHR_ERROR_FILE,
+                             "%s starts as %s, but is cut off or damaged at byte %zu; save it again, as UTF-8",
+                             to->name, encoding, from.size - left);
+        if (!lehr_store_append(to, chunk, sizeof chunk - room))
+            return false;
+    }
+    return lehr_store_finish(to);
+}
+
+static lehr_store *as_utf8(lehr_store *file, const char *encoding) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) {
+        lehr_fail(file->context, LEHR_ERROR_FILE, "%s is %s, which iconv cannot convert here (%s); save it as UTF-8",
+                  file->name, encoding, strerror(errno));
+        return NULL;
+    }
+    lehr_store *converted = lehr_store_create(file->context, file->name);
+    const bool well = converted && convert_all(converter, encoding, file->span, converted);
+    (void)iconv_close(converter);
+    lehr_store_clear(file);
+    return well ? converted : NULL;
+}
+
+static lehr_store *text_of(lehr_store *file, lehr_span *text) {
+    const char *encoding = file ? encoding_of(file->span) : NULL;
+    file = encoding ? as_utf8(file, encoding) : file;
+    if (!file)
+        return NULL;
+    *text = lehr_span_after(file->span, LEHR_BYTE_ORDER_MARK);
+    const char *fault = fault_of(file->span);
+    if (fault)
+        lehr_fail(file->context, LEHR_ERROR_FILE, "%s is %s", file->name, fault);
+    return fault ? NULL : file;
+}
+
+lehr_store *lehr_open_text(lehr_context *context, const char *path, lehr_span *text) {
+    return text_of(lehr_store_open(context, path), text);
+}
+
+lehr_store *lehr_read_text(lehr_context *context, const char *path, size_t limit, lehr_span *text) {
+    size_t size = 0;
+    lehr_store *file = lehr_store_create(context, path);
+    char *bytes = file ? lehr_read_file(path, limit, &size, &context->error) : NULL;
+    const bool well = bytes && lehr_store_append(file, bytes, size) && lehr_store_finish(file);
+    free(bytes);
+    return well ? text_of(file, text) : NULL;
+}
+
+bool lehr_require_utf8(lehr_context *context, const char *path, lehr_span text) {
+    const size_t valid = lehr_utf8_valid_bytes(text.bytes, text.size);
+    return valid == text.size ||
+           lehr_fail(context, LEHR_ERROR_FILE, "%s:%zu: the byte 0x%02X is not UTF-8; save the file as UTF-8", path,
+                     1 + lehr_count_line_feeds((lehr_span){text.bytes, valid}), (uint8_t)text.bytes[valid]);
+}
+
+size_t lehr_count_line_feeds(lehr_span text) {
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += text.bytes[i] == '\n';
+    return count;
+}

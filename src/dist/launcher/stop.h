@@ -1,0 +1,20 @@
+/* What the command does about the signals that ask training to stop. */
+#ifndef LEHR_DIST_LAUNCHER_STOP_H
+#define LEHR_DIST_LAUNCHER_STOP_H
+
+#include "base/signals.h"
+
+/* A shell's exit status for a command that a signal ended is this plus the signal. */
+enum { LEHR_EXIT_BY_SIGNAL = 128 };
+
+/* From now on they stop training after a whole step. A second Ctrl-C ends the process at once. */
+void lehr_catch_stop_signals(void);
+/* The first that was caught, or 0. */
+int lehr_caught_signal(void);
+/* Answers a first Ctrl-C. */
+void lehr_say_stopping(void);
+
+/* To go before a line on standard error, where a progress bar may stand. */
+const char *lehr_clear_line(void);
+
+#endif

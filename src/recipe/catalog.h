@@ -1,0 +1,66 @@
+/* The models, losses, data, optimizers and algorithms that a recipe can name. Each builder reads its own section.
+ *
+ * To add a kind, write its builder and give it a row. The first row of a table is the default. A builder asks for all
+ * of its keys, and calls lehr_no_other_keys before it does any work. */
+#ifndef LEHR_RECIPE_CATALOG_H
+#define LEHR_RECIPE_CATALOG_H
+
+#include <lehr/image.h>
+#include <lehr/pretrained.h>
+#include <lehr/run_folder.h>
+
+#include "recipe/settings.h"
+
+/* A run, while it is being put together. */
+typedef struct {
+    lehr_context *context;
+    lehr_trainer_options options;
+    lehr_exchange_options exchange;
+    LEHR_LIST(lehr_callback *) callbacks;
+    int64_t folder_classes;     /* of a folder of images, which is known before the model; else 0 */
+    int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
+    const char *classes_key;    /* the model's setting for that; "" for an own model's; NULL if only the loss tells */
+    int64_t positions;          /* the longest sequence that the model takes; 0 for any */
+    lehr_tokenizer *tokenizer;  /* the model's own, if it has one; the builder of a text replaces it or fills it in */
+    lehr_image_options images;  /* how the data's images reach the model */
+    const char *tokenizer_path; /* NULL for bytes */
+    lehr_texts class_names;
+    const char *out;
+    lehr_run_folder_options results;
+    lehr_setting *recipe;
+    bool skips_data, skips_pretrained_weights; /* for a model that has been trained */
+    const lehr_pretrained *pretrained;         /* NULL unless the model starts from such weights */
+    lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
+} lehr_run_plan;
+
+typedef struct {
+    const char *name;
+    void (*build)(lehr_run_plan *plan, lehr_setting *section);
+} lehr_kind;
+
+/* Runs the builder of the lehr_kind that the section names. */
+void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices kinds);
+
+void lehr_add_callback(lehr_run_plan *plan, lehr_callback *callback);
+
+/* The plain keys that shape the loop: its batches, its duration and its evaluations. */
+void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
+/* The sections that do: the schedule, early stopping and the summary. */
+void lehr_build_loop(lehr_run_plan *plan, lehr_setting *root);
+/* The keys of checkpoints and resuming. */
+void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
+/* Of a finished plan. */
+lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
+
+/* Builds a folder of images, which needs no model and tells it how many classes there are. Leaves other data alone.
+ * For a plan that skips its data, they are the classes whose names it has. */
+void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
+/* These need the model, and the data needs the loss too. */
+void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);
+
+#endif

@@ -1,0 +1,335 @@
+/* The data that a recipe can name. */
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include <lehr/fetch.h>
+
+#include "data/image/folder.h"
+#include "data/image/picture.h"
+#include "data/support.h"
+#include "recipe/catalog.h"
+#include "runtime/context.h"
+
+enum { MAX_WORKERS = 256, OWN_WORKERS = -1 };
+
+/* The keys that all kinds have, and those of the kinds that come without an evaluation set. */
+typedef struct {
+    lehr_run_plan *plan;
+    lehr_setting *section;
+    int workers;
+    const char *path, *eval_path;
+    double eval_fraction;
+} source;
+
+/* Data that is often sorted by class is shuffled by default. */
+static source get_common_keys(lehr_run_plan *plan, lehr_setting *section, bool shuffle) {
+    plan->options.shuffle = lehr_get_flag(section, "shuffle", shuffle);
+    return (source){plan, section, .workers = (int)lehr_get_integer(section, "workers", OWN_WORKERS, 0, MAX_WORKERS)};
+}
+
+static source get_file_keys(lehr_run_plan *plan, lehr_setting *section, bool shuffle) {
+    source s = get_common_keys(plan, section, shuffle);
+    s.path = lehr_get_path(section, "path", NULL);
+    s.eval_path = lehr_get_path(section, "eval_path", NULL);
+    s.eval_fraction = lehr_get_number(section, "eval_fraction", 0.1, 0, 0.9);
+    return s;
+}
+
+static bool has_its_keys(const source *s, const char *example_path) {
+    lehr_no_other_keys(s->section);
+    lehr_require_key(s->section, "path", example_path);
+    return !lehr_failed(s->plan->context);
+}
+
+typedef lehr_dataset *subset_maker(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
+
+/* Without an evaluation set it holds one out, unless the share comes to no sample. */
+static void use(const source *s, lehr_dataset *train, lehr_dataset *eval, subset_maker *subset) {
+    const int64_t held = train && !eval ? (int64_t)(s->eval_fraction * (double)train->count) : 0;
+    if (held > 0) {
+        eval = subset(s->plan->context, train, train->count - held, held);
+        train = subset(s->plan->context, train, 0, train->count - held);
+    }
+    if (train && s->workers != OWN_WORKERS)
+        train->workers = s->workers;
+    if (eval && s->workers != OWN_WORKERS)
+        eval->workers = s->workers;
+    s->plan->options.train_data = train;
+    s->plan->options.eval_data = eval;
+}
+
+static bool has_class_targets(const lehr_run_plan *plan) { return plan->options.loss == lehr_score_cross_entropy; }
+
+static lehr_ints get_shape(lehr_setting *section, const char *key) {
+    const lehr_ints shape = lehr_get_integers(section, key, 1, INT32_MAX);
+    if (shape.count >= LEHR_MAX_RANK)
+        lehr_refuse_setting(lehr_find_setting(section, key), "data.%s has %d axes; use at most %d", key, shape.count,
+                            LEHR_MAX_RANK - 1);
+    return shape;
+}
+
+/* Images. */
+
+static lehr_normalization get_normalization(lehr_setting *section) {
+    const lehr_number_list mean = lehr_get_number_list(section, "mean", -FLT_MAX, FLT_MAX);
+    const lehr_number_list std = lehr_get_number_list(section, "std", 1e-30, INFINITY);
+    if (mean.count != std.count)
+        lehr_refuse_setting(lehr_find_setting(section, std.count ? "std" : "mean"),
+                            "data.mean and data.std have %d and %d numbers; give both one for each channel, or one",
+                            mean.count, std.count);
+    return (lehr_normalization){mean.count, mean.at, std.at};
+}
+
+static void get_sides(lehr_setting *section, const char *key, int64_t sides[2]) {
+    const lehr_number_list list = lehr_get_number_list(section, key, 1, LEHR_MAX_OUTPUT_SIDE);
+    for (int i = 0; i < list.count; i++) {
+        if (i < 2 && list.at[i] == floor(list.at[i]))
+            sides[i] = (int64_t)list.at[i];
+        else
+            lehr_refuse_setting(lehr_find_setting(section, key),
+                                "data.%s is no size; use a whole number of pixels, or [height, width]", key);
+    }
+}
+
+static void get_image_keys(const source *s) {
+    lehr_image_options *options = &s->plan->images;
+    get_sides(s->section, "resize", options->resize);
+    get_sides(s->section, "crop", options->crop);
+    options->padding = lehr_get_integer(s->section, "padding", 0, 0, LEHR_MAX_OUTPUT_SIDE);
+    options->min_area = lehr_get_number(s->section, "min_area", 0, 0, 1);
+    options->flip = lehr_get_flag(s->section, "flip", false);
+    options->normalization = get_normalization(s->section);
+}
+
+/* So that an image file, which may have any size, can be read as the data's images are. */
+static void note_image_size(lehr_run_plan *plan, const lehr_dataset *data) {
+    const lehr_batch batch = {.inputs = lehr_tensor_create(plan->context, data->input_dtype, LEHR_INTS(0)),
+                              .targets = lehr_tensor_create(plan->context, data->target_dtype, LEHR_INTS(0))};
+    if (batch.targets && data->count > 0 &&
+        lehr_check(plan->context, data->load(data->user, &(int64_t){0}, 1, batch))) {
+        const lehr_ints shape = lehr_tensor_shape(batch.inputs);
+        plan->images.channels = shape.count == 4 ? shape.at[1] : 0;
+        if (shape.count == 4 && !plan->images.resize[0])
+            memcpy(plan->images.resize, shape.at + 2, sizeof plan->images.resize);
+    }
+    lehr_tensor_destroy(batch.inputs);
+    lehr_tensor_destroy(batch.targets);
+}
+
+static void use_transformed(const source *s, const lehr_dataset *train, const lehr_dataset *eval) {
+    lehr_run_plan *plan = s->plan;
+    if (lehr_failed(plan->context))
+        return;
+    lehr_dataset *transformed = lehr_transform_images(plan->context, train, &plan->images);
+    use(s, transformed, eval ? lehr_transform_images(plan->context, eval, &plan->images) : NULL, lehr_random_subset);
+    note_image_size(plan, train);
+}
+
+/* Reads the remaining keys of a dataset that lehr knows by name, and fetches it if they say so. */
+static bool get_known_set(source *s, const char *name, const char *example_path) {
+    s->path = lehr_get_path(s->section, "path", NULL);
+    const bool downloads = lehr_get_flag(s->section, "download", false);
+    const char *mirror = lehr_get_text(s->section, "mirror", NULL);
+    get_image_keys(s);
+    lehr_context *context = s->plan->context;
+    return has_its_keys(s, example_path) &&
+           (!downloads || lehr_check(context, lehr_download_dataset(context, name, s->path, mirror)));
+}
+
+static void mnist(lehr_run_plan *plan, lehr_setting *section) {
+    source s = get_common_keys(plan, section, false);
+    if (!get_known_set(&s, "mnist", "/usr/share/datasets/fashion-mnist"))
+        return;
+    const lehr_dataset *train = lehr_mnist_dataset(plan->context, s.path, true);
+    use_transformed(&s, train, lehr_mnist_dataset(plan->context, s.path, false));
+}
+
+static void cifar(lehr_run_plan *plan, lehr_setting *section, const char *name, int classes) {
+    source s = get_common_keys(plan, section, false);
+    if (!get_known_set(&s, name, "~/datasets/cifar"))
+        return;
+    const lehr_dataset *train = lehr_cifar_dataset(plan->context, s.path, classes, true);
+    use_transformed(&s, train, lehr_cifar_dataset(plan->context, s.path, classes, false));
+}
+
+static void cifar10(lehr_run_plan *plan, lehr_setting *section) { cifar(plan, section, "cifar10", 10); }
+
+static void cifar100(lehr_run_plan *plan, lehr_setting *section) {
+    cifar(plan, section, "cifar100", lehr_get_flag(section, "coarse", false) ? 20 : 100);
+}
+
+/* A subfolder "train" is the training set, unless it is a class of that name. */
+static void find_sets(source *s) {
+    static const char *const eval_names[] = {"val", "valid", "validation", "test"};
+    lehr_arena *arena = &s->plan->context->arena;
+    const char *root = s->path, *train = lehr_format(arena, "%s/train", root);
+    if (!lehr_is_folder(train) || lehr_is_class_folder(train))
+        return;
+    s->path = train;
+    for (int i = 0; i < LEHR_LENGTH(eval_names) && !s->eval_path; i++)
+        if (lehr_is_folder(lehr_format(arena, "%s/%s", root, eval_names[i])))
+            s->eval_path = lehr_format(arena, "%s/%s", root, eval_names[i]);
+}
+
+static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
+    source s = get_file_keys(plan, section, true);
+    plan->images.channels = lehr_get_integer(section, "channels", 3, 1, 3);
+    get_image_keys(&s);
+    if (!has_its_keys(&s, "~/pictures"))
+        return;
+    find_sets(&s);
+    lehr_dataset *train = lehr_image_folder(plan->context, s.path, NULL, &plan->images);
+    lehr_dataset *eval = s.eval_path ? lehr_image_folder(plan->context, s.eval_path, train, &plan->images) : NULL;
+    use(&s, train, eval, lehr_random_subset);
+}
+
+/* Arrays and tables. */
+
+static void arrays(lehr_run_plan *plan, lehr_setting *section) {
+    const source s = get_file_keys(plan, section, true);
+    lehr_array_options train = {.token_inputs = plan->options.per_token, .real_targets = !has_class_targets(plan)};
+    lehr_array_options eval = train;
+    train.inputs = lehr_get_text(section, "inputs", "x");
+    train.targets = lehr_get_text(section, "targets", "y");
+    eval.inputs = lehr_get_text(section, "eval_inputs", s.eval_path ? train.inputs : NULL);
+    eval.targets = lehr_get_text(section, "eval_targets", s.eval_path ? train.targets : NULL);
+    get_image_keys(&s);
+    if (!eval.inputs != !eval.targets)
+        lehr_refuse_setting(section, "data has only one of eval_inputs and eval_targets; name both");
+    if (!has_its_keys(&s, "data.npz"))
+        return;
+    const lehr_dataset *data = lehr_array_dataset(plan->context, s.path, &train);
+    use_transformed(&s, data,
+                    eval.inputs ? lehr_array_dataset(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
+}
+
+/* Ended by NULL; NULL if there are none. */
+static const char *const *get_names(lehr_setting *section, const char *key) {
+    lehr_texts names = lehr_get_texts(section, key);
+    return names.count > 0 && LEHR_PUSH(&section->context->arena, names, NULL) ? names.at : NULL;
+}
+
+static void csv(lehr_run_plan *plan, lehr_setting *section) {
+    const source s = get_file_keys(plan, section, true);
+    lehr_csv_options options = {.real_targets = !has_class_targets(plan)};
+    options.inputs = get_names(section, "inputs");
+    options.targets = get_names(section, "targets");
+    options.input_shape = get_shape(section, "input_shape");
+    options.no_header = !lehr_get_flag(section, "header", true);
+    const lehr_normalization normalization = get_normalization(section);
+    if (!has_its_keys(&s, "table.csv"))
+        return;
+    lehr_context *context = plan->context;
+    lehr_dataset *train = lehr_normalize(context, lehr_csv_dataset(context, s.path, NULL, &options), normalization);
+    const lehr_dataset *eval = s.eval_path ? lehr_csv_dataset(context, s.eval_path, train, &options) : NULL;
+    use(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, lehr_random_subset);
+}
+
+/* Text. */
+
+typedef lehr_dataset *text_reader(lehr_context *context, const char *path, const lehr_text_options *options);
+
+static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
+    if (!path && plan->pretrained)
+        path = plan->pretrained->tokenizer;
+    if (!path && plan->pretrained && plan->classes > UINT8_MAX + 1)
+        lehr_warn(plan->context, "%s has no tokenizer.json, so bytes are the tokens; name one with data.tokenizer",
+                  plan->pretrained->folder);
+    plan->tokenizer_path = path;
+    plan->tokenizer = path ? lehr_read_tokenizer(plan->context, path) : lehr_byte_tokenizer(plan->context);
+}
+
+static void use_text(const source *s, lehr_text_options options, text_reader *read, subset_maker *subset) {
+    lehr_run_plan *plan = s->plan;
+    options.pack = lehr_get_flag(s->section, "pack", false);
+    const char *tokenizer = lehr_get_path(s->section, "tokenizer", NULL);
+    if (plan->positions > 0 && options.max_length > plan->positions)
+        lehr_refuse_setting(s->section,
+                            "data.max_length is %" PRId64 ", but model.n_positions is %" PRId64
+                            "; lower the first or raise the second",
+                            options.max_length, plan->positions);
+    if (!has_its_keys(s, options.field ? "documents.jsonl" : "/usr/share/common-licenses/GPL-3"))
+        return;
+    choose_tokenizer(plan, tokenizer);
+    options.tokenizer = plan->tokenizer;
+    lehr_dataset *train = read(plan->context, s->path, &options);
+    use(s, train, s->eval_path ? read(plan->context, s->eval_path, &options) : NULL, subset);
+}
+
+static int64_t get_max_length(lehr_setting *section) {
+    return lehr_get_integer(section, "max_length", 256, 1, INT32_MAX);
+}
+
+/* Its end is held out, as the neighbours of a passage give too much of it away. */
+static void text(lehr_run_plan *plan, lehr_setting *section) {
+    const source s = get_file_keys(plan, section, false);
+    lehr_text_options options = {.max_length = get_max_length(section)};
+    options.min_length = lehr_get_integer(section, "min_length", (options.max_length + 1) / 2, 1, options.max_length);
+    use_text(&s, options, lehr_text_dataset, lehr_subset);
+}
+
+static void jsonl(lehr_run_plan *plan, lehr_setting *section) {
+    const source s = get_file_keys(plan, section, true);
+    lehr_text_options options = {.max_length = get_max_length(section)};
+    options.field = lehr_get_text(section, "field", "text");
+    use_text(&s, options, lehr_jsonl_dataset, lehr_subset);
+}
+
+/* Noise, of the kinds that the model and the loss take. */
+
+static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
+    source s = get_common_keys(plan, section, false);
+    const int64_t count = lehr_get_integer(section, "count", 1024, 1, INT32_MAX);
+    s.eval_fraction = lehr_get_number(section, "eval_fraction", 0, 0, 0.9);
+    const lehr_noise inputs = {get_shape(section, "input_shape"), plan->options.per_token ? plan->classes : 0, false};
+    const lehr_noise targets = {get_shape(section, "target_shape"), has_class_targets(plan) ? plan->classes : 0,
+                                plan->options.loss == lehr_score_bce_with_logits};
+    lehr_no_other_keys(section);
+    lehr_require_key(section, "input_shape", "[3, 32, 32]");
+    if (has_class_targets(plan) && plan->classes == 0)
+        lehr_refuse_setting(section, "the model has no classes to draw targets from; choose another loss");
+    use(&s, lehr_synthetic_dataset(plan->context, count, inputs, targets), NULL, lehr_subset);
+}
+
+static const lehr_kind datasets[] = {
+    {"mnist", mnist}, {"cifar10", cifar10}, {"cifar100", cifar100}, {"images", image_folder}, {"arrays", arrays},
+    {"csv", csv},     {"text", text},       {"jsonl", jsonl},       {"synthetic", synthetic},
+};
+
+static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
+    const bool is_classifier = plan->classes_key || (plan->classes > 0 && has_class_targets(plan));
+    if (!data || !is_classifier || data->classes <= plan->classes)
+        return;
+    char remedy[64] = "give it more";
+    if (plan->classes_key && *plan->classes_key)
+        (void)snprintf(remedy, sizeof remedy, "set model.%s=%" PRId64, plan->classes_key, data->classes);
+    lehr_fail(plan->context, LEHR_ERROR_SHAPE,
+              "the labels of %s go up to %" PRId64 ", but the model has the classes 0 to %" PRId64
+              "; %s, or check the labels",
+              data->name, data->classes - 1, plan->classes - 1, remedy);
+}
+
+void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section) {
+    if (section->text && strchr(section->text, '/'))
+        lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", section->text);
+    const char *name = lehr_kind_name(section);
+    if (!name || strcasecmp(name, "images") != 0)
+        return;
+    if (!plan->skips_data)
+        lehr_build_kind(plan, section, LEHR_CHOICES(datasets));
+    plan->folder_classes = plan->options.train_data ? plan->options.train_data->classes : plan->class_names.count;
+}
+
+void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
+    if (!plan->options.train_data)
+        lehr_build_kind(plan, section, LEHR_CHOICES(datasets));
+    check_classes(plan, plan->options.train_data);
+    check_classes(plan, plan->options.eval_data);
+    const lehr_dataset *data = plan->options.train_data;
+    for (int64_t i = 0; data && data->class_names && i < data->classes; i++)
+        LEHR_PUSH(&plan->context->arena, plan->class_names, data->class_names[i]);
+}

@@ -1,0 +1,14 @@
+/* What lehr predict must know of a run's images, so that it can do without them. */
+#ifndef LEHR_RECIPE_PREPROCESSING_H
+#define LEHR_RECIPE_PREPROCESSING_H
+
+#include "recipe/catalog.h"
+
+#define LEHR_PREPROCESSING_FILE "preprocessing.json"
+
+/* The plan's image options and class names as JSON; NULL, and no error, if its data are no images. */
+const char *lehr_preprocessing_text(const lehr_run_plan *plan);
+/* Fills those in. */
+bool lehr_read_preprocessing(lehr_run_plan *plan, const char *path);
+
+#endif

@@ -1,0 +1,118 @@
+/* A statement is first written in the rows and columns that suit it best. If a neighbouring kernel covers the same
+ * elements, it is written again in that kernel's terms, and joins it if it can. */
+#include "schedule/job.h"
+
+enum {
+    WIDEST_VECTOR = 16,
+    LONG_ROW = 128, /* from here on a part-filled last vector hardly matters */
+};
+
+/* A job, written for one choice of columns. */
+typedef struct {
+    lehr_statement statement;
+    lehr_axes row_axes, column_axes;
+    lehr_size rows, columns;
+} draft;
+
+/* The job's `count` innermost axes; false if it has not as many that may be columns. */
+static bool shape_draft(lehr_fuser *f, const lehr_job *j, int count, draft *d) {
+    const lehr_type *type = &j->domain->type;
+    *d = (draft){.statement = j->statement};
+    for (int i = type->rank - 1; i >= 0 && count > 0; i--) {
+        const int8_t axis = lehr_layout_of(f, j->domain)->axis[i];
+        if (lehr_is(type->size[axis], 1))
+            continue;
+        if (!lehr_has_axis(j->column_axes, axis))
+            return false;
+        d->column_axes |= 1U << axis;
+        count--;
+    }
+    d->row_axes = j->row_axes & ~d->column_axes;
+    d->rows = lehr_axes_count(f->g->sizes, type, d->row_axes);
+    d->columns = lehr_axes_count(f->g->sizes, type, d->column_axes);
+    if (!d->column_axes && d->statement.kind == LEHR_STORE)
+        d->statement.kind = LEHR_ROW_STORE;
+    return count == 0;
+}
+
+static void write_draft(lehr_fuser *f, const lehr_job *j, draft *d) {
+    const lehr_type *type = &j->domain->type;
+    lehr_exprs *x = f->lowering.exprs;
+    lehr_point at = {0};
+    lehr_unravel(x->sizes, type, lehr_layout_of(f, j->domain), d->row_axes,
+                 lehr_loop_counter(x, LEHR_LOOP_ROW, d->rows), &at);
+    lehr_unravel(x->sizes, type, lehr_layout_of(f, j->domain), d->column_axes,
+                 lehr_loop_counter(x, LEHR_LOOP_COLUMN, d->columns), &at);
+    j->write(f, j, &at, lehr_long_axes(type) & ~d->row_axes & ~d->column_axes, &d->statement);
+}
+
+typedef struct {
+    lehr_sizes *sizes;
+    int count;
+} tally;
+
+static void tally_index(tally *t, lehr_size index) {
+    lehr_size stride;
+    t->count += !lehr_sizes_stride(t->sizes, index, LEHR_LOOP(LEHR_LOOP_COLUMN), &stride) ||
+                !(lehr_is(stride, 0) || lehr_is(stride, 1));
+}
+
+static void tally_expr(const lehr_expr *e, void *t) { tally_index(t, e->index); }
+
+/* How many of the statement's indices must be worked out lane by lane. */
+static int scattered_indices(lehr_fuser *f, const lehr_statement *s) {
+    tally t = {.sizes = f->g->sizes};
+    lehr_map seen = {.arena = f->g->arena};
+    lehr_statement_walk(f->lowering.exprs, s, &seen, tally_expr, &t);
+    tally_index(&t, s->index);
+    return t.count;
+}
+
+/* The innermost axis makes the columns. If that leaves vectors part empty, more axes do, for as long as it is free. */
+static draft best_draft(lehr_fuser *f, const lehr_job *j) {
+    draft best, wider;
+    if (!shape_draft(f, j, 1, &best))
+        shape_draft(f, j, 0, &best);
+    write_draft(f, j, &best);
+    for (int count = 2; lehr_at_most(best.columns, LONG_ROW) && best.columns.code % WIDEST_VECTOR != 0 &&
+                        shape_draft(f, j, count, &wider);
+         count++) {
+        write_draft(f, j, &wider);
+        if (scattered_indices(f, &wider.statement) > scattered_indices(f, &best.statement))
+            break;
+        best = wider;
+    }
+    return best;
+}
+
+static bool join(lehr_fuser *f, const lehr_job *j, const draft *best, lehr_kernel *k) {
+    draft d;
+    for (int count = j->statement.kind != LEHR_STORE; shape_draft(f, j, count, &d); count++) {
+        if (!lehr_same(d.rows, k->rows) || (count > 0 && !lehr_same(d.columns, k->columns)))
+            continue;
+        write_draft(f, j, &d);
+        return scattered_indices(f, &d.statement) <= scattered_indices(f, &best->statement) &&
+               lehr_try_to_join(&f->placement, k, &d.statement);
+    }
+    return false;
+}
+
+lehr_kernel *lehr_place_job(lehr_fuser *f, const lehr_job *j) {
+    const draft best = best_draft(f, j);
+    const lehr_kernels likely = lehr_likely_kernels(&f->placement, &best.statement);
+    LEHR_EACH (k, likely)
+        if (join(f, j, &best, *k))
+            return *k;
+    return lehr_start_kernel(&f->placement, best.rows, best.columns, NULL, &best.statement);
+}
+
+lehr_kernel *lehr_place_job_alone(lehr_fuser *f, const lehr_job *j, const lehr_contraction *contraction,
+                                  lehr_axes *column_axes) {
+    draft d;
+    if (contraction && shape_draft(f, j, 1, &d))
+        write_draft(f, j, &d);
+    else
+        d = best_draft(f, j);
+    *column_axes = d.column_axes;
+    return lehr_start_kernel(&f->placement, d.rows, d.columns, contraction, &d.statement);
+}

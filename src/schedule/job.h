@@ -1,0 +1,54 @@
+/* A job is a statement that is yet to be written: its loops depend on the kernel that it ends up in. */
+#ifndef LEHR_SCHEDULE_JOB_H
+#define LEHR_SCHEDULE_JOB_H
+
+#include "kernel/lowering.h"
+#include "schedule/placement.h"
+
+typedef struct {
+    lehr_graph *g;
+    lehr_lowering lowering;
+    lehr_placement placement;
+    int column_reductions;
+    /* By node: */
+    bool *is_assigned;
+    const lehr_node **overwritten; /* the input that an all_gather fills in place */
+    bool *is_gathered;             /* whether it is such an input */
+
+    lehr_map results; /* the nodes of each invocation */
+} lehr_fuser;
+
+typedef struct lehr_job lehr_job;
+struct lehr_job {
+    lehr_statement statement; /* without its index, value and guard */
+    const lehr_node *domain;  /* the loops run over its elements, in its layout */
+    lehr_axes row_axes;       /* may be rows; an axis that is neither a row nor a column is reduced serially */
+    lehr_axes column_axes;    /* may be columns, as far as they are innermost */
+    void (*write)(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s);
+    lehr_layout target; /* of the statement's buffer */
+    lehr_buffer *source;
+    lehr_size start; /* of an assignment, in its buffer */
+    lehr_size slots;
+};
+
+static inline const lehr_layout *lehr_layout_of(const lehr_fuser *f, const lehr_node *n) {
+    return &f->lowering.storage[n->id].layout;
+}
+
+/* Copies the elements of `n`, which are computed on the spot unless it is stored. */
+lehr_job lehr_element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer);
+/* Overwrites an input's buffer with a stored value, if the gate is open. */
+lehr_job lehr_assignment_job(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer);
+
+/* Finds the inputs that are assigned all of an all_gather and are not read after it, and leaves each of those
+ * assignments only this rank's shard. */
+void lehr_gather_in_place(lehr_fuser *f, const bool *gate_needs);
+void lehr_fuse_transfer(lehr_fuser *f, const lehr_node *n);
+
+/* Writes the statement into a kernel that covers the same elements, if it can join one, and else into a new one. */
+lehr_kernel *lehr_place_job(lehr_fuser *f, const lehr_job *j);
+/* Into a new one in any case, which takes the contraction if that is not NULL. Gives the axes of its columns too. */
+lehr_kernel *lehr_place_job_alone(lehr_fuser *f, const lehr_job *j, const lehr_contraction *contraction,
+                                  lehr_axes *column_axes);
+
+#endif
