@@ -24,8 +24,8 @@ function(lehr_sources out)
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
-# liblehr: the compiler, the runtime and nn.
-lehr_sources(core_sources base ir kernel ops passes schedule codegen backend runtime dist nn)
+# liblehr: the compiler, the runtime, the layers and the optimizers.
+lehr_sources(core_sources base ir kernel ops passes schedule codegen backend runtime dist nn optim)
 add_library(lehr SHARED ${core_sources})
 target_include_directories(lehr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)

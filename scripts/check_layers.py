@@ -19,6 +19,7 @@ LAYERS = [
     "runtime",
     "dist",
     "nn",
+    "optim",
     "data",
     "train",
     "models",

@@ -11,7 +11,7 @@
 #include "data/formats/safetensors.h"
 #include "data/state.h"
 #include "data/support.h"
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 #include "runtime/context.h"
 #include "train/checkpoints/checkpoint.h"
 

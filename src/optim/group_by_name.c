@@ -1,7 +1,7 @@
 /* Parameter groups that patterns of names choose. A tied parameter answers to each of its names. */
 #include <fnmatch.h>
 
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 #include "runtime/context.h"
 
 typedef struct {

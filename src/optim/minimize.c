@@ -4,7 +4,7 @@
  * whether a check failed, and a 1 for each parameter that it used. The update divides by the tally's weight. */
 #include <lehr/dist.h>
 
-#include "nn/descent.h"
+#include "optim/descent.h"
 #include "runtime/tensor.h"
 
 enum { SUM, WEIGHT, FAILURES, FIRST_USE };

@@ -2,7 +2,7 @@
  * part, so ranks agree on it whatever branches their steps take. */
 #include <math.h>
 
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "nn/module.h"
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 
 static bool sgd_keeps(const lehr_settings *settings, int state) {
     return settings->at[LEHR_MOMENTUM] != 0 &&

@@ -1,9 +1,9 @@
 /* One update while it is being recorded. */
-#ifndef LEHR_NN_DESCENT_H
-#define LEHR_NN_DESCENT_H
+#ifndef LEHR_OPTIM_DESCENT_H
+#define LEHR_OPTIM_DESCENT_H
 
-#include "nn/optimizer.h"
 #include "ops/checks.h"
+#include "optim/optimizer.h"
 
 /* A parameter in the step. While the update is sharded, both arrays are this rank's piece, flat. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* From gradients to new weights: clipping, the optimizer's rule, and leaving unused parameters alone. */
 #include <lehr/dist.h>
 
-#include "nn/descent.h"
+#include "optim/descent.h"
 
 static lehr_value number_in(lehr_graph *g, lehr_tensor *number) { return lehr_as_number(g, lehr_input(g, number)); }
 

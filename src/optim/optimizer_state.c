@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 #include "runtime/ranks.h"
 #include "runtime/tensor.h"
 

@@ -1,8 +1,8 @@
 /* The exchange between ranks. A bucket's shards travel by all-to-all, each rank adds up its own in rank order and
  * updates it, and the new weights are gathered: the traffic of an all-reduce, with 1/N of the optimizer's work and
  * state. With whole_state the summed gradients are gathered instead. */
-#include "nn/descent.h"
 #include "ops/transfer.h"
+#include "optim/descent.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 

@@ -1,6 +1,6 @@
 /* Adam and AdamW, as torch.optim defines them, and Composer's decoupled form. */
 #include "nn/module.h"
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 
 static lehr_value one_minus(lehr_graph *g, lehr_value x) { return lehr_sub(g, lehr_constant(g, 1), x); }
 

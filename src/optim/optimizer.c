@@ -1,5 +1,5 @@
 /* An optimizer's parameters, groups and settings. */
-#include "nn/optimizer.h"
+#include "optim/optimizer.h"
 
 #include <math.h>
 

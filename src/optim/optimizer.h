@@ -1,7 +1,7 @@
 /* What all optimizers share. An optimizer of a new kind is one lehr_update_rule and a function that checks its options.
  */
-#ifndef LEHR_NN_OPTIMIZER_H
-#define LEHR_NN_OPTIMIZER_H
+#ifndef LEHR_OPTIM_OPTIMIZER_H
+#define LEHR_OPTIM_OPTIMIZER_H
 
 #include <lehr/optim.h>
 
