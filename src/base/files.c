@@ -5,6 +5,7 @@
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -193,4 +194,44 @@ bool lehr_sync_name(const char *path, lehr_error *error) {
     if (descriptor >= 0)
         (void)close(descriptor);
     return !cause || lehr_file_error(error, "write", path, cause);
+}
+
+static bool has_name(int descriptor, const char *path) {
+    struct stat opened, named;
+    return fstat(descriptor, &opened) == 0 && lstat(path, &named) == 0 && opened.st_dev == named.st_dev &&
+           opened.st_ino == named.st_ino;
+}
+
+/* NFS gives an exclusive lock only on a file that is open for writing, and so never on a folder. The holder removes the
+ * file before it lets go, so a lock on a file that has lost its name counts for nothing. */
+lehr_lock_state lehr_take_lock(lehr_lock *lock, const char *path, bool waits) {
+    lock->descriptor = -1;
+    if (snprintf(lock->path, PATH_MAX, "%s", path) >= PATH_MAX)
+        return LEHR_LOCK_UNAVAILABLE;
+    for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+        const int descriptor = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, DEFFILEMODE);
+        if (descriptor < 0)
+            return LEHR_LOCK_UNAVAILABLE;
+        const int cause = flock(descriptor, LOCK_EX | (waits ? 0 : LOCK_NB)) == 0 ? 0 : errno;
+        if (!cause && has_name(descriptor, path)) {
+            lock->descriptor = descriptor;
+            return LEHR_LOCK_HELD;
+        }
+        (void)close(descriptor);
+        if (cause == EWOULDBLOCK)
+            return LEHR_LOCK_BUSY;
+        if (cause && cause != EINTR && cause != ESTALE) {
+            (void)unlink(path);
+            return LEHR_LOCK_UNAVAILABLE;
+        }
+    }
+    return LEHR_LOCK_UNAVAILABLE;
+}
+
+void lehr_release_lock(lehr_lock *lock) {
+    if (lock->descriptor < 0)
+        return;
+    (void)unlink(lock->path);
+    (void)close(lock->descriptor);
+    lock->descriptor = -1;
 }

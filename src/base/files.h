@@ -46,6 +46,23 @@ bool lehr_write_file(const char *path, const void *bytes, size_t size, lehr_erro
 /* Waits until the name of the file at `path` is on the disk too. */
 bool lehr_sync_name(const char *path, lehr_error *error);
 
+/* An exclusive lock among processes, on any hosts that share the file system. It ends with its process. */
+typedef struct {
+    int descriptor; /* -1 unless it is held */
+    char path[PATH_MAX];
+} lehr_lock;
+
+typedef enum {
+    LEHR_LOCK_HELD,
+    LEHR_LOCK_BUSY,       /* another process holds it, and the caller does not wait */
+    LEHR_LOCK_UNAVAILABLE /* the file cannot be made, or its file system has no locks */
+} lehr_lock_state;
+
+/* Makes an empty file at `path`, and locks it. Call lehr_release_lock whatever the outcome. */
+lehr_lock_state lehr_take_lock(lehr_lock *lock, const char *path, bool waits);
+/* Removes the file too. */
+void lehr_release_lock(lehr_lock *lock);
+
 /* Reports "cannot ACTION PATH: CAUSE; REMEDY" for an errno. Always false. */
 bool lehr_file_error(lehr_error *error, const char *action, const char *path, int cause);
 

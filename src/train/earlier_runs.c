@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +13,8 @@
 #include "train/checkpoints/shelf.h"
 #include "train/logs/logs.h"
 #include "train/messages.h"
+
+#define LOCK_FILE ".lehr-lock"
 
 /* The checkpoints go first, so that a run that is killed while it moves them is never resumed without its logs. */
 static const char *const result_names[] = {
@@ -50,19 +51,15 @@ static void sweep(lehr_context *context, const char *folder, const lehr_run_fold
 }
 
 /* A file system that has no locks is no reason to stop. */
-int lehr_claim_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
+bool lehr_claim_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options,
+                       lehr_lock *lock) {
     if (!lehr_make_folders(folder, ACCESSPERMS, &context->error))
-        return -1;
-    const int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0) {
-        refuse(context, "open", folder);
-    } else if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        lehr_fail(context, LEHR_ERROR_FILE, "another run is writing to %s; wait for it to end, or use another folder",
-                  folder);
-    } else {
-        sweep(context, folder, options);
-    }
-    return lock;
+        return false;
+    if (lehr_take_lock(lock, path_of(context, folder, LOCK_FILE), false) == LEHR_LOCK_BUSY)
+        return lehr_fail(context, LEHR_ERROR_FILE,
+                         "another run is writing to %s; wait for it to end, or use another folder", folder);
+    sweep(context, folder, options);
+    return !lehr_failed(context);
 }
 
 typedef LEHR_LIST(const char *) name_list;

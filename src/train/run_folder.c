@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <lehr/dist.h>
 #include <zlib.h>
@@ -42,7 +41,7 @@ typedef struct {
     bool holds_this_run, is_fitting, has_ended;
 
     /* Rank 0's, within lehr_fit. */
-    int lock; /* the open folder, or -1 */
+    lehr_lock lock;
     lehr_arena scratch;
     lehr_run_logs logs;
     double reported_at;
@@ -122,8 +121,7 @@ typedef struct {
 /* Gives the checkpoint to go on from, or NULL. */
 static const char *open_folder(run_folder *self, opening *found) {
     const lehr_run_folder_options *o = &self->options;
-    self->lock = lehr_claim_folder(self->context, self->path, o);
-    if (lehr_failed(self->context) || self->holds_this_run)
+    if (!lehr_claim_folder(self->context, self->path, o, &self->lock) || self->holds_this_run)
         return NULL;
     const char *latest = o->resume ? lehr_latest_on_shelf(shelf_of(self)) : NULL;
     found->is_own = latest != NULL;
@@ -225,9 +223,7 @@ static void close_folder(run_folder *self, const lehr_train_state *state) {
                                     : "Finished after");
     lehr_run_logs_close(&self->logs);
     lehr_arena_release(&self->scratch);
-    if (self->lock >= 0)
-        (void)close(self->lock);
-    self->lock = -1;
+    lehr_release_lock(&self->lock);
     self->is_fitting = false;
 }
 
@@ -298,7 +294,7 @@ lehr_callback *lehr_run_folder(lehr_context *context, const char *folder, const 
                  .is_off = o.no_checkpoints,
                  .higher_is_better = o.higher_is_better},
         .best = lehr_tensor_create(context, LEHR_F64, LEHR_INTS(BEST_ELEMENTS)),
-        .lock = -1,
+        .lock.descriptor = -1,
         .scratch = {.error = &context->error},
     };
     (void)snprintf(self.rule.best_metric, sizeof self.rule.best_metric, "%s",

@@ -1,11 +1,10 @@
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <jansson.h>
 
+#include "base/files.h"
 #include "support/command.h"
 #include "support/digits.h"
 
@@ -113,10 +112,11 @@ static void a_folder_that_cannot_take_results_is_found_first(void **state) {
     scratch *s = with_recipe(state);
     expect_one_line(train(s, "out=recipe.yaml/run"), 1, "cannot make the folder recipe.yaml/run");
     scratch_write_text(s, "run/metrics.jsonl", "in use");
-    const int folder = open(scratch_path(s, "run"), O_RDONLY | O_CLOEXEC);
-    assert_true(folder >= 0 && flock(folder, LOCK_EX) == 0);
+    lehr_lock lock;
+    assert_int_equal(lehr_take_lock(&lock, scratch_path(s, "run/.lehr-lock"), false), LEHR_LOCK_HELD);
     expect_one_line(train(s, "out=run"), 1, "another run is writing to run");
-    assert_int_equal(close(folder), 0);
+    lehr_release_lock(&lock);
+    assert_false(scratch_exists(s, "run/.lehr-lock"));
     assert_string_equal(scratch_read(s, "run/metrics.jsonl", NULL), "in use");
 }
 
