@@ -1,0 +1,39 @@
+# The recipe as lehr 0.1.0 ran it, with its arguments and defaults.
+model:
+  name: FOLDER/model.c
+data:
+  name: images
+  path: FOLDER/pets
+  channels: 1
+  resize: 3
+  flip: true
+  mean: 0.5
+  std: 0.25
+  eval_fraction: 0.34
+  shuffle: true
+  padding: 0
+  min_area: 0
+batch_size: 4
+max_duration: 5ba
+eval_interval: 5ba
+save_interval: 5ba
+backend: eager
+out: run
+optimizer:
+  lr: 0.05
+  name: sgd
+  momentum: 0
+  dampening: 0
+  weight_decay: 0
+  nesterov: false
+sync_batchnorm: false
+sanity_batches: 0
+drop_last: false
+seed: 0
+keep_checkpoints: 2
+best_metric: loss/eval
+best_mode: auto
+resume: false
+overwrite: false
+dynamic: auto
+fullgraph: false
