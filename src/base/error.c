@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/secrets.h"
 #include "base/utf8.h"
 
 /* The bytes of the printable character that starts here, or 0. */
@@ -29,6 +30,7 @@ static void keep_first(lehr_error *error, lehr_status status, const char *format
         return;
     lehr_error first = {.status = status, .escape = error->escape}; /* an argument may be the previous message */
     (void)vsnprintf(first.message, sizeof first.message, format, arguments);
+    lehr_hide_secrets(first.message);
     lehr_make_printable(first.message);
     *error = first;
 }

@@ -5,6 +5,7 @@
 
 #include <yaml.h>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "data/formats/text_file.h"
 #include "recipe/spelling.h"
@@ -39,6 +40,18 @@ lehr_setting *lehr_put_setting(lehr_setting *parent, const char *key, const char
     const char *path = key ? lehr_format(arena, "%s%s%s", parent->path, *parent->path ? "." : "", key) : parent->path;
     *child = (lehr_setting){.context = parent->context, .key = key, .path = path, .where = where};
     return child;
+}
+
+static const char *without_secrets(lehr_arena *arena, const char *text) {
+    char *copy = lehr_arena_string(arena, text);
+    if (copy)
+        lehr_hide_secrets(copy);
+    return copy ? copy : "";
+}
+
+static void set_text(lehr_setting *setting, const char *text) {
+    setting->text = text ? without_secrets(&setting->context->arena, text) : NULL;
+    setting->secret_text = text && strcmp(setting->text, text) != 0 ? text : NULL;
 }
 
 /* Puts a setting at a dotted key, with any sections on the way. */
@@ -158,6 +171,7 @@ static bool copy_setting(reader *r, const lehr_setting *from, lehr_setting *to, 
                          "%s: the aliases of a recipe may repeat %d bytes; check that this is a recipe", here(r),
                          MAX_BYTES);
     to->text = from->text;
+    to->secret_text = from->secret_text;
     to->is_list = from->is_list;
     for (int i = 0; i < from->children.count; i++) {
         const lehr_setting *child = from->children.at[i];
@@ -237,7 +251,7 @@ static bool read_value(reader *r, lehr_setting *setting, int depth) {
     else if (r->event.type == YAML_MAPPING_START_EVENT)
         read_mapping(r, setting, depth);
     else if (!is_null(&r->event))
-        setting->text = scalar_text(r);
+        set_text(setting, scalar_text(r));
     return !lehr_failed(r->context) && (!named.name || LEHR_PUSH(&r->context->arena, r->anchors, named));
 }
 
@@ -282,7 +296,7 @@ lehr_setting *lehr_read_recipe(lehr_context *context, const char *path) {
 
 bool lehr_override(lehr_setting *root, const char *argument) {
     lehr_arena *arena = &root->context->arena;
-    const char *where = lehr_format(arena, "argument %.*s", MAX_KEY_BYTES, argument);
+    const char *where = lehr_format(arena, "argument %.*s", MAX_KEY_BYTES, without_secrets(arena, argument));
     char *value = lehr_arena_string(arena, argument);
     char *key = strsep(&value, "=");
     if (!key || !value || !*key)
@@ -293,6 +307,6 @@ bool lehr_override(lehr_setting *root, const char *argument) {
         return false;
     if (*value == '[' || *value == '{')
         return read_yaml(setting, (lehr_span){value, strlen(value)}, false);
-    setting->text = *value ? value : NULL;
+    set_text(setting, *value ? value : NULL);
     return true;
 }

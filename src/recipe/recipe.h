@@ -16,10 +16,11 @@ typedef struct {
 /* A setting may have both text and children: "model: mnist_model", and then the argument model.num_classes=3. */
 struct lehr_setting {
     lehr_context *context;
-    const char *key;   /* NULL for an item of a list */
-    const char *path;  /* dotted, from the root, whose own is "" */
-    const char *where; /* "FILE:LINE", or the argument */
-    const char *text;  /* NULL unless it was given a single value */
+    const char *key;         /* NULL for an item of a list */
+    const char *path;        /* dotted, from the root, whose own is "" */
+    const char *where;       /* "FILE:LINE", or the argument */
+    const char *text;        /* NULL unless it was given a single value */
+    const char *secret_text; /* all of a URL whose password or query `text` lacks; it is never shown or stored */
     bool is_list;
     LEHR_LIST(lehr_setting *) children;
     LEHR_LIST(const char *) known_keys; /* those that have been asked for */

@@ -231,7 +231,9 @@ bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback) {
     const lehr_setting *setting = lehr_ask_for_key(section, key);
     note_default(section, (lehr_default){.key = key, .text = fallback});
-    return setting && (*text_of(setting) || refuse_value(setting, "some text")) ? setting->text : fallback;
+    if (!setting || !(*text_of(setting) || refuse_value(setting, "some text")))
+        return fallback;
+    return setting->secret_text ? setting->secret_text : setting->text;
 }
 
 lehr_texts lehr_get_texts(lehr_setting *section, const char *key) {

@@ -21,6 +21,22 @@ static void a_message_is_one_bounded_line(void **state) {
     assert_int_equal(strlen(error.message), LEHR_MESSAGE_BYTES - 1);
 }
 
+static void a_message_shows_no_secret_of_a_url(void **state) {
+    static const char *const cases[][2] = {
+        {"at https://me:secret@host:80/a: no", "at https://host:80/a: no"},
+        {"http://token@host and \"socks5://me:p@ss/w#rd@[::1]\"", "http://host and \"socks5://[::1]\""},
+        {"https://me:se/cr?et@host/a", "https://host/a"},
+        {"https://host/a?X-Amz-Signature=secret&b=c@d; why?", "https://host/a; why?"},
+        {"https://host:8080/repository@main me@host ://", "https://host:8080/repository@main me@host ://"},
+    };
+    (void)state;
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        lehr_error error = {0};
+        lehr_error_set(&error, LEHR_ERROR_FILE, "%s", cases[c][0]);
+        assert_string_equal(error.message, cases[c][1]);
+    }
+}
+
 static void a_message_may_quote_the_one_before(void **state) {
     (void)state;
     lehr_error error = {.message = "inner"};
@@ -73,6 +89,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_error_is_kept),
         cmocka_unit_test(a_message_is_one_bounded_line),
+        cmocka_unit_test(a_message_shows_no_secret_of_a_url),
         cmocka_unit_test(a_message_may_quote_the_one_before),
         cmocka_unit_test(protected_work_ends_at_its_first_error),
     };
