@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "data/tokenizer/tokenizer.h"
 #include "support/datasets.h"
 
 enum { SPACE_T = 256, HE, THE, AA, TWELVE, BLANK_LINE, END, MORE, STOP = -1 };
@@ -65,6 +66,36 @@ static void each_part_of_the_file_acts(void **state) {
     }
 }
 
+/* The tokens' texts, each followed by a bar. */
+static const char *pieces_of(const workspace *w, lehr_tokenizer *tokenizer, const char *text) {
+    const lehr_tensor *ids = encode(w, tokenizer, (lehr_span){text, strlen(text)});
+    lehr_text pieces = {.arena = &w->files->arena};
+    for (int64_t i = 0; i < lehr_tensor_count(ids); i++)
+        lehr_append(&pieces, "%s|", lehr_decode(tokenizer, (const int64_t *)lehr_tensor_data(ids) + i, 1, NULL));
+    return lehr_string(&pieces);
+}
+
+/* The second column is what `tokenizers` gives, and the third what lehr 0.1.0 gave. */
+static void patterns_are_onigurumas_but_for_runs_of_0_1(void **state) {
+    static const char *const cases[][4] = {
+        {"\\\\p{N}{1,3}+", "11121", "1|1|12|1|", "1|1|1|2|1|"},
+        {"\\\\h", "aahe", "a|a|h|e|", "aa|he|"},
+        {"[a-z&&[^e]]", "he12", "h|e|12|", "he|12|"},
+        {"x*", "aa12", "a|a|1|2|", "aa|12|"},
+        {"(?m:x.a)", "x\naa", "x|\n|a|a|", "x|\n|aa|"},
+        {"^a|e$", "he\naa", "h|e|\n|a|a|", "h|e|\n|a|a|"},
+        {"a\\\\b", "aa\u0301", "aa|\xcc|\x81|", "a|a|\xcc|\x81|"},
+    };
+    const workspace *w = *state;
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        const char *changes =
+            lehr_format(&w->files->arena, SPLIT("\"Regex\": \"%s\"", "\"behavior\": \"Isolated\""), cases[c][0]);
+        assert_string_equal(pieces_of(w, tokenizer_with(w, changes), cases[c][1]), cases[c][2]);
+        assert_string_equal(pieces_of(w, lehr_read_tokenizer_0_1(w->context, w->files->path), cases[c][1]),
+                            cases[c][3]);
+    }
+}
+
 static void decoding_gives_any_text_back(void **state) {
     static const char *const pieces[] = {" the", "a", "he", " ", "\n", "12", "é", "中", "😀", "'s", "<|endoftext|>", ""};
     const workspace *w = *state;
@@ -98,7 +129,9 @@ static void the_end_token_is_the_one_that_the_config_names(void **state) {
     const workspace *w = *state;
     assert_int_equal(lehr_end_token(tokenizer_with(w, "{}")), END);
     assert_int_equal(lehr_end_token(tokenizer_with(w, ADDED("\"content\": \"#\""))), -1);
-    scratch_write_text(w->files, "tokenizer_config.json", "\ufeff{\"eos_token\": {\"content\": \"#\"}}");
+    scratch_write_text(
+        w->files, "tokenizer_config.json",
+        "\ufeff{\"eos_token\": {\"content\": \"#\"}, \"model_max_length\": 1000000000000000019884624838656}");
     lehr_tokenizer *tokenizer = lehr_read_tokenizer(w->context, w->files->path);
     assert_int_equal(lehr_end_token(tokenizer), '#'); /* an added token keeps its id in the vocabulary */
     assert_int_equal(lehr_vocab_size(tokenizer), MORE + 1);
@@ -187,6 +220,7 @@ static void a_wrong_line_is_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(each_part_of_the_file_acts),
+        workspace_test(patterns_are_onigurumas_but_for_runs_of_0_1),
         workspace_test(decoding_gives_any_text_back),
         workspace_test(a_long_word_is_merged_in_good_time),
         workspace_test(the_end_token_is_the_one_that_the_config_names),

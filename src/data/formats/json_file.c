@@ -42,13 +42,13 @@ json_t *lehr_parse_json(lehr_context *context, lehr_span text, size_t flags, jso
     return NULL;
 }
 
-json_t *lehr_read_json_object(lehr_context *context, const char *path) {
+static json_t *read_object(lehr_context *context, const char *path, size_t flags) {
     lehr_span text;
     lehr_store *file = lehr_read_text(context, path, MAX_FILE_BYTES, &text);
     if (!file)
         return NULL;
     json_error_t fault;
-    json_t *root = lehr_parse_json(context, text, JSON_REJECT_DUPLICATES, &fault);
+    json_t *root = lehr_parse_json(context, text, flags, &fault);
     lehr_store_clear(file);
     if (json_is_object(root))
         return root;
@@ -56,4 +56,12 @@ json_t *lehr_read_json_object(lehr_context *context, const char *path) {
               path, root ? 1 : fault.line, root ? "it is a list" : fault.text);
     json_decref(root);
     return NULL;
+}
+
+json_t *lehr_read_json_object(lehr_context *context, const char *path) {
+    return read_object(context, path, JSON_REJECT_DUPLICATES);
+}
+
+json_t *lehr_read_python_json(lehr_context *context, const char *path) {
+    return read_object(context, path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL);
 }

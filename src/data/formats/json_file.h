@@ -11,5 +11,8 @@
 json_t *lehr_parse_json(lehr_context *context, lehr_span text, size_t flags, json_error_t *fault);
 /* The JSON object in a file, for the caller to release; NULL on failure. */
 json_t *lehr_read_json_object(lehr_context *context, const char *path);
+/* Likewise, but as Python reads it: the last of a repeated key counts, and no whole number is too large, such as the
+ * 10^30 that Transformers writes for "no limit". All numbers are reals. */
+json_t *lehr_read_python_json(lehr_context *context, const char *path);
 
 #endif

@@ -15,6 +15,7 @@ typedef struct {
     lehr_tokenizer *t;
     lehr_arena *arena; /* the context's */
     lehr_arena scratch;
+    lehr_pattern_syntax syntax;
     const json_t *vocab;
     int byte_of_letter[LETTERS];
     bool is_byte_level;
@@ -45,20 +46,6 @@ static bool damaged(const reader *r, const char *fault) {
 
 /* Pre-tokenizers. */
 
-/* PCRE2's \s has U+180E, which is no white space to Unicode or to the library's Oniguruma. */
-static const char *with_unicode_spaces(lehr_arena *arena, const char *pattern) {
-    lehr_text text = {.arena = arena};
-    for (const char *at = pattern; *at;) {
-        const int length = at[0] == '\\' && at[1] ? 2 : 1;
-        if (length == 2 && (at[1] == 's' || at[1] == 'S'))
-            lehr_append(&text, "\\%c{White_Space}", at[1] == 's' ? 'p' : 'P');
-        else
-            lehr_append(&text, "%.*s", length, at);
-        at += length;
-    }
-    return lehr_string(&text);
-}
-
 static bool add_split(reader *r, lehr_split settings, const char *pattern, bool is_literal) {
     if (r->t->split_count == LEHR_MAX_SPLITS || r->is_byte_level)
         return unsupported(r, "pre_tokenizer", r->is_byte_level ? "ByteLevel before another" : "Sequence of over 16");
@@ -66,16 +53,9 @@ static bool add_split(reader *r, lehr_split settings, const char *pattern, bool 
     *split = settings;
     if (!pattern)
         return true;
-    int code;
-    PCRE2_SIZE offset;
-    const uint32_t options = is_literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
-    split->pattern = pcre2_compile((PCRE2_SPTR)(is_literal ? pattern : with_unicode_spaces(&r->scratch, pattern)),
-                                   PCRE2_ZERO_TERMINATED, PCRE2_UTF | options, &code, &offset, NULL);
-    if (!split->pattern)
-        return unsupported(r, "pattern", pattern);
-    (void)pcre2_jit_compile(split->pattern, PCRE2_JIT_COMPLETE); /* without it, matching is only slower */
-    split->match = pcre2_match_data_create(1, NULL);
-    return split->match || lehr_error_no_memory(r->arena->error, 1);
+    split->pattern =
+        lehr_compile_pattern(r->t->context, r->t->path, pattern, is_literal ? LEHR_PATTERN_LITERAL : r->syntax);
+    return split->pattern != NULL;
 }
 
 static bool read_split(reader *r, const json_t *part) {
@@ -317,7 +297,7 @@ static void find_end_token(reader *r) {
     lehr_tokenizer *t = r->t;
     const char *path =
         lehr_format(&r->scratch, "%.*stokenizer_config.json", (int)(lehr_file_name(t->path) - t->path), t->path);
-    json_t *config = lehr_is_file(path) ? lehr_read_json_object(t->context, path) : NULL;
+    json_t *config = lehr_is_file(path) ? lehr_read_python_json(t->context, path) : NULL;
     const json_t *token = json_object_get(config, "eos_token");
     const char *named = json_is_string(token) ? json_string_value(token) : string_at(token, "content");
     t->end_token = find_added(t, named) != LEHR_NO_TOKEN ? find_added(t, named) : id_in_vocab(r, named);
@@ -339,17 +319,25 @@ static bool read_parts(reader *r, const json_t *root) {
            read_model(r, model) && read_post_processor(r, json_object_get(root, "post_processor"));
 }
 
-lehr_tokenizer *lehr_read_tokenizer(lehr_context *context, const char *path) {
+static lehr_tokenizer *read_tokenizer(lehr_context *context, const char *path, lehr_pattern_syntax syntax) {
     lehr_tokenizer *t = lehr_tokenizer_create(context);
     if (!t)
         return NULL;
     path = path ? path : "";
     t->path = lehr_format(&context->arena, "%s%s", path, lehr_is_folder(path) ? "/tokenizer.json" : "");
-    reader r = {.t = t, .arena = &context->arena, .scratch = {.error = &context->error}};
+    reader r = {.t = t, .arena = &context->arena, .scratch = {.error = &context->error}, .syntax = syntax};
     json_t *root = lehr_read_json_object(context, t->path);
     if (root && read_parts(&r, root))
         find_end_token(&r);
     json_decref(root);
     lehr_arena_release(&r.scratch);
     return lehr_failed(context) ? NULL : t;
+}
+
+lehr_tokenizer *lehr_read_tokenizer(lehr_context *context, const char *path) {
+    return read_tokenizer(context, path, LEHR_PATTERN_ONIGURUMA);
+}
+
+lehr_tokenizer *lehr_read_tokenizer_0_1(lehr_context *context, const char *path) {
+    return read_tokenizer(context, path, LEHR_PATTERN_PCRE);
 }

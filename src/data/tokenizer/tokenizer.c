@@ -8,10 +8,6 @@
 
 static void release(void *tokenizer) {
     lehr_tokenizer *t = tokenizer;
-    for (int i = 0; i < t->split_count; i++) {
-        pcre2_match_data_free(t->splits[i].match);
-        pcre2_code_free(t->splits[i].pattern);
-    }
     lehr_arena_release(&t->bpe.scratch);
     lehr_arena_release(&t->decoded);
 }
@@ -64,31 +60,17 @@ static bool encode_word(lehr_tokenizer *t, lehr_span word, lehr_store *tokens) {
 
 static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens);
 
-static bool refuse_match(const lehr_tokenizer *t, int code, const lehr_store *tokens) {
-    PCRE2_UCHAR cause[128];
-    (void)pcre2_get_error_message(code, cause, sizeof cause);
-    return lehr_fail(t->context, LEHR_ERROR_VALUE, "the pattern of %s cannot split %s: %s; check that it is text",
-                     t->path, tokens->name, (const char *)cause);
-}
-
 static bool split_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens) {
     const lehr_split *split = &t->splits[stage];
-    for (size_t done = 0; done < piece.size;) {
-        const int code = !split->pattern ? PCRE2_ERROR_NOMATCH
-                                         : pcre2_match(split->pattern, (PCRE2_SPTR)piece.bytes, piece.size, done,
-                                                       PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, split->match, NULL);
-        if (code < 0 && code != PCRE2_ERROR_NOMATCH)
-            return refuse_match(t, code, tokens);
-        const size_t at_end[] = {piece.size, piece.size};
-        const size_t *match = code < 0 ? at_end : pcre2_get_ovector_pointer(split->match);
-        const lehr_span rest = {piece.bytes + done, match[0] - done};
-        const lehr_span matched = {piece.bytes + match[0], match[1] - match[0]};
-        if ((!split->drops_rest && !encode_piece(t, stage + 1, rest, tokens)) ||
-            (!split->drops_matches && !encode_piece(t, stage + 1, matched, tokens)))
+    const char *done = piece.bytes;
+    for (lehr_span match = {0}; split->pattern && lehr_next_match(split->pattern, piece, &match);) {
+        if ((!split->drops_rest && !encode_piece(t, stage + 1, lehr_span_between(done, match.bytes), tokens)) ||
+            (!split->drops_matches && !encode_piece(t, stage + 1, match, tokens)))
             return false;
-        done = match[1];
+        done = match.bytes + match.size;
     }
-    return true;
+    return !lehr_failed(t->context) &&
+           (split->drops_rest || encode_piece(t, stage + 1, lehr_span_between(done, piece.bytes + piece.size), tokens));
 }
 
 static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens) {

@@ -3,11 +3,9 @@
 #ifndef LEHR_DATA_TOKENIZER_TOKENIZER_H
 #define LEHR_DATA_TOKENIZER_TOKENIZER_H
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include "base/map.h"
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/pattern.h"
 
 typedef struct {
     lehr_span text;
@@ -22,8 +20,7 @@ typedef struct {
 
 /* One pre-tokenizer. */
 typedef struct {
-    pcre2_code *pattern; /* NULL splits nothing */
-    pcre2_match_data *match;
+    lehr_pattern *pattern; /* NULL splits nothing */
     bool drops_matches, drops_rest;
     bool adds_space; /* before a piece that starts with none */
 } lehr_split;
@@ -48,6 +45,8 @@ struct lehr_tokenizer {
     lehr_arena decoded;
 };
 
+/* lehr_read_tokenizer for a run that lehr 0.1.0 stored: it gives the tokens that the run was trained on. */
+lehr_tokenizer *lehr_read_tokenizer_0_1(lehr_context *context, const char *path);
 /* An empty one; NULL on failure. */
 lehr_tokenizer *lehr_tokenizer_create(lehr_context *context);
 /* LEHR_NO_TOKEN unless one token has that text. */
