@@ -8,6 +8,9 @@
 extern "C" {
 #endif
 
+/* Pillow's filters. Each widens as the image shrinks. */
+typedef enum { LEHR_BILINEAR, LEHR_BICUBIC, LEHR_LANCZOS } lehr_interpolation;
+
 /* How an image becomes an input: resized, cropped, flipped and normalised, in that order, and as in torchvision. With
  * all zeros it stays as it is. What is random happens only in training, and is drawn from lehr_sample_random. */
 typedef struct {
@@ -18,6 +21,8 @@ typedef struct {
     double min_area;   /* in training, scale a random box of at least this share of the image to the crop's size */
     bool flip;         /* in training, mirror half of the images */
     lehr_normalization normalization; /* of bytes, after they are scaled to [0, 1] */
+    lehr_interpolation interpolation;
+    bool floors_center; /* a central crop between two pixels starts at the first, as in Transformers */
 } lehr_image_options;
 
 /* A JPEG or PNG file as f32 [1, channels, height, width], as a dataset gives it to the model in evaluation. Here and

@@ -41,9 +41,10 @@ typedef struct {
     lehr_extent scaled;
     int64_t top, left; /* what lies outside the scaled picture is 0 */
     lehr_extent out;
+    lehr_interpolation interpolation;
 } lehr_window;
 
-/* Scales bilinearly, with a filter that widens as the picture shrinks, as Pillow and torchvision do. */
+/* Scales with a filter that widens as the picture shrinks, as Pillow and torchvision do. */
 bool lehr_resample(const lehr_picture *picture, const lehr_window *window, void *out, lehr_error *error);
 
 #endif

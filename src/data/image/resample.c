@@ -23,8 +23,25 @@ static range covered(int64_t offset, int64_t out, int64_t scaled) {
 
 static double triangle(double x) { return fmax(1 - fabs(x), 0); }
 
-static bool make_taps(lehr_arena *arena, taps *t, int64_t position, int64_t source, int64_t scaled) {
-    const double scale = (double)source / (double)scaled, radius = fmax(scale, 1);
+/* Keys' cubic, with a = -1/2. */
+static double cubic(double x) {
+    x = fabs(x);
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+}
+
+static double sinc(double x) { return x == 0 ? 1 : sin(M_PI * x) / (M_PI * x); }
+static double lanczos(double x) { return fabs(x) < 3 ? sinc(x) * sinc(x / 3) : 0; }
+
+typedef struct {
+    double (*weight)(double x);
+    double support;
+} filter;
+
+static const filter filters[] = {
+    [LEHR_BILINEAR] = {triangle, 1}, [LEHR_BICUBIC] = {cubic, 2}, [LEHR_LANCZOS] = {lanczos, 3}};
+
+static bool make_taps(lehr_arena *arena, const filter *f, taps *t, int64_t position, int64_t source, int64_t scaled) {
+    const double scale = (double)source / (double)scaled, stretch = fmax(scale, 1), radius = f->support * stretch;
     const double centre = ((double)position + 0.5) * scale;
     t->first = lehr_max((int64_t)(centre - radius + 0.5), 0);
     t->count = lehr_min((int64_t)(centre + radius + 0.5), source) - t->first;
@@ -32,16 +49,19 @@ static bool make_taps(lehr_arena *arena, taps *t, int64_t position, int64_t sour
     const double start = (double)t->first + 0.5 - centre;
     double total = 0;
     for (int64_t k = 0; k < t->count; k++)
-        total += triangle((start + (double)k) / radius);
+        total += f->weight((start + (double)k) / stretch);
     for (int64_t k = 0; t->weights && k < t->count; k++)
-        t->weights[k] = (float)(triangle((start + (double)k) / radius) / total);
+        t->weights[k] = (float)(f->weight((start + (double)k) / stretch) / total);
     return t->weights != NULL;
 }
 
-static const taps *taps_along(lehr_arena *arena, range r, int64_t offset, int64_t source, int64_t scaled) {
+/* Along an axis that keeps its size every filter copies, so the narrowest one serves. */
+static const taps *taps_along(lehr_arena *arena, lehr_interpolation interpolation, range r, int64_t offset,
+                              int64_t source, int64_t scaled) {
+    const filter *f = &filters[source == scaled ? LEHR_BILINEAR : interpolation];
     taps *all = LEHR_NEW(arena, taps, r.end);
     for (int64_t i = r.begin; all && i < r.end; i++)
-        if (!make_taps(arena, &all[i], offset + i, source, scaled))
+        if (!make_taps(arena, f, &all[i], offset + i, source, scaled))
             return NULL;
     return all;
 }
@@ -67,7 +87,7 @@ static void sum_columns(lehr_dtype dtype, const float *sums, const taps *across,
         for (int64_t k = 0; k < across[x].count; k++)
             total += across[x].weights[k] * sums[across[x].first + k];
         if (dtype == LEHR_U8)
-            ((uint8_t *)row)[x] = (uint8_t)lehr_min((int64_t)(total + 0.5F), UINT8_MAX);
+            ((uint8_t *)row)[x] = (uint8_t)lehr_bound((int64_t)(total + 0.5F), 0, UINT8_MAX);
         else
             ((float *)row)[x] = total;
     }
@@ -80,8 +100,8 @@ static char *row_of(const lehr_picture *p, const lehr_window *w, void *out, int6
 static bool scale(const lehr_picture *p, const lehr_window *w, range rows, range columns, void *out,
                   lehr_error *error) {
     lehr_arena arena = {.error = error};
-    const taps *down = taps_along(&arena, rows, w->top, p->height, w->scaled.height);
-    const taps *across = taps_along(&arena, columns, w->left, p->width, w->scaled.width);
+    const taps *down = taps_along(&arena, w->interpolation, rows, w->top, p->height, w->scaled.height);
+    const taps *across = taps_along(&arena, w->interpolation, columns, w->left, p->width, w->scaled.width);
     float *sums = LEHR_NEW(&arena, float, p->width);
     const bool well = down && across && sums;
     for (int64_t y = rows.begin; well && y < rows.end; y++) {
@@ -116,12 +136,29 @@ static void copy(const lehr_picture *p, const lehr_window *w, range rows, range 
                      columns.end - columns.begin, row_of(p, w, out, channel, y) + indent);
 }
 
+/* A filter with negative weights overshoots at an edge. Pillow scales the rows first and clips them to bytes, so the
+ * result is its own only in that order. */
+static bool scale_in_two_passes(const lehr_picture *p, const lehr_window *w, void *out, lehr_error *error) {
+    const int64_t bytes = (int64_t)lehr_dtype_bytes(p->dtype), width = w->out.width;
+    const lehr_window across = {{p->height, w->scaled.width}, 0, w->left, {p->height, width}, w->interpolation};
+    const lehr_window down = {{w->scaled.height, width}, w->top, 0, w->out, w->interpolation};
+    lehr_arena arena = {.error = error};
+    char *pixels = LEHR_NEW(&arena, char, p->channels * p->height * width * bytes);
+    const lehr_picture between = {pixels,        p->dtype, p->channels, p->height, width, p->height * width * bytes,
+                                  width * bytes, bytes};
+    const bool well = pixels && lehr_resample(p, &across, pixels, error) && lehr_resample(&between, &down, out, error);
+    lehr_arena_release(&arena);
+    return well;
+}
+
 bool lehr_resample(const lehr_picture *p, const lehr_window *w, void *out, lehr_error *error) {
     const range rows = covered(w->top, w->out.height, w->scaled.height);
     const range columns = covered(w->left, w->out.width, w->scaled.width);
     memset(out, 0, (size_t)(p->channels * w->out.height * w->out.width) * lehr_dtype_bytes(p->dtype));
     if (rows.begin == rows.end || columns.begin == columns.end)
         return true;
+    if (w->interpolation != LEHR_BILINEAR && w->scaled.height != p->height && w->scaled.width != p->width)
+        return scale_in_two_passes(p, w, out, error);
     if (w->scaled.height != p->height || w->scaled.width != p->width)
         return scale(p, w, rows, columns, out, error);
     copy(p, w, rows, columns, out);

@@ -20,6 +20,8 @@ static const char *fault_of(const lehr_image_options *o) {
         return "channels must be 1 or 3";
     if (!is_extent(o->resize) || !is_extent(o->crop) || o->padding < 0 || o->padding > LEHR_MAX_OUTPUT_SIDE)
         return "resize, crop and padding must be from 0 to 16384";
+    if (o->interpolation < LEHR_BILINEAR || o->interpolation > LEHR_LANCZOS)
+        return "interpolation must be bilinear, bicubic or Lanczos";
     if (!(o->min_area >= 0 && o->min_area <= 1))
         return "min_area must be from 0 to 1";
     if (o->min_area > 0 && o->padding > 0)
@@ -60,16 +62,16 @@ static int64_t draw_between(lehr_random *random, int64_t a, int64_t b) {
     return lehr_min(a, b) + lehr_random_below(random, lehr_max(a, b) - lehr_min(a, b) + 1);
 }
 
-/* `slack` is how much longer the picture is than the crop. Halves round as they do in torchvision. */
-static int64_t place_crop(int64_t slack, int64_t padding, lehr_random *random) {
+/* `slack` is how much longer the picture is than the crop. torchvision rounds a half to the even pixel. */
+static int64_t place_crop(int64_t slack, int64_t padding, bool floors, lehr_random *random) {
     if (random)
         return draw_between(random, -padding, slack + padding);
-    return slack / 2 + (slack > 0 && slack % 4 == 3);
+    return slack / 2 + (!floors && slack > 0 && slack % 4 == 3);
 }
 
 static void narrow(lehr_picture *p, int64_t height, int64_t width, lehr_random *random) {
-    p->origin += place_crop(p->height - height, 0, random) * p->row_bytes;
-    p->origin += place_crop(p->width - width, 0, random) * p->column_bytes;
+    p->origin += place_crop(p->height - height, 0, false, random) * p->row_bytes;
+    p->origin += place_crop(p->width - width, 0, false, random) * p->column_bytes;
     p->height = height;
     p->width = width;
 }
@@ -91,13 +93,14 @@ static void narrow_at_random(lehr_picture *p, double min_area, lehr_random *rand
 
 bool lehr_transform_picture(const lehr_image_options *o, lehr_picture p, lehr_random *random, void *out,
                             lehr_error *error) {
-    lehr_window window = {.scaled = resized_extent(o, &p), .out = lehr_output_extent(o, &p)};
+    lehr_window window = {
+        .scaled = resized_extent(o, &p), .out = lehr_output_extent(o, &p), .interpolation = o->interpolation};
     if (random && o->min_area > 0) {
         narrow_at_random(&p, o->min_area, random);
         window.scaled = window.out;
     } else {
-        window.top = place_crop(window.scaled.height - window.out.height, o->padding, random);
-        window.left = place_crop(window.scaled.width - window.out.width, o->padding, random);
+        window.top = place_crop(window.scaled.height - window.out.height, o->padding, o->floors_center, random);
+        window.left = place_crop(window.scaled.width - window.out.width, o->padding, o->floors_center, random);
     }
     if (random && o->flip && lehr_random_below(random, 2)) { /* as likely as the mirror image of the crop */
         p.origin += (p.width - 1) * p.column_bytes;

@@ -1,0 +1,30 @@
+/* The ways of scaling and cropping that published models ask for. */
+#include "support/datasets.h"
+
+/* The wanted bytes are Pillow's. The edges are sharp, so that the filters overshoot and are clipped. */
+static void the_pixels_are_those_of_pillow_and_transformers(void **state) {
+    static const uint8_t pixels[] = {0, 255, 255, 0, 255, 0, 70, 140, 0, 0, 255, 210};
+    static const struct {
+        lehr_image_options options;
+        uint8_t want[12];
+    } cases[] = {
+        {{1, {2, 6}, .interpolation = LEHR_BICUBIC}, {95, 130, 174, 190, 111, 37, 106, 42, 16, 159, 198, 192}},
+        {{1, {2, 6}, .interpolation = LEHR_LANCZOS}, {102, 130, 181, 194, 104, 30, 122, 41, 11, 148, 208, 193}},
+        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC}, {174, 190, 111, 16, 159, 198}},
+        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC, .floors_center = true}, {130, 174, 190, 42, 16, 159}},
+    };
+    const workspace *w = *state;
+    const char *path = write_png(w->files, "i", (test_image){3, 4, 1, .pixels = pixels});
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        const lehr_tensor *image = lehr_read_image(w->context, path, &cases[c].options);
+        expect_ok(w, lehr_take_status(w->context));
+        assert_int_equal(lehr_tensor_count(image), cases[c].options.crop[0] ? 6 : 12);
+        for (int i = 0; i < lehr_tensor_count(image); i++)
+            assert_true(is_close(lehr_tensor_get(image, i) * UINT8_MAX, cases[c].want[i], 1e-3));
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {workspace_test(the_pixels_are_those_of_pillow_and_transformers)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
