@@ -3,6 +3,7 @@
 #ifndef LEHR_PRETRAINED_H
 #define LEHR_PRETRAINED_H
 
+#include "image.h"
 #include "models.h"
 
 #ifdef __cplusplus
@@ -12,9 +13,12 @@ extern "C" {
 /* The paths of a pretrained model's files. */
 typedef struct {
     const char *folder;
-    const char *weights;   /* a safetensors file, or the index of several */
-    const char *config;    /* config.json; NULL if there is none */
-    const char *tokenizer; /* tokenizer.json; likewise */
+    const char *weights;             /* a safetensors file, or the index of several */
+    const char *config;              /* config.json; NULL if there is none */
+    const char *tokenizer;           /* tokenizer.json; likewise */
+    const char *commit;              /* of a model from the Hub, which "NAME@COMMIT" always gives again; else NULL */
+    const char *const *ignored_keys; /* shell patterns for keys of its configs that lehr would refuse as unknown */
+    int ignored_key_count;
 } lehr_pretrained;
 
 /* `source` is a folder, a safetensors file, or a name on the Hugging Face Hub such as "distilbert/distilgpt2", which
@@ -30,12 +34,18 @@ typedef struct {
     lehr_llama_options llama;
     lehr_resnet_options resnet;
     int resnet_depth;
-    lehr_ints end_tokens; /* at which a language model's text ends */
+    lehr_ints end_tokens;           /* at which a language model's text ends */
+    const char *const *class_names; /* of a classifier's outputs */
+    int64_t class_name_count;       /* 0 if they have no names */
+    lehr_image_options images;      /* what lehr_save_pretrained states; by default what the origin does */
 } lehr_model_config;
 
 /* Reads Transformers' or timm's config.json, and refuses one that asks for what lehr's models do not do. The caller may
  * change the result, for less dropout or other classes. */
 lehr_model_config lehr_read_model_config(lehr_context *context, const lehr_pretrained *pretrained);
+/* How the model's images are prepared, as timm's pretrained_cfg, Transformers' preprocessor_config.json or a run's
+ * preprocessing.json states it. All zeros if none does. */
+lehr_image_options lehr_read_image_options(lehr_context *context, const lehr_pretrained *pretrained);
 /* With new weights. */
 lehr_module *lehr_model_from_config(lehr_context *context, const lehr_model_config *config);
 

@@ -89,6 +89,7 @@ const lehr_pretrained *lehr_find_pretrained(lehr_context *context, const char *s
     struct stat status;
     if (means_the_hub(context, source)) {
         found.folder = lehr_fetch_from_hub(context, source);
+        found.commit = found.folder ? lehr_file_name(found.folder) : NULL;
     } else if (stat(source, &status) != 0) {
         lehr_file_error(&context->error, "read", source, errno);
     } else if (S_ISDIR(status.st_mode)) {

@@ -41,6 +41,10 @@ bool lehr_is_hub_name(const char *source) {
     return end && !*end;
 }
 
+const char *lehr_pinned_source(lehr_arena *arena, const char *source, const char *commit) {
+    return commit ? lehr_format(arena, "%.*s@%s", (int)strcspn(source, "@"), source, commit) : source;
+}
+
 static bool is_commit(const char *text) {
     return text && strspn(text, "0123456789abcdef") == COMMIT_DIGITS && !text[COMMIT_DIGITS];
 }

@@ -29,7 +29,10 @@ bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names 
 
 /* Whether the text has the form of a name on the Hub. */
 bool lehr_is_hub_name(const char *source);
-/* The folder of Hugging Face's cache that holds the model's files, once they are there. */
+/* "NAME@COMMIT", which names the same files wherever a branch moves. With no commit it is `source`. */
+const char *lehr_pinned_source(lehr_arena *arena, const char *source, const char *commit);
+/* The folder of Hugging Face's cache that holds the model's files, once they are there. It is named after the commit.
+ */
 const char *lehr_fetch_from_hub(lehr_context *context, const char *source);
 
 /* The text of config.json, in the context's arena. `origin` may be NULL. */
