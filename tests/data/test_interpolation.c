@@ -1,17 +1,18 @@
 /* The ways of scaling and cropping that published models ask for. */
 #include "support/datasets.h"
 
-/* The wanted bytes are Pillow's. The edges are sharp, so that the filters overshoot and are clipped. */
+/* The wanted bytes are Pillow's, when it scales the rows first. The edges are sharp, so that the filters overshoot and
+ * are clipped. */
 static void the_pixels_are_those_of_pillow_and_transformers(void **state) {
     static const uint8_t pixels[] = {0, 255, 255, 0, 255, 0, 70, 140, 0, 0, 255, 210};
     static const struct {
         lehr_image_options options;
         uint8_t want[12];
     } cases[] = {
-        {{1, {2, 6}, .interpolation = LEHR_BICUBIC}, {95, 130, 174, 190, 111, 37, 106, 42, 16, 159, 198, 192}},
-        {{1, {2, 6}, .interpolation = LEHR_LANCZOS}, {102, 130, 181, 194, 104, 30, 122, 41, 11, 148, 208, 193}},
-        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC}, {174, 190, 111, 16, 159, 198}},
-        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC, .floors_center = true}, {130, 174, 190, 42, 16, 159}},
+        {{1, {2, 6}, .interpolation = LEHR_BICUBIC}, {99, 129, 165, 178, 111, 48, 99, 46, 10, 159, 198, 191}},
+        {{1, {2, 6}, .interpolation = LEHR_LANCZOS}, {106, 128, 164, 168, 103, 46, 111, 49, 4, 148, 209, 190}},
+        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC}, {165, 178, 111, 10, 159, 198}},
+        {{1, {2, 6}, {2, 3}, .interpolation = LEHR_BICUBIC, .floors_center = true}, {129, 165, 178, 46, 10, 159}},
     };
     const workspace *w = *state;
     const char *path = write_png(w->files, "i", (test_image){3, 4, 1, .pixels = pixels});
@@ -20,7 +21,8 @@ static void the_pixels_are_those_of_pillow_and_transformers(void **state) {
         expect_ok(w, lehr_take_status(w->context));
         assert_int_equal(lehr_tensor_count(image), cases[c].options.crop[0] ? 6 : 12);
         for (int i = 0; i < lehr_tensor_count(image); i++)
-            assert_true(is_close(lehr_tensor_get(image, i) * UINT8_MAX, cases[c].want[i], 1e-3));
+            if (!is_close(lehr_tensor_get(image, i) * UINT8_MAX, cases[c].want[i], 1e-3))
+                fail_msg("case %d has %g at %d", c, lehr_tensor_get(image, i) * UINT8_MAX, i);
     }
 }
 
