@@ -22,6 +22,8 @@ void lehr_step_result(lehr_graph *g, lehr_value value);
  * results of earlier ones: a forward pass can pause for the gradients of its results. They are optimised together, and
  * may use each other's values. A step that pauses may assign nothing, and exchange nothing between ranks. */
 void lehr_step_pause(lehr_graph *g);
+/* Lets the caller change or free the argument at the next pause. What later stages need of it is handed on to them. */
+void lehr_step_release(lehr_graph *g, int argument);
 
 typedef struct lehr_step lehr_step;
 

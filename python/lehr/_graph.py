@@ -203,6 +203,10 @@ class Graph:
         lib.lehr_step_pause(self.pointer)
         self.signature.results.append([])
 
+    def release(self, argument: int) -> None:
+        """Lets the caller change the argument once the current stage has run."""
+        lib.lehr_step_release(self.pointer, argument)
+
     def keep(self) -> Step:
         """Ends the recording, and compiles it."""
         pointer = ctypes.c_void_p()

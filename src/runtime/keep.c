@@ -35,7 +35,7 @@ lehr_value lehr_step_argument(lehr_graph *g, lehr_dtype dtype, lehr_shape shape)
     const lehr_value x = lehr_add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
     const lehr_node *n = lehr_node_of(g, x);
     if (n)
-        LEHR_PUSH(g->arena, g->context->recording.arguments, {tensor, n});
+        LEHR_PUSH(g->arena, g->context->recording.arguments, {.tensor = tensor, .node = n});
     return x;
 }
 
@@ -45,12 +45,23 @@ void lehr_step_result(lehr_graph *g, lehr_value value) {
     if (!tensor)
         return;
     lehr_output(g, tensor, value);
-    LEHR_PUSH(g->arena, g->context->recording.results, {tensor, n});
+    LEHR_PUSH(g->arena, g->context->recording.results, {.tensor = tensor, .node = n});
 }
 
 void lehr_step_pause(lehr_graph *g) {
     if (!lehr_stopped(g))
         LEHR_PUSH(g->arena, g->context->recording.pauses, {g->outputs.count, g->requirements.count});
+}
+
+void lehr_step_release(lehr_graph *g, int argument) {
+    if (lehr_stopped(g))
+        return;
+    lehr_recording *r = &g->context->recording;
+    if (argument < 0 || argument >= r->arguments.count)
+        lehr_refuse(g, LEHR_ERROR_ARGUMENT, "step_release", "there is no argument %d; the step has %d so far", argument,
+                    r->arguments.count);
+    else if (!r->arguments.at[argument].released_at)
+        r->arguments.at[argument].released_at = r->pauses.count + 1;
 }
 
 static const bool *slots_read_by(const lehr_graph *g, int slot_count) {
@@ -83,6 +94,13 @@ static const int *stages_of_outputs(const lehr_recording *r) {
     return stage_of;
 }
 
+static const int *releases_by_slot(const lehr_recording *r) {
+    int *released_at = LEHR_NEW(r->graph.arena, int, r->inputs.count);
+    LEHR_EACH (argument, r->arguments)
+        released_at[LEHR_ATTRIBUTES(input, argument->node)->slot] = argument->released_at;
+    return released_at;
+}
+
 static lehr_job job_of_stage(const lehr_step *step, const lehr_stages *cut, int stage) {
     const lehr_recording *r = &step->context->recording;
     const lehr_pause start = start_of(r, stage), end = start_of(r, stage + 1);
@@ -108,7 +126,8 @@ static void cut_at_pauses(void *argument) {
     if (!lehr_pinned_graph(r, g, &pinned))
         return;
     lehr_graph whole = lehr_run_passes(&pinned, context->backend, g->arena, &context->logger, NULL);
-    const lehr_stages cut = lehr_cut_into_stages(&whole, stages_of_outputs(r), step->stage_count, r->inputs.count);
+    const lehr_stages cut =
+        lehr_cut_into_stages(&whole, stages_of_outputs(r), step->stage_count, releases_by_slot(r), r->inputs.count);
     LEHR_LIST(lehr_recorded_input) inputs = {0};
     LEHR_EACH (input, r->inputs)
         LEHR_PUSH(g->arena, inputs, *input);

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     lehr_tensor *tensor;
     const lehr_node *node;
+    int released_at; /* the first stage that may not read the argument, or 0 if all may */
 } lehr_given_array;
 
 /* How many of each came before it. */

@@ -1,5 +1,6 @@
 /* The cut follows the plan for the whole graph. What that plan stores is computed by the first stage that needs it, and
- * is carried on in the layout that it has. All else is computed again by each stage, as it would be by each reader. */
+ * is carried on in the layout that it has. All else is computed again by each stage, as it would be by each reader.
+ * An input that the caller releases cannot be read again, so the part of it that later stages use is carried too. */
 #include "schedule/stages.h"
 
 #include <limits.h>
@@ -18,6 +19,7 @@ typedef struct {
     /* By node: */
     lehr_node_plan *plans;
     int *first_stage;
+    int *released_at; /* of the input that the node is, or selects from; 0 if there is none */
     int *carried_as;
     /* The stage whose graph is being made. */
     int stage;
@@ -59,8 +61,35 @@ static void find_first_stages(cutter *c) {
     keep_results_together(c);
 }
 
+/* A view that repeats no element. */
+static bool selects(const lehr_node *n) {
+    return n->op->kind == LEHR_OP_VIEW && n->op != &lehr_op_broadcast && n->op != &lehr_op_unfold;
+}
+
+/* A released input and the views that select from it are needed no later than the last stage that may read it. */
+static void find_releases(cutter *c, const int *released_at) {
+    LEHR_EACH (node, c->g->nodes) {
+        const lehr_node *n = *node;
+        if (n->op == &lehr_op_input)
+            c->released_at[n->id] = released_at[LEHR_ATTRIBUTES(input, n)->slot];
+        else if (selects(n))
+            c->released_at[n->id] = c->released_at[n->in[0]->id];
+        if (c->released_at[n->id])
+            lower_to(&c->first_stage[n->id], c->released_at[n->id] - 1);
+    }
+}
+
+/* Whether the node is the input, a slice of it or some of its rows, and the stage may not read that input. */
+static bool is_part_of_released(const cutter *c, const lehr_node *n, int stage) {
+    const lehr_node *part = n->op == &lehr_op_gather ? n->in[0] : n;
+    const int released_at = c->released_at[part->id];
+    return (n->op == &lehr_op_input || n->op == &lehr_op_slice || n->op == &lehr_op_gather) && released_at &&
+           c->first_stage[n->id] < released_at && released_at <= stage;
+}
+
 static bool comes_from_earlier(const cutter *c, const lehr_node *n, int stage) {
-    return c->plans[n->id].is_stored && n->op != &lehr_op_input && c->first_stage[n->id] < stage;
+    return is_part_of_released(c, n, stage) ||
+           (c->plans[n->id].is_stored && n->op != &lehr_op_input && c->first_stage[n->id] < stage);
 }
 
 static void carry(cutter *c, const lehr_node *n) {
@@ -131,17 +160,20 @@ static lehr_graph graph_of_stage(cutter *c, int stage) {
     return lehr_graph_copy(&g, g.arena); /* without what only the carried values needed */
 }
 
-lehr_stages lehr_cut_into_stages(lehr_graph *g, const int *stage_of_output, int stage_count, int first_free_slot) {
+lehr_stages lehr_cut_into_stages(lehr_graph *g, const int *stage_of_output, int stage_count, const int *released_at,
+                                 int slot_count) {
     cutter c = {.g = g,
                 .stage_of_output = stage_of_output,
-                .first_free_slot = first_free_slot,
+                .first_free_slot = slot_count,
                 .stages.graphs = LEHR_NEW(g->arena, lehr_graph, stage_count),
                 .plans = LEHR_NEW(g->arena, lehr_node_plan, g->nodes.count),
                 .first_stage = LEHR_NEW(g->arena, int, g->nodes.count),
+                .released_at = LEHR_NEW(g->arena, int, g->nodes.count),
                 .carried_as = LEHR_NEW(g->arena, int, g->nodes.count)};
     lehr_lay_out(g, c.plans);
     lehr_choose_stored(g, c.plans);
     find_first_stages(&c);
+    find_releases(&c, released_at);
     find_carried(&c, stage_count);
     for (int stage = 0; stage < stage_count; stage++)
         c.stages.graphs[stage] = graph_of_stage(&c, stage);

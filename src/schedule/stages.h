@@ -15,7 +15,9 @@ typedef struct {
     LEHR_LIST(lehr_carried) carried; /* their input slots follow each other */
 } lehr_stages;
 
-/* `g` has been through the passes and assigns nothing. Use it within lehr_protect. */
-lehr_stages lehr_cut_into_stages(lehr_graph *g, const int *stage_of_output, int stage_count, int first_free_slot);
+/* `g` has been through the passes and assigns nothing. `released_at` has, for each input slot, the first stage that may
+ * not read it, or 0 if all may. Use it within lehr_protect. */
+lehr_stages lehr_cut_into_stages(lehr_graph *g, const int *stage_of_output, int stage_count, const int *released_at,
+                                 int slot_count);
 
 #endif

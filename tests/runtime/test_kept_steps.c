@@ -197,6 +197,35 @@ static void a_pause_changes_no_result_whatever_runs_during_it(void **state) {
     free(other_memory);
 }
 
+static void a_released_argument_may_change_at_the_pause(void **state) {
+    enum { ROWS = 4096 };
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value table = vector_argument(g, lehr_fixed(ROWS)), bias = vector_argument(g, lehr_fixed(2));
+    const lehr_value rows = lehr_step_argument(g, LEHR_I64, LEHR_SHAPE(lehr_fixed(2)));
+    const lehr_value picked = lehr_index_select(g, table, 0, rows);
+    const lehr_value head = lehr_narrow(g, table, 0, lehr_fixed(1), lehr_fixed(2));
+    lehr_step_result(g, lehr_neg(g, picked));
+    for (int argument = 0; argument < 3; argument++)
+        lehr_step_release(g, argument);
+    lehr_step_pause(g);
+    lehr_step_result(g, lehr_add(g, lehr_mul(g, picked, head), bias));
+    lehr_step *step = keep(g);
+
+    const float entries[ROWS] = {2, 3, 5, 7}, terms[] = {100, 200};
+    float first[2], second[2];
+    const int64_t bytes = lehr_step_memory_bytes(step, NULL);
+    assert_in_range(bytes, 1, ROWS / 4); /* only the parts of the table that are used */
+    void *memory = malloc((size_t)bytes);
+    assert_int_equal(run(step, 0, ARGUMENTS(entries, terms, (int64_t[]){3, 0}), RESULTS(first, NULL), .memory = memory),
+                     LEHR_OK);
+    assert_int_equal(run(step, 1, ARGUMENTS(NULL, NULL, NULL), RESULTS(NULL, second), .memory = memory), LEHR_OK);
+    assert_floats(*state, second, 121, 210);
+    free(memory);
+
+    lehr_step_release(lehr_begin(*state), 0);
+    assert_pending(*state, LEHR_ERROR_ARGUMENT, "no argument 0");
+}
+
 static void a_requirement_belongs_to_its_stage(void **state) {
     lehr_graph *g = lehr_begin(*state);
     const lehr_value x = vector_argument(g, lehr_fixed(2));
@@ -285,6 +314,7 @@ int main(void) {
         backend_test(a_kept_step_follows_its_tensors),
         context_test(sizes_that_the_recording_would_refuse_run_nothing),
         backend_test(a_pause_changes_no_result_whatever_runs_during_it),
+        backend_test(a_released_argument_may_change_at_the_pause),
         backend_test(a_requirement_belongs_to_its_stage),
         context_test(a_kept_step_is_explained_at_any_sizes),
         context_test(wrong_uses_are_refused),
