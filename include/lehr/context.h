@@ -36,6 +36,7 @@ typedef enum {
     LEHR_ERROR_MEMORY,
     LEHR_ERROR_RANKS,    /* the other ranks cannot be reached */
     LEHR_ERROR_INTERNAL, /* a fault of lehr's own */
+    LEHR_ERROR_DEVICE,   /* a GPU, its driver or its compiler is missing or has failed */
 } lehr_status;
 
 /* Errors are sticky. A call that returns no status leaves its error pending in the context and gives NULL or
@@ -61,9 +62,23 @@ void lehr_warn(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
 typedef enum {
     LEHR_BACKEND_CPU,   /* fused SIMD code on all cores; the default */
     LEHR_BACKEND_EAGER, /* op by op, with no C compiler */
+    LEHR_BACKEND_CUDA,  /* fused kernels on an NVIDIA GPU */
 } lehr_backend;
 
 void lehr_set_backend(lehr_context *context, lehr_backend backend);
+
+/* Where later steps run: "cpu", the default; "cuda" or "cuda:1"; or "auto" for a GPU if there is one. Tensors follow by
+ * themselves, and can still be read and written on the host. A GPU that cannot be used is an error. */
+void lehr_set_device(lehr_context *context, const char *name);
+
+/* Which products of f32 a GPU may compute on tensor cores, from operands rounded to 10 bits of mantissa. */
+typedef enum {
+    LEHR_TF32_CONVOLUTIONS, /* the default, as in PyTorch */
+    LEHR_TF32_ALWAYS,
+    LEHR_TF32_NEVER,
+} lehr_tf32;
+
+void lehr_set_tf32(lehr_context *context, lehr_tf32 where);
 
 /* Which axes of a step's inputs may change with no new compile. No mode changes a result beyond rounding, and only a
  * mark makes an axis of a parameter, a buffer or an optimizer's state dynamic. */

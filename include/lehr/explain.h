@@ -28,6 +28,7 @@ typedef struct {
     double flops;
     int64_t bytes; /* read and written */
     int64_t tasks; /* into which its main work is cut for this many threads; 0 on the eager backend */
+    int64_t registers, spill_bytes, shared_bytes; /* on a GPU: the first two for a thread, the last for a block */
 
     /* Only in a profile. A share is of the machine's peak, which is 1. */
     double seconds, flops_share, bandwidth_share;
@@ -68,6 +69,7 @@ typedef struct {
     const lehr_kernel_report *kernels; /* in the order that they run */
     const lehr_bucket_report *buckets; /* likewise; none with one rank */
     int break_count, symbol_count, kernel_count, bucket_count;
+    int launches; /* on a GPU, where a kernel may take several or none */
     double flops;
     int64_t bytes;
     int64_t peak_bytes, tensor_bytes; /* the second is the part that inputs and outputs take */

@@ -62,6 +62,8 @@ lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor);
 /* Valid until the tensor is resized. */
 lehr_ints lehr_tensor_shape(const lehr_tensor *tensor);
 int64_t lehr_tensor_count(const lehr_tensor *tensor);
+/* The elements, on the host. On a GPU, a tensor whose address was taken is copied there and back around every step that
+ * uses it, where lehr_tensor_get and lehr_tensor_set copy it once. */
 void *lehr_tensor_data(const lehr_tensor *tensor);
 
 /* One element by its row-major position, whatever the dtype. A position out of range is an error, and reads as NaN. */

@@ -1,6 +1,8 @@
 /* Each builder gives NULL when memory is short, and Jansson passes that on. */
 #include "cli/report_json.h"
 
+#include "backend/device.h"
+
 typedef json_t *builder(const void *item);
 
 json_t *lehr_json_appended(json_t *list, json_t *item) {
@@ -78,12 +80,11 @@ static json_t *bucket_json(const void *item) {
 }
 
 char *lehr_report_json(const lehr_report *r) {
-    json_t *object =
-        json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "backend", r->backend == LEHR_BACKEND_EAGER ? "eager" : "cpu",
-                  "graphs", r->graphs, "breaks", LIST(break_json, r->breaks, r->break_count), "symbols",
-                  LIST(symbol_json, r->symbols, r->symbol_count), "kernels",
-                  LIST(r->is_profile ? timed_kernel_json : kernel_json, r->kernels, r->kernel_count), "buckets",
-                  LIST(bucket_json, r->buckets, r->bucket_count));
+    json_t *object = json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "backend", lehr_backend_ops(r->backend)->name,
+                               "graphs", r->graphs, "breaks", LIST(break_json, r->breaks, r->break_count), "symbols",
+                               LIST(symbol_json, r->symbols, r->symbol_count), "kernels",
+                               LIST(r->is_profile ? timed_kernel_json : kernel_json, r->kernels, r->kernel_count),
+                               "buckets", LIST(bucket_json, r->buckets, r->bucket_count));
     object = joined(object, json_pack("{s:o, s:I, s:I, s:I, s:i}", "flops", count_json(r->flops), "bytes",
                                       (json_int_t)r->bytes, "peak_bytes", (json_int_t)r->peak_bytes, "tensor_bytes",
                                       (json_int_t)r->tensor_bytes, "threads", r->threads));

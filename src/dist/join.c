@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/integers.h"
-#include "dist/job.h"
+#include "dist/mpi_world.h"
 #include "runtime/context.h"
 
 /* The cores that a rank may run on. */
@@ -44,8 +44,8 @@ static lehr_status divide_cores(lehr_context *context, int rank_count) {
 }
 
 lehr_status lehr_join_ranks(lehr_context *context) {
-    lehr_job job;
-    if (lehr_failed(context) || !lehr_enter_job(&job, &context->error) || !job.mpi)
+    lehr_mpi_world job;
+    if (lehr_failed(context) || !lehr_enter_mpi_world(&job, &context->error) || !job.mpi)
         return lehr_take_status(context);
     lehr_collectives table;
     if (!job.mpi->open(&table)) {

@@ -25,6 +25,7 @@ typedef struct {
     lehr_backend backend;
     LEHR_LIST(lehr_kernel_report) kernels; /* without `where` and times */
     LEHR_LIST(lehr_described_transfer) transfers;
+    int launches;
     int64_t workspace_bytes;
     LEHR_LIST(lehr_listing) listings;
 } lehr_description;

@@ -5,6 +5,7 @@
 #include <lehr/random.h>
 
 #include "ir/op.h"
+#include "ir/target.h"
 
 /* Where in the user's model something was recorded. Any part may be missing. */
 typedef struct {
@@ -85,7 +86,7 @@ typedef struct {
 
 static inline int32_t lehr_key_word(uint64_t key, int word) { return (int32_t)(uint32_t)(key >> 32 * word); }
 
-enum { LEHR_MAX_THRIFT = 2 };
+enum { LEHR_MAX_RECOMPUTE_LEVEL = 2 };
 
 struct lehr_graph {
     lehr_arena *arena; /* its error is the graph's */
@@ -95,7 +96,9 @@ struct lehr_graph {
     LEHR_LIST(lehr_assignment) assignments;
     const lehr_node *gate; /* a bool scalar that allows the assignments; NULL if they always happen */
     bool is_whole_step;    /* so it needs its collectives, whatever becomes of their results */
-    int thrift;            /* how much of the forward pass is repeated to save memory, from 0 to LEHR_MAX_THRIFT */
+    int recompute_level;   /* how much of the forward pass is repeated to save memory; 0 for none */
+    lehr_tf32 tf32;
+    const lehr_target *target; /* that the passes compile for; NULL in a recording */
 
     lehr_place place; /* given to new nodes */
     uint32_t stamp;   /* tells this graph's values from stale ones; 0 while nothing may be added */

@@ -1,6 +1,4 @@
-/* What a backend makes of a graph, and how it is run. A backend's compile function keeps no pointer into the recorded
- * graph but to its sizes, and on failure gives NULL and sets the graph's error. Its `description` is NULL but for
- * lehr_explain. */
+/* What a device makes of a graph, and how it is run. */
 #ifndef LEHR_IR_PROGRAM_H
 #define LEHR_IR_PROGRAM_H
 
@@ -13,15 +11,16 @@
 typedef struct {
     const int64_t *symbols; /* by number */
     int symbol_count;
-    void *const *inputs; /* by slot; dense and row-major, like the outputs */
+    void *const *inputs; /* by slot; dense and row-major, like the outputs. One that is not read may be NULL */
     void *const *outputs;
-    lehr_memory *workspace; /* shared by all programs of a context; it grows and is kept */
+    lehr_memory *workspace; /* on the host, for all programs of a context; it grows and is kept */
     double *seconds;        /* if set, gets each kernel's time in all runs so far that set it */
     lehr_error *error;
     lehr_link *link;   /* if NULL, transfers are left out, and the results mean nothing */
     lehr_trace *trace; /* may be NULL */
 } lehr_arguments;
 
+typedef struct lehr_device lehr_device;
 typedef struct lehr_program lehr_program;
 struct lehr_program {
     /* On failure no input has changed, unless the link broke. */
@@ -29,6 +28,7 @@ struct lehr_program {
     void (*destroy)(lehr_program *program);
     /* What a run at these sizes would take. Absent if the backend makes no plan. */
     int64_t (*workspace_bytes)(lehr_program *program, const lehr_arguments *arguments);
+    lehr_device *device; /* set by the runtime */
 };
 
 #endif

@@ -1,9 +1,12 @@
 #include "ir/rewrite.h"
 
-static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *rule, void *state, lehr_twins twins) {
+static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *rule, void *state,
+                          lehr_merging merging) {
     lehr_map shared = {.arena = arena};
     lehr_graph g = {.arena = arena, .sizes = from->sizes, .stamp = from->stamp % UINT32_MAX + 1};
-    g.shared = twins == LEHR_MERGE_TWINS ? &shared : NULL;
+    g.shared = merging == LEHR_MERGE_EQUAL_NODES ? &shared : NULL;
+    g.target = from->target;
+    g.tf32 = from->tf32;
     const bool *live = lehr_live_nodes(from, arena);
     const lehr_node **image = LEHR_NEW(arena, const lehr_node *, from->nodes.count);
 
@@ -15,7 +18,7 @@ static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *
         for (int i = 0; i < n.in_count; i++)
             n.in[i] = image[from->nodes.at[id]->in[i]->id];
         n.out = LEHR_NO_VALUE;
-        n.is_number = false; /* promotion is over, and must not tell twins apart */
+        n.is_number = false; /* promotion is over, and must not tell equal nodes apart */
         g.place = n.place;
         const lehr_value replacement = rule(&g, &n, state);
         image[id] = lehr_node_of(&g, lehr_has_value(replacement) ? replacement : lehr_emit_copy(&g, &n));
@@ -27,13 +30,13 @@ static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *
         LEHR_PUSH(arena, g.assignments, {image[assignment->input->id], image[assignment->value->id]});
     g.gate = from->gate ? image[from->gate->id] : NULL;
     g.is_whole_step = from->is_whole_step;
-    g.thrift = from->thrift;
+    g.recompute_level = from->recompute_level;
     g.shared = NULL;
     return g;
 }
 
-void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_twins twins) {
-    *g = rebuild(g, g->arena, rule, state, twins);
+void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_merging merging) {
+    *g = rebuild(g, g->arena, rule, state, merging);
 }
 
 static const char *own_string(lehr_map *strings, const char *string) {
@@ -53,5 +56,5 @@ static lehr_value own_place(lehr_graph *g, const lehr_node *n, void *strings) {
 
 lehr_graph lehr_graph_copy(const lehr_graph *g, lehr_arena *arena) {
     lehr_map strings = {.arena = arena};
-    return rebuild(g, arena, own_place, &strings, LEHR_KEEP_TWINS);
+    return rebuild(g, arena, own_place, &strings, LEHR_KEEP_EQUAL_NODES);
 }

@@ -9,11 +9,11 @@
 typedef lehr_value lehr_rule(lehr_graph *g, const lehr_node *n, void *state);
 
 typedef enum {
-    LEHR_KEEP_TWINS, /* before autodiff, where equal values may have different gradients */
-    LEHR_MERGE_TWINS,
-} lehr_twins;
+    LEHR_KEEP_EQUAL_NODES, /* before autodiff, where equal values may have different gradients */
+    LEHR_MERGE_EQUAL_NODES,
+} lehr_merging;
 
-void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_twins twins);
+void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_merging merging);
 
 /* The live part of `g`, wholly in `arena`, with nothing of the recording. */
 lehr_graph lehr_graph_copy(const lehr_graph *g, lehr_arena *arena);

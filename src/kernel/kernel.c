@@ -15,13 +15,13 @@ static const char *place_name(const lehr_node *n, lehr_arena *arena) {
 }
 
 const char *lehr_kernel_name(const lehr_kernel *k, lehr_arena *arena) {
-    if (k->transfer)
+    if (lehr_is_transfer(k))
         return lehr_format(arena, "%s %s", k->transfer->starts ? "start" : "finish", k->transfer->node->op->name);
-    if (k->invocation)
+    if (lehr_is_routine(k))
         return lehr_format(arena, "%s %s", k->invocation->node->op->name, place_name(k->invocation->node, arena));
     lehr_text text = {.arena = arena};
     lehr_map seen = {.arena = arena};
-    lehr_append(&text, "%s", k->contraction ? "contraction" : "loop");
+    lehr_append(&text, "%s", lehr_is_contraction(k) ? "contraction" : "loop");
     LEHR_EACH (s, k->statements) {
         const char *name = place_name(s->node, arena);
         void **mark = lehr_map_slot(&seen, name, strlen(name));
@@ -65,21 +65,21 @@ const char *lehr_schedule_text(const lehr_schedule *schedule, lehr_arena *arena)
     for (int i = 0; i < schedule->kernels.count; i++) {
         const lehr_kernel *k = schedule->kernels.at[i];
         lehr_append(&text, "%d. %s: ", i, lehr_kernel_name(k, arena));
-        for (int j = 0; k->invocation && j < k->invocation->operand_count + k->invocation->result_count; j++) {
+        for (int j = 0; lehr_is_routine(k) && j < k->invocation->operand_count + k->invocation->result_count; j++) {
             lehr_append(&text, "%s", j == k->invocation->operand_count ? " ->" : "");
             if (k->invocation->arrays[j].buffer)
                 write_buffer(&text, k->invocation->arrays[j].buffer);
         }
-        if (k->transfer)
+        if (lehr_is_transfer(k))
             write_buffer(&text, k->transfer->starts ? k->transfer->whole : k->transfer->result);
-        if (k->invocation || k->transfer) {
+        if (lehr_is_routine(k) || lehr_is_transfer(k)) {
             lehr_append(&text, "\n");
             continue;
         }
         lehr_sizes_write(&text, schedule->exprs.sizes, k->rows);
         lehr_append(&text, " x ");
         lehr_sizes_write(&text, schedule->exprs.sizes, k->columns);
-        if (k->contraction) {
+        if (lehr_is_contraction(k)) {
             lehr_append(&text, ", of");
             write_buffer(&text, k->contraction->a);
             write_buffer(&text, k->contraction->b);

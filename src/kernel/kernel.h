@@ -25,7 +25,7 @@ typedef struct {
     lehr_size index;
     const lehr_expr *value, *guard;
     const lehr_node *node;        /* what it computes */
-    const lehr_buffer *waits_for; /* is to be written first, though it is not read; may be NULL */
+    const lehr_buffer *waits_for; /* the statement runs after the writer of this buffer; may be NULL */
 } lehr_statement;
 
 /* An axis of a contraction, with the strides of both operands along it. A's is 0 on the two axes of a window. */
@@ -73,21 +73,31 @@ typedef struct {
     LEHR_LIST(lehr_buffer *) sources; /* the parts of the whole that this rank fills in */
 } lehr_transfer_step;
 
+typedef enum {
+    LEHR_KERNEL_LOOP,
+    LEHR_KERNEL_CONTRACTION, /* whose loop is its epilogue */
+    LEHR_KERNEL_ROUTINE,
+    LEHR_KERNEL_TRANSFER,
+} lehr_kernel_kind;
+
 typedef struct {
+    lehr_kernel_kind kind;
+    union {
+        const lehr_contraction *contraction;
+        const lehr_invocation *invocation;
+        const lehr_transfer_step *transfer;
+    };
+    /* The loop. A routine and a transfer have no statements. */
     lehr_size rows, columns;
     LEHR_LIST(lehr_statement) statements;
-    const lehr_contraction *contraction; /* NULL for a plain loop */
-    const lehr_invocation *invocation;   /* if set, that is all of the kernel */
-    const lehr_transfer_step *transfer;  /* likewise */
-    lehr_size slots;                     /* with column reductions, a symbol that the backend sets; else 0 */
-    bool whole_rows, whole_columns;      /* no task may take less than that */
-    int chain, sums_chain;               /* of which it is a member, or a tail; see chain.c. 0 for none */
+    lehr_size slots;                /* with column reductions, a symbol that the backend sets; else 0 */
+    bool whole_rows, whole_columns; /* no task may take less than that */
+    int chain, sums_chain;          /* of which it is a member, or a tail; see chain.c. 0 for none */
 } lehr_kernel;
 
-/* So that an f32 total has few terms, and stays accurate. */
-enum { LEHR_ROWS_PER_SLOT = 128 };
-/* How many rows a chain takes at a time. Many sizes of block divide it. */
-enum { LEHR_CHAIN_ROWS = 768 };
+static inline bool lehr_is_contraction(const lehr_kernel *k) { return k->kind == LEHR_KERNEL_CONTRACTION; }
+static inline bool lehr_is_routine(const lehr_kernel *k) { return k->kind == LEHR_KERNEL_ROUTINE; }
+static inline bool lehr_is_transfer(const lehr_kernel *k) { return k->kind == LEHR_KERNEL_TRANSFER; }
 
 typedef struct {
     LEHR_LIST(lehr_kernel *) kernels; /* in the order that they run */

@@ -24,14 +24,14 @@ lehr_value *lehr_backward(lehr_graph *g, const lehr_node *root, lehr_value seed,
     return gradient;
 }
 
-lehr_value lehr_emit_twin(lehr_graph *g, lehr_value x) {
+lehr_value lehr_emit_unmerged_copy(lehr_graph *g, lehr_value x) {
     return lehr_emit_pointwise(g, LEHR_FN_CAST, lehr_dtype_of(g, x), LEHR_OPERANDS(x));
 }
 
 lehr_value lehr_grad_of_decomposition(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
     lehr_node copy = *n;
     copy.in = lehr_arena_copy(g->arena, n->in, (size_t)n->in_count * sizeof(lehr_node *));
-    const lehr_node *x = copy.in[wrt] = lehr_node_of(g, lehr_emit_twin(g, n->in[wrt]->out));
+    const lehr_node *x = copy.in[wrt] = lehr_node_of(g, lehr_emit_unmerged_copy(g, n->in[wrt]->out));
     const lehr_node *y = lehr_node_of(g, n->op->decompose(g, &copy));
     return y->id < x->id ? LEHR_NO_VALUE : lehr_backward(g, y, dy, x->id)[0];
 }

@@ -189,7 +189,7 @@ extern const lehr_op lehr_op_grad, lehr_op_detach;
  * gradients, by id less `first`. Use it within lehr_protect. */
 lehr_value *lehr_backward(lehr_graph *g, const lehr_node *root, lehr_value seed, int first);
 /* A new node with the same value, whose gradient is its own. */
-lehr_value lehr_emit_twin(lehr_graph *g, lehr_value x);
+lehr_value lehr_emit_unmerged_copy(lehr_graph *g, lehr_value x);
 /* A gradient rule for a composite that has none of its own. */
 lehr_value lehr_grad_of_decomposition(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy);
 

@@ -8,7 +8,7 @@ typedef struct {
 
 static lehr_value decompose(lehr_graph *g, const lehr_node *n, void *user) {
     state *s = user;
-    if (!n->op->decompose || (s->keeps_routines && n->op->kind == LEHR_OP_ROUTINE && n->type.dtype == LEHR_F32))
+    if (!n->op->decompose || (s->keeps_routines && n->op->kind == LEHR_OP_ROUTINE && g->target->runs_routine(n)))
         return LEHR_NO_VALUE;
     s->changed = true;
     return n->op->decompose(g, n);
@@ -17,7 +17,7 @@ static lehr_value decompose(lehr_graph *g, const lehr_node *n, void *user) {
 static void decompose_until_done(lehr_graph *g, bool keeps_routines) {
     for (state s = {keeps_routines, true}; s.changed;) {
         s.changed = false;
-        lehr_rewrite(g, decompose, &s, LEHR_MERGE_TWINS);
+        lehr_rewrite(g, decompose, &s, LEHR_MERGE_EQUAL_NODES);
     }
 }
 

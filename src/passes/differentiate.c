@@ -18,10 +18,10 @@ static lehr_value fill_in(lehr_graph *g, const lehr_node *n, void *gradients_by_
     if (x->id > loss->id || !lehr_has_value(gradient[x->id]))
         return lehr_full_like(g, x->out, 0);
     /* Two gradients may be one value, and yet be differentiated apart. */
-    return lehr_emit_twin(g, gradient[x->id]);
+    return lehr_emit_unmerged_copy(g, gradient[x->id]);
 }
 
 void lehr_differentiate(lehr_graph *g) {
     lehr_map gradients_by_loss = {.arena = g->arena};
-    lehr_rewrite(g, fill_in, &gradients_by_loss, LEHR_KEEP_TWINS);
+    lehr_rewrite(g, fill_in, &gradients_by_loss, LEHR_KEEP_EQUAL_NODES);
 }

@@ -2,27 +2,24 @@
 
 #include "passes/describer.h"
 
-enum {
-    FOR_CPU = 1 << LEHR_BACKEND_CPU,
-    FOR_EAGER = 1 << LEHR_BACKEND_EAGER,
-    FOR_ALL = FOR_CPU | FOR_EAGER,
-    FOR_THRIFT = FOR_ALL + 1,
-};
+static bool if_fused(const lehr_graph *g) { return g->target->fuses; }
+static bool if_op_by_op(const lehr_graph *g) { return !g->target->fuses; }
+static bool if_saving_memory(const lehr_graph *g) { return g->target->fuses && g->recompute_level > 0; }
 
 /* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
 static const struct {
     const char *name;
     void (*run)(lehr_graph *g);
-    unsigned backends;
+    bool (*is_needed)(const lehr_graph *g); /* NULL if it always is */
 } passes[] = {
-    {"differentiate", lehr_differentiate, FOR_ALL},
-    {"decompose", lehr_decompose, FOR_CPU},
-    {"decompose_all", lehr_decompose_all, FOR_EAGER},
-    {"unfold_windows", lehr_unfold_windows, FOR_EAGER},
-    {"untile", lehr_untile, FOR_CPU},
-    {"split_reductions", lehr_split_reductions, FOR_CPU},
-    {"simplify", lehr_simplify, FOR_CPU},
-    {"recompute", lehr_recompute, FOR_THRIFT},
+    {"differentiate", lehr_differentiate, NULL},
+    {"decompose", lehr_decompose, if_fused},
+    {"decompose_all", lehr_decompose_all, if_op_by_op},
+    {"unfold_windows", lehr_unfold_windows, if_op_by_op},
+    {"lower_small_contractions", lehr_lower_small_contractions, if_fused},
+    {"split_reductions", lehr_split_reductions, if_fused},
+    {"simplify", lehr_simplify, if_fused},
+    {"recompute", lehr_recompute, if_saving_memory},
 };
 
 static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger, lehr_description *description) {
@@ -40,13 +37,13 @@ static int count_collectives(const lehr_graph *g) {
     return count;
 }
 
-lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
+lehr_graph lehr_run_passes(const lehr_graph *recorded, const lehr_target *target, lehr_arena *arena,
                            const lehr_logger *logger, lehr_description *description) {
     lehr_graph g = lehr_graph_copy(recorded, arena);
-    const unsigned wanted = 1U << backend | (backend == LEHR_BACKEND_CPU && g.thrift ? FOR_THRIFT : 0);
+    g.target = target;
     inspect(&g, "recording", logger, description);
     for (int i = 0; i < LEHR_LENGTH(passes); i++)
-        if (passes[i].backends & wanted) {
+        if (!passes[i].is_needed || passes[i].is_needed(&g)) {
             const int collectives = count_collectives(&g);
             passes[i].run(&g);
             if (count_collectives(&g) < collectives) /* the other ranks would take the next one for it */

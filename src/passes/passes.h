@@ -17,14 +17,14 @@ void lehr_simplify(lehr_graph *g);
 /* Leaves only contractions with no window, which are matmuls. */
 void lehr_unfold_windows(lehr_graph *g);
 /* Leaves only the contractions that a register tile suits, and makes loops of the rest. */
-void lehr_untile(lehr_graph *g);
+void lehr_lower_small_contractions(lehr_graph *g);
 /* Gives a large reduction to one number work for many threads. */
 void lehr_split_reductions(lehr_graph *g);
-/* Has the backward pass compute parts of the forward pass again, as the graph's thrift asks. */
+/* Has the backward pass compute parts of the forward pass again, as the graph's recompute_level asks. */
 void lehr_recompute(lehr_graph *g);
 
-/* A copy of the recorded graph in `arena`, taken through the passes that the backend needs and verified after each. */
-lehr_graph lehr_run_passes(const lehr_graph *recorded, lehr_backend backend, lehr_arena *arena,
+/* A copy of the recorded graph in `arena`, taken through the passes that the target needs and verified after each. */
+lehr_graph lehr_run_passes(const lehr_graph *recorded, const lehr_target *target, lehr_arena *arena,
                            const lehr_logger *logger, lehr_description *description);
 
 #endif

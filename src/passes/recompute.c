@@ -132,6 +132,6 @@ void lehr_recompute(lehr_graph *g) {
     p.image = LEHR_NEW(g->arena, const lehr_node *, p.forward_count);
     p.repeat = LEHR_NEW(g->arena, const lehr_node *, p.forward_count);
     measure(&p, g);
-    choose_segments(&p, g->arena, (double)g->thrift / LEHR_MAX_THRIFT);
-    lehr_rewrite(g, read_repeats, &p, LEHR_KEEP_TWINS);
+    choose_segments(&p, g->arena, (double)g->recompute_level / LEHR_MAX_RECOMPUTE_LEVEL);
+    lehr_rewrite(g, read_repeats, &p, LEHR_KEEP_EQUAL_NODES);
 }

@@ -18,4 +18,4 @@ static lehr_value simplify(lehr_graph *g, const lehr_node *n, void *unused) {
     return n->op->simplify ? n->op->simplify(g, n) : LEHR_NO_VALUE;
 }
 
-void lehr_simplify(lehr_graph *g) { lehr_rewrite(g, simplify, NULL, LEHR_MERGE_TWINS); }
+void lehr_simplify(lehr_graph *g) { lehr_rewrite(g, simplify, NULL, LEHR_MERGE_EQUAL_NODES); }

@@ -42,4 +42,4 @@ static lehr_value split(lehr_graph *g, const lehr_node *n, void *unused) {
     return lehr_is_fixed(count) && count.code >= 4L * ONE_TASK ? in_rows(g, n, count.code) : LEHR_NO_VALUE;
 }
 
-void lehr_split_reductions(lehr_graph *g) { lehr_rewrite(g, split, NULL, LEHR_MERGE_TWINS); }
+void lehr_split_reductions(lehr_graph *g) { lehr_rewrite(g, split, NULL, LEHR_MERGE_EQUAL_NODES); }

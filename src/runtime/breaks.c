@@ -38,7 +38,7 @@ static void cut(void *argument) {
             LEHR_PUSH(g->arena, p->requirements, *requirement);
             lehr_add_verdict(g, requirement);
         }
-    lehr_rewrite(g, renumber_input, p, LEHR_KEEP_TWINS);
+    lehr_rewrite(g, renumber_input, p, LEHR_KEEP_EQUAL_NODES);
 }
 
 static bool note_break(lehr_graph *g, const char *op, const lehr_node *value) {
@@ -70,13 +70,13 @@ static bool read_into(lehr_graph *g, const char *op, lehr_tensor *tensor, const 
     lehr_context *context = g->context;
     prefix p = {.recording = &context->recording, .value = value};
     if (note_break(g, op, value) && lehr_protect(&context->error, cut, &p))
-        lehr_run_job(context, &(lehr_job){.graph = &p.graph,
-                                          .inputs = p.inputs.at,
-                                          .input_count = p.inputs.count,
-                                          .outputs = &tensor,
-                                          .output_count = 1,
-                                          .requirements = p.requirements.at,
-                                          .requirement_count = p.requirements.count});
+        lehr_run_graph(context, &(lehr_bound_graph){.graph = &p.graph,
+                                                    .inputs = p.inputs.at,
+                                                    .input_count = p.inputs.count,
+                                                    .outputs = &tensor,
+                                                    .output_count = 1,
+                                                    .requirements = p.requirements.at,
+                                                    .requirement_count = p.requirements.count});
     return !lehr_stopped(g);
 }
 

@@ -1,5 +1,5 @@
-/* A step under a memory budget. It has a program for each degree of thrift, compiled when it is first wanted, and runs
- * the least thrifty one that fits this step's sizes. */
+/* A step under a memory budget. It has a program for each level of recomputation, compiled when it is first wanted, and
+ * runs the lowest level that fits this step's sizes. */
 #include "runtime/budget.h"
 
 #include <stdlib.h>
@@ -15,7 +15,7 @@ typedef struct {
     lehr_context *context;
     lehr_arena arena;
     lehr_graph graph;
-    lehr_program *by_thrift[LEHR_MAX_THRIFT + 1];
+    lehr_program *by_level[LEHR_MAX_RECOMPUTE_LEVEL + 1];
 } budgeted;
 
 void lehr_set_memory_budget(lehr_context *context, int64_t bytes) {
@@ -40,21 +40,21 @@ static double tensor_bytes(const lehr_graph *g, const int64_t *symbols) {
 }
 
 /* The first that fits, or else the smallest. -1 on an error. */
-static int choose_thrift(budgeted *b, const lehr_arguments *arguments, double *peak) {
+static int choose_level(budgeted *b, const lehr_arguments *arguments, double *peak) {
     lehr_context *context = b->context;
     const double tensors = tensor_bytes(&b->graph, arguments->symbols);
     int best = 0;
-    for (int thrift = 0; thrift <= LEHR_MAX_THRIFT; thrift++) {
-        b->graph.thrift = thrift;
-        if (!b->by_thrift[thrift] && !(b->by_thrift[thrift] = lehr_compile_as_it_is(context, &b->graph, NULL)))
+    for (int level = 0; level <= LEHR_MAX_RECOMPUTE_LEVEL; level++) {
+        b->graph.recompute_level = level;
+        if (!b->by_level[level] && !(b->by_level[level] = lehr_compile_on(context, b->base.device, &b->graph, NULL)))
             return -1;
-        lehr_program *program = b->by_thrift[thrift];
+        lehr_program *program = b->by_level[level];
         const double bytes =
             program->workspace_bytes ? tensors + (double)program->workspace_bytes(program, arguments) : 0;
         if (lehr_failed(context))
             return -1;
-        if (thrift == 0 || bytes < *peak) {
-            best = thrift;
+        if (level == 0 || bytes < *peak) {
+            best = level;
             *peak = bytes;
         }
         if (context->memory_budget == 0 || bytes <= (double)context->memory_budget)
@@ -67,22 +67,22 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
     budgeted *b = (budgeted *)program;
     lehr_context *context = b->context;
     double peak = 0;
-    const int thrift = choose_thrift(b, arguments, &peak);
-    if (thrift < 0)
+    const int level = choose_level(b, arguments, &peak);
+    if (level < 0)
         return false;
     if (context->memory_budget && peak > (double)context->memory_budget && lehr_first_time(context, "over the budget"))
         lehr_warn(context,
                   "a step takes %.4g MiB at the least, and the memory budget is %.4g MiB; it runs all the same, so use "
                   "smaller microbatches or raise the budget",
                   peak / MEBIBYTE, (double)context->memory_budget / MEBIBYTE);
-    return b->by_thrift[thrift]->run(b->by_thrift[thrift], arguments);
+    return b->by_level[level]->run(b->by_level[level], arguments);
 }
 
 static void destroy(lehr_program *program) {
     budgeted *b = (budgeted *)program;
-    for (int thrift = 0; thrift <= LEHR_MAX_THRIFT; thrift++)
-        if (b->by_thrift[thrift])
-            b->by_thrift[thrift]->destroy(b->by_thrift[thrift]);
+    for (int level = 0; level <= LEHR_MAX_RECOMPUTE_LEVEL; level++)
+        if (b->by_level[level])
+            b->by_level[level]->destroy(b->by_level[level]);
     lehr_arena_release(&b->arena);
     free(b);
 }
@@ -96,8 +96,9 @@ static void own_graph(void *argument) {
 static lehr_program *describe_choice(budgeted *b, lehr_description *description) {
     const lehr_arguments sizes = {
         .symbols = description->symbols, .symbol_count = description->symbol_count, .error = &b->context->error};
-    b->graph.thrift = choose_thrift(b, &sizes, &(double){0});
-    lehr_program *program = b->graph.thrift < 0 ? NULL : lehr_compile_as_it_is(b->context, &b->graph, description);
+    b->graph.recompute_level = choose_level(b, &sizes, &(double){0});
+    lehr_program *program =
+        b->graph.recompute_level < 0 ? NULL : lehr_compile_on(b->context, b->base.device, &b->graph, description);
     destroy(&b->base);
     return program;
 }
@@ -108,7 +109,8 @@ lehr_program *lehr_compile_within_budget(lehr_context *context, const lehr_graph
         lehr_error_no_memory(&context->error, sizeof *b);
         return NULL;
     }
-    *b = (budgeted){{.run = run, .destroy = destroy}, context, {.error = &context->error}, .graph = *g};
+    *b = (budgeted){
+        {.run = run, .destroy = destroy, .device = context->device}, context, {.error = &context->error}, .graph = *g};
     if (!lehr_protect(&context->error, own_graph, b)) {
         destroy(&b->base);
         return NULL;

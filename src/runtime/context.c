@@ -11,10 +11,14 @@ lehr_context *lehr_context_create(void) {
     context->arena.error = context->report_arena.error = context->recording.arena.error = &context->error;
     context->logger = lehr_logger_from_environment();
     context->link.table.rank_count = 1;
-    context->isa = lehr_choose_isa(&context->logger);
     context->sizes = lehr_sizes_in(&context->arena);
     context->program_by_signature.arena = context->input_histories.arena = context->warned.arena = &context->arena;
-    return context;
+    lehr_set_backend(context, LEHR_BACKEND_EAGER); /* opened now, so that choosing it later cannot fail */
+    lehr_set_backend(context, LEHR_BACKEND_CPU);
+    if (!lehr_failed(context))
+        return context;
+    lehr_context_destroy(context);
+    return NULL;
 }
 
 void lehr_context_destroy(lehr_context *context) {
@@ -31,6 +35,8 @@ void lehr_context_destroy(lehr_context *context) {
         lehr_step_destroy(context->kept_steps);
     while (context->tensors)
         lehr_tensor_destroy(context->tensors);
+    LEHR_EACH (device, context->devices)
+        (*device)->ops->close(*device);
     lehr_memory_release(&context->workspace);
     lehr_arena_release(&context->recording.arena);
     lehr_arena_release(&context->report_arena);
@@ -95,14 +101,6 @@ bool lehr_first_time(lehr_context *context, const char *line) {
         return false;
     *said = context;
     return true;
-}
-
-void lehr_set_backend(lehr_context *context, lehr_backend backend) {
-    if (backend != LEHR_BACKEND_CPU && backend != LEHR_BACKEND_EAGER)
-        lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                  "set_backend: %d is not a backend; use LEHR_BACKEND_CPU or LEHR_BACKEND_EAGER", (int)backend);
-    else if (context)
-        context->backend = backend;
 }
 
 void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode) {

@@ -4,8 +4,7 @@
 
 #include <lehr/step.h>
 
-#include "backend/cpu/isa.h"
-#include "ir/program.h"
+#include "backend/device.h"
 #include "runtime/recompiles.h"
 
 /* The random streams below this one fill tensors, and each recording takes one of the rest. */
@@ -33,9 +32,17 @@ struct lehr_context {
     bool fullgraph;
     lehr_map input_histories;
 
-    lehr_backend backend;
+    lehr_device *device; /* that new programs are compiled for */
+    LEHR_LIST(lehr_device *) devices;
+    lehr_tf32 tf32;
+    lehr_tensor *block; /* in which a step's small arguments travel to a device and back */
+    /* Called, if set, between queuing a step on a device and waiting for it. */
+    struct {
+        void (*call)(void *user);
+        void *user;
+    } while_running;
+
     int64_t memory_budget;
-    const lehr_isa *isa;
     lehr_map program_by_signature;
     LEHR_LIST(lehr_program *) programs;
     LEHR_LIST(lehr_known_graph) known_graphs;
@@ -69,6 +76,6 @@ bool lehr_first_time(lehr_context *context, const char *line);
  * NULL on failure. */
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g);
 /* A new program for a graph from lehr_pinned_graph, which the caller owns. `description` may be NULL. */
-lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description);
+lehr_program *lehr_compile(lehr_context *context, const lehr_graph *pinned, lehr_description *description);
 
 #endif

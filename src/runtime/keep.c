@@ -101,7 +101,7 @@ static const int *releases_by_slot(const lehr_recording *r) {
     return released_at;
 }
 
-static lehr_job job_of_stage(const lehr_step *step, const lehr_stages *cut, int stage) {
+static lehr_bound_graph bind_stage(const lehr_step *step, const lehr_stages *cut, int stage) {
     const lehr_recording *r = &step->context->recording;
     const lehr_pause start = start_of(r, stage), end = start_of(r, stage + 1);
     LEHR_LIST(lehr_tensor *) outputs = {0};
@@ -111,11 +111,11 @@ static lehr_job job_of_stage(const lehr_step *step, const lehr_stages *cut, int 
     for (int i = start.outputs; i < end.outputs; i++)
         LEHR_PUSH(r->graph.arena, outputs, r->outputs.at[i]);
     const int requirement_count = end.requirements - start.requirements;
-    return (lehr_job){.graph = &cut->graphs[stage],
-                      .outputs = outputs.at,
-                      .output_count = outputs.count,
-                      .requirements = requirement_count ? r->graph.requirements.at + start.requirements : NULL,
-                      .requirement_count = requirement_count};
+    return (lehr_bound_graph){.graph = &cut->graphs[stage],
+                              .outputs = outputs.at,
+                              .output_count = outputs.count,
+                              .requirements = requirement_count ? r->graph.requirements.at + start.requirements : NULL,
+                              .requirement_count = requirement_count};
 }
 
 static void cut_at_pauses(void *argument) {
@@ -125,7 +125,7 @@ static void cut_at_pauses(void *argument) {
     lehr_graph *g = &r->graph, pinned;
     if (!lehr_pinned_graph(r, g, &pinned))
         return;
-    lehr_graph whole = lehr_run_passes(&pinned, context->backend, g->arena, &context->logger, NULL);
+    lehr_graph whole = lehr_run_passes(&pinned, context->device->ops->target, g->arena, &context->logger, NULL);
     const lehr_stages cut =
         lehr_cut_into_stages(&whole, stages_of_outputs(r), step->stage_count, releases_by_slot(r), r->inputs.count);
     LEHR_LIST(lehr_recorded_input) inputs = {0};
@@ -138,10 +138,10 @@ static void cut_at_pauses(void *argument) {
     }
     for (int stage = 0; stage < step->stage_count; stage++) {
         lehr_stage *s = &step->stages[stage];
-        *s = (lehr_stage){.job = job_of_stage(step, &cut, stage),
+        *s = (lehr_stage){.bound = bind_stage(step, &cut, stage),
                           .reads = slots_read_by(&cut.graphs[stage], inputs.count)};
-        s->job.inputs = inputs.at;
-        s->job.input_count = inputs.count;
+        s->bound.inputs = inputs.at;
+        s->bound.input_count = inputs.count;
     }
     r->inputs.at = inputs.at; /* so that all stages see the keys that a run draws */
     r->inputs.capacity = r->inputs.count;
@@ -162,7 +162,7 @@ static bool compile_stages(lehr_step *step) {
     if (!lehr_pin_symbols(&context->recording) || !lehr_protect(&context->error, cut_at_pauses, step))
         return false;
     for (int stage = 0; stage < step->stage_count && !lehr_failed(context); stage++)
-        step->stages[stage].program = lehr_program_for(context, step->stages[stage].job.graph);
+        step->stages[stage].program = lehr_program_for(context, step->stages[stage].bound.graph);
     return !lehr_failed(context);
 }
 

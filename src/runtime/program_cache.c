@@ -1,9 +1,8 @@
 /* The programs of a context, found by the signature of the graph as recorded. */
 #include <xxhash.h>
 
-#include "backend/cpu/backend.h"
-#include "backend/eager/backend.h"
 #include "runtime/budget.h"
+#include "runtime/devices.h"
 #include "runtime/symbols.h"
 
 /* Everything that a backend reads, but for places. Dead nodes leave no trace, not even in the others' numbers. */
@@ -14,7 +13,9 @@ static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
     for (int id = 0; id < g->nodes.count; id++)
         if (live[id])
             number[id] = count++;
-    LEHR_PUSH(g->arena, words, (int64_t)context->backend << 1 | (context->memory_budget > 0));
+    LEHR_PUSH(g->arena, words, (int64_t)(intptr_t)context->device);
+    LEHR_PUSH(g->arena, words, context->device->ops->memory ? context->tf32 : 0);
+    LEHR_PUSH(g->arena, words, context->memory_budget > 0);
     LEHR_PUSH(g->arena, words, count);
     for (int id = 0; id < g->nodes.count; id++)
         if (live[id])
@@ -60,20 +61,25 @@ static void look_up(void *argument) {
     *l->recorded_slot = *l->pinned_slot;
 }
 
-lehr_program *lehr_compile_as_it_is(lehr_context *context, const lehr_graph *g, lehr_description *description) {
-    if (context->backend == LEHR_BACKEND_CPU) {
-        lehr_program *program = lehr_cpu_compile(g, context->isa, &context->logger, description);
-        if (context->error.status != LEHR_ERROR_FILE)
-            return program;
-        context->error.status = LEHR_OK;
-        if (lehr_first_time(context, context->error.message))
-            lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
-    }
-    return lehr_failed(context) ? NULL : lehr_eager_compile(g, &context->logger, description);
+lehr_program *lehr_compile_on(lehr_context *context, lehr_device *device, const lehr_graph *g,
+                              lehr_description *description) {
+    lehr_program *program = lehr_failed(context) ? NULL : device->ops->compile(device, g, description);
+    if (program)
+        program->device = device;
+    if (context->error.status != LEHR_ERROR_FILE || !device->ops->falls_back_to_eager)
+        return program;
+    context->error.status = LEHR_OK;
+    if (lehr_first_time(context, context->error.message))
+        lehr_warn(context, "%s; until then, steps run on the slower eager backend", context->error.message);
+    lehr_device *eager = lehr_open_device(context, LEHR_BACKEND_EAGER, 0, NULL);
+    return eager ? lehr_compile_on(context, eager, g, description) : NULL;
 }
 
-lehr_program *lehr_compile(lehr_context *context, const lehr_graph *g, lehr_description *description) {
-    return (context->memory_budget ? lehr_compile_within_budget : lehr_compile_as_it_is)(context, g, description);
+lehr_program *lehr_compile(lehr_context *context, const lehr_graph *pinned, lehr_description *description) {
+    lehr_graph g = *pinned;
+    g.tf32 = context->tf32;
+    return context->memory_budget ? lehr_compile_within_budget(context, &g, description)
+                                  : lehr_compile_on(context, context->device, &g, description);
 }
 
 static void note(void *argument) {

@@ -171,11 +171,12 @@ static change change_of_nodes(lehr_graph *g, const lehr_known_graph *old, const 
 }
 
 static change change_between(lehr_recording *r, const lehr_known_graph *old, const lehr_known_graph *now) {
-    static const char *const backends[] = {[LEHR_BACKEND_CPU] = "cpu", [LEHR_BACKEND_EAGER] = "eager"};
     lehr_graph *g = &r->graph;
-    if (old->backend != now->backend)
-        return changed(g, "the backend", &(lehr_place){0}, backends[old->backend], backends[now->backend],
+    if (old->device != now->device)
+        return changed(g, "the backend", &(lehr_place){0}, old->device->ops->name, now->device->ops->name,
                        "keep to one backend");
+    if (old->tf32 != now->tf32 && now->device->ops->memory)
+        return (change){"the use of TF32 changed", "keep to one setting"};
     const change of_mode = change_of_mode(g, old, r);
     return of_mode.what ? of_mode : change_of_nodes(g, old, &now->graph);
 }
@@ -184,7 +185,8 @@ static change change_between(lehr_recording *r, const lehr_known_graph *old, con
 
 static lehr_known_graph keep(lehr_context *context, const lehr_graph *g, bool is_prefix) {
     lehr_known_graph known = {.graph = lehr_graph_copy(g, &context->arena),
-                              .backend = context->backend,
+                              .device = context->device,
+                              .tf32 = context->tf32,
                               .is_prefix = is_prefix,
                               .family = context->known_graphs.count};
     LEHR_EACH (mode, context->recording.modes)

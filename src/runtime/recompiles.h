@@ -7,7 +7,8 @@
 /* What is kept of the recording that a program was made for. */
 typedef struct {
     lehr_graph graph;
-    lehr_backend backend;
+    const lehr_device *device;
+    lehr_tf32 tf32;
     bool is_prefix;
     int family; /* the position of the first graph that it is a variant of, or its own */
     LEHR_LIST(lehr_module_mode) modes;

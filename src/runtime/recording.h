@@ -61,8 +61,6 @@ void lehr_give_back_keys(lehr_context *context);
 
 /* Completes the graph with its assignments and its gate. False if the recording has failed. */
 bool lehr_close_recording(lehr_graph *g);
-/* In the arena. NULL on failure. */
-void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count);
 /* That the tensor is one of the graph's context. */
 bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor);
 

@@ -137,9 +137,9 @@ static void lend_arguments(lehr_graph *g, const lehr_step *step, int stage, cons
 }
 
 static bool writes(const lehr_step *step, int stage, const lehr_tensor *result) {
-    const lehr_job *job = &step->stages[stage].job;
-    for (int i = 0; i < job->output_count; i++)
-        if (job->outputs[i] == result)
+    const lehr_bound_graph *bound = &step->stages[stage].bound;
+    for (int i = 0; i < bound->output_count; i++)
+        if (bound->outputs[i] == result)
             return true;
     return step->stage_count == 1;
 }
@@ -191,7 +191,7 @@ static void run_stage(lehr_graph *g, const lehr_step *step, int stage, char *mem
     draw_keys(g);
     lend_memory(g, step, memory);
     if (!lehr_stopped(g))
-        lehr_run_job(g->context, &step->stages[stage].job);
+        lehr_run_graph(g->context, &step->stages[stage].bound);
 }
 
 lehr_status lehr_step_run(lehr_step *step, int stage, const lehr_step_call *call) {

@@ -5,6 +5,7 @@
 
 #include "ops/checks.h"
 #include "runtime/context.h"
+#include "runtime/launch.h"
 #include "runtime/ranks.h"
 #include "runtime/tensor.h"
 
@@ -41,13 +42,12 @@ static void add_gate(lehr_graph *g) {
         g->gate = lehr_node_of(g, open);
 }
 
-static void *prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
+static void prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
     int64_t shape[LEHR_MAX_RANK];
     for (int axis = 0; axis < type->rank; axis++)
         shape[axis] = lehr_peek_size(g, type->size[axis]);
-    return !lehr_stopped(g) && lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape})
-               ? tensor->memory.bytes
-               : NULL;
+    if (!lehr_stopped(g))
+        lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape});
 }
 
 static void report(lehr_graph *g, const lehr_requirement *requirement, const verdict *v) {
@@ -82,38 +82,25 @@ static void judge(lehr_context *context, const lehr_requirement *requirements, c
         lehr_agree_on_error(context);
 }
 
-void **lehr_input_addresses(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
-    void **addresses = LEHR_NEW(arena, void *, count);
-    for (int slot = 0; addresses && slot < count; slot++)
-        addresses[slot] = inputs[slot].tensor ? (void *)inputs[slot].tensor->memory.bytes : &inputs[slot].number;
-    return addresses;
-}
-
-void lehr_run_job(lehr_context *context, const lehr_job *job) {
+void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound) {
     lehr_graph *g = &context->recording.graph;
-    lehr_program *program = lehr_program_for(context, job->graph);
-    void **inputs = lehr_input_addresses(g->arena, job->inputs, job->input_count);
-    void **outputs = LEHR_NEW(g->arena, void *, job->graph->outputs.count);
-    verdict *verdicts = LEHR_NEW(g->arena, verdict, job->requirement_count);
+    lehr_program *program = lehr_program_for(context, bound->graph);
+    const lehr_binding *inputs = lehr_bind_inputs(g->arena, bound->inputs, bound->input_count);
+    lehr_binding *outputs = LEHR_NEW(g->arena, lehr_binding, bound->graph->outputs.count);
+    verdict *verdicts = LEHR_NEW(g->arena, verdict, bound->requirement_count);
     if (!program || !inputs || !outputs || !verdicts)
         return;
-    for (int i = 0; i < job->output_count; i++)
-        outputs[i] = prepare_output(g, job->outputs[i], &job->graph->outputs.at[i]->type);
-    for (int i = 0; i < job->requirement_count; i++) {
-        outputs[job->output_count + 2 * i] = &verdicts[i].position;
-        outputs[job->output_count + 2 * i + 1] = &verdicts[i].found;
+    for (int i = 0; i < bound->output_count; i++) {
+        outputs[i].tensor = bound->outputs[i];
+        prepare_output(g, bound->outputs[i], &bound->graph->outputs.at[i]->type);
     }
-    const lehr_arguments arguments = {.symbols = g->symbol_values.at,
-                                      .symbol_count = g->symbol_values.count,
-                                      .inputs = inputs,
-                                      .outputs = outputs,
-                                      .workspace = &context->workspace,
-                                      .error = &context->error,
-                                      .link = &context->link,
-                                      .trace = &context->trace};
-    if (lehr_stopped(g) || !program->run(program, &arguments))
-        return;
-    judge(context, job->requirements, verdicts, job->requirement_count);
+    for (int i = 0; i < bound->requirement_count; i++) {
+        outputs[bound->output_count + 2 * i].number = &verdicts[i].position;
+        outputs[bound->output_count + 2 * i + 1].number = &verdicts[i].found;
+    }
+    const lehr_bindings bindings = {bound->graph, inputs, outputs, bound->input_count};
+    if (!lehr_stopped(g) && lehr_launch_program(context, program, &bindings))
+        judge(context, bound->requirements, verdicts, bound->requirement_count);
 }
 
 /* A check that only its own rank knew of would let the others update alone. */
@@ -142,13 +129,13 @@ lehr_status lehr_run(lehr_graph *g) {
         return lehr_take_status(NULL);
     lehr_recording *r = &g->context->recording;
     if (lehr_close_recording(g))
-        lehr_run_job(g->context, &(lehr_job){.graph = g,
-                                             .inputs = r->inputs.at,
-                                             .input_count = r->inputs.count,
-                                             .outputs = r->outputs.at,
-                                             .output_count = r->outputs.count,
-                                             .requirements = g->requirements.at,
-                                             .requirement_count = g->requirements.count});
+        lehr_run_graph(g->context, &(lehr_bound_graph){.graph = g,
+                                                       .inputs = r->inputs.at,
+                                                       .input_count = r->inputs.count,
+                                                       .outputs = r->outputs.at,
+                                                       .output_count = r->outputs.count,
+                                                       .requirements = g->requirements.at,
+                                                       .requirement_count = g->requirements.count});
     g->stamp = 0;
     return lehr_take_status(g->context);
 }

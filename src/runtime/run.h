@@ -11,11 +11,11 @@ typedef struct {
     lehr_tensor *const *outputs;
     const lehr_requirement *requirements;
     int input_count, output_count, requirement_count;
-} lehr_job;
+} lehr_bound_graph;
 
 /* Adds the two outputs that tell whether the requirement held. */
 void lehr_add_verdict(lehr_graph *g, const lehr_requirement *requirement);
 /* Finds the graph's program, runs it, and refuses the first requirement that does not hold. */
-void lehr_run_job(lehr_context *context, const lehr_job *job);
+void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound);
 
 #endif

@@ -9,8 +9,8 @@
 
 typedef struct {
     lehr_program *program;
-    lehr_job job;      /* only of a step that pauses */
-    const bool *reads; /* by input slot */
+    lehr_bound_graph bound; /* only of a step that pauses */
+    const bool *reads;      /* by input slot */
 } lehr_stage;
 
 /* An input that is a tensor, as the recording knew it. */

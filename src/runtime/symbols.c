@@ -271,7 +271,7 @@ static void rewrite_with_pins(void *argument) {
     LEHR_EACH (symbol, g->symbols)
         if (symbol->is_pinned)
             pins[symbol->number] = g->symbol_values.at[symbol->number];
-    lehr_rewrite(p->pinned, put_in_numbers, pins, LEHR_KEEP_TWINS);
+    lehr_rewrite(p->pinned, put_in_numbers, pins, LEHR_KEEP_EQUAL_NODES);
 }
 
 bool lehr_pinned_graph(const lehr_recording *r, const lehr_graph *g, lehr_graph *pinned) {

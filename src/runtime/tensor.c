@@ -33,6 +33,8 @@ static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints sh
 }
 
 static bool make_room(lehr_tensor *tensor, int64_t bytes) {
+    if (bytes != lehr_bytes_in(tensor))
+        lehr_tensor_for_writing(tensor);
     if (tensor->is_borrowed)
         return bytes <= tensor->memory.capacity ||
                lehr_fail(tensor->context, LEHR_ERROR_SHAPE,
@@ -88,6 +90,7 @@ void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
                   lehr_dtype_name(tensor->dtype));
         return;
     }
+    lehr_release_mirror(tensor);
     if (!tensor->is_borrowed)
         lehr_memory_release(&tensor->memory);
     tensor->memory = (lehr_memory){data ? data : &nothing, lehr_bytes_in(tensor)};
@@ -117,6 +120,7 @@ void lehr_tensor_destroy(lehr_tensor *tensor) {
     *(tensor->previous ? &tensor->previous->next : &tensor->context->tensors) = tensor->next;
     if (tensor->next)
         tensor->next->previous = tensor->previous;
+    lehr_release_mirror(tensor);
     if (!tensor->is_borrowed)
         lehr_memory_release(&tensor->memory);
     free(tensor);
@@ -140,7 +144,6 @@ lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape) {
 lehr_context *lehr_tensor_context(const lehr_tensor *tensor) { return tensor ? tensor->context : NULL; }
 lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor) { return tensor ? tensor->dtype : LEHR_F32; }
 int64_t lehr_tensor_count(const lehr_tensor *tensor) { return tensor ? tensor->count : 0; }
-void *lehr_tensor_data(const lehr_tensor *tensor) { return tensor ? tensor->memory.bytes : NULL; }
 
 lehr_ints lehr_tensor_shape(const lehr_tensor *tensor) {
     return tensor ? (lehr_ints){tensor->rank, tensor->shape} : LEHR_SCALAR;
@@ -161,6 +164,7 @@ double lehr_tensor_get(const lehr_tensor *tensor, int64_t position) {
     const char *element = element_at(tensor, position);
     if (!element)
         return NAN;
+    lehr_tensor_for_reading(tensor);
     lehr_scalar number;
     lehr_scalars_load(&number, tensor->dtype, element, 1, 1);
     return lehr_scalar_cast(number, tensor->dtype, LEHR_F64).real;
@@ -170,6 +174,7 @@ void lehr_tensor_set(lehr_tensor *tensor, int64_t position, double value) {
     char *element = element_at(tensor, position);
     if (!element)
         return;
+    lehr_tensor_for_writing(tensor);
     const lehr_scalar number = lehr_scalar_from_real(tensor->dtype, value);
     lehr_scalars_store(&number, tensor->dtype, element, 1, 1);
 }
@@ -184,6 +189,7 @@ static void fill(lehr_tensor *tensor, distribution *draw, double offset, double 
     const lehr_random stream = {.seed = tensor->context->seed, .stream = draw ? tensor->context->draws++ : 0};
     if (draw && tensor->context->skips_draws)
         return;
+    tensor->mirror.freshness = LEHR_HOST_IS_NEWER;
 #pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS)
     for (int64_t start = 0; start < tensor->count; start += BLOCK) {
         lehr_random random = stream;

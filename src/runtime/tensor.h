@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "ir/graph.h"
+#include "runtime/mirror.h"
 
 typedef struct {
     lehr_size symbol; /* fixed if the axis has no mark */
@@ -25,8 +26,9 @@ struct lehr_tensor {
     int rank;
     int64_t shape[LEHR_MAX_RANK], count;
     lehr_mark mark[LEHR_MAX_RANK];
-    bool is_state; /* of a module or an optimizer, so that only a mark makes an axis dynamic */
-    lehr_memory memory;
+    bool is_state;      /* of a module or an optimizer, so that only a mark makes an axis dynamic */
+    lehr_memory memory; /* on the host; see mirror.h before reading or writing it */
+    lehr_mirror mirror;
     bool is_frozen;   /* optimizers leave it alone */
     bool is_borrowed; /* its memory is the caller's */
     lehr_tensor_role recorded;

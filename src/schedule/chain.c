@@ -66,12 +66,13 @@ static bool stays_in_row(const chain *c, const lehr_buffer *buffer, lehr_size in
 
 static bool can_be_member(const chain *c, const lehr_kernel *k) {
     return k->statements.count > 0 && k->statements.at[0].kind != LEHR_SCATTER_ADD && !k->chain && !k->sums_chain &&
-           lehr_same(k->rows, c->rows) && (!k->contraction || runs_along(c, k->contraction, false, &(lehr_size){0}));
+           lehr_same(k->rows, c->rows) &&
+           (!lehr_is_contraction(k) || runs_along(c, k->contraction, false, &(lehr_size){0}));
 }
 
 static bool can_be_tail(const chain *c, const lehr_kernel *k, const lehr_buffer *buffer) {
     lehr_size stride;
-    return k->contraction && k->contraction->a == buffer && !k->chain && !k->sums_chain &&
+    return lehr_is_contraction(k) && k->contraction->a == buffer && !k->chain && !k->sums_chain &&
            runs_along(c, k->contraction, true, &stride) && is_width(c, buffer, stride);
 }
 
@@ -126,7 +127,7 @@ static bool is_written_by_rows(const chain *c, const lehr_buffer *buffer) {
 
 /* Whether the kernel needs nothing of the members' but what they have made in the rows at hand. */
 static bool reads_by_rows(const chain *c, const lehr_placed *k) {
-    const lehr_contraction *x = k->kernel.contraction;
+    const lehr_contraction *x = lehr_is_contraction(&k->kernel) ? k->kernel.contraction : NULL;
     const bool is_tail = c->roles[k->position] == TAIL;
     lehr_size stride;
     if (x && (member_that_writes(c, x->b) ||
@@ -221,8 +222,8 @@ void lehr_find_chains(lehr_placement *p) {
     bool *comes_before = LEHR_NEW(p->arena, bool, count);
     for (int i = 0, number = 1; i < count; i++) {
         lehr_placed *k = (lehr_placed *)p->schedule->kernels.at[i];
-        if (!k->kernel.contraction || lehr_at_most(k->kernel.columns, WIDE - 1) ||
-            lehr_at_most(k->kernel.rows, 2 * LEHR_CHAIN_ROWS - 1))
+        if (!lehr_is_contraction(&k->kernel) || lehr_at_most(k->kernel.columns, WIDE - 1) ||
+            lehr_at_most(k->kernel.rows, 2 * p->target->chain_rows - 1))
             continue;
         memset(roles, 0, (size_t)count * sizeof *roles);
         memset(comes_before, 0, (size_t)count);

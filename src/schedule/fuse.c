@@ -5,7 +5,7 @@
 
 #include "kernel/routine.h"
 #include "passes/tile_form.h"
-#include "schedule/job.h"
+#include "schedule/pending_statement.h"
 
 enum { FEW_ROWS = 32 /* are summed in place sooner than through slots */ };
 
@@ -13,52 +13,54 @@ static lehr_buffer *new_buffer(lehr_fuser *f, lehr_buffer_kind kind, const lehr_
     return lehr_new_buffer(&f->placement, kind, n->type.dtype, lehr_element_count(f->g->sizes, &n->type), (int)slot);
 }
 
-static lehr_size target_index(lehr_fuser *f, const lehr_job *j, const lehr_point *at) {
-    return lehr_offset(f->g->sizes, &j->statement.node->type, &j->target, at);
+static lehr_size target_index(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at) {
+    return lehr_offset(f->g->sizes, &pending->statement.node->type, &pending->target, at);
 }
 
-static void write_element(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s) {
+static void write_element(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at, lehr_axes serial,
+                          lehr_statement *s) {
     (void)serial;
-    s->index = target_index(f, j, at);
-    s->value = lehr_element(&f->lowering, j->domain, at);
+    s->index = target_index(f, pending, at);
+    s->value = lehr_element(&f->lowering, pending->domain, at);
 }
 
-lehr_job lehr_element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
+lehr_pending_statement lehr_pending_copy(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     const lehr_axes all = lehr_every_axis(n->type.rank);
-    return (lehr_job){.statement = {.kind = LEHR_STORE, .buffer = buffer, .node = n},
-                      .domain = n,
-                      .row_axes = all,
-                      .column_axes = all,
-                      .write = write_element,
-                      .target = buffer->kind == LEHR_BUFFER_TEMPORARY ? *lehr_layout_of(f, n) : lehr_row_major()};
+    return (lehr_pending_statement){.statement = {.kind = LEHR_STORE, .buffer = buffer, .node = n},
+                                    .domain = n,
+                                    .row_axes = all,
+                                    .column_axes = all,
+                                    .write = write_element,
+                                    .target = buffer->kind == LEHR_BUFFER_TEMPORARY ? *lehr_layout_of(f, n)
+                                                                                    : lehr_row_major()};
 }
 
-static void write_reduction(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial,
-                            lehr_statement *s) {
-    s->index = target_index(f, j, at);
+static void write_reduction(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at,
+                            lehr_axes serial, lehr_statement *s) {
+    s->index = target_index(f, pending, at);
     s->value = lehr_lower_reduction(&f->lowering, s->node, serial, at);
 }
 
-static const lehr_expr *slot_element(lehr_lowering *l, const lehr_size *slot, lehr_point *at, const void *job) {
-    const lehr_job *j = job;
-    const lehr_size column = lehr_offset(l->g->sizes, &j->domain->type, &j->target, at);
-    const lehr_size index = lehr_size_add(l->g, lehr_size_mul(l->g, *slot, j->statement.buffer->count), column);
-    return lehr_expr_load(l->exprs, j->source, index, NULL);
+static const lehr_expr *slot_element(lehr_lowering *l, const lehr_size *slot, lehr_point *at, const void *user) {
+    const lehr_pending_statement *pending = user;
+    const lehr_size column = lehr_offset(l->g->sizes, &pending->domain->type, &pending->target, at);
+    const lehr_size index = lehr_size_add(l->g, lehr_size_mul(l->g, *slot, pending->statement.buffer->count), column);
+    return lehr_expr_load(l->exprs, pending->source, index, NULL);
 }
 
-static void write_total_of_slots(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial,
-                                 lehr_statement *s) {
+static void write_total_of_slots(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at,
+                                 lehr_axes serial, lehr_statement *s) {
     (void)serial;
-    s->index = target_index(f, j, at);
-    s->value =
-        lehr_reduce_serially(&f->lowering, &(lehr_serial_reduction){s->function, 1, {j->slots}, slot_element, j}, at);
+    s->index = target_index(f, pending, at);
+    s->value = lehr_reduce_serially(
+        &f->lowering, &(lehr_serial_reduction){s->function, 1, {pending->slots}, slot_element, pending}, at);
 }
 
-/* Leaves the parts in a buffer of slots, and turns `total` into the job that combines them. */
-static void reduce_columns(lehr_fuser *f, lehr_job parts, lehr_job *total) {
+/* Leaves the parts in a buffer of slots, and turns `total` into the statement that combines them. */
+static void reduce_columns(lehr_fuser *f, lehr_pending_statement parts, lehr_pending_statement *total) {
     lehr_buffer *slots = parts.statement.buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, total->domain, 0);
     parts.statement.kind = LEHR_COLUMN_REDUCE;
-    lehr_kernel *k = lehr_place_job(f, &parts);
+    lehr_kernel *k = lehr_place_statement(f, &parts);
     if (lehr_is(k->slots, 0)) /* no user's symbol starts like this */
         k->slots = lehr_sizes_symbol(f->g->sizes, lehr_format(f->g->arena, "#slots%d", f->column_reductions++));
     slots->count = lehr_size_mul(f->g, k->slots, slots->count);
@@ -68,14 +70,14 @@ static void reduce_columns(lehr_fuser *f, lehr_job parts, lehr_job *total) {
 }
 
 /* The operand's innermost axis stays along the vectors, whether it is reduced or kept. */
-static lehr_job reduction_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
+static lehr_pending_statement pending_reduction(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     const lehr_reduce_attributes *r = n->attributes;
     const lehr_type *from = &n->in[0]->type;
     const int innermost = lehr_innermost_axis(from, lehr_layout_of(f, n->in[0]));
     const lehr_axes kept = lehr_long_axes(&n->type);
-    lehr_job in_place = lehr_element_job(f, n, buffer);
+    lehr_pending_statement in_place = lehr_pending_copy(f, n, buffer);
     in_place.statement.function = r->function;
-    lehr_job across = in_place;
+    lehr_pending_statement across = in_place;
     across.domain = n->in[0];
     across.write = write_reduction;
     if (lehr_has_axis(r->axes, innermost)) {
@@ -92,23 +94,24 @@ static lehr_job reduction_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *bu
     return in_place;
 }
 
-static void write_scatter(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s) {
+static void write_scatter(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at, lehr_axes serial,
+                          lehr_statement *s) {
     (void)serial;
     const lehr_point to = lehr_indexed_point(&f->lowering, s->node, at);
-    s->index = target_index(f, j, &to);
+    s->index = target_index(f, pending, &to);
     s->guard = to.guard;
-    s->value = lehr_element(&f->lowering, j->domain, at);
+    s->value = lehr_element(&f->lowering, pending->domain, at);
 }
 
 static void scatter(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
-    lehr_job start = lehr_element_job(f, n->in[0], buffer), add = lehr_element_job(f, n->in[2], buffer);
+    lehr_pending_statement start = lehr_pending_copy(f, n->in[0], buffer), add = lehr_pending_copy(f, n->in[2], buffer);
     start.statement.node = add.statement.node = n;
     start.target = add.target = *lehr_layout_of(f, n);
-    lehr_place_job(f, &start);
+    lehr_place_statement(f, &start);
     add.statement.kind = LEHR_SCATTER_ADD;
     add.write = write_scatter;
     lehr_axes columns;
-    lehr_kernel *k = lehr_place_job_alone(f, &add, NULL, &columns);
+    lehr_kernel *k = lehr_place_statement_alone(f, &add, NULL, &columns);
     const lehr_axes rows = lehr_long_axes(&add.domain->type) & ~columns;
     /* Elements that differ only along the indexed axes may land on one place, so one task takes them all, in order. */
     for (int axis = 0; axis < add.domain->type.rank; axis++)
@@ -120,9 +123,10 @@ static void scatter(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
 
 static void store(lehr_fuser *f, const lehr_node *n);
 
-static void write_product(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s) {
+static void write_product(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at, lehr_axes serial,
+                          lehr_statement *s) {
     (void)serial;
-    s->index = target_index(f, j, at);
+    s->index = target_index(f, pending, at);
     s->value = lehr_expr_product(f->lowering.exprs);
 }
 
@@ -148,9 +152,9 @@ static lehr_strided in_row_major_memory(lehr_fuser *f, const lehr_node *n) {
         return view;
     dense.buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, n, 0);
     dense.start = lehr_fixed(0);
-    lehr_job copy = lehr_element_job(f, n, dense.buffer);
+    lehr_pending_statement copy = lehr_pending_copy(f, n, dense.buffer);
     copy.target = lehr_row_major();
-    lehr_place_job(f, &copy);
+    lehr_place_statement(f, &copy);
     return dense;
 }
 
@@ -192,9 +196,9 @@ static void contract(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     for (int i = 0; i < 2; i++)
         views[i] = in_memory(f, n->in[i]);
     const lehr_contraction c = lehr_contraction_of(&f->lowering, n, views);
-    lehr_job j = lehr_element_job(f, n, buffer);
-    j.write = write_product;
-    lehr_place_job_alone(f, &j, lehr_arena_copy(f->g->arena, &c, sizeof c), &(lehr_axes){0});
+    lehr_pending_statement pending = lehr_pending_copy(f, n, buffer);
+    pending.write = write_product;
+    lehr_place_statement_alone(f, &pending, lehr_arena_copy(f->g->arena, &c, sizeof c), &(lehr_axes){0});
 }
 
 static lehr_buffer *compute(lehr_fuser *f, const lehr_node *n) {
@@ -204,11 +208,12 @@ static lehr_buffer *compute(lehr_fuser *f, const lehr_node *n) {
     } else if (n->op == &lehr_op_scatter_add) {
         scatter(f, n, buffer);
     } else {
-        lehr_job j = n->op == &lehr_op_reduce ? reduction_job(f, n, buffer) : lehr_element_job(f, n, buffer);
+        lehr_pending_statement pending =
+            n->op == &lehr_op_reduce ? pending_reduction(f, n, buffer) : lehr_pending_copy(f, n, buffer);
         /* In a kernel that the gate needs, a new value could not be assigned on the spot. */
         if (f->is_assigned[n->id] && f->g->gate)
-            j.statement.waits_for = f->lowering.storage[f->g->gate->id].buffer;
-        lehr_place_job(f, &j);
+            pending.statement.waits_for = f->lowering.storage[f->g->gate->id].buffer;
+        lehr_place_statement(f, &pending);
     }
     return buffer;
 }
@@ -218,32 +223,33 @@ static void store(lehr_fuser *f, const lehr_node *n) {
         n->op == &lehr_op_input ? new_buffer(f, LEHR_BUFFER_INPUT, n, LEHR_ATTRIBUTES(input, n)->slot) : compute(f, n);
 }
 
-static void write_assignment(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial,
-                             lehr_statement *s) {
+static void write_assignment(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at,
+                             lehr_axes serial, lehr_statement *s) {
     (void)serial;
     lehr_exprs *x = f->lowering.exprs;
-    s->index = lehr_size_add(f->g, j->start, target_index(f, j, at));
+    s->index = lehr_size_add(f->g, pending->start, target_index(f, pending, at));
     const lehr_expr *is_open = f->g->gate ? lehr_element(&f->lowering, f->g->gate, at) : NULL;
-    const lehr_size source = lehr_offset(x->sizes, &j->domain->type, lehr_layout_of(f, j->domain), at);
-    s->value = lehr_expr_where(x, is_open, lehr_expr_load(x, j->source, source, NULL),
+    const lehr_size source = lehr_offset(x->sizes, &pending->domain->type, lehr_layout_of(f, pending->domain), at);
+    s->value = lehr_expr_where(x, is_open, lehr_expr_load(x, pending->source, source, NULL),
                                lehr_expr_load(x, s->buffer, s->index, NULL));
 }
 
-lehr_job lehr_assignment_job(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer) {
-    lehr_job j = lehr_element_job(f, value, buffer);
-    j.write = write_assignment;
-    j.source = value->op == &lehr_op_input ? compute(f, value) : f->lowering.storage[value->id].buffer;
-    return j;
+lehr_pending_statement lehr_pending_assignment(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer) {
+    lehr_pending_statement pending = lehr_pending_copy(f, value, buffer);
+    pending.write = write_assignment;
+    pending.source = value->op == &lehr_op_input ? compute(f, value) : f->lowering.storage[value->id].buffer;
+    return pending;
 }
 
 /* Assignments come last, when all readers of the old contents are known. Most then join the kernel of their value. */
 static void assign(lehr_fuser *f) {
-    LEHR_LIST(lehr_job) jobs = {0};
+    LEHR_LIST(lehr_pending_statement) assignments = {0};
     LEHR_EACH (a, f->g->assignments)
         if (!f->is_gathered[a->input->id])
-            LEHR_PUSH(f->g->arena, jobs, lehr_assignment_job(f, a->value, f->lowering.storage[a->input->id].buffer));
-    LEHR_EACH (job, jobs)
-        lehr_place_job(f, job);
+            LEHR_PUSH(f->g->arena, assignments,
+                      lehr_pending_assignment(f, a->value, f->lowering.storage[a->input->id].buffer));
+    LEHR_EACH (pending, assignments)
+        lehr_place_statement(f, pending);
 }
 
 static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *chosen) {
@@ -286,7 +292,7 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     schedule->exprs = (lehr_exprs){.arena = arena, .sizes = g->sizes, .map = {.arena = arena}};
     lehr_fuser f = {.g = g,
                     .lowering = {g, &schedule->exprs, LEHR_NEW(arena, lehr_storage, g->nodes.count), {.arena = arena}},
-                    .placement = {.schedule = schedule, .arena = arena},
+                    .placement = {.schedule = schedule, .target = g->target, .arena = arena},
                     .is_assigned = LEHR_NEW(arena, bool, g->nodes.count),
                     .overwritten = LEHR_NEW(arena, const lehr_node *, g->nodes.count),
                     .is_gathered = LEHR_NEW(arena, bool, g->nodes.count),
@@ -312,12 +318,13 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
         const lehr_node *n = g->outputs.at[slot];
         if (take_over_temporary(&f, n, slot))
             continue;
-        const lehr_job j = lehr_element_job(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));
-        lehr_place_job(&f, &j);
+        const lehr_pending_statement pending = lehr_pending_copy(&f, n, new_buffer(&f, LEHR_BUFFER_OUTPUT, n, slot));
+        lehr_place_statement(&f, &pending);
     }
     assign(&f);
     lehr_finish_placement(&f.placement);
     lehr_overlap_transfers(&f.placement);
-    lehr_find_chains(&f.placement);
+    if (g->target->chain_rows > 0)
+        lehr_find_chains(&f.placement);
     return schedule;
 }

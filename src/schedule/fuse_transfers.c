@@ -2,7 +2,7 @@
 #include <limits.h>
 
 #include "ops/transfer.h"
-#include "schedule/job.h"
+#include "schedule/pending_statement.h"
 
 static bool may_be_inlined(const lehr_node *n) { return n->op->kind == LEHR_OP_VIEW || n->op->kind == LEHR_OP_ELEMENT; }
 
@@ -51,18 +51,18 @@ static void compute_parts(lehr_fuser *f, const lehr_node *n, lehr_transfer_step 
         part->whole = step->whole->id;
         part->start = start;
         start += part->count.code;
-        lehr_job j = lehr_element_job(f, n->in[i], part);
-        j.target = lehr_row_major();
-        lehr_place_job(f, &j);
+        lehr_pending_statement pending = lehr_pending_copy(f, n->in[i], part);
+        pending.target = lehr_row_major();
+        lehr_place_statement(f, &pending);
         LEHR_PUSH(f->g->arena, step->sources, part);
     }
 }
 
 static void assign_own_shard(lehr_fuser *f, const lehr_node *n, lehr_transfer_step *step) {
     step->whole = f->lowering.storage[f->overwritten[n->id]->id].buffer;
-    lehr_job j = lehr_assignment_job(f, n->in[0], step->whole);
-    j.start = lehr_fixed(lehr_first_operand_at(n));
-    lehr_place_job(f, &j);
+    lehr_pending_statement pending = lehr_pending_assignment(f, n->in[0], step->whole);
+    pending.start = lehr_fixed(lehr_first_operand_at(n));
+    lehr_place_statement(f, &pending);
 }
 
 void lehr_fuse_transfer(lehr_fuser *f, const lehr_node *n) {

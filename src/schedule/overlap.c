@@ -15,7 +15,7 @@ typedef struct {
     lehr_kernels after;
 } ordering;
 
-static bool is_start(const lehr_placed *k) { return k->kernel.transfer && k->kernel.transfer->starts; }
+static bool is_start(const lehr_placed *k) { return lehr_is_transfer(&k->kernel) && k->kernel.transfer->starts; }
 
 /* Extends the marks to all that the marked kernels need. */
 static void mark_needs(const ordering *o, bool *marks, int last) {
@@ -45,7 +45,7 @@ static void take_up_to(ordering *o, int start) {
             take(o, i);
     /* What no transfer waits for would otherwise come last, and hold its operands in memory until then. */
     for (int i = 0; i < o->count; i++)
-        if (!o->leads_to_start[i] && !o->before[i]->kernel.transfer && is_ready(o, o->before[i]))
+        if (!o->leads_to_start[i] && !lehr_is_transfer(&o->before[i]->kernel) && is_ready(o, o->before[i]))
             take(o, i);
 }
 

@@ -9,7 +9,6 @@ enum {
     MAX_STATEMENTS = 24,    /* beyond that, registers run out */
     MAX_MOVED = 64,         /* kernels brought forward for one statement; this bounds the search */
     MAX_FELLOW_READERS = 4, /* tried for each buffer */
-    MAX_EPILOGUE_ROW = 512, /* a wider block of a product would have too few rows */
 };
 
 typedef lehr_buffer_use use;
@@ -64,7 +63,7 @@ lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
     LEHR_EACH (load, loads) {
         const lehr_placed_list *readers = &use_of(p, (*load)->buffer)->readers;
         for (int i = readers->count - 1; (*load)->loops && i >= 0 && i >= readers->count - MAX_FELLOW_READERS; i--)
-            if (!readers->at[i]->kernel.contraction)
+            if (!lehr_is_contraction(&readers->at[i]->kernel))
                 add_once(p, &found, readers->at[i]);
     }
     lehr_kernels kernels = {0};
@@ -111,7 +110,7 @@ static bool follows_writers(lehr_placement *p, const lehr_placed *k, const lehr_
 /* Likewise past the statements that read what `s` overwrites. */
 static bool follows_readers(lehr_placement *p, const lehr_placed *k, const lehr_statement *s, const lehr_loads *loads,
                             int *stage, bool *gains) {
-    const lehr_contraction *c = k->kernel.contraction;
+    const lehr_contraction *c = lehr_is_contraction(&k->kernel) ? k->kernel.contraction : NULL;
     if (c && (c->a == s->buffer || c->b == s->buffer))
         return false;
     LEHR_EACH (earlier, k->kernel.statements) {
@@ -189,13 +188,15 @@ static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, c
     LEHR_PUSH(p->arena, k->kernel.statements, s);
 }
 
-static bool has_room_for(const lehr_kernel *k, const lehr_statement *s) {
-    if (k->invocation || k->transfer || s->kind == LEHR_SCATTER_ADD || k->statements.at[0].kind == LEHR_SCATTER_ADD)
+static bool has_room_for(const lehr_placement *p, const lehr_kernel *k, const lehr_statement *s) {
+    if (lehr_is_routine(k) || lehr_is_transfer(k) || s->kind == LEHR_SCATTER_ADD ||
+        k->statements.at[0].kind == LEHR_SCATTER_ADD)
         return false;
     if (s->node->is_repeat && !k->statements.at[0].node->is_repeat) /* it would be kept for as long as the original */
         return false;
     if (is_per_row(s) && !k->whole_rows &&
-        (s->kind == LEHR_ROW_STORE || (k->contraction && !lehr_at_most(k->columns, MAX_EPILOGUE_ROW))))
+        (s->kind == LEHR_ROW_STORE ||
+         (lehr_is_contraction(k) && !lehr_at_most(k->columns, p->target->widest_reducing_epilogue))))
         return false;
     /* A result may still follow its value into a full kernel. */
     return k->statements.count < (s->buffer->kind == LEHR_BUFFER_TEMPORARY ? 1 : 2) * MAX_STATEMENTS;
@@ -206,7 +207,7 @@ bool lehr_try_to_join(lehr_placement *p, lehr_kernel *kernel, const lehr_stateme
     const lehr_loads loads = lehr_loads_of(p, s);
     int stage = 0;
     bool gains = false;
-    if (!has_room_for(kernel, s) || !follows_writers(p, k, &loads, &stage, &gains) ||
+    if (!has_room_for(p, kernel, s) || !follows_writers(p, k, &loads, &stage, &gains) ||
         !follows_readers(p, k, s, &loads, &stage, &gains) || !gains)
         return false;
     const lehr_placed_list needs = needs_of(p, s, &loads);
@@ -231,7 +232,7 @@ static void read_whole(lehr_placement *p, lehr_placed *k, const lehr_buffer *buf
 }
 
 void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation) {
-    lehr_placed *k = append_kernel(p, (lehr_kernel){.invocation = invocation});
+    lehr_placed *k = append_kernel(p, (lehr_kernel){LEHR_KERNEL_ROUTINE, .invocation = invocation});
     for (int i = 0; i < invocation->operand_count + invocation->result_count; i++) {
         const lehr_buffer *buffer = invocation->arrays[i].buffer;
         if (i < invocation->operand_count)
@@ -242,7 +243,8 @@ void lehr_invoke(lehr_placement *p, const lehr_invocation *invocation) {
 }
 
 static lehr_placed *append_transfer(lehr_placement *p, const lehr_transfer_step *step, lehr_placed **latest) {
-    lehr_placed *k = append_kernel(p, (lehr_kernel){.transfer = lehr_arena_copy(p->arena, step, sizeof *step)});
+    lehr_placed *k = append_kernel(
+        p, (lehr_kernel){LEHR_KERNEL_TRANSFER, .transfer = lehr_arena_copy(p->arena, step, sizeof *step)});
     add_once(p, &k->needs, *latest);
     *latest = k;
     return k;
@@ -264,7 +266,8 @@ void lehr_place_transfer(lehr_placement *p, lehr_transfer_step step) {
 
 lehr_kernel *lehr_start_kernel(lehr_placement *p, lehr_size rows, lehr_size columns,
                                const lehr_contraction *contraction, const lehr_statement *s) {
-    lehr_placed *k = append_kernel(p, (lehr_kernel){.rows = rows, .columns = columns, .contraction = contraction});
+    lehr_placed *k = append_kernel(p, (lehr_kernel){contraction ? LEHR_KERNEL_CONTRACTION : LEHR_KERNEL_LOOP,
+                                                    .contraction = contraction, .rows = rows, .columns = columns});
     if (contraction) {
         read_whole(p, k, contraction->a);
         read_whole(p, k, contraction->b);

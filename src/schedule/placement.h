@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     lehr_schedule *schedule;
+    const lehr_target *target;
     lehr_arena *arena;
     LEHR_LIST(lehr_buffer_use) uses; /* by buffer */
     int searches;

@@ -156,7 +156,7 @@ static lehr_graph graph_of_stage(cutter *c, int stage) {
         if (c->stage_of_output[i] == stage)
             LEHR_PUSH(g.arena, g.outputs, whole->outputs.at[i]);
     c->stage = stage;
-    lehr_rewrite(&g, read_if_carried, c, LEHR_KEEP_TWINS);
+    lehr_rewrite(&g, read_if_carried, c, LEHR_KEEP_EQUAL_NODES);
     return lehr_graph_copy(&g, g.arena); /* without what only the carried values needed */
 }
 

@@ -6,15 +6,15 @@
 #include <string.h>
 
 #include "base/integers.h"
-#include "dist/job.h"
+#include "dist/mpi_world.h"
 #include "support/command.h"
 #include "support/mpirun.h"
 #include "support/steps.h"
 
 static lehr_collectives open_table(void) {
-    lehr_job job;
+    lehr_mpi_world job;
     lehr_collectives table = {0};
-    assert_true(lehr_enter_job(&job, &(lehr_error){0}) && job.mpi && job.mpi->open(&table));
+    assert_true(lehr_enter_mpi_world(&job, &(lehr_error){0}) && job.mpi && job.mpi->open(&table));
     return table;
 }
 

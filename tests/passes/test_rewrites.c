@@ -96,19 +96,19 @@ static const struct {
      "%3 = contract(nchwij,ocij->nohw) %1 %2 : f32[B,8,5,5]\n"
      "output %3\n"},
     {CASE(unfold_windows, wide_matmul), NULL},
-    {CASE(untile, thin_matmul), "%0 = input 0 : f32[B,16]\n"
-                                "%1 = reshape %0 : f32[B,1,16]\n"
-                                "%2 = broadcast %1 : f32[B,2,16]\n"
-                                "%3 = input 1 : f32[16,2]\n"
-                                "%4 = permute(1,0) %3 : f32[2,16]\n"
-                                "%5 = reshape %4 : f32[1,2,16]\n"
-                                "%6 = broadcast %5 : f32[B,2,16]\n"
-                                "%7 = mul %2 %6 : f32[B,2,16]\n"
-                                "%8 = reduce_add(2) %7 : f32[B,2,1]\n"
-                                "%9 = reshape %8 : f32[B,2]\n"
-                                "output %9\n"},
-    {CASE(untile, wide_matmul), NULL},
-    {CASE(untile, convolution), NULL},
+    {CASE(lower_small_contractions, thin_matmul), "%0 = input 0 : f32[B,16]\n"
+                                                  "%1 = reshape %0 : f32[B,1,16]\n"
+                                                  "%2 = broadcast %1 : f32[B,2,16]\n"
+                                                  "%3 = input 1 : f32[16,2]\n"
+                                                  "%4 = permute(1,0) %3 : f32[2,16]\n"
+                                                  "%5 = reshape %4 : f32[1,2,16]\n"
+                                                  "%6 = broadcast %5 : f32[B,2,16]\n"
+                                                  "%7 = mul %2 %6 : f32[B,2,16]\n"
+                                                  "%8 = reduce_add(2) %7 : f32[B,2,1]\n"
+                                                  "%9 = reshape %8 : f32[B,2]\n"
+                                                  "output %9\n"},
+    {CASE(lower_small_contractions, wide_matmul), NULL},
+    {CASE(lower_small_contractions, convolution), NULL},
     {CASE(split_reductions, dynamic_total), "%0 = input 0 : f32[B,5]\n"
                                             "%1 = reduce_add(1) %0 : f32[B,1]\n"
                                             "%2 = reduce_add(0) %1 : f32[1,1]\n"

@@ -29,7 +29,7 @@ class Installed(unittest.TestCase):
 
     def expect_own_libraries(self, program):
         loaded = self.here("ldd", program)
-        self.assertRegex(loaded, rf"liblehr\.so\.0 => {re.escape(str(self.prefix))}/")
+        self.assertRegex(loaded, rf"liblehr\.so\.\d+\.\d+\.\d+ => {re.escape(str(self.prefix))}/")
         self.assertNotIn(str(BUILD), loaded)
         blas = re.search(r"libopenblas\S* => (\S+)", loaded)[1]
         self.assertIn(f"=> {blas} ", run("ldd", BUILD / "liblehr.so"), "not the serial OpenBLAS that was linked")

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dist/job.h"
+#include "dist/mpi_world.h"
 
 scratch_child start_mpirun(scratch *s, const char *const *words) {
     lehr_error error = {0};

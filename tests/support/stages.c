@@ -1,5 +1,6 @@
 #include "support/stages.h"
 
+#include "backend/cpu/device.h"
 #include "passes/passes.h"
 #include "schedule/fuse.h"
 
@@ -22,6 +23,7 @@ typedef struct {
 static void run_pass(void *argument) {
     work *w = argument;
     lehr_graph g = lehr_graph_copy(w->recorded, w->recorded->arena);
+    g.target = lehr_cpu_device.target;
     if (w->pass)
         w->pass(&g);
     lehr_verify(&g, "the pass");
@@ -30,7 +32,7 @@ static void run_pass(void *argument) {
 
 static void fuse(void *argument) {
     work *w = argument;
-    lehr_graph g = lehr_run_passes(w->recorded, LEHR_BACKEND_CPU, w->recorded->arena, &(lehr_logger){0}, NULL);
+    lehr_graph g = lehr_run_passes(w->recorded, lehr_cpu_device.target, w->recorded->arena, &(lehr_logger){0}, NULL);
     w->schedule = lehr_fuse(&g);
 }
 

@@ -180,11 +180,11 @@ static void add_kernel(survey *s, int index) {
     s->describer.kernel.tasks = tasks_of(&s->p->plan, s->launch);
     for (int i = 0; i < compiled->buffer_count; i++)
         s->uses[compiled->buffers[i]].read = 0;
-    if (k->invocation)
+    if (lehr_is_routine(k))
         add_invocation(s, k->invocation);
-    if (k->transfer)
+    if (lehr_is_transfer(k))
         add_transfer(s, k->transfer);
-    if (k->contraction)
+    if (lehr_is_contraction(k))
         add_contraction(s, k->contraction);
     lehr_map seen = {.arena = s->g->arena};
     LEHR_EACH (statement, k->statements)

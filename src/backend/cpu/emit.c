@@ -174,7 +174,7 @@ static int rows_to_take(const lehr_emitter *plain) {
     enum { LONG_ROW = 1024, VECTORS_IN_ALL = 24 };
     const lehr_kernel *k = plain->kernel;
     const bool reduces = count_statements(k, LEHR_ROW_REDUCE) || count_statements(k, LEHR_COLUMN_REDUCE);
-    if (!reduces || k->contraction || plain->source.is_strided || count_statements(k, LEHR_SCATTER_ADD) ||
+    if (!reduces || lehr_is_contraction(k) || plain->source.is_strided || count_statements(k, LEHR_SCATTER_ADD) ||
         !lehr_is_fixed(k->columns) || k->columns.code < LONG_ROW || lehr_at_most(k->rows, LEHR_MOST_ROWS_AT_ONCE))
         return 1;
     int rows = LEHR_MOST_ROWS_AT_ONCE;
@@ -185,7 +185,7 @@ static int rows_to_take(const lehr_emitter *plain) {
 
 lehr_loop_source lehr_emit_loop(const lehr_kernel *k, const lehr_exprs *exprs, int lanes) {
     const lehr_emitter *plain = emit_in_form(k, exprs, lanes, (lehr_loop_source){.rows_at_once = 1});
-    if (plain->source.is_strided && k->contraction && count_statements(k, LEHR_STORE) == k->statements.count &&
+    if (plain->source.is_strided && lehr_is_contraction(k) && count_statements(k, LEHR_STORE) == k->statements.count &&
         !k->whole_rows) {
         const lehr_emitter *flipped =
             emit_in_form(k, exprs, lanes, (lehr_loop_source){.is_flipped = true, .rows_at_once = 1});

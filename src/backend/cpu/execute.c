@@ -106,7 +106,7 @@ static void run_product_task(const region *r, const lehr_round *round, int64_t t
     const lehr_launch *l = round->launch;
     const lehr_product *p = l->product;
     void *const *operands = l->buffers + l->compiled->buffer_count - 2;
-    const lehr_product_memory memory = {operands[0], operands[1], l->buffers[l->compiled->home_index],
+    const lehr_product_memory memory = {operands[0], operands[1], l->buffers[l->compiled->direct_index],
                                         (float *)(r->arena + l->shared_offset), scratch};
     if (round->kind == LEHR_ROUND_PACK) {
         lehr_pack_task(p, &memory, task);
@@ -122,7 +122,7 @@ static void run_product_task(const region *r, const lehr_round *round, int64_t t
     } else {
         lehr_block block = {0};
         lehr_finish_block(p, &memory, at, part, &block);
-        if (!p->is_at_home || !l->compiled->home.is_all)
+        if (!p->is_direct || !l->compiled->direct.is_all)
             run_loop(r, l, at.row_piece, &block);
     }
 }

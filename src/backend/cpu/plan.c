@@ -47,7 +47,7 @@ static void plan_contraction(lehr_cpu_program *p, lehr_launch *l) {
     lehr_plan *plan = &p->plan;
     lehr_product *product = l->product = LEHR_NEW(&plan->arena, lehr_product, 1);
     const lehr_kernel *k = &l->compiled->kernel;
-    const lehr_product_setting setting = {p->isa, plan->threads, &l->compiled->home,
+    const lehr_product_setting setting = {p->isa, plan->threads, &l->compiled->direct,
                                           .is_member = plan->chain_rows[k->chain] > 0,
                                           .is_tail = plan->chain_rows[k->sums_chain] > 0};
     *product = lehr_plan_product(k, p->sizes, plan->symbols, &setting, &plan->arena);
@@ -90,7 +90,7 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
                        .rows = lehr_planned_size(p, c->kernel.rows),
                        .columns = lehr_planned_size(p, c->kernel.columns)};
     l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
-    if (c->kernel.transfer) {
+    if (lehr_is_transfer(&c->kernel)) {
         l->kind = LEHR_ROUND_TRANSFER;
         return;
     }
@@ -98,7 +98,7 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
         plan_invocation(p, l);
         return;
     }
-    if (c->kernel.contraction)
+    if (lehr_is_contraction(&c->kernel))
         plan_contraction(p, l);
     else
         plan_loop(p, l);

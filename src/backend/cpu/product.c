@@ -189,7 +189,7 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            .accumulates = accumulates,
                            .spare = spare,
                            .packed_a = p->packs_a ? spare + p->width : NULL};
-    if (p->is_at_home)
+    if (p->is_direct)
         w.tiles.missing = (int)(w.tiles.panels * p->width - w.columns);
     for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
@@ -225,7 +225,7 @@ void lehr_finish_block(const lehr_product *p, const lehr_product_memory *m, lehr
     block->column_begin = at.column_piece * p->panels_per_block * p->width;
     block->column_end = lehr_min(block->column_begin + p->panels_per_block * p->width, p->columns);
     float *c = p->is_in_memory ? part_of(p, m, at, 0)
-               : p->is_at_home ? m->home + rows.start * p->block_stride + block->column_begin
+               : p->is_direct  ? m->direct + rows.start * p->block_stride + block->column_begin
                                : m->scratch;
     block->product = c + first * p->block_stride;
     block->product_stride = p->block_stride;

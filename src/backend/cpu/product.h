@@ -7,10 +7,15 @@
 #ifndef LEHR_BACKEND_CPU_PRODUCT_H
 #define LEHR_BACKEND_CPU_PRODUCT_H
 
-#include "backend/cpu/home.h"
+#include "backend/cpu/direct_output.h"
 #include "backend/cpu/isa.h"
 #include "ir/link.h"
 #include "kernel/kernel.h"
+
+/* So that an f32 total has few terms, and stays accurate. */
+enum { LEHR_ROWS_PER_SLOT = 128 };
+/* How many rows a chain takes at a time. Many sizes of block divide it. */
+enum { LEHR_CHAIN_ROWS = 768 };
 
 /* first, first + step, ... */
 typedef struct {
@@ -67,7 +72,7 @@ typedef struct {
     int64_t panels_per_pack, pack_pieces, pack_tasks;
 
     int64_t panels_per_block, column_blocks, blocks;
-    bool is_at_home;                    /* the blocks are computed where they are to end up */
+    bool is_direct;                     /* the blocks are computed where they are to end up */
     int64_t block_stride, block_floats; /* there, or in scratch */
     int64_t parts;                      /* into which each block's sum is split */
     bool is_in_memory;                  /* the blocks are computed ahead of the last round, and kept in shared memory */
@@ -79,7 +84,7 @@ typedef struct {
 typedef struct {
     const lehr_isa *isa;
     int threads;
-    const lehr_home *home;
+    const lehr_direct_output *direct;
     bool is_member,
         is_tail; /* of a chain that is in use, whose passes must then hold whole pieces of the rows, or of the sum */
 } lehr_product_setting;
@@ -90,7 +95,7 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
 
 typedef struct {
     const float *a, *b;
-    float *home;
+    float *direct;
     float *shared; /* packed B, and then the parts */
     void *scratch; /* the thread's own */
 } lehr_product_memory;

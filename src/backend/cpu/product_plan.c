@@ -299,11 +299,11 @@ static void lay_out_blocks(lehr_product *p, const lehr_kernel *k, const lehr_pro
 
 /* A block that several chunks add to is better off in scratch, whose rows lie close. Rows that end within a panel are
  * delicate: a loop and the tile of dots go past their end, and blocks that lie side by side share cache lines. */
-static void use_home(const binder *b, lehr_product *p, const lehr_home *home) {
-    const bool fits = p->columns % p->width == 0 || (home->is_all && !p->uses_dots && p->column_blocks == 1);
-    p->is_at_home = home->buffer && fits && !p->is_in_memory && p->sum.pieces == 1;
-    if (p->is_at_home) {
-        p->block_stride = value_of(b, home->row_stride);
+static void use_direct_output(const binder *b, lehr_product *p, const lehr_direct_output *direct) {
+    const bool fits = p->columns % p->width == 0 || (direct->is_all && !p->uses_dots && p->column_blocks == 1);
+    p->is_direct = direct->buffer && fits && !p->is_in_memory && p->sum.pieces == 1;
+    if (p->is_direct) {
+        p->block_stride = value_of(b, direct->row_stride);
         p->block_floats = 0;
     }
 }
@@ -325,7 +325,7 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     plan_blocks(&p, k, setting);
     cut_for_threads(&p, k, setting);
     lay_out_blocks(&p, k, setting);
-    use_home(&b, &p, setting->home);
+    use_direct_output(&b, &p, setting->direct);
     plan_packing(&p);
 
     const int64_t rows = p.rows.range * p.rows.inner, terms = p.sum.range * p.sum.inner;

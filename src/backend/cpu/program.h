@@ -18,9 +18,9 @@ typedef struct {
     lehr_size terms;             /* that its serial loops add up for one element */
     const lehr_routine *routine; /* of an invocation, which has no loop */
     const void *attributes;
-    lehr_transfer transfer; /* whose whole and result are its two buffers */
-    lehr_home home;         /* of a contraction */
-    int home_index;         /* among its buffers */
+    lehr_transfer transfer;    /* whose whole and result are its two buffers */
+    lehr_direct_output direct; /* of a contraction */
+    int direct_index;          /* among its buffers */
     bool runs_in_strips, is_flipped;
     int rows_at_once;
     int function;

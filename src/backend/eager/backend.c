@@ -130,10 +130,12 @@ typedef struct {
     lehr_arena scratch;
 } compilation;
 
-static void compile(void *argument) {
+static const lehr_target target = {.fuses = false};
+
+static void prepare(void *argument) {
     compilation *c = argument;
     eager_program *p = c->program;
-    const lehr_graph ready = lehr_run_passes(c->recorded, LEHR_BACKEND_EAGER, &c->scratch, c->logger, c->description);
+    const lehr_graph ready = lehr_run_passes(c->recorded, &target, &c->scratch, c->logger, c->description);
     lehr_graph *g = &p->graph;
     *g = lehr_graph_copy(&ready, &p->arena);
     const int count = g->nodes.count;
@@ -156,7 +158,7 @@ static void compile(void *argument) {
         lehr_eager_describe(g, p->last_reader, c->description);
 }
 
-lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger, lehr_description *description) {
+static lehr_program *compile(lehr_device *device, const lehr_graph *recorded, lehr_description *description) {
     lehr_error *error = recorded->arena->error;
     eager_program *p = malloc(sizeof *p);
     if (!p) {
@@ -164,11 +166,31 @@ lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *
         return NULL;
     }
     *p = (eager_program){.base = {.run = run, .destroy = destroy}, .arena = {.error = error}};
-    compilation c = {p, recorded, logger, description, {.error = error}};
-    const bool ok = lehr_protect(error, compile, &c);
+    compilation c = {p, recorded, device->request.logger, description, {.error = error}};
+    const bool ok = lehr_protect(error, prepare, &c);
     lehr_arena_release(&c.scratch);
     if (ok)
         return &p->base;
     destroy(&p->base);
     return NULL;
 }
+
+static lehr_device *open_eager(const lehr_device_request *request) {
+    lehr_device *device = malloc(sizeof *device);
+    if (device)
+        *device = (lehr_device){&lehr_eager_device, *request, "op by op"};
+    else
+        lehr_error_no_memory(request->error, sizeof *device);
+    return device;
+}
+
+static void close_eager(lehr_device *device) { free(device); }
+
+const lehr_device_ops lehr_eager_device = {
+    .name = "eager",
+    .backend = LEHR_BACKEND_EAGER,
+    .target = &target,
+    .open = open_eager,
+    .close = close_eager,
+    .compile = compile,
+};

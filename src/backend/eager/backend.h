@@ -3,8 +3,8 @@
 #ifndef LEHR_BACKEND_EAGER_BACKEND_H
 #define LEHR_BACKEND_EAGER_BACKEND_H
 
-#include "ir/program.h"
+#include "backend/device.h"
 
-lehr_program *lehr_eager_compile(const lehr_graph *recorded, const lehr_logger *logger, lehr_description *description);
+extern const lehr_device_ops lehr_eager_device;
 
 #endif

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "dist/job.h"
 #include "dist/launcher/stop.h"
+#include "dist/mpi_world.h"
 
 typedef LEHR_LIST(const char *) word_list;
 

@@ -6,14 +6,14 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "dist/job.h"
 #include "dist/launch.h"
 #include "dist/launcher/socket.h"
 #include "dist/launcher/stop.h"
+#include "dist/mpi_world.h"
 
 enum { MAX_LINES = 8 };
 
-static lehr_job job = {.rank_count = 1};
+static lehr_mpi_world job = {.rank_count = 1};
 static int launcher_socket = -1;
 static bool is_hushed;
 static bool is_stranded; /* one of several ranks, which cannot reach the others */
@@ -39,7 +39,7 @@ static bool reach_command(lehr_error *error) {
 }
 
 bool lehr_become_rank(lehr_error *error) {
-    is_stranded = !reach_command(error) || !lehr_enter_job(&job, error);
+    is_stranded = !reach_command(error) || !lehr_enter_mpi_world(&job, error);
     if (is_stranded)
         return false;
     tell(LEHR_RANK_JOINED, 0);

@@ -120,8 +120,10 @@ static void add_memory(explanation *e) {
 static void make_report(void *argument) {
     explanation *e = argument;
     e->report = LEHR_NEW(e->description.arena, lehr_report, 1);
-    *e->report = (lehr_report){
-        .context = e->recording->graph.context, .backend = e->description.backend, .threads = lehr_thread_count()};
+    *e->report = (lehr_report){.context = e->recording->graph.context,
+                               .backend = e->description.backend,
+                               .launches = e->description.launches,
+                               .threads = lehr_thread_count()};
     add_breaks(e);
     add_symbols(e);
     add_kernels(e);

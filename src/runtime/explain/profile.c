@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/peak.h"
-#include "ops/ops.h"
-#include "runtime/budget.h"
+#include "ops/checks.h"
+#include "runtime/devices.h"
 #include "runtime/explain/explain.h"
+#include "runtime/launch.h"
 #include "runtime/tensor.h"
 
 enum { FEWEST_RUNS = 3, MOST_RUNS = 25, ENOUGH_SECONDS = 1 };
@@ -19,41 +19,38 @@ typedef struct {
 
 typedef struct {
     lehr_recording *recording;
-    lehr_arguments arguments;
-    lehr_memory *copies; /* of the outputs, and then of the assigned inputs */
+    lehr_bindings bindings;
+    lehr_tensor **copies; /* of the outputs, and then of the assigned inputs */
     int kernel_count;
     double *totals;   /* by kernel */
     timings *samples; /* likewise */
     int runs;
 } bench;
 
-static void *make_room(const lehr_graph *g, lehr_memory *copy, const lehr_node *n) {
-    return lehr_memory_reserve(copy, lehr_node_bytes(g, n, g->symbol_values.at), 0, g->arena->error) ? copy->bytes
-                                                                                                     : NULL;
+static lehr_tensor *tensor_for(lehr_graph *g, const lehr_node *n) {
+    int64_t shape[LEHR_MAX_RANK];
+    for (int axis = 0; axis < n->type.rank; axis++)
+        shape[axis] = lehr_peek_size(g, n->type.size[axis]);
+    return lehr_tensor_create(g->context, n->type.dtype, (lehr_ints){n->type.rank, shape});
 }
 
 static int64_t slot_of(const lehr_assignment *assignment) { return LEHR_ATTRIBUTES(input, assignment->input)->slot; }
 
 static bool set_up(bench *b) {
     lehr_graph *g = &b->recording->graph;
-    void **inputs = lehr_input_addresses(g->arena, b->recording->inputs.at, b->recording->inputs.count);
-    void **outputs = LEHR_NEW(g->arena, void *, g->outputs.count);
-    b->copies = LEHR_NEW(g->arena, lehr_memory, g->outputs.count + g->assignments.count);
+    lehr_binding *inputs = lehr_bind_inputs(g->arena, b->recording->inputs.at, b->recording->inputs.count);
+    lehr_binding *outputs = LEHR_NEW(g->arena, lehr_binding, g->outputs.count);
+    b->copies = LEHR_NEW(g->arena, lehr_tensor *, g->outputs.count + g->assignments.count);
     b->totals = LEHR_NEW(g->arena, double, b->kernel_count);
     b->samples = LEHR_NEW(g->arena, timings, b->kernel_count);
     if (!inputs || !outputs || !b->copies || !b->totals || !b->samples)
         return false;
-    lehr_memory *copy = b->copies;
+    lehr_tensor **copy = b->copies;
     for (int i = 0; i < g->outputs.count; i++)
-        outputs[i] = make_room(g, copy++, g->outputs.at[i]);
+        outputs[i].tensor = *copy++ = tensor_for(g, g->outputs.at[i]);
     LEHR_EACH (assignment, g->assignments)
-        inputs[slot_of(assignment)] = make_room(g, copy++, assignment->input);
-    b->arguments = (lehr_arguments){.symbols = g->symbol_values.at,
-                                    .symbol_count = g->symbol_values.count,
-                                    .inputs = inputs,
-                                    .outputs = outputs,
-                                    .workspace = &g->context->workspace,
-                                    .error = &g->context->error};
+        inputs[slot_of(assignment)].tensor = *copy++ = tensor_for(g, assignment->input);
+    b->bindings = (lehr_bindings){g, inputs, outputs, b->recording->inputs.count, .is_isolated = true};
     return !lehr_failed(g->context);
 }
 
@@ -61,16 +58,17 @@ static bool run_once(const bench *b, lehr_program *program) {
     const lehr_graph *g = &b->recording->graph;
     LEHR_EACH (assignment, g->assignments) {
         const int64_t slot = slot_of(assignment);
-        memcpy(b->arguments.inputs[slot], b->recording->inputs.at[slot].tensor->memory.bytes,
-               (size_t)lehr_node_bytes(g, assignment->input, g->symbol_values.at));
+        const lehr_tensor *original = b->recording->inputs.at[slot].tensor;
+        memcpy(lehr_tensor_for_writing(b->bindings.inputs[slot].tensor), lehr_tensor_for_reading(original),
+               (size_t)lehr_bytes_in(original));
     }
-    return program->run(program, &b->arguments);
+    return lehr_launch_program(g->context, program, &b->bindings);
 }
 
 static bool take_samples(bench *b, lehr_program *program) {
     if (!run_once(b, program)) /* the first run meets cold pages */
         return false;
-    b->arguments.seconds = b->totals;
+    b->bindings.seconds = b->totals;
     const double end = omp_get_wtime() + ENOUGH_SECONDS;
     for (; b->runs < FEWEST_RUNS || (b->runs < MOST_RUNS && omp_get_wtime() < end); b->runs++) {
         for (int i = 0; i < b->kernel_count; i++)
@@ -114,14 +112,15 @@ bool lehr_profile(lehr_program *program, lehr_report *report, lehr_kernel_report
     bench b = {.recording = &context->recording, .kernel_count = report->kernel_count};
     const bool ok = set_up(&b) && take_samples(&b, program);
     for (int i = 0; b.copies && i < g->outputs.count + g->assignments.count; i++)
-        lehr_memory_release(&b.copies[i]);
-    if (!ok)
+        lehr_tensor_destroy(b.copies[i]);
+    lehr_device *device =
+        program->device->ops->measure_peaks ? program->device : lehr_open_device(context, LEHR_BACKEND_CPU, 0, NULL);
+    lehr_peaks peaks;
+    if (!ok || !device || !device->ops->measure_peaks(device, &peaks))
         return false;
     report->is_profile = true;
-    report->peak_flops_per_second = lehr_peak_flops_per_second(context->isa);
-    report->peak_bytes_per_second = lehr_peak_bytes_per_second(context->isa, &context->error);
-    if (lehr_failed(context))
-        return false;
+    report->peak_flops_per_second = peaks.flops_per_second;
+    report->peak_bytes_per_second = peaks.bytes_per_second;
     sum_up(&b, report, kernels);
     return true;
 }

@@ -191,7 +191,8 @@ static void write_totals(const page *p) {
     const lehr_report *r = p->report;
     lehr_arena *a = p->arena;
     const bool is_eager = r->backend == LEHR_BACKEND_EAGER;
-    write_fact(p, "backend", "%s", is_eager ? "eager, which runs op by op and fuses nothing" : "cpu");
+    write_fact(p, "backend", "%s",
+               is_eager ? "eager, which runs op by op and fuses nothing" : lehr_backend_ops(r->backend)->name);
     write_fact(p, "graphs", "%d", r->graphs);
     write_breaks(p);
     write_symbols(p);

@@ -1,4 +1,4 @@
-#include "backend/cpu/home.h"
+#include "backend/cpu/direct_output.h"
 
 typedef struct {
     const lehr_buffer *buffer;
@@ -40,16 +40,16 @@ static bool lies_by_rows(const lehr_kernel *k, lehr_exprs *exprs, lehr_size inde
            lehr_same(index, lehr_sizes_add(sizes, lehr_sizes_mul(sizes, row, *row_stride), column));
 }
 
-lehr_home lehr_find_home(const lehr_kernel *k, lehr_exprs *exprs) {
+lehr_direct_output lehr_find_direct_output(const lehr_kernel *k, lehr_exprs *exprs) {
     LEHR_EACH (s, k->statements) {
         const lehr_buffer *b = s->buffer;
         if (s->kind != LEHR_STORE || b->dtype != LEHR_F32 ||
             (b->kind != LEHR_BUFFER_TEMPORARY && b->kind != LEHR_BUFFER_OUTPUT))
             continue;
-        lehr_home home = {b, .is_all = k->statements.count == 1 && s->value->kind == LEHR_EXPR_PRODUCT};
+        lehr_direct_output direct = {b, .is_all = k->statements.count == 1 && s->value->kind == LEHR_EXPR_PRODUCT};
         if (!reads_of(exprs, s).reads_buffer && is_done_with_product(k, exprs, s) &&
-            lies_by_rows(k, exprs, s->index, &home.row_stride))
-            return home;
+            lies_by_rows(k, exprs, s->index, &direct.row_stride))
+            return direct;
     }
-    return (lehr_home){0};
+    return (lehr_direct_output){0};
 }

@@ -1,4 +1,4 @@
-#include "dist/job.h"
+#include "dist/mpi_world.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -37,8 +37,8 @@ const lehr_mpi_plugin *lehr_load_mpi(lehr_error *error) {
     return NULL;
 }
 
-bool lehr_enter_job(lehr_job *job, lehr_error *error) {
-    *job = (lehr_job){.rank_count = 1};
+bool lehr_enter_mpi_world(lehr_mpi_world *job, lehr_error *error) {
+    *job = (lehr_mpi_world){.rank_count = 1};
     const lehr_launch launch = lehr_find_launch();
     if (launch.rank_count == 1)
         return true;
@@ -46,7 +46,7 @@ bool lehr_enter_job(lehr_job *job, lehr_error *error) {
         return lehr_error_set(error, LEHR_ERROR_ARGUMENT,
                               "%s started %d ranks but gave them no MPI, so each would train a model of its own; %s",
                               launch.launcher, launch.rank_count, launch.remedy);
-    lehr_job found = {.mpi = lehr_load_mpi(error)};
+    lehr_mpi_world found = {.mpi = lehr_load_mpi(error)};
     if (!found.mpi)
         return false;
     if (!found.mpi->start(&found.rank, &found.rank_count))

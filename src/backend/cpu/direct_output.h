@@ -1,7 +1,7 @@
 /* A product that is computed straight into the buffer that its loop fills has its stores hidden among the
  * multiply-adds. From scratch, the loop would wait for each line of that buffer with nothing else to do. */
-#ifndef LEHR_BACKEND_CPU_HOME_H
-#define LEHR_BACKEND_CPU_HOME_H
+#ifndef LEHR_BACKEND_CPU_DIRECT_OUTPUT_H
+#define LEHR_BACKEND_CPU_DIRECT_OUTPUT_H
 
 #include "kernel/kernel.h"
 
@@ -10,8 +10,8 @@ typedef struct {
     const lehr_buffer *buffer; /* NULL if the kernel has no such place */
     lehr_size row_stride;
     bool is_all; /* the loop does nothing but copy the product there */
-} lehr_home;
+} lehr_direct_output;
 
-lehr_home lehr_find_home(const lehr_kernel *k, lehr_exprs *exprs);
+lehr_direct_output lehr_find_direct_output(const lehr_kernel *k, lehr_exprs *exprs);
 
 #endif

@@ -1,6 +1,6 @@
-/* A job is a statement that is yet to be written: its loops depend on the kernel that it ends up in. */
-#ifndef LEHR_SCHEDULE_JOB_H
-#define LEHR_SCHEDULE_JOB_H
+/* A node that needs a loop statement. Its indices are built only once the kernel that it joins is known. */
+#ifndef LEHR_SCHEDULE_PENDING_STATEMENT_H
+#define LEHR_SCHEDULE_PENDING_STATEMENT_H
 
 #include "kernel/lowering.h"
 #include "schedule/placement.h"
@@ -18,13 +18,14 @@ typedef struct {
     lehr_map results; /* the nodes of each invocation */
 } lehr_fuser;
 
-typedef struct lehr_job lehr_job;
-struct lehr_job {
+typedef struct lehr_pending_statement lehr_pending_statement;
+struct lehr_pending_statement {
     lehr_statement statement; /* without its index, value and guard */
     const lehr_node *domain;  /* the loops run over its elements, in its layout */
     lehr_axes row_axes;       /* may be rows; an axis that is neither a row nor a column is reduced serially */
     lehr_axes column_axes;    /* may be columns, as far as they are innermost */
-    void (*write)(lehr_fuser *f, const lehr_job *j, const lehr_point *at, lehr_axes serial, lehr_statement *s);
+    void (*write)(lehr_fuser *f, const lehr_pending_statement *pending, const lehr_point *at, lehr_axes serial,
+                  lehr_statement *s);
     lehr_layout target; /* of the statement's buffer */
     lehr_buffer *source;
     lehr_size start; /* of an assignment, in its buffer */
@@ -36,9 +37,9 @@ static inline const lehr_layout *lehr_layout_of(const lehr_fuser *f, const lehr_
 }
 
 /* Copies the elements of `n`, which are computed on the spot unless it is stored. */
-lehr_job lehr_element_job(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer);
+lehr_pending_statement lehr_pending_copy(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer);
 /* Overwrites an input's buffer with a stored value, if the gate is open. */
-lehr_job lehr_assignment_job(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer);
+lehr_pending_statement lehr_pending_assignment(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer);
 
 /* Finds the inputs that are assigned all of an all_gather and are not read after it, and leaves each of those
  * assignments only this rank's shard. */
@@ -46,9 +47,9 @@ void lehr_gather_in_place(lehr_fuser *f, const bool *gate_needs);
 void lehr_fuse_transfer(lehr_fuser *f, const lehr_node *n);
 
 /* Writes the statement into a kernel that covers the same elements, if it can join one, and else into a new one. */
-lehr_kernel *lehr_place_job(lehr_fuser *f, const lehr_job *j);
+lehr_kernel *lehr_place_statement(lehr_fuser *f, const lehr_pending_statement *pending);
 /* Into a new one in any case, which takes the contraction if that is not NULL. Gives the axes of its columns too. */
-lehr_kernel *lehr_place_job_alone(lehr_fuser *f, const lehr_job *j, const lehr_contraction *contraction,
-                                  lehr_axes *column_axes);
+lehr_kernel *lehr_place_statement_alone(lehr_fuser *f, const lehr_pending_statement *pending,
+                                        const lehr_contraction *contraction, lehr_axes *column_axes);
 
 #endif

@@ -1,5 +1,5 @@
 /* Products that are computed in the buffer which their loop then overwrites, against the eager backend. */
-#include "backend/cpu/home.h"
+#include "backend/cpu/direct_output.h"
 #include "support/stages.h"
 
 enum { ROWS = 203, WIDTH = 192 }; /* whole panels for every tile, and a last tile that lacks rows */
@@ -7,7 +7,7 @@ enum { ROWS = 203, WIDTH = 192 }; /* whole panels for every tile, and a last til
 typedef struct {
     const char *name;
     lehr_value (*first)(lehr_graph *g, lehr_value product), (*second)(lehr_graph *g, lehr_value product);
-    bool has_home;
+    bool is_direct;
 } use;
 
 static lehr_value itself(lehr_graph *g, lehr_value x) { return (void)g, x; }
@@ -38,8 +38,8 @@ static lehr_graph *record(lehr_context *context, const use *u, lehr_tensor *cons
 static void check_use(lehr_context *context, const use *u, lehr_tensor *const operands[2]) {
     lehr_tensor *got[2], *want[2];
     lehr_schedule *schedule = (lehr_schedule *)schedule_of(record(context, u, operands, got));
-    if ((lehr_find_home(schedule->kernels.at[0], &schedule->exprs).buffer != NULL) != u->has_home)
-        fail_msg("%s %s a home", u->name, u->has_home ? "lacks" : "has");
+    if ((lehr_find_direct_output(schedule->kernels.at[0], &schedule->exprs).buffer != NULL) != u->is_direct)
+        fail_msg("%s %s a direct output", u->name, u->is_direct ? "lacks" : "has");
     lehr_set_backend(context, LEHR_BACKEND_CPU);
     run_step(record(context, u, operands, got));
     lehr_set_backend(context, LEHR_BACKEND_EAGER);

@@ -23,7 +23,7 @@ static bool suits_tile(lehr_graph *g, const lehr_node *n) {
            !lehr_at_most(shared_extent(g, n, form.b, form.a), 1);
 }
 
-static lehr_value untile(lehr_graph *g, const lehr_node *n, void *unused) {
+static lehr_value lower(lehr_graph *g, const lehr_node *n, void *unused) {
     (void)unused;
     if (n->op != &lehr_op_contract || suits_tile(g, n))
         return LEHR_NO_VALUE;
@@ -34,4 +34,4 @@ static lehr_value untile(lehr_graph *g, const lehr_node *n, void *unused) {
     return lehr_emit(g, &lehr_op_fold, LEHR_OPERANDS(taps), &n->type, plain->attributes);
 }
 
-void lehr_untile(lehr_graph *g) { lehr_rewrite(g, untile, NULL, LEHR_MERGE_TWINS); }
+void lehr_lower_small_contractions(lehr_graph *g) { lehr_rewrite(g, lower, NULL, LEHR_MERGE_EQUAL_NODES); }

@@ -1,4 +1,4 @@
-#include "backend/cpu/backend.h"
+#include "backend/cpu/compile.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +16,7 @@ extern const char lehr_prelude[];
 typedef struct {
     lehr_cpu_program *program;
     const lehr_graph *recorded;
+    const lehr_target *target;
     lehr_description *description;
     lehr_arena scratch;
     lehr_text source;
@@ -48,7 +49,7 @@ static lehr_compiled_kernel keep_invocation(compilation *c, const lehr_kernel *k
     lehr_invocation *kept = lehr_arena_copy(&p->arena, k->invocation, sizeof *kept);
     const lehr_op *op = kept->node->op;
     const int count = kept->operand_count + kept->result_count;
-    lehr_compiled_kernel compiled = {.kernel.invocation = kept,
+    lehr_compiled_kernel compiled = {.kernel = {LEHR_KERNEL_ROUTINE, .invocation = kept},
                                      .name = lehr_arena_string(&p->arena, lehr_kernel_name(k, &c->scratch)),
                                      .routine = op == &lehr_op_attention            ? p->isa->attention
                                                 : op == &lehr_op_attention_backward ? p->isa->attention_backward
@@ -70,14 +71,15 @@ static lehr_compiled_kernel keep_transfer(compilation *c, const lehr_kernel *k) 
     lehr_arena *arena = &c->program->arena;
     const lehr_transfer_step kept = {.starts = k->transfer->starts};
     const int buffers[] = {k->transfer->whole->id, k->transfer->result->id};
-    return (lehr_compiled_kernel){.kernel.transfer = lehr_arena_copy(arena, &kept, sizeof kept),
-                                  .name = lehr_kernel_name(k, arena),
-                                  .transfer = lehr_transfer_of(k->transfer->node, arena),
-                                  .buffer_count = LEHR_LENGTH(buffers),
-                                  .buffers = lehr_arena_copy(arena, buffers, sizeof buffers)};
+    return (lehr_compiled_kernel){
+        .kernel = {LEHR_KERNEL_TRANSFER, .transfer = lehr_arena_copy(arena, &kept, sizeof kept)},
+        .name = lehr_kernel_name(k, arena),
+        .transfer = lehr_transfer_of(k->transfer->node, arena),
+        .buffer_count = LEHR_LENGTH(buffers),
+        .buffers = lehr_arena_copy(arena, buffers, sizeof buffers)};
 }
 
-static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedule, const lehr_kernel *k) {
+static lehr_compiled_kernel compile_loop(compilation *c, lehr_schedule *schedule, const lehr_kernel *k) {
     lehr_cpu_program *p = c->program;
     lehr_loop_source source = lehr_emit_loop(k, &schedule->exprs, p->isa->lanes);
     lehr_compiled_kernel compiled = {.kernel = *k,
@@ -88,21 +90,21 @@ static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedu
                                      .rows_at_once = source.rows_at_once,
                                      .function = function_for(c, source.body)};
     memset(&compiled.kernel.statements, 0, sizeof k->statements);
-    if (k->contraction) {
+    if (lehr_is_contraction(k)) {
         lehr_contraction *kept = lehr_arena_copy(&p->arena, k->contraction, sizeof *kept);
         LEHR_PUSH(&c->scratch, source.buffers, kept->a);
         LEHR_PUSH(&c->scratch, source.buffers, kept->b);
         kept->a = &p->buffers[kept->a->id];
         kept->b = &p->buffers[kept->b->id];
         compiled.kernel.contraction = kept;
-        compiled.home = lehr_find_home(k, &schedule->exprs);
+        compiled.direct = lehr_find_direct_output(k, &schedule->exprs);
     }
     compiled.buffers = LEHR_NEW(&p->arena, int, source.buffers.count);
     LEHR_EACH (buffer, source.buffers) {
         const int id = (*buffer)->id;
-        if (*buffer == compiled.home.buffer) {
-            compiled.home.buffer = &p->buffers[id];
-            compiled.home_index = compiled.buffer_count;
+        if (*buffer == compiled.direct.buffer) {
+            compiled.direct.buffer = &p->buffers[id];
+            compiled.direct_index = compiled.buffer_count;
         }
         compiled.buffers[compiled.buffer_count++] = id;
     }
@@ -111,10 +113,23 @@ static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedu
     return compiled;
 }
 
+static lehr_compiled_kernel compile_kernel(compilation *c, lehr_schedule *schedule, const lehr_kernel *k) {
+    switch (k->kind) {
+    case LEHR_KERNEL_ROUTINE:
+        return keep_invocation(c, k);
+    case LEHR_KERNEL_TRANSFER:
+        return keep_transfer(c, k);
+    case LEHR_KERNEL_LOOP:
+    case LEHR_KERNEL_CONTRACTION:
+        break;
+    }
+    return compile_loop(c, schedule, k);
+}
+
 static void generate(void *argument) {
     compilation *c = argument;
     lehr_cpu_program *p = c->program;
-    lehr_graph g = lehr_run_passes(c->recorded, LEHR_BACKEND_CPU, &c->scratch, p->logger, c->description);
+    lehr_graph g = lehr_run_passes(c->recorded, c->target, &c->scratch, p->logger, c->description);
     lehr_schedule *schedule = lehr_fuse(&g);
     if (lehr_logs(p->logger, LEHR_LOG_KERNELS))
         lehr_log_detail(p->logger, LEHR_LOG_KERNELS, "the schedule\n%s", lehr_schedule_text(schedule, &c->scratch));
@@ -126,9 +141,7 @@ static void generate(void *argument) {
     lehr_append(&c->source, "%s", lehr_prelude);
     p->kernels = LEHR_NEW(&p->arena, lehr_compiled_kernel, schedule->kernels.count);
     LEHR_EACH (k, schedule->kernels)
-        p->kernels[p->kernel_count++] = (*k)->invocation ? keep_invocation(c, *k)
-                                        : (*k)->transfer ? keep_transfer(c, *k)
-                                                         : compile_kernel(c, schedule, *k);
+        p->kernels[p->kernel_count++] = compile_kernel(c, schedule, *k);
     lehr_append(&c->source, "\nlehr_loop *const lehr_loops[] = {");
     for (size_t i = 0; i < c->function_by_body.count; i++)
         lehr_append(&c->source, "loop%zu, ", i);
@@ -162,8 +175,8 @@ static void destroy(lehr_program *program) {
     free(p);
 }
 
-lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, const lehr_logger *logger,
-                               lehr_description *description) {
+lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_target *target, const lehr_isa *isa,
+                               const lehr_logger *logger, lehr_description *description) {
     lehr_error *error = recorded->arena->error;
     lehr_cpu_program *p = malloc(sizeof *p);
     if (!p) {
@@ -176,7 +189,8 @@ lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_isa *isa, 
                             .isa = isa,
                             .logger = logger,
                             .plan.arena = {.error = error}};
-    compilation c = {.program = p, .recorded = recorded, .description = description, .scratch = {.error = error}};
+    compilation c = {
+        .program = p, .recorded = recorded, .target = target, .description = description, .scratch = {.error = error}};
     c.source.arena = c.function_by_body.arena = &c.scratch;
     const bool ok = lehr_protect(error, generate, &c) && load(p, lehr_string(&c.source), error);
     lehr_arena_release(&c.scratch);

@@ -1,0 +1,18 @@
+/* A target: what the passes and the scheduler know of the backend that they compile for. */
+#ifndef LEHR_IR_TARGET_H
+#define LEHR_IR_TARGET_H
+
+#include "ir/op.h"
+
+typedef struct {
+    /* Whether the graph becomes fused kernels. If not, it runs op by op, and the rest of this struct is unused. */
+    bool fuses;
+    /* Whether it has a kernel for this node of a routine that could also be decomposed. */
+    bool (*runs_routine)(const lehr_node *n);
+    /* The most columns for which a contraction's epilogue may reduce along its rows. */
+    int64_t widest_reducing_epilogue;
+    /* How many rows a chain of kernels takes at a time; 0 if chains do not pay. */
+    int64_t chain_rows;
+} lehr_target;
+
+#endif

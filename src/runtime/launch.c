@@ -1,0 +1,146 @@
+/* On a device with its own memory, large tensors stay there between steps. Numbers, small tensors and borrowed ones
+ * travel together in one block: what is only read, then what is assigned, then the outputs. So one copy brings in the
+ * first two parts, and one copy, which is the step's only wait, brings back the last two. */
+#include "runtime/launch.h"
+
+#include <string.h>
+
+#include "base/integers.h"
+#include "ops/ops.h"
+#include "runtime/context.h"
+#include "runtime/tensor.h"
+
+enum { MOST_BYTES_IN_BLOCK = 64 };
+
+typedef enum { UNUSED, READ, ASSIGNED, OUTPUT } use;
+
+typedef struct {
+    lehr_binding binding;
+    use use;
+    int64_t offset; /* in the block */
+} argument;
+
+/* The inputs, and then the outputs. */
+typedef struct {
+    argument *at;
+    void **addresses;
+    int count;
+} argument_list;
+
+lehr_binding *lehr_bind_inputs(lehr_arena *arena, lehr_recorded_input *inputs, int count) {
+    lehr_binding *bindings = LEHR_NEW(arena, lehr_binding, count);
+    for (int slot = 0; bindings && slot < count; slot++)
+        bindings[slot] = (lehr_binding){inputs[slot].tensor, &inputs[slot].number};
+    return bindings;
+}
+
+static bool list_arguments(lehr_arena *arena, const lehr_bindings *b, argument_list *list) {
+    const lehr_graph *g = b->graph;
+    const int count = b->input_count + g->outputs.count;
+    *list = (argument_list){LEHR_NEW(arena, argument, count), LEHR_NEW(arena, void *, count), count};
+    const bool *live = lehr_live_nodes(g, arena);
+    if (!list->at || !list->addresses || !live)
+        return false;
+    for (int i = 0; i < count; i++)
+        list->at[i] =
+            i < b->input_count ? (argument){b->inputs[i], UNUSED} : (argument){b->outputs[i - b->input_count], OUTPUT};
+    LEHR_EACH (n, g->nodes)
+        if ((*n)->op == &lehr_op_input && live[(*n)->id])
+            list->at[LEHR_ATTRIBUTES(input, *n)->slot].use = READ;
+    LEHR_EACH (assignment, g->assignments)
+        list->at[LEHR_ATTRIBUTES(input, assignment->input)->slot].use = ASSIGNED;
+    return true;
+}
+
+static void *host_address(const argument *a) {
+    lehr_tensor *tensor = a->binding.tensor;
+    return !tensor          ? a->binding.number
+           : a->use <= READ ? (void *)lehr_tensor_for_reading(tensor)
+                            : lehr_tensor_for_writing(tensor);
+}
+
+static int64_t bytes_of(const argument *a) {
+    return a->binding.tensor ? lehr_bytes_in(a->binding.tensor) : (int64_t)sizeof(lehr_scalar);
+}
+
+static bool is_in_block(const argument *a) {
+    return a->use != UNUSED && (bytes_of(a) <= MOST_BYTES_IN_BLOCK || a->binding.tensor->is_borrowed);
+}
+
+/* Gives the arguments of one use their offsets from `start` on, and returns where they end. */
+static int64_t lay_out(argument_list list, use part, int64_t start) {
+    LEHR_EACH (a, list)
+        if (a->use == part && is_in_block(a)) {
+            a->offset = start;
+            start += lehr_round_up(bytes_of(a), LEHR_DEVICE_ALIGNMENT);
+        }
+    return start;
+}
+
+/* The block is a tensor of the context's, so its two sides grow and go as any tensor's do. */
+static char *reserve_block(lehr_context *context, lehr_device *device, int64_t bytes) {
+    if (!context->block)
+        context->block = lehr_tensor_create(context, LEHR_U8, LEHR_INTS(0));
+    if (!context->block || !lehr_tensor_reshape(context->block, LEHR_U8, LEHR_INTS(bytes + LEHR_DEVICE_ALIGNMENT)))
+        return NULL;
+    return lehr_mirror_on(device, context->block, true);
+}
+
+static bool run_on_device(lehr_context *context, lehr_program *program, const lehr_arguments *arguments,
+                          argument_list list) {
+    lehr_device *device = program->device;
+    const lehr_memory_ops *memory = device->ops->memory;
+    const int64_t assigned = lay_out(list, READ, 0), outputs = lay_out(list, ASSIGNED, assigned),
+                  end = lay_out(list, OUTPUT, outputs);
+    char *on_device = reserve_block(context, device, end);
+    if (!on_device)
+        return false;
+    char *on_host = context->block->memory.bytes;
+    for (int i = 0; i < list.count && !lehr_failed(context); i++) {
+        const argument *a = &list.at[i];
+        if (is_in_block(a)) {
+            list.addresses[i] = on_device + a->offset;
+            if (a->use != OUTPUT)
+                memcpy(on_host + a->offset, host_address(a), (size_t)bytes_of(a));
+        } else if (a->use != UNUSED) {
+            list.addresses[i] = lehr_mirror_on(device, a->binding.tensor, a->use == OUTPUT);
+        }
+    }
+    if (lehr_failed(context) || (outputs > 0 && !memory->upload(device, on_device, on_host, outputs)) ||
+        !program->run(program, arguments))
+        return false;
+    if (context->while_running.call)
+        context->while_running.call(context->while_running.user);
+    const bool ok = memory->download(device, on_host + assigned, on_device + assigned, end - assigned);
+    LEHR_EACH (a, list)
+        if (a->use > READ && !is_in_block(a))
+            lehr_mirror_was_written(a->binding.tensor);
+        else if (a->use > READ && ok)
+            memcpy(host_address(a), on_host + a->offset, (size_t)bytes_of(a));
+    return !lehr_failed(context);
+}
+
+bool lehr_launch_program(lehr_context *context, lehr_program *program, const lehr_bindings *bindings) {
+    const lehr_graph *recording = &context->recording.graph;
+    const lehr_device *device = program->device;
+    if (device->request.architecture)
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                         "run: %s was opened only to explain steps; leave gpu_arch out to run one", device->ops->name);
+    argument_list list;
+    if (!list_arguments(recording->arena, bindings, &list))
+        return false;
+    const lehr_arguments arguments = {.symbols = recording->symbol_values.at,
+                                      .symbol_count = recording->symbol_values.count,
+                                      .inputs = list.addresses,
+                                      .outputs = list.addresses + bindings->input_count,
+                                      .workspace = &context->workspace,
+                                      .seconds = bindings->seconds,
+                                      .error = &context->error,
+                                      .link = bindings->is_isolated ? NULL : &context->link,
+                                      .trace = bindings->is_isolated ? NULL : &context->trace};
+    if (device->ops->memory)
+        return run_on_device(context, program, &arguments, list);
+    for (int i = 0; i < list.count; i++)
+        list.addresses[i] = host_address(&list.at[i]);
+    return !lehr_failed(context) && program->run(program, &arguments);
+}
