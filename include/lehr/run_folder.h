@@ -8,26 +8,27 @@
 extern "C" {
 #endif
 
-/* One without bytes is not written, but an earlier run's file of that name counts among that run's results. */
+/* A file that gives the weights their meaning. It is written when the run starts, and each checkpoint holds a copy.
+ * One without bytes is not written, but an earlier run's file of that name counts among that run's results. */
 typedef struct {
-    const char *name;
+    const char *name; /* a path within the folder */
     const void *bytes;
     size_t size;
 } lehr_run_file;
 
 typedef struct {
     lehr_time save_interval; /* between checkpoints; default 1 epoch. The last step has one too */
-    bool no_checkpoints;     /* but for that of an interrupted run */
+    bool no_checkpoints;     /* but for that of a run that is interrupted or fails */
     int keep_checkpoints;    /* how many of the latest; default 2, and all if it is negative */
     const char *best_metric; /* the checkpoint of its best value is kept too; default "loss/eval", and "" for none */
     bool higher_is_better;
 
     bool resume;             /* go on from the folder's latest checkpoint, if it has one */
     const char *resume_from; /* or else from this checkpoint, if it is not NULL */
-    bool overwrite;          /* remove an earlier run's results, which otherwise move to earlier/N */
+    bool overwrite;          /* remove what an earlier run wrote, which otherwise moves to earlier/N */
 
-    const char *recipe;         /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
-    const lehr_run_file *files; /* more to write when the run starts */
+    const char *recipe; /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
+    const lehr_run_file *files;
     int file_count;
 } lehr_run_folder_options;
 

@@ -105,6 +105,7 @@ typedef enum {
     LEHR_EVENT_CHECKPOINT, /* ends each step, after any evaluation: the time to save. `stop` tells if it is the last */
     LEHR_EVENT_FIT_END,    /* also of a run that was stopped or interrupted */
     LEHR_EVENT_CLOSE,      /* ends every lehr_fit, a failed one too, in reverse: the time to release what it took */
+    LEHR_EVENT_FAILURE,    /* before CLOSE, if lehr_fit fails while its latest step still stands: the time to save */
 } lehr_event;
 
 typedef struct {

@@ -54,7 +54,12 @@ static bool evaluate(lehr_trainer *t, int64_t batches) {
     return well;
 }
 
-bool lehr_run_evaluation(lehr_trainer *t) { return evaluate(t, INT64_MAX) && lehr_publish_log(t, "eval"); }
+bool lehr_run_evaluation(lehr_trainer *t) {
+    if (!evaluate(t, INT64_MAX))
+        return false;
+    t->owes_evaluation = false;
+    return lehr_publish_log(t, "eval");
+}
 
 bool lehr_run_sanity_check(lehr_trainer *t) {
     if (!t->options.eval_data || t->options.sanity_batches == 0)

@@ -26,7 +26,7 @@ static bool tell(lehr_trainer *t, int index, lehr_event event) {
 
 static bool unwinds(lehr_event event) {
     return event == LEHR_EVENT_AFTER_FORWARD || event == LEHR_EVENT_AFTER_LOSS || event == LEHR_EVENT_AFTER_BACKWARD ||
-           event == LEHR_EVENT_EVAL_AFTER_FORWARD;
+           event == LEHR_EVENT_EVAL_AFTER_FORWARD || event == LEHR_EVENT_CLOSE;
 }
 
 bool lehr_fire(lehr_trainer *t, lehr_event event) {
@@ -37,12 +37,13 @@ bool lehr_fire(lehr_trainer *t, lehr_event event) {
     return well;
 }
 
-void lehr_fire_close(lehr_trainer *t) {
+void lehr_fire_despite_errors(lehr_trainer *t, lehr_event event) {
     lehr_context *context = t->state.context;
-    for (int i = t->options.callback_count - 1; i >= 0; i--) {
+    const int count = t->options.callback_count;
+    for (int i = 0; i < count; i++) {
         const lehr_error earlier = context->error;
         (void)lehr_take_status(context);
-        tell(t, i, LEHR_EVENT_CLOSE);
+        tell(t, unwinds(event) ? count - 1 - i : i, event);
         if (earlier.status != LEHR_OK)
             context->error = earlier;
     }

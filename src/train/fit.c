@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "data/support.h"
+#include "runtime/context.h"
 #include "train/trainer.h"
 
 static bool is_finished(const lehr_trainer *t) { return lehr_elapsed(&t->state, t->options.max_duration) >= 1; }
@@ -16,24 +17,46 @@ static bool ends_here(lehr_trainer *t) {
 
 /* An interrupted run makes the evaluations that the unbroken run would, and no other. */
 static bool is_evaluation_due(lehr_trainer *t) {
-    const lehr_train_state *s = &t->state;
-    return t->options.eval_data &&
-           (lehr_interval_passed(s, t->options.eval_interval) || (ends_here(t) && !s->interrupted));
+    return t->options.eval_data && (t->owes_evaluation || (ends_here(t) && !t->state.interrupted));
 }
 
+/* Sets `ends` alike on all ranks. The state's `stop` will not do for that, as a callback may set it on one. */
+static bool end_step(lehr_trainer *t, bool *ends) {
+    t->owes_evaluation = is_evaluation_due(t);
+    if (t->owes_evaluation && !(lehr_run_evaluation(t) && lehr_meet(t)))
+        return false;
+    t->state.stop = *ends = ends_here(t);
+    return lehr_fire(t, LEHR_EVENT_CHECKPOINT);
+}
+
+/* A run that failed in an evaluation goes on with that. */
 static bool train(lehr_trainer *t) {
-    lehr_train_state *s = &t->state;
-    bool starts_epoch = true;
-    for (bool ends = ends_here(t); !ends; starts_epoch = s->position.sample_in_epoch == 0) {
-        if ((starts_epoch && !lehr_fire(t, LEHR_EVENT_EPOCH_START)) || !lehr_train_step(t) || !lehr_meet(t))
+    bool ends = ends_here(t);
+    if (t->owes_evaluation && !end_step(t, &ends))
+        return false;
+    for (bool starts_epoch = true; !ends; starts_epoch = t->state.position.sample_in_epoch == 0)
+        if ((starts_epoch && !lehr_fire(t, LEHR_EVENT_EPOCH_START)) || !lehr_train_step(t) || !lehr_meet(t) ||
+            !end_step(t, &ends))
             return false;
-        if (is_evaluation_due(t) && !(lehr_run_evaluation(t) && lehr_meet(t)))
-            return false;
-        s->stop = ends = ends_here(t);
-        if (!lehr_fire(t, LEHR_EVENT_CHECKPOINT))
-            return false;
-    }
     return true;
+}
+
+/* Lets the callbacks save the latest step, unless some rank is gone or has taken the next. The ranks meet again for
+ * that, and the first error stays the one that is told. */
+static void rescue(lehr_trainer *t) {
+    lehr_context *context = t->state.context;
+    if (!t->failed_together || t->state.position.step <= t->first_step)
+        return;
+    const lehr_error first = context->error;
+    (void)lehr_take_status(context);
+    t->has_parted = false;
+    if (t->is_within_update)
+        context->error = first;
+    if (lehr_meet(t))
+        lehr_fire_despite_errors(t, LEHR_EVENT_FAILURE);
+    lehr_meet(t);
+    t->has_parted = true;
+    context->error = first;
 }
 
 static bool take_up_position(lehr_trainer *t) {
@@ -47,6 +70,7 @@ static bool take_up_position(lehr_trainer *t) {
         at->epoch++;
     }
     t->previous = *at;
+    t->first_step = at->step;
     t->clock_at_zero = lehr_seconds() - at->seconds;
     return true;
 }
@@ -74,6 +98,7 @@ bool lehr_are_all_ready(lehr_trainer *t) {
     is_ready(t);
     t->state.graph = NULL;
     t->has_parted = !t->standings;
+    t->failed_together = false;
     lehr_forget_values(t);
     return lehr_meet(t) && lehr_settle_microbatches(t);
 }
@@ -88,13 +113,15 @@ lehr_status lehr_fit(lehr_trainer *t) {
     if (!t)
         return LEHR_ERROR_MEMORY;
     t->state.stop = t->state.interrupted = false;
+    t->first_step = INT64_MAX;
     lehr_await_stop_request(t);
     if (lehr_are_all_ready(t)) {
         if (start(t) && train(t) && lehr_meet(t))
             lehr_fire(t, LEHR_EVENT_FIT_END);
         rest_loaders(t);
-        lehr_meet(t);
-        lehr_fire_close(t);
+        if (!lehr_meet(t))
+            rescue(t);
+        lehr_fire_despite_errors(t, LEHR_EVENT_CLOSE);
     }
     if (t->state.interrupted)
         lehr_forget_stop_request();

@@ -23,7 +23,7 @@ bool lehr_is_stop_requested(const lehr_trainer *t) {
     return false;
 }
 
-/* How many ranks have failed; all, if the ranks cannot reach each other. */
+/* How many ranks have failed; -1 if the ranks cannot reach each other. */
 static int exchange_standings(lehr_trainer *t, bool has_failed) {
     lehr_context *context = t->state.context;
     const lehr_standing mine = {.tokens = t->tokens,
@@ -34,7 +34,7 @@ static int exchange_standings(lehr_trainer *t, bool has_failed) {
                                 .stops = t->state.stop,
                                 .is_interrupted = atomic_load(&stop_requests) != t->served_requests};
     if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->standings, sizeof mine)))
-        return lehr_rank_count(context);
+        return -1;
     int failures = 0;
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
         t->state.stop |= t->standings[rank].stops;
@@ -54,7 +54,8 @@ bool lehr_meet(lehr_trainer *t) {
         context->error = own;
     if (failures > 0 && failures < lehr_rank_count(context))
         lehr_check(context, lehr_share_status(context));
-    t->has_parted = failures > 0;
+    t->failed_together = failures > 0;
+    t->has_parted = failures != 0;
     return !t->has_parted;
 }
 

@@ -8,6 +8,7 @@
 #include <zlib.h>
 
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "data/support.h"
 #include "runtime/context.h"
 #include "train/checkpoints/checkpoint.h"
@@ -38,6 +39,7 @@ typedef struct {
     saving_rule rule;
     lehr_tensor *best;
     bool has_best_metric, has_warned; /* whether it has been logged yet */
+    int64_t saved_step;
     bool holds_this_run, is_fitting, has_ended;
 
     /* Rank 0's, within lehr_fit. */
@@ -102,14 +104,45 @@ static bool is_due(const run_folder *self, const lehr_train_state *state) {
                                                          lehr_interval_passed(state, self->rule.interval)));
 }
 
-/* The logs reach the disk first, so that they never end before a checkpoint. Older ones go only after it is there. */
-static void save(run_folder *self, lehr_train_state *state) {
+static bool write_checkpoint(run_folder *self, lehr_train_state *state) {
     const lehr_shelf shelf = shelf_of(self);
-    if (writes(self) && lehr_run_logs_sync(&self->logs) && !lehr_is_folder(shelf.folder) &&
+    if (writes(self) && !lehr_is_folder(shelf.folder) &&
         lehr_make_folders(shelf.folder, ACCESSPERMS, &self->context->error))
         lehr_sync_name(shelf.folder, &self->context->error);
-    if (lehr_write_checkpoint(lehr_trainer_of(state), lehr_shelf_path(shelf, state->position.step)) && writes(self))
-        lehr_tidy_shelf(shelf, self->options.keep_checkpoints, best_step(self));
+    if (!lehr_write_checkpoint(lehr_trainer_of(state), lehr_shelf_path(shelf, state->position.step)))
+        return false;
+    self->saved_step = state->position.step;
+    return true;
+}
+
+/* The logs reach the disk first, so that they never end before a checkpoint. Older ones go only after it is there. */
+static void save(run_folder *self, lehr_train_state *state) {
+    if (writes(self))
+        lehr_run_logs_sync(&self->logs);
+    if (write_checkpoint(self, state) && writes(self))
+        lehr_tidy_shelf(shelf_of(self), self->options.keep_checkpoints, best_step(self));
+}
+
+/* The logs may be what has failed. Older checkpoints stay, as this one may be close to a divergence. */
+static void save_after_failure(run_folder *self, lehr_train_state *state) {
+    if (!lehr_meet(lehr_trainer_of(state)) || self->saved_step == state->position.step)
+        return;
+    if (has_logs(self) && !lehr_run_logs_sync(&self->logs))
+        (void)lehr_take_status(self->context);
+    if (write_checkpoint(self, state))
+        lehr_say(self->context, "saved step %" PRId64 " in %s; once the error is mended, resume=true goes on from it",
+                 state->position.step, shelf_of(self).folder);
+}
+
+static void attach_files(const run_folder *self, lehr_trainer *t) {
+    lehr_arena *arena = &self->context->arena;
+    for (int i = 0; i < self->options.file_count; i++) {
+        const lehr_run_file *file = &self->options.files[i];
+        if (file->bytes && lehr_is_utf8(file->name))
+            LEHR_PUSH(arena, t->attachments,
+                      {lehr_format(arena, LEHR_CHECKPOINT_FILE "%s", file->name),
+                       lehr_tensor_wrap(self->context, LEHR_U8, LEHR_INTS((int64_t)file->size), (void *)file->bytes)});
+    }
 }
 
 /* What rank 0 found in the folder, and tells the others. */
@@ -131,16 +164,6 @@ static const char *open_folder(run_folder *self, opening *found) {
     return o->resume_from;
 }
 
-static void write_files(run_folder *self) {
-    const lehr_run_folder_options *o = &self->options;
-    lehr_error *error = &self->context->error;
-    if (o->recipe)
-        lehr_write_file(path_of(self, LEHR_RESOLVED_FILE), o->recipe, strlen(o->recipe), error);
-    for (const lehr_run_file *file = o->files; file < o->files + o->file_count; file++)
-        if (file->bytes && !lehr_failed(self->context))
-            lehr_write_file(path_of(self, file->name), file->bytes, file->size, error);
-}
-
 /* Nothing in the folder changes until the checkpoint has proved to fit. */
 static void load(run_folder *self, lehr_train_state *state) {
     lehr_context *context = self->context;
@@ -160,7 +183,7 @@ static void load(run_folder *self, lehr_train_state *state) {
     if (writes(self) && !self->holds_this_run &&
         (found.is_own ? lehr_tidy_shelf(shelf_of(self), self->options.keep_checkpoints, best_step(self))
                       : lehr_clear_folder(context, self->path, &self->options)))
-        write_files(self);
+        lehr_write_run_files(context, self->path, &self->options);
     self->holds_this_run = !lehr_failed(context);
 }
 
@@ -231,6 +254,7 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     run_folder *self = data;
     if (event == LEHR_EVENT_INIT) {
         lehr_keep_tensor(state, "run_folder.best", self->best);
+        attach_files(self, lehr_trainer_of(state));
         lehr_elapsed(state, self->rule.interval); /* fails now on a time that this run cannot measure */
     } else if (event == LEHR_EVENT_LOAD) {
         load(self, state);
@@ -242,6 +266,8 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
         end_step(self, state);
     } else if (event == LEHR_EVENT_FIT_END) {
         end(self, state);
+    } else if (event == LEHR_EVENT_FAILURE) {
+        save_after_failure(self, state);
     } else if (event == LEHR_EVENT_CLOSE) {
         close_folder(self, state);
     }
@@ -258,8 +284,8 @@ static const char *fault_of(const char *folder, const lehr_run_folder_options *o
     if (o->best_metric && strlen(o->best_metric) >= sizeof(saving_rule){0}.best_metric)
         return "set best_metric to a name that the run logs";
     for (int i = 0; i < o->file_count; i++)
-        if (!o->files || !o->files[i].name || strchr(".", *o->files[i].name) || strchr(o->files[i].name, '/'))
-            return "give each file a name that holds no slash and starts with no dot";
+        if (!o->files || !o->files[i].name || !lehr_is_run_file_name(o->files[i].name))
+            return "give each file a path within the folder, of which no part starts with a dot";
     return o->file_count < 0 ? "no count may be negative" : NULL;
 }
 

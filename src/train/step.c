@@ -51,6 +51,7 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) 
         lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
         return is_collective && lehr_part_if_memory_is_short(t);
     }
+    t->is_within_update = updates;
     t->tokens += (int64_t)lehr_tensor_get(t->token_count, 0);
     return true;
 }
@@ -71,6 +72,7 @@ static void advance(lehr_trainer *t) {
     lehr_position *at = &t->state.position;
     const int64_t samples = lehr_batch_length(&t->train, at->sample_in_epoch);
     t->previous = *at;
+    t->is_within_update = false;
     at->step++;
     at->samples += samples;
     at->sample_in_epoch += samples;
@@ -81,6 +83,8 @@ static void advance(lehr_trainer *t) {
     for (int rank = 0; rank < lehr_rank_count(t->state.context); rank++)
         at->tokens += t->standings[rank].tokens;
     at->seconds = t->standings[0].seconds;
+    t->owes_evaluation = t->options.eval_data && (lehr_interval_passed(&t->state, t->options.eval_interval) ||
+                                                  lehr_elapsed(&t->state, t->options.max_duration) >= 1);
 }
 
 static void log_update(lehr_trainer *t) {

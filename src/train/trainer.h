@@ -5,6 +5,7 @@
 #include <lehr/train.h>
 
 #include "base/map.h"
+#include "data/formats/safetensors.h"
 #include "data/loader.h"
 
 enum { LEHR_MAX_VALUE_NAME = 100 };
@@ -53,9 +54,15 @@ struct lehr_trainer {
     int64_t tokens; /* of this rank, in the step at hand */
     lehr_values values;
     LEHR_LIST(lehr_kept_tensor) kept;
+    LEHR_LIST(lehr_named_tensor) attachments; /* the bytes of files, which a checkpoint holds and never loads */
+
+    int64_t first_step;    /* the position's when lehr_fit began to train */
+    bool is_within_update; /* the weights are those of a step that the position does not yet count */
+    bool owes_evaluation;  /* one is due at the latest step, and has not ended */
 
     lehr_standing *standings; /* of each rank, at the latest meeting */
     bool has_parted;          /* after a failure, so that there is no more meeting */
+    bool failed_together;     /* all ranks learned of that failure at one meeting */
     unsigned served_requests; /* to stop, before this run */
     double budget;            /* in MiB, that an automatic microbatch_size keeps to */
 };
@@ -64,8 +71,8 @@ static inline lehr_trainer *lehr_trainer_of(const lehr_train_state *state) { ret
 
 /* events.c. No callback hears an event while an error is pending. */
 bool lehr_fire(lehr_trainer *t, lehr_event event);
-/* Every callback hears it, with no error pending; the first error is pending afterwards. */
-void lehr_fire_close(lehr_trainer *t);
+/* For FAILURE and CLOSE. Every callback hears it, with no error pending; the first error is pending afterwards. */
+void lehr_fire_despite_errors(lehr_trainer *t, lehr_event event);
 
 /* ranks.c. A rank that fails alone must leave no other waiting. So the ranks meet before everything else that is
  * collective, and a rank that fails goes to one more meeting on its way out, which is whichever the others come to

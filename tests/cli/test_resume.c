@@ -174,10 +174,25 @@ static void results_are_overwritten_only_when_told(void **state) {
     assert_true(scratch_exists(s, "run/earlier/1/checkpoints/best.safetensors"));
     assert_int_equal(strncmp(scratch_read(s, "run/metrics.jsonl", NULL), "{\"step\": 3,", 11), 0);
 
+    static const char *const own[] = {"run/checkpoints/mine.safetensors", "run/tensorboard/events.out.tfevents.1.mine",
+                                      "run/tokenizer.json", "run/notes.1-2.tmp"};
+    for (int i = 0; i < LEHR_LENGTH(own); i++)
+        scratch_write_text(s, own[i], "mine");
     expect_success(train(s, "overwrite=true", "max_duration=1ba", "model={name: embedhead, hidden_size: 2}"));
     assert_false(scratch_exists(s, "run/earlier/2") || scratch_exists(s, "run/config.json"));
     assert_int_equal(scratch_find(s, "run/checkpoints/step-*", NULL), 1);
-    assert_true(scratch_exists(s, "run/notes.1-2.tmp"));
+    assert_int_equal(scratch_find(s, "run/tensorboard/*", NULL), 2);
+    for (int i = 0; i < LEHR_LENGTH(own); i++)
+        assert_string_equal(scratch_read(s, own[i], NULL), "mine");
+
+    scratch_write_text(s, "run/config.json", "in the way");
+    expect_success(train(s, "overwrite=true", "max_duration=1ba"));
+    assert_string_equal(scratch_read(s, "run/earlier/2/config.json", NULL), "in the way");
+    assert_int_equal(scratch_find(s, "run/earlier/2/*", NULL), 1);
+
+    scratch_write_text(s, "not a run/model.safetensors", "mine");
+    expect_success(train(s, "overwrite=true", "max_duration=1ba", "out=not a run"));
+    assert_string_equal(scratch_read(s, "not a run/earlier/1/model.safetensors", NULL), "mine");
 }
 
 static void the_resolved_recipe_repeats_the_run_from_any_folder(void **state) {

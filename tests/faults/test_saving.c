@@ -16,7 +16,12 @@ typedef struct {
     lehr_trainer *trainer;
 } run;
 
-static void drop_message(void *user, const char *message) { (void)user, (void)message; }
+static bool was_saved_on_failure;
+
+static void note_message(void *user, const char *message) {
+    (void)user;
+    was_saved_on_failure |= strstr(message, "saved step") != NULL;
+}
 
 /* Only a first step gets faults, as later ones would fail alike. */
 static lehr_status watch_step(void *self, lehr_event event, lehr_train_state *state) {
@@ -35,7 +40,8 @@ static lehr_status watch_step(void *self, lehr_event event, lehr_train_state *st
 static run prepare(scratch *s, int steps, bool resume) {
     lehr_context *context = lehr_context_create();
     lehr_set_backend(context, LEHR_BACKEND_EAGER);
-    lehr_set_log_writer(context, drop_message, NULL);
+    was_saved_on_failure = false;
+    lehr_set_log_writer(context, note_message, NULL);
     lehr_trainer_options o = toy_task(context, 0.1);
     const lehr_run_folder_options folder = {.save_interval = {1, LEHR_BATCHES},
                                             .keep_checkpoints = -1,
@@ -109,7 +115,8 @@ static const copy *earlier_run(scratch *s) {
     return lehr_arena_copy(&s->arena, files, sizeof files);
 }
 
-/* The earlier run's files stay whole, and one more resume gives the files of a run that never failed. */
+/* The earlier run's files stay whole, and one more resume gives the files of a run that never failed. A step is saved
+ * even if its own logging has failed, and the logs may then lack it. */
 static void sweep_over_resuming(scratch *s, fault_kind kind) {
     const copy *earlier = earlier_run(s), old_weights = earlier[2], old_lines = earlier[3];
     copy weights = {0}, lines = {0}, table = {0};
@@ -132,12 +139,15 @@ static void sweep_over_resuming(scratch *s, fault_kind kind) {
         assert_true(is_as(s, weights) || is_as(s, old_weights));
         assert_memory_equal(scratch_read(s, lines.name, NULL), old_lines.bytes, old_lines.size);
         assert_int_equal(scratch_find(s, "run/*[0-9].tmp", NULL) + scratch_find(s, "run/*/*[0-9].tmp", NULL), 0);
+        const bool may_lack_row = status != LEHR_OK && was_saved_on_failure;
         if (status != LEHR_OK)
             finish(prepare(s, STEPS, true));
         assert_as(s, weights);
-        assert_as(s, lines);
-        assert_as(s, table);
-        assert_int_equal(count_events(s, "loss/train"), STEPS);
+        if (!may_lack_row || !is_as(s, old_lines)) {
+            assert_as(s, lines);
+            assert_as(s, table);
+        }
+        assert_in_range(count_events(s, "loss/train"), STEPS - may_lack_row, STEPS);
         assert_int_equal(scratch_find(s, "run/checkpoints/step-*", NULL), STEPS);
         assert_contains(scratch_read(s, "run/report.html", NULL), "</html>");
         scratch_remove(s, "run");

@@ -14,6 +14,8 @@ enum { SAMPLES = 96, BATCH = 12, STEPS = 24, FEATURES = 3, HIDDEN = 5, CLASSES =
 typedef struct {
     const char *folder, *unreachable; /* rank 0 has the first, and the others the second if it is set */
     int64_t stop_after, interrupt_after, thaw_after, microbatch_size;
+    int64_t failing_step; /* the last rank fails there, at `failing_event` */
+    lehr_event failing_event;
     double dropout;
     bool resume;
     int64_t first_step;
@@ -33,6 +35,9 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     const int64_t step = state->position.step;
     if (event == LEHR_EVENT_INIT)
         lehr_keep_tensor(state, "count", self->count);
+    if (step > 0 && step == s->failing_step && event == s->failing_event &&
+        lehr_rank(state->context) == lehr_rank_count(state->context) - 1)
+        lehr_fail(state->context, LEHR_ERROR_FILE, "a bad sample");
     if (event == LEHR_EVENT_BATCH_START && step >= s->thaw_after)
         lehr_set_all_frozen(state->options->model, false);
     for (int64_t row = 0; event == LEHR_EVENT_MICROBATCH_START && row < state->batch_size; row++)
@@ -176,6 +181,34 @@ static void a_fault_on_rank_0s_disk_fails_every_rank(void **state) {
     expect_all_to_fail(&s, "step-00000001.safetensors is not a valid safetensors file");
 }
 
+/* An epoch has 8 steps, so step 8 is evaluated, and so is the last. */
+static void a_failure_leaves_a_checkpoint_of_the_last_good_step(void **state) {
+    static const struct {
+        int64_t step;
+        lehr_event event;
+    } failures[] = {{3, LEHR_EVENT_BATCH_START},
+                    {8, LEHR_EVENT_EVAL_BATCH_END},
+                    {11, LEHR_EVENT_CHECKPOINT},
+                    {STEPS, LEHR_EVENT_EVAL_START}};
+    scratch *files = *state;
+    for (int ranks = 1; ranks <= 2; ranks++) {
+        session whole = {scratch_path(files, "whole"), .dropout = 0.3};
+        session parts = {scratch_path(files, "parts"), .dropout = 0.3};
+        run_ranks_well(ranks, LEHR_BACKEND_EAGER, play, &whole);
+        for (int i = 0; i < LEHR_LENGTH(failures); i++, parts.resume = true) {
+            parts.failing_step = failures[i].step;
+            parts.failing_event = failures[i].event;
+            assert_contains(run_ranks(ranks, LEHR_BACKEND_EAGER, play, &parts).message[0], "a bad sample");
+            assert_int_equal(parts.first_step, i > 0 ? failures[i - 1].step + 1 : 1);
+        }
+        parts.failing_step = 0;
+        run_ranks_well(ranks, LEHR_BACKEND_EAGER, play, &parts);
+        assert_int_equal(parts.first_step, STEPS + 1);
+        assert_true(same_files(files, "whole/model.safetensors", "parts/model.safetensors"));
+        assert_true(same_files(files, "whole/metrics.jsonl", "parts/metrics.jsonl"));
+    }
+}
+
 static lehr_status save_nowhere(lehr_context *context, void *user) {
     const lehr_trainer_options options = toy_task(context, 0.1);
     return lehr_save_checkpoint(lehr_trainer_state(lehr_trainer_create(context, &options)), user);
@@ -222,12 +255,20 @@ static void a_checkpoint_that_does_not_fit_changes_nothing(void **state) {
 
     options = toy_task(w->context, 0.1);
     lehr_trainer *trainer = lehr_trainer_create(w->context, &options);
-    assert_error(w->context, lehr_load_checkpoint(trainer, path), LEHR_ERROR_SHAPE, "has optimizer/", "this run lacks");
+    assert_error(w->context, lehr_load_checkpoint(trainer, path), LEHR_ERROR_SHAPE,
+                 "the optimizer adam, and this run has sgd");
     assert_holds(lehr_get_tensor(options.model, "bias"), 1, 0, 0);
     assert_int_equal(lehr_trainer_state(trainer)->position.step, 0);
-    options.optimizer = lehr_sgd(options.model, 0.1, &(lehr_sgd_options){.momentum = 0.9});
+    options.optimizer = lehr_adamw(options.model, 0.1, 0, NULL);
     assert_error(w->context, lehr_load_checkpoint(lehr_trainer_create(w->context, &options), path), LEHR_ERROR_SHAPE,
-                 "lacks this run's optimizer/weight.momentum_buffer");
+                 "this run has adamw", "model.pretrained");
+    lehr_dataset renamed = *options.train_data;
+    renamed.classes = 1;
+    renamed.class_names = (const char *const[]){"cats"};
+    options.train_data = &renamed;
+    options.optimizer = lehr_adam(options.model, 0.1, 0, NULL);
+    assert_error(w->context, lehr_load_checkpoint(lehr_trainer_create(w->context, &options), path), LEHR_ERROR_SHAPE,
+                 "other classes or columns");
 
     expect_ok(w, lehr_load_state(w->context, options.model, path));
     assert_true(lehr_tensor_get(lehr_get_tensor(options.model, "bias"), 0) != 1);
@@ -236,12 +277,34 @@ static void a_checkpoint_that_does_not_fit_changes_nothing(void **state) {
     char *bytes = scratch_read(w->files, path, &size);
     bytes[size - 1] ^= 1;
     assert_error(w->context, lehr_load_checkpoint(saved, scratch_write(w->files, "x", bytes, size)), LEHR_ERROR_FILE,
-                 "checksum");
+                 "data does not have its checksum");
+    bytes[size - 1] ^= 1;
+    strstr(bytes + sizeof(uint64_t), "model/bias")[strlen("model/")] = 'B';
+    assert_error(w->context, lehr_load_checkpoint(saved, scratch_write(w->files, "x", bytes, size)), LEHR_ERROR_FILE,
+                 "header does not have its checksum");
     strstr(bytes + sizeof(uint64_t), "\"lehr_checkpoint\":\"1\"")[strlen("\"lehr_checkpoint\":\"")] = '2';
     assert_error(w->context, lehr_load_checkpoint(saved, scratch_write(w->files, "x", bytes, size)), LEHR_ERROR_FILE,
                  "version 2", "newer lehr");
     expect_ok(w, lehr_save_state(w->context, options.model, path));
     assert_error(w->context, lehr_load_checkpoint(saved, path), LEHR_ERROR_FILE, "is no checkpoint");
+}
+
+static void another_state_of_the_optimizer_is_refused(void **state) {
+    const workspace *w = *state;
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
+    const char *paths[] = {scratch_path(w->files, "plain"), scratch_path(w->files, "momentum")};
+    lehr_trainer *trainers[2];
+    for (int i = 0; i < 2; i++) {
+        lehr_trainer_options options = toy_task(w->context, 0.1);
+        options.optimizer = lehr_sgd(options.model, 0.1, &(lehr_sgd_options){.momentum = 0.9 * i});
+        trainers[i] = lehr_trainer_create(w->context, &options);
+        expect_ok(w, lehr_fit(trainers[i]));
+        expect_ok(w, lehr_save_checkpoint(lehr_trainer_state(trainers[i]), paths[i]));
+    }
+    assert_error(w->context, lehr_load_checkpoint(trainers[0], paths[1]), LEHR_ERROR_SHAPE, "has optimizer/",
+                 "this run lacks");
+    assert_error(w->context, lehr_load_checkpoint(trainers[1], paths[0]), LEHR_ERROR_SHAPE,
+                 "lacks this run's optimizer/weight.");
 }
 
 /* The best of a metric that peaks at step 4. */
@@ -283,9 +346,11 @@ int main(void) {
         scratch_test(ranks_resume_exactly_and_a_thawed_layer_keeps_its_state),
         scratch_test(a_run_goes_on_with_another_number_of_ranks),
         scratch_test(a_fault_on_rank_0s_disk_fails_every_rank),
+        scratch_test(a_failure_leaves_a_checkpoint_of_the_last_good_step),
         scratch_test(a_failed_save_fails_every_rank),
         workspace_test(a_checkpoint_of_version_1_loads),
         workspace_test(a_checkpoint_that_does_not_fit_changes_nothing),
+        workspace_test(another_state_of_the_optimizer_is_refused),
         workspace_test(the_latest_and_the_best_are_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -105,7 +105,7 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
         move_averages(self, AVERAGES_IN_TWINS);
     else if (event == LEHR_EVENT_BATCH_END)
         end_step(self);
-    else if (event == LEHR_EVENT_EVAL_START || event == LEHR_EVENT_CHECKPOINT)
+    else if (event == LEHR_EVENT_EVAL_START || event == LEHR_EVENT_CHECKPOINT || event == LEHR_EVENT_FAILURE)
         move_averages(self, AVERAGES_IN_MODEL);
     return LEHR_OK;
 }

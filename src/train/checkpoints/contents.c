@@ -53,6 +53,8 @@ static void visit_settings(walk *w, const lehr_trainer_options *o) {
 static bool visit_all(walk *w, lehr_trainer *t) {
     visit_position(w, &t->state.position);
     visit_settings(w, &t->options);
+    w->part = LEHR_CHECKPOINT_PENDING;
+    t->owes_evaluation = visit_integer(w, "evaluation", t->owes_evaluation) != 0;
     w->part = LEHR_CHECKPOINT_MODEL;
     const bool visited_model = lehr_visit_state(t->options.model, visit_tensor, w);
     w->part = LEHR_CHECKPOINT_OPTIMIZER;

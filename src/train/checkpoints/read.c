@@ -56,10 +56,23 @@ static bool has_its_checksum(lehr_safetensors *file) {
                      "%s is damaged: its data does not have its checksum; use another checkpoint", file->path);
 }
 
+/* The first release wrote none. */
+static bool has_its_header_checksum(lehr_safetensors *file) {
+    const char *stored = lehr_safetensors_metadata(file, LEHR_HEADER_CHECKSUM_KEY);
+    const char *found = lehr_header_checksum(&file->arena, file->tensors.at, file->tensors.count, file->metadata.at,
+                                             file->metadata.count);
+    if (lehr_failed(file->context))
+        return false;
+    file->is_invalid = stored && strcmp(stored, found) != 0;
+    return !file->is_invalid ||
+           lehr_fail(file->context, LEHR_ERROR_FILE,
+                     "%s is damaged: its header does not have its checksum; use another checkpoint", file->path);
+}
+
 lehr_checkpoint_health lehr_check_checkpoint(lehr_context *context, const char *path) {
     lehr_safetensors file;
-    const bool is_sound =
-        lehr_safetensors_open(&file, context, path) && has_known_version(&file) && has_its_checksum(&file);
+    const bool is_sound = lehr_safetensors_open(&file, context, path) && has_known_version(&file) &&
+                          has_its_header_checksum(&file) && has_its_checksum(&file);
     lehr_safetensors_close(&file);
     return is_sound ? LEHR_CHECKPOINT_SOUND : file.is_invalid ? LEHR_CHECKPOINT_DAMAGED : LEHR_CHECKPOINT_UNREADABLE;
 }
@@ -114,6 +127,19 @@ static void open_file(loading *l, const char *path) {
             enter(l, stored->name, strcspn(stored->name, ".") + 1, stored);
         }
     }
+}
+
+/* The tensors' shapes show neither of these. */
+static void check_metadata(loading *l, const lehr_trainer *t) {
+    const char *optimizer = lehr_safetensors_metadata(&l->file, LEHR_OPTIMIZER_KEY);
+    const char *names = lehr_safetensors_metadata(&l->file, LEHR_NAMES_KEY);
+    if (optimizer && strcmp(optimizer, lehr_optimizer_name(t)) != 0)
+        lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s was trained with the optimizer %.40s, and this run has %s; " REMEDY,
+                  l->file.path, optimizer, lehr_optimizer_name(t));
+    if (names && strcmp(names, lehr_names_checksum(&l->file.arena, t->options.train_data)) != 0)
+        lehr_fail(l->context, LEHR_ERROR_SHAPE,
+                  "%s was trained on other classes or columns than those of %s, or in another order; " REMEDY,
+                  l->file.path, t->options.train_data->name);
 }
 
 static const lehr_stored_tensor *find(loading *l, const char *name) {
@@ -179,7 +205,7 @@ static void check_position(loading *l, const lehr_stored_tensor *stored, const l
 static void check_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
     loading *l = user;
     const lehr_stored_tensor *stored = find(l, name);
-    if (!l->reads || l->error.status != LEHR_OK ||
+    if (!l->reads || l->error.status != LEHR_OK || (!stored && is_in(part, LEHR_CHECKPOINT_PENDING)) ||
         (!stored && is_in(part, LEHR_CHECKPOINT_OPTIMIZER) && was_frozen(l, name)))
         return;
     if (stored)
@@ -218,7 +244,7 @@ static void read_tensor(void *user, const char *part, const char *name, lehr_ten
     const lehr_stored_tensor *stored = find(l, name);
     if (stored)
         lehr_safetensors_read(&l->file, stored, tensor);
-    else if (is_in(part, LEHR_CHECKPOINT_OPTIMIZER))
+    else if (is_in(part, LEHR_CHECKPOINT_OPTIMIZER) || is_in(part, LEHR_CHECKPOINT_PENDING))
         lehr_tensor_fill(tensor, 0);
     set_error_aside(l);
     lehr_check(l->context,
@@ -230,6 +256,8 @@ bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
     loading l = {.context = t->state.context, .reads = lehr_rank(t->state.context) == 0};
     if (l.reads && !lehr_failed(l.context))
         open_file(&l, path);
+    if (l.reads && !lehr_failed(l.context))
+        check_metadata(&l, t);
     lehr_plan_buckets(t->options.optimizer); /* by what is frozen now, as in the run that saved */
     if (lehr_meet(t))
         lehr_visit_state(t->options.model, thaw_if_trained, &l);

@@ -57,6 +57,15 @@ static step_list list_steps(lehr_shelf shelf) {
     return steps;
 }
 
+const char *const *lehr_list_shelf(lehr_shelf shelf) {
+    static const char *const none[] = {NULL};
+    const step_list steps = list_steps(shelf);
+    const char **paths = LEHR_NEW(shelf.arena, const char *, steps.count + 1);
+    for (int i = 0; paths && i < steps.count; i++)
+        paths[i] = lehr_shelf_path(shelf, steps.at[i]);
+    return paths ? paths : none;
+}
+
 static bool set_damaged_aside(lehr_shelf shelf, const char *path) {
     const char *aside = lehr_format(shelf.arena, "%s.damaged", path);
     if (rename(path, aside) != 0)
@@ -97,6 +106,8 @@ static void point_at_best(lehr_shelf shelf, int64_t step) {
         return;
     }
     (void)unlink(draft);
+    if (!is_link && access(link, F_OK) == 0) /* a user's own copy */
+        return;
     if (strcmp(target, name) != 0 && (symlink(name, draft) != 0 || rename(draft, link) != 0))
         lehr_warn(shelf.context, "cannot make the link %s (%s); the best checkpoint is %s", link, strerror(errno),
                   name);
@@ -110,5 +121,11 @@ bool lehr_tidy_shelf(lehr_shelf shelf, int keep, int64_t best_step) {
         if (steps.at[i] != best_step && unlink(path) != 0)
             refuse(shelf, "remove", path);
     }
+    return !lehr_failed(shelf.context);
+}
+
+bool lehr_empty_shelf(lehr_shelf shelf) {
+    if (lehr_tidy_shelf(shelf, 0, 0))
+        (void)rmdir(shelf.folder);
     return !lehr_failed(shelf.context);
 }

@@ -16,6 +16,10 @@ const char *lehr_shelf_path(lehr_shelf shelf, int64_t step);
 /* The latest sound checkpoint; NULL if there are none. Damaged ones after it are renamed, with a warning. It is an
  * error if all are damaged. */
 const char *lehr_latest_on_shelf(lehr_shelf shelf);
+/* The checkpoints' paths, the latest first, whether they are sound or not. It ends with NULL. */
+const char *const *lehr_list_shelf(lehr_shelf shelf);
+/* Removes the checkpoints and the link, and then the folder if nothing else is in it. */
+bool lehr_empty_shelf(lehr_shelf shelf);
 /* Points best.safetensors at the checkpoint of `best_step`, which is 0 for none. Then removes all others but the `keep`
  * latest, unless that is negative. */
 bool lehr_tidy_shelf(lehr_shelf shelf, int keep, int64_t best_step);

@@ -46,15 +46,26 @@ static uLong checksum_of_data(saving *s) {
     return whole;
 }
 
-static void begin(saving *s, const char *path) {
+static void begin(saving *s, const lehr_trainer *t, const char *path) {
     if (!s->writes || !lehr_safetensors_lay_out(&s->writer))
         return;
-    const lehr_metadata metadata[] = {
+    lehr_metadata metadata[] = {
+        {LEHR_HEADER_CHECKSUM_KEY, NULL},
         {LEHR_CHECKPOINT_KEY, lehr_format(&s->arena, "%d", LEHR_CHECKPOINT_VERSION)},
         {LEHR_CHECKSUM_KEY, lehr_format(&s->arena, "%08lx", checksum_of_data(s))},
+        {LEHR_OPTIMIZER_KEY, lehr_optimizer_name(t)},
+        {LEHR_NAMES_KEY, lehr_names_checksum(&s->arena, t->options.train_data)},
         {"lehr_version", LEHR_VERSION},
     };
+    metadata[0].value =
+        lehr_header_checksum(&s->arena, s->writer.tensors.at, s->writer.tensors.count, metadata, LEHR_LENGTH(metadata));
     lehr_safetensors_begin(&s->writer, path, metadata, LEHR_LENGTH(metadata));
+}
+
+static bool visit_with_attachments(lehr_trainer *t, lehr_checkpoint_visitor *visit, saving *s) {
+    LEHR_EACH (attachment, t->attachments)
+        visit(s, LEHR_CHECKPOINT_FILE, attachment->name, attachment->tensor);
+    return lehr_visit_checkpoint(t, visit, s);
 }
 
 bool lehr_write_checkpoint(lehr_trainer *t, const char *path) {
@@ -63,9 +74,9 @@ bool lehr_write_checkpoint(lehr_trainer *t, const char *path) {
                 .arena.error = &s.error,
                 .writer.arena = &s.arena,
                 .checksums.arena = &s.arena};
-    if (lehr_visit_checkpoint(t, declare, &s)) {
-        begin(&s, path);
-        lehr_visit_checkpoint(t, put, &s);
+    if (visit_with_attachments(t, declare, &s)) {
+        begin(&s, t, path);
+        visit_with_attachments(t, put, &s);
     }
     lehr_safetensors_end(&s.writer);
     if (s.error.status != LEHR_OK)

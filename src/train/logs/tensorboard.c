@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -145,7 +146,7 @@ static int cut_all_after(lehr_arena *arena, const char *folder, int64_t last_ste
         return lehr_file_error(arena->error, "read", folder, errno);
     int count = 0;
     for (const struct dirent *entry; (entry = readdir(entries));)
-        if (strncmp(entry->d_name, FILE_PREFIX, strlen(FILE_PREFIX)) == 0 && strstr(entry->d_name, ".lehr."))
+        if (fnmatch(LEHR_EVENT_FILES, entry->d_name, 0) == 0)
             count += cut_after(lehr_format(arena, "%s/%s", folder, entry->d_name), last_step, arena->error);
     (void)closedir(entries);
     return count;
