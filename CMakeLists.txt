@@ -66,7 +66,7 @@ file(GLOB launcher_sources CONFIGURE_DEPENDS src/dist/launcher/*.c)
 add_library(lehr_train SHARED ${data_sources} ${train_sources} ${launcher_sources} ${PROJECT_BINARY_DIR}/headers.c)
 set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
 target_include_directories(lehr_train PRIVATE src)
-target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
 lehr_export(lehr_train)
 
 # The lehr command.

@@ -29,6 +29,11 @@ typedef struct {
  * so they are the same in any batch, on any rank or thread, and after a resume. */
 lehr_random lehr_sample_random(lehr_batch batch, int64_t index);
 
+/* Hashes of what a sample holds. */
+typedef struct {
+    uint64_t inputs, targets;
+} lehr_sample_id;
+
 /* To bring your own data, fill one in. */
 typedef struct {
     const char *name; /* for messages */
@@ -46,6 +51,9 @@ typedef struct {
     /* How many threads load batches ahead of the step. With any, `load` runs on all of them at once, and may use no
      * context but that of the batch's tensors. With 0 it runs between steps, on the caller's thread. */
     int workers;
+    const char *const *target_names; /* like input_names */
+    /* How a run knows its samples again. With NULL, what `load` gives in evaluation is hashed. */
+    bool (*identify)(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids);
 } lehr_dataset;
 
 /* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
@@ -54,7 +62,8 @@ typedef struct {
     const double *mean, *std;
 } lehr_normalization;
 
-/* Another dataset, normalised along axis 1 of its batches within the step. */
+/* Another dataset, normalised along axis 1 of its batches. The numbers of a table, and of an array that is wider than
+ * f32, are scaled before they are rounded to f32. */
 lehr_dataset *lehr_normalize(lehr_context *context, const lehr_dataset *data, lehr_normalization normalization);
 
 /* Sample i is inputs[i] with targets[i]. */
@@ -99,18 +108,20 @@ typedef struct {
 } lehr_array_options;
 
 /* Two arrays of an .npz file, of a safetensors file, or of a folder of .npy files. Inputs of u8 with 3 or 4 axes are
- * images: they get their channels first, and are scaled to [0, 1]. */
+ * images: they get their channels first, and are scaled to [0, 1]. Targets that equal their tokens are shifted, so that
+ * each is the next token. */
 lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options);
 
 typedef struct {
     const char *const *targets; /* the columns' names, ended by NULL; default the last column */
-    const char *const *inputs;  /* likewise; default all others that have a name */
+    const char *const *inputs;  /* likewise; default all others but indices */
     lehr_ints input_shape;      /* of one sample; default a vector */
     bool real_targets;          /* the targets are f32, and not classes */
     bool no_header;             /* the first row is data, and the columns' names are "1", "2" and so on */
+    const char *const *classes; /* the labels in the order of their numbers, ended by NULL; default those found */
 } lehr_csv_options;
 
-/* A sample on each row. An evaluation set takes its input and class names from `like`, which may be NULL. */
+/* A sample on each row. An evaluation set takes its columns and classes from `like`, which may be NULL. */
 lehr_dataset *lehr_csv_dataset(lehr_context *context, const char *path, const lehr_dataset *like,
                                const lehr_csv_options *options);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "runtime/context.h"
@@ -18,6 +19,18 @@ bool lehr_span_starts_with(lehr_span span, const char *string) {
 bool lehr_span_is(lehr_span span, const char *string) {
     return span.size == strlen(string) && lehr_span_starts_with(span, string);
 }
+
+bool lehr_span_is_any_case(lehr_span span, const char *string) {
+    return span.size == strlen(string) && strncasecmp(span.bytes, string, span.size) == 0;
+}
+
+bool lehr_span_is_among(lehr_span span, const char *const *words) {
+    while (*words && !lehr_span_is_any_case(span, *words))
+        words++;
+    return *words != NULL;
+}
+
+lehr_span lehr_span_of(const char *string) { return (lehr_span){string, strlen(string)}; }
 
 lehr_span lehr_span_after(lehr_span span, const char *prefix) {
     const size_t skipped = lehr_span_starts_with(span, prefix) ? strlen(prefix) : 0;

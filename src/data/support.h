@@ -15,8 +15,12 @@ typedef struct {
 static inline lehr_span lehr_span_between(const char *start, const char *end) {
     return (lehr_span){start, (size_t)(end - start)};
 }
+lehr_span lehr_span_of(const char *string);
 bool lehr_span_is(lehr_span span, const char *string);
+bool lehr_span_is_any_case(lehr_span span, const char *string);
 bool lehr_span_starts_with(lehr_span span, const char *string);
+/* Whether it is one of the words, which end with NULL, in any case. */
+bool lehr_span_is_among(lehr_span span, const char *const *words);
 /* Without the prefix, if it has that. */
 lehr_span lehr_span_after(lehr_span span, const char *prefix);
 /* For "%.*s" in a message. */

@@ -29,6 +29,7 @@ typedef struct {
     lehr_run_folder_options results;
     lehr_setting *recipe;
     bool skips_data, skips_pretrained_weights; /* for a model that has been trained */
+    bool reads_as_0_1;                         /* for a run that release 0.1 stored */
     const lehr_pretrained *pretrained;         /* NULL unless the model starts from such weights */
     lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
 } lehr_run_plan;

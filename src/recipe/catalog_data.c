@@ -8,13 +8,15 @@
 
 #include <lehr/fetch.h>
 
-#include "data/image/folder.h"
+#include "data/image/layout.h"
 #include "data/image/picture.h"
+#include "data/release_0_1.h"
 #include "data/support.h"
 #include "recipe/catalog.h"
 #include "runtime/context.h"
+#include "train/messages.h"
 
-enum { MAX_WORKERS = 256, OWN_WORKERS = -1 };
+enum { MAX_WORKERS = 256, OWN_WORKERS = -1, MAX_LISTED_COLUMNS = 6 };
 
 /* The keys that all kinds have, and those of the kinds that come without an evaluation set. */
 typedef struct {
@@ -162,17 +164,17 @@ static void cifar100(lehr_run_plan *plan, lehr_setting *section) {
     cifar(plan, section, "cifar100", lehr_get_flag(section, "coarse", false) ? 20 : 100);
 }
 
-/* A subfolder "train" is the training set, unless it is a class of that name. */
+typedef lehr_dataset *folder_reader(lehr_context *context, const char *path, const lehr_dataset *like,
+                                    const lehr_image_options *options);
+
 static void find_sets(source *s) {
-    static const char *const eval_names[] = {"val", "valid", "validation", "test"};
-    lehr_arena *arena = &s->plan->context->arena;
-    const char *root = s->path, *train = lehr_format(arena, "%s/train", root);
-    if (!lehr_is_folder(train) || lehr_is_class_folder(train))
-        return;
-    s->path = train;
-    for (int i = 0; i < LEHR_LENGTH(eval_names) && !s->eval_path; i++)
-        if (lehr_is_folder(lehr_format(arena, "%s/%s", root, eval_names[i])))
-            s->eval_path = lehr_format(arena, "%s/%s", root, eval_names[i]);
+    lehr_image_sets sets;
+    if (s->plan->reads_as_0_1)
+        lehr_find_image_sets_0_1(s->plan->context, s->path, &sets);
+    else
+        lehr_find_image_sets(s->plan->context, s->path, NULL, &sets);
+    s->path = sets.train;
+    s->eval_path = s->eval_path ? s->eval_path : sets.eval;
 }
 
 static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
@@ -182,12 +184,17 @@ static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
     if (!has_its_keys(&s, "~/pictures"))
         return;
     find_sets(&s);
-    lehr_dataset *train = lehr_image_folder(plan->context, s.path, NULL, &plan->images);
-    lehr_dataset *eval = s.eval_path ? lehr_image_folder(plan->context, s.eval_path, train, &plan->images) : NULL;
+    folder_reader *read = plan->reads_as_0_1 ? lehr_image_folder_0_1 : lehr_image_folder;
+    lehr_dataset *train = read(plan->context, s.path, NULL, &plan->images);
+    lehr_dataset *eval = s.eval_path ? read(plan->context, s.eval_path, train, &plan->images) : NULL;
     use(&s, train, eval, lehr_random_subset);
 }
 
 /* Arrays and tables. */
+
+typedef lehr_dataset *array_reader(lehr_context *context, const char *path, const lehr_array_options *options);
+typedef lehr_dataset *table_reader(lehr_context *context, const char *path, const lehr_dataset *like,
+                                   const lehr_csv_options *options);
 
 static void arrays(lehr_run_plan *plan, lehr_setting *section) {
     const source s = get_file_keys(plan, section, true);
@@ -202,9 +209,9 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
         lehr_refuse_setting(section, "data has only one of eval_inputs and eval_targets; name both");
     if (!has_its_keys(&s, "data.npz"))
         return;
-    const lehr_dataset *data = lehr_array_dataset(plan->context, s.path, &train);
-    use_transformed(&s, data,
-                    eval.inputs ? lehr_array_dataset(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
+    array_reader *read = plan->reads_as_0_1 ? lehr_array_dataset_0_1 : lehr_array_dataset;
+    const lehr_dataset *data = read(plan->context, s.path, &train);
+    use_transformed(&s, data, eval.inputs ? read(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
 }
 
 /* Ended by NULL; NULL if there are none. */
@@ -213,19 +220,37 @@ static const char *const *get_names(lehr_setting *section, const char *key) {
     return names.count > 0 && LEHR_PUSH(&section->context->arena, names, NULL) ? names.at : NULL;
 }
 
+/* Where the recipe leaves them open, the user must see which were taken. */
+static void say_columns(lehr_context *context, const lehr_dataset *table) {
+    lehr_text lists[] = {{.arena = &context->arena}, {.arena = &context->arena}};
+    for (int list = 0; list < 2; list++) {
+        const char *const *names = list == 0 ? table->target_names : table->input_names;
+        int count = 0;
+        for (; names[count]; count++)
+            if (count < MAX_LISTED_COLUMNS)
+                lehr_append(&lists[list], "%s%.40s", count ? ", " : "", names[count]);
+        if (count > MAX_LISTED_COLUMNS)
+            lehr_append(&lists[list], " and %d more", count - MAX_LISTED_COLUMNS);
+    }
+    lehr_say(context, "the model predicts %s from %s; data.targets and data.inputs choose other columns",
+             lehr_string(&lists[0]), lehr_string(&lists[1]));
+}
+
 static void csv(lehr_run_plan *plan, lehr_setting *section) {
     const source s = get_file_keys(plan, section, true);
     lehr_csv_options options = {.real_targets = !has_class_targets(plan)};
     options.inputs = get_names(section, "inputs");
     options.targets = get_names(section, "targets");
+    options.classes = get_names(section, "classes");
     options.input_shape = get_shape(section, "input_shape");
     options.no_header = !lehr_get_flag(section, "header", true);
     const lehr_normalization normalization = get_normalization(section);
     if (!has_its_keys(&s, "table.csv"))
         return;
     lehr_context *context = plan->context;
-    lehr_dataset *train = lehr_normalize(context, lehr_csv_dataset(context, s.path, NULL, &options), normalization);
-    const lehr_dataset *eval = s.eval_path ? lehr_csv_dataset(context, s.eval_path, train, &options) : NULL;
+    table_reader *read = plan->reads_as_0_1 ? lehr_csv_dataset_0_1 : lehr_csv_dataset;
+    lehr_dataset *train = lehr_normalize(context, read(context, s.path, NULL, &options), normalization);
+    const lehr_dataset *eval = s.eval_path ? read(context, s.eval_path, train, &options) : NULL;
     use(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, lehr_random_subset);
 }
 
@@ -330,6 +355,9 @@ void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
     check_classes(plan, plan->options.train_data);
     check_classes(plan, plan->options.eval_data);
     const lehr_dataset *data = plan->options.train_data;
+    if (data && data->target_names && !lehr_failed(plan->context) &&
+        (!lehr_find_setting(section, "targets") || !lehr_find_setting(section, "inputs")))
+        say_columns(plan->context, data);
     for (int64_t i = 0; data && data->class_names && i < data->classes; i++)
         LEHR_PUSH(&plan->context->arena, plan->class_names, data->class_names[i]);
 }

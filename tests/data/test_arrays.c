@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "data/formats/archive.h"
+#include "data/release_0_1.h"
 #include "support/datasets.h"
 
 #define HEADER(descr, shape) "'descr': '" descr "', 'fortran_order': False, 'shape': " shape
@@ -72,10 +73,44 @@ static void bytes_are_images_and_integers_may_be_tokens(void **state) {
     assert_shape(all_samples(w, dataset_of(w, ".", NULL)).inputs, 1, 1, 2, 3);
 
     write_npy(w, "ids.npy", HEADER("|i1", "(1, 2)"), LITERAL("\x07\x9c"));
-    data = dataset_of(w, ".", &(lehr_array_options){"ids", "ids.npy", true, false});
+    write_npy(w, "x.npy", HEADER("|u1", "(1, 2)"), LITERAL("\x03\x07"));
+    data = dataset_of(w, ".", &(lehr_array_options){"x", "ids.npy", true, false});
     batch = all_samples(w, data);
     assert_holds(batch.targets, 7, LEHR_IGNORED_CLASS);
     assert_true(data->classes == 8 && data->input_dtype == LEHR_I64 && data->target_dtype == LEHR_I64);
+}
+
+static void targets_that_equal_their_tokens_are_shifted(void **state) {
+    const workspace *w = *state;
+    const lehr_array_options tokens = {.token_inputs = true};
+    write_npy(w, "x.npy", HEADER("|u1", "(2, 3)"), LITERAL("\1\2\3\4\5\0"));
+    write_npy(w, "y.npy", HEADER("|i1", "(2, 3)"), LITERAL("\x9c\2\3\4\5\x9c"));
+    const lehr_batch batch = all_samples(w, dataset_of(w, ".", &tokens));
+    assert_holds(batch.inputs, 1, 2, 4, 5);
+    assert_holds(batch.targets, 2, 3, 5, LEHR_IGNORED_CLASS);
+    assert_shape(all_samples(w, lehr_array_dataset_0_1(w->context, w->files->path, &tokens)).targets, 2, 3);
+
+    write_npy(w, "x.npy", HEADER("|u1", "(1, 3)"), LITERAL("\1\1\2"));
+    write_npy(w, "y.npy", HEADER("|i1", "(1, 3)"), LITERAL("\1\x9c\x9c"));
+    assert_shape(all_samples(w, dataset_of(w, ".", &tokens)).targets, 1, 3);
+}
+
+static void wide_numbers_are_scaled_before_they_are_rounded(void **state) {
+    const struct {
+        const char *header;
+        const void *elements;
+        size_t size;
+    } cases[] = {{HEADER("<f8", "(2,)"), (double[]){1700000001, 1700000006}, 16},
+                 {HEADER("<i8", "(2,)"), (int64_t[]){1700000001, 1700000006}, 16},
+                 {HEADER("<u4", "(2,)"), (uint32_t[]){1700000001, 1700000006}, 8}};
+    const workspace *w = *state;
+    const lehr_image_options options = {.normalization = {1, (double[]){1700000002}, (double[]){2}}};
+    write_npy(w, "y.npy", HEADER("|u1", "(2,)"), LITERAL("\0\1"));
+    for (int c = 0; c < LEHR_LENGTH(cases); c++) {
+        write_npy(w, "x.npy", cases[c].header, (lehr_span){cases[c].elements, cases[c].size});
+        const lehr_dataset *data = lehr_transform_images(w->context, dataset_of(w, ".", NULL), &options);
+        assert_holds(prepared_inputs(w, data, all_samples(w, data)), -0.5, 2);
+    }
 }
 
 static void a_wrong_array_is_named(void **state) {
@@ -167,6 +202,8 @@ int main(void) {
         workspace_test(each_type_and_order_gives_the_same_numbers),
         workspace_test(safetensors_hold_arrays_too),
         workspace_test(bytes_are_images_and_integers_may_be_tokens),
+        workspace_test(targets_that_equal_their_tokens_are_shifted),
+        workspace_test(wide_numbers_are_scaled_before_they_are_rounded),
         workspace_test(a_wrong_array_is_named),
         workspace_test(a_store_moves_to_a_nameless_file_as_it_grows),
         workspace_test(a_stored_member_is_not_copied_and_none_passes_the_limit),

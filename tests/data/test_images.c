@@ -144,9 +144,8 @@ static void subfolders_are_classes_and_stray_files_are_not(void **state) {
     write_dot(w, "set/a/deep/er/1.jpeg", 2);
     write_dot(w, "set/Z/1.png", 1);
     write_dot(w, "val/a/1.png", 5);
-    static const char *const strays[] = {"set/a/._1.png",  "set/a/Thumbs.db",        "set/cover.png",
-                                         "set/a/2.heic",   "set/.checkpoints/1.png", "set/__MACOSX/a/1.png",
-                                         "set/notes/a.txt"};
+    static const char *const strays[] = {"set/a/._1.png",          "set/a/Thumbs.db",      "set/cover.png",
+                                         "set/.checkpoints/1.png", "set/__MACOSX/a/1.png", "set/notes/a.txt"};
     for (int i = 0; i < LEHR_LENGTH(strays); i++)
         scratch_write_text(w->files, strays[i], "no image");
     lehr_text log = {.arena = &w->files->arena};
@@ -156,8 +155,7 @@ static void subfolders_are_classes_and_stray_files_are_not(void **state) {
     assert_holds(batch.inputs, 1, 2, 3, 4);
     assert_holds(batch.targets, 0, 1, 2, 2);
     assert_true(data->classes == 3 && strcmp(data->class_names[2], "bé 'x'") == 0);
-    assert_contains(lehr_string(&log), "2.heic and all other images that are not JPEG or PNG are left out: 1 in all");
-    assert_contains(lehr_string(&log), "notes holds no JPEG or PNG file");
+    assert_contains(lehr_string(&log), "notes holds no image");
 
     assert_holds(all_samples(w, lehr_image_folder(w->context, scratch_path(w->files, "val"), data, GREY)).targets, 1);
     write_dot(w, "val/new/1.png", 5);
@@ -169,7 +167,7 @@ static void a_wrong_folder_is_named(void **state) {
     const workspace *w = *state;
     write_dot(w, "set/a/1.png", 1);
     assert_null(lehr_image_folder(w->context, scratch_path(w->files, "set/a"), NULL, NULL));
-    assert_pending(w->context, LEHR_ERROR_FILE, "has no subfolder with JPEG or PNG files");
+    assert_pending(w->context, LEHR_ERROR_FILE, "has no subfolder with images");
     write_png(w->files, "set/a/2.png", (test_image){1, 2, 1, .pixels = BYTES(1, 2)});
     const char *folder = scratch_path(w->files, "set");
     try_samples(w, lehr_image_folder(w->context, folder, NULL, NULL), LEHR_INTS(1), (lehr_batch){0});

@@ -5,6 +5,7 @@
 #include "data/formats/archive.h"
 #include "data/formats/array.h"
 #include "data/formats/safetensors.h"
+#include "data/release_0_1.h"
 #include "runtime/context.h"
 
 #define MAX_UNPACKED_BYTES ((size_t)64 << 30)
@@ -154,7 +155,39 @@ static lehr_dtype shape_targets(lehr_array *a, const lehr_array_options *options
     return options->real_targets || are_probabilities ? LEHR_F32 : LEHR_I64;
 }
 
-lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options) {
+/* Transformers takes labels that equal the tokens, but for ignored ones, and shifts them within the model. */
+static bool are_unshifted(const lehr_array *inputs, const lehr_array *targets) {
+    if (inputs->rank != 2 || targets->rank != 2 || inputs->shape[0] != targets->shape[0] ||
+        inputs->shape[1] != targets->shape[1] || inputs->shape[0] == 0)
+        return false;
+    const int64_t length = inputs->shape[1];
+    lehr_tensor *rows = lehr_tensor_create(inputs->store->context, LEHR_F64, LEHR_INTS(2, length));
+    if (!rows)
+        return false;
+    double *tokens = lehr_tensor_data(rows), *labels = tokens + length;
+    bool are_same = true, are_next = true;
+    for (int64_t row = 0; are_same && row < inputs->shape[0]; row++) {
+        lehr_read_row(inputs, row, LEHR_F64, tokens);
+        lehr_read_row(targets, row, LEHR_F64, labels);
+        for (int64_t i = 0; i < length; i++) {
+            const bool is_ignored = labels[i] == LEHR_IGNORED_CLASS;
+            are_same &= is_ignored || labels[i] == tokens[i];
+            are_next &= is_ignored || i + 1 == length || labels[i] == tokens[i + 1];
+        }
+    }
+    lehr_tensor_destroy(rows);
+    return are_same && !are_next;
+}
+
+/* The last token has no target then, and the first is none. */
+static void shift_targets(lehr_array *inputs, lehr_array *targets) {
+    inputs->shape[1]--;
+    targets->shape[1]--;
+    targets->start += targets->strides[1];
+}
+
+static lehr_dataset *read_arrays(lehr_context *context, const char *path, const lehr_array_options *options,
+                                 bool shifts) {
     const lehr_array_options complete = options ? *options : (lehr_array_options){0};
     lehr_array inputs, targets;
     path = path ? path : "";
@@ -163,5 +196,15 @@ lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const 
         return NULL;
     const lehr_dtype input_dtype = shape_inputs(&inputs, complete.token_inputs);
     const lehr_dtype target_dtype = shape_targets(&targets, &complete);
+    if (shifts && complete.token_inputs && target_dtype == LEHR_I64 && are_unshifted(&inputs, &targets))
+        shift_targets(&inputs, &targets);
     return lehr_pair_arrays(inputs.name, &inputs, input_dtype, &targets, target_dtype);
+}
+
+lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options) {
+    return read_arrays(context, path, options, true);
+}
+
+lehr_dataset *lehr_array_dataset_0_1(lehr_context *context, const char *path, const lehr_array_options *options) {
+    return lehr_round_inputs(read_arrays(context, path, options, false));
 }

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include <xxhash.h>
+
 #include "base/integers.h"
 
 enum { DEFAULT_LENGTH = 256, MAX_LENGTH = 1 << 24, PADDING_TOKEN = 0 };
@@ -82,6 +84,21 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
     return lehr_take_status(context);
 }
 
+/* Not by its loaded inputs, whose padding depends on the batch. */
+static bool identify(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids) {
+    const text *t = user;
+    const size_t bytes = t->passages.token_bytes;
+    if (!lehr_store_is_intact(t->passages.store, context))
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        const lehr_passage p = passage_of(t, indices[i]);
+        const char *first = t->passages.tokens.bytes + (size_t)p.start * bytes;
+        const size_t size = (size_t)p.length * bytes;
+        ids[i] = (lehr_sample_id){XXH3_64bits(first, size), XXH3_64bits(first + bytes, size)};
+    }
+    return true;
+}
+
 lehr_dataset *lehr_passage_dataset(const lehr_passages *passages, const lehr_text_options *options) {
     lehr_context *context = passages->store->context;
     text t = {*passages, options->min_length, options->max_length,
@@ -100,6 +117,7 @@ lehr_dataset *lehr_passage_dataset(const lehr_passages *passages, const lehr_tex
         .load = load,
         .user = &t,
         .workers = 1,
+        .identify = identify,
     };
     return lehr_keep_dataset(context, dataset, sizeof t);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "data/identity.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
@@ -11,18 +12,36 @@ typedef struct {
     const int64_t *chosen; /* NULL for a run from `first` on */
 } subset;
 
+/* For the caller to destroy. */
+static lehr_tensor *within_whole(const subset *s, lehr_context *context, const int64_t *indices, int64_t count) {
+    lehr_tensor *places = lehr_tensor_create(context, LEHR_I64, LEHR_INTS(count));
+    int64_t *place = lehr_tensor_data(places);
+    for (int64_t i = 0; places && i < count; i++)
+        place[i] = s->chosen ? s->chosen[indices[i]] : s->first + indices[i];
+    return places;
+}
+
 static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {
     const subset *s = user;
     lehr_context *context = lehr_tensor_context(batch.inputs);
-    lehr_tensor *scratch = lehr_tensor_create(context, LEHR_I64, LEHR_INTS(count));
-    if (!scratch)
+    lehr_tensor *places = within_whole(s, context, indices, count);
+    if (!places)
         return lehr_take_status(context);
-    int64_t *within_whole = lehr_tensor_data(scratch);
-    for (int64_t i = 0; i < count; i++)
-        within_whole[i] = s->chosen ? s->chosen[indices[i]] : s->first + indices[i];
-    const lehr_status status = s->whole.load(s->whole.user, within_whole, count, batch);
-    lehr_tensor_destroy(scratch);
+    const lehr_status status = s->whole.load(s->whole.user, lehr_tensor_data(places), count, batch);
+    lehr_tensor_destroy(places);
     return status;
+}
+
+static bool identify(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids) {
+    const subset *s = user;
+    lehr_tensor *places = within_whole(s, context, indices, count);
+    const bool well = places && lehr_identify(context, &s->whole, lehr_tensor_data(places), count, ids);
+    lehr_tensor_destroy(places);
+    return well;
+}
+
+const lehr_dataset *lehr_whole_dataset(const lehr_dataset *data) {
+    return data->load == load ? lehr_whole_dataset(&((const subset *)data->user)->whole) : data;
 }
 
 lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count) {
@@ -35,9 +54,17 @@ lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int6
     lehr_dataset part = *whole;
     part.count = count;
     part.load = load;
-    part.prepare = lehr_prepare_wrapped;
+    part.prepare = whole->prepare ? lehr_prepare_wrapped : NULL;
+    part.identify = identify;
     part.user = &(subset){*whole, first, NULL};
     return lehr_keep_dataset(context, part, sizeof(subset));
+}
+
+lehr_dataset *lehr_select(lehr_context *context, const lehr_dataset *whole, const int64_t *indices, int64_t count) {
+    lehr_dataset *part = lehr_subset(context, whole, 0, count);
+    if (part && count > 0)
+        ((subset *)part->user)->chosen = lehr_arena_copy(&context->arena, indices, (size_t)count * sizeof *indices);
+    return lehr_failed(context) ? NULL : part;
 }
 
 static int ascending(const void *a, const void *b) {

@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "data/formats/halves.h"
+#include "data/identity.h"
 #include "runtime/context.h"
 
 enum { MAX_CLASSES = INT32_MAX };
@@ -82,6 +83,12 @@ static double number_at(lehr_element element, const char *at) {
     return element.bytes == 2 ? lehr_from_f16((uint16_t)x.bits) : element.bytes == 4 ? x.narrow : x.wide;
 }
 
+static double double_at(const char *at) {
+    double number;
+    memcpy(&number, at, sizeof number);
+    return number;
+}
+
 static bool is_stored_as(lehr_element element, lehr_dtype dtype) {
     const lehr_element_kind kind = dtype == LEHR_U8 ? LEHR_UNSIGNED : dtype == LEHR_I64 ? LEHR_SIGNED : LEHR_FLOAT;
     return element.kind == kind && (size_t)element.bytes == lehr_dtype_bytes(dtype) && !element.is_big_endian;
@@ -91,9 +98,12 @@ static bool is_stored_as(lehr_element element, lehr_dtype dtype) {
 static char *convert(lehr_element element, const char *from, int64_t step, int64_t count, lehr_dtype dtype, char *to) {
     if (is_stored_as(element, dtype) && step == element.bytes)
         return mempcpy(to, from, (size_t)(count * step));
+    const bool narrows = is_stored_as(element, LEHR_F64) && dtype == LEHR_F32;
     for (int64_t i = 0; i < count; i++) {
         if (dtype == LEHR_U8)
             to[i] = from[i * step];
+        else if (narrows)
+            ((float *)to)[i] = (float)double_at(from + i * step);
         else if (dtype == LEHR_F32)
             ((float *)to)[i] = (float)number_at(element, from + i * step);
         else if (dtype == LEHR_F64)
@@ -156,6 +166,21 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
     if (gather(&p->inputs, indices, count, batch.inputs))
         gather(&p->targets, indices, count, batch.targets);
     return lehr_take_status(lehr_tensor_context(batch.inputs));
+}
+
+bool lehr_has_wide_inputs(const lehr_dataset *data) {
+    const lehr_dataset *whole = lehr_whole_dataset(data);
+    if (whole->load != load || data->prepare || data->input_dtype != LEHR_F32)
+        return false;
+    const lehr_element element = ((const pair *)whole->user)->inputs.element;
+    return element.bytes > (element.kind == LEHR_FLOAT ? 4 : 2);
+}
+
+/* A `prepare` comes between loading and scaling, and this one leaves f32 as it is. */
+lehr_dataset *lehr_round_inputs(lehr_dataset *dataset) {
+    if (dataset && dataset->input_dtype == LEHR_F32)
+        dataset->prepare = lehr_prepare_pixels;
+    return dataset;
 }
 
 static int64_t count_classes(const lehr_array *targets) {

@@ -36,5 +36,10 @@ void lehr_read_row(const lehr_array *array, int64_t row, lehr_dtype dtype, void 
 /* Sample i is inputs[i] with targets[i]. Targets of i64 are classes, which it checks and counts. */
 lehr_dataset *lehr_pair_arrays(const char *name, const lehr_array *inputs, lehr_dtype input_dtype,
                                const lehr_array *targets, lehr_dtype target_dtype);
+/* Whether the dataset, or the one that it is a subset of, is such a pair whose inputs f32 would round. Its `load` also
+ * takes a tensor of f64 for them. */
+bool lehr_has_wide_inputs(const lehr_dataset *data);
+/* Has a pair's inputs rounded to their dtype as they are loaded, whatever scales them afterwards. NULL is allowed. */
+lehr_dataset *lehr_round_inputs(lehr_dataset *dataset);
 
 #endif

@@ -1,11 +1,16 @@
 #include "data/formats/csv.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "data/formats/text_file.h"
+#include "runtime/context.h"
 
-enum { INSPECTED_RECORDS = 64 };
+enum { INSPECTED_RECORDS = 64, MAX_NUMBER_BYTES = 63 };
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 
@@ -25,6 +30,19 @@ const char *lehr_csv_string(lehr_arena *arena, lehr_span cell) {
         i += cell.bytes[i] == '"' && i + 1 < cell.size && cell.bytes[i + 1] == '"';
     }
     return string ? string : "";
+}
+
+double lehr_csv_number(const lehr_csv *csv, lehr_span cell) {
+    if (lehr_span_is_any_case(cell, "true") || lehr_span_is_any_case(cell, "false"))
+        return lehr_span_is_any_case(cell, "true");
+    char digits[MAX_NUMBER_BYTES + 1] = {0}, *end;
+    memcpy(digits, cell.bytes, cell.size <= MAX_NUMBER_BYTES ? cell.size : 0);
+    char *comma = strchr(digits, ',');
+    if (comma)
+        *comma = '.';
+    const double number = strtod_l(digits, &end, csv->c_locale);
+    const bool is_decimal = strspn(digits, "0123456789.eE+-") == cell.size;
+    return is_decimal && end > digits && !*end && fabs(number) <= FLT_MAX ? number : NAN;
 }
 
 /* Records. */
@@ -75,6 +93,14 @@ static int count_filled(const lehr_csv *csv) {
     return count;
 }
 
+/* Up to the last one that is not empty. */
+static int count_used(const lehr_csv *csv) {
+    int count = csv->cells.count;
+    while (count > 0 && csv->cells.at[count - 1].size == 0)
+        count--;
+    return count;
+}
+
 static bool take_line(lehr_csv *csv) {
     csv->cells.count = 0;
     csv->line = csv->next_line++;
@@ -99,17 +125,29 @@ static bool take_record(lehr_csv *csv) {
     return false;
 }
 
-bool lehr_csv_next(lehr_csv *csv) {
-    if (lehr_failed(csv->context) || !take_record(csv))
-        return false;
+lehr_csv lehr_csv_ahead(const lehr_csv *csv) {
+    lehr_csv ahead = *csv;
+    memset(&ahead.cells, 0, sizeof ahead.cells);
+    return ahead;
+}
+
+static bool add_empty_cell(lehr_csv *csv) { return LEHR_PUSH(csv->arena, csv->cells, {"", 0}); }
+
+static bool fit_record(lehr_csv *csv) {
     if (csv->is_malformed)
         return lehr_csv_refuse(csv, "a quote is not closed where its cell ends; double each quote within a cell");
-    while (csv->cells.count > csv->width && csv->cells.at[csv->cells.count - 1].size == 0)
-        csv->cells.count--;
-    return csv->cells.count == csv->width ||
-           lehr_csv_refuse(csv, "this row has %d cell%s, and most have %d; complete it or remove it", csv->cells.count,
-                           csv->cells.count == 1 ? "" : "s", csv->width);
+    const int count = csv->cells.count;
+    if (count < csv->used_width || (count > csv->width && count_used(csv) > csv->width))
+        return lehr_csv_refuse(csv, "this row has %d cell%s, and most have %d; complete it or remove it", count,
+                               count == 1 ? "" : "s", csv->width);
+    while (csv->cells.count < csv->width)
+        if (!add_empty_cell(csv))
+            return false;
+    csv->cells.count = csv->width;
+    return true;
 }
+
+bool lehr_csv_next(lehr_csv *csv) { return !lehr_failed(csv->context) && take_record(csv) && fit_record(csv); }
 
 /* The file's form. */
 
@@ -147,18 +185,53 @@ static bool choose_delimiter(lehr_csv *csv) {
                                  "%s has no two columns; part them with commas, semicolons or tabs", csv->file->name);
 }
 
-/* A title has another width than the table, or a spreadsheet has padded it with empty cells. */
-static void skip_titles(lehr_csv *csv) {
+static void measure_used_width(lehr_csv *csv) {
     lehr_csv ahead = *csv;
-    for (int i = 0; i < INSPECTED_RECORDS && take_record(&ahead); i++) {
-        const int filled = count_filled(&ahead);
-        if (filled > 1 && 2 * filled >= csv->width && ahead.cells.count >= csv->width)
-            return;
-        *csv = ahead;
-    }
+    for (int i = 0; i < INSPECTED_RECORDS && take_record(&ahead); i++)
+        if (ahead.cells.count == csv->width)
+            csv->used_width = (int)lehr_max(csv->used_width, count_used(&ahead));
 }
 
-bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path, bool skips_titles) {
+/* A title has another width than the table, or a spreadsheet has padded it with empty cells. */
+static bool is_title(const lehr_csv *csv) {
+    const int filled = count_filled(csv);
+    return filled < 2 || csv->cells.count < csv->used_width ||
+           (2 * filled < csv->used_width && count_used(csv) < csv->used_width);
+}
+
+/* R's write.table gives each row one cell more than the header. A title of that width has names below it, not data. */
+static bool lacks_first_name(const lehr_csv *csv) {
+    if (csv->cells.count != csv->used_width - 1 || count_filled(csv) != csv->cells.count || csv->cells.count < 2)
+        return false;
+    lehr_csv ahead = lehr_csv_ahead(csv);
+    int numbers = 0;
+    if (take_record(&ahead) && ahead.cells.count >= csv->used_width)
+        for (int i = 1; i < ahead.cells.count; i++)
+            numbers += !isnan(lehr_csv_number(csv, ahead.cells.at[i]));
+    return 2 * numbers >= csv->cells.count;
+}
+
+bool lehr_csv_header(lehr_csv *csv) {
+    for (int i = 0; !lehr_failed(csv->context) && take_record(csv); i++) {
+        if (i == INSPECTED_RECORDS || !is_title(csv))
+            return fit_record(csv);
+        if (lacks_first_name(csv) && add_empty_cell(csv)) {
+            memmove(csv->cells.at + 1, csv->cells.at, (size_t)(csv->cells.count - 1) * sizeof *csv->cells.at);
+            csv->cells.at[0].size = 0;
+            csv->has_row_names = true;
+            return fit_record(csv);
+        }
+    }
+    return false;
+}
+
+void lehr_csv_close(lehr_csv *csv) {
+    lehr_store_clear(csv->file);
+    if (csv->c_locale)
+        freelocale(csv->c_locale);
+}
+
+bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path) {
     lehr_span text;
     *csv = (lehr_csv){context, lehr_open_text(context, path, &text), arena, .next_line = 1};
     if (!csv->file)
@@ -170,9 +243,9 @@ bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, cons
         csv->line = 1 + (int64_t)lehr_count_line_feeds(lehr_span_between(text.bytes, zero));
         return lehr_csv_refuse(csv, "there is a zero byte, as a fixed-width export or a crash leaves them; remove it");
     }
-    if (!choose_delimiter(csv) || lehr_failed(context))
-        return false;
-    if (skips_titles)
-        skip_titles(csv);
-    return true;
+    if (!(csv->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)))
+        return lehr_error_no_memory(&context->error, 1);
+    if (choose_delimiter(csv))
+        measure_used_width(csv);
+    return !lehr_failed(context);
 }

@@ -2,28 +2,40 @@
 #ifndef LEHR_DATA_FORMATS_CSV_H
 #define LEHR_DATA_FORMATS_CSV_H
 
+#include <locale.h>
+
 #include "data/store.h"
 
 enum { LEHR_MAX_COLUMNS = 1 << 20 };
 
-/* A copy of it keeps a place in the file, to come back to. */
 typedef struct {
     lehr_context *context;
     lehr_store *file;
     lehr_arena *arena;
     const char *at, *end;
     char delimiter;
+    locale_t c_locale;
     int width;
+    int used_width;     /* without the last columns, where those only follow a separator that ends the rows */
+    bool has_row_names; /* the header has no cell for the first column */
 
     int64_t line, next_line;    /* where this record and the next start */
     LEHR_LIST(lehr_span) cells; /* of this record, without the quotes and spaces around them */
     bool is_malformed;
 } lehr_csv;
 
-/* Finds the delimiter and the number of columns, and moves past any title if `skips_titles`. */
-bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path, bool skips_titles);
-/* Reads the next record that is not empty, which must have `width` cells. False at the end, and on failure. */
+/* Finds the delimiter and the number of columns. Close it even after a failure. */
+bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path);
+void lehr_csv_close(lehr_csv *csv);
+/* A second reader from the same place on, which leaves this one's record as it is. It needs no closing. */
+lehr_csv lehr_csv_ahead(const lehr_csv *csv);
+/* Reads the first record that is no title. R leaves out the name of its column of row names, which gets an empty cell.
+ * False if there is none, and on failure. */
+bool lehr_csv_header(lehr_csv *csv);
+/* Reads the next record that is not empty, as `width` cells. False at the end, and on failure. */
 bool lehr_csv_next(lehr_csv *csv);
+/* A decimal number within the range of f32, with a point or a comma; 1 for true and 0 for false. Otherwise NaN. */
+double lehr_csv_number(const lehr_csv *csv, lehr_span cell);
 /* A cell's text, in which a doubled quote is one. "" on failure. */
 const char *lehr_csv_string(lehr_arena *arena, lehr_span cell);
 /* Fails with "PATH:LINE: " and the text. Always false. */

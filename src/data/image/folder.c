@@ -1,18 +1,20 @@
 /* A folder with a subfolder of images for each class. Only the names are kept, and a batch reads its files. */
-#include "data/image/folder.h"
-
-#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <xxhash.h>
 
 #include "base/files.h"
+#include "base/integers.h"
+#include "data/image/layout.h"
 #include "data/image/picture.h"
+#include "data/release_0_1.h"
 #include "runtime/context.h"
 
-enum { MAX_DEPTH = 16, WORKERS = 2 };
+enum { MAX_DEPTH = 16, WORKERS = 2, HASHED_PIECES = 3, PIECE_BYTES = 8192 };
 
 typedef struct {
     const char *path;
@@ -30,8 +32,7 @@ typedef struct {
     const lehr_dataset *like;
     folder *folder;
     LEHR_LIST(const char *) classes;
-    int64_t unread_count; /* of images in other formats */
-    const char *first_unread;
+    bool (*is_image)(const char *path);
 } listing;
 
 /* Loading. */
@@ -67,80 +68,64 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
     return lehr_take_status(context);
 }
 
-/* Listing. */
+/* Identity. */
 
-static bool has_ending(const char *name, const char *const *endings) {
-    const char *dot = strrchr(name, '.');
-    for (; dot && *endings; endings++)
-        if (strcasecmp(dot + 1, *endings) == 0)
-            return true;
-    return false;
-}
-
-static bool is_image(const char *name) {
-    return has_ending(name, (const char *const[]){"jpg", "jpeg", "jpe", "jfif", "png", NULL});
-}
-
-/* Leaves out what editors, archivers and file servers put among a user's files. */
-static int is_the_user_s(const struct dirent *entry) {
-    const char *name = entry->d_name;
-    return *name != '.' && strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0;
-}
-
-bool lehr_is_class_folder(const char *path) {
-    DIR *listed = opendir(path);
-    if (!listed)
-        return false;
-    bool has_images = false, has_folders = false;
-    for (const struct dirent *entry; (entry = readdir(listed));) {
-        has_images |= is_the_user_s(entry) && is_image(entry->d_name);
-        has_folders |= is_the_user_s(entry) && entry->d_type == DT_DIR;
+/* Its size, its start, its middle and its end tell an image from others, and spare a pass over all the data. */
+static bool hash_file(lehr_context *context, const char *path, uint64_t *hash) {
+    struct stat status;
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool well = file >= 0 && fstat(file, &status) == 0;
+    *hash = well ? (uint64_t)status.st_size : 0;
+    for (int i = 0; well && i < (status.st_size > PIECE_BYTES ? HASHED_PIECES : 1); i++) {
+        char piece[PIECE_BYTES];
+        const off_t start = lehr_max(status.st_size - PIECE_BYTES, 0) * i / (HASHED_PIECES - 1);
+        const ssize_t size = pread(file, piece, sizeof piece, start);
+        well = size >= 0;
+        *hash = well ? XXH3_64bits_withSeed(piece, (size_t)size, *hash) : 0;
     }
-    (void)closedir(listed);
-    return has_images && !has_folders;
-}
-
-/* Not alphasort, whose order is the locale's. */
-static int by_bytes(const struct dirent **a, const struct dirent **b) { return strcmp((*a)->d_name, (*b)->d_name); }
-
-typedef bool visitor(listing *l, const char *path, bool is_folder, int depth);
-
-static bool visit_entries(listing *l, const char *path, visitor *visit, int depth) {
-    struct dirent **entries;
-    const int count = scandir(path, &entries, is_the_user_s, by_bytes);
-    if (count < 0)
-        return lehr_file_error(&l->context->error, "list", path, errno);
-    bool well = true;
-    for (int i = 0; i < count; i++) {
-        const char *below = lehr_format(&l->context->arena, "%s/%s", path, entries[i]->d_name);
-        well = well && visit(l, below, entries[i]->d_type != DT_REG && lehr_is_folder(below), depth + 1);
-        free(entries[i]);
-    }
-    free(entries);
+    if (!well)
+        lehr_file_error(&context->error, "read", path, errno);
+    if (file >= 0)
+        (void)close(file);
     return well;
 }
 
-static bool visit_within_class(listing *l, const char *path, bool is_folder, int depth) {
-    static const char *const unread[] = {"webp", "heic", "heif", "avif", "gif", "bmp",
-                                         "tif",  "tiff", "ppm",  "pgm",  NULL};
-    if (is_folder && depth > MAX_DEPTH)
-        return lehr_fail(l->context, LEHR_ERROR_FILE, "%s is more than %d folders deep; check for a link in a loop",
-                         path, MAX_DEPTH);
-    if (is_folder)
-        return visit_entries(l, path, visit_within_class, depth);
-    if (has_ending(path, unread) && l->unread_count++ == 0)
-        l->first_unread = path;
-    return !is_image(path) || LEHR_PUSH(&l->context->arena, l->folder->files, {path, 0});
+static bool identify(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids) {
+    const folder *f = user;
+    for (int64_t i = 0; i < count; i++) {
+        const image_file *file = &f->files.at[indices[i]];
+        ids[i].targets = XXH3_64bits(&file->label, sizeof file->label);
+        if (!hash_file(context, file->path, &ids[i].inputs))
+            return false;
+    }
+    return true;
 }
 
-static bool visit_class(listing *l, const char *path, bool is_folder, int depth) {
+/* Listing. */
+
+static bool add_images(listing *l, const char *path, int depth) {
+    if (depth > MAX_DEPTH)
+        return lehr_fail(l->context, LEHR_ERROR_FILE, "%s is more than %d folders deep; check for a link in a loop",
+                         path, MAX_DEPTH);
+    lehr_arena *arena = &l->context->arena, scratch = {.error = arena->error};
+    lehr_entries entries;
+    bool well = lehr_list_folder(l->context, &scratch, path, &entries);
+    LEHR_EACH (entry, entries) {
+        if (well && entry->is_folder)
+            well = add_images(l, entry->path, depth + 1);
+        else if (well && l->is_image(entry->path))
+            well = LEHR_PUSH(arena, l->folder->files, {lehr_arena_string(arena, entry->path), 0});
+    }
+    lehr_arena_release(&scratch);
+    return !lehr_failed(l->context);
+}
+
+static bool add_class(listing *l, const char *path) {
     const int first = l->folder->files.count;
-    if (!is_folder)
-        return true;
-    if (!visit_entries(l, path, visit_within_class, depth))
+    if (!add_images(l, path, 1))
         return false;
     if (l->folder->files.count == first) {
-        lehr_warn(l->context, "%s holds no JPEG or PNG file, and is no class", path);
+        lehr_warn(l->context, "%s holds no image, and is no class", path);
         return true;
     }
     const char *name = lehr_file_name(path);
@@ -154,15 +139,14 @@ static bool visit_class(listing *l, const char *path, bool is_folder, int depth)
 }
 
 static bool list_images(listing *l, const char *path) {
-    if (!visit_entries(l, path, visit_class, 0))
-        return false;
-    if (l->unread_count > 0)
-        lehr_warn(l->context, "%s and all other images that are not JPEG or PNG are left out: %" PRId64 " in all",
-                  l->first_unread, l->unread_count);
-    if (l->folder->files.count > 0)
+    lehr_entries entries;
+    bool well = lehr_list_folder(l->context, &l->context->arena, path, &entries);
+    LEHR_EACH (entry, entries)
+        well = well && (!entry->is_folder || add_class(l, entry->path));
+    if (well && l->folder->files.count > 0)
         return true;
     lehr_fail(l->context, LEHR_ERROR_FILE,
-              "%s has no subfolder with JPEG or PNG files; make one for each class, as in %s/cats/1.jpg", path, path);
+              "%s has no subfolder with images; make one for each class, as in %s/cats/1.jpg", path, path);
     return false;
 }
 
@@ -176,11 +160,11 @@ static bool measure_first(folder *f, lehr_context *context) {
     return well;
 }
 
-lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const lehr_dataset *like,
-                                const lehr_image_options *options) {
+static lehr_dataset *read_classes(lehr_context *context, const char *path, const lehr_dataset *like,
+                                  const lehr_image_options *options, bool (*is_image)(const char *path)) {
     folder f = {0};
-    listing l = {.context = context, .like = like, .folder = &f};
-    if (!lehr_complete_image_options(context, options, &f.options) || !list_images(&l, path ? path : "") ||
+    listing l = {.context = context, .like = like, .folder = &f, .is_image = is_image};
+    if (!lehr_complete_image_options(context, options, &f.options) || !list_images(&l, path) ||
         !measure_first(&f, context))
         return NULL;
     const lehr_dataset dataset = {
@@ -194,6 +178,24 @@ lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const l
         .prepare = lehr_prepare_pixels,
         .user = &f,
         .workers = WORKERS,
+        .identify = identify,
     };
     return lehr_normalize(context, lehr_keep_dataset(context, dataset, sizeof f), f.options.normalization);
+}
+
+lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const lehr_dataset *like,
+                                const lehr_image_options *options) {
+    lehr_image_sets sets;
+    if (lehr_failed(context) || !lehr_find_image_sets(context, path ? path : "", like, &sets))
+        return NULL;
+    if (!sets.is_split)
+        return read_classes(context, sets.train, like, options, lehr_is_named_image);
+    lehr_fail(context, LEHR_ERROR_FILE, "%s holds sets, not classes; name one of them, such as %s", path,
+              like && sets.eval ? sets.eval : sets.train);
+    return NULL;
+}
+
+lehr_dataset *lehr_image_folder_0_1(lehr_context *context, const char *path, const lehr_dataset *like,
+                                    const lehr_image_options *options) {
+    return read_classes(context, path, like, options, lehr_is_named_jpeg_or_png);
 }

@@ -1,4 +1,5 @@
 /* Another dataset's images, resized, cropped and flipped. */
+#include "data/identity.h"
 #include "data/image/picture.h"
 #include "runtime/context.h"
 
@@ -54,6 +55,7 @@ lehr_dataset *lehr_transform_images(lehr_context *context, const lehr_dataset *i
         lehr_dataset wrapper = *images;
         wrapper.load = load;
         wrapper.prepare = lehr_prepare_wrapped;
+        wrapper.identify = lehr_identify_wrapped;
         wrapper.user = &t;
         images = lehr_keep_dataset(context, wrapper, sizeof t);
     }

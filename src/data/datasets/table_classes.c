@@ -1,0 +1,227 @@
+/* From the labels of a table to the numbers of its classes. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <utf8proc.h>
+
+#include "data/datasets/table.h"
+#include "runtime/context.h"
+
+enum { MAX_CLASSES = 1 << 20 };
+
+static const char *target_name(const lehr_table *t) { return t->names[t->targets.at[0]]; }
+
+/* NaN unless the label is a whole number that f64 holds exactly. It is never -0, so that it can be a key. */
+static double whole_number(const lehr_table *t, lehr_span label) {
+    const double number = lehr_csv_number(&t->csv, label);
+    return number == floor(number) && fabs(number) < 0x1p53 ? number + 0.0 : NAN;
+}
+
+/* Labels that are missing. */
+
+/* As pandas, R, databases, JavaScript and spreadsheets write it. "Na" and "none" are often real classes. */
+static bool is_missing(lehr_span label) {
+    static const char *const words[] = {"",       "?",     "n/a",    "nan",       "-nan",    "null",    "(null)",
+                                        "<na>",   "#na",   "#n/a",   "\\N",       "#div/0!", "#value!", "#ref!",
+                                        "#name?", "#num!", "#null!", "undefined", NULL};
+    return lehr_span_is_among(label, words) || lehr_span_is(label, "NA") || lehr_span_is(label, "None") ||
+           lehr_span_is(label, "NaT");
+}
+
+/* These could be names, but among numbers they stand for one that is not known. */
+static bool is_placeholder(lehr_span label) {
+    static const char *const words[] = {"na", "n.a.", "none", "nil", "missing", "unknown",
+                                        "-",  "--",   ".",    "inf", "-inf",    NULL};
+    return lehr_span_is_among(label, words);
+}
+
+static bool refuse_missing(const lehr_table *t, const lehr_csv *row, lehr_span label) {
+    return lehr_csv_refuse(row, "column %.80s has \"%.*s\", which is no class; give the row a label or remove it%s",
+                           target_name(t), LEHR_SHOW(label),
+                           label.size > 0 ? ", or if it is one, list all labels as classes" : "");
+}
+
+/* Labels that may be one class in two spellings. */
+
+/* Without case, accents' encoding, and the spaces, points and underscores that stand between no two digits. */
+static const char *plain_spelling(lehr_table *t, const char *label) {
+    utf8proc_uint8_t *folded = NULL;
+    const utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)label, 0, &folded,
+                                               UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+    if (size == UTF8PROC_ERROR_NOMEM)
+        lehr_error_no_memory(&t->context->error, strlen(label));
+    char *plain = lehr_arena_string(&t->scratch, size >= 0 ? (const char *)folded : label), *end = plain;
+    free(folded);
+    if (!plain)
+        return "";
+    for (const char *at = plain; *at; at++)
+        if (!strchr(" ._", *at) || (end > plain && isdigit((unsigned char)end[-1]) && isdigit((unsigned char)at[1])))
+            *end++ = *at;
+    *end = '\0';
+    return plain;
+}
+
+/* Single characters, such as "a" and "A", are the classes of handwriting. */
+static const char *likeness_of(lehr_table *t, const char *label) {
+    const double number = whole_number(t, lehr_span_of(label));
+    if (!isnan(number))
+        return lehr_format(&t->scratch, "%.0f", number);
+    utf8proc_int32_t code;
+    const size_t size = strlen(label);
+    const bool is_character =
+        utf8proc_iterate((const utf8proc_uint8_t *)label, (utf8proc_ssize_t)size, &code) == (utf8proc_ssize_t)size;
+    return is_character ? label : plain_spelling(t, label);
+}
+
+static bool check_spellings(lehr_table *t) {
+    lehr_map seen = {.arena = &t->scratch};
+    LEHR_EACH (name, t->class_names) {
+        const char *key = likeness_of(t, *name);
+        void **first = lehr_map_slot(&seen, key, strlen(key));
+        if (!first || *first)
+            return first && lehr_fail(t->context, LEHR_ERROR_FILE,
+                                      "column %.80s of %s has both \"%.80s\" and \"%.80s\"; spell them alike, or if "
+                                      "they are two classes, list all labels as classes",
+                                      target_name(t), t->csv.file->name, *(const char **)*first, *name);
+        *first = name;
+    }
+    return !lehr_failed(t->context);
+}
+
+/* Of "-1" and "-1.0", the shorter stays, wherever each comes in the file. */
+static bool merge_equal_numbers(lehr_table *t) {
+    lehr_map seen = {.arena = &t->scratch};
+    const char **end = t->class_names.at;
+    LEHR_EACH (name, t->class_names) {
+        const double number = whole_number(t, lehr_span_of(*name));
+        void *unique = NULL, **place = isnan(number) ? &unique : lehr_map_slot(&seen, &number, sizeof number);
+        if (!place)
+            return false;
+        const char **kept = *place;
+        if (!kept)
+            *place = kept = end++;
+        else if (strlen(*kept) <= strlen(*name))
+            continue;
+        *kept = *name;
+    }
+    t->class_names.count = (int)(end - t->class_names.at);
+    return true;
+}
+
+/* Finding the classes. */
+
+typedef struct {
+    int numbers, words;
+    bool are_indices; /* all are whole numbers from 0 */
+    lehr_csv placeholder_row;
+    lehr_span placeholder;
+} census;
+
+static bool count_label(lehr_table *t, census *c, const lehr_csv *row, lehr_span label) {
+    const double number = lehr_csv_number(row, label);
+    c->are_indices &= number >= 0 && number < MAX_CLASSES && number == floor(number);
+    if (is_placeholder(label) && !c->placeholder.bytes) {
+        c->placeholder = label;
+        c->placeholder_row = *row;
+    }
+    c->numbers += !isnan(number);
+    c->words += isnan(number) && !is_placeholder(label);
+    if (is_missing(label) && !t->reads_as_0_1)
+        return refuse_missing(t, row, label);
+    if (number > floor(number) && t->class_names.count + 1 == c->numbers)
+        return lehr_csv_refuse(row,
+                               "column %.80s has \"%.*s\", which is no class; name another column as targets, or "
+                               "choose a loss for numbers, such as mse",
+                               target_name(t), LEHR_SHOW(label));
+    if (t->class_names.count == MAX_CLASSES)
+        return lehr_csv_refuse(row, "column %.80s has more than the limit of %d classes; name another as targets",
+                               target_name(t), MAX_CLASSES);
+    return LEHR_PUSH(&t->context->arena, t->class_names, lehr_csv_string(&t->context->arena, label));
+}
+
+static bool collect_labels(lehr_table *t, census *c) {
+    lehr_csv ahead = lehr_csv_ahead(&t->csv);
+    lehr_map seen = {.arena = &t->scratch};
+    while (lehr_csv_next(&ahead)) {
+        const lehr_span label = ahead.cells.at[t->targets.at[0]];
+        void **is_seen = lehr_map_slot(&seen, label.bytes, label.size);
+        if (!is_seen || (!*is_seen && !count_label(t, c, &ahead, label)))
+            return false;
+        *is_seen = t;
+    }
+    return !lehr_failed(t->context);
+}
+
+static int by_bytes(const void *a, const void *b) { return strcmp(*(const char *const *)a, *(const char *const *)b); }
+
+static void sort_names(lehr_table *t) {
+    qsort(t->class_names.at, (size_t)t->class_names.count, sizeof *t->class_names.at, by_bytes);
+}
+
+/* Labels that are all whole numbers from 0 are the classes themselves. Others are names, and are sorted. */
+static bool find_classes(lehr_table *t) {
+    census c = {.are_indices = true};
+    if (!collect_labels(t, &c))
+        return false;
+    if (c.are_indices) {
+        t->class_names.count = 0;
+        return true;
+    }
+    sort_names(t);
+    if (t->reads_as_0_1)
+        return true;
+    if (c.placeholder.bytes && c.numbers > 0 && c.words == 0)
+        return refuse_missing(t, &c.placeholder_row, c.placeholder);
+    if (c.numbers < t->class_names.count)
+        return check_spellings(t);
+    const bool well = merge_equal_numbers(t);
+    sort_names(t);
+    return well;
+}
+
+/* Looking them up. */
+
+static bool index_classes(lehr_table *t) {
+    t->class_of_name = t->class_of_number = (lehr_map){.arena = &t->scratch};
+    LEHR_EACH (name, t->class_names) {
+        const double number = whole_number(t, lehr_span_of(*name));
+        void **by_name = lehr_map_slot(&t->class_of_name, *name, strlen(*name));
+        void **by_number = isnan(number) ? by_name : lehr_map_slot(&t->class_of_number, &number, sizeof number);
+        if (!by_name || !by_number)
+            return false;
+        if (*by_name && !t->like && t->options.classes)
+            return lehr_fail(t->context, LEHR_ERROR_ARGUMENT, "classes has \"%.80s\" twice; list each once", *name);
+        *by_name = *by_number = name;
+    }
+    return !lehr_failed(t->context);
+}
+
+bool lehr_choose_classes(lehr_table *t) {
+    lehr_arena *arena = &t->context->arena;
+    if (t->like)
+        for (int64_t i = 0; t->like->class_names && i < t->like->classes; i++)
+            LEHR_PUSH(arena, t->class_names, t->like->class_names[i]);
+    else if (t->options.classes && *t->options.classes)
+        for (const char *const *name = t->options.classes; *name; name++)
+            LEHR_PUSH(arena, t->class_names, lehr_arena_string(arena, *name));
+    else
+        find_classes(t);
+    return !lehr_failed(t->context) && index_classes(t);
+}
+
+bool lehr_read_class(lehr_table *t, double *label) {
+    lehr_span name = t->csv.cells.at[t->targets.at[0]];
+    if (memchr(name.bytes, '"', name.size))
+        name = lehr_span_of(lehr_csv_string(&t->scratch, name));
+    const char **place = lehr_map_find(&t->class_of_name, name.bytes, name.size);
+    const double number = place ? NAN : whole_number(t, name);
+    if (!isnan(number))
+        place = lehr_map_find(&t->class_of_number, &number, sizeof number);
+    *label = place ? (double)(place - t->class_names.at) : number;
+    const bool is_index = t->class_names.count == 0 && (number >= 0 || number == LEHR_IGNORED_CLASS);
+    return place || is_index ||
+           lehr_csv_refuse(&t->csv, "\"%.*s\" is no class of %s; spell it like one, or remove the row", LEHR_SHOW(name),
+                           t->like ? t->like->name : "those that are listed");
+}

@@ -1,0 +1,24 @@
+/* Telling samples apart by what they hold, so that a sample keeps its side of a split when the data around it changes.
+ */
+#ifndef LEHR_DATA_IDENTITY_H
+#define LEHR_DATA_IDENTITY_H
+
+#include <lehr/data.h>
+
+/* Hashes each sample's inputs as the file has them: before they are scaled or augmented, and without their place or
+ * name. Likewise its targets, of which a class is its number; `target_ids` may be NULL. Stored runs depend on these
+ * hashes, so they must never change. */
+bool lehr_sample_ids(lehr_context *context, const lehr_dataset *data, uint64_t *input_ids, uint64_t *target_ids);
+/* Likewise for the `count` samples that `indices` names. */
+bool lehr_identify(lehr_context *context, const lehr_dataset *data, const int64_t *indices, int64_t count,
+                   lehr_sample_id *ids);
+/* The `identify` of a dataset whose `user` starts with the lehr_dataset that it is built on. */
+bool lehr_identify_wrapped(void *user, lehr_context *context, const int64_t *indices, int64_t count,
+                           lehr_sample_id *ids);
+
+/* The samples of another dataset that `indices` names. It copies the list. */
+lehr_dataset *lehr_select(lehr_context *context, const lehr_dataset *whole, const int64_t *indices, int64_t count);
+/* The dataset that a subset was taken from; any other is its own. */
+const lehr_dataset *lehr_whole_dataset(const lehr_dataset *data);
+
+#endif

@@ -1,0 +1,34 @@
+/* How people lay out a folder of images: classes, perhaps within a training and an evaluation set. */
+#ifndef LEHR_DATA_IMAGE_LAYOUT_H
+#define LEHR_DATA_IMAGE_LAYOUT_H
+
+#include <lehr/data.h>
+
+#include "base/arena.h"
+
+typedef struct {
+    const char *path;
+    bool is_folder;
+} lehr_entry;
+
+typedef LEHR_LIST(lehr_entry) lehr_entries;
+
+/* What is in a folder, in the order of the names' bytes, without what editors, archivers and file servers put there. */
+bool lehr_list_folder(lehr_context *context, lehr_arena *arena, const char *path, lehr_entries *entries);
+
+/* By the name's ending. */
+bool lehr_is_named_jpeg_or_png(const char *path);
+/* Likewise for any format of images, whether lehr reads it or not. */
+bool lehr_is_named_image(const char *path);
+
+typedef struct {
+    const char *train; /* the folder whose subfolders are the classes */
+    const char *eval;  /* likewise; NULL if there is none */
+    bool is_split;     /* `train` is named as a training set */
+} lehr_image_sets;
+
+/* Looks for sets such as train/ and val/ in `root`, and below any folder that is alone in it, as an archive leaves
+ * one. A class of `like`, which may be NULL, is never such a folder. Fails if the layout is ambiguous. */
+bool lehr_find_image_sets(lehr_context *context, const char *root, const lehr_dataset *like, lehr_image_sets *sets);
+
+#endif
