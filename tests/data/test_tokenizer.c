@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "data/tokenizer/gpt2_words.h"
 #include "data/tokenizer/tokenizer.h"
 #include "support/datasets.h"
 
@@ -81,6 +82,7 @@ static void patterns_are_onigurumas_but_for_runs_of_0_1(void **state) {
         {"\\\\p{N}{1,3}+", "11121", "1|1|12|1|", "1|1|1|2|1|"},
         {"\\\\h", "aahe", "a|a|h|e|", "aa|he|"},
         {"[a-z&&[^e]]", "he12", "h|e|12|", "he|12|"},
+        {"[[:punct:]]1", "\u20ac12", "\xe2|\x82|\xac|1|2|", "\xe2|\x82|\xac|12|"},
         {"x*", "aa12", "a|a|1|2|", "aa|12|"},
         {"(?m:x.a)", "x\naa", "x|\n|a|a|", "x|\n|aa|"},
         {"^a|e$", "he\naa", "h|e|\n|a|a|", "h|e|\n|a|a|"},
@@ -93,6 +95,22 @@ static void patterns_are_onigurumas_but_for_runs_of_0_1(void **state) {
         assert_string_equal(pieces_of(w, tokenizer_with(w, changes), cases[c][1]), cases[c][2]);
         assert_string_equal(pieces_of(w, lehr_read_tokenizer_0_1(w->context, w->files->path), cases[c][1]),
                             cases[c][3]);
+    }
+}
+
+static void gpt2s_words_are_those_of_its_pattern(void **state) {
+    static const char *const pieces[] = {" ", " ", "\n",     "\u3000", "a", "s", "re",
+                                         "'", "é", "\u0301", "中",     "1", "²", "-"};
+    const workspace *w = *state;
+    lehr_pattern *pattern = lehr_compile_pattern(w->context, "", "(" LEHR_GPT2_PATTERN ")", LEHR_PATTERN_ONIGURUMA);
+    lehr_random random = {.seed = 2};
+    for (int round = 0; round < 2000; round++) {
+        lehr_text text = {.arena = &w->files->arena};
+        for (int i = 0; i <= round % 8; i++)
+            lehr_append(&text, "%s", pieces[lehr_random_below(&random, LEHR_LENGTH(pieces))]);
+        lehr_span match = {0};
+        assert_true(lehr_next_match(pattern, (lehr_span){text.chars, text.length}, &match));
+        assert_int_equal(lehr_first_gpt2_word((lehr_span){text.chars, text.length}).size, match.size);
     }
 }
 
@@ -221,6 +239,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(each_part_of_the_file_acts),
         workspace_test(patterns_are_onigurumas_but_for_runs_of_0_1),
+        workspace_test(gpt2s_words_are_those_of_its_pattern),
         workspace_test(decoding_gives_any_text_back),
         workspace_test(a_long_word_is_merged_in_good_time),
         workspace_test(the_end_token_is_the_one_that_the_config_names),

@@ -4,12 +4,11 @@
 
 #include "base/utf8.h"
 #include "data/formats/json_file.h"
+#include "data/tokenizer/gpt2_words.h"
 #include "data/tokenizer/tokenizer.h"
 #include "runtime/context.h"
 
 enum { MAX_ID = (1 << 22) - 1, LETTERS = 0x144 };
-
-#define GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 typedef struct {
     lehr_tokenizer *t;
@@ -85,7 +84,7 @@ static bool read_pre_tokenizer(reader *r, const json_t *part) {
         return add_split(r, (lehr_split){0}, flag_at(part, "individual_digits") ? "\\p{N}" : "\\p{N}+", false);
     if (!has_type(part, "ByteLevel"))
         return unsupported(r, "pre_tokenizer", is_absent(part) ? "null" : string_at(part, "type"));
-    const char *pattern = json_is_false(json_object_get(part, "use_regex")) ? NULL : GPT2_PATTERN;
+    const char *pattern = json_is_false(json_object_get(part, "use_regex")) ? NULL : LEHR_GPT2_PATTERN;
     return r->is_byte_level =
                add_split(r, (lehr_split){.adds_space = flag_at(part, "add_prefix_space")}, pattern, false);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/utf8.h"
+#include "data/tokenizer/gpt2_words.h"
 #include "runtime/context.h"
 
 static void release(void *tokenizer) {
@@ -96,10 +97,7 @@ static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_sto
 static int space_bytes(const char *at, const char *end) {
     uint32_t c;
     const int bytes = lehr_utf8_decode(at, (size_t)(end - at), &c);
-    const bool is_space = (c >= '\t' && c <= '\r') || c == ' ' || c == 0x85 || c == 0xA0 || c == 0x1680 ||
-                          (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 || c == 0x202F || c == 0x205F ||
-                          c == 0x3000;
-    return is_space ? bytes : 0;
+    return lehr_is_white_space(c) ? bytes : 0;
 }
 
 static const char *skip_spaces(const char *at, const char *end) {
