@@ -7,7 +7,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 if(NOT LEHR_CORE_ONLY)
   pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET yaml-0.1 jansson zlib libarchive libjpeg libpng libwebp
-                    libcurl nettle oniguruma libutf8proc)
+                    libwebpdemux libgif libtiff-4>=4.5 libcurl nettle oniguruma libutf8proc)
   add_library(lehr_formats ALIAS PkgConfig::FORMATS)
 endif()
 

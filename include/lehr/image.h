@@ -1,4 +1,4 @@
-/* Images: reading JPEG and PNG, resizing, cropping and flipping. Part of liblehr_train. */
+/* Images: reading their files, resizing, cropping and flipping. Part of liblehr_train. */
 #ifndef LEHR_IMAGE_H
 #define LEHR_IMAGE_H
 
@@ -25,11 +25,11 @@ typedef struct {
     bool floors_center; /* a central crop between two pixels starts at the first, as in Transformers */
 } lehr_image_options;
 
-/* A JPEG or PNG file as f32 [1, channels, height, width], as a dataset gives it to the model in evaluation. Here and
+/* An image file as f32 [1, channels, height, width], as a dataset gives it to the model in evaluation. Here and
  * below, `options` may be NULL. */
 lehr_tensor *lehr_read_image(lehr_context *context, const char *path, const lehr_image_options *options);
 
-/* The JPEG and PNG files in and below each subfolder of `path`. The subfolders' names, in the order of their bytes,
+/* The image files in and below each subfolder of `path`. The subfolders' names, in the order of their bytes,
  * are the classes; or, for an evaluation set, they are looked up in the class names of `like`, which may be NULL. */
 lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const lehr_dataset *like,
                                 const lehr_image_options *options);

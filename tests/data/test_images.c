@@ -121,8 +121,11 @@ static void what_is_no_whole_image_is_named(void **state) {
                  "Exif"),
          "it is cut off"},
         {LITERAL(""), "it is empty"},
-        {LITERAL("RIFF....WEBPVP8"), "it is WebP"},
-        {LITERAL("<html>"), "neither JPEG nor PNG"},
+        {LITERAL("\0\0\0\x18"
+                 "ftypheic"),
+         "is HEIC, which lehr cannot read"},
+        {LITERAL(LEHR_LFS_MARK), "git lfs pull"},
+        {LITERAL("<html>"), "it is no JPEG, PNG"},
     };
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         assert_null(lehr_read_image(w->context,

@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "fuzz/harness.h"
+#include "support/image_files.h"
 
 #define NPY(s, descr, order, shape, elements)                                                                          \
     npy_bytes(s, "'descr': '" descr "', 'fortran_order': " order ", 'shape': " shape, elements, sizeof(elements) - 1)
@@ -155,6 +156,8 @@ static void seed_pictures(scratch *s) {
         if (channels != 2)
             add_seed(channels + 1, read_span(s, write_jpeg(s, "seed.jpg", photo)));
     }
+    for (unsigned i = 0; image_files[i].kind; i++)
+        add_seed(i % RANDOM_BOX, image_files[i].bytes);
 }
 
 const fuzz_reader fuzz_readers[] = {{read_npy, seed_npy},

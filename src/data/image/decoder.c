@@ -1,16 +1,18 @@
 /* From a file to a picture. */
 #include "data/image/decoder.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "data/image/picture.h"
 
 enum { MAX_FILE_BYTES = 1 << 30, MAX_PIXELS = 250000000, MAX_SIDE = 1000000 };
-enum { ORIENTATION_TAG = 0x112, TIFF_ENTRY_BYTES = 12 };
+enum { ORIENTATION_TAG = 0x112, TIFF_ENTRY_BYTES = 12, SIGNATURE_BYTES = 32 };
 
 bool lehr_refuse_image(const lehr_decoder *d, const char *cause) {
     return lehr_error_set(d->error, LEHR_ERROR_FILE, "cannot read the image %s: %s; replace or remove it", d->path,
@@ -18,7 +20,9 @@ bool lehr_refuse_image(const lehr_decoder *d, const char *cause) {
 }
 
 bool lehr_check_pixels(const lehr_decoder *d, int64_t height, int64_t width) {
-    return (height * width <= MAX_PIXELS && height <= MAX_SIDE && width <= MAX_SIDE) ||
+    if (height < 1 || width < 1)
+        return lehr_refuse_image(d, "it has no pixels");
+    return (height <= MAX_SIDE && width <= MAX_SIDE && height * width <= MAX_PIXELS) ||
            lehr_error_set(d->error, LEHR_ERROR_FILE,
                           "%s has %" PRId64 " x %" PRId64
                           " pixels, and the limit is %d in all and %d on a side; scale it down",
@@ -32,6 +36,14 @@ bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width) {
     d->width = width;
     d->pixels = (uint8_t *)d->memory->bytes;
     return true;
+}
+
+/* The colour under a transparent pixel is anything, and often the black that the drawing has too. */
+void lehr_lay_on_white(const lehr_decoder *d) {
+    uint8_t *pixel = d->pixels;
+    for (int64_t i = 0; i < d->height * d->width; i++, pixel += LEHR_DECODED_BYTES)
+        for (int channel = 0; pixel[3] != UINT8_MAX && channel < 3; channel++)
+            pixel[channel] = UINT8_MAX - lehr_blend(UINT8_MAX - pixel[channel], pixel[3]);
 }
 
 /* 0 beyond the end. */
@@ -70,26 +82,68 @@ static void make_grey(const lehr_decoder *d) {
         pixel[0] = (uint8_t)((19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 0x8000) >> 16);
 }
 
-/* By its contents, as a name's ending is often wrong. */
+typedef struct {
+    lehr_span signature; /* "*" stands for any byte */
+    bool (*decode)(lehr_decoder *d);
+    const char *unread; /* the name of a format that has no decoder */
+} format;
+
+#define SIGNATURE(bytes)                                                                                               \
+    { bytes, sizeof(bytes) - 1 }
+
+static const format formats[] = {
+    {SIGNATURE("\xff\xd8"), lehr_decode_jpeg},
+    {SIGNATURE("\x89PNG"), lehr_decode_png},
+    {SIGNATURE("RIFF****WEBP"), lehr_decode_webp},
+    {SIGNATURE("GIF8*a"), lehr_decode_gif},
+    {SIGNATURE("II*\0"), lehr_decode_tiff},
+    {SIGNATURE("MM\0*"), lehr_decode_tiff},
+    {SIGNATURE("BM*************\0\0\0"), lehr_decode_bmp},
+    {SIGNATURE("P2"), lehr_decode_pnm},
+    {SIGNATURE("P3"), lehr_decode_pnm},
+    {SIGNATURE("P5"), lehr_decode_pnm},
+    {SIGNATURE("P6"), lehr_decode_pnm},
+    {SIGNATURE("****ftypavi"), .unread = "AVIF"},
+    {SIGNATURE("****ftyphe"), .unread = "HEIC"},
+    {SIGNATURE("****ftypm*f1"), .unread = "HEIF"},
+    {SIGNATURE("\0\0\0\x0cjP"), .unread = "JPEG 2000"},
+    {SIGNATURE("\0\0\0\x0cJXL"), .unread = "JPEG XL"},
+    {SIGNATURE("\xff\x0a"), .unread = "JPEG XL"},
+};
+
+/* By the file's contents, as a name's ending is often wrong. NULL if it is none of them. */
+static const format *format_of(lehr_span file) {
+    for (const format *f = formats; f < formats + LEHR_LENGTH(formats); f++) {
+        bool matches = file.size >= f->signature.size;
+        for (size_t i = 0; matches && i < f->signature.size; i++)
+            matches = f->signature.bytes[i] == '*' || f->signature.bytes[i] == file.bytes[i];
+        if (matches)
+            return f;
+    }
+    return NULL;
+}
+
+bool lehr_looks_like_image(const char *path) {
+    char start[SIGNATURE_BYTES];
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return false;
+    const ssize_t size = read(file, start, sizeof start);
+    (void)close(file);
+    return size > 0 && format_of((lehr_span){start, (size_t)size});
+}
+
 static bool decode(lehr_decoder *d) {
-    static const struct {
-        size_t offset;
-        const char *mark, *cause;
-    } others[] = {{8, "WEBP", "it is WebP, not JPEG or PNG"},
-                  {4, "ftyp", "it is HEIC or AVIF, not JPEG or PNG"},
-                  {0, "GIF8", "it is GIF, not JPEG or PNG"},
-                  {0, "BM", "it is BMP, not JPEG or PNG"},
-                  {0, LEHR_LFS_MARK, "it is a pointer of Git LFS, whose image was not pulled"}};
-    if (lehr_span_starts_with(d->file, "\xff\xd8"))
-        return lehr_decode_jpeg(d);
-    if (lehr_span_starts_with(d->file, "\x89PNG"))
-        return lehr_decode_png(d);
-    const char *cause = d->file.size > 0 ? "it is neither JPEG nor PNG" : "it is empty";
-    for (int i = 0; i < LEHR_LENGTH(others); i++)
-        if (d->file.size > others[i].offset &&
-            strncmp(d->file.bytes + others[i].offset, others[i].mark, strlen(others[i].mark)) == 0)
-            cause = others[i].cause;
-    lehr_refuse_image(d, cause);
+    const format *f = format_of(d->file);
+    if (f && f->decode)
+        return f->decode(d);
+    if (f)
+        lehr_error_set(d->error, LEHR_ERROR_FILE,
+                       "%s is %s, which lehr cannot read; convert it to JPEG or PNG, or remove it", d->path, f->unread);
+    else if (lehr_span_starts_with(d->file, LEHR_LFS_MARK))
+        lehr_error_set(d->error, LEHR_ERROR_FILE, "%s is " LEHR_LFS_FAULT, d->path);
+    else
+        lehr_refuse_image(d, d->file.size > 0 ? "it is no JPEG, PNG, WebP, GIF, TIFF, BMP, PGM or PPM" : "it is empty");
     return false;
 }
 

@@ -150,12 +150,17 @@ static bool list_images(listing *l, const char *path) {
     return false;
 }
 
-static bool measure_first(folder *f, lehr_context *context) {
-    lehr_picture picture;
+/* The first gives the size. Those that are named like a format without a decoder fail now, and not within an epoch. */
+static bool try_images(folder *f, lehr_context *context) {
     lehr_memory pixels = {0};
-    const bool well = lehr_read_picture(f->files.at[0].path, &f->options, false, &picture, &pixels, &context->error);
-    if (well)
-        f->extent = lehr_output_extent(&f->options, &picture);
+    bool well = true;
+    for (int i = 0; well && i < f->files.count; i++) {
+        lehr_picture picture;
+        if (i == 0 || lehr_is_named_unreadable(f->files.at[i].path))
+            well = lehr_read_picture(f->files.at[i].path, &f->options, false, &picture, &pixels, &context->error);
+        if (i == 0 && well)
+            f->extent = lehr_output_extent(&f->options, &picture);
+    }
     lehr_memory_release(&pixels);
     return well;
 }
@@ -165,7 +170,7 @@ static lehr_dataset *read_classes(lehr_context *context, const char *path, const
     folder f = {0};
     listing l = {.context = context, .like = like, .folder = &f, .is_image = is_image};
     if (!lehr_complete_image_options(context, options, &f.options) || !list_images(&l, path) ||
-        !measure_first(&f, context))
+        !try_images(&f, context))
         return NULL;
     const lehr_dataset dataset = {
         .name = path,
@@ -189,7 +194,7 @@ lehr_dataset *lehr_image_folder(lehr_context *context, const char *path, const l
     if (lehr_failed(context) || !lehr_find_image_sets(context, path ? path : "", like, &sets))
         return NULL;
     if (!sets.is_split)
-        return read_classes(context, sets.train, like, options, lehr_is_named_image);
+        return read_classes(context, sets.train, like, options, lehr_is_image_file);
     lehr_fail(context, LEHR_ERROR_FILE, "%s holds sets, not classes; name one of them, such as %s", path,
               like && sets.eval ? sets.eval : sets.train);
     return NULL;

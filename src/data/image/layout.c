@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "data/image/decoder.h"
 #include "data/release_0_1.h"
 #include "data/support.h"
 #include "runtime/context.h"
@@ -25,10 +26,15 @@ bool lehr_is_named_jpeg_or_png(const char *path) {
     return has_ending(path, (const char *const[]){"jpg", "jpeg", "jpe", "jfif", "png", NULL});
 }
 
-bool lehr_is_named_image(const char *path) {
-    static const char *const others[] = {"webp", "bmp",  "dib",  "gif",  "tif", "tiff", "ppm", "pgm",
-                                         "pnm",  "heic", "heif", "avif", "jxl", "jp2",  NULL};
-    return lehr_is_named_jpeg_or_png(path) || has_ending(path, others);
+bool lehr_is_named_unreadable(const char *path) {
+    return has_ending(path, (const char *const[]){"heic", "heif", "avif", "jxl", "jp2", NULL});
+}
+
+bool lehr_is_image_file(const char *path) {
+    static const char *const others[] = {"webp", "gif", "tif", "tiff", "bmp", "ppm", "pgm", "pnm", NULL};
+    if (!strchr(lehr_file_name(path), '.'))
+        return lehr_looks_like_image(path);
+    return lehr_is_named_jpeg_or_png(path) || has_ending(path, others) || lehr_is_named_unreadable(path);
 }
 
 /* The first is the training set. The others are evaluation sets, in the order in which they are preferred. */
@@ -94,7 +100,7 @@ static subfolder look_into(lehr_context *context, const char *path) {
     lehr_list_folder(context, &scratch, path, &entries);
     LEHR_EACH (entry, entries) {
         s.has_folders |= entry->is_folder;
-        s.has_images |= !entry->is_folder && lehr_is_named_image(entry->path);
+        s.has_images = s.has_images || (!entry->is_folder && lehr_is_image_file(entry->path));
     }
     lehr_arena_release(&scratch);
     return s;

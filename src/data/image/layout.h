@@ -18,8 +18,10 @@ bool lehr_list_folder(lehr_context *context, lehr_arena *arena, const char *path
 
 /* By the name's ending. */
 bool lehr_is_named_jpeg_or_png(const char *path);
-/* Likewise for any format of images, whether lehr reads it or not. */
-bool lehr_is_named_image(const char *path);
+/* Likewise for a format of images that lehr has no decoder for. */
+bool lehr_is_named_unreadable(const char *path);
+/* An image of any format: by the name's ending, or without one by its first bytes. */
+bool lehr_is_image_file(const char *path);
 
 typedef struct {
     const char *train; /* the folder whose subfolders are the classes */

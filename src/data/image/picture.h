@@ -21,7 +21,7 @@ enum { LEHR_MAX_OUTPUT_SIDE = 1 << 14 };
 /* Checks the options, which may be NULL, and fills in their defaults and both numbers of `crop`. */
 bool lehr_complete_image_options(lehr_context *context, const lehr_image_options *given, lehr_image_options *complete);
 
-/* Reads JPEG or PNG into the options' channels of u8, turned as its EXIF data says. It may come at a fraction of its
+/* Reads an image file into the options' channels of u8, turned as its EXIF data says. It may come at a fraction of its
  * size where the options would shrink it further. The caller releases `pixels`, even after a failure. */
 bool lehr_read_picture(const char *path, const lehr_image_options *options, bool training, lehr_picture *picture,
                        lehr_memory *pixels, lehr_error *error);

@@ -20,13 +20,6 @@ static void read_bytes(png_structp png, png_bytep bytes, size_t size) {
     *unread = (lehr_span){unread->bytes + size, unread->size - size};
 }
 
-/* The colour under a transparent pixel is anything, and often the black that the drawing has too. */
-static void lay_on_white(uint8_t *pixel, int64_t count) {
-    for (int64_t i = 0; i < count; i++, pixel += LEHR_DECODED_BYTES)
-        for (int channel = 0; pixel[3] != UINT8_MAX && channel < 3; channel++)
-            pixel[channel] = UINT8_MAX - lehr_blend(UINT8_MAX - pixel[channel], pixel[3]);
-}
-
 /* Texts and profiles are not used, and could unpack to a thousand times the file's size. */
 static void skip_all_but_pixels_and_exif(png_structp png) {
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
@@ -54,7 +47,7 @@ static bool read_pixels(lehr_decoder *d, png_structp png, png_infop info) {
     png_uint_32 exif_bytes;
     if (png_get_eXIf_1(png, info, &exif_bytes, &exif))
         lehr_read_exif(d, exif, exif_bytes);
-    lay_on_white(d->pixels, d->height * d->width);
+    lehr_lay_on_white(d);
     return true;
 }
 
