@@ -64,6 +64,7 @@ struct lehr_device {
     lehr_device_request request;
     /* One line with the hardware and the versions of all that decides its results. */
     const char *identity;
+    int64_t peak_bytes; /* the most that it has held of its own memory at one time */
 };
 
 /* The table of backends, by lehr_backend. NULL past its end. */

@@ -1,4 +1,4 @@
-/* lehr bench: the method of bench/bench.py, on the public headers. A first pass over the batches compiles, and then
+/* lehr bench: the method of bench/bench.py. A first pass over the batches compiles, and then
  * rounds of four steps are timed. With several ranks, each takes a whole batch. */
 #include <inttypes.h>
 #include <math.h>
@@ -10,6 +10,8 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/workloads.h"
+#include "runtime/context.h"
+#include "runtime/devices.h"
 
 enum { ROUND = 4 };
 
@@ -23,7 +25,7 @@ typedef struct {
     lehr_batch *batches;
     double first_seconds, round_seconds;
     lehr_tensor *first_losses;
-    int64_t graphs, peak_rss_mb;
+    int64_t graphs, peak_rss_mb, peak_device_mb;
 } bench;
 
 static lehr_tensor *stored_tensor(const lehr_tensor_file *file, char role, int rank, int step) {
@@ -73,7 +75,21 @@ static bool make_batches(bench *b, const char *path) {
     return true;
 }
 
+/* PyTorch's side of the race allows TF32 in matmuls too. */
+static void choose_device(lehr_context *context, const lehr_command_line *arguments) {
+    const bool only_compiles = arguments->json && !arguments->profile;
+    lehr_set_tf32(context, LEHR_TF32_ALWAYS);
+    if (arguments->architecture && !(only_compiles && arguments->device))
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "gpu_arch is only for --device cuda --json with no --profile; leave it out");
+    else if (arguments->device && only_compiles)
+        lehr_set_device_to_explain(context, arguments->device, arguments->architecture);
+    else if (arguments->device)
+        lehr_set_device(context, arguments->device);
+}
+
 static lehr_status set_up(bench *b, const lehr_command_line *arguments) {
+    choose_device(b->context, arguments);
     if (arguments->fixed_sizes)
         lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
     b->model = b->workload->model(b->context);
@@ -159,19 +175,23 @@ static lehr_status combine(lehr_context *context, double *numbers, int count, bo
 }
 
 static lehr_status combine_ranks(bench *b) {
-    double largest[] = {(double)lehr_graph_count(b->context), (double)peak_rss_kb()};
+    double largest[] = {(double)lehr_graph_count(b->context), (double)peak_rss_kb(),
+                        (double)b->context->device->peak_bytes};
     const lehr_status status = combine(b->context, largest, sizeof largest / sizeof *largest, false);
     b->graphs = (int64_t)largest[0];
     b->peak_rss_mb = (int64_t)largest[1] / 1024;
+    b->peak_device_mb = (int64_t)largest[2] >> 20;
     return status == LEHR_OK ? combine(b->context, lehr_tensor_data(b->first_losses), b->batch_count, true) : status;
 }
 
 static void print_result(const bench *b, bool with_losses) {
     const double step_seconds = b->round_seconds / ROUND;
     printf("{\"workload\": \"%s\", \"backend\": \"lehr\", \"ranks\": %d, \"threads\": %d, \"step_ms\": %.3f, "
-           "\"compile_s\": %.3f, \"graphs\": %" PRId64 ", \"peak_rss_mb\": %" PRId64 ", \"lehr\": \"" LEHR_VERSION "\"",
+           "\"compile_s\": %.3f, \"graphs\": %" PRId64 ", \"peak_rss_mb\": %" PRId64 ", \"peak_device_mb\": %" PRId64
+           ", \"device\": \"%s\", \"lehr\": \"" LEHR_VERSION "\"",
            b->workload->name, lehr_rank_count(b->context), lehr_thread_count(), 1000 * step_seconds,
-           b->first_seconds - b->batch_count * step_seconds, b->graphs, b->peak_rss_mb);
+           b->first_seconds - b->batch_count * step_seconds, b->graphs, b->peak_rss_mb, b->peak_device_mb,
+           b->context->device->ops->name);
     for (int step = 0; with_losses && step < b->batch_count; step++)
         printf("%s%.9g", step ? ", " : ", \"losses\": [", lehr_tensor_get(b->first_losses, step));
     puts(with_losses ? "]}" : "}");
@@ -181,7 +201,7 @@ static lehr_status measure(bench *b, const lehr_command_line *arguments) {
     lehr_status status = run_first_pass(b);
     if (status == LEHR_OK && arguments->save && lehr_rank(b->context) == 0)
         status = lehr_save_state(b->context, b->model, arguments->save);
-    if (status == LEHR_OK)
+    if (status == LEHR_OK && arguments->rounds > 0)
         status = time_rounds(b, arguments->rounds);
     if (status == LEHR_OK)
         status = combine_ranks(b);

@@ -5,10 +5,11 @@
 #include <lehr/graph.h>
 
 typedef struct {
-    char **operands; /* at least one */
+    char **operands; /* at least one, if the command takes any */
     int operand_count;
     int literal_count;                                         /* how many of them followed "--" */
     const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
+    const char *device, *architecture;                         /* likewise */
     int rounds;
     int ranks, top, tokens; /* 0 unless given */
     double temperature;
@@ -20,6 +21,7 @@ lehr_status lehr_eval_command(lehr_context *context, const lehr_command_line *ar
 lehr_status lehr_predict_command(lehr_context *context, const lehr_command_line *arguments);
 lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line *arguments);
 lehr_status lehr_bench_command(lehr_context *context, const lehr_command_line *arguments);
+lehr_status lehr_doctor_command(lehr_context *context, const lehr_command_line *arguments);
 
 /* Ends the recording, and prints what lehr explain would. `g` is NULL if it failed. */
 lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_command_line *arguments);

@@ -59,7 +59,10 @@ lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line 
     if (arguments->ranks > lehr_rank_count(context))
         lehr_simulate_ranks(context, arguments->ranks);
     lehr_run_plan plan;
-    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+    if (!lehr_read_plan(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+        return lehr_take_status(context);
+    plan.only_compiles = !arguments->profile;
+    if (!lehr_build_plan(&plan))
         return lehr_take_status(context);
     return lehr_print_explanation(context, lehr_record_step(lehr_plan_trainer(&plan, NULL, 0), true), arguments);
 }

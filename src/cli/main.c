@@ -16,14 +16,17 @@
 
 enum { EXIT_USAGE = 2, GO_ON = -1, DEFAULT_ROUNDS = 3, MAX_COUNT = 1000000, MAX_RANKS = 65536 };
 
+#define ARCHITECTURE_KEY "gpu_arch="
+
 static const char general_help[] =
-    "lehr trains neural networks on CPUs, with each step compiled as one graph.\n"
+    "lehr trains neural networks on CPUs and GPUs. Each step compiles as one graph.\n"
     "\n"
     "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
     "       lehr eval RUN [KEY=VALUE ...]             evaluate a trained model\n"
     "       lehr predict RUN IMAGE ... | TEXT         classify images, or continue a text\n"
     "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
     "       lehr bench WORKLOAD                       time a training step\n"
+    "       lehr doctor                               test the CPU and each GPU\n"
     "       lehr COMMAND ... -n RANKS                 train, eval or bench in parallel\n"
     "       lehr COMMAND --help\n"
     "       lehr --version\n"
@@ -49,6 +52,7 @@ static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] 
                                  "KEY=VALUE replaces a setting of the recipe. docs/recipes.md has them all:\n"
                                  "  out=runs/first\n"
                                  "  resume=true\n"
+                                 "  device=cuda\n"
                                  "  data.path=~/mnist\n"
                                  "  max_duration=5ep\n"
                                  "  batch_size=256\n"
@@ -98,6 +102,7 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "\n"
                                  "  -n RANKS         on RANKS processes, each with a whole batch\n"
                                  "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
+                                 "  --device NAME    cpu (the default), cuda, cuda:N or auto; a GPU uses TF32\n"
                                  "  --fixed-sizes    compile a program for each shape, not one for all\n"
                                  "  --weights FILE   start from these weights\n"
                                  "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
@@ -106,7 +111,14 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "  --json           instead, print that explanation as JSON\n"
                                  "  --trace FILE     write a Chrome trace of all ranks' kernels and transfers\n"
                                  "\n"
-                                 "The files are safetensors.\n";
+                                 "The files are safetensors. With --json, gpu_arch=sm_80 names a GPU to compile for.\n";
+
+static const char doctor_help[] = "usage: lehr doctor [OPTIONS]\n"
+                                  "\n"
+                                  "Shows the compiler, MPI, driver and GPUs that lehr finds, and checks each kind of\n"
+                                  "kernel on each device against the eager backend. Add its output to a bug report.\n"
+                                  "\n"
+                                  "  --json   print one JSON object instead of text\n";
 
 /* getopt_long gives OPERAND for a word that is no option. */
 enum {
@@ -123,7 +135,8 @@ enum {
     TRACE,
     TOP,
     TOKENS,
-    TEMPERATURE
+    TEMPERATURE,
+    DEVICE
 };
 
 static const struct option train_options[] = {
@@ -149,6 +162,7 @@ static const struct option explain_options[] = {
 static const struct option bench_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"rounds", required_argument, NULL, ROUNDS},
+    {"device", required_argument, NULL, DEVICE},
     {"fixed-sizes", no_argument, NULL, FIXED_SIZES},
     {"weights", required_argument, NULL, WEIGHTS},
     {"batches", required_argument, NULL, BATCHES},
@@ -158,13 +172,15 @@ static const struct option bench_options[] = {
     {"trace", required_argument, NULL, TRACE},
     {0},
 };
+static const struct option doctor_options[] = {
+    {"help", no_argument, NULL, 'h'}, {"json", no_argument, NULL, JSON}, {0}};
 
 /* What a command does with -n. */
-typedef enum { ONE_PROCESS, STARTS_RANKS, IMAGINES_RANKS } rank_use;
+typedef enum { ONE_PROCESS, STARTS_RANKS, SIMULATES_RANKS } rank_use;
 
 typedef struct {
     const char *name, *help;
-    const char *operand; /* what the first one is */
+    const char *operand; /* what the first one is; NULL if it takes none */
     bool takes_overrides, starts_cold;
     rank_use ranks;
     const struct option *options;
@@ -179,9 +195,10 @@ static const command commands[] = {
     {"predict", predict_help, "a run's folder, such as runs/mnist", .takes_overrides = true, .options = predict_options,
      .run = lehr_predict_command},
     {"explain", explain_help, "a recipe, such as recipes/mnist.yaml", .takes_overrides = true,
-     .options = explain_options, .ranks = IMAGINES_RANKS, .run = lehr_explain_command},
+     .options = explain_options, .ranks = SIMULATES_RANKS, .run = lehr_explain_command},
     {"bench", bench_help, "a workload, such as mnist", .starts_cold = true, .options = bench_options,
      .ranks = STARTS_RANKS, .run = lehr_bench_command},
+    {"doctor", doctor_help, .options = doctor_options, .run = lehr_doctor_command},
 };
 
 /* The first error. It is told at the very end, when the ranks can agree on who tells it. */
@@ -206,11 +223,11 @@ static int print(const char *text) {
     return EXIT_SUCCESS;
 }
 
-static int parse_count(const char *option, const char *text, int highest, int *count) {
+static int parse_count(const char *option, const char *text, int lowest, int highest, int *count) {
     char *end;
     const long number = strtol(text, &end, 10);
-    if (*end || number < 1 || number > highest)
-        return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from 1 to %d", option, text, highest);
+    if (*end || end == text || number < lowest || number > highest)
+        return complain(EXIT_USAGE, "%s is \"%s\"; use a whole number from %d to %d", option, text, lowest, highest);
     *count = (int)number;
     return GO_ON;
 }
@@ -224,7 +241,7 @@ static int parse_temperature(const char *text, double *temperature) {
 }
 
 static int parse_ranks(const command *c, const char *text, int *ranks) {
-    const int outcome = parse_count("-n", text, MAX_RANKS, ranks), started = lehr_ranks_of_job();
+    const int outcome = parse_count("-n", text, 1, MAX_RANKS, ranks), started = lehr_ranks_of_job();
     if (*ranks > 1 && c->ranks == ONE_PROCESS)
         return complain(EXIT_USAGE, "-n is %d, but lehr %s runs as one process; leave -n out", *ranks, c->name);
     if (outcome == GO_ON && started > 0 && started != *ranks)
@@ -236,7 +253,10 @@ static int parse_ranks(const command *c, const char *text, int *ranks) {
 static int take_option(const command *c, int option, const char *word, lehr_command_line *arguments) {
     switch (option) {
     case OPERAND:
-        arguments->operands[arguments->operand_count++] = optarg;
+        if (c->run == lehr_bench_command && strncmp(optarg, ARCHITECTURE_KEY, strlen(ARCHITECTURE_KEY)) == 0)
+            arguments->architecture = optarg + strlen(ARCHITECTURE_KEY);
+        else
+            arguments->operands[arguments->operand_count++] = optarg;
         return GO_ON;
     case 'h':
         return print(c->help);
@@ -246,9 +266,12 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
         arguments->fixed_sizes = true;
         return GO_ON;
     case ROUNDS:
-        return parse_count("--rounds", optarg, MAX_COUNT, &arguments->rounds);
+        return parse_count("--rounds", optarg, 0, MAX_COUNT, &arguments->rounds);
     case WEIGHTS:
         arguments->weights = optarg;
+        return GO_ON;
+    case DEVICE:
+        arguments->device = optarg;
         return GO_ON;
     case BATCHES:
         arguments->batches = optarg;
@@ -272,9 +295,9 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
         arguments->trace = optarg;
         return GO_ON;
     case TOP:
-        return parse_count("--top", optarg, MAX_COUNT, &arguments->top);
+        return parse_count("--top", optarg, 1, MAX_COUNT, &arguments->top);
     case TOKENS:
-        return parse_count("--tokens", optarg, MAX_COUNT, &arguments->tokens);
+        return parse_count("--tokens", optarg, 1, MAX_COUNT, &arguments->tokens);
     case TEMPERATURE:
         return parse_temperature(optarg, &arguments->temperature);
     case ':':
@@ -296,10 +319,11 @@ static int parse(const command *c, int argc, char **argv, lehr_command_line *arg
     arguments->literal_count = argc - optind;
     while (optind < argc)
         arguments->operands[arguments->operand_count++] = argv[optind++];
-    if (arguments->operand_count == 0)
+    if (arguments->operand_count == 0 && c->operand)
         return complain(EXIT_USAGE, "lehr %s needs %s; see lehr %s --help", c->name, c->operand, c->name);
-    if (arguments->operand_count > 1 && !c->takes_overrides)
-        return complain(EXIT_USAGE, "\"%s\" is one argument too many; see lehr %s --help", arguments->operands[1],
+    const int most = c->operand != NULL;
+    if (arguments->operand_count > most && !c->takes_overrides)
+        return complain(EXIT_USAGE, "\"%s\" is one argument too many; see lehr %s --help", arguments->operands[most],
                         c->name);
     return GO_ON;
 }

@@ -40,18 +40,28 @@ static json_t *origin_json(const void *item) {
                      o->is_backward, "update", o->is_update);
 }
 
-static json_t *kernel_json(const void *item) {
-    const lehr_kernel_report *k = item;
+static bool is_on_gpu(const lehr_report *r) { return lehr_backend_ops(r->backend)->memory != NULL; }
+
+static json_t *kernel_json(const lehr_kernel_report *k) {
     return json_pack("{s:s, s:s, s:o, s:I, s:I, s:o, s:o, s:o}", "name", k->name, "where", k->where, "flops",
                      count_json(k->flops), "bytes", (json_int_t)k->bytes, "tasks", (json_int_t)k->tasks, "ops",
                      LIST(string_json, k->ops, k->op_count), "origins", LIST(origin_json, k->origins, k->origin_count),
                      "sources", LIST(int_json, k->sources, k->source_count));
 }
 
-static json_t *timed_kernel_json(const void *item) {
-    const lehr_kernel_report *k = item;
-    return joined(kernel_json(k), json_pack("{s:f, s:f, s:f}", "seconds", k->seconds, "flops_share", k->flops_share,
-                                            "bandwidth_share", k->bandwidth_share));
+static json_t *kernels_json(const lehr_report *r) {
+    json_t *list = json_array();
+    for (const lehr_kernel_report *k = r->kernels; k < r->kernels + r->kernel_count; k++) {
+        json_t *object = kernel_json(k);
+        if (is_on_gpu(r))
+            object = joined(object, json_pack("{s:I, s:I, s:I}", "registers", (json_int_t)k->registers, "spill_bytes",
+                                              (json_int_t)k->spill_bytes, "shared_bytes", (json_int_t)k->shared_bytes));
+        if (r->is_profile)
+            object = joined(object, json_pack("{s:f, s:f, s:f}", "seconds", k->seconds, "flops_share", k->flops_share,
+                                              "bandwidth_share", k->bandwidth_share));
+        list = lehr_json_appended(list, object);
+    }
+    return list;
 }
 
 static json_t *break_json(const void *item) {
@@ -82,12 +92,13 @@ static json_t *bucket_json(const void *item) {
 char *lehr_report_json(const lehr_report *r) {
     json_t *object = json_pack("{s:s, s:i, s:o, s:o, s:o, s:o}", "backend", lehr_backend_ops(r->backend)->name,
                                "graphs", r->graphs, "breaks", LIST(break_json, r->breaks, r->break_count), "symbols",
-                               LIST(symbol_json, r->symbols, r->symbol_count), "kernels",
-                               LIST(r->is_profile ? timed_kernel_json : kernel_json, r->kernels, r->kernel_count),
-                               "buckets", LIST(bucket_json, r->buckets, r->bucket_count));
+                               LIST(symbol_json, r->symbols, r->symbol_count), "kernels", kernels_json(r), "buckets",
+                               LIST(bucket_json, r->buckets, r->bucket_count));
     object = joined(object, json_pack("{s:o, s:I, s:I, s:I, s:i}", "flops", count_json(r->flops), "bytes",
                                       (json_int_t)r->bytes, "peak_bytes", (json_int_t)r->peak_bytes, "tensor_bytes",
                                       (json_int_t)r->tensor_bytes, "threads", r->threads));
+    if (is_on_gpu(r))
+        object = joined(object, json_pack("{s:i}", "launches", r->launches));
     if (r->is_profile)
         object = joined(object, json_pack("{s:f, s:f, s:f, s:f, s:f}", "seconds", r->seconds, "roofline_share",
                                           r->roofline_share, "serial_share", r->serial_share, "peak_flops_per_second",

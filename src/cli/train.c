@@ -7,6 +7,9 @@
 #include "dist/launcher/process.h"
 #include "dist/launcher/stop.h"
 #include "recipe/plan.h"
+#include "runtime/context.h"
+#include "runtime/devices.h"
+#include "train/messages.h"
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
@@ -23,6 +26,12 @@ static void print_summary(const lehr_train_state *state, double seconds, const c
     puts(line);
 }
 
+static void mention_idle_gpu(const lehr_run_plan *plan) {
+    const lehr_device_ops *best = lehr_find_setting(plan->recipe, "device") ? NULL : lehr_best_backend();
+    if (best && best->count && plan->context->device->ops->backend == LEHR_BACKEND_CPU)
+        lehr_say(plan->context, "training on the CPU; add device=%s to use this machine's GPU", best->name);
+}
+
 lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
     lehr_hush_other_ranks(true);
     lehr_run_plan plan;
@@ -36,6 +45,8 @@ lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *a
     if (plan.options.eval_data)
         lehr_record_step(trainer, false);
 
+    if (!lehr_failed(context))
+        mention_idle_gpu(&plan);
     lehr_hush_other_ranks(false);
     lehr_catch_stop_signals();
     const double start = lehr_seconds();

@@ -160,7 +160,8 @@ static void tidy(const char *folder) {
     (void)closedir(listing);
 }
 
-static bool write_entry(const lehr_cache_entry *entry, const char *object, size_t size, lehr_error *error) {
+bool lehr_cache_entry_write(const lehr_cache_entry *entry, const char *object, size_t size, lehr_error *error) {
+    tidy(entry->folder);
     lehr_new_file file;
     if (!lehr_new_file_open(&file, entry->path, error))
         return false;
@@ -171,10 +172,9 @@ static bool write_entry(const lehr_cache_entry *entry, const char *object, size_
 }
 
 bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error) {
-    tidy(entry->folder);
     size_t size = 0;
     char *object = lehr_read_file(object_path, LEHR_CACHE_BYTES - sizeof(XXH128_hash_t), &size, error);
-    const bool is_stored = object && write_entry(entry, object, size, error);
+    const bool is_stored = object && lehr_cache_entry_write(entry, object, size, error);
     free(object);
     return is_stored;
 }

@@ -27,5 +27,7 @@ lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_erro
 /* Copies a shared object into the entry, and clears away what killed writers left in the folder. Past
  * LEHR_CACHE_BYTES, the entries that have been unused the longest go too. */
 bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error);
+/* Likewise from memory. */
+bool lehr_cache_entry_write(const lehr_cache_entry *entry, const char *object, size_t size, lehr_error *error);
 
 #endif

@@ -87,6 +87,8 @@ static bool load_with_workers(lehr_loader *loader, int64_t start, int64_t microb
     }
     while (well && loader->ahead.start < loader->epoch_size && lehr_workers_have_room(loader->workers))
         well = ask_ahead(loader);
+    loader->context->while_running.call = lehr_workers_upload_next;
+    loader->context->while_running.user = loader->workers;
     return well && lehr_workers_take(loader->workers, loader->batch);
 }
 

@@ -148,9 +148,8 @@ bool lehr_workers_have_next(const lehr_workers *w, const int64_t *indices, int64
 static bool move_tensor(lehr_tensor *from, lehr_tensor *to) {
     if (!lehr_check(to->context, lehr_tensor_resize(to, lehr_tensor_shape(from))))
         return false;
-    const lehr_memory spare = to->memory;
-    to->memory = from->memory;
-    from->memory = spare;
+    lehr_swap_storage(to, from);
+    from->mirror.freshness = LEHR_HOST_IS_NEWER; /* so that no worker turns to the device */
     for (int axis = 0; axis < from->rank; axis++) {
         const lehr_mark mark = from->mark[axis];
         if (lehr_is_marked(from, axis))
@@ -161,16 +160,28 @@ static bool move_tensor(lehr_tensor *from, lehr_tensor *to) {
 }
 
 /* With the mutex held. */
-static const request *await_oldest(lehr_workers *w) {
-    const request *r = request_at(w, w->taken++);
+static const request *await_request(lehr_workers *w, int64_t number) {
+    const request *r = request_at(w, number);
     while (!r->is_loaded)
         (void)pthread_cond_wait(&w->has_loaded, &w->mutex);
     return r;
 }
 
+void lehr_workers_upload_next(void *workers) {
+    lehr_workers *w = workers;
+    lehr_device *device = w->context->device;
+    if (w->taken == w->asked || !device->ops->memory)
+        return;
+    (void)pthread_mutex_lock(&w->mutex);
+    const request *r = await_request(w, w->taken);
+    (void)pthread_mutex_unlock(&w->mutex);
+    lehr_mirror_ahead(device, r->batch.inputs);
+    lehr_mirror_ahead(device, r->batch.targets);
+}
+
 bool lehr_workers_take(lehr_workers *w, lehr_batch batch) {
     (void)pthread_mutex_lock(&w->mutex);
-    const request *r = await_oldest(w);
+    const request *r = await_request(w, w->taken++);
     (void)pthread_mutex_unlock(&w->mutex);
     return pass_on_error(w, r) && move_tensor(r->batch.inputs, batch.inputs) &&
            move_tensor(r->batch.targets, batch.targets);
@@ -182,6 +193,6 @@ void lehr_workers_cancel(lehr_workers *w) {
     (void)pthread_mutex_lock(&w->mutex);
     w->asked = w->started;
     while (w->taken < w->asked)
-        await_oldest(w);
+        await_request(w, w->taken++);
     (void)pthread_mutex_unlock(&w->mutex);
 }

@@ -17,6 +17,8 @@ bool lehr_workers_ask(lehr_workers *workers, const int64_t *indices, int64_t cou
 bool lehr_workers_have_next(const lehr_workers *workers, const int64_t *indices, int64_t count, lehr_batch batch);
 /* Waits for that one, and moves it into the batch's tensors. */
 bool lehr_workers_take(lehr_workers *workers, lehr_batch batch);
+/* Waits for the oldest request, if there is one, and starts to copy it to the context's GPU, if it has one. */
+void lehr_workers_upload_next(void *workers);
 /* Forgets all requests. Afterwards no thread is within the dataset. NULL is allowed. */
 void lehr_workers_cancel(lehr_workers *workers);
 

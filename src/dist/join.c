@@ -34,6 +34,8 @@ static lehr_status divide_cores(lehr_context *context, int rank_count) {
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
     const lehr_status status = lehr_gather_bytes(context, &mine, all, sizeof mine);
+    for (int rank = 0; status == LEHR_OK && rank < lehr_rank(context); rank++)
+        context->local_rank += strcmp(mine.host, all[rank].host) == 0;
     if (status != LEHR_OK || threads_were_chosen())
         return status;
     int sharers = 0;

@@ -78,9 +78,9 @@ static lehr_status share(lehr_module *model, bool with_parameters) {
     lehr_visit_state(model, take_stock, &stock);
     bool ok = agree_on_outline(&stock);
     for (int i = 0; ok && i < stock.tensors.count; i++) {
-        const lehr_tensor *tensor = stock.tensors.at[i];
+        lehr_tensor *tensor = stock.tensors.at[i];
         const int64_t bytes = lehr_bytes_in(tensor);
-        ok = lehr_gather_shards(context, lehr_tensor_data(tensor), bytes, bytes);
+        ok = lehr_gather_shards(context, lehr_tensor_for_writing(tensor), bytes, bytes);
     }
     lehr_arena_release(&stock.scratch);
     return lehr_take_status(context);

@@ -29,6 +29,7 @@ typedef struct {
     lehr_run_folder_options results;
     lehr_setting *recipe;
     bool skips_data, skips_pretrained_weights; /* for a model that has been trained */
+    bool only_compiles;                        /* so it needs no GPU */
     bool reads_as_0_1;                         /* for a run that release 0.1 stored */
     const lehr_pretrained *pretrained;         /* NULL unless the model starts from such weights */
     lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
@@ -44,6 +45,8 @@ void lehr_build_kind(lehr_run_plan *plan, lehr_setting *section, lehr_choices ki
 
 void lehr_add_callback(lehr_run_plan *plan, lehr_callback *callback);
 
+/* The keys of the backend and the device, which it opens. */
+void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root);
 /* The plain keys that shape the loop: its batches, its duration and its evaluations. */
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
 /* The sections that do: the schedule, early stopping and the summary. */

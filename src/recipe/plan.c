@@ -7,11 +7,6 @@
 #include "recipe/settings.h"
 #include "runtime/context.h"
 
-static const struct backend_choice {
-    const char *name;
-    lehr_backend backend;
-} backends[] = {{"cpu", LEHR_BACKEND_CPU}, {"eager", LEHR_BACKEND_EAGER}};
-
 static const struct dynamic_choice {
     const char *name;
     lehr_dynamic mode;
@@ -26,6 +21,7 @@ static const struct {
     {"epochs", "max_duration"},
     {"max_epochs", "max_duration"},
     {"max_steps", "max_duration"},
+    {"accelerator", "device"},
     {"shuffle", "data.shuffle"},
     {"data_path", "data.path"},
     {"save_folder", "out"},
@@ -60,8 +56,7 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     options->seed = (uint64_t)lehr_get_integer(root, "seed", 0, 0, INT64_MAX);
     plan->out = lehr_get_path(root, "out", default_out(&plan->context->arena, root->where));
     lehr_read_results_keys(plan, root);
-    const struct backend_choice *choice = lehr_get_choice(root, "backend", LEHR_CHOICES(backends));
-    lehr_set_backend(plan->context, choice->backend);
+    lehr_read_device_keys(plan, root);
     const struct dynamic_choice *dynamic = lehr_get_choice(root, "dynamic", LEHR_CHOICES(dynamic_modes));
     lehr_set_dynamic(plan->context, dynamic->mode);
     lehr_set_fullgraph(plan->context, lehr_get_flag(root, "fullgraph", false));

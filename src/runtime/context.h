@@ -36,7 +36,7 @@ struct lehr_context {
     LEHR_LIST(lehr_device *) devices;
     lehr_tf32 tf32;
     lehr_tensor *block; /* in which a step's small arguments travel to a device and back */
-    /* Called, if set, between queuing a step on a device and waiting for it. */
+    /* Called, if set, between queuing a step on a device and waiting for it. Its errors are dropped. */
     struct {
         void (*call)(void *user);
         void *user;
@@ -51,6 +51,7 @@ struct lehr_context {
     LEHR_LIST(lehr_deferred) deferred;
 
     lehr_link link;
+    int local_rank; /* among the ranks on this host */
     /* Room to agree on an error, even one for lack of memory. */
     lehr_status *rank_statuses;
     char *rank_messages;

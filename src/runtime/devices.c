@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "runtime/context.h"
+#include "runtime/self_test.h"
+
+enum { OWN_INDEX = -1 }; /* each rank on a host takes another device */
 
 static bool same_architecture(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
@@ -24,9 +27,11 @@ lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int i
     return NULL;
 }
 
-static void use_device(lehr_context *context, lehr_backend backend, int index, const char *architecture) {
-    lehr_device *device = lehr_open_device(context, backend, index, architecture);
-    if (device)
+static void use_device(lehr_context *context, const lehr_device_ops *ops, int index, const char *architecture) {
+    if (index == OWN_INDEX)
+        index = ops->count && !architecture ? context->local_rank : 0;
+    lehr_device *device = lehr_open_device(context, ops->backend, index, architecture);
+    if (device && (device == context->device || !ops->count || architecture || lehr_self_test_once(device)))
         context->device = device;
 }
 
@@ -35,53 +40,57 @@ void lehr_set_backend(lehr_context *context, lehr_backend backend) {
         lehr_fail(context, LEHR_ERROR_ARGUMENT,
                   "set_backend: %d is not a backend; use LEHR_BACKEND_CPU or LEHR_BACKEND_EAGER", (int)backend);
     else if (context)
-        use_device(context, backend, 0, NULL);
+        use_device(context, lehr_backend_ops(backend), OWN_INDEX, NULL);
 }
 
-/* The first kind of accelerator that the machine has, or else the CPU. */
-static lehr_backend best_backend(void) {
+const lehr_device_ops *lehr_best_backend(void) {
     const lehr_device_ops *ops;
     for (lehr_backend backend = 0; (ops = lehr_backend_ops(backend)); backend++)
         if (ops->count && ops->count() > 0)
-            return backend;
-    return LEHR_BACKEND_CPU;
+            return ops;
+    return lehr_backend_ops(LEHR_BACKEND_CPU);
 }
 
-/* Reads "cuda:1" and the like. The index is -1 if the name has none. */
-static bool parse_name(const char *name, lehr_backend *backend, int *index) {
+static bool parse_index(const char *digits, int *index) {
+    char *end;
+    const long number = strtol(digits, &end, 10);
+    *index = number <= INT_MAX ? (int)number : INT_MAX;
+    return isdigit((unsigned char)*digits) && !*end;
+}
+
+/* Reads "cuda:1" and the like. NULL on failure. */
+static const lehr_device_ops *parse_name(lehr_context *context, const char *name, int *index) {
+    *index = OWN_INDEX;
+    if (lehr_failed(context))
+        return NULL;
+    name = name ? name : "";
+    if (strcmp(name, "auto") == 0)
+        return lehr_best_backend();
     const size_t length = strcspn(name, ":");
     const lehr_device_ops *ops;
-    for (*backend = 0; (ops = lehr_backend_ops(*backend)); ++*backend) {
-        if (strlen(ops->name) != length || strncmp(name, ops->name, length) != 0)
-            continue;
-        *index = -1;
-        if (!name[length])
-            return true;
-        char *end;
-        const long number = strtol(name + length + 1, &end, 10);
-        *index = number <= INT_MAX ? (int)number : INT_MAX;
-        return ops->count && isdigit((unsigned char)name[length + 1]) && !*end;
-    }
-    return false;
+    for (lehr_backend backend = 0; (ops = lehr_backend_ops(backend)); backend++)
+        if (backend != LEHR_BACKEND_EAGER && strlen(ops->name) == length && strncmp(name, ops->name, length) == 0 &&
+            (!name[length] || (ops->count && parse_index(name + length + 1, index))))
+            return ops;
+    lehr_fail(context, LEHR_ERROR_ARGUMENT, "device is \"%s\"; use cpu, cuda, cuda:N or auto", name);
+    return NULL;
+}
+
+void lehr_set_device(lehr_context *context, const char *name) {
+    int index;
+    const lehr_device_ops *ops = parse_name(context, name, &index);
+    if (ops)
+        use_device(context, ops, index, NULL);
 }
 
 void lehr_set_device_to_explain(lehr_context *context, const char *name, const char *architecture) {
-    if (lehr_failed(context))
-        return;
-    lehr_backend backend;
-    int index = -1;
-    if (name && strcmp(name, "auto") == 0) {
-        backend = best_backend();
-    } else if (!name || !parse_name(name, &backend, &index)) {
-        lehr_fail(context, LEHR_ERROR_ARGUMENT, "device: \"%s\" is not a device; use cpu, cuda, cuda:N or auto",
-                  name ? name : "");
-        return;
-    }
-    const bool is_host = !lehr_backend_ops(backend)->count;
-    use_device(context, backend, index < 0 ? 0 : index, is_host ? NULL : architecture);
+    int index;
+    const lehr_device_ops *ops = parse_name(context, name, &index);
+    if (ops && !ops->count)
+        use_device(context, ops, index, NULL);
+    else if (ops)
+        use_device(context, ops, index, architecture ? architecture : ops->count() == 0 ? "" : NULL);
 }
-
-void lehr_set_device(lehr_context *context, const char *name) { lehr_set_device_to_explain(context, name, NULL); }
 
 void lehr_set_tf32(lehr_context *context, lehr_tf32 where) {
     if ((unsigned)where > LEHR_TF32_NEVER)

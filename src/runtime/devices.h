@@ -7,7 +7,11 @@
 /* Opened now, or earlier. `architecture` is as in lehr_device_request. NULL on failure. */
 lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int index, const char *architecture);
 
-/* Like lehr_set_device, but a device that is not the host's is opened only to compile for, and needs no hardware. */
+/* Like lehr_set_device, for a context that only explains steps. A GPU is then not needed: where the machine has none,
+ * or `architecture` is not NULL, steps are compiled for that kind or for the backend's default. */
 void lehr_set_device_to_explain(lehr_context *context, const char *name, const char *architecture);
+
+/* The first kind of accelerator that the machine has, or else the CPU. */
+const lehr_device_ops *lehr_best_backend(void);
 
 #endif

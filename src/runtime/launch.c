@@ -10,8 +10,6 @@
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
-enum { MOST_BYTES_IN_BLOCK = 64 };
-
 typedef enum { UNUSED, READ, ASSIGNED, OUTPUT } use;
 
 typedef struct {
@@ -64,7 +62,7 @@ static int64_t bytes_of(const argument *a) {
 }
 
 static bool is_in_block(const argument *a) {
-    return a->use != UNUSED && (bytes_of(a) <= MOST_BYTES_IN_BLOCK || a->binding.tensor->is_borrowed);
+    return a->use != UNUSED && (!a->binding.tensor || lehr_travels_in_block(a->binding.tensor));
 }
 
 /* Gives the arguments of one use their offsets from `start` on, and returns where they end. */
@@ -109,8 +107,10 @@ static bool run_on_device(lehr_context *context, lehr_program *program, const le
     if (lehr_failed(context) || (outputs > 0 && !memory->upload(device, on_device, on_host, outputs)) ||
         !program->run(program, arguments))
         return false;
-    if (context->while_running.call)
+    if (context->while_running.call) {
         context->while_running.call(context->while_running.user);
+        context->error.status = LEHR_OK; /* the step is under way, and the next one meets the error again */
+    }
     const bool ok = memory->download(device, on_host + assigned, on_device + assigned, end - assigned);
     LEHR_EACH (a, list)
         if (a->use > READ && !is_in_block(a))
@@ -125,7 +125,9 @@ bool lehr_launch_program(lehr_context *context, lehr_program *program, const leh
     const lehr_device *device = program->device;
     if (device->request.architecture)
         return lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                         "run: %s was opened only to explain steps; leave gpu_arch out to run one", device->ops->name);
+                         "run: the step reads a value midway, so it must run to be explained; explain it where %s is, "
+                         "with no gpu_arch",
+                         device->ops->name);
     argument_list list;
     if (!list_arguments(recording->arena, bindings, &list))
         return false;

@@ -29,6 +29,11 @@ void *lehr_tensor_data(const lehr_tensor *tensor) {
     return lehr_tensor_for_writing(exposed);
 }
 
+bool lehr_travels_in_block(const lehr_tensor *tensor) {
+    enum { MOST_BYTES = 64 };
+    return lehr_bytes_in(tensor) <= MOST_BYTES || tensor->is_borrowed;
+}
+
 void lehr_release_mirror(lehr_tensor *tensor) {
     lehr_mirror *mirror = &tensor->mirror;
     if (mirror->bytes)
@@ -71,7 +76,7 @@ void lehr_mirror_was_written(lehr_tensor *tensor) {
 
 void lehr_mirror_ahead(lehr_device *device, lehr_tensor *tensor) {
     lehr_mirror *mirror = &tensor->mirror;
-    if (mirror->freshness != LEHR_HOST_IS_NEWER || !make_room(device, tensor) ||
+    if (mirror->freshness != LEHR_HOST_IS_NEWER || lehr_travels_in_block(tensor) || !make_room(device, tensor) ||
         !device->ops->memory->upload_ahead(device, mirror->bytes, tensor->memory.bytes, lehr_bytes_in(tensor)))
         return;
     mirror->freshness = LEHR_BOTH_ARE_CURRENT;

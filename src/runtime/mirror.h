@@ -22,6 +22,8 @@ typedef struct {
 const void *lehr_tensor_for_reading(const lehr_tensor *tensor);
 void *lehr_tensor_for_writing(lehr_tensor *tensor);
 
+/* A small or a borrowed tensor has no copy of its own. See launch.c. */
+bool lehr_travels_in_block(const lehr_tensor *tensor);
 /* The address on the device, with the current elements unless they are all about to be overwritten. NULL on failure. */
 char *lehr_mirror_on(lehr_device *device, lehr_tensor *tensor, bool is_overwritten);
 /* Notes that a program wrote there. */

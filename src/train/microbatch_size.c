@@ -63,10 +63,16 @@ static double peak_with(lehr_trainer *t, int64_t size) {
     return report ? (double)report->peak_bytes / MIB : 0;
 }
 
+/* A GPU keeps some room for evaluation, for compiled code and for the next batch. */
+#define SHARE_OF_DEVICE 0.85
+
 static double budget_of(lehr_context *context) {
-    return (context->memory_budget ? (double)context->memory_budget
-                                   : lehr_machine_bytes() / 2 / lehr_ranks_on_machine(context)) /
-           MIB;
+    const lehr_memory_ops *memory = context->device->ops->memory;
+    if (context->memory_budget)
+        return (double)context->memory_budget / MIB;
+    if (memory)
+        return SHARE_OF_DEVICE * (double)memory->available_bytes(context->device) / MIB;
+    return lehr_machine_bytes() / 2 / lehr_ranks_on_machine(context) / MIB;
 }
 
 /* 0 if none fits. */
@@ -89,7 +95,13 @@ static int64_t size_within_budget(lehr_trainer *t) {
     const int64_t size = largest_size_within(t, t->budget);
     context->memory_budget = budget;
     const double peak = size ? 0 : peak_with(t, 1);
-    if (peak > t->budget)
+    if (peak > t->budget && !budget && context->device->ops->memory)
+        lehr_fail(
+            context, LEHR_ERROR_MEMORY,
+            "one sample at a time takes %.4g MiB, and the GPU has room for %.4g MiB; free some, set memory_budget "
+            "to compute activations twice, or use a smaller model",
+            peak, t->budget);
+    else if (peak > t->budget)
         lehr_fail(
             context, LEHR_ERROR_MEMORY,
             "one sample at a time takes %.4g MiB, and memory_budget is %.4g MiB; raise it, or use a smaller model",

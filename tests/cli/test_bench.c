@@ -21,15 +21,17 @@ static void the_line_has_the_peer_s_keys_and_no_cache_stays(void **state) {
     assert_int_equal(scratch_find(s, "tmp/*", NULL), 1);
 
     json_t *line = json_loads(result.out, 0, NULL);
-    const char *workload, *backend, *version;
-    int ranks, threads, graphs, peak;
+    const char *workload, *backend, *device, *version;
+    int ranks, threads, graphs, peak, device_peak;
     double step, compile;
-    assert_int_equal(json_unpack(line, "{s:s, s:s, s:i, s:i, s:f, s:f, s:i, s:i, s:s!}", "workload", &workload,
-                                 "backend", &backend, "ranks", &ranks, "threads", &threads, "step_ms", &step,
-                                 "compile_s", &compile, "graphs", &graphs, "peak_rss_mb", &peak, "lehr", &version),
+    assert_int_equal(json_unpack(line, "{s:s, s:s, s:i, s:i, s:f, s:f, s:i, s:i, s:i, s:s, s:s!}", "workload",
+                                 &workload, "backend", &backend, "ranks", &ranks, "threads", &threads, "step_ms", &step,
+                                 "compile_s", &compile, "graphs", &graphs, "peak_rss_mb", &peak, "peak_device_mb",
+                                 &device_peak, "device", &device, "lehr", &version),
                      0);
     assert_string_equal(workload, "mnist");
-    assert_true(ranks == 1 && threads == 2 && graphs == 1 && peak > 0);
+    assert_true(ranks == 1 && threads == 2 && graphs == 1 && peak > 0 && device_peak == 0);
+    assert_string_equal(device, "cpu");
     json_decref(line);
 }
 

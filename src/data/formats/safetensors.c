@@ -12,6 +12,7 @@
 #include "data/formats/halves.h"
 #include "data/formats/json_file.h"
 #include "runtime/context.h"
+#include "runtime/mirror.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and is copied as it is");
 
@@ -251,8 +252,8 @@ static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored
 
 bool lehr_safetensors_read(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_tensor *tensor) {
     if (is_half(stored))
-        return read_halves(file, stored, lehr_tensor_data(tensor), lehr_tensor_count(tensor));
-    uint8_t *bytes = lehr_tensor_data(tensor);
+        return read_halves(file, stored, lehr_tensor_for_writing(tensor), lehr_tensor_count(tensor));
+    uint8_t *bytes = lehr_tensor_for_writing(tensor);
     const size_t size = lehr_tensor_bytes(tensor);
     const bool whole = lehr_safetensors_read_bytes(file, stored->begin, bytes, size);
     if (lehr_tensor_dtype(tensor) == LEHR_BOOL)

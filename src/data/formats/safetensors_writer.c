@@ -8,6 +8,7 @@
 #include "data/formats/safetensors.h"
 #include "data/support.h"
 #include "runtime/context.h"
+#include "runtime/tensor.h"
 
 enum { HEADER_ALIGNMENT = 8 };
 
@@ -103,7 +104,9 @@ void lehr_safetensors_put(lehr_safetensors_writer *writer, const char *name, con
         return;
     if (!file->write_errno && fseeko(file->stream, writer->data_start + stored->begin, SEEK_SET) != 0)
         file->write_errno = errno;
-    lehr_new_file_write(file, lehr_tensor_data(tensor), lehr_tensor_bytes(tensor));
+    lehr_new_file_write(file, lehr_tensor_for_reading(tensor), lehr_tensor_bytes(tensor));
+    if (tensor->mirror.freshness == LEHR_DEVICE_IS_NEWER) /* the GPU failed, so those were old numbers */
+        file->write_errno = EIO;
     writer->put_count++;
 }
 

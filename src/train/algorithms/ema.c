@@ -1,11 +1,9 @@
 /* An exponential moving average of the weights and buffers. Each has a twin, and the two trade their storage: the model
  * holds the averages for evaluating and saving, and the trained values for a step. */
 #include <math.h>
-#include <string.h>
 
 #include <lehr/train.h>
 
-#include "data/support.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
@@ -35,6 +33,8 @@ static bool add_twin(void *user, const char *name, lehr_tensor *tensor, bool is_
         if (known->in_model == tensor)
             return true;
     const pair both = {tensor, lehr_tensor_create(context, lehr_tensor_dtype(tensor), lehr_tensor_shape(tensor))};
+    if (both.twin)
+        both.twin->is_state = true;
     lehr_keep_tensor(self->state, lehr_format(&context->arena, "ema.twin.%s", name), both.twin);
     return !lehr_failed(context) && LEHR_PUSH(&context->arena, self->pairs, both);
 }
@@ -50,34 +50,28 @@ static void set_up(ema *self, lehr_train_state *state) {
 static void move_averages(const ema *self, phase to) {
     if (phase_of(self) == NOT_STARTED || phase_of(self) == to)
         return;
-    LEHR_EACH (p, self->pairs) {
-        const lehr_memory memory = p->in_model->memory;
-        p->in_model->memory = p->twin->memory;
-        p->twin->memory = memory;
-    }
+    LEHR_EACH (p, self->pairs)
+        lehr_swap_storage(p->in_model, p->twin);
     lehr_tensor_set(self->phase, 0, to);
 }
 
-/* In this form, a value that never changes stays its own average to the bit. */
-#define MOVE_TOWARD(type, pair, rate)                                                                                  \
-    do {                                                                                                               \
-        type *restrict average = lehr_tensor_data((pair)->twin);                                                       \
-        const type *restrict now = lehr_tensor_data((pair)->in_model);                                                 \
-        for (int64_t i = 0, count = lehr_tensor_count((pair)->twin); i < count; i++)                                   \
-            average[i] += (type)(rate) * (now[i] - average[i]);                                                        \
-    } while (0)
+/* A value that never changes stays its own average to the bit, even if it is infinite. */
+static lehr_value move_toward(lehr_graph *g, lehr_value average, lehr_value now, lehr_value rate) {
+    const lehr_value moved = lehr_add(g, average, lehr_mul(g, rate, lehr_sub(g, now, average)));
+    return lehr_where(g, lehr_eq(g, now, average), average, moved);
+}
 
-/* Integers, such as BatchNorm's count of batches, are copied. */
-static void update(const ema *self, double smoothing) {
+/* One compiled step, so that the weights stay on their device. Integers, such as BatchNorm's count of batches, are
+ * copied. */
+static lehr_status update(const ema *self, double smoothing) {
+    lehr_graph *g = lehr_begin(self->state->context);
+    lehr_give_back_keys(self->state->context);
+    const lehr_value rate = lehr_number(g, 1 - smoothing);
     LEHR_EACH (p, self->pairs) {
-        const lehr_dtype dtype = lehr_tensor_dtype(p->twin);
-        if (smoothing > 0 && dtype == LEHR_F32)
-            MOVE_TOWARD(float, p, 1 - smoothing);
-        else if (smoothing > 0 && dtype == LEHR_F64)
-            MOVE_TOWARD(double, p, 1 - smoothing);
-        else if (lehr_tensor_count(p->twin) > 0)
-            memcpy(lehr_tensor_data(p->twin), lehr_tensor_data(p->in_model), lehr_tensor_bytes(p->twin));
+        const lehr_value now = lehr_input(g, p->in_model), average = lehr_input(g, p->twin);
+        lehr_assign(g, p->twin, lehr_is_float(p->twin->dtype) ? move_toward(g, average, now, rate) : now);
     }
+    return lehr_run(g);
 }
 
 /* The quotient is update_interval / half_life, whatever their units. */
@@ -89,12 +83,15 @@ static double smoothing_now(const ema *self) {
     return exp2(-lehr_elapsed(self->state, o->half_life) / updates);
 }
 
-static void end_step(const ema *self) {
+/* The averages start as zeros, which the first update replaces. */
+static lehr_status end_step(const ema *self) {
     const lehr_ema_options *o = &self->options;
     if (!lehr_interval_passed(self->state, o->update_interval) || lehr_elapsed(self->state, o->start) < 1)
-        return;
-    update(self, phase_of(self) == NOT_STARTED ? 0 : smoothing_now(self));
-    lehr_tensor_set(self->phase, 0, AVERAGES_IN_TWINS);
+        return LEHR_OK;
+    const lehr_status status = update(self, phase_of(self) == NOT_STARTED ? 0 : smoothing_now(self));
+    if (status == LEHR_OK)
+        lehr_tensor_set(self->phase, 0, AVERAGES_IN_TWINS);
+    return status;
 }
 
 static lehr_status on_event(void *data, lehr_event event, lehr_train_state *state) {
@@ -104,7 +101,7 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     else if (event == LEHR_EVENT_EPOCH_START || event == LEHR_EVENT_BATCH_START)
         move_averages(self, AVERAGES_IN_TWINS);
     else if (event == LEHR_EVENT_BATCH_END)
-        end_step(self);
+        return end_step(self);
     else if (event == LEHR_EVENT_EVAL_START || event == LEHR_EVENT_CHECKPOINT || event == LEHR_EVENT_FAILURE)
         move_averages(self, AVERAGES_IN_MODEL);
     return LEHR_OK;

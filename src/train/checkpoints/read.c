@@ -13,6 +13,7 @@
 #include "data/support.h"
 #include "optim/optimizer.h"
 #include "runtime/context.h"
+#include "runtime/mirror.h"
 #include "train/checkpoints/checkpoint.h"
 
 #define MAX_POSITION 0x1p53
@@ -247,8 +248,8 @@ static void read_tensor(void *user, const char *part, const char *name, lehr_ten
     else if (is_in(part, LEHR_CHECKPOINT_OPTIMIZER) || is_in(part, LEHR_CHECKPOINT_PENDING))
         lehr_tensor_fill(tensor, 0);
     set_error_aside(l);
-    lehr_check(l->context,
-               lehr_broadcast_bytes(l->context, 0, lehr_tensor_data(tensor), (int64_t)lehr_tensor_bytes(tensor)));
+    lehr_check(l->context, lehr_broadcast_bytes(l->context, 0, lehr_tensor_for_writing(tensor),
+                                                (int64_t)lehr_tensor_bytes(tensor)));
     set_error_aside(l);
 }
 

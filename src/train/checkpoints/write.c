@@ -9,6 +9,7 @@
 #include "data/state.h"
 #include "data/support.h"
 #include "runtime/context.h"
+#include "runtime/mirror.h"
 #include "train/checkpoints/checkpoint.h"
 
 /* Its error stays out of the context until the walks are over, as a pending one would keep this rank out of them. */
@@ -25,7 +26,7 @@ static void declare(void *user, const char *part, const char *name, lehr_tensor 
     saving *s = user;
     if (!s->writes || !lehr_safetensors_declare(&s->writer, name, tensor))
         return;
-    const uLong checksum = crc32_z(0, lehr_tensor_data(tensor), lehr_tensor_bytes(tensor));
+    const uLong checksum = crc32_z(0, lehr_tensor_for_reading(tensor), lehr_tensor_bytes(tensor));
     void **slot = lehr_map_slot(&s->checksums, name, strlen(name));
     if (slot)
         *slot = lehr_arena_copy(&s->arena, &checksum, sizeof checksum);
