@@ -92,6 +92,11 @@ def is_elementwise(op: Any) -> bool:
     return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
 
 
+def has_unspecified_zeros(op: Any) -> bool:
+    """Which of 0 and -0 is the larger differs between PyTorch's own vector and scalar code."""
+    return op.name in ("maximum", "minimum", "max", "min", "fmax", "fmin", "clamp_min", "clamp_max")
+
+
 def _agrees(found: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor, elementwise: bool) -> torch.Tensor:
     """For each element, whether it is eager's, or at least as near to the float64 result as eager's is."""
     rounded = exact.to(eager.dtype).double()

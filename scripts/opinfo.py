@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Run PyTorch's own OpInfo samples through torch.compile's lehr backend, in float32, forward and backward.
 
-It appends a line for each op to the results file, and goes on from there when it is started again. It needs the lehr
-package and expecttest. Exit status: 0 all is right, 1 a result was wrong or an op crashed, 3 there are ops left to run.
+Each sample runs as it is, and then with the values of edge_values.py. The script appends a line for each op to the
+results file, and goes on from there when it is started again. It needs the lehr package and expecttest. Exit status: 0
+all is right, 1 a result was wrong or an op crashed, 3 there are ops left to run.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from edge_values import copied, difference, edge_cases, has_unspecified_zeros, is_elementwise
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -31,102 +33,129 @@ from lehr._stages import Staged
 
 # From the best to the worst. An op is counted by the worst of its samples.
 VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong", "crash")
-TOLERANCE = {"rtol": 2e-4, "atol": 2e-5, "equal_nan": True}
+# PyTorch's own kernels for these may run without end on edge values. lehr leaves them to PyTorch anyway.
+SLOW_ON_EDGES = re.compile(r"linalg|polynomial|cholesky|zeta|poisson")
+Outcome = dict[str, Any]
 
 
-def outcome(function: Callable[..., Any], sample: Any, dtype: torch.dtype = torch.float32) -> list[Any]:
-    """The results and the gradients, on copies of the sample that lie as it does."""
-
-    def copy(x: torch.Tensor) -> torch.Tensor:
-        if x.layout != torch.strided:
-            return x
-        storage = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()).clone()
-        storage = storage.to(dtype) if x.dtype == torch.float32 else storage
-        return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().requires_grad_(x.requires_grad)
-
-    args, kwargs = tree_map_only(torch.Tensor, copy, ((sample.input, *sample.args), sample.kwargs))
-    torch.manual_seed(0)
+def outcome(function: Callable[..., Any], arguments: Any, dtype: torch.dtype = torch.float32) -> Outcome:
+    """The results and the gradients, on copies of the arguments."""
+    args, kwargs = copied(arguments, dtype)
+    torch.default_generator.manual_seed(0)
     results = tree_leaves(function(*args, **kwargs))
     inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.requires_grad]
     outputs = [y for y in results if isinstance(y, torch.Tensor) and y.requires_grad]
-    if not inputs or not outputs:
-        return results
-    generator = torch.Generator().manual_seed(0)
-    tangents = [torch.randn(y.shape, generator=generator).to(y.dtype) for y in outputs]
-    gradients = torch.autograd.grad(outputs, inputs, tangents, allow_unused=True)
-    return results + [torch.zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, gradients)]
+    found = {f"result {i}": y for i, y in enumerate(results)}
+    if inputs and outputs:
+        generator = torch.Generator().manual_seed(0)
+        tangents = [torch.randn(y.shape, generator=generator).to(y.dtype) for y in outputs]
+        gradients = torch.autograd.grad(outputs, inputs, tangents, allow_unused=True)
+        found |= {f"gradient {i}": gradient for i, gradient in enumerate(gradients)}
+    return found
 
 
-def difference(found: list[Any], expected: list[Any], compares_values: bool) -> str | None:
-    if not compares_values:
-        found, expected = tree_map_only(torch.Tensor, torch.zeros_like, (found, expected))
-    try:
-        torch.testing.assert_close(found, expected, **TOLERANCE)
-    except AssertionError as error:
-        return " ".join(str(error).split())
+def first_difference(op: Any, found: Outcome, eager: Outcome, exact: Outcome) -> str | None:
+    if found.keys() != eager.keys():
+        return f"it gives {list(found)}, and in eager mode {list(eager)}"
+    for name in eager:
+        checks_signs = is_elementwise(op) and name.startswith("result") and not has_unspecified_zeros(op)
+        why = difference(
+            found[name], eager[name], exact.get(name), elementwise=is_elementwise(op), checks_signs=checks_signs
+        )
+        if why:
+            return f"{name}: {why}"
     return None
 
 
-def is_right_in_float64(function: Callable[..., Any], sample: Any, found: list[Any]) -> bool:
-    """Where the two differ, it may be PyTorch's float32 that has lost digits."""
-    with contextlib.suppress(Exception):
-        torch.testing.assert_close(found, outcome(function, sample, torch.float64), check_dtype=False, **TOLERANCE)
-        return True
-    return False
+class Trial:
+    """One sample of an op, compiled once."""
+
+    def __init__(self, op: Any, backend: Any, dynamic: bool) -> None:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return op.op(*args, **kwargs)
+
+        self.op, self.function = op, function
+        self.graphs: list[Staged] = []
+        torch._dynamo.reset()
+        backend = backend or functools.partial(compile_graph, observe=self.graphs.append)
+        self.compiled = torch.compile(function, backend=backend, dynamic=dynamic)
+
+    def is_random(self) -> bool:
+        draws = any(graph.step and graph.step.signature.draws_random_numbers for graph in self.graphs)
+        return draws or self.op.has_nondeterministic_output
+
+    def judge(self, arguments: Any) -> tuple[str, str] | None:
+        """What went wrong, if anything. It raises what eager mode does."""
+        eager = outcome(self.function, arguments)
+        try:
+            found = outcome(self.compiled, arguments)
+        except Exception as error:
+            return "crash", " ".join(str(error).split())[:400]
+        if self.is_random():
+            found, eager = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager))
+        why = first_difference(self.op, found, eager, eager)
+        if why:  # it may be PyTorch's float32 that has lost digits
+            with contextlib.suppress(Exception):
+                why = first_difference(self.op, found, eager, outcome(self.function, arguments, torch.float64))
+        return ("wrong", why) if why else None
+
+    def judge_edges(self, arguments: Any, seed: int) -> tuple[int, list[tuple[str, str]]]:
+        """How many edge cases eager mode takes, and what went wrong with them."""
+        count, faults = 0, []
+        for name, case in edge_cases(self.op, arguments, seed):
+            with contextlib.suppress(Exception):
+                fault = self.judge(case)
+                count += 1
+                faults += [(fault[0], f"{name}: {fault[1]}")] if fault else []
+        return count, faults
 
 
-def judge(op: Any, sample: Any, backend: Any, dynamic: bool, is_random: Callable[[], bool]) -> tuple[str, str] | None:
-    """What went wrong, if anything."""
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return op.op(*args, **kwargs)
-
-    expected = outcome(function, sample)
-    torch._dynamo.reset()
-    try:
-        found = outcome(torch.compile(function, backend=backend, dynamic=dynamic), sample)
-    except Exception as error:
-        return "crash", " ".join(str(error).split())[:400]
-    why = difference(found, expected, not (op.has_nondeterministic_output or is_random()))
-    return ("wrong", why) if why and not is_right_in_float64(function, sample, found) else None
-
-
-def run_sample(op: Any, sample: Any, dynamic: bool) -> tuple[str, str]:
-    graphs: list[Staged] = []
-
-    def is_random() -> bool:
-        return any(graph.step and graph.step.signature.draws_random_numbers for graph in graphs)
-
+def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, str, int]:
+    """The verdict, its details, and the number of edge cases."""
+    arguments, trial = ((sample.input, *sample.args), sample.kwargs), Trial(op, None, options.dynamic)
     _causes_told.clear()
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as said:
-            fault = judge(op, sample, functools.partial(compile_graph, observe=graphs.append), dynamic, is_random)
-    except Exception:
-        return "not captured", "eager mode fails"
-    if failed_builds := re.findall(r".*slower eager backend", said.getvalue()):
-        return "crash", failed_builds[0]
-    if fault:
-        is_pytorchs = judge(op, sample, "aot_eager", dynamic, is_random)
-        return ("not captured", "PyTorch's own aot_eager backend fails too") if is_pytorchs else fault
-    fallbacks = sorted({f"{fallback.op} ({fallback.reason})" for graph in graphs for fallback in graph.fallbacks})
-    fallbacks += re.findall(r"a call runs in PyTorch.*", said.getvalue())
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        try:
+            fault = trial.judge(arguments)
+        except Exception:
+            return "not captured", "eager mode fails", 0
+        if fault and Trial(op, "eager", options.dynamic).judge(arguments):
+            return "not captured", "Dynamo fails with no compiler behind it", 0
+        fallbacks = sorted({f"{f.op} ({f.reason})" for graph in trial.graphs for f in graph.fallbacks})
+        fallbacks += re.findall(r"a call runs in PyTorch.*", said.getvalue())
+        has_step = any(graph.step for graph in trial.graphs)
+        takes_edges = has_step and not fault and not any(map(SLOW_ON_EDGES.search, fallbacks))
+        count, faults = trial.judge_edges(arguments, options.seed) if takes_edges else (0, [])
+    if failures := re.findall(r".*slower eager backend|compiling it with PyTorch.*", said.getvalue()):
+        return "crash", failures[0], count
+    if faults := [fault] if fault else faults:
+        return max((verdict for verdict, _ in faults), key=VERDICTS.index), "; ".join(why for _, why in faults), count
     if fallbacks:
-        return "falls back", " ".join(fallbacks)
-    return "compiled" if any(graph.step for graph in graphs) else "view" if graphs else "not captured", ""
+        return "falls back", " ".join(fallbacks), count
+    return "compiled" if has_step else "view" if trial.graphs else "not captured", "", count
 
 
-def run_op(op: Any, options: argparse.Namespace) -> dict[str, Any]:
+def chosen_samples(op: Any, options: argparse.Namespace) -> list[tuple[int, Any]]:
+    """With their numbers. One with enough elements for all edge values comes first."""
     torch.manual_seed(options.seed)
     samples = list(enumerate(op.sample_inputs("cpu", torch.float32, requires_grad=op.supports_autograd)))
     random.Random(options.seed).shuffle(samples)
-    verdicts = []
-    for number, sample in samples[: options.samples]:
-        verdict, detail = run_sample(op, sample, options.dynamic)
+    sizes = [x.numel() if isinstance(x := sample.input, torch.Tensor) else 0 for _, sample in samples]
+    if samples:
+        samples.insert(0, samples.pop(max(range(len(sizes)), key=lambda i: min(sizes[i], 20))))
+    return samples[: options.samples]
+
+
+def run_op(op: Any, options: argparse.Namespace) -> dict[str, Any]:
+    verdicts, edge_count = [], 0
+    for number, sample in chosen_samples(op, options):
+        verdict, detail, count = run_sample(op, sample, options)
         verdicts.append((VERDICTS.index(verdict), f"sample {number}: {detail}" if detail else ""))
+        edge_count += count
         if len(verdicts) == options.fallback_samples and all(VERDICTS[rank] != "compiled" for rank, _ in verdicts):
             break
     rank, detail = max(verdicts, default=(0, "it has no samples"))
-    return {"verdict": VERDICTS[rank], "detail": detail, "samples": len(verdicts)}
+    return {"verdict": VERDICTS[rank], "detail": detail, "samples": len(verdicts), "edge_cases": edge_count}
 
 
 def read_results(path: Path) -> dict[str, dict[str, Any]]:
@@ -138,8 +167,9 @@ def summarise(results: dict[str, dict[str, Any]]) -> int:
     counts = collections.Counter(result["verdict"] for result in results.values())
     for name, result in results.items():
         if result["verdict"] in ("wrong", "crash"):
-            print(f"{name}: {result['verdict']}: {result['detail']}")
-    print(f"{len(results)} ops, {sum(result['samples'] for result in results.values())} samples: ", end="")
+            print(f"{name}: {result['verdict']}: {result['detail']:.400}")
+    samples, edge_count = (sum(result[key] for result in results.values()) for key in ("samples", "edge_cases"))
+    print(f"{len(results)} ops, {samples} samples, {edge_count} edge cases: ", end="")
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
     return int(counts["wrong"] + counts["crash"] > 0)
 
@@ -174,7 +204,13 @@ def main() -> int:
             if time.monotonic() > deadline:
                 return summarise(read_results(options.results)) or 3
             # This line stands if the process dies.
-            died = {"op": op.full_name, "verdict": "crash", "detail": "the process ended", "samples": 0}
+            died = {
+                "op": op.full_name,
+                "verdict": "crash",
+                "detail": "the process ended",
+                "samples": 0,
+                "edge_cases": 0,
+            }
             print(json.dumps(died), file=file, flush=True)
             with contextlib.redirect_stderr(io.StringIO()):
                 print(json.dumps({"op": op.full_name, **run_op(op, options)}), file=file, flush=True)

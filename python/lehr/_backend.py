@@ -8,15 +8,23 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
 from lehr._context import Error, Unsupported, count_fallback, warn
+from lehr._internals import (
+    TracingContext,
+    active_fake_mode,
+    aot_autograd,
+    compiling,
+    is_traceable_wrapper_subclass,
+    make_boxed_func,
+    next_sequence_number,
+)
 from lehr._overlaps import Overlaps, overlaps
 from lehr._stages import Fallback, Staged, is_tangent, stage
-from lehr._translate import example_of, is_view
+from lehr._tracing_faults import make_traceable
+from lehr._translate import base_of, example_of
+from lehr._unused_outputs import allow_absent_tangents, pass_none_for_unused, tangents_of
 
 Observer = Callable[[Staged], None]
 
@@ -27,6 +35,12 @@ def _report(fallback: Fallback) -> None:
     others = "so does any other such op, and " if fallback.is_general else ""
     cause = fallback.reason if fallback.is_general else fallback.op
     warn(f"{subject} runs in PyTorch, since {fallback.reason}; {others}the rest stays compiled", cause)
+
+
+def _in_pytorch(module: fx.GraphModule) -> Callable[..., Any]:
+    """Calling the module itself would print a traceback before it raises an error."""
+    assert module.code  # Dynamo's module generates its forward method only when it is asked for that
+    return module.forward
 
 
 def _module(root: fx.GraphModule, inputs: Sequence[fx.Node], body: Sequence[fx.Node], outputs: Any) -> fx.GraphModule:
@@ -60,10 +74,7 @@ def _save_copies_of_mutated_inputs(forward: fx.GraphModule, first_saved: int, mu
     output = forward.graph.output_node()
     results = list(output.args[0])
     for i in range(first_saved, len(results)):
-        base = results[i]
-        while is_view(base):
-            base = base.args[0]
-        if base in changing:
+        if base_of(results[i]) in changing:
             with forward.graph.inserting_before(output):
                 copy = forward.graph.call_method("clone", (results[i],))
             copy.meta["val"], results[i] = example_of(results[i]), copy
@@ -71,11 +82,25 @@ def _save_copies_of_mutated_inputs(forward: fx.GraphModule, first_saved: int, mu
     forward.recompile()
 
 
+class _NoSecondGradient(torch.autograd.Function):
+    """PyTorch 2.7 refuses one only if a saved tensor requires a gradient, and lehr saves plain memory."""
+
+    @staticmethod
+    def forward(ctx: Any, backward: Callable[[], Any], _: torch.Tensor) -> tuple[Any, ...]:
+        return tuple(backward())
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> None:
+        raise RuntimeError("torch.compile does not support double backward; compute that gradient in eager mode")
+
+
 class _Compilation:
     """The functions that AOTAutograd calls for one of Dynamo's graphs."""
 
-    def __init__(self, input_count: int) -> None:
-        self.input_count, self.forward_output_count = input_count, 0
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self.input_count, self.forward_output_count = len(inputs), 0
+        self.has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
+        self.takes_none = False  # for the tangent of an output that is not used
         self.staged: list[Staged] = []
         self.written: Collection[int] = ()  # the positions of the inputs that the graph may write to
 
@@ -95,13 +120,17 @@ class _Compilation:
 
     def inference(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
         staged = self._stage(module, None)
-        self._note_writes(torch._guards.TracingContext.get().fw_metadata)
+        self._note_writes(TracingContext.get().fw_metadata)
         inputs = staged.host.find_nodes(op="placeholder")
-        return self.backward(_module(module, inputs, staged.forward, staged.forward_outputs), None)
+        return make_boxed_func(_module(module, inputs, staged.forward, staged.forward_outputs).forward)
 
     def partition(
         self, joint: fx.GraphModule, _: object, *, num_fwd_outputs: int, **__: object
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        if self.has_subclasses and len(tangents_of(joint.graph)) > 1:
+            raise Unsupported("it takes a tensor subclass, and PyTorch would then need a gradient for every output")
+        self.takes_none = not self.has_subclasses
+        allow_absent_tangents(joint.graph)
         staged = self._stage(joint, num_fwd_outputs)
         self.forward_output_count = num_fwd_outputs
         if any("RECOMPUTE" in str(node.meta.get("recompute")) for node in joint.graph.nodes):
@@ -116,42 +145,55 @@ class _Compilation:
         )
 
     def forward(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
-        metadata = torch._guards.TracingContext.get().fw_metadata
+        metadata = TracingContext.get().fw_metadata
         mutated = {len(metadata.tokens) + i for i in self._note_writes(metadata)}
         _save_copies_of_mutated_inputs(module, self.forward_output_count, mutated)
         metadata.bw_donated_idxs = []  # the backward pass overwrites nothing, so it can be repeated
-        return self.backward(module, None)
+        return make_boxed_func(module.forward)
 
     @staticmethod
     def backward(module: fx.GraphModule, _: object) -> Callable[..., Any]:
-        return make_boxed_func(module.forward)
+        tangents = [i for i, node in enumerate(module.graph.find_nodes(op="placeholder")) if is_tangent(node)]
+        nothing = (None,) * len(module.graph.output_node().args[0])
 
+        def run(*inputs: Any) -> Any:
+            if tangents and all(inputs[i] is None for i in tangents):
+                return nothing
+            if torch.is_grad_enabled():
+                return _NoSecondGradient.apply(lambda: module.forward(*inputs), torch.empty(0, requires_grad=True))
+            return module.forward(*inputs)
 
-def _in_pytorch(module: fx.GraphModule) -> Callable[..., Any]:
-    """Calling the module itself would print a traceback before it raises an error."""
-    _LazyGraphModule.force_recompile(module)
-    return module.forward
+        return make_boxed_func(run)
 
 
 class _CompiledGraph:
     """Stands for one of Dynamo's graphs. A call that lehr refuses has changed nothing, so PyTorch can repeat it."""
 
-    def __init__(self, module: fx.GraphModule, compiled: Callable[..., Any], written: Collection[int]) -> None:
-        self.module, self.compiled, self.written = module, compiled, written
+    def __init__(self, module: fx.GraphModule, compiled: Callable[..., Any], compilation: _Compilation) -> None:
+        self.module, self.compiled = module, compiled
+        self.written, self.takes_none = compilation.written, compilation.takes_none
         self.usual_overlaps: Overlaps | None = None
 
     def _overlaps_as_usual(self, inputs: Sequence[Any]) -> bool:
-        if not self.written or torch._guards.active_fake_mode():  # DDP tries each piece on fake tensors
+        if not self.written or active_fake_mode():  # DDP tries each piece on fake tensors
             return True
         found = overlaps(inputs, self.written)
         if self.usual_overlaps is None:  # this is the call that was compiled
             self.usual_overlaps = found
         return found == self.usual_overlaps
 
+    def _run_compiled(self, inputs: Sequence[Any]) -> Any:
+        first_node = next_sequence_number()
+        outputs = self.compiled(*inputs)
+        if self.takes_none:
+            results = outputs if isinstance(outputs, list | tuple) else [outputs]
+            pass_none_for_unused([*(inputs[i] for i in self.written), *results], inputs, first_node)
+        return outputs
+
     def run(self, *inputs: Any) -> Any:
         try:
             if self._overlaps_as_usual(inputs):
-                return self.compiled(*inputs)
+                return self._run_compiled(inputs)
             reason = "it writes to an input, and its inputs overlap otherwise than in the call that was compiled"
         except Error as error:
             reason = f"lehr refused it ({error})"
@@ -163,7 +205,7 @@ class _CompiledGraph:
 def _through_aot_autograd(
     module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None
 ) -> Callable[..., Any]:
-    compilation = _Compilation(len(inputs))
+    compilation = _Compilation(inputs)
     compiled = aot_autograd(
         fw_compiler=compilation.forward,
         bw_compiler=compilation.backward,
@@ -175,19 +217,22 @@ def _through_aot_autograd(
             _report(fallback)
         if observe:
             observe(staged)
-    return _CompiledGraph(module, compiled, compilation.written).run
+    return _CompiledGraph(module, compiled, compilation).run
 
 
 def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None = None) -> Callable[..., Any]:
     """`observe` is told what has become of the graph."""
-    drop_unused_attention_weights(module)
-    with contextlib.suppress(Unsupported), composites_kept_whole():
-        return _through_aot_autograd(module, inputs, observe)
-    try:  # in pieces, of which PyTorch can run any
-        return _through_aot_autograd(module, inputs, observe)
+    try:
+        with compiling():
+            make_traceable(module)
+            drop_unused_attention_weights(module)
+            with contextlib.suppress(Unsupported), compiling(), composites_kept_whole():
+                return _through_aot_autograd(module, inputs, observe)
+            return _through_aot_autograd(module, inputs, observe)  # in pieces, of which PyTorch can run any
     except Unsupported as why:
         whole = Fallback("a whole graph", str(why), "", is_general=False)
-    _report(whole)
+    count_fallback(whole.op)
+    warn(f"a whole graph runs in PyTorch, since {whole.reason}")
     if observe:
         observe(Staged(fallbacks=[whole]))
     return _in_pytorch(module)

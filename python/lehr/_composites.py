@@ -15,10 +15,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.utils._pytree import tree_leaves
 
 from lehr._context import Unsupported
+from lehr._internals import FunctionalTensor, at_import, tree_leaves
 from lehr._rules.registry import Op, gradients_of, rule, rule_for
 from lehr._symbols import hint
 from lehr._tensors import check_tensor
@@ -26,7 +25,6 @@ from lehr._translate import in_schema_order
 from lehr._values import Value
 
 aten = torch.ops.aten
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _library = torch.library.Library("lehr", "DEF")
 
 
@@ -84,19 +82,34 @@ def _define(original: torch._ops.OpOverload) -> torch._ops.OpOverload:
     return getattr(torch.ops.lehr, name).default
 
 
-_STAND_INS = {original: _define(original) for original in _KEPT_WHOLE}
-_library.define("gradients(Tensor token, Tensor dy, Tensor[] inputs, int[] positions) -> Tensor[]")
-
-
-@torch.library.register_fake("lehr::gradients", lib=_library)
-def _example_gradients(
-    token: torch.Tensor, dy: torch.Tensor, inputs: Sequence[torch.Tensor], positions: Sequence[int]
-) -> list[torch.Tensor]:
+def _example_gradients(token: Any, dy: Any, inputs: Sequence[torch.Tensor], *_: object) -> list[torch.Tensor]:
     return [torch.empty_like(x) for x in inputs]
 
 
+with at_import():
+    _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+    _STAND_INS = {original: _define(original) for original in _KEPT_WHOLE}
+    _library.define("gradients(Tensor token, Tensor dy, Tensor[] inputs, int[] positions, Tensor[] saved) -> Tensor[]")
+    torch.library.register_fake("lehr::gradients", _example_gradients, lib=_library)
+
+
+def operands_read(node: fx.Node) -> list[fx.Node]:
+    """Those whose contents eager mode would need for this node of a backward pass."""
+    return list(node.args[4]) if node.target is torch.ops.lehr.gradients.default else node.all_input_nodes
+
+
+def _saved_in_eager_mode(stand_in: torch._ops.OpOverload, differentiated: Sequence[int]) -> Sequence[int]:
+    """The positions of the operands that eager mode is sure to save, which the caller therefore leaves as they are."""
+    name = stand_in.overloadpacket.__name__
+    if name in ("linear", "matmul"):
+        return [1 - position for position in differentiated if position < 2]
+    return [0] if name in ("rms_norm", "max_pool2d") and 0 in differentiated else []
+
+
 @rule("lehr.gradients")
-def _record_gradients(op: Op, token: Value, dy: Value, _: object, positions: Sequence[int]) -> list[Value | None]:
+def _record_gradients(
+    op: Op, token: Value, dy: Value, _: object, positions: Sequence[int], __: object
+) -> list[Value | None]:
     y, twins = op.note(token)
     return gradients_of(y, [twins[position] for position in positions], dy)
 
@@ -107,7 +120,7 @@ class _Whole(torch.autograd.Function):
         formals = stand_in._schema.arguments
         keywords = {formal.name: argument for formal, argument in zip(formals, arguments) if formal.kwarg_only}
         y, ctx.token = stand_in(*arguments[: len(arguments) - len(keywords)], **keywords)
-        ctx.arguments = arguments
+        ctx.stand_in, ctx.arguments = stand_in, arguments
         return y
 
     @staticmethod
@@ -116,7 +129,8 @@ class _Whole(torch.autograd.Function):
             raise Unsupported("a gradient is differentiated again")
         positions = [i for i, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
         inputs = [ctx.arguments[i] for i in positions]
-        found = dict(zip(positions, torch.ops.lehr.gradients(ctx.token, dy, inputs, positions)))
+        saved = [ctx.arguments[i] for i in _saved_in_eager_mode(ctx.stand_in, positions)]
+        found = dict(zip(positions, torch.ops.lehr.gradients(ctx.token, dy, inputs, positions, saved)))
         return None, *map(found.get, range(len(ctx.arguments)))
 
 

@@ -12,15 +12,23 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._dynamo.eval_frame import OptimizedModule, _debug_get_cache_entry_list, reset_code
-from torch._dynamo.utils import get_compilation_metrics, graph_break_reasons
 from torch.nn.parallel import DistributedDataParallel
 
 from lehr._backend import compile_graph
 from lehr._context import Unsupported
+from lehr._internals import (
+    OptimizedModule,
+    TracingContext,
+    cache_entries,
+    check,
+    first_line,
+    get_compilation_metrics,
+    graph_break_reasons,
+    innermost_fn,
+    reset_code,
+)
 from lehr._report import Program, Record, Report, describe, make_report
 from lehr._stages import Staged
-from lehr._step.capture import first_line
 from lehr._step.train_step import TrainStep
 from lehr._translate import source_line
 from lehr._undo import Undo, undone
@@ -80,7 +88,7 @@ class _Onlooker:
 
     def _note_cut(self, module: fx.GraphModule) -> None:
         """DDP's pieces of one graph come one after another, from one frame."""
-        frame = torch._guards.TracingContext.try_get()
+        frame = TracingContext.try_get()
         if frame is self._latest_frame:
             calls = (node for node in module.graph.nodes if node.op.startswith("call_"))
             self.cuts.append(Record(reason=_DDP_CUT, where=next((_place(*source_line(node)) for node in calls), "")))
@@ -119,9 +127,7 @@ class _Onlooker:
 def _leaving_no_graphs() -> Iterator[None]:
     """Dynamo would count them against its limit of recompiles. Code that was compiled before keeps its graphs."""
     seen = torch._dynamo.convert_frame.input_codes
-    compiled_before = {
-        id(code) for reference in seen.seen if (code := reference()) and _debug_get_cache_entry_list(code)
-    }
+    compiled_before = {id(code) for reference in seen.seen if (code := reference()) and cache_entries(code)}
     try:
         with torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.accumulated_recompile_limit):
             yield
@@ -135,7 +141,7 @@ def _uncompiled(target: Any) -> Any:
     while isinstance(target, OptimizedModule):
         target = target._orig_mod
     if inspect.isfunction(target):
-        return torch._dynamo.eval_frame.innermost_fn(target)
+        return innermost_fn(target)
     return target
 
 
@@ -176,4 +182,8 @@ def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     The target is a function, a module, a DistributedDataParallel or a TrainStep, and is left as it was. One rank may
     call this alone.
     """
+    try:
+        check()
+    except Unsupported as why:
+        return make_report([], 0, [Record(reason=f"the call runs in PyTorch, since {why}", where="")])
     return _explain_step(target, args, kwargs) if isinstance(target, TrainStep) else _explain_call(target, args, kwargs)

@@ -98,7 +98,7 @@ class Graph:
             return parts[0] - parts[0] // parts[1] * parts[1]
         if kind in ("Pow", "PowByNatural") and isinstance(parts[1], int) and parts[1] > 0:
             return functools.reduce(functools.partial(self.combine, "mul"), parts[:1] * parts[1])
-        raise Unsupported(f"lehr cannot compute sizes with {kind}")
+        raise Unsupported(f"lehr cannot compute sizes with {kind}", is_general=True)
 
     def shape_of(self, example: torch.Tensor) -> tuple[Size, ...]:
         """The shape of the example's value."""

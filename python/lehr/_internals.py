@@ -49,7 +49,7 @@ def compiling() -> Iterator[None]:
     check()
     try:
         yield
-    except Unsupported:
+    except (Unsupported, RestartAnalysis, SkipFrame):  # the last two steer Dynamo
         raise
     except Exception as error:
         cause = f"{type(error).__name__}: {first_line(error)}"
@@ -69,10 +69,11 @@ BackendCompilerFailed = _find("torch._dynamo.exc", "BackendCompilerFailed")
 FunctionalTensor = _find("torch._subclasses.functional_tensor", "FunctionalTensor")
 FunctionalTensorMode = _find("torch._subclasses.functional_tensor", "FunctionalTensorMode")
 HigherOrderOperator = _find("torch._ops", "HigherOrderOperator")
-LazyGraphModule = _find("torch.fx._lazy_graph_module", "_LazyGraphModule")
 OpOverload = _find("torch._ops", "OpOverload")
 OptimizedModule = _find("torch._dynamo.eval_frame", "OptimizedModule")
 PropagateUnbackedSymInts = _find("torch.fx.experimental.symbolic_shapes", "PropagateUnbackedSymInts")
+RestartAnalysis = _find("torch._dynamo.exc", "RestartAnalysis")
+SkipFrame = _find("torch._dynamo.exc", "SkipFrame")
 TorchDispatchMode = _find("torch.utils._python_dispatch", "TorchDispatchMode")
 TorchDynamoException = _find("torch._dynamo.exc", "TorchDynamoException")
 TracingContext = _find("torch._guards", "TracingContext")
@@ -86,8 +87,10 @@ enable_python_dispatcher = _find("torch._dispatch.python", "enable_python_dispat
 get_compilation_metrics = _find("torch._dynamo.utils", "get_compilation_metrics")
 graph_break_reasons = _find("torch._dynamo.utils", "graph_break_reasons")
 innermost_fn = _find("torch._dynamo.eval_frame", "innermost_fn")
+is_traceable_wrapper_subclass = _find("torch.utils._python_dispatch", "is_traceable_wrapper_subclass")
 make_boxed_func = _find("torch._functorch.aot_autograd", "make_boxed_func")
 make_fx = _find("torch.fx.experimental.proxy_tensor", "make_fx")
+next_sequence_number = _find("torch.autograd", "_get_sequence_nr")
 reset_code = _find("torch._dynamo.eval_frame", "reset_code")
 tree_leaves = _find("torch.utils._pytree", "tree_leaves")
 tree_map = _find("torch.utils._pytree", "tree_map")

@@ -7,7 +7,7 @@ between the forward and the backward pass. What is left for PyTorch is the host 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,25 @@ import sympy
 import torch
 from torch import fx
 
-from lehr._composites import is_stand_in
+from lehr._composites import is_stand_in, operands_read
 from lehr._context import Error, Unsupported
 from lehr._graph import Graph, record
+from lehr._internals import detect_fake_mode, tree_leaves
 from lehr._replay import Step
 from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import evaluate, expression, sources_of_symbols
-from lehr._translate import Translator, example_of, is_check_of_metadata, is_plain_number, is_view, op_name, source_line
+from lehr._translate import (
+    Translator,
+    base_of,
+    example_of,
+    is_check_of_metadata,
+    is_plain_number,
+    is_view,
+    op_name,
+    source_line,
+)
+
+ON_HOST = "lehr_on_host"  # in a node's meta: it is lehr's own glue, which the host runs wherever it is needed
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,7 @@ def _is_free(node: fx.Node) -> bool:
 
     A view that is handed back thus has the very strides, offset and base that it has in eager mode.
     """
-    return node.op == "get_attr" or is_view(node) or _gives_only_a_number(node)
+    return node.op == "get_attr" or node.meta.get(ON_HOST) or is_view(node) or _gives_only_a_number(node)
 
 
 def _is_assertion(node: fx.Node) -> bool:
@@ -88,8 +100,11 @@ def _evaluator(expr: sympy.Expr, symbols: Sequence[sympy.Symbol]) -> Callable[..
 class _Stager:
     """One attempt, which an error of the C library ends."""
 
-    def __init__(self, graph: Graph, source: fx.Graph, refused: dict[fx.Node, Unsupported]) -> None:
+    def __init__(
+        self, graph: Graph, source: fx.Graph, refused: dict[fx.Node, Unsupported], changeable: Collection[fx.Node]
+    ) -> None:
         self.graph, self.translator, self.refused = graph, Translator(graph), refused
+        self.changeable = changeable
         self.staged = Staged()
         self.host = self.staged.host
         placeholders = source.find_nodes(op="placeholder")
@@ -99,6 +114,7 @@ class _Stager:
         self.arguments: list[fx.Node] = []  # of the step, on the host
         self.calls: list[fx.Node] = []  # of its stages
         self.is_stage_open = False
+        self.has_releases = False  # of the open stage, which must then run within the forward pass
 
     def _read_symbols(self, inputs: list[fx.Node]) -> dict[sympy.Symbol, fx.Node]:
         examples = [example_of(node) for node in inputs]
@@ -129,6 +145,10 @@ class _Stager:
             (tensor,) = self.fetch([node])
             self.values[node] = self.graph.argument(example_of(node))
             self.arguments.append(tensor)
+            if base_of(node) in self.changeable:
+                self._open_stage()
+                self.graph.release(len(self.arguments) - 1)
+                self.has_releases = True
         self._open_stage()
         return self.values[node]
 
@@ -165,7 +185,7 @@ class _Stager:
         else:
             copy = self.host.node_copy(node, self._copy_to_host)
             if "val" not in copy.meta and isinstance(example_of(node), torch.Tensor):  # a constant, which may be saved
-                copy.meta["val"] = torch._guards.detect_fake_mode().from_tensor(example_of(node), static_shapes=True)
+                copy.meta["val"] = detect_fake_mode().from_tensor(example_of(node), static_shapes=True)
         self.on_host[node] = copy
         return copy
 
@@ -177,14 +197,14 @@ class _Stager:
             self.on_host[node] = self.host.call_function(operator.getitem, (call, i))
             self.on_host[node].meta["val"] = example_of(node)
         self.calls.append(call)
-        self.is_stage_open = False
+        self.is_stage_open = self.has_releases = False
 
     def fetch(self, arguments: Any, ends_stage: bool = False) -> Any:
         """The same arguments on the host."""
         nodes: list[fx.Node] = []
         fx.map_arg(arguments, nodes.append)
         results = self._computed_by_lehr(nodes)
-        if results or (ends_stage and self.is_stage_open and self._may_check_values()):
+        if results or (ends_stage and self.is_stage_open and (self.has_releases or self._may_check_values())):
             self._end_stage(results)
         return fx.map_arg(arguments, self._copy_to_host)
 
@@ -214,6 +234,8 @@ class _Stager:
             self._note_fallback(node, why)
 
     def _visit(self, node: fx.Node) -> None:
+        if node.meta.get(ON_HOST):
+            return
         if node.target is operator.getitem:
             part = self.values[node.args[0]][node.args[1]] if node.args[0] in self.values else None
             if part is not None:
@@ -250,7 +272,7 @@ class _Stager:
         first = self.calls[0]
         with self.host.inserting_before(first):
             memory = self.host.call_function(_named(lambda sizes: step.new_memory(sizes), "new_memory"), (sizes,))
-        with torch._guards.detect_fake_mode([example_of(node) for node in self.host.nodes]):
+        with detect_fake_mode([example_of(node) for node in self.host.nodes]):
             memory.meta["val"] = torch.empty(0, dtype=torch.uint8, device="cpu")
         if first in self.staged.forward:
             self.staged.forward.insert(self.staged.forward.index(first), memory)
@@ -285,16 +307,28 @@ def _forward_nodes(source: fx.Graph, outputs: Sequence[Any]) -> set[fx.Node]:
     return found | {user for node in found for user in node.users if user.target is operator.getitem}
 
 
+def _changeable(source: fx.Graph, forward: Collection[fx.Node], outputs: Sequence[Any], count: int) -> set[fx.Node]:
+    """What the caller may write to before the backward pass: the inputs and outputs that eager mode does not save."""
+    backward = [node for node in source.nodes if node not in forward and node.op == "call_function"]
+    read = [x for node in backward if not is_plain_number(node) and not is_view(node) for x in operands_read(node)]
+    given = [node for node in source.find_nodes(op="placeholder") if not is_tangent(node)]
+    visible, saved = (
+        {base_of(node) for node in nodes if isinstance(node, fx.Node)}
+        for nodes in ([*given, *outputs[:count]], [*read, *outputs[count:]])
+    )
+    return visible - saved if count < len(outputs) else set()
+
+
 def stage(source: fx.Graph, forward_output_count: int | None = None) -> Staged:
     """The outputs past the count, if there is one, are those of a backward pass."""
-    outputs = source.output_node().args[0]
-    outputs = torch.utils._pytree.tree_leaves(outputs)
+    outputs = tree_leaves(source.output_node().args[0])
     count = len(outputs) if forward_output_count is None else forward_output_count
     forward = _forward_nodes(source, outputs[:count])
+    changeable = _changeable(source, forward, outputs, count)
     refused = nodes_with_visible_layouts(source)
     while True:
         with record() as graph:
-            stager = _Stager(graph, source, refused)
+            stager = _Stager(graph, source, refused, changeable)
             try:
                 stager.walk(node for node in source.nodes if node in forward)
                 stager.end_forward(outputs[:count])

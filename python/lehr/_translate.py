@@ -15,12 +15,10 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from lehr._context import Error, Unsupported
 from lehr._graph import Graph
+from lehr._internals import TorchDispatchMode, disable_current_modes, enable_python_dispatcher, tree_leaves, tree_map
 from lehr._rules import Op, decomposition_for, rule_for
 from lehr._symbols import SYMBOLIC, expression, symbol_hints
 from lehr._tensors import PART_DTYPES, Tensor, check_tensor
@@ -142,7 +140,7 @@ class Translator:
         if id(argument) in self._known:
             return self._known[id(argument)][1]
         if type(argument) is torch.Tensor and argument.dim() == 0:  # a decomposition's constant
-            with torch.utils._python_dispatch._disable_current_modes():
+            with disable_current_modes():
                 return self.graph.value(argument.item(), argument.dtype)
         raise Unsupported("lehr lacks it")
 
@@ -204,6 +202,13 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
+def base_of(node: fx.Node) -> fx.Node:
+    """The node whose memory it shows."""
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
 def is_plain_number(node: fx.Node) -> bool:
     """Whether the node gives a number that follows from the sizes and the integer inputs."""
     example = example_of(node)
@@ -224,7 +229,7 @@ def _constant(graph: Graph, module: fx.GraphModule, node: fx.Node) -> Value | No
     constant = functools.reduce(getattr, str(node.target).split("."), module)
     if not isinstance(constant, torch.Tensor):
         return None
-    with torch.utils._python_dispatch._disable_current_modes():
+    with disable_current_modes():
         return graph.input(Tensor(constant.contiguous(), graph.context))
 
 

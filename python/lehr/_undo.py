@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
+
+from lehr._internals import tree_leaves
 
 
 def _modules_near(target: Any, arguments: Any) -> set[nn.Module]:

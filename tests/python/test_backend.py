@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import threading
+import weakref
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import lehr
+from lehr import _memory
 from lehr._library import lib
 
 
@@ -148,8 +151,24 @@ def test_a_large_result_keeps_its_memory_for_as_long_as_any_view_lives():
     assert second.data_ptr() != address
     assert (view == 1).all()
     del view
-    gc.collect()
     assert compiled(x).data_ptr() == address
+
+
+@pytest.mark.parametrize("when", ["a full garbage collection", "it has lain unused"])
+def test_the_memory_of_results_goes_back_to_the_system(when, monkeypatch):
+    gc.collect()
+    y = Compiled(lambda x: x.expand(1 << 21) + 1)(torch.zeros(1))
+    block = weakref.ref(max(_memory._pool._blocks, key=len))
+    del y
+    assert block() is not None
+    if when == "a full garbage collection":
+        gc.collect()
+    else:
+        monkeypatch.setattr(_memory, "_IDLE_SECONDS", 0.01)
+        is_gone = threading.Event()
+        weakref.finalize(block(), is_gone.set)
+        assert is_gone.wait(60)
+    assert block() is None
 
 
 def test_custom_gradients_and_hooks_are_honoured():

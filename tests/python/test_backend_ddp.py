@@ -1,10 +1,12 @@
-"""The backend under DistributedDataParallel with its default settings, which cut a graph at its buckets."""
+"""The backend under DistributedDataParallel, whose default settings cut a graph at its buckets, and under FSDP2."""
 
 import pytest
 import torch
 import torch.distributed as dist
 from compiling import Compiled, assert_close, fresh_start  # noqa: F401
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 WIDTH = 640  # a weight of more than the first bucket's 1 MiB
 
@@ -40,3 +42,29 @@ def test_each_piece_is_compiled_once_for_all_lengths(one_rank):
         assert_close(compiled.original.state_dict(), compiled.reference.state_dict())
     assert len(compiled.graphs) == 2
     assert not compiled.fallback_ops
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.norm, self.down = nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 4)
+
+    def forward(self, x):
+        return x + self.down(self.norm(self.up(x).sin()))
+
+
+def test_a_fully_sharded_model(one_rank):
+    """FSDP2 frees each block's parameters after its forward pass, and gathers them again for its backward pass."""
+    blocks = [Block(), Block()]
+    compiled, mesh = Compiled(nn.Sequential(*blocks)), init_device_mesh("cpu", (1,))
+    for block in blocks:
+        block.compile(backend=compiled.backend)
+    for module in (*blocks, compiled.original):
+        fully_shard(module, mesh=mesh)
+    for _ in range(2):
+        x = torch.randn(3, 4)
+        for twin in (compiled.original, compiled.reference):
+            twin(x).sin().sum().backward()
+        ours = [p.grad.full_tensor() for p in compiled.original.parameters()]
+        assert_close(ours, [p.grad for p in compiled.reference.parameters()])
+    assert compiled.graphs and not compiled.fallback_ops

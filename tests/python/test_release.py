@@ -14,7 +14,6 @@ from lehr import _library
 ROOT = Path(__file__).parents[2]
 
 
-
 def test_the_package_has_the_version_of_its_library():
     _library.declare("version", ctypes.c_char_p)
     assert importlib.metadata.version("lehr") == _library.lib.lehr_version().decode()

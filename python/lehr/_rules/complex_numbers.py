@@ -92,6 +92,11 @@ def multiply(op: Op, a: Value, b: Operand | complex) -> Value:
     return (ar * br - ai * bi).op("complex", ar * bi + ai * br)
 
 
+@rule("where.self where.ScalarOther", on_complex=True)
+def where(op: Op, condition: Value, a: Value, b: Operand | complex) -> Value:
+    return condition.unsqueeze(-1).where(_pairs(op, 1, a), _pairs(op, 2, b))
+
+
 @rule("permute", on_complex=True)
 def permute(op: Op, z: Value, axes: Sequence[int]) -> Value:
     return z.permute([*(axis % len(axes) for axis in axes), len(axes)])

@@ -23,14 +23,23 @@ def unary(op: Op, x: Value) -> Value:
 
 
 def _sinh(x: Value) -> Value:
-    return ((x.op("expm1") - (-x).op("expm1")) * 0.5).to(x.dtype)
+    """As 2 sinh(x/2) cosh(x/2), which neither cancels near 0 nor overflows before the result does."""
+    up, down = (x * 0.5).op("expm1"), (x * -0.5).op("expm1")
+    return (up - down) * ((up + down) * 0.5 + 1)
+
+
+def _cosh(x: Value) -> Value:
+    """Likewise, as 1 + 2 sinh(x/2)^2."""
+    twice_sinh = (x * 0.5).op("expm1") - (x * -0.5).op("expm1")
+    return twice_sinh * (twice_sinh * 0.5) + 1
 
 
 def _round(x: Value) -> Value:
     """Adding a large enough number rounds to even. Those that are as large are whole already."""
     large = 2.0 ** (23 if x.dtype == torch.float32 else 52)
     shift = (x < 0).where(x.graph.value(-large, x.dtype), large)
-    return (x.op("abs") < large).where(x + shift - shift, x).op("detach")
+    nearest = (x.op("abs") <= 0.5).where(x * 0, x + shift - shift)  # a zero keeps the sign of x
+    return (x.op("abs") < large).where(nearest, x).op("detach")
 
 
 def floor(x: Value) -> Value:
@@ -49,7 +58,7 @@ _FORMULAS: dict[str, Callable[[Value], Value]] = {
     "exp2": lambda x: x.graph.value(2, x.dtype).pair("pow", x),
     "tan": lambda x: x.op("sin") / x.op("cos"),
     "sinh": _sinh,
-    "cosh": lambda x: x.op("exp") * 0.5 + (-x).op("exp") * 0.5,
+    "cosh": _cosh,
     "atanh": lambda x: (x.op("log1p") - (-x).op("log1p")) * 0.5,
 }
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
@@ -193,7 +202,7 @@ def bitwise(op: Op, a: Operand, b: Operand) -> Value:
     return op.cast(a).pair(name, op.cast(b))
 
 
-@rule("where.self prims.where")
+@rule("where.self where.ScalarOther prims.where")
 def where(op: Op, condition: Value, a: Operand, b: Operand) -> Value:
     return condition.to(torch.bool).where(op.cast(a), op.cast(b))
 

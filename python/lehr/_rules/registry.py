@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch._decomp import decomposition_table
 
 from lehr._context import Unsupported
 from lehr._graph import Graph
+from lehr._internals import decomposition_table
 from lehr._values import Operand, Size, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims

@@ -1,0 +1,116 @@
+"""The programs that PyTorch's own tracing to ATen ops gets wrong. Each is rewritten first, or left to eager mode."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+
+from lehr._context import Unsupported
+from lehr._internals import tree_leaves
+from lehr._translate import source_line
+
+# Functionalization turns a write to a view into a new base. For these views its formula also changes other elements,
+# rounds, or misses that elements share their memory.
+_IRREGULAR_VIEWS = ("unfold", "expand", "broadcast", "meshgrid", "as_strided")
+_WRITING_OPERATORS = {operator.setitem} | {
+    getattr(operator, f"i{name}")
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
+}
+
+
+def _name(node: fx.Node) -> str:
+    """Of the function, method or op, without its overload."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
+def _example(argument: Any) -> Any:
+    return argument.meta.get("example_value") if isinstance(argument, fx.Node) else argument
+
+
+def _arguments(node: fx.Node) -> dict[str, Any]:
+    """By name. Of a function that is not written in Python, only the keywords."""
+    if not inspect.isfunction(node.target):
+        return dict(node.kwargs)
+    call = inspect.signature(node.target).bind(*node.args, **node.kwargs)
+    call.apply_defaults()
+    return call.arguments
+
+
+def _written_by(node: fx.Node) -> list[fx.Node]:
+    name, arguments = _name(node), _arguments(node)
+    writes_first = (name.endswith("_") and not name.endswith("__")) or name == "__setitem__"
+    if writes_first or node.target in _WRITING_OPERATORS or arguments.get("inplace"):
+        written = node.args[:1] or node.all_input_nodes[:1]
+    else:
+        written = arguments.get("out")
+    return [x for x in tree_leaves(written) if isinstance(x, fx.Node)]
+
+
+def _storages(node: fx.Node) -> set[torch.UntypedStorage]:
+    examples = (x for x in tree_leaves(_example(node)) if isinstance(x, torch.Tensor) and x.layout == torch.strided)
+    return {x.untyped_storage() for x in examples}
+
+
+def _with_bases(node: fx.Node) -> Iterator[fx.Node]:
+    """The node, the one that it is a view of, and so on."""
+    storages = _storages(node)
+    base: fx.Node | None = node
+    while base:
+        yield base
+        base = next((x for x in base.all_input_nodes if storages & _storages(x)), None)
+
+
+def _resizes_by_a_shortcut(node: fx.Node) -> bool:
+    """PyTorch's kernels ignore a fractional scale where a size stays or doubles, and its decompositions do not."""
+    arguments = _arguments(node) if _name(node) == "interpolate" else {"scale_factor": (node.args[1:], node.kwargs)}
+    scales = [x for x in map(_example, tree_leaves(arguments["scale_factor"])) if isinstance(x, float | torch.SymFloat)]
+    x, y = _example(node.all_input_nodes[0]), _example(node)
+    if not scales or x is None or y is None:
+        return bool(scales)
+    axes = range(2, y.dim())
+    pairs = zip(axes, scales) if len(scales) == len(axes) else ((axis, scale) for axis in axes for scale in scales)
+    return any(
+        factor < scale < factor + 1 and y.shape[axis] == factor * x.shape[axis]  # which may add a guard
+        for axis, scale in pairs
+        for factor in ((1, 2) if "nearest" in arguments.get("mode", _name(node)) else (1,))
+    )
+
+
+def _fault_of(node: fx.Node) -> str | None:
+    name = _name(node)
+    if name in ("shallow_copy_data_", "set_"):
+        return "an assignment to a tensor's .data"
+    if (name == "interpolate" or name.lstrip("_").startswith("upsample")) and _resizes_by_a_shortcut(node):
+        return "a fractional scale factor that keeps or doubles a size"
+    for view in (view for written in _written_by(node) for view in _with_bases(written)):
+        if view.op != "placeholder" and _name(view).startswith(_IRREGULAR_VIEWS):
+            return f"a write through {_name(view)}"
+    return None
+
+
+def _remove_idle_dropout(module: fx.GraphModule) -> None:
+    """In eager mode it gives its operand itself, so a write to either changes both. Tracing makes a copy."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.nn.functional.dropout):
+        arguments = _arguments(node)
+        if isinstance(arguments["p"], int | float) and (arguments["training"] is False or arguments["p"] == 0):
+            node.replace_all_uses_with(arguments["input"])
+            module.graph.erase_node(node)
+    module.recompile()
+
+
+def make_traceable(captured: fx.GraphModule) -> None:
+    """Of Dynamo's graph. Raises Unsupported if only eager mode runs it rightly."""
+    for module in captured.modules():
+        if not isinstance(module, fx.GraphModule):
+            continue
+        _remove_idle_dropout(module)
+        for node in module.graph.nodes:
+            if node.op in ("call_function", "call_method") and (fault := _fault_of(node)):
+                file, line = source_line(node)
+                raise Unsupported(f"PyTorch cannot trace {fault}" + (f" ({Path(file).name}:{line})" if file else ""))
