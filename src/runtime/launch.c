@@ -10,6 +10,8 @@
 #include "runtime/context.h"
 #include "runtime/tensor.h"
 
+enum { FIRST_BLOCK_BYTES = 4096 };
+
 typedef enum { UNUSED, READ, ASSIGNED, OUTPUT } use;
 
 typedef struct {
@@ -75,13 +77,15 @@ static int64_t lay_out(argument_list list, use part, int64_t start) {
     return start;
 }
 
-/* The block is a tensor of the context's, so its two sides grow and go as any tensor's do. */
+/* The block is a tensor of the context's that only grows. It is then uploaded whole, so that no download meets padding
+ * that was never written. */
 static char *reserve_block(lehr_context *context, lehr_device *device, int64_t bytes) {
     if (!context->block)
-        context->block = lehr_tensor_create(context, LEHR_U8, LEHR_INTS(0));
-    if (!context->block || !lehr_tensor_reshape(context->block, LEHR_U8, LEHR_INTS(bytes + LEHR_DEVICE_ALIGNMENT)))
+        context->block = lehr_tensor_create(context, LEHR_U8, LEHR_INTS(FIRST_BLOCK_BYTES));
+    lehr_tensor *block = context->block;
+    if (!block || (bytes > block->count && !lehr_tensor_reshape(block, LEHR_U8, LEHR_INTS(bytes))))
         return NULL;
-    return lehr_mirror_on(device, context->block, true);
+    return lehr_mirror_on(device, block, false);
 }
 
 static bool run_on_device(lehr_context *context, lehr_program *program, const lehr_arguments *arguments,
