@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check that each folder of src/ includes only itself and the folders that it stands on."""
+"""Check that each folder of src/ includes only itself and the folders that it stands on, and no backend."""
 
 import re
 import sys
@@ -28,11 +28,17 @@ LAYERS = [
     "cli",
 ]
 SOURCES = Path(__file__).resolve().parent.parent / "src"
+TABLE_OF_BACKENDS = SOURCES / "backend" / "backends.c"
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def layer_of(path: Path) -> str:
     return path.relative_to(SOURCES).parts[0]
+
+
+def backend_of(path: Path) -> str | None:
+    parts = path.relative_to(SOURCES).parts
+    return parts[1] if parts[0] == "backend" and len(parts) > 2 else None
 
 
 def private_header(name: str, includer: Path) -> Path | None:
@@ -51,6 +57,8 @@ def faults_in(path: Path) -> Iterator[str]:
         header = private_header(match[1], path) if match else None
         if header and layer_of(header) not in allowed:
             yield f"{shown}:{number}: includes from {layer_of(header)}, but may use only {', '.join(allowed)}"
+        elif header and backend_of(header) not in (None, backend_of(path)) and path != TABLE_OF_BACKENDS:
+            yield f"{shown}:{number}: includes from the {backend_of(header)} backend; go through backend/device.h"
 
 
 def main() -> int:
