@@ -42,6 +42,8 @@ add_custom_command(
   VERBATIM)
 target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 
+include(cmake/gpu_sim.cmake)
+
 if(LEHR_CORE_ONLY)
   if(LEHR_TESTS)
     include(cmake/tests.cmake)

@@ -6,6 +6,7 @@
 # make sanitize   runs them under ASan and UBSan; takes TEST too
 # make coverage   runs them under gcov, and fails if they reach under 90% of the lines of src/
 # make check-targets   tests generated code from Clang, and for Arm under qemu
+# make gpu-sim    builds build/gpu-sim/libcuda.so.1; with LD_LIBRARY_PATH=build/gpu-sim, device=cuda needs no GPU
 # make fuzz       fuzzes the readers of files for a minute; FUZZ_SECONDS=600 gives each of the FUZZERS that long
 # make wheel      builds the Python package in build-wheel/
 # make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
@@ -39,7 +40,7 @@ OPTIONS_build-fuzz = -DLEHR_TESTS=ON -DLEHR_SANITIZE=ON -DLEHR_FUZZ=ON -DCMAKE_C
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all install demo test check sanitize coverage check-targets fuzz wheel pytest check-install lint format bench clean
+.PHONY: all install demo test check sanitize coverage check-targets gpu-sim fuzz wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 # An MPI that was installed since the last build is taken up.
@@ -74,6 +75,9 @@ coverage: packages-test build-coverage/compile_commands.json
 check-targets: packages-targets build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS) --target ops.test_pointwise fuzz.test_random_graphs
 	scripts/check_targets.sh
+
+gpu-sim: build/compile_commands.json
+	@cmake --build build --parallel $(JOBS) --target gpu_sim
 
 fuzz: packages-fuzz build-fuzz/compile_commands.json
 	@cmake --build build-fuzz --parallel $(JOBS) --target $(FUZZERS:%=fuzz.%)
