@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
+
 enum { SHOWN_PATH_BYTES = 600, FIRST_READ_BYTES = 4096, NAME_ATTEMPTS = 1000, OPEN_FOLDERS = 16 };
 
 static const char *remedy_for(int cause) {
@@ -70,7 +72,7 @@ bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error) {
 }
 
 bool lehr_make_temporary_folder(char path[PATH_MAX], const char *prefix, lehr_error *error) {
-    const char *setting = getenv("TMPDIR"), *parent = setting && *setting ? setting : "/tmp";
+    const char *parent = lehr_temporary_parent("/tmp");
     (void)snprintf(path, PATH_MAX, "%s/%s-XXXXXX", parent, prefix);
     return mkdtemp(path) || lehr_error_set(error, LEHR_ERROR_FILE,
                                            "cannot make a folder in %.*s: %s; set TMPDIR to one that can be written",

@@ -7,6 +7,7 @@
 #include <lehr/explain.h>
 
 #include "base/arena.h"
+#include "base/environment.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "dist/launcher/launcher.h"
@@ -355,22 +356,14 @@ static int run(const command *c, const lehr_command_line *arguments, char *const
     return error.status == LEHR_OK ? exit_status : complain_of(error.status, error.message);
 }
 
-static const char *variable_or(const char *name, const char *fallback) {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
-}
-
 static int run_with_empty_cache(const command *c, const lehr_command_line *arguments, char *const *words) {
     char cache[PATH_MAX];
-    (void)snprintf(cache, sizeof cache, "%s/lehr-cache-XXXXXX", variable_or("TMPDIR", "/tmp"));
-    if (!mkdtemp(cache))
-        return complain(EXIT_FAILURE,
-                        "cannot make an empty cache in %s: %s; set TMPDIR to a folder that can be written",
-                        variable_or("TMPDIR", "/tmp"), strerror(errno));
+    lehr_error error = {0};
+    if (!lehr_make_temporary_folder(cache, "lehr-cache", &error))
+        return complain(EXIT_FAILURE, "%s", error.message);
     const int exit_status = setenv("LEHR_CACHE_DIR", cache, 1) == 0
                                 ? run(c, arguments, words)
                                 : complain(EXIT_FAILURE, "out of memory; free some");
-    lehr_error error = {0};
     return lehr_remove_tree(cache, &error) ? exit_status : complain(EXIT_FAILURE, "%s", error.message);
 }
 
@@ -382,8 +375,8 @@ static int run_command(const command *c, int argc, char **argv) {
     int outcome =
         arguments.operands ? parse(c, argc, argv, &arguments) : complain(EXIT_FAILURE, "out of memory; free some");
     if (outcome == GO_ON)
-        outcome = c->starts_cold && !variable_or("LEHR_CACHE_DIR", NULL) ? run_with_empty_cache(c, &arguments, argv)
-                                                                         : run(c, &arguments, argv);
+        outcome = c->starts_cold && !lehr_variable("LEHR_CACHE_DIR") ? run_with_empty_cache(c, &arguments, argv)
+                                                                     : run(c, &arguments, argv);
     free(arguments.operands);
     return outcome;
 }

@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "codegen/c_compiler.h"
 #include "codegen/disk_cache.h"
@@ -89,8 +90,8 @@ static int make_temporary_folder(char folder[PATH_MAX], const char *parent) {
 
 static lehr_library *build(request *r) {
     char folder[PATH_MAX];
-    const char *chosen = getenv("TMPDIR");
-    const bool has_folder = chosen && *chosen == '/' && make_temporary_folder(folder, chosen) == 0;
+    const char *chosen = lehr_temporary_parent("");
+    const bool has_folder = *chosen == '/' && make_temporary_folder(folder, chosen) == 0;
     const int cause = has_folder ? 0 : make_temporary_folder(folder, "/tmp");
     if (cause) {
         lehr_error_set(r->compiler.arena->error, LEHR_ERROR_FILE,

@@ -13,6 +13,8 @@ lehr_dataset *lehr_csv_dataset_0_1(lehr_context *context, const char *path, cons
                                    const lehr_csv_options *options);
 /* It rounds likewise, and never shifts a language model's targets. */
 lehr_dataset *lehr_array_dataset_0_1(lehr_context *context, const char *path, const lehr_array_options *options);
+/* It takes a binary file for text. */
+lehr_dataset *lehr_text_dataset_0_1(lehr_context *context, const char *path, const lehr_text_options *options);
 /* Only files that are named as JPEG or PNG are samples, and every subfolder is a class. */
 lehr_dataset *lehr_image_folder_0_1(lehr_context *context, const char *path, const lehr_dataset *like,
                                     const lehr_image_options *options);

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/sanitizer.h"
 #include "runtime/context.h"
@@ -91,10 +92,7 @@ bool lehr_store_is_intact(const lehr_store *store, lehr_context *context) {
 }
 
 /* /tmp is often memory itself. */
-static const char *temporary_folder(void) {
-    const char *folder = getenv("TMPDIR");
-    return folder && *folder ? folder : "/var/tmp";
-}
+static const char *temporary_folder(void) { return lehr_temporary_parent("/var/tmp"); }
 
 static bool refuse_spill(const lehr_store *store) {
     return lehr_fail(store->context, LEHR_ERROR_FILE,

@@ -2,11 +2,12 @@
 #include <limits.h>
 #include <omp.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/integers.h"
+#include "base/machine.h"
 #include "dist/mpi_world.h"
 #include "runtime/context.h"
 
@@ -23,25 +24,36 @@ static bool share_a_core(const seat *a, const seat *b) {
 }
 
 static bool threads_were_chosen(void) {
-    const char *chosen = getenv("OMP_NUM_THREADS");
-    return (chosen && *chosen) || omp_get_max_threads() != omp_get_num_procs();
+    return lehr_variable("OMP_NUM_THREADS") || omp_get_max_threads() != omp_get_num_procs();
 }
 
-/* Left alone, each rank on a host would start a thread for every core. */
-static lehr_status divide_cores(lehr_context *context, int rank_count) {
+/* Left alone, each rank on a host would start a thread for every core. Ranks that are bound to cores of their own still
+ * share their container's quota. */
+static void divide_cores(const lehr_context *context, const seat *all, int rank_count) {
+    int sharers = 0;
+    for (int rank = 0; rank < rank_count; rank++)
+        sharers += share_a_core(&all[lehr_rank(context)], &all[rank]);
+    const int64_t cores = lehr_min(omp_get_num_procs() / lehr_max(1, sharers),
+                                   lehr_quota_cores() / lehr_max(1, context->local_rank_count));
+    omp_set_num_threads((int)lehr_max(1, cores));
+}
+
+/* By the hosts' names, which works under any launcher. */
+static lehr_status find_local_ranks(lehr_context *context, int rank_count) {
     seat mine = {0}, *all = LEHR_NEW(&context->arena, seat, rank_count);
     (void)gethostname(mine.host, sizeof mine.host - 1);
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
     const lehr_status status = lehr_gather_bytes(context, &mine, all, sizeof mine);
-    for (int rank = 0; status == LEHR_OK && rank < lehr_rank(context); rank++)
-        context->local_rank += strcmp(mine.host, all[rank].host) == 0;
-    if (status != LEHR_OK || threads_were_chosen())
+    if (status != LEHR_OK)
         return status;
-    int sharers = 0;
-    for (int rank = 0; rank < rank_count; rank++)
-        sharers += share_a_core(&mine, &all[rank]);
-    omp_set_num_threads((int)lehr_max(1, omp_get_num_procs() / lehr_max(1, sharers)));
+    for (int rank = 0; rank < rank_count; rank++) {
+        if (rank == lehr_rank(context))
+            context->local_rank = context->local_rank_count;
+        context->local_rank_count += strcmp(mine.host, all[rank].host) == 0;
+    }
+    if (!threads_were_chosen())
+        divide_cores(context, all, rank_count);
     return LEHR_OK;
 }
 
@@ -59,5 +71,5 @@ lehr_status lehr_join_ranks(lehr_context *context) {
         table.close(table.user);
         return status;
     }
-    return divide_cores(context, job.rank_count);
+    return find_local_ranks(context, job.rank_count);
 }

@@ -1,6 +1,6 @@
 #include "runtime/context.h"
+#include "base/machine.h"
 
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -124,4 +124,4 @@ void lehr_manual_seed(lehr_context *context, uint64_t seed) {
 }
 
 int64_t lehr_graph_count(const lehr_context *context) { return context ? context->programs.count : 0; }
-int lehr_thread_count(void) { return omp_get_max_threads(); }
+int lehr_thread_count(void) { return lehr_team_size(); }

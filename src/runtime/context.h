@@ -51,7 +51,7 @@ struct lehr_context {
     LEHR_LIST(lehr_deferred) deferred;
 
     lehr_link link;
-    int local_rank; /* among the ranks on this host */
+    int local_rank, local_rank_count; /* among the ranks on this host; both 0 unless lehr_join_ranks has found them */
     /* Room to agree on an error, even one for lack of memory. */
     lehr_status *rank_statuses;
     char *rank_messages;

@@ -10,6 +10,7 @@
 #include <lehr/random.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "runtime/context.h"
 
 static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints shape, int64_t *count) {
@@ -190,7 +191,7 @@ static void fill(lehr_tensor *tensor, distribution *draw, double offset, double 
     if (draw && tensor->context->skips_draws)
         return;
     tensor->mirror.freshness = LEHR_HOST_IS_NEWER;
-#pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS)
+#pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS) num_threads(lehr_team_size())
     for (int64_t start = 0; start < tensor->count; start += BLOCK) {
         lehr_random random = stream;
         random.position = (uint64_t)(start / BLOCK) * POSITIONS_PER_BLOCK;

@@ -5,9 +5,9 @@
 #include <lehr/explain.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "train/machine.h"
 #include "train/messages.h"
 #include "train/trainer.h"
 
@@ -72,7 +72,8 @@ static double budget_of(lehr_context *context) {
         return (double)context->memory_budget / MIB;
     if (memory)
         return SHARE_OF_DEVICE * (double)memory->available_bytes(context->device) / MIB;
-    return lehr_machine_bytes() / 2 / lehr_ranks_on_machine(context) / MIB;
+    const int sharers = context->local_rank_count > 0 ? context->local_rank_count : lehr_rank_count(context);
+    return lehr_machine_bytes() / 2 / sharers / MIB;
 }
 
 /* 0 if none fits. */

@@ -107,7 +107,7 @@ static void json(void **state) {
     }
     write_span(s, "f", REPEATED(s, "{\"text\": \"ab\", \"more\": \"", ",", 1 << 23, ",\"}"));
     expect_success(capped_train(s, "data.name=jsonl", TOKENS));
-    write_sparse(s, "f", "{\"text\"", (256 << 20) + 1);
+    write_sparse(s, "f", REPEATED(s, "{\"text\"", " ", 4096, "").bytes, (256 << 20) + 1);
     expect_refusal(s, "longer than the limit of 256 MiB", "data.name=jsonl");
     expect_refusal(s, "larger than the limit of 268435456 bytes", "data.name=text", "data.tokenizer=f");
 }
@@ -138,7 +138,7 @@ static void models(void **state) {
 
 static void tokenizers(void **state) {
     scratch *s = with_recipe(state);
-    write_sparse(s, "f", "word", (64 << 20) + 5);
+    write_sparse(s, "f", REPEATED(s, "", "w", 4096, "").bytes, (64 << 20) + 4097);
     write_tokenizer(s, "t", "{}");
     expect_refusal(s, "a word of 67108865 bytes, and the limit is 67108864", "data.name=text", "data.tokenizer=t");
     write_tokenizer(s, "t", "{\"model\": {\"vocab\": {\"x\": 4194304}}}");

@@ -1,7 +1,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <zlib.h>
+
 #include "data/loader.h"
+#include "data/release_0_1.h"
 #include "support/workspace.h"
 
 #define LENGTHS(shortest, longest) (&(lehr_text_options){.min_length = (shortest), .max_length = (longest)})
@@ -35,7 +38,7 @@ static void an_epoch_predicts_each_byte_but_the_first_once(void **state) {
     const workspace *w = *state;
     uint8_t text[1000];
     for (int i = 0; i < LEHR_LENGTH(text); i++)
-        text[i] = (uint8_t)(i * 7);
+        text[i] = (uint8_t)(' ' + i * 11 % 224);
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         const char *path = scratch_write(w->files, "text", text, (size_t)cases[c].bytes);
         lehr_loader loader =
@@ -66,6 +69,32 @@ static void a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped
     assert_pending(w->context, LEHR_ERROR_ARGUMENT, "2 samples from sample 2", "within the 3");
 }
 
+static void gzip_is_undone_before_the_text_is_decoded(void **state) {
+    const workspace *w = *state;
+    const char *path = scratch_path(w->files, "t.txt.gz");
+    for (int part = 0; part < 2; part++) {
+        gzFile file = gzopen(path, "ab");
+        assert_true(gzwrite(file, part ? "\r\0\n\0b\0" : "\xff\xfe\x61\0\x65\0", 6) == 6 && gzclose(file) == Z_OK);
+    }
+    lehr_loader loader = loader_of(w, lehr_text_dataset(w->context, path, NULL), 1);
+    assert_true(lehr_loader_load(&loader, 0, 0, 0));
+    assert_holds(loader.batch.targets, 'e', '\n', 'b');
+}
+
+static void only_a_stored_run_takes_random_bytes_for_text(void **state) {
+    const workspace *w = *state;
+    uint8_t bytes[200];
+    lehr_random random = {0};
+    for (int i = 0; i < LEHR_LENGTH(bytes); i++)
+        bytes[i] = (uint8_t)lehr_random_below(&random, UINT8_MAX + 1);
+    const char *path = scratch_write(w->files, "t.xz", bytes, sizeof bytes);
+    assert_non_null(lehr_text_dataset_0_1(w->context, path, NULL));
+    assert_null(lehr_text_dataset(w->context, path, NULL));
+    assert_pending(w->context, LEHR_ERROR_FILE, "t.xz is no text");
+    assert_non_null(
+        lehr_text_dataset(w->context, scratch_write_text(w->files, "log", "\x1b[1m_\bA\x1b[0m\f\x1a"), NULL));
+}
+
 static void what_is_no_text_is_named(void **state) {
     static const struct {
         const char *name, *contents, *message;
@@ -75,7 +104,8 @@ static void what_is_no_text_is_named(void **state) {
         {"wide", "\xff\xfeh", "starts as UTF-16, but is cut off or damaged at byte 2"},
         {"rich", "{\\rtf1 a}", "is rich text"},
         {"pointer", "version https://git-lfs.github.com/spec/v1", "git lfs pull"},
-        {"packed", "\x1f\x8b\x08", "gzip; unpack it"},
+        {"packed", "\x1f\x8b\x08", "it is cut off"},
+        {"sheet", "PK\3\4\x14\1\6\1\x08", "is no text"},
         {"none", NULL, "cannot read"},
         {".", NULL, "is a folder"},
         {"pipe", NULL, "a pipe or a device"},
@@ -105,6 +135,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(an_epoch_predicts_each_byte_but_the_first_once),
         workspace_test(a_subset_starts_at_its_first_sample_and_a_byte_order_mark_is_skipped),
+        workspace_test(gzip_is_undone_before_the_text_is_decoded),
+        workspace_test(only_a_stored_run_takes_random_bytes_for_text),
         workspace_test(what_is_no_text_is_named),
         workspace_test(a_file_that_shrinks_is_an_error),
     };

@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "dist/mpi_world.h"
+#include "runtime/context.h"
 #include "support/command.h"
 #include "support/mpirun.h"
 #include "support/steps.h"
@@ -121,13 +123,15 @@ static void contexts_keep_their_transfers_apart(void **state) {
 }
 
 static void print_threads(void) {
-    close_context(joined_context());
+    lehr_context *context = joined_context();
+    assert_true(context->local_rank == lehr_rank(context) && context->local_rank_count == 2);
+    close_context(context);
     printf("threads %d\n", lehr_thread_count());
 }
 
 static void ranks_divide_the_cores_unless_told_otherwise(void **state) {
     scratch *s = *state;
-    const int half = (int)lehr_max(1, omp_get_num_procs() / 2);
+    const int half = (int)lehr_max(1, lehr_min(omp_get_num_procs(), lehr_quota_cores()) / 2);
     scratch_setenv(s, "OMP_NUM_THREADS", NULL);
     assert_string_equal(expect_success(run_role(s, 2, print_threads)).out,
                         lehr_format(&s->arena, "threads %d\nthreads %d\n", half, half));

@@ -27,6 +27,7 @@ static void seed_tables(scratch *s) {
     add_text_seed(0, "\ufeffTitle,,\r\n\r\n,a,y\r\n0, -1.5e2 ,dog\r\n1,True,Dog.\r\n");
     add_text_seed(NAMED | SHAPED, "y;'a\n''b''';c\n2;1,5;0,001\n0;' 3';4\u00a0\n");
     add_text_seed(NO_HEADER | REAL_TARGETS, "1\t2.5\r3\t4\r");
+    add_text_seed(0, "index,a,a,y\nr1,1,2,3,-1.0,\nr2,2,3,4,-1,\n");
     add_text_seed(AS_EVALUATION, "a|b|y\n1|2|cat\n3|4|'d''g'");
     add_seed(0, LITERAL("\xfe\xff\0a\0,\0y\0\n\0\x31\0,\xd8\x3d\xde\x00"));
 }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "base/memory.h"
 
 enum { FEWEST_TRIALS = 3, SPIN_ROUNDS = 1 << 19, PIECE_FLOATS = 1 << 18 };
@@ -19,7 +20,7 @@ double lehr_peak_flops_per_second(const lehr_isa *isa) {
     for (int trial = 0; tries_again(trial, began); trial++) {
         double flops = 0;
         const double start = omp_get_wtime();
-#pragma omp parallel reduction(+ : flops)
+#pragma omp parallel reduction(+ : flops) num_threads(lehr_team_size())
         flops += isa->spin(SPIN_ROUNDS);
         best = fmax(best, flops / (omp_get_wtime() - start));
     }
@@ -44,14 +45,14 @@ double lehr_peak_bytes_per_second(const lehr_isa *isa, lehr_error *error) {
     if (!lehr_memory_reserve(&memory, 2 * pairs * piece_bytes, 0, error))
         return 0;
     float *floats = (float *)memory.bytes;
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(static) num_threads(lehr_team_size())
     for (int64_t i = 0; i < pairs; i++)
         memset(floats + 2 * i * PIECE_FLOATS, 0, 2 * (size_t)piece_bytes);
     double best = 0;
     const double began = omp_get_wtime();
     for (int trial = 0; tries_again(trial, began); trial++) {
         const double start = omp_get_wtime();
-#pragma omp parallel for schedule(static)
+#pragma omp parallel for schedule(static) num_threads(lehr_team_size())
         for (int64_t i = 0; i < pairs; i++)
             isa->add(floats + 2 * i * PIECE_FLOATS, floats + (2 * i + 1) * PIECE_FLOATS, PIECE_FLOATS);
         best = fmax(best, (double)(3 * pairs * piece_bytes) / (omp_get_wtime() - start));

@@ -1,11 +1,11 @@
 /* Cuts each kernel into rounds of tasks, for one set of sizes. */
 #include "backend/cpu/plan.h"
 
-#include <omp.h>
 #include <string.h>
 
 #include "backend/cpu/emit.h"
 #include "base/integers.h"
+#include "base/machine.h"
 
 enum {
     TASK_ELEMENTS = 1 << 14, /* some microseconds of work */
@@ -215,7 +215,7 @@ static void make_plan(void *argument) {
     lehr_cpu_program *p = r->p;
     lehr_plan *plan = &p->plan;
     lehr_arena_reset(&plan->arena);
-    *plan = (lehr_plan){.arena = plan->arena, .threads = omp_get_max_threads()};
+    *plan = (lehr_plan){.arena = plan->arena, .threads = lehr_team_size()};
     plan->given = lehr_arena_copy(&plan->arena, r->arguments->symbols, given_bytes(r));
     plan->given_bytes = given_bytes(r);
     plan->symbols = LEHR_NEW(&plan->arena, int64_t, p->symbol_count);
@@ -234,7 +234,7 @@ bool lehr_plan_for(lehr_cpu_program *p, const lehr_arguments *arguments) {
     request r = {p, arguments};
     const lehr_plan *plan = &p->plan;
     const size_t bytes = given_bytes(&r);
-    if (plan->is_valid && plan->threads == omp_get_max_threads() && plan->given_bytes == bytes &&
+    if (plan->is_valid && plan->threads == lehr_team_size() && plan->given_bytes == bytes &&
         (!bytes || memcmp(plan->given, arguments->symbols, bytes) == 0))
         return true;
     return lehr_protect(arguments->error, make_plan, &r);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/threads.h"
 
@@ -154,7 +155,7 @@ void lehr_each_row(const lehr_array *const *arrays, int count, lehr_row_order or
     w.along = row_axis(&w.array[0]);
     w.pieces = lehr_ceil_div(w.array[0].size[w.along], LEHR_MAX_ROW);
     const int64_t rows = elements / w.array[0].size[w.along] * w.pieces;
-#pragma omp parallel if (order == LEHR_IN_PARALLEL && elements >= WORTH_THREADS)
+#pragma omp parallel if (order == LEHR_IN_PARALLEL && elements >= WORTH_THREADS) num_threads(lehr_team_size())
     {
         const lehr_float_mode callers = lehr_float_mode_enter();
 #pragma omp for schedule(static) nowait

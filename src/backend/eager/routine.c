@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backend/eager/evaluate.h"
+#include "base/machine.h"
 #include "base/threads.h"
 #include "kernel/routine.h"
 
@@ -31,7 +32,7 @@ static void run_tasks(const lehr_routine *routine, const lehr_routine_call *call
         routine->run(call, 0, NULL);
         return;
     }
-#pragma omp parallel
+#pragma omp parallel num_threads(lehr_team_size())
     {
         const lehr_float_mode callers = lehr_float_mode_enter();
 #pragma omp for schedule(static)

@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "data/datasets/passages.h"
 #include "data/formats/text_file.h"
+#include "data/release_0_1.h"
 #include "data/tokenizer/tokenizer.h"
 
 enum { INSPECTED_BYTES = 1 << 20 };
@@ -43,14 +44,25 @@ static bool tokenize(lehr_passages *p, lehr_store *text, lehr_tokenizer *tokeniz
            lehr_encode_into(tokenizer, p->tokens, tokens) && replace(p, text, tokens, sizeof(int32_t));
 }
 
-lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *options) {
+typedef lehr_store *opener(lehr_context *context, const char *path, lehr_span *text);
+
+static lehr_dataset *read_text(lehr_context *context, const char *path, const lehr_text_options *options,
+                               opener *open_file) {
     lehr_text_options complete;
     lehr_passages p = {.token_bytes = 1};
     lehr_store *text =
-        lehr_complete_text_options(context, options, &complete) ? lehr_open_text(context, path, &p.tokens) : NULL;
+        lehr_complete_text_options(context, options, &complete) ? open_file(context, path, &p.tokens) : NULL;
     p.store = text;
     if (!text || !(text = with_line_feeds(&p, text)))
         return NULL;
     const bool takes_bytes = !complete.tokenizer->path;
     return takes_bytes || tokenize(&p, text, complete.tokenizer) ? lehr_passage_dataset(&p, &complete) : NULL;
+}
+
+lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *options) {
+    return read_text(context, path, options, lehr_open_text);
+}
+
+lehr_dataset *lehr_text_dataset_0_1(lehr_context *context, const char *path, const lehr_text_options *options) {
+    return read_text(context, path, options, lehr_open_any_bytes);
 }

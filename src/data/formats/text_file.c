@@ -7,33 +7,31 @@
 
 #include "base/files.h"
 #include "base/utf8.h"
+#include "data/formats/gzip.h"
 #include "runtime/context.h"
 
-enum { CHUNK_BYTES = 1 << 14 };
+enum { CHUNK_BYTES = 1 << 14, INSPECTED_BYTES = 4096, BYTES_PER_CONTROL = 50 };
 
-#define SAVE_PLAIN "; save the text as a plain file"
+#define MAX_UNPACKED_BYTES ((size_t)64 << 30)
 
-static const char *fault_of(lehr_span file) {
-    static const struct {
-        const char *mark, *fault;
-    } marks[] = {
-        {"\x1f\x8b", "compressed with gzip; unpack it first"},
-        {"BZh91AY&SY", "compressed with bzip2; unpack it first"},
-        {"\xfd\x37zXZ", "compressed with xz; unpack it first"},
-        {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
-        {"PK\x03\x04", "a zip archive or an office document" SAVE_PLAIN},
-        {"\xd0\xcf\x11\xe0", "an office document" SAVE_PLAIN},
-        {"{\\rtf1", "rich text (RTF)" SAVE_PLAIN},
-        {"%PDF-", "a PDF document" SAVE_PLAIN},
-        {"PAR1\x15", "a Parquet file; save it as JSONL or CSV"},
-        {LEHR_LFS_MARK, LEHR_LFS_FAULT},
-    };
-    for (int i = 0; i < LEHR_LENGTH(marks); i++)
-        if (lehr_span_starts_with(file, marks[i].mark))
-            return marks[i].fault;
-    const char *b = file.bytes; /* every other byte of Latin letters is 0, as it is of an array of small numbers */
-    const bool looks_wide = file.size >= 4 && !b[0] == !b[2] && !b[1] == !b[3] && !b[0] != !b[1];
-    return looks_wide ? "no text, or UTF-16 without a byte order mark; save it as UTF-8" : NULL;
+/* Text has next to no control characters but those of layout and colour. Of compressed bytes, one in ten is one. */
+static bool is_binary(lehr_span text) {
+    const size_t size = text.size < INSPECTED_BYTES ? text.size : INSPECTED_BYTES;
+    size_t controls = 0;
+    for (size_t i = 0; i < size; i++)
+        controls += (uint8_t)text.bytes[i] < ' ' && (!text.bytes[i] || !strchr("\b\t\n\v\f\r\x1b", text.bytes[i]));
+    return controls > 1 + size / BYTES_PER_CONTROL;
+}
+
+/* NULL if it is the text that its user means. */
+static const char *fault_of(lehr_span text) {
+    if (lehr_span_starts_with(text, LEHR_LFS_MARK))
+        return LEHR_LFS_FAULT;
+    if (lehr_span_starts_with(text, "{\\rtf1") || lehr_span_starts_with(text, "%PDF-"))
+        return "rich text or a PDF document; save the text as a plain file";
+    return is_binary(text) ? "no text, but binary, an office document, compressed other than with gzip, or UTF-16 "
+                             "without a byte order mark; save it as UTF-8"
+                           : NULL;
 }
 
 /* By the byte order mark; NULL unless it is one of the wide encodings. */
@@ -72,20 +70,28 @@ static lehr_store *as_utf8(lehr_store *file, const char *encoding) {
     return well ? converted : NULL;
 }
 
-static lehr_store *text_of(lehr_store *file, lehr_span *text) {
+static lehr_store *decode(lehr_store *file, size_t limit, lehr_span *text) {
+    file = lehr_gunzip(file, limit);
     const char *encoding = file ? encoding_of(file->span) : NULL;
     file = encoding ? as_utf8(file, encoding) : file;
-    if (!file)
-        return NULL;
-    *text = lehr_span_after(file->span, LEHR_BYTE_ORDER_MARK);
-    const char *fault = fault_of(file->span);
+    if (file)
+        *text = lehr_span_after(file->span, LEHR_BYTE_ORDER_MARK);
+    return file;
+}
+
+static lehr_store *require_text(lehr_store *file, const lehr_span *text) {
+    const char *fault = file ? fault_of(*text) : NULL;
     if (fault)
         lehr_fail(file->context, LEHR_ERROR_FILE, "%s is %s", file->name, fault);
     return fault ? NULL : file;
 }
 
+lehr_store *lehr_open_any_bytes(lehr_context *context, const char *path, lehr_span *text) {
+    return decode(lehr_store_open(context, path), MAX_UNPACKED_BYTES, text);
+}
+
 lehr_store *lehr_open_text(lehr_context *context, const char *path, lehr_span *text) {
-    return text_of(lehr_store_open(context, path), text);
+    return require_text(lehr_open_any_bytes(context, path, text), text);
 }
 
 lehr_store *lehr_read_text(lehr_context *context, const char *path, size_t limit, lehr_span *text) {
@@ -94,7 +100,7 @@ lehr_store *lehr_read_text(lehr_context *context, const char *path, size_t limit
     char *bytes = file ? lehr_read_file(path, limit, &size, &context->error) : NULL;
     const bool well = bytes && lehr_store_append(file, bytes, size) && lehr_store_finish(file);
     free(bytes);
-    return well ? text_of(file, text) : NULL;
+    return well ? require_text(decode(file, limit, text), text) : NULL;
 }
 
 bool lehr_require_utf8(lehr_context *context, const char *path, lehr_span text) {
