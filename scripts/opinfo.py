@@ -36,6 +36,8 @@ VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong", "crash")
 # PyTorch's own kernels for these may run without end on edge values. lehr leaves them to PyTorch anyway.
 SLOW_ON_EDGES = re.compile(r"linalg|polynomial|cholesky|zeta|poisson")
 Outcome = dict[str, Any]
+# Takes an op, a sample and the options, as run_sample does.
+Route = Callable[[Any, Any, argparse.Namespace], tuple[str, str, int]]
 
 
 def outcome(function: Callable[..., Any], arguments: Any, dtype: torch.dtype = torch.float32) -> Outcome:
@@ -146,10 +148,10 @@ def chosen_samples(op: Any, options: argparse.Namespace) -> list[tuple[int, Any]
     return samples[: options.samples]
 
 
-def run_op(op: Any, options: argparse.Namespace) -> dict[str, Any]:
+def run_op(route: Route, op: Any, options: argparse.Namespace) -> dict[str, Any]:
     verdicts, edge_count = [], 0
     for number, sample in chosen_samples(op, options):
-        verdict, detail, count = run_sample(op, sample, options)
+        verdict, detail, count = route(op, sample, options)
         verdicts.append((VERDICTS.index(verdict), f"sample {number}: {detail}" if detail else ""))
         edge_count += count
         if len(verdicts) == options.fallback_samples and all(VERDICTS[rank] != "compiled" for rank, _ in verdicts):
@@ -174,8 +176,8 @@ def summarise(results: dict[str, dict[str, Any]]) -> int:
     return int(counts["wrong"] + counts["crash"] > 0)
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("results", type=Path, help="a file of JSON lines")
     parser.add_argument("ops", nargs="*", help="run these again, and no others")
     parser.add_argument("--samples", type=int, default=1000, help="at most so many of each op")
@@ -187,8 +189,8 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_intermixed_args()
 
 
-def main() -> int:
-    options = parse_options()
+def main(route: Route, description: str | None) -> int:
+    options = parse_options(description)
     deadline = time.monotonic() + options.seconds
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
@@ -213,9 +215,9 @@ def main() -> int:
             }
             print(json.dumps(died), file=file, flush=True)
             with contextlib.redirect_stderr(io.StringIO()):
-                print(json.dumps({"op": op.full_name, **run_op(op, options)}), file=file, flush=True)
+                print(json.dumps({"op": op.full_name, **run_op(route, op, options)}), file=file, flush=True)
     return summarise(read_results(options.results))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(run_sample, __doc__))
