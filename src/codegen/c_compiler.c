@@ -3,17 +3,24 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <xxhash.h>
+
+#include "base/clock.h"
 #include "base/files.h"
 #include "base/signals.h"
 
 enum { SHOWN_NAME_BYTES = 300, OUTPUT_LIMIT = 16 << 20 };
+/* The default time limit is dozens of times what GCC takes, so that a busy machine does not reach it. */
+enum { BASE_SECONDS = 60, SOURCE_BYTES_PER_SECOND = 2000 };
 
 static const char *const shared_object_flags[] = {
     "-shared",
@@ -130,7 +137,8 @@ bool lehr_c_compiler_find(lehr_c_compiler *compiler, const char *const *flags) {
     return !has_failed(compiler->arena);
 }
 
-/* The process's own, but for TMPDIR: the compiler's temporary files then go when the folder does. */
+/* This process's environment with TMPDIR set to the folder, so that the compiler's temporary files are removed with it.
+ */
 static const char **environment_for(lehr_arena *arena, const char *folder) {
     LEHR_LIST(const char *) variables = {0};
     for (char **variable = environ; variable && *variable; variable++)
@@ -151,9 +159,10 @@ static const char **arguments_for(const lehr_c_compiler *compiler, const char *s
     return arguments;
 }
 
-/* A signal to the whole process group that asks training to stop must not cost the step its compiled code. */
-static int start_deaf(pid_t *child, const char **arguments, const char **environment,
-                      const posix_spawn_file_actions_t *actions) {
+/* The compiler leads a process group, so that its subprocesses can be killed with it. It blocks the signals that ask
+ * training to stop, which Slurm sends to every process of a job: the current step still needs its code. */
+static int start_in_own_group(pid_t *child, const char **arguments, const char **environment,
+                              const posix_spawn_file_actions_t *actions) {
     posix_spawnattr_t attributes;
     int cause = posix_spawnattr_init(&attributes);
     if (cause)
@@ -161,7 +170,7 @@ static int start_deaf(pid_t *child, const char **arguments, const char **environ
     const sigset_t stops = lehr_stop_signals();
     cause = posix_spawnattr_setsigmask(&attributes, &stops);
     if (!cause)
-        cause = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+        cause = posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
     if (!cause)
         cause = posix_spawn(child, arguments[0], actions, &attributes, (char *const *)arguments,
                             (char *const *)environment);
@@ -181,18 +190,57 @@ static int spawn(pid_t *child, const char **arguments, const char **environment,
     if (!cause)
         cause = posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     if (!cause)
-        cause = start_deaf(child, arguments, environment, &actions);
+        cause = start_in_own_group(child, arguments, environment, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return cause;
 }
 
-/* In a program that ignores SIGCHLD the status is lost once the child ends. That counts as success here, and the
+/* False if the child ran out of time, and its group was killed. It polls, as SIGCHLD belongs to the program.
+ *
+ * In a program that ignores SIGCHLD the status is lost once the child ends. That counts as success here, and the
  * object's absence then shows a failure. */
-static int wait_for(pid_t child) {
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
-    return status;
+static bool wait_for(pid_t child, double limit, int *status) {
+    const double start = lehr_seconds();
+    while (waitpid(child, status, WNOHANG) == 0) {
+        const double waited = lehr_seconds() - start;
+        if (waited > limit) {
+            (void)kill(-child, SIGKILL);
+            while (waitpid(child, status, 0) < 0 && errno == EINTR)
+                continue;
+            return false;
+        }
+        const double pause = fmin(0.001 + waited / 200, 0.1);
+        (void)nanosleep(&(struct timespec){.tv_nsec = (long)(pause * 1e9)}, NULL);
+    }
+    return true;
+}
+
+/* In seconds; 0 on failure. */
+static double time_limit(const lehr_c_compiler *compiler, const char *source) {
+    const char *setting = getenv("LEHR_CC_TIMEOUT");
+    if (!setting || !*skip_spaces(setting))
+        return BASE_SECONDS + (double)strlen(source) / SOURCE_BYTES_PER_SECOND;
+    char *end;
+    const double seconds = strtod(setting, &end);
+    if (seconds > 0 && !*skip_spaces(end))
+        return seconds;
+    report(compiler, lehr_format(compiler->arena, "cannot have the time limit \"%.50s\"", setting),
+           "set LEHR_CC_TIMEOUT to a positive number of seconds");
+    return 0;
+}
+
+/* A compiler that has hung is not run again with the same settings, or each program of a run would wait for it. */
+static atomic_uint_least64_t hung_compiler;
+
+static uint64_t hash_of_settings(const lehr_c_compiler *compiler) {
+    const char *limit = getenv("LEHR_CC_TIMEOUT");
+    const char *settings = lehr_format(compiler->arena, "%s%s", compiler->identity, limit ? limit : "");
+    return XXH3_64bits(settings, strlen(settings));
+}
+
+static bool report_hang(const lehr_c_compiler *compiler) {
+    return report(compiler, "did not finish within its time limit, and was stopped",
+                  "set LEHR_CC to a working GCC or Clang, or LEHR_CC_TIMEOUT to more seconds");
 }
 
 static void log_run(const lehr_c_compiler *compiler, const char **arguments, const char *output_path) {
@@ -213,19 +261,27 @@ static void log_run(const lehr_c_compiler *compiler, const char **arguments, con
     free(output);
 }
 
-static bool run(const lehr_c_compiler *compiler, const char **arguments, const char *folder) {
+static bool run(const lehr_c_compiler *compiler, const char **arguments, const char *folder, double limit) {
     lehr_arena *arena = compiler->arena;
     const char **environment = environment_for(arena, folder);
     const char *output_path = lehr_format(arena, "%s/" LEHR_COMPILER_OUTPUT, folder);
+    const uint64_t settings = hash_of_settings(compiler);
     if (!arguments || has_failed(arena))
         return false;
+    if (atomic_load(&hung_compiler) == settings)
+        return report_hang(compiler);
     pid_t child;
     const int cause = spawn(&child, arguments, environment, output_path);
     if (cause)
         return report(compiler, lehr_format(arena, "could not be started: %s", strerror(cause)),
                       "set LEHR_CC to a working GCC or Clang");
-    const int status = wait_for(child);
+    int status = 0;
+    const bool has_finished = wait_for(child, limit, &status);
     log_run(compiler, arguments, output_path);
+    if (!has_finished) {
+        atomic_store(&hung_compiler, settings);
+        return report_hang(compiler);
+    }
     if (WIFSIGNALED(status))
         return lehr_c_compiler_blame(
             compiler, lehr_format(arena, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status))));
@@ -238,8 +294,9 @@ const char *lehr_c_compiler_build(const lehr_c_compiler *compiler, const char *s
     lehr_arena *arena = compiler->arena;
     const char *source_path = lehr_format(arena, "%s/kernels.c", folder);
     const char *object_path = lehr_format(arena, "%s/kernels.so", folder);
+    const double limit = time_limit(compiler, source);
     if (has_failed(arena) || !lehr_write_file(source_path, source, strlen(source), arena->error) ||
-        !run(compiler, arguments_for(compiler, source_path, object_path), folder))
+        !run(compiler, arguments_for(compiler, source_path, object_path), folder, limit))
         return NULL;
     if (access(object_path, F_OK) == 0)
         return object_path;

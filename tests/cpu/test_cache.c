@@ -2,6 +2,7 @@
 #include "support/scratch.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -152,6 +153,31 @@ static void a_failure_is_one_line_with_cause_and_remedy(void **state) {
         assert_string_equal(result.messages, "");
         assert_int_equal(scratch_find(s, "cache/kernels/*", NULL), 0);
     }
+}
+
+/* The pipe's other end closes only when the script and its child are both gone. */
+static void a_compiler_that_hangs_is_killed_with_its_children_and_not_run_again(void **state) {
+    scratch *s = *state;
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    scratch_setenv(s, "LEHR_CC", scratch_write_script(s, "hangs", "sleep 99 & wait"));
+    scratch_setenv(s, "LEHR_CC_TIMEOUT", "0.2");
+    const outcome first = load(s, ANSWER(1));
+    assert_int_equal(first.error.status, LEHR_ERROR_FILE);
+    assert_contains(first.error.message, "did not finish within its time limit");
+    assert_int_equal(close(ends[1]), 0);
+    assert_int_equal(poll(&(struct pollfd){ends[0], .events = POLLIN}, 1, 20000), 1);
+    assert_int_equal(close(ends[0]), 0);
+
+    const outcome second = load_with(s, ANSWER(2), usual_flags, 1U << LEHR_LOG_COMPILER);
+    assert_string_equal(second.error.message, first.error.message);
+    assert_null(strstr(second.messages, "compiler: ran"));
+
+    scratch_setenv(s, "LEHR_CC", "cc");
+    scratch_setenv(s, "LEHR_CC_TIMEOUT", "5 minutes");
+    assert_contains(load(s, ANSWER(3)).error.message, "set LEHR_CC_TIMEOUT to a positive number of seconds");
+    scratch_setenv(s, "LEHR_CC_TIMEOUT", "300");
+    assert_quiet_answer(load(s, ANSWER(3)), 3);
 }
 
 static void the_log_shows_the_command_the_output_and_the_cache(void **state) {
@@ -403,6 +429,7 @@ int main(int argc, char **argv) {
         cache_test(the_compiler_may_be_named_in_many_ways),
         cache_test(no_shell_reads_the_name),
         cache_test(a_failure_is_one_line_with_cause_and_remedy),
+        cache_test(a_compiler_that_hangs_is_killed_with_its_children_and_not_run_again),
         cache_test(the_log_shows_the_command_the_output_and_the_cache),
         cache_test(a_program_that_ignores_its_children_can_compile),
         cache_test(a_damaged_entry_is_rebuilt),
