@@ -5,6 +5,8 @@
 
 #include <lehr/dist.h>
 
+#include "runtime/context.h"
+#include "train/buffer_backup.h"
 #include "train/trainer.h"
 
 static lehr_value count_tokens(lehr_graph *g, lehr_value targets) {
@@ -42,10 +44,11 @@ bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates) {
     return lehr_fire(t, LEHR_EVENT_AFTER_BACKWARD);
 }
 
-static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) {
+static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates, lehr_buffer_backup *backup) {
     lehr_train_state *s = &t->state;
     const bool is_collective = updates || t->options.sync_batchnorm;
-    if (!lehr_record_training(t, microbatch, updates) || (is_collective && !lehr_meet(t)))
+    if (!lehr_record_training(t, microbatch, updates) ||
+        (!updates && !lehr_back_up_buffers(backup, t->options.model)) || (is_collective && !lehr_meet(t)))
         return false;
     if (!lehr_run_microbatch(t, &s->train_graphs)) {
         lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
@@ -58,14 +61,17 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) 
 
 static bool train_microbatches(lehr_trainer *t) {
     const int64_t count = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch);
+    lehr_buffer_backup backup = {.arena.error = &t->state.context->error};
+    bool well = true;
     t->tokens = 0;
-    for (int64_t microbatch = 0; microbatch < count; microbatch++) {
-        if (!train_microbatch(t, microbatch, microbatch == count - 1)) {
-            lehr_zero_grad(t->options.optimizer);
-            return false;
-        }
+    for (int64_t microbatch = 0; well && microbatch < count; microbatch++)
+        well = train_microbatch(t, microbatch, microbatch == count - 1, &backup);
+    if (!well) {
+        lehr_zero_grad(t->options.optimizer);
+        lehr_restore_buffers(&backup);
     }
-    return true;
+    lehr_arena_release(&backup.arena);
+    return well;
 }
 
 static void advance(lehr_trainer *t) {

@@ -3,6 +3,7 @@
 
 #include <lehr/lehr.h>
 
+#include "support/state.h"
 #include "support/toy_task.h"
 #include "support/workspace.h"
 
@@ -257,10 +258,30 @@ static void wrong_options_are_refused(void **state) {
     assert_error(w->context, lehr_fit(lehr_trainer_create(w->context, &o)), LEHR_ERROR_FILE, "nowhere");
 }
 
+static void a_refused_microbatch_takes_back_what_batch_norm_saw_before_it(void **state) {
+    const workspace *w = *state;
+    lehr_module *layers[] = {lehr_nn_linear(w->context, 1, TOY_CLASSES, true),
+                             lehr_nn_batch_norm(w->context, TOY_CLASSES, NULL)};
+    lehr_trainer_options options = toy_task(w->context, 0.1);
+    options.model = lehr_nn_sequential(w->context, layers, 2);
+    options.optimizer = lehr_adam(options.model, 0.1, 0, NULL);
+    options.train_data = lehr_tensor_dataset(
+        w->context, "late NaN", tensor_of(w->context, LEHR_F32, LEHR_INTS(6, 1), NUMBERS(1, 2, 3, 4, 5, NAN)),
+        lehr_tensor_create(w->context, LEHR_I64, LEHR_INTS(6)));
+    options.eval_data = NULL;
+    options.batch_size = 6;
+    options.microbatch_size = 2;
+    const uint64_t before = digest_of_state(options.model, options.optimizer);
+    assert_error(w->context, lehr_fit(lehr_trainer_create(w->context, &options)), LEHR_ERROR_VALUE,
+                 "step 1: the loss is not finite");
+    assert_true(digest_of_state(options.model, options.optimizer) == before);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(events_come_in_order),
         workspace_test(after_events_unwind),
+        workspace_test(a_refused_microbatch_takes_back_what_batch_norm_saw_before_it),
         workspace_test(evaluation_counts_each_sample_once_without_the_algorithms),
         workspace_test(an_ignored_class_has_no_weight),
         workspace_test(tokens_count_as_samples_and_padding_stays_ignored_when_smoothed),
