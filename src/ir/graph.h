@@ -42,7 +42,9 @@ typedef struct {
     const lehr_node *subject, *position, *found;
     const char *op, *what, *remedy;
     lehr_place place;
-    bool is_of_any_rank; /* it fails, on all ranks, if an earlier one fails on any */
+    const char *const *names; /* if set, the subject is a vector, and the error names an element by these */
+    bool is_secondary;        /* its failure often follows from another's, so it is reported only if it fails alone */
+    bool is_of_any_rank;      /* it fails, on all ranks, if an earlier one fails on any */
 } lehr_requirement;
 
 typedef struct {

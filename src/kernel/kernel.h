@@ -91,6 +91,7 @@ typedef struct {
     lehr_size rows, columns;
     LEHR_LIST(lehr_statement) statements;
     lehr_size slots;                /* with column reductions, a symbol that the backend sets; else 0 */
+    bool sums_columns;              /* one of them adds, so the rows in a slot decide the result's bits */
     bool whole_rows, whole_columns; /* no task may take less than that */
     int chain, sums_chain;          /* of which it is a member, or a tail; see chain.c. 0 for none */
 } lehr_kernel;

@@ -23,17 +23,33 @@ static lehr_value per_channel(lehr_graph *g, lehr_module *self, const char *name
     return lehr_reshape(g, lehr_parameter(g, self, name), (lehr_shape){rank, size});
 }
 
-/* An empty batch has no statistics, and leaves the running ones as they are. */
-static void track(lehr_graph *g, lehr_module *self, const char *name, lehr_value of_batch, lehr_value has_samples) {
+static void move_average(lehr_graph *g, lehr_module *self, const char *name, lehr_value of_batch, lehr_value moves) {
     const batch_norm_config *config = self->config;
     lehr_tensor *running = lehr_get_tensor(self, name);
     const lehr_value old = lehr_input(g, running);
     const lehr_value kept = lehr_mul(g, old, lehr_constant(g, 1 - config->momentum));
     const lehr_value moved = lehr_add(g, kept, lehr_mul(g, of_batch, lehr_constant(g, config->momentum)));
-    lehr_assign(g, running, lehr_where(g, has_samples, moved, old));
+    lehr_assign(g, running, lehr_where(g, moves, moved, old));
 }
 
-static void count_batch(lehr_graph *g, lehr_module *self) {
+/* A variance can overflow under a finite loss, since the output is then 0. It is finite only if the mean is too. Gives
+ * whether the running statistics may take it in. */
+static lehr_value check_variance(lehr_graph *g, lehr_value variance, lehr_value has_samples) {
+    const lehr_value largest = lehr_amax(g, variance, LEHR_ALL_AXES, false), is_finite = lehr_isfinite(g, largest);
+    if (g->agreed_requirements > 0) /* after lehr_minimize, other ranks could not learn of a refusal */
+        return lehr_logical_and(g, has_samples, is_finite);
+    lehr_require_for(g, "batch_norm", lehr_logical_or(g, is_finite, lehr_logical_not(g, has_samples)), largest,
+                     "the batch's variance is not finite", "scale the inputs down, or lower the learning rate");
+    if (!lehr_stopped(g))
+        g->requirements.at[g->requirements.count - 1].is_secondary = true;
+    return has_samples;
+}
+
+/* An empty batch has no statistics, and leaves the running ones as they are. */
+static void track(lehr_graph *g, lehr_module *self, lehr_value mean, lehr_value variance, lehr_value has_samples) {
+    const lehr_value moves = check_variance(g, variance, has_samples);
+    move_average(g, self, "running_mean", mean, moves);
+    move_average(g, self, "running_var", variance, moves);
     lehr_tensor *batches = lehr_get_tensor(self, "num_batches_tracked");
     const lehr_value so_far = lehr_input(g, batches);
     lehr_assign(g, batches, lehr_add(g, so_far, lehr_integer(g, 1)));
@@ -58,9 +74,7 @@ static lehr_value standardize_by_all_ranks(lehr_graph *g, lehr_module *self, leh
     const lehr_value variance = mean_of_all_ranks(g, lehr_mul(g, centred, centred), axes, count);
     const lehr_value unbiased = lehr_mul(g, variance, lehr_div(g, count, lehr_sub(g, count, lehr_constant(g, 1))));
     const lehr_value has_samples = lehr_gt(g, total, lehr_integer(g, 0));
-    track(g, self, "running_mean", lehr_flatten(g, mean, 0, -1), has_samples);
-    track(g, self, "running_var", lehr_flatten(g, unbiased, 0, -1), has_samples);
-    count_batch(g, self);
+    track(g, self, lehr_flatten(g, mean, 0, -1), lehr_flatten(g, unbiased, 0, -1), has_samples);
     return lehr_mul(g, centred, lehr_rsqrt(g, lehr_add(g, variance, lehr_constant(g, config->eps))));
 }
 
@@ -83,9 +97,8 @@ static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_va
                            lehr_type_text(g, lehr_type_of(g, x)));
     const lehr_value count = lehr_size_value(g, samples);
     const lehr_value has_samples = lehr_gt(g, count, lehr_integer(g, 0));
-    track(g, self, "running_mean", lehr_mean(g, x, axes, false), has_samples);
-    track(g, self, "running_var", lehr_var(g, x, axes, 1, false), has_samples);
-    count_batch(g, self);
+    const lehr_value mean = lehr_mean(g, x, axes, false);
+    track(g, self, mean, lehr_var(g, x, axes, 1, false), has_samples);
     return lehr_standardize(g, x, axes, config->eps);
 }
 

@@ -10,6 +10,12 @@ static lehr_value average(lehr_graph *g, lehr_value *running, lehr_value sample,
     return *running = lehr_add(g, kept, lehr_mul(g, sample, one_minus(g, beta)));
 }
 
+/* With no eps, a gradient of 0 would give 0 / 0, and one whose square underflows would give infinity. The floor is
+ * about the root of the smallest number, so it changes no other step. */
+static lehr_value positive_eps(lehr_graph *g, lehr_value eps, lehr_dtype dtype) {
+    return lehr_maximum(g, lehr_cast(g, eps, dtype), lehr_constant(g, dtype == LEHR_F64 ? 0x1p-537 : 0x1p-75));
+}
+
 /* The bias corrections are f64 scalars, which leaves one root and one division for each element. */
 static void descend(lehr_graph *g, lehr_update *u) {
     const lehr_value beta1 = u->numbers[LEHR_MOMENTUM], beta2 = u->numbers[LEHR_BETA2];
@@ -18,10 +24,11 @@ static void descend(lehr_graph *g, lehr_update *u) {
     const lehr_value first_correction = one_minus(g, lehr_pow(g, beta1, t));
     const lehr_value step_size = lehr_cast(g, lehr_div(g, u->numbers[LEHR_LR], first_correction), dtype);
     const lehr_value unbias = lehr_cast(g, lehr_rsqrt(g, one_minus(g, lehr_pow(g, beta2, t))), dtype);
+    const lehr_value eps = positive_eps(g, u->numbers[LEHR_EPS], dtype);
 
     const lehr_value mean = average(g, &u->state[LEHR_FIRST_MOMENT], u->grad, beta1);
     const lehr_value mean_square = average(g, &u->state[LEHR_SECOND_MOMENT], lehr_mul(g, u->grad, u->grad), beta2);
-    const lehr_value scale = lehr_add(g, lehr_mul(g, lehr_sqrt(g, mean_square), unbias), u->numbers[LEHR_EPS]);
+    const lehr_value scale = lehr_add(g, lehr_mul(g, lehr_sqrt(g, mean_square), unbias), eps);
     u->weight = lehr_sub(g, u->weight, lehr_div(g, lehr_mul(g, mean, step_size), scale));
 }
 

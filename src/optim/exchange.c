@@ -16,7 +16,14 @@ static lehr_value part_of(lehr_graph *g, lehr_value x, int axis, int64_t start, 
     return lehr_narrow(g, x, axis, lehr_fixed(start), lehr_fixed(count));
 }
 
-/* Leaves each member this rank's piece of its weight, and of the sum of its gradients. */
+/* A reduction is stored until the gate opens, in 1/N of the shards' memory. With two ranks that saves too little for
+ * the extra trip to memory, and a plain addition is computed within the update. */
+static lehr_value add_shards(lehr_graph *g, lehr_value shards) {
+    if (g->rank_count > 2)
+        return lehr_sum(g, shards, LEHR_INTS(0), false);
+    return lehr_flatten(g, lehr_add(g, part_of(g, shards, 0, 0, 1), part_of(g, shards, 0, 1, 1)), 0, 1);
+}
+
 static void scatter(lehr_descent *step, const exchange *e) {
     lehr_graph *g = step->g;
     const lehr_bucket *b = e->bucket;
@@ -31,8 +38,7 @@ static void scatter(lehr_descent *step, const exchange *e) {
     LEHR_EACH (member, b->members) {
         const lehr_range piece = step->optimizer->parameters.at[*member].piece;
         lehr_stepped *s = &step->parameters[*member];
-        s->grad = piece.count > 0 ? lehr_sum(g, part_of(g, shards, 1, start, piece.count), LEHR_INTS(0), false)
-                                  : LEHR_NO_VALUE;
+        s->grad = piece.count > 0 ? add_shards(g, part_of(g, shards, 1, start, piece.count)) : LEHR_NO_VALUE;
         start += piece.count;
     }
 }
@@ -42,7 +48,7 @@ static lehr_value own_piece(lehr_graph *g, const lehr_trained *p) {
     return part_of(g, flat, 0, p->piece.start, p->piece.count);
 }
 
-/* What this rank hands out of a member that it has a piece of. */
+/* This rank's part of the all-gather: its piece of the updated weight or, with whole_state, of the summed gradient. */
 static lehr_value contribution(lehr_descent *step, int member) {
     lehr_stepped *s = &step->parameters[member];
     if (!lehr_is_sharded(step->optimizer))
@@ -81,46 +87,50 @@ static void gather(lehr_descent *step, const exchange *e) {
     }
 }
 
-static bool travels(const lehr_optimizer *optimizer, const lehr_bucket *b) {
+static bool is_exchanged(const lehr_optimizer *optimizer, const lehr_bucket *b) {
     LEHR_EACH (member, b->members)
         if (!optimizer->parameters.at[*member].weight->is_frozen)
             return true;
     return false;
 }
 
-/* Notes the bucket for lehr_explain. */
-static exchange start_exchange(const lehr_descent *step, const lehr_bucket *b) {
+static exchange exchange_of(lehr_graph *g, const lehr_bucket *b, int number) {
+    return (exchange){
+        b, {b->count, b->shard, g->rank, g->rank_count, number}, LEHR_NEW(g->arena, lehr_value, b->members.count)};
+}
+
+static void note_for_explain(const lehr_descent *step, const lehr_bucket *b) {
     lehr_graph *g = step->g;
-    lehr_recording *r = &g->context->recording;
-    const exchange e = {b,
-                        {b->count, b->shard, g->rank, g->rank_count, r->buckets.count},
-                        LEHR_NEW(g->arena, lehr_value, b->members.count)};
     const char **names = LEHR_NEW(g->arena, const char *, b->members.count);
     for (int i = 0; names && i < b->members.count; i++)
         names[i] = step->optimizer->parameters.at[b->members.at[i]].name;
-    LEHR_PUSH(g->arena, r->buckets,
+    LEHR_PUSH(g->arena, g->context->recording.buckets,
               {b->count * (int64_t)lehr_dtype_bytes(b->dtype), names, .parameter_count = b->members.count});
-    return e;
 }
 
-void lehr_exchange_and_update(lehr_descent *step) {
-    const lehr_optimizer *optimizer = step->optimizer;
-    LEHR_LIST(exchange) exchanges = {0};
-    LEHR_EACH (b, optimizer->buckets)
-        if (travels(optimizer, b))
-            LEHR_PUSH(step->g->arena, exchanges, start_exchange(step, b));
-    /* A bucket is waited for once the next has started, so that the link has work while the ranks compute. An update
-     * that needs the norm of all gradients has to wait for all. */
-    const bool waits_for_norm = lehr_is_sharded(optimizer) && lehr_measures_norm(optimizer);
-    const int lag = waits_for_norm ? exchanges.count : 1;
-    for (int i = 0; i < exchanges.count + lag && !lehr_stopped(step->g); i++) {
-        if (i < exchanges.count)
-            scatter(step, &exchanges.at[i]);
-        if (i == lag && waits_for_norm)
-            lehr_clip_by_norm(step);
-        if (i >= lag)
-            gather(step, &exchanges.at[i - lag]);
+static void for_each_bucket(lehr_descent *step, void (*record)(lehr_descent *step, const exchange *e)) {
+    int number = step->first_bucket;
+    LEHR_EACH (b, step->optimizer->buckets) {
+        if (!is_exchanged(step->optimizer, b))
+            continue;
+        const exchange e = exchange_of(step->g, b, number++);
+        if (!lehr_stopped(step->g))
+            record(step, &e);
     }
-    if (!lehr_is_sharded(optimizer))
+}
+
+void lehr_reduce_scatter(lehr_descent *step) {
+    step->first_bucket = step->g->context->recording.buckets.count;
+    LEHR_EACH (b, step->optimizer->buckets)
+        if (is_exchanged(step->optimizer, b))
+            note_for_explain(step, b);
+    for_each_bucket(step, scatter);
+}
+
+void lehr_update_and_gather(lehr_descent *step) {
+    if (lehr_is_sharded(step->optimizer))
+        lehr_clip_by_norm(step);
+    for_each_bucket(step, gather);
+    if (!lehr_is_sharded(step->optimizer))
         lehr_update_all(step);
 }

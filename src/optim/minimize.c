@@ -1,7 +1,8 @@
 /* Records a training step's backward pass, and decides what its update is made from.
  *
- * Microbatches and ranks are one case. Each adds the gradients of its loss's sum, and a tally: that sum, its weight,
- * whether a check failed, and a 1 for each parameter that it used. The update divides by the tally's weight. */
+ * Microbatches and ranks are treated alike. Each contributes the gradients of its loss's sum, and a tally: that sum,
+ * its weight, whether a check failed, a 1 for each parameter that it used, and a bound on each gradient. The tallies
+ * are added up. Their total decides the gate, and the update divides by its weight. */
 #include <lehr/dist.h>
 
 #include "optim/descent.h"
@@ -28,7 +29,7 @@ static bool begin_step(lehr_descent *step, lehr_graph *g, lehr_optimizer *optimi
         lehr_refuse(g, LEHR_ERROR_ARGUMENT, op, "the optimizer is NULL; check the call that made it");
     if (lehr_stopped(g) || !optimizer || !lehr_plan_buckets(optimizer))
         return false;
-    *step = (lehr_descent){g, optimizer, LEHR_NEW(g->arena, lehr_stepped, optimizer->parameters.count), LEHR_NO_VALUE};
+    *step = (lehr_descent){g, optimizer, .parameters = LEHR_NEW(g->arena, lehr_stepped, optimizer->parameters.count)};
     for (int i = 0; step->parameters && i < optimizer->parameters.count; i++)
         if (!optimizer->parameters.at[i].weight->is_frozen)
             step->parameters[i].weight = lehr_input(g, optimizer->parameters.at[i].weight);
@@ -57,8 +58,8 @@ static lehr_value as_entry(lehr_graph *g, lehr_value scalar) {
     return lehr_reshape(g, lehr_cast(g, lehr_detach(g, scalar), LEHR_F64), LEHR_SHAPE(lehr_fixed(1)));
 }
 
-/* This batch's, added to that of the microbatches before it. */
-static lehr_value own_tally(const lehr_descent *step, lehr_score loss, lehr_value has_failed) {
+/* This batch's tally, added to that of the microbatches before it. */
+static lehr_value own_tally(const lehr_descent *step, lehr_score loss, lehr_value has_failed, lehr_value magnitudes) {
     lehr_graph *g = step->g;
     const int count = step->optimizer->parameters.count;
     LEHR_LIST(lehr_value) parts = {0};
@@ -71,11 +72,12 @@ static lehr_value own_tally(const lehr_descent *step, lehr_score loss, lehr_valu
             end++;
         LEHR_PUSH(g->arena, parts, lehr_full(g, LEHR_SHAPE(lehr_fixed(end - first)), is_used, LEHR_F64));
     }
+    LEHR_PUSH(g->arena, parts, magnitudes);
     const lehr_value tally = lehr_cat(g, parts.at, parts.count, 0);
     return step->optimizer->pending ? lehr_add(g, tally, lehr_input(g, step->optimizer->pending)) : tally;
 }
 
-/* An accumulator is never cleared: the tally says whether it counts. */
+/* An accumulator is never cleared. Its contents are ignored unless the pending tally counts a use of the parameter. */
 static void add_accumulated(lehr_descent *step, int parameter) {
     lehr_graph *g = step->g;
     lehr_stepped *s = &step->parameters[parameter];
@@ -99,9 +101,10 @@ void lehr_accumulate(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss) 
         return;
     if (!optimizer->pending)
         optimizer->pending =
-            lehr_state_tensor(g->context, LEHR_F64, LEHR_INTS(FIRST_USE + optimizer->parameters.count));
+            lehr_state_tensor(g->context, LEHR_F64, LEHR_INTS(FIRST_USE + 2 * optimizer->parameters.count));
     require_finite(g, loss.sum);
     differentiate(&step, loss.sum, "accumulate");
+    const lehr_value magnitudes = lehr_check_gradients(&step);
     for (int i = 0; i < optimizer->parameters.count; i++) {
         lehr_trained *p = &optimizer->parameters.at[i];
         if (!lehr_has_value(step.parameters[i].grad))
@@ -111,7 +114,7 @@ void lehr_accumulate(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss) 
         add_accumulated(&step, i);
         lehr_assign(g, p->accumulated, step.parameters[i].grad);
     }
-    lehr_assign(g, optimizer->pending, own_tally(&step, loss, lehr_constant(g, 0)));
+    lehr_assign(g, optimizer->pending, own_tally(&step, loss, lehr_constant(g, 0), magnitudes));
 }
 
 static lehr_value any_check_fails(lehr_graph *g) {
@@ -121,11 +124,11 @@ static lehr_value any_check_fails(lehr_graph *g) {
     return fails;
 }
 
-static lehr_value tally_of_all_ranks(const lehr_descent *step, lehr_score loss) {
+static lehr_value tally_of_all_ranks(const lehr_descent *step, lehr_score loss, lehr_value magnitudes) {
     lehr_graph *g = step->g;
     if (g->rank_count == 1)
-        return own_tally(step, loss, lehr_constant(g, 0));
-    const lehr_value tally = lehr_sum_over_ranks(g, own_tally(step, loss, any_check_fails(g)));
+        return own_tally(step, loss, lehr_constant(g, 0), magnitudes);
+    const lehr_value tally = lehr_sum_over_ranks(g, own_tally(step, loss, any_check_fails(g), magnitudes));
     const lehr_value failures = entry(g, tally, FAILURES);
     lehr_require(g, lehr_eq(g, failures, lehr_constant(g, 0)), failures, "ranks refused the step", "see their errors");
     if (!lehr_stopped(g))
@@ -136,25 +139,31 @@ static lehr_value tally_of_all_ranks(const lehr_descent *step, lehr_score loss) 
 static lehr_value minimize_with_others(lehr_descent *step, lehr_score loss) {
     lehr_graph *g = step->g;
     lehr_optimizer *optimizer = step->optimizer;
+    const int count = optimizer->parameters.count;
     require_finite(g, loss.sum);
-    const lehr_value tally = tally_of_all_ranks(step, loss), weight = entry(g, tally, WEIGHT);
+    differentiate(step, loss.sum, "minimize");
+    const lehr_value magnitudes = lehr_check_gradients(step);
+    for (int i = 0; i < count; i++)
+        if (lehr_has_value(step->parameters[i].weight) && optimizer->parameters.at[i].accumulated)
+            add_accumulated(step, i);
+    /* Transfers keep their order, and the tally needs all of the backward pass. So the gradients go first. */
+    if (g->rank_count > 1)
+        lehr_reduce_scatter(step);
+
+    const lehr_value tally = tally_of_all_ranks(step, loss, magnitudes), weight = entry(g, tally, WEIGHT);
     const lehr_value mean = lehr_div(g, entry(g, tally, SUM), weight);
     require_finite(g, mean);
     step->scale = lehr_div(g, lehr_constant(g, 1), weight);
-    differentiate(step, loss.sum, "minimize");
-    for (int i = 0; i < optimizer->parameters.count; i++) {
-        lehr_stepped *s = &step->parameters[i];
-        if (!lehr_has_value(s->grad))
-            s->is_used = is_counted(g, tally, i);
-        if (lehr_has_value(s->weight) && optimizer->parameters.at[i].accumulated)
-            add_accumulated(step, i);
-    }
+    lehr_check_update(step, lehr_narrow(g, tally, 0, lehr_fixed(FIRST_USE + count), lehr_fixed(count)));
+    for (int i = 0; i < count; i++)
+        if (!uses(step, loss.sum, i))
+            step->parameters[i].is_used = is_counted(g, tally, i);
     if (optimizer->pending)
         lehr_assign(g, optimizer->pending, lehr_full_like(g, tally, 0));
     if (g->rank_count == 1) {
         lehr_update_all(step);
     } else {
-        lehr_exchange_and_update(step);
+        lehr_update_and_gather(step);
         g->agreed_requirements = g->requirements.count;
     }
     return lehr_is_float(lehr_dtype_of(g, loss.sum)) ? lehr_cast(g, mean, lehr_dtype_of(g, loss.sum)) : mean;
@@ -165,6 +174,7 @@ static bool has_others(const lehr_descent *step) { return step->g->rank_count > 
 static lehr_value minimize_alone(lehr_descent *step, lehr_value loss) {
     require_finite(step->g, loss);
     differentiate(step, loss, "minimize");
+    lehr_check_update(step, lehr_check_gradients(step));
     lehr_update_all(step);
     return loss;
 }

@@ -20,13 +20,16 @@ static lehr_tensor *new_number(lehr_context *context, double value) {
     return number;
 }
 
-/* A recording has chosen its ops by the old value, so it cannot go on. */
+/* A recording that has read the number chose its ops by the old value, so a change ends it. */
 static void change_number(lehr_tensor *number, double value) {
     lehr_graph *g = &number->context->recording.graph;
     if (number->recorded.stamp == g->stamp && value != lehr_tensor_get(number, 0))
         g->stamp = 0;
     lehr_tensor_set(number, 0, value);
 }
+
+/* A schedule that ends at 0 may miss it by a rounding error. */
+static const double lowest_setting = -1e-12;
 
 static bool check_setting(lehr_context *context, const char *call, unsigned has, lehr_optimizer_setting setting,
                           double value) {
@@ -41,7 +44,7 @@ static bool check_setting(lehr_context *context, const char *call, unsigned has,
         return lehr_fail(context, LEHR_ERROR_ARGUMENT,
                          "%s: one of the betas is %g; use numbers from 0 to below 1, such as 0.9 and 0.999", call,
                          value);
-    return (isfinite(value) && value >= 0) ||
+    return (isfinite(value) && value >= lowest_setting) ||
            lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: %s is %g; use a finite number that is not negative", call,
                      names[setting], value);
 }

@@ -54,7 +54,7 @@ static void gather_bucket(walk *w, const lehr_bucket *b, int state) {
     LEHR_EACH (member, b->members) {
         const lehr_trained *p = &w->optimizer->parameters.at[*member];
         if (p->state[state])
-            memcpy(whole + (p->offset + p->piece.start) * element, lehr_tensor_data(p->state[state]),
+            memcpy(whole + (p->offset + p->piece.start) * element, lehr_tensor_for_reading(p->state[state]),
                    (size_t)(p->piece.count * element));
     }
     lehr_gather_shards(w->optimizer->context, whole, b->count * element, b->shard * element);
@@ -72,10 +72,12 @@ static void visit_pieces(walk *w, const lehr_trained *p, int state) {
     if (!whole)
         return;
     const int64_t element = (int64_t)lehr_dtype_bytes(b->dtype);
-    memcpy(lehr_tensor_data(whole), w->gathered[state].bytes + p->offset * element, (size_t)(whole->count * element));
+    memcpy(lehr_tensor_for_writing(whole), w->gathered[state].bytes + p->offset * element,
+           (size_t)(whole->count * element));
     visit_tensor(w, p, state, whole);
     if (whole->count == p->weight->count)
-        memcpy(lehr_tensor_data(p->state[state]), (const char *)lehr_tensor_data(whole) + p->piece.start * element,
+        memcpy(lehr_tensor_for_writing(p->state[state]),
+               (const char *)lehr_tensor_for_reading(whole) + p->piece.start * element,
                (size_t)(p->piece.count * element));
     lehr_tensor_destroy(whole);
 }

@@ -26,7 +26,7 @@ void lehr_clip_by_norm(lehr_descent *step) {
     const lehr_value norm =
         lehr_sqrt(g, lehr_is_sharded(optimizer) ? lehr_sum_over_ranks(g, lehr_detach(g, squares)) : squares);
     lehr_require(g, lehr_isfinite(g, norm), norm, "the gradients' norm is not finite",
-                 "lower the learning rate, or look for a root or a logarithm of 0 in the model");
+                 "lower the learning rate, or scale the inputs down");
     lehr_assign(g, optimizer->norm, norm);
     const lehr_value share = lehr_div(g, number_in(g, optimizer->max_norm), lehr_add(g, norm, lehr_constant(g, 1e-6)));
     step->scale = times(g, lehr_minimum(g, share, lehr_constant(g, 1)), step->scale);

@@ -8,6 +8,8 @@
 
 /* Fills in each `grad` with the backward pass. */
 void lehr_differentiate(lehr_graph *g);
+/* Replaces each `magnitude` by the cheaper of a measurement and a bound from the factors of a product. */
+void lehr_bound_magnitudes(lehr_graph *g);
 /* Replaces composites by their meaning. */
 void lehr_decompose(lehr_graph *g);
 /* Likewise the routines that have one. */

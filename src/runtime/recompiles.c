@@ -184,7 +184,9 @@ static change change_between(lehr_recording *r, const lehr_known_graph *old, con
 /* The log */
 
 static lehr_known_graph keep(lehr_context *context, const lehr_graph *g, bool is_prefix) {
-    lehr_known_graph known = {.graph = lehr_graph_copy(g, &context->arena),
+    lehr_graph own_ops = *g;
+    own_ops.gate = NULL; /* its ops come last, and would be compared with those that the user has added */
+    lehr_known_graph known = {.graph = lehr_graph_copy(&own_ops, &context->arena),
                               .device = context->device,
                               .tf32 = context->tf32,
                               .is_prefix = is_prefix,

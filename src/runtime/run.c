@@ -50,16 +50,22 @@ static void prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *
         lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape});
 }
 
-static void report(lehr_graph *g, const lehr_requirement *requirement, const verdict *v) {
+static const char *position_text(lehr_graph *g, const lehr_requirement *requirement, int64_t position) {
+    if (requirement->names)
+        return lehr_format(g->arena, " for %s", requirement->names[position]);
     const lehr_type *type = &requirement->subject->type;
-    const char *position = "";
-    int64_t rest = v->position;
+    const char *text = "";
     for (int axis = type->rank - 1; axis >= 0; axis--) {
         const int64_t size = lehr_peek_size(g, type->size[axis]);
-        position =
-            lehr_format(g->arena, "%s%" PRId64 "%s", axis ? "," : " at [", rest % size, *position ? position : "]");
-        rest /= size;
+        text = lehr_format(g->arena, "%s%" PRId64 "%s", axis ? "," : " at [", position % size, *text ? text : "]");
+        position /= size;
     }
+    return text;
+}
+
+static void report(lehr_graph *g, const lehr_requirement *requirement, const verdict *v) {
+    const lehr_type *type = &requirement->subject->type;
+    const char *position = position_text(g, requirement, v->position);
     const char *found = lehr_is_float(type->dtype)
                             ? lehr_format(g->arena, "%g", isnan(v->found.real) ? NAN : v->found.real)
                             : lehr_format(g->arena, "%" PRId64, v->found.integer);
@@ -71,13 +77,16 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
 /* Reports the first requirement that failed, on whichever rank. */
 static void judge(lehr_context *context, const lehr_requirement *requirements, const verdict *verdicts, int count) {
     bool others_know = false;
+    int cause = -1;
     for (int i = 0; i < count; i++) {
         if (verdicts[i].position == INT64_MAX)
             continue;
         others_know = others_know || requirements[i].is_of_any_rank;
-        if (!others_know && !lehr_failed(context))
-            report(&context->recording.graph, &requirements[i], &verdicts[i]);
+        if (!others_know && (cause < 0 || (requirements[cause].is_secondary && !requirements[i].is_secondary)))
+            cause = i;
     }
+    if (cause >= 0 && !lehr_failed(context))
+        report(&context->recording.graph, &requirements[cause], &verdicts[cause]);
     if (others_know)
         lehr_agree_on_error(context);
 }

@@ -311,7 +311,7 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     }
     LEHR_EACH (assignment, g->assignments)
         f.is_assigned[assignment->value->id] = true;
-    /* First what the gate needs, which is the forward pass, and then the rest. */
+    /* First what the gate needs, and then the rest: the updates, and the gradients that it knows by a bound. */
     store_all(&f, plans, gate_needs);
     store_all(&f, plans, lehr_live_nodes(g, arena));
     for (int slot = 0; slot < g->outputs.count; slot++) {

@@ -1,21 +1,26 @@
-/* Orders the kernels so that each transfer starts as soon as it can, and is waited for as late as it can.
+/* Orders the kernels so that each transfer starts as soon as it can, and is waited for once the next has started. The
+ * link then has work while the ranks compute, and a transfer's memory is soon free again.
  *   before                      after
  *   gradient 0, gradient 1      gradient 0, start 0
  *   start 0, finish 0           gradient 1, start 1
- *   start 1, finish 1           finish 0, update 0
- *   update 0, update 1          finish 1, update 1
+ *   start 1, finish 1           finish 0, sum 0
+ *   sum 0, sum 1                finish 1, sum 1
  * The transfers keep their order, which is the same on all ranks. */
+#include "ops/transfer.h"
 #include "schedule/placement.h"
 
 typedef struct {
     lehr_placed **before;
     int count;
     /* By position before: */
-    bool *is_done, *is_needed, *leads_to_start;
+    bool *is_done, *is_needed, *leads_to_start, *leads_to_all_to_all;
     lehr_kernels after;
 } ordering;
 
 static bool is_start(const lehr_placed *k) { return lehr_is_transfer(&k->kernel) && k->kernel.transfer->starts; }
+static bool starts_all_to_all(const lehr_placed *k) {
+    return is_start(k) && k->kernel.transfer->node->op == &lehr_op_all_to_all;
+}
 
 /* Extends the marks to all that the marked kernels need. */
 static void mark_needs(const ordering *o, bool *marks, int last) {
@@ -43,10 +48,18 @@ static void take_up_to(ordering *o, int start) {
     for (int i = 0; i <= start; i++)
         if (o->is_needed[i])
             take(o, i);
-    /* What no transfer waits for would otherwise come last, and hold its operands in memory until then. */
-    for (int i = 0; i < o->count; i++)
-        if (!o->leads_to_start[i] && !lehr_is_transfer(&o->before[i]->kernel) && is_ready(o, o->before[i]))
+    /* Other kernels run as soon as they can, so that their operands leave memory, unless a coming start will ask for
+     * them. While gradients go out, only those starts count: the gathers wait for the gate, which needs nearly all. */
+    const lehr_placed *started = o->before[start];
+    const bool *is_left = starts_all_to_all(started) ? o->leads_to_all_to_all : o->leads_to_start;
+    for (int i = 0; i < o->count; i++) {
+        const lehr_placed *k = o->before[i];
+        const bool is_due = lehr_is_transfer(&k->kernel)
+                                ? !is_start(k) && k->kernel.transfer->node != started->kernel.transfer->node
+                                : !is_left[i];
+        if (is_due && is_ready(o, k))
             take(o, i);
+    }
 }
 
 void lehr_overlap_transfers(lehr_placement *p) {
@@ -56,11 +69,14 @@ void lehr_overlap_transfers(lehr_placement *p) {
                   .is_done = LEHR_NEW(p->arena, bool, count),
                   .is_needed = LEHR_NEW(p->arena, bool, count),
                   .leads_to_start = LEHR_NEW(p->arena, bool, count),
+                  .leads_to_all_to_all = LEHR_NEW(p->arena, bool, count),
                   .after = {.at = p->schedule->kernels.at}};
     for (int i = 0; i < count; i++) {
         o.before[i] = (lehr_placed *)p->schedule->kernels.at[i];
         o.leads_to_start[i] = is_start(o.before[i]);
+        o.leads_to_all_to_all[i] = starts_all_to_all(o.before[i]);
     }
+    mark_needs(&o, o.leads_to_all_to_all, count - 1);
     mark_needs(&o, o.leads_to_start, count - 1);
     for (int i = 0; i < count; i++)
         if (is_start(o.before[i]))

@@ -185,6 +185,7 @@ static void add_statement(lehr_placement *p, lehr_placed *k, lehr_statement s, c
     u->writer = k;
     u->written_by = s;
     k->kernel.whole_rows = k->kernel.whole_rows || is_per_row(&s);
+    k->kernel.sums_columns = k->kernel.sums_columns || (s.kind == LEHR_COLUMN_REDUCE && s.function == LEHR_FN_ADD);
     LEHR_PUSH(p->arena, k->kernel.statements, s);
 }
 

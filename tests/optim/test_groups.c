@@ -123,7 +123,8 @@ static void a_norm_that_is_not_finite_fails_the_step(void **state) {
     const pair p = create_pair(*state, 0);
     lehr_clip_grad_norm(p.optimizer, 1);
     lehr_graph *g = lehr_begin(*state);
-    lehr_minimize(g, p.optimizer, lehr_sum(g, lehr_sqrt(g, lehr_input(g, p.a)), LEHR_ALL_AXES, false));
+    lehr_minimize(g, p.optimizer,
+                  lehr_sum(g, lehr_mul(g, lehr_input(g, p.a), lehr_constant(g, 1e20)), LEHR_ALL_AXES, false));
     assert_error(*state, lehr_run(g), LEHR_ERROR_VALUE, "norm is not finite", "found inf");
     assert_holds(p.a, 3, 0);
 }

@@ -262,7 +262,7 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
     cut_blocks(p, setting, rows, p->panels_per_block);
     p->parts = count_parts(p, setting);
     if (p->packs_a && p->parts == 1) /* with column sums, more threads cannot have shorter blocks */
-        cut_blocks(p, setting, lehr_is(k->slots, 0) ? PACKED_BLOCK_ROWS : PACKED_BLOCK_ROWS / 4,
+        cut_blocks(p, setting, k->sums_columns ? PACKED_BLOCK_ROWS / 4 : PACKED_BLOCK_ROWS,
                    k->whole_rows ? p->panels : PACKED_BLOCK_COLUMNS / p->width);
 }
 
@@ -275,7 +275,7 @@ static void cut_for_threads(lehr_product *p, const lehr_kernel *k, const lehr_pr
     for (int64_t before = 0; p->blocks > before && blocks_in_round(p, setting) * p->parts < wanted;) {
         const int64_t rows = p->rows.range * p->rows.inner, columns = p->panels_per_block * p->width;
         const bool may_narrow = !lehr_has_fixed_ends(k) && columns >= 2L * LEHR_NARROWEST_TASK;
-        const bool may_shorten = lehr_is(k->slots, 0) && rows >= 2L * TILE_ROWS;
+        const bool may_shorten = !k->sums_columns && rows >= 2L * TILE_ROWS;
         before = p->blocks;
         if (may_shorten && (!may_narrow || 2 * rows > columns)) {
             cut_blocks(p, setting, rows / 2, p->panels_per_block);

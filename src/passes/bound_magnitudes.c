@@ -1,0 +1,185 @@
+/* Chooses how each magnitude is found. The gate needs those of all gradients, and no update may start before the gate.
+ * So a gradient that is measured must be stored. One that is a product can be bounded from its factors instead. The
+ * factors are then kept, and the product runs after the gate, fused with its update. The pass takes whichever keeps
+ * fewer elements.
+ *   before                                      after
+ *   %2 = contract(bo,bi->oi) %0 %1              %2 = contract(bo,bi->oi) %0 %1
+ *   %3 = magnitude %2                           %3 = b * max |%0| * max |%1|
+ * A bound is too large by at most the counts of terms of two sums, which is little against the range of f32. */
+#include "ops/checks.h"
+#include "ops/magnitude.h"
+#include "passes/flops.h"
+#include "passes/passes.h"
+#include "passes/tile_form.h"
+
+enum {
+    TYPICAL_SIZE = 64,      /* stands for every symbol, since no pass knows their values */
+    LARGE_MATRIX = 1 << 16, /* elements; a smaller one is read twice from cache */
+    MAX_DEPTH = 8,          /* of the search for products */
+};
+
+typedef struct {
+    lehr_graph *g;
+    const int64_t *symbols;
+    bool saves_memory;
+    const lehr_node *last_matvec; /* in the new graph; see is_backward_matvec */
+} bounder;
+
+typedef struct {
+    lehr_value bound; /* LEHR_NO_VALUE if there is none */
+    double kept;      /* how many elements stay in memory until the gate */
+} estimate;
+
+static double elements_of(const bounder *b, const lehr_node *n) { return lehr_elements_of(b->g, n, b->symbols); }
+
+static bool applies(const lehr_node *n, lehr_function function) {
+    return n->op == &lehr_op_pointwise && LEHR_ATTRIBUTES(pointwise, n)->function == function;
+}
+
+/* The node that has the same set of absolute values, with no views in between. */
+static const lehr_node *source_of(const lehr_node *n) {
+    while (n->op == &lehr_op_reshape || n->op == &lehr_op_permute || n->op == &lehr_op_assume ||
+           n->op == &lehr_op_broadcast || n->op == &lehr_op_detach ||
+           (applies(n, LEHR_FN_CAST) && n->in[0]->type.dtype == n->type.dtype))
+        n = n->in[0];
+    return n;
+}
+
+/* A contraction's rows are reduced first, since that can join its kernel whatever the width. */
+static lehr_value measure(const bounder *b, const lehr_node *n) {
+    lehr_axes rows = 0;
+    if (n->op == &lehr_op_contract && lehr_tile_form_of(n).column)
+        rows = lehr_every_axis(n->type.rank) &
+               ~(1U << lehr_letter_axis(n->attributes, LEHR_RESULT, lehr_tile_form_of(n).column));
+    return lehr_emit_largest_magnitude(b->g, n->out, rows);
+}
+
+static lehr_axes summed_axes(const lehr_node *n, int side) {
+    const lehr_contract_attributes *c = n->attributes;
+    lehr_axes axes = 0;
+    for (int axis = 0; c->letters[side][axis]; axis++)
+        axes |= (lehr_axes)(lehr_letter_axis(c, LEHR_RESULT, c->letters[side][axis]) < 0) << axis;
+    return axes;
+}
+
+/* At least the count of terms in an element of the contraction. */
+static lehr_value count_terms(lehr_graph *g, const lehr_node *n) {
+    return lehr_emit_size(g, lehr_axes_count(g->sizes, &n->in[0]->type, summed_axes(n, 0)), LEHR_F64);
+}
+
+static lehr_value bound_product(lehr_graph *g, const lehr_node *n, lehr_value first, lehr_value second) {
+    return lehr_mul(g, count_terms(g, n), lehr_mul(g, first, second));
+}
+
+/* With one sample, a layer's input gradient shares one loop with the update of its weight, which is bound by memory.
+ * That needs a gate that does not wait for the input gradient, so it is bounded too, from the weight's magnitude. Only
+ * the last such product is treated so: the looseness would compound from layer to layer, until good steps failed. */
+static bool is_backward_matvec(const bounder *b, const lehr_node *n) {
+    if (n->op != &lehr_op_contract || !n->place.backward || __builtin_popcount(lehr_long_axes(&n->type)) > 1)
+        return false;
+    for (int side = 0; side < 2; side++) {
+        const lehr_node *matrix = source_of(n->in[side]);
+        if (matrix->op == &lehr_op_input && __builtin_popcount(lehr_long_axes(&n->in[!side]->type)) <= 1 &&
+            elements_of(b, matrix) >= LARGE_MATRIX)
+            return true;
+    }
+    return false;
+}
+
+/* A bound that does not need the last matvec's result, for that result and for an activation's gradient after it. */
+static lehr_value bound_through_matvec(const bounder *b, const lehr_node *n, int depth) {
+    n = source_of(n);
+    if (n == b->last_matvec)
+        return bound_product(b->g, n, measure(b, source_of(n->in[0])), measure(b, source_of(n->in[1])));
+    const bool selects = applies(n, LEHR_FN_WHERE);
+    if (!b->last_matvec || n->id < b->last_matvec->id || depth == MAX_DEPTH || !(selects || applies(n, LEHR_FN_MUL)))
+        return LEHR_NO_VALUE;
+    const lehr_node *const *operands = n->in + selects;
+    for (int i = 0; i < 2; i++) {
+        const lehr_value bound = bound_through_matvec(b, operands[i], depth + 1);
+        if (lehr_has_value(bound))
+            return (selects ? lehr_maximum : lehr_mul)(b->g, bound, measure(b, source_of(operands[!i])));
+    }
+    return LEHR_NO_VALUE;
+}
+
+/* The samples are reduced first, which can join the kernel that makes the factor. */
+static lehr_value bound_factor(const bounder *b, const lehr_node *n, int side) {
+    const lehr_value bound = bound_through_matvec(b, n->in[side], 0);
+    const lehr_axes samples = summed_axes(n, side) & lehr_long_axes(&n->in[side]->type);
+    return lehr_has_value(bound) ? bound
+           : samples             ? lehr_emit_largest_magnitude(b->g, n->in[side]->out, samples)
+                                 : measure(b, source_of(n->in[side]));
+}
+
+/* Under a memory budget a guess at the sizes is not good enough. */
+static bool may_keep(const bounder *b, const lehr_node *n) {
+    return !b->saves_memory || lehr_is_fixed(lehr_element_count(b->g->sizes, &n->type));
+}
+
+static estimate estimate_contraction(const bounder *b, const lehr_node *n) {
+    const lehr_node *first = source_of(n->in[0]), *second = source_of(n->in[1]);
+    if (!may_keep(b, first) || !may_keep(b, second))
+        return (estimate){0};
+    return (estimate){bound_product(b->g, n, bound_factor(b, n, 0), bound_factor(b, n, 1)),
+                      elements_of(b, first) + elements_of(b, second)};
+}
+
+/* An embedding's gradient. All terms may land on one element, and those with an index out of range on none. */
+static estimate estimate_scatter(const bounder *b, const lehr_node *n) {
+    lehr_graph *g = b->g;
+    const lehr_node *array = n->in[0], *index = n->in[1], *terms = n->in[2];
+    if (source_of(array)->op != &lehr_op_constant || !may_keep(b, terms))
+        return (estimate){0};
+    const int axis = LEHR_ATTRIBUTES(axis, n)->axis;
+    lehr_axes samples = 0;
+    for (int i = 0; i < index->type.rank; i++)
+        samples |= (lehr_axes)(lehr_indexed_axis(n, i) == axis) << i;
+    const lehr_value count = lehr_emit_size(g, lehr_axes_count(g->sizes, &index->type, samples), LEHR_F64);
+    const lehr_value lands = lehr_is_within(g, index->out, array->type.size[axis]);
+    const lehr_value added = lehr_where(g, lands, terms->out, lehr_full_like(g, terms->out, 0));
+    const lehr_value total = lehr_mul(g, count, lehr_emit_largest_magnitude(g, added, samples));
+    const lehr_value start = lehr_emit_constant(g, &(lehr_type){.dtype = array->type.dtype},
+                                                LEHR_ATTRIBUTES(constant, source_of(array))->number);
+    return (estimate){lehr_add(g, lehr_emit_largest_magnitude(g, start, 0), total), elements_of(b, terms)};
+}
+
+/* For a product, or a sum of them, as the gradient of a tied weight is. */
+static estimate estimate_products(const bounder *b, const lehr_node *n, int depth) {
+    n = source_of(n);
+    if (n->op == &lehr_op_contract && n != b->last_matvec)
+        return estimate_contraction(b, n);
+    if (n->op == &lehr_op_scatter_add)
+        return estimate_scatter(b, n);
+    if (!applies(n, LEHR_FN_ADD) || depth == MAX_DEPTH)
+        return (estimate){0};
+    const estimate first = estimate_products(b, n->in[0], depth + 1);
+    const estimate second = lehr_has_value(first.bound) ? estimate_products(b, n->in[1], depth + 1) : first;
+    if (!lehr_has_value(second.bound))
+        return (estimate){0};
+    return (estimate){lehr_add(b->g, first.bound, second.bound), first.kept + second.kept};
+}
+
+static lehr_value bound_magnitude(lehr_graph *g, const lehr_node *n, void *state) {
+    bounder *b = state;
+    b->g = g;
+    if (is_backward_matvec(b, n)) {
+        b->last_matvec = lehr_node_of(g, lehr_emit_copy(g, n));
+        return b->last_matvec->out;
+    }
+    if (n->op != &lehr_op_magnitude)
+        return LEHR_NO_VALUE;
+    const estimate products = estimate_products(b, n->in[0], 0);
+    if (lehr_has_value(products.bound) && products.kept <= elements_of(b, n->in[0]))
+        return products.bound;
+    const lehr_value bound = bound_through_matvec(b, n->in[0], 0);
+    return lehr_has_value(bound) ? bound : measure(b, source_of(n->in[0]));
+}
+
+void lehr_bound_magnitudes(lehr_graph *g) {
+    int64_t *symbols = LEHR_NEW(g->arena, int64_t, g->sizes->symbol_count);
+    for (int i = 0; i < g->sizes->symbol_count; i++)
+        symbols[i] = TYPICAL_SIZE;
+    bounder b = {.symbols = symbols, .saves_memory = g->recompute_level > 0};
+    lehr_rewrite(g, bound_magnitude, &b, LEHR_MERGE_EQUAL_NODES);
+}
