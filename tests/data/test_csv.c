@@ -90,6 +90,7 @@ static void what_is_wrong_or_unclear_is_named(void **state) {
         {"a,y\n1,cat\n2,<NA>\n", "column y has \"<NA>\", which is no class"},
         {"a,y\n1,-\n2,0\n3,1\n", "t.csv:2: column y has \"-\", which is no class"},
         {"a,y\n1,dog\n2,cat\n3,Dog.\n", "has both \"Dog.\" and \"dog\"; spell them alike"},
+        {"a,y\n1,\uff41b\n2,ab\n", "spell them alike"},
         {"a,y\n1,\u00c9t\u00e9\n2,e\u0301te\u0301\n", "spell them alike"},
         {"a,y\n1,1\n2,other\n3,1.0\n", "has both \"1\" and \"1.0\""},
         {"a,y\n1,0\n2,0.5\n", "such as mse"},
@@ -145,11 +146,14 @@ static void a_table_can_be_told_its_columns_and_classes(void **state) {
     assert_pending(w->context, LEHR_ERROR_FILE, "\"cat\" is no class of the run");
 }
 
-static void each_spelling_of_a_number_is_one_class(void **state) {
+static void each_spelling_of_a_label_is_one_class(void **state) {
     const workspace *w = *state;
     const lehr_dataset *data = table_of(w, "a,y\n0,1.0\n0,-1.0\n0,-1\n0,+1\n0,1\n", NULL, (lehr_csv_options){0});
     assert_holds(all_samples(w, data).targets, 1, 0, 0, 1, 1);
     assert_true(data->classes == 2 && strcmp(data->class_names[0], "-1") == 0);
+    data = table_of(w, "a,y\n0,e\u0301te\u0301\n0,\"5\"\"\"\n0,\u00e9t\u00e9\n", NULL, (lehr_csv_options){0});
+    assert_holds(all_samples(w, data).targets, 1, 0, 1);
+    assert_true(data->classes == 2 && strcmp(data->class_names[1], "\u00e9t\u00e9") == 0);
     data = table_of(w, "a,y\n0,90071992547409921\n0,90071992547409922\n", NULL, (lehr_csv_options){0});
     assert_holds(all_samples(w, data).targets, 0, 1);
 }
@@ -198,7 +202,7 @@ int main(void) {
         workspace_test(an_evaluation_set_has_the_training_set_s_columns_and_classes),
         workspace_test(what_is_wrong_or_unclear_is_named),
         workspace_test(a_table_can_be_told_its_columns_and_classes),
-        workspace_test(each_spelling_of_a_number_is_one_class),
+        workspace_test(each_spelling_of_a_label_is_one_class),
         workspace_test(labels_that_only_look_missing_or_alike_are_classes),
         workspace_test(large_numbers_are_scaled_before_they_are_rounded),
         workspace_test(a_stored_run_s_table_is_read_as_it_was),

@@ -18,8 +18,8 @@ typedef struct {
     const char **names; /* of all columns */
     lehr_columns inputs, targets;
 
-    LEHR_LIST(const char *) class_names;     /* none if the labels are the classes' numbers */
-    lehr_map class_of_name, class_of_number; /* to a place among class_names */
+    LEHR_LIST(const char *) class_names;                     /* none if the labels are the classes' numbers */
+    lehr_map class_of_name, class_of_meaning, class_of_cell; /* to a place among class_names */
 } lehr_table;
 
 /* Reads the header, and sets the names, the inputs and the targets. */

@@ -13,7 +13,7 @@ enum { MAX_CLASSES = 1 << 20 };
 
 static const char *target_name(const lehr_table *t) { return t->names[t->targets.at[0]]; }
 
-/* NaN unless the label is a whole number that f64 holds exactly. It is never -0, so that it can be a key. */
+/* NaN unless the label is a whole number that f64 holds exactly. It is never -0. */
 static double whole_number(const lehr_table *t, lehr_span label) {
     const double number = lehr_csv_number(&t->csv, label);
     return number == floor(number) && fabs(number) < 0x1p53 ? number + 0.0 : NAN;
@@ -45,15 +45,21 @@ static bool refuse_missing(const lehr_table *t, const lehr_csv *row, lehr_span l
 
 /* Labels that may be one class in two spellings. */
 
-/* Without case, accents' encoding, and the spaces, points and underscores that stand between no two digits. */
-static const char *plain_spelling(lehr_table *t, const char *label) {
-    utf8proc_uint8_t *folded = NULL;
-    const utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)label, 0, &folded,
-                                               UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+/* Unicode's composed form, with any further `changes`. A label in another encoding stays as it is. NULL on failure. */
+static char *composed(lehr_table *t, const char *label, utf8proc_option_t changes) {
+    utf8proc_uint8_t *mapped = NULL;
+    const utf8proc_ssize_t size =
+        utf8proc_map((const utf8proc_uint8_t *)label, 0, &mapped, UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | changes);
     if (size == UTF8PROC_ERROR_NOMEM)
         lehr_error_no_memory(&t->context->error, strlen(label));
-    char *plain = lehr_arena_string(&t->scratch, size >= 0 ? (const char *)folded : label), *end = plain;
-    free(folded);
+    char *copy = lehr_arena_string(&t->scratch, size >= 0 ? (const char *)mapped : label);
+    free(mapped);
+    return lehr_failed(t->context) ? NULL : copy;
+}
+
+/* Without case, wide letters, and the spaces, points and underscores that stand between no two digits. */
+static const char *plain_spelling(lehr_table *t, const char *label) {
+    char *plain = composed(t, label, UTF8PROC_CASEFOLD | UTF8PROC_COMPAT), *end = plain;
     if (!plain)
         return "";
     for (const char *at = plain; *at; at++)
@@ -90,13 +96,19 @@ static bool check_spellings(lehr_table *t) {
     return !lehr_failed(t->context);
 }
 
+/* What two labels of one class have in common: the number if all are numbers, and otherwise the composed text. */
+static const char *meaning_of(lehr_table *t, const char *label, bool are_numbers) {
+    const double number = are_numbers ? whole_number(t, lehr_span_of(label)) : NAN;
+    return isnan(number) ? composed(t, label, 0) : lehr_format(&t->scratch, "%.0f", number);
+}
+
 /* Of "-1" and "-1.0", the shorter stays, wherever each comes in the file. */
-static bool merge_equal_numbers(lehr_table *t) {
+static bool merge_equal_labels(lehr_table *t, bool are_numbers) {
     lehr_map seen = {.arena = &t->scratch};
     const char **end = t->class_names.at;
     LEHR_EACH (name, t->class_names) {
-        const double number = whole_number(t, lehr_span_of(*name));
-        void *unique = NULL, **place = isnan(number) ? &unique : lehr_map_slot(&seen, &number, sizeof number);
+        const char *meaning = meaning_of(t, *name, are_numbers);
+        void **place = meaning ? lehr_map_slot(&seen, meaning, strlen(meaning)) : NULL;
         if (!place)
             return false;
         const char **kept = *place;
@@ -174,28 +186,40 @@ static bool find_classes(lehr_table *t) {
         return true;
     if (c.placeholder.bytes && c.numbers > 0 && c.words == 0)
         return refuse_missing(t, &c.placeholder_row, c.placeholder);
-    if (c.numbers < t->class_names.count)
-        return check_spellings(t);
-    const bool well = merge_equal_numbers(t);
+    const bool are_numbers = c.numbers == t->class_names.count;
+    if (!merge_equal_labels(t, are_numbers))
+        return false;
     sort_names(t);
-    return well;
+    return are_numbers || check_spellings(t);
 }
 
 /* Looking them up. */
 
 static bool index_classes(lehr_table *t) {
-    t->class_of_name = t->class_of_number = (lehr_map){.arena = &t->scratch};
+    t->class_of_name = t->class_of_meaning = t->class_of_cell = (lehr_map){.arena = &t->scratch};
     LEHR_EACH (name, t->class_names) {
-        const double number = whole_number(t, lehr_span_of(*name));
+        const char *meaning = meaning_of(t, *name, true);
         void **by_name = lehr_map_slot(&t->class_of_name, *name, strlen(*name));
-        void **by_number = isnan(number) ? by_name : lehr_map_slot(&t->class_of_number, &number, sizeof number);
-        if (!by_name || !by_number)
+        void **by_meaning = meaning ? lehr_map_slot(&t->class_of_meaning, meaning, strlen(meaning)) : NULL;
+        if (!by_name || !by_meaning)
             return false;
         if (*by_name && !t->like && t->options.classes)
             return lehr_fail(t->context, LEHR_ERROR_ARGUMENT, "classes has \"%.80s\" twice; list each once", *name);
-        *by_name = *by_number = name;
+        *by_name = *by_meaning = name;
     }
     return !lehr_failed(t->context);
+}
+
+/* NULL if it is none. Each spelling is worked out once. */
+static const char **find_class(lehr_table *t, lehr_span cell) {
+    void **known = lehr_map_slot(&t->class_of_cell, cell.bytes, cell.size);
+    if (!known || *known)
+        return known ? *known : NULL;
+    const char *name = lehr_csv_string(&t->scratch, cell), *meaning = meaning_of(t, name, true);
+    *known = lehr_map_find(&t->class_of_name, name, strlen(name));
+    if (!*known && meaning)
+        *known = lehr_map_find(&t->class_of_meaning, meaning, strlen(meaning));
+    return *known;
 }
 
 bool lehr_choose_classes(lehr_table *t) {
@@ -212,16 +236,14 @@ bool lehr_choose_classes(lehr_table *t) {
 }
 
 bool lehr_read_class(lehr_table *t, double *label) {
-    lehr_span name = t->csv.cells.at[t->targets.at[0]];
-    if (memchr(name.bytes, '"', name.size))
-        name = lehr_span_of(lehr_csv_string(&t->scratch, name));
-    const char **place = lehr_map_find(&t->class_of_name, name.bytes, name.size);
-    const double number = place ? NAN : whole_number(t, name);
-    if (!isnan(number))
-        place = lehr_map_find(&t->class_of_number, &number, sizeof number);
-    *label = place ? (double)(place - t->class_names.at) : number;
-    const bool is_index = t->class_names.count == 0 && (number >= 0 || number == LEHR_IGNORED_CLASS);
-    return place || is_index ||
-           lehr_csv_refuse(&t->csv, "\"%.*s\" is no class of %s; spell it like one, or remove the row", LEHR_SHOW(name),
+    const lehr_span cell = t->csv.cells.at[t->targets.at[0]];
+    if (t->class_names.count > 0) {
+        const char **name = find_class(t, cell);
+        *label = name ? (double)(name - t->class_names.at) : NAN;
+    } else {
+        *label = whole_number(t, cell);
+    }
+    return *label >= 0 || *label == LEHR_IGNORED_CLASS ||
+           lehr_csv_refuse(&t->csv, "\"%.*s\" is no class of %s; spell it like one, or remove the row", LEHR_SHOW(cell),
                            t->like ? t->like->name : "those that are listed");
 }
