@@ -21,24 +21,55 @@ static void send_all(int peer, const char *bytes, size_t size) {
             return;
 }
 
-static void answer(const server *serving, int peer, const char *request, char fault) {
-    char name[256] = "", path[PATH_MAX], head[512];
-    (void)sscanf(request, "GET %255s", name);
-    (void)snprintf(path, sizeof path, "%s%s", serving->folder, name);
+/* The faults that are answered without the file. */
+static const struct {
+    char fault;
+    const char *head; /* a redirect's goes on with the port and the path */
+} refusals[] = {
+    {'b', "503 -"},
+    {'f', "403 -"},
+    {'a', "429 -\r\nRetry-After: 1"},
+    {'l', "429 -\r\nRateLimit: \"api\";r=0;t=4000"},
+    {'r', "302 -\r\nLocation: http://127.0.0.1"},
+    {'x', "302 -\r\nLocation: http://localhost"},
+};
+
+static void send_file(int peer, const char *path, size_t first, char fault) {
     size_t size = 0;
-    char *bytes = fault == 'b' || fault == 'r' ? NULL : lehr_read_file(path, SIZE_MAX, &size, &(lehr_error){0});
-    const int status = fault == 'b' ? 503 : fault == 'r' ? 302 : bytes ? 200 : 404;
-    (void)snprintf(head, sizeof head,
-                   "HTTP/1.1 %d -\r\nLocation: %s\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n", status, name,
-                   size);
+    char *bytes = lehr_read_file(path, SIZE_MAX, &size, &(lehr_error){0}), head[512];
+    const int length =
+        snprintf(head, sizeof head, "HTTP/1.1 %d -\r\nContent-Range: bytes %zu-%zu/%zu\r\nConnection: close\r\n",
+                 !bytes      ? 404
+                 : first > 0 ? 206
+                             : 200,
+                 first, size - 1, size);
+    (void)snprintf(head + length, sizeof head - (size_t)length, fault == 'n' ? "\r\n" : "Content-Length: %zu\r\n\r\n",
+                   size - first);
     if (bytes && fault == 'w')
-        bytes[size / 2] ^= 1;
+        bytes[(first + size) / 2] ^= 1;
     if (fault == 's')
         (void)usleep(300000);
     send_all(peer, head, strlen(head));
     if (bytes)
-        send_all(peer, bytes, fault == 'c' ? size / 2 : size);
+        send_all(peer, bytes + first, (size - first) / (fault == 'c' || fault == 'n' ? 2 : 1));
     free(bytes);
+}
+
+static void answer(const server *serving, int peer, const char *request, char fault) {
+    char name[256] = "", text[PATH_MAX];
+    (void)sscanf(request, "GET %255s", name);
+    for (int i = 0; i < LEHR_LENGTH(refusals); i++) {
+        if (refusals[i].fault != fault)
+            continue;
+        const bool redirects = *refusals[i].head == '3';
+        (void)snprintf(text, sizeof text, "HTTP/1.1 %s%s%s\r\nContent-Length: 2\r\nConnection: close\r\n\r\nno",
+                       refusals[i].head, redirects ? strrchr(serving->address, ':') : "", redirects ? name : "");
+        send_all(peer, text, strlen(text));
+        return;
+    }
+    const char *range = fault == 'i' ? NULL : strstr(request, "Range: bytes=");
+    (void)snprintf(text, sizeof text, "%s%s", serving->folder, name);
+    send_file(peer, text, range ? strtoul(strchr(range, '=') + 1, NULL, 10) : 0, fault);
 }
 
 static void *serve(void *user) {

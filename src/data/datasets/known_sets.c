@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include <lehr/fetch.h>
-
+#include "data/fetch.h"
 #include "data/support.h"
 #include "runtime/context.h"
 
@@ -32,9 +31,8 @@ bool lehr_download_set(lehr_context *context, const lehr_known_set *set, const c
     if (set->is_held(context, folder))
         return true;
     const char *address = mirror && *mirror ? mirror : set->address;
-    const char *slash = address[strlen(address) - 1] == '/' ? "" : "/";
     for (int i = 0; i < LEHR_MAX_SET_FILES && set->files[i].name; i++) {
-        const char *url = lehr_format(&context->arena, "%s%s%s", address, slash, set->files[i].name);
+        const char *url = lehr_url_within(&context->arena, address, set->files[i].name);
         const char *path = lehr_format(&context->arena, "%s/%s", folder, set->files[i].name);
         if (!lehr_check(context, lehr_fetch(context, url, path, &(lehr_fetch_options){.sha256 = set->files[i].sha256})))
             return false;
