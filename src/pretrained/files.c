@@ -13,8 +13,8 @@
 enum { MAX_SMALL_FILE_BYTES = 256 << 20, FOLDER_MODE = 0777 };
 
 const char *const lehr_companion_files[] = {
-    LEHR_TOKENIZER_FILE,   "tokenizer_config.json",  "special_tokens_map.json",
-    "chat_template.jinja", "generation_config.json", NULL,
+    LEHR_TOKENIZER_FILE,   "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja", LEHR_GENERATION_FILE,    NULL,
 };
 
 const char *lehr_json_text(lehr_context *context, json_t *root) {
@@ -54,6 +54,10 @@ static const char *path_within(lehr_context *context, const char *folder, const 
     const char *path = lehr_format(&context->arena, "%s/%s", folder, name);
     struct stat status;
     return stat(path, &status) == 0 ? path : NULL;
+}
+
+const char *lehr_pretrained_file(lehr_context *context, const lehr_pretrained *pretrained, const char *name) {
+    return pretrained->folder ? path_within(context, pretrained->folder, name) : NULL;
 }
 
 static const char *weights_within(lehr_context *context, const char *folder, const char *source) {
@@ -123,9 +127,7 @@ bool lehr_list_model_files(lehr_context *context, const lehr_model_config *confi
         LEHR_PUSH(&context->arena, *files, {LEHR_CONFIG_FILE, text, strlen(text)});
     for (const char *const *name = lehr_companion_files; origin && *name; name++) {
         const bool is_tokenizer = strcmp(*name, LEHR_TOKENIZER_FILE) == 0;
-        const char *path = is_tokenizer     ? origin->tokenizer
-                           : origin->folder ? path_within(context, origin->folder, *name)
-                                            : NULL;
+        const char *path = is_tokenizer ? origin->tokenizer : lehr_pretrained_file(context, origin, *name);
         if (path)
             add_copy(context, *name, path, files);
     }
@@ -135,7 +137,10 @@ bool lehr_list_model_files(lehr_context *context, const lehr_model_config *confi
 lehr_status lehr_save_pretrained(lehr_context *context, lehr_module *model, const lehr_model_config *config,
                                  const lehr_pretrained *origin, const char *folder) {
     lehr_run_files files = {0};
-    bool well = lehr_list_model_files(context, config, origin, &files) &&
+    lehr_model_config stated = config ? *config : (lehr_model_config){0};
+    if (stated.architecture == LEHR_RESNET && stated.images.channels == 0)
+        stated.images = lehr_read_image_options(context, origin);
+    bool well = lehr_list_model_files(context, &stated, origin, &files) &&
                 lehr_make_folders(folder, FOLDER_MODE, &context->error);
     for (int i = 0; well && i < files.count; i++)
         well = lehr_write_file(lehr_format(&context->arena, "%s/%s", folder, files.at[i].name), files.at[i].bytes,

@@ -13,6 +13,9 @@
 #define LEHR_CONFIG_FILE "config.json"
 #define LEHR_TOKENIZER_FILE "tokenizer.json"
 #define LEHR_INDEX_FILE "model.safetensors.index.json"
+#define LEHR_GENERATION_FILE "generation_config.json"
+
+enum { LEHR_COMMIT_DIGITS = 40 };
 
 typedef LEHR_LIST(const char *) lehr_names;
 typedef LEHR_LIST(lehr_run_file) lehr_run_files;
@@ -23,6 +26,8 @@ extern const char *const lehr_companion_files[];
 /* As it is to stand in a file, in the context's arena. It releases `root`, which may be NULL. NULL on failure. */
 const char *lehr_json_text(lehr_context *context, json_t *root);
 const char *lehr_parent_folder(lehr_arena *arena, const char *path);
+/* The path of a file in the model's folder; NULL if it is not there. */
+const char *lehr_pretrained_file(lehr_context *context, const lehr_pretrained *pretrained, const char *name);
 
 /* Adds the names of the files that an index lists, each once. */
 bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards);
@@ -34,6 +39,16 @@ const char *lehr_pinned_source(lehr_arena *arena, const char *source, const char
 /* The folder of Hugging Face's cache that holds the model's files, once they are there. It is named after the commit.
  */
 const char *lehr_fetch_from_hub(lehr_context *context, const char *source);
+/* Whether a file that the cache lacks may yet be part of the model, as the Hub could not be asked. */
+bool lehr_hub_may_have(lehr_context *context, const lehr_pretrained *pretrained, const char *name);
+
+/* Whether a pattern of lehr/pretrained.h stands for the tensor of that name. */
+bool lehr_pattern_matches(const char *pattern, const char *name);
+/* The rows of a ResNet's head in the weights' files; 0 if they have none. */
+int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained);
+/* Gives each class of a ResNet the row of that head that `rows` names for it. */
+bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                         const int64_t *rows);
 
 /* The text of config.json, in the context's arena. `origin` may be NULL. */
 const char *lehr_config_text(lehr_context *context, const lehr_model_config *config, const lehr_pretrained *origin);

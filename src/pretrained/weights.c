@@ -81,7 +81,7 @@ typedef struct {
     const char *example;
 } search;
 
-static bool matches(const char *pattern, const char *name) {
+bool lehr_pattern_matches(const char *pattern, const char *name) {
     char path[LEHR_MESSAGE_BYTES];
     (void)snprintf(path, sizeof path, "%s", name);
     for (char *end = path + strlen(path); end; end = strrchr(path, '.')) {
@@ -95,7 +95,8 @@ static bool matches(const char *pattern, const char *name) {
 static bool find_one(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     search *s = user;
     s->example = s->example ? s->example : lehr_arena_string(s->arena, name);
-    return (s->of_parameters && !is_parameter) || !matches(s->pattern, name) || LEHR_PUSH(s->arena, s->found, tensor);
+    return (s->of_parameters && !is_parameter) || !lehr_pattern_matches(s->pattern, name) ||
+           LEHR_PUSH(s->arena, s->found, tensor);
 }
 
 static bool find_some(lehr_module *model, search *s) {
@@ -122,7 +123,7 @@ void lehr_freeze_matching(lehr_module *model, const char *pattern, bool frozen) 
 /* Files from before PyTorch 0.4 have no count of batches, and it lets them pass. */
 static lehr_tensor_need need_of(const void *user, const char *name) {
     LEHR_EACH (pattern, *(const lehr_names *)user) {
-        if (matches(*pattern, name))
+        if (lehr_pattern_matches(*pattern, name))
             return LEHR_TENSOR_UNTOUCHED;
     }
     return ends_with(name, ".num_batches_tracked") ? LEHR_TENSOR_OPTIONAL : LEHR_TENSOR_REQUIRED;
@@ -137,10 +138,11 @@ static bool list_paths(lehr_context *context, const lehr_pretrained *pretrained,
     return !lehr_failed(context);
 }
 
-/* Of a ResNet's head; 0 if the files have none. */
-static int64_t stored_classes(lehr_context *context, const lehr_names *paths) {
+int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained) {
+    lehr_names paths = {0};
+    list_paths(context, pretrained, &paths);
     int64_t classes = 0;
-    LEHR_EACH (path, *paths) {
+    LEHR_EACH (path, paths) {
         lehr_safetensors file;
         if (lehr_safetensors_open(&file, context, *path))
             LEHR_EACH (stored, file.tensors)
@@ -151,8 +153,9 @@ static int64_t stored_classes(lehr_context *context, const lehr_names *paths) {
     return classes;
 }
 
-static void keep_new_head(lehr_context *context, lehr_module *model, const lehr_names *paths, lehr_names *untouched) {
-    const int64_t stored = stored_classes(context, paths);
+static void keep_new_head(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                          lehr_names *untouched) {
+    const int64_t stored = lehr_stored_classes(context, pretrained);
     const lehr_tensor *head =
         need_of(untouched, "fc.weight") == LEHR_TENSOR_REQUIRED ? lehr_get_tensor(model, "fc.weight") : NULL;
     if (!head || lehr_failed(context) || lehr_tensor_shape(head).at[0] == stored)
@@ -167,7 +170,7 @@ static bool load(lehr_context *context, lehr_module *model, const lehr_pretraine
     if (!list_paths(context, pretrained, &paths))
         return false;
     if (is_kind(model, "ResNet"))
-        keep_new_head(context, model, &paths, untouched);
+        keep_new_head(context, model, pretrained, untouched);
     const lehr_state_rules rules = {
         .rename = is_kind(model, "GPT2LMHeadModel")    ? gpt2_name
                   : is_kind(model, "LlamaForCausalLM") ? llama_name
@@ -178,6 +181,30 @@ static bool load(lehr_context *context, lehr_module *model, const lehr_pretraine
         .remedy = "give the model the sizes of the weights, or list the layer under reinitialize",
     };
     return lehr_load_shards(context, model, pretrained->weights, paths.at, paths.count, &rules);
+}
+
+static const char *head_name(lehr_arena *arena, const char *name) { return after(resnet_name(arena, name), "fc."); }
+
+static void copy_rows(const lehr_tensor *from, const int64_t *rows, lehr_tensor *to) {
+    const int64_t count = lehr_tensor_shape(to).at[0], width = lehr_tensor_count(to) / count;
+    for (int64_t i = 0; i < count * width; i++)
+        lehr_tensor_set(to, i, lehr_tensor_get(from, rows[i / width] * width + i % width));
+}
+
+bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                         const int64_t *rows) {
+    lehr_tensor *weight = lehr_get_tensor(model, "fc.weight"), *bias = lehr_get_tensor(model, "fc.bias");
+    lehr_names paths = {0};
+    if (!weight || !bias || !list_paths(context, pretrained, &paths))
+        return false;
+    lehr_module *stored =
+        lehr_nn_linear(context, lehr_tensor_shape(weight).at[1], lehr_stored_classes(context, pretrained), true);
+    if (!lehr_load_shards(context, stored, pretrained->weights, paths.at, paths.count,
+                          &(lehr_state_rules){.rename = head_name}))
+        return false;
+    copy_rows(lehr_get_tensor(stored, "weight"), rows, weight);
+    copy_rows(lehr_get_tensor(stored, "bias"), rows, bias);
+    return !lehr_failed(context);
 }
 
 lehr_status lehr_load_pretrained(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,

@@ -33,6 +33,8 @@ typedef struct {
     bool reads_as_0_1;                         /* for a run that release 0.1 stored */
     const lehr_pretrained *pretrained;         /* NULL unless the model starts from such weights */
     lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
+    bool matches_by_position, head_is_pending; /* the data's classes and the pretrained ones; see published.c */
+    const char *new_head; /* why the pretrained model cannot tell the data's classes until it is trained; else NULL */
 } lehr_run_plan;
 
 typedef struct {

@@ -12,7 +12,9 @@
 #include "data/image/picture.h"
 #include "data/release_0_1.h"
 #include "data/support.h"
-#include "recipe/catalog.h"
+#include "data/tokenizer/tokenizer.h"
+#include "pretrained/images.h"
+#include "recipe/published.h"
 #include "runtime/context.h"
 #include "train/messages.h"
 
@@ -105,6 +107,10 @@ static void get_image_keys(const source *s) {
     options->min_area = lehr_get_number(s->section, "min_area", 0, 0, 1);
     options->flip = lehr_get_flag(s->section, "flip", false);
     options->normalization = get_normalization(s->section);
+    const char *const *filter = lehr_get_choice(s->section, "interpolation", LEHR_CHOICES(lehr_interpolation_names));
+    options->interpolation = (lehr_interpolation)(filter - lehr_interpolation_names);
+    options->floors_center =
+        lehr_get_choice(s->section, "center_crop", LEHR_CHOICES(lehr_center_crop_names)) != lehr_center_crop_names;
 }
 
 /* So that an image file, which may have any size, can be read as the data's images are. */
@@ -136,6 +142,9 @@ static bool get_known_set(source *s, const char *name, const char *example_path)
     s->path = lehr_get_path(s->section, "path", NULL);
     const bool downloads = lehr_get_flag(s->section, "download", false);
     const char *mirror = lehr_get_text(s->section, "mirror", NULL);
+    if (mirror && strchr(mirror, '@') && !strstr(mirror, "://")) /* its password would not be known for one */
+        lehr_fail(s->plan->context, LEHR_ERROR_ARGUMENT, "data.mirror is no URL; start it with https:// or http://");
+    lehr_take_published_preprocessing(s->plan, s->section, strcmp(name, "mnist") == 0 ? 1 : 3);
     get_image_keys(s);
     lehr_context *context = s->plan->context;
     return has_its_keys(s, example_path) &&
@@ -179,6 +188,7 @@ static void find_sets(source *s) {
 
 static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
     source s = get_file_keys(plan, section, true);
+    lehr_take_published_preprocessing(plan, section, 0);
     plan->images.channels = lehr_get_integer(section, "channels", 3, 1, 3);
     get_image_keys(&s);
     if (!has_its_keys(&s, "~/pictures"))
@@ -211,6 +221,10 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
         return;
     array_reader *read = plan->reads_as_0_1 ? lehr_array_dataset_0_1 : lehr_array_dataset;
     const lehr_dataset *data = read(plan->context, s.path, &train);
+    if (data && data->input_dtype == LEHR_U8 && plan->pretrained) { /* floats have been prepared by their owner */
+        lehr_take_published_preprocessing(plan, section, plan->config.resnet.in_channels == 3 ? 3 : 1);
+        get_image_keys(&s);
+    }
     use_transformed(&s, data, eval.inputs ? read(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
 }
 
@@ -259,13 +273,15 @@ static void csv(lehr_run_plan *plan, lehr_setting *section) {
 typedef lehr_dataset *text_reader(lehr_context *context, const char *path, const lehr_text_options *options);
 
 static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
-    if (!path && plan->pretrained)
-        path = plan->pretrained->tokenizer;
-    if (!path && plan->pretrained && plan->classes > UINT8_MAX + 1)
-        lehr_warn(plan->context, "%s has no tokenizer.json, so bytes are the tokens; name one with data.tokenizer",
-                  plan->pretrained->folder);
+    lehr_context *context = plan->context;
+    if (!path)
+        path = lehr_published_tokenizer(plan);
+    else if (strcmp(path, "bytes") == 0 && !lehr_is_file(path) && !lehr_is_folder(path))
+        path = NULL;
     plan->tokenizer_path = path;
-    plan->tokenizer = path ? lehr_read_tokenizer(plan->context, path) : lehr_byte_tokenizer(plan->context);
+    plan->tokenizer = !path                ? lehr_byte_tokenizer(context)
+                      : plan->reads_as_0_1 ? lehr_read_tokenizer_0_1(context, path)
+                                           : lehr_read_tokenizer(context, path);
 }
 
 static void use_text(const source *s, lehr_text_options options, text_reader *read, subset_maker *subset) {
@@ -360,4 +376,5 @@ void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
         say_columns(plan->context, data);
     for (int64_t i = 0; data && data->class_names && i < data->classes; i++)
         LEHR_PUSH(&plan->context->arena, plan->class_names, data->class_names[i]);
+    lehr_match_published_classes(plan);
 }

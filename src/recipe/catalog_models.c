@@ -6,6 +6,7 @@
 #include "models/parts.h"
 #include "pretrained/fields.h"
 #include "recipe/own_model.h"
+#include "recipe/published.h"
 #include "runtime/context.h"
 
 static int64_t get_size(lehr_setting *section, const char *key, int64_t fallback) {
@@ -178,18 +179,13 @@ static void build_architecture(lehr_run_plan *plan, lehr_setting *section) {
 }
 
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_context *context = plan->context;
-    const char *source = lehr_get_path(section, "pretrained", NULL);
     const lehr_texts fresh = lehr_get_texts(section, "reinitialize");
     const lehr_texts frozen = lehr_get_texts(section, "freeze"), thawed = lehr_get_texts(section, "unfreeze");
-    if (!source && fresh.count > 0)
+    if (!plan->pretrained && fresh.count > 0)
         lehr_refuse_setting(section, "model.reinitialize needs model.pretrained; add that, or leave it out");
-    plan->pretrained = source ? lehr_find_pretrained(context, source) : NULL;
     plan->options.loss = lehr_score_cross_entropy;
     build_architecture(plan, section);
-    if (plan->pretrained && !plan->skips_pretrained_weights)
-        lehr_check(context,
-                   lehr_load_pretrained(context, plan->options.model, plan->pretrained, fresh.at, fresh.count));
+    lehr_load_published(plan, fresh);
     LEHR_EACH (pattern, frozen)
         lehr_freeze_matching(plan->options.model, *pattern, true);
     LEHR_EACH (pattern, thawed)

@@ -66,7 +66,11 @@ lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan) {
     lehr_run_files files = {0};
     LEHR_PUSH(&context->arena, files,
               {LEHR_PREPROCESSING_FILE, preprocessing, preprocessing ? strlen(preprocessing) : 0});
-    lehr_list_model_files(context, &plan->config, &origin, &files);
+    lehr_model_config config = plan->config;
+    config.images = plan->images;
+    config.class_names = plan->class_names.at;
+    config.class_name_count = plan->class_names.count;
+    lehr_list_model_files(context, &config, &origin, &files);
     add_if_unlisted(context, &files, LEHR_CONFIG_FILE);
     for (const char *const *name = lehr_companion_files; *name; name++)
         add_if_unlisted(context, &files, *name);

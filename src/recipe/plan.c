@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "recipe/published.h"
 #include "recipe/same_recipe.h"
 #include "recipe/settings.h"
 #include "runtime/context.h"
@@ -75,6 +76,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_require_key(root, "model", "mnist_model");
     lehr_require_key(root, "batch_size", "128");
     lehr_require_key(root, "max_duration", "2ep");
+    lehr_find_published(plan, model);
     lehr_build_data_before_model(plan, data);
     lehr_build_model(plan, model);
     lehr_build_loss(plan, loss);

@@ -2,9 +2,8 @@
 #ifndef LEHR_RECIPE_PREPROCESSING_H
 #define LEHR_RECIPE_PREPROCESSING_H
 
+#include "pretrained/images.h"
 #include "recipe/catalog.h"
-
-#define LEHR_PREPROCESSING_FILE "preprocessing.json"
 
 /* The plan's image options and class names as JSON; NULL, and no error, if its data are no images. */
 const char *lehr_preprocessing_text(const lehr_run_plan *plan);

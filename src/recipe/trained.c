@@ -55,6 +55,8 @@ static void load_weights(const lehr_run_plan *plan, const char *folder, const ch
         if (lehr_check(context, lehr_load_state(context, plan->options.model, path)) && !chosen &&
             !plan->skips_pretrained_weights)
             lehr_say(context, "the weights are those of %s", path);
+    } else if (plan->new_head) {
+        lehr_fail(context, LEHR_ERROR_FILE, "there is no %s yet, and %s; train first", path, plan->new_head);
     } else if (plan->pretrained && !plan->skips_pretrained_weights) {
         lehr_say(context, "there is no %s yet, so the weights are the pretrained ones", path);
     } else {

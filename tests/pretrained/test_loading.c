@@ -173,13 +173,42 @@ static void a_config_that_asks_for_more_is_refused_by_name(void **state) {
         {"'model_type':'resnet','depths':[1,1,1,1]", "depths is [1,1,1,1]"},
         {"'model_type':'resnet','downsample_in_bottleneck':true", "downsample_in_bottleneck"},
         {"'architecture':'resnet50d'", "architecture is \"resnet50d\""},
-        {"'architecture':'resnet50','model_args':{'output_stride':8}", "model_args"},
+        {"'architecture':'resnet50','model_args':{'output_stride':8}", "output_stride is 8"},
+        {"'architecture':'resnet18','model_args':{'global_pool':'max'}", "global_pool is \"max\""},
+        {"'architecture':'resnet18','pretrained_cfg':{'label_offset':1}", "label_offset is 1"},
+        {TINY_LLAMA ",'is_causal':false", "is_causal is false; lehr does not implement that"},
+        {TINY_GPT2 ",'sliding_window':2", "sliding_window is 2"},
+        {TINY_LLAMA ",'layer_types':['sliding_attention']", "layer_types"},
+        {TINY_LLAMA ",'rope_parameters':{'full_attention':{'rope_theta':2}}", "full_attention"},
+        {TINY_LLAMA ",'auto_map':{'AutoModel':'own.Model'}", "auto_map"},
     };
     const workspace *w = *state;
     for (int c = 0; c < LEHR_LENGTH(cases); c++) {
         assert_int_equal(config_of(w, cases[c][0]).architecture, LEHR_NO_ARCHITECTURE);
         assert_pending(w->context, LEHR_ERROR_FILE, "config.json", cases[c][1]);
     }
+}
+
+static void the_other_spellings_of_a_key_count(void **state) {
+    const workspace *w = *state;
+    assert_int_equal(config_of(w, TINY_GPT2 ",'num_attention_heads':4,'is_causal':true,'unknown':null").gpt2.n_head, 4);
+    const lehr_llama_options llama =
+        config_of(w,
+                  TINY_LLAMA ",'rope_scaling':{},'original_max_position_embeddings':8,'rope_parameters':{" LLAMA3 "}")
+            .llama;
+    assert_true(llama.rope_scaling.factor == 8 && llama.rope_scaling.original_max_position_embeddings == 8);
+    const lehr_resnet_options resnet =
+        config_of(
+            w,
+            "'architecture':'resnet18','model_args':{'num_classes':3,'in_chans':1,'global_pool':'avg','drop_rate':0.0}")
+            .resnet;
+    assert_true(resnet.num_classes == 3 && resnet.in_channels == 1);
+    assert_int_equal(config_of(w, "'architecture':'resnet18','num_classes':0,'global_pool':''").resnet_depth, 18);
+
+    write_json(w, "source/generation_config.json", "{'eos_token_id':[5,6]}");
+    const lehr_pretrained chat = {scratch_path(w->files, "source"),
+                                  .config = write_json(w, "source/config.json", "{" TINY_LLAMA ",'eos_token_id':2}")};
+    assert_int_equal(lehr_read_model_config(w->context, &chat).end_tokens.count, 2);
 }
 
 static void missing_files_are_named(void **state) {
@@ -266,6 +295,7 @@ int main(void) {
         workspace_test(a_resnet_gets_a_new_head_for_other_classes),
         workspace_test(patterns_freeze_modules_and_tensors),
         workspace_test(a_config_that_asks_for_more_is_refused_by_name),
+        workspace_test(the_other_spellings_of_a_key_count),
         workspace_test(missing_files_are_named),
         workspace_test(rope_scaling_meets_its_limits),
         workspace_test(a_saved_folder_reads_back_with_what_it_came_with),

@@ -1,0 +1,38 @@
+/* What the readers and writers of config.json share. */
+#ifndef LEHR_PRETRAINED_CONFIG_H
+#define LEHR_PRETRAINED_CONFIG_H
+
+#include "pretrained/fields.h"
+#include "pretrained/section.h"
+
+/* Keys that Transformers may write for any model, and that leave its logits as they are: where it came from, how it was
+ * initialised, trained and run, and the settings of generation, which are the command's own. */
+#define LEHR_COMMON_KEYS                                                                                               \
+    "_* model_type architectures *_version transformers.js_config name_or_path dtype torch_dtype use_bfloat16 "        \
+    "torchscript tf_legacy_loss initializer_range gradient_checkpointing use_cache return_dict output_* "              \
+    "chunk_size_feed_forward attn_implementation id2label label2id num_labels problem_type finetuning_task "           \
+    "task_specific_params tokenizer_class prefix *_token_id *_token_ids is_decoder tie_word_embeddings "               \
+    "is_encoder_decoder=false add_cross_attention=false tie_encoder_decoder pruned_heads={} auto_map={} unsloth_* "    \
+    "max_length min_length max_new_tokens do_sample early_stopping num_beam* temperature top_[kp] typical_p "          \
+    "*_penalty *_ngram_size bad_words_ids num_return_sequences return_dict_in_generate remove_invalid_values "         \
+    "*suppress_tokens *_cutoff"
+
+/* Those of timm's pretrained_cfg, which old files have at their top level. images.c reads the first line. */
+#define LEHR_TIMM_KEYS                                                                                                 \
+    "input_size interpolation crop_pct crop_mode mean std "                                                            \
+    "architecture tag source url file hf_hub_* custom_load=false test_* min_input_size fixed_input_size pool_size "    \
+    "first_conv classifier label_descriptions label_offset=0 license description origin_url paper_* notes"
+
+static inline int64_t lehr_config_size(lehr_config_section *s, const char *key, int64_t fallback) {
+    return lehr_config_integer(s, key, fallback, 1, LEHR_MAX_MODEL_SIZE);
+}
+
+void lehr_read_transformers_resnet(lehr_config_section *s, lehr_model_config *config);
+void lehr_read_timm_resnet(lehr_config_section *s, lehr_model_config *config);
+/* Replaces all that `root` holds. Gives whether memory sufficed. */
+bool lehr_write_timm_resnet(lehr_context *context, json_t *root, const lehr_model_config *config);
+
+/* The options as a pretrained_cfg, as far as it can state them. NULL if memory is short. */
+json_t *lehr_timm_preprocessing(const lehr_image_options *options, int64_t channels);
+
+#endif

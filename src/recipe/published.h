@@ -1,0 +1,20 @@
+/* What a pretrained model brings to a new run besides its weights: its preprocessing, its tokens and the names of its
+ * classes. A trained run has its own, so for one these do nothing. */
+#ifndef LEHR_RECIPE_PUBLISHED_H
+#define LEHR_RECIPE_PUBLISHED_H
+
+#include "recipe/catalog.h"
+
+/* Reads the keys that name the pretrained model, and finds it unless the plan has it. Collective. */
+void lehr_find_published(lehr_run_plan *plan, lehr_setting *model);
+/* Puts the model's preprocessing into the keys of `data` that the recipe leaves open. `channels` are those of the
+ * images, or 0 for files, which are read into any. */
+void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, int64_t channels);
+/* The path of the model's tokenizer.json, or NULL for bytes. It fails if the model has tokens that it cannot tell. */
+const char *lehr_published_tokenizer(const lehr_run_plan *plan);
+/* Loads the weights of a built model, but for those that `fresh` names, and for a head whose classes have names. */
+void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh);
+/* Once the data is built, gives each of its classes that class's row of such a head. */
+void lehr_match_published_classes(lehr_run_plan *plan);
+
+#endif
