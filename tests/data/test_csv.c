@@ -28,8 +28,7 @@ static void each_way_to_save_it_gives_the_same_table(void **state) {
         ",,,,a,b,kind\nx,0,0,0,1.5,-2,dog\nx,1,0,0,0.001,1,cat\ny,0,0,0,3,0,dog\n",
         "level_0,index,a,b,kind,__index_level_0__\n0,7,1.5,-2,dog,0\n1,2,0.001,1,cat,1\n2,7,3,0,dog,2\n",
         "Id,a,b,kind\n1,1.5,-2,dog\n2,0.001,1,cat\n5,3,0,dog\n",
-        "\"\",\"X\",\"...1\",\"a\",\"b\",\"kind\"\n\"1\",1,1,1.5,-2,\"dog\"\n\"2\",2,2,0.001,1,\"cat\"\n\"3\",3,3,3,0,"
-        "\"dog\"\n",
+        "\"\",\"X\",...1,a,b,kind\n\"1\",1,1,1.5,-2,dog\n\"2\",2,2,0.001,1,cat\n\"3\",3,3,3,0,dog\n",
         "\"a\"\t\"b\"\t\"kind\"\n\"1\"\t1.5\t-2\t\"dog\"\n\"2\"\t0.001\t1\t\"cat\"\n\"3\"\t3\t0\t\"dog\"\n",
         "a,b,kind\nRex,1.5,-2,dog\nTom,0.001,1,cat\nLaika,3,0,dog\n",
         "index,X,kind\n1.5,-2,dog\n0.001,1,cat\n3,0,dog\n",

@@ -24,7 +24,7 @@ static void read_table(fuzz_input in) {
 
 static void seed_tables(scratch *s) {
     (void)s;
-    add_text_seed(0, "\ufeffTitle,,\r\n\r\n,a,y\r\n0, -1.5e2 ,dog\r\n1,True,Dog.\r\n");
+    add_text_seed(0, "\ufeffTitle,,\r\n\r\n,a,y\r\n0, -1.5e2 ,dog\r\n1,True,Cat.\r\n");
     add_text_seed(NAMED | SHAPED, "y;'a\n''b''';c\n2;1,5;0,001\n0;' 3';4\u00a0\n");
     add_text_seed(NO_HEADER | REAL_TARGETS, "1\t2.5\r3\t4\r");
     add_text_seed(0, "index,a,a,y\nr1,1,2,3,-1.0,\nr2,2,3,4,-1,\n");
