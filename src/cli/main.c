@@ -75,7 +75,7 @@ static const char eval_help[] = "usage: lehr eval RUN [KEY=VALUE ...] [-n RANKS]
 static const char predict_help[] = "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE ...\n"
                                    "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] [--] \"TEXT\" ...\n"
                                    "\n"
-                                   "Gives the class of each JPEG or PNG file, or continues each text. RUN is the\n"
+                                   "Gives the class of each image file, or continues each text. RUN is the\n"
                                    "folder that lehr train wrote, or its recipe.\n"
                                    "\n"
                                    "  --top K           show K classes (default 1); draw from the K likeliest tokens\n"
