@@ -2,10 +2,11 @@
  * So a gradient that is measured must be stored. One that is a product can be bounded from its factors instead. The
  * factors are then kept, and the product runs after the gate, fused with its update. The pass takes whichever keeps
  * fewer elements.
- *   before                                      after
- *   %2 = contract(bo,bi->oi) %0 %1              %2 = contract(bo,bi->oi) %0 %1
- *   %3 = magnitude %2                           %3 = b * max |%0| * max |%1|
- * A bound is too large by at most the counts of terms of two sums, which is little against the range of f32. */
+ *   before                                after
+ *   %2 = contract(bo,bi->oi) %0 %1        %2 = contract(bo,bi->oi) %0 %1
+ *   %3 = magnitude %2                     %3 = sum over b of (max over o of |%0|) * (max over i of |%1|)
+ * In a matmul each term of that sum is a term of some element of the product. So the bound is near overflow only if the
+ * product's own arithmetic is, however large a gradient meets a sample of zeros. */
 #include "ops/checks.h"
 #include "ops/magnitude.h"
 #include "passes/flops.h"
@@ -54,21 +55,46 @@ static lehr_value measure(const bounder *b, const lehr_node *n) {
     return lehr_emit_largest_magnitude(b->g, n->out, rows);
 }
 
-static lehr_axes summed_axes(const lehr_node *n, int side) {
+static lehr_value bound_array(const bounder *b, const lehr_node *n);
+
+/* An operand's magnitude for each sample, in f64. The samples are the summed letters that both operands have, and are
+ * written to `letters`. */
+static lehr_value bound_each_sample(const bounder *b, const lehr_node *n, int side, char *letters) {
     const lehr_contract_attributes *c = n->attributes;
-    lehr_axes axes = 0;
-    for (int axis = 0; c->letters[side][axis]; axis++)
-        axes |= (lehr_axes)(lehr_letter_axis(c, LEHR_RESULT, c->letters[side][axis]) < 0) << axis;
-    return axes;
+    const lehr_node *x = n->in[side];
+    lehr_axes others = 0;
+    for (int axis = 0, count = 0; axis < x->type.rank; axis++) {
+        const char letter = c->letters[side][axis];
+        if (lehr_letter_axis(c, !side, letter) >= 0 && lehr_letter_axis(c, LEHR_RESULT, letter) < 0 &&
+            !lehr_is(x->type.size[axis], 1))
+            letters[count++] = letter;
+        else
+            others |= 1U << axis;
+    }
+    if (!*letters)
+        return bound_array(b, x);
+    const lehr_value largest = lehr_emit_reduce(b->g, LEHR_FN_MAX, lehr_abs(b->g, x->out), others);
+    return lehr_cast(b->g, lehr_relu(b->g, lehr_emit_squeeze(b->g, largest, others)), LEHR_F64);
 }
 
-/* At least the count of terms in an element of the contraction. */
-static lehr_value count_terms(lehr_graph *g, const lehr_node *n) {
-    return lehr_emit_size(g, lehr_axes_count(g->sizes, &n->in[0]->type, summed_axes(n, 0)), LEHR_F64);
+/* At least how many terms each sample adds to an element of the contraction. Only windows make that more than one. */
+static lehr_size terms_per_sample(lehr_graph *g, const lehr_node *n) {
+    const lehr_contract_attributes *c = n->attributes;
+    lehr_size count = lehr_fixed(1);
+    for (const char *letter = c->letters[0]; *letter; letter++)
+        if (lehr_letter_window(c, *letter) >= 0)
+            count = lehr_size_mul(g, count, lehr_letter_size(n, *letter));
+    return count;
 }
 
-static lehr_value bound_product(lehr_graph *g, const lehr_node *n, lehr_value first, lehr_value second) {
-    return lehr_mul(g, count_terms(g, n), lehr_mul(g, first, second));
+static lehr_value bound_contraction(const bounder *b, const lehr_node *n) {
+    lehr_graph *g = b->g;
+    lehr_contract_attributes over_samples = {0};
+    const lehr_node *bounds[2];
+    for (int side = 0; side < 2; side++)
+        bounds[side] = lehr_node_of(g, bound_each_sample(b, n, side, over_samples.letters[side]));
+    const lehr_node dot = {&lehr_op_contract, {.dtype = LEHR_F64}, &over_samples, bounds, .in_count = 2};
+    return lehr_mul(g, lehr_contract_as_sum(g, &dot), lehr_emit_size(g, terms_per_sample(g, n), LEHR_F64));
 }
 
 /* With one sample, a layer's input gradient shares one loop with the update of its weight, which is bound by memory.
@@ -86,30 +112,27 @@ static bool is_backward_matvec(const bounder *b, const lehr_node *n) {
     return false;
 }
 
-/* A bound that does not need the last matvec's result, for that result and for an activation's gradient after it. */
+/* A bound that does not need the last matvec's result, for that result and for an activation's gradient after it. It
+ * does not look for a product within a `where`, which may be there to discard the product's NaNs. */
 static lehr_value bound_through_matvec(const bounder *b, const lehr_node *n, int depth) {
     n = source_of(n);
     if (n == b->last_matvec)
-        return bound_product(b->g, n, measure(b, source_of(n->in[0])), measure(b, source_of(n->in[1])));
+        return bound_contraction(b, n);
     const bool selects = applies(n, LEHR_FN_WHERE);
     if (!b->last_matvec || n->id < b->last_matvec->id || depth == MAX_DEPTH || !(selects || applies(n, LEHR_FN_MUL)))
         return LEHR_NO_VALUE;
     const lehr_node *const *operands = n->in + selects;
     for (int i = 0; i < 2; i++) {
-        const lehr_value bound = bound_through_matvec(b, operands[i], depth + 1);
+        const lehr_value bound = bound_through_matvec(b, operands[i], selects ? MAX_DEPTH : depth + 1);
         if (lehr_has_value(bound))
             return (selects ? lehr_maximum : lehr_mul)(b->g, bound, measure(b, source_of(operands[!i])));
     }
     return LEHR_NO_VALUE;
 }
 
-/* The samples are reduced first, which can join the kernel that makes the factor. */
-static lehr_value bound_factor(const bounder *b, const lehr_node *n, int side) {
-    const lehr_value bound = bound_through_matvec(b, n->in[side], 0);
-    const lehr_axes samples = summed_axes(n, side) & lehr_long_axes(&n->in[side]->type);
-    return lehr_has_value(bound) ? bound
-           : samples             ? lehr_emit_largest_magnitude(b->g, n->in[side]->out, samples)
-                                 : measure(b, source_of(n->in[side]));
+static lehr_value bound_array(const bounder *b, const lehr_node *n) {
+    const lehr_value bound = bound_through_matvec(b, n, 0);
+    return lehr_has_value(bound) ? bound : measure(b, source_of(n));
 }
 
 /* Under a memory budget a guess at the sizes is not good enough. */
@@ -121,8 +144,7 @@ static estimate estimate_contraction(const bounder *b, const lehr_node *n) {
     const lehr_node *first = source_of(n->in[0]), *second = source_of(n->in[1]);
     if (!may_keep(b, first) || !may_keep(b, second))
         return (estimate){0};
-    return (estimate){bound_product(b->g, n, bound_factor(b, n, 0), bound_factor(b, n, 1)),
-                      elements_of(b, first) + elements_of(b, second)};
+    return (estimate){bound_contraction(b, n), elements_of(b, first) + elements_of(b, second)};
 }
 
 /* An embedding's gradient. All terms may land on one element, and those with an index out of range on none. */
@@ -172,8 +194,7 @@ static lehr_value bound_magnitude(lehr_graph *g, const lehr_node *n, void *state
     const estimate products = estimate_products(b, n->in[0], 0);
     if (lehr_has_value(products.bound) && products.kept <= elements_of(b, n->in[0]))
         return products.bound;
-    const lehr_value bound = bound_through_matvec(b, n->in[0], 0);
-    return lehr_has_value(bound) ? bound : measure(b, source_of(n->in[0]));
+    return bound_array(b, n->in[0]);
 }
 
 void lehr_bound_magnitudes(lehr_graph *g) {

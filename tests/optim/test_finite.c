@@ -75,6 +75,8 @@ static void a_gradient_that_is_never_stored_is_checked(void **state) {
     for (int64_t rows = 1; rows <= 8; rows += 7)
         expect_refusal_and_recovery(
             set_up(lehr_nn_linear(context, 64, 64, false), normal(context, LEHR_INTS(rows, 64))), "for weight");
+    lehr_module *convolution = lehr_nn_conv2d(context, 16, 16, 3, 3, false, NULL);
+    expect_refusal_and_recovery(set_up(convolution, normal(context, LEHR_INTS(2, 16, 4, 4))), "for weight");
     lehr_tensor *tokens = tensor_of(context, LEHR_I64, LEHR_INTS(3), NUMBERS(5, 5, 40));
     expect_refusal_and_recovery(set_up(lehr_nn_embedding(context, 50, 8, NULL), tokens), "for weight");
 }
@@ -219,6 +221,50 @@ static void a_nan_that_reaches_no_weight_is_harmless(void **state) {
     assert_true(lehr_tensor_get(lehr_get_tensor(table, "weight"), 0) == 0);
 }
 
+static void a_huge_gradient_that_meets_a_sample_of_zeros_is_harmless(void **state) {
+    lehr_module *layer = lehr_nn_linear(*state, 64, 64, false);
+    lehr_optimizer *optimizer = lehr_adam(layer, 0.1, 0, NULL);
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value scale = lehr_input(g, tensor_of(*state, LEHR_F32, LEHR_INTS(2, 1), NUMBERS(0, 1e15)));
+    const lehr_value slope = lehr_input(g, tensor_of(*state, LEHR_F32, LEHR_INTS(2, 1), NUMBERS(1e30, 1e-15)));
+    const lehr_value y = lehr_call(g, layer, lehr_mul(g, lehr_input(g, normal(*state, LEHR_INTS(2, 64))), scale));
+    lehr_minimize(g, optimizer, lehr_sum(g, lehr_mul(g, y, slope), LEHR_ALL_AXES, false));
+    run_step(g);
+}
+
+/* The power's gradient is NaN or infinite at each 0, and the ReLU's discards it. */
+static void a_nan_that_a_relu_discards_is_harmless(void **state) {
+    lehr_module *layers[] = {lehr_nn_linear(*state, WIDE, WIDE, true), lehr_nn_linear(*state, WIDE, WIDE, true)};
+    lehr_optimizer *optimizer = lehr_sgd(lehr_nn_sequential(*state, layers, 2), 0.1, NULL);
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value hidden = lehr_relu(g, lehr_call(g, layers[0], lehr_input(g, normal(*state, LEHR_INTS(WIDE)))));
+    const lehr_value y = lehr_call(g, layers[1], lehr_pow(g, hidden, lehr_constant(g, 0.75)));
+    lehr_minimize(g, optimizer, lehr_sum(g, y, LEHR_ALL_AXES, false));
+    run_step(g);
+}
+
+/* Cost */
+
+/* How often a step's traffic would move a network's one large weight. */
+static double trips_to_memory(lehr_context *context, int64_t rows) {
+    const int64_t width = 1024;
+    lehr_module *model = lehr_mlp(context, LEHR_INTS(8, width, width, 8), NULL);
+    const setup s = {context, model, lehr_sgd(model, 0.1, NULL), normal(context, LEHR_INTS(rows, 8)),
+                     lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR)};
+    lehr_graph *g = lehr_begin(context);
+    lehr_minimize_score(g, s.optimizer, loss_of(g, &s));
+    const lehr_report *report;
+    assert_int_equal(lehr_explain(g, NULL, &report), LEHR_OK);
+    return (double)report->bytes / (double)(4 * width * width);
+}
+
+/* With one sample the wide weight is read in the forward pass, and read and written in one more loop. With more, the
+ * input gradient reads it too. A stored gradient would add two to each count. */
+static void a_large_gradient_of_few_samples_never_reaches_memory(void **state) {
+    assert_true(is_close(trips_to_memory(*state, 1), 3, 0.4));
+    assert_true(is_close(trips_to_memory(*state, 8), 4, 0.4));
+}
+
 /* Ranks */
 
 typedef struct {
@@ -284,6 +330,9 @@ int main(void) {
         test_on(cpu, a_deep_network_with_one_sample_is_not_refused),
         backend_test(a_gradient_that_overflows_on_its_way_back_is_refused),
         backend_test(a_nan_that_reaches_no_weight_is_harmless),
+        test_on(cpu, a_huge_gradient_that_meets_a_sample_of_zeros_is_harmless),
+        test_on(cpu, a_nan_that_a_relu_discards_is_harmless),
+        test_on(cpu, a_large_gradient_of_few_samples_never_reaches_memory),
         cmocka_unit_test(a_bad_gradient_on_one_rank_changes_nothing_on_any),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
