@@ -63,8 +63,8 @@ void lehr_set_lr(lehr_optimizer *optimizer, double lr);
 /* Steps. */
 
 /* Records the backward pass, the exchange between ranks, and the update. A parameter that is frozen, or that no rank's
- * loss depends on, is left alone with its state. A loss that is not finite fails the step. Each rank's loss has the
- * weight 1. Collective: a step that one rank refuses fails on all, and changes nothing on any. */
+ * loss depends on, is left alone with its state. A loss, gradient or update that is not finite fails the step. Each
+ * rank's loss has the weight 1. Collective: a step that one rank refuses fails on all, and changes nothing on any. */
 void lehr_minimize(lehr_graph *g, lehr_optimizer *optimizer, lehr_value loss);
 
 /* A loss or a metric of one batch, as two scalars. Its value is sum / weight, over any number of batches. */

@@ -1,5 +1,5 @@
-/* Deals the parameters into buckets, and each bucket into a shard for each rank. Only the list of parameters plays a
- * part, so ranks agree on it whatever branches their steps take. */
+/* Groups the parameters into buckets, and cuts each bucket into a shard for each rank. The result depends only on the
+ * list of parameters, so ranks agree on it whatever branches their steps take. */
 #include <math.h>
 
 #include "optim/optimizer.h"
@@ -9,7 +9,7 @@
 enum {
     MEBIBYTE = 1 << 20,
     LARGEST_DEFAULT = 25 * MEBIBYTE,
-    DEFAULT_BUCKETS = 16, /* the last two overlap nothing, so they should be a small part */
+    DEFAULT_BUCKETS = 16, /* the last overlaps no backward pass, so it should be a small part */
     SHARD_ALIGNMENT = 16, /* elements, which keeps vectors within cache lines */
 };
 
@@ -38,7 +38,7 @@ static double cap_of(const lehr_optimizer *optimizer) {
 }
 
 /* From the last parameter to the first, which is about the order in which their gradients are made. */
-static bool deal(lehr_optimizer *optimizer, bool frozen, double cap) {
+static bool fill_buckets(lehr_optimizer *optimizer, bool frozen, double cap) {
     lehr_arena *arena = &optimizer->context->arena;
     lehr_bucket *b = NULL;
     double filled = 0;
@@ -89,8 +89,9 @@ bool lehr_plan_buckets(lehr_optimizer *optimizer) {
     if (optimizer->is_planned || !lehr_visit_state(optimizer->model, rename_parameter, optimizer))
         return !lehr_failed(optimizer->context);
     const double cap = cap_of(optimizer);
-    /* Frozen parameters get buckets of their own, which stay at home until one of them thaws. */
-    if (lehr_rank_count(optimizer->context) > 1 && !(deal(optimizer, false, cap) && deal(optimizer, true, cap))) {
+    /* Frozen parameters get buckets of their own, which are not exchanged until one of them is unfrozen. */
+    if (lehr_rank_count(optimizer->context) > 1 &&
+        !(fill_buckets(optimizer, false, cap) && fill_buckets(optimizer, true, cap))) {
         optimizer->buckets.count = 0;
         return false;
     }

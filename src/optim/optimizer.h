@@ -10,12 +10,12 @@
 
 enum { LEHR_SETTING_COUNT = LEHR_INITIAL_LR + 1 };
 
-/* Those that a rule does not have are NaN. */
+/* By lehr_optimizer_setting. A setting that the rule does not have is NaN. */
 typedef struct {
     double at[LEHR_SETTING_COUNT];
 } lehr_settings;
 
-/* A parameter's state: the count of its updates, and arrays like itself. */
+/* A parameter's state: the count of its updates, and two arrays of its own shape. */
 enum { LEHR_STEP_COUNT, LEHR_FIRST_MOMENT, LEHR_SECOND_MOMENT, LEHR_STATE_COUNT };
 
 /* What a rule sees of one parameter, or of this rank's piece of it, in one step. */
@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     const char *name;
     const char *state_names[LEHR_STATE_COUNT];
-    bool (*keeps)(const lehr_settings *settings, int state); /* absent: all of it */
+    bool (*keeps)(const lehr_settings *settings, int state); /* whether it needs that state; NULL: it needs all */
     void (*update)(lehr_graph *g, lehr_update *update);
 } lehr_update_rule;
 
@@ -45,7 +45,7 @@ void lehr_decay_decoupled(lehr_graph *g, lehr_update *update);
 
 typedef struct {
     const char *name;
-    bool is_named; /* as the model is in the end */
+    bool is_named; /* the name has been taken again after any surgery on the model */
     lehr_tensor *weight;
     int group;
     lehr_tensor *state[LEHR_STATE_COUNT];
@@ -86,15 +86,15 @@ static inline bool lehr_is_sharded(const lehr_optimizer *optimizer) {
     return optimizer->buckets.count > 0 && !optimizer->exchange.whole_state;
 }
 
-/* NULL for a tensor that is not one of the optimizer's; the second then leaves an error in the name of `call`. */
+/* NULL for a tensor that is not one of the optimizer's. lehr_find_trained then sets an error that names `call`. */
 lehr_trained *lehr_trained_of(lehr_optimizer *optimizer, const lehr_tensor *weight);
 lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight);
 lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p);
-/* Zeros, of which only a mark makes an axis dynamic. */
+/* A tensor of zeros whose axes never become dynamic unless they are marked. */
 lehr_tensor *lehr_state_tensor(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
-/* Makes what the parameter's settings call for and it lacks. The buckets must be planned. */
+/* Creates the state tensors that the parameter's settings need, if it lacks them. The buckets must be planned. */
 bool lehr_ensure_state(lehr_optimizer *optimizer, lehr_trained *p);
-/* Does so once, and from then on nothing. */
+/* Assigns the parameters to buckets. Only the first call does anything. */
 bool lehr_plan_buckets(lehr_optimizer *optimizer);
 
 #endif

@@ -1,4 +1,4 @@
-/* What an optimizer remembers, and how it is made whole again where each rank holds a piece. */
+/* An optimizer's state tensors. Sharded state is gathered from all ranks for saving and loading. */
 #include <string.h>
 
 #include "base/text.h"
@@ -36,9 +36,9 @@ typedef struct {
     lehr_optimizer *optimizer;
     lehr_state_visitor *visit;
     void *user;
-    bool goes_on; /* for the visitor; the gathering goes on in any case */
+    bool goes_on; /* the visitor wants more; the gathers are collective, and continue in any case */
     lehr_arena scratch;
-    /* By state: the whole of one bucket, and which. */
+    /* For each kind of state: the gathered elements of one bucket, and that bucket. */
     lehr_memory gathered[LEHR_STATE_COUNT];
     const lehr_bucket *bucket[LEHR_STATE_COUNT];
 } walk;
@@ -82,7 +82,7 @@ static void visit_pieces(walk *w, const lehr_trained *p, int state) {
     lehr_tensor_destroy(whole);
 }
 
-/* All that could fail on one rank alone, before any starts to gather. */
+/* Does all that could fail on one rank alone, and agrees on errors, before the first gather. */
 static bool prepare(walk *w) {
     lehr_optimizer *optimizer = w->optimizer;
     lehr_context *context = optimizer->context;

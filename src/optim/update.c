@@ -55,7 +55,7 @@ void lehr_update_parameter(lehr_descent *step, int parameter) {
     if (!lehr_ensure_state(optimizer, p))
         return;
     lehr_update u = {lehr_settings_of(optimizer, p), .weight = s->weight};
-    const bool has_elements = lehr_has_value(s->grad); /* without any, a rank still counts the updates */
+    const bool has_elements = lehr_has_value(s->grad); /* a rank with no piece of it still counts its updates */
     for (int i = 0; i < LEHR_STATE_COUNT; i++)
         if ((has_elements || i == LEHR_STEP_COUNT) && (!rule->keeps || rule->keeps(&u.settings, i)))
             u.state[i] = lehr_input(g, p->state[i]);
