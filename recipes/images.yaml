@@ -1,6 +1,7 @@
 # A ResNet-18 learns your own images, from a folder that has a subfolder of JPEG or PNG files for each class:
 #   lehr train recipes/images.yaml data.path=~/pets
-# With few images, start from ImageNet's weights, which are fetched once (47 MB), and from the size that they know:
+# With few images, start from ImageNet's weights, which are fetched once (47 MB). The sizes, mean and std below
+# override a pretrained model's own: delete them to get those, or give the size that it knows:
 #   model.pretrained=timm/resnet18.a1_in1k data.resize=256 data.crop=224 max_duration=5ep
 model: resnet18 # it gets as many classes as the folder has
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Compare lehr's pretrained models with Transformers and torchvision.
+"""Compare lehr's pretrained models with Transformers and timm.
 
 Usage: check_pretrained.py LEHR [CASE ...]
 
-It needs torch, torchvision and transformers, and fetches about 800 MB from the Hugging Face Hub.
+It needs torch, timm and transformers, and fetches about 800 MB from the Hugging Face Hub.
 """
 
 import json
@@ -15,18 +15,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
-import torchvision
 import transformers
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
+from PIL import Image
 
 TEXT = Path("/usr/share/common-licenses/GPL-3")
 PROMPT = "This program is free"
 STEPS, BATCH, LENGTH, NEW_TOKENS = 5, 2, 24, 8
 LR, TOLERANCE = 5e-5, 1e-3
 NO_DROPOUT = {"embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0}
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def require(holds: bool, what: str) -> None:
@@ -115,42 +113,46 @@ def check_variant(dtype: torch.dtype, folder: Path, **config: Any) -> None:  # n
     check_language_model(str(folder / "source"), folder, has_tokenizer=False)
 
 
-def torchvision_resnet(name: str, weights: str | Path, classes: int) -> torch.nn.Module:
-    model = torchvision.models.get_model(name, num_classes=classes)
-    model.load_state_dict(load_file(weights))
-    return model.eval()
-
-
 def probabilities(source: Path, image: Path, classes: int, *overrides: str) -> torch.Tensor:
     ranked = json.loads(run("predict", source, image, "--json", "--top", classes, *overrides))["classes"]
     return torch.tensor([each["probability"] for each in sorted(ranked, key=lambda each: each["class"])])
 
 
-def check_resnet(source: str, name: str, folder: Path) -> None:
+def timm_logits(source: str, image: Image.Image) -> torch.Tensor:
+    model = timm.create_model(source, pretrained=True).eval()
+    return model(timm.data.create_transform(**timm.data.resolve_data_config(model=model))(image)[None])[0]
+
+
+def transformers_logits(source: str, image: Image.Image) -> torch.Tensor:
+    inputs = transformers.AutoImageProcessor.from_pretrained(source, backend="pil")(image, return_tensors="pt")
+    return transformers.AutoModelForImageClassification.from_pretrained(source)(**inputs).logits[0]
+
+
+def check_resnet(source: str, folder: Path) -> None:
+    """From an image file to the probabilities, each library with its own preprocessing."""
     torch.manual_seed(0)
-    pixels = torch.nn.functional.interpolate(torch.rand(8, 3, 4, 4), size=64, mode="bilinear").mul(255).byte()
-    for number, image in enumerate(pixels):
+    pixels = torch.nn.functional.interpolate(torch.rand(8, 3, 9, 12), size=(300, 403)).mul(255).byte()
+    for number, each in enumerate(pixels):
         (folder / "images" / str(number % 2)).mkdir(parents=True, exist_ok=True)
-        torchvision.transforms.functional.to_pil_image(image).save(folder / f"images/{number % 2}/{number}.png")
+        Image.fromarray(each.permute(1, 2, 0).numpy()).save(folder / f"images/{number % 2}/{number}.png")
     first = folder / "images/0/0.png"
-    inputs = torchvision.transforms.functional.normalize(pixels[:1] / 255, MEAN, STD)
     out = train(
         folder,
         model={"pretrained": source, "freeze": "*", "unfreeze": ["layer4", "fc"]},
-        data={"name": "images", "path": str(folder / "images"), "mean": MEAN, "std": STD},
+        data={"name": "images", "path": str(folder / "images")},
         optimizer={"lr": 0.001},
-        batch_size=4,
-        max_duration="1ep",
+        batch_size=2,
+        max_duration="1ba",
     )
+    is_timm, image = source.startswith("timm/"), Image.open(first)
     with torch.no_grad():
-        if source.startswith("timm/"):
-            published = torchvision_resnet(name, hf_hub_download(source, "model.safetensors"), 1000)(inputs)
-        else:
-            published = transformers.AutoModelForImageClassification.from_pretrained(source)(inputs).logits
-        trained = torchvision_resnet(name, out / "model.safetensors", 2)(inputs)
-    got = probabilities(folder / "recipe.yaml", first, 1000, "model.num_classes=1000", f"out={folder}/none")
-    require_close(got.log(), published[0].log_softmax(0), "the published model's log-probabilities")
-    require_close(probabilities(out, first, 2).log(), trained[0].log_softmax(0), "with a new head, torchvision's")
+        published = timm_logits(f"hf-hub:{source}", image) if is_timm else transformers_logits(source, image)
+        trained = timm_logits(f"local-dir:{out}", image)
+    as_published = ("model.num_classes=1000", "model.match_classes=position", f"out={folder}/none")
+    got = probabilities(folder / "recipe.yaml", first, 1000, *as_published)
+    require_close(got.log(), published.log_softmax(0), "the published model's log-probabilities")
+    if is_timm:  # its config cannot state that Transformers rounds a central crop the other way
+        require_close(probabilities(out, first, 2).log(), trained.log_softmax(0), "with a new head, timm's")
 
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
@@ -169,8 +171,8 @@ CASES: dict[str, Callable[[Path], None]] = {
         pad_token_id=ord(" "),
         rope_parameters={"rope_type": "linear", "factor": 2.0},
     ),
-    "resnet18": partial(check_resnet, "timm/resnet18.a1_in1k", "resnet18"),
-    "resnet50": partial(check_resnet, "microsoft/resnet-50", "resnet50"),
+    "resnet18": partial(check_resnet, "timm/resnet18.a1_in1k"),
+    "resnet50": partial(check_resnet, "microsoft/resnet-50"),
 }
 
 
