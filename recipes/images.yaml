@@ -1,4 +1,4 @@
-# A ResNet-18 learns your own images, from a folder that has a subfolder of JPEG or PNG files for each class:
+# A ResNet-18 learns your own images, from a folder that has a subfolder of image files for each class:
 #   lehr train recipes/images.yaml data.path=~/pets
 # With few images, start from ImageNet's weights, which are fetched once (47 MB). The sizes, mean and std below
 # override a pretrained model's own: delete them to get those, or give the size that it knows:
