@@ -26,6 +26,7 @@ static void sets_are_told_from_classes(void **state) {
         {"archive/pets/train/a archive/pets/train/b archive/pets/dev/a", "/archive/pets/train", "/archive/pets/dev"},
         {"train/a train/b train_extra/a train_more/a test", "/train", NULL},
         {"train/a train/b samples", "/train", NULL},
+        {"TrainingSet/a TrainingSet/b test/a samples", "/TrainingSet", "/test"},
         {"archive/a archive/b", "/archive", NULL},
         {"car train", "", NULL},
         {"car train train/old", "", NULL},
@@ -48,7 +49,8 @@ static void sets_are_told_from_classes(void **state) {
 static void sets_never_become_classes(void **state) {
     static const char *const cases[][2] = {
         {"Train/a Test/a", "holds sets, not classes; name one of them"},
-        {"Train Test", "Train are sets, not classes"},
+        {"Train Test", "Test are sets, not classes"},
+        {"train test samples", "test are sets, not classes"},
         {"train_a/x train_b/x test_a/x", "train_b could be the training set"},
     };
     const workspace *w = *state;

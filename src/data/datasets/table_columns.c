@@ -103,7 +103,9 @@ static bool add_named(lehr_table *t, const char *const *names, lehr_columns *lis
     lehr_map by_name = {.arena = &t->scratch};
     for (int i = 0; i < t->csv.width; i++) {
         void **place = lehr_map_slot(&by_name, t->names[i], strlen(t->names[i]));
-        namesakes *n = place && !*place ? (*place = LEHR_NEW(&t->scratch, namesakes, 1)) : place ? *place : NULL;
+        if (place && !*place)
+            *place = LEHR_NEW(&t->scratch, namesakes, 1);
+        namesakes *n = place ? *place : NULL;
         if (!n || !LEHR_PUSH(&t->scratch, n->columns, i))
             return false;
     }

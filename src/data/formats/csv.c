@@ -181,8 +181,9 @@ static bool choose_delimiter(lehr_csv *csv) {
             *csv = trial;
         }
     }
-    return most > 0 || lehr_fail(csv->context, LEHR_ERROR_FILE,
-                                 "%s has no two columns; part them with commas, semicolons or tabs", csv->file->name);
+    return most > 0 ||
+           lehr_fail(csv->context, LEHR_ERROR_FILE,
+                     "%s has no two columns; separate them with commas, semicolons or tabs", csv->file->name);
 }
 
 static void measure_used_width(lehr_csv *csv) {

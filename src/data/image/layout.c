@@ -13,7 +13,8 @@
 
 enum { MAX_WRAPPERS = 4 };
 
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SMALL_LETTERS "abcdefghijklmnopqrstuvwxyz"
 
 /* Names. */
 
@@ -39,21 +40,28 @@ bool lehr_is_image_file(const char *path) {
 
 /* The first is the training set. The others are evaluation sets, in the order in which they are preferred. */
 static const char *const set_names[][5] = {
-    {"train", "training", "trainset"},
+    {"train", "training", "trainset", "traindata"},
     {"val"},
     {"valid"},
     {"validation", "validate", "valset"},
     {"dev", "eval", "evaluation"},
-    {"test", "testing", "testset"},
+    {"test", "testing", "testset", "testdata"},
 };
 
 enum { TRAIN, NO_SET = LEHR_LENGTH(set_names) };
 
-/* By any word of the name, as in "Train", "seg_train" and "test2017". */
+/* Empty if there is none. A capital after a small letter starts another. */
+static lehr_span first_word(const char *text) {
+    text += strcspn(text, CAPITALS SMALL_LETTERS);
+    const size_t capitals = strspn(text, CAPITALS);
+    return (lehr_span){text, capitals + strspn(text + capitals, SMALL_LETTERS)};
+}
+
+/* By any word of the name, as in "Train", "seg_train", "TrainingSet" and "test2017". */
 static int set_named(const char *name) {
     for (int set = 0; set < NO_SET; set++)
-        for (const char *word = name; *(word += strcspn(word, LETTERS)); word += strspn(word, LETTERS))
-            if (lehr_span_is_among((lehr_span){word, strspn(word, LETTERS)}, set_names[set]))
+        for (lehr_span word = first_word(name); word.size > 0; word = first_word(word.bytes + word.size))
+            if (lehr_span_is_among(word, set_names[set]))
                 return set;
     return NO_SET;
 }
@@ -144,24 +152,26 @@ static const subfolder *find_set(lehr_context *context, subfolders all, int set)
 static bool is_training_set(const subfolder *train, subfolders all) {
     bool is_among_classes = false;
     LEHR_EACH (s, all) {
-        if (s->set != TRAIN && s->set != NO_SET && has_plain_name(s) == has_plain_name(train))
+        if (s->set != TRAIN && s->set != NO_SET && (s->has_folders || has_plain_name(s) == has_plain_name(train)))
             return true;
         is_among_classes |= s != train && s->has_images;
     }
     return has_plain_name(train) && !(is_among_classes && train->has_images);
 }
 
+/* Among many others, "train" and "test" may be classes. */
 static bool check_classes(lehr_context *context, const char *root, subfolders all) {
-    bool has_eval = false;
+    const subfolder *train = NULL, *eval = NULL;
+    int sets = 0;
     LEHR_EACH (s, all) {
-        if (s->set == NO_SET)
-            return true;
-        has_eval |= s->set != TRAIN;
+        train = s->set == TRAIN ? s : train;
+        eval = s->set != TRAIN && s->set != NO_SET ? s : eval;
+        sets += s->set != NO_SET;
     }
-    return !has_eval || all.count < 2 ||
+    return !train || !eval || 2 * sets < all.count ||
            lehr_fail(context, LEHR_ERROR_FILE,
                      "%s and %s are sets, not classes; give each a subfolder for each class, as in %s/train/cats/1.jpg",
-                     all.at[0].path, all.at[1].path, root);
+                     train->path, eval->path, root);
 }
 
 static bool is_wrapper(subfolders all, const lehr_dataset *like) {
