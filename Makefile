@@ -18,6 +18,7 @@
 #
 # `make` and `make install` fetch nothing. The other targets first install the Debian packages that they lack, and put Python's
 # into .venv, .venv-newest and .venv-composer. Each of the last two takes about 6 GB, most of it PyTorch's CUDA libraries.
+# If the machine has no NVRTC, the tests put one into .venv-nvrtc.
 
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
@@ -36,6 +37,12 @@ OPTIONS_build-check = -DLEHR_TESTS=ON -DLEHR_WERROR=ON
 OPTIONS_build-sanitize = $(OPTIONS_build-check) -DLEHR_SANITIZE=ON
 OPTIONS_build-coverage = -DLEHR_TESTS=ON -DLEHR_COVERAGE=ON
 OPTIONS_build-fuzz = -DLEHR_TESTS=ON -DLEHR_SANITIZE=ON -DLEHR_FUZZ=ON -DCMAKE_C_COMPILER=clang
+
+# The GPU's tests compile with NVRTC. Where the loader knows of none, NVIDIA's package from pip serves.
+ifeq ($(shell PATH=$$PATH:/sbin ldconfig -p 2>/dev/null | grep 'libnvrtc\.so\.1[23] '),)
+NVRTC = .venv-nvrtc/installed
+check sanitize coverage: export LD_LIBRARY_PATH := $(CURDIR)/.venv-nvrtc/cuda$(LD_LIBRARY_PATH:%=:%)
+endif
 
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
@@ -56,18 +63,18 @@ demo: packages-demo all
 	build/lehr train recipes/mnist.yaml
 
 # The last jobs use about one core each, so they run side by side.
-test: check sanitize wheel $(TORCHES:%=.venv-%/installed)
-	@printf '%s\n' $(TORCHES:%='pytest TORCHES=%') check-install | xargs -P $(JOBS) -L 1 $(MAKE) --old-file=wheel
+test: check sanitize wheel gpu-sim $(TORCHES:%=.venv-%/installed)
+	@printf '%s\n' $(TORCHES:%='pytest TORCHES=%') check-install | xargs -P $(JOBS) -L 1 $(MAKE) --old-file=wheel --old-file=gpu-sim
 
 define run_c_tests
 @cmake --build build-$@ --parallel $(JOBS) $(if $(TEST),--target $(TEST))
 @ctest --test-dir build-$@ --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
 endef
 
-check sanitize: %: packages-test build-%/compile_commands.json
+check sanitize: %: packages-test $(NVRTC) build-%/compile_commands.json
 	$(run_c_tests)
 
-coverage: packages-test build-coverage/compile_commands.json
+coverage: packages-test $(NVRTC) build-coverage/compile_commands.json
 	@find build-coverage -name '*.gcda' -delete
 	$(run_c_tests)
 	@scripts/check_coverage.py build-coverage
@@ -90,7 +97,7 @@ wheel: packages-wheel .venv/installed
 	@.venv/bin/pip install --quiet --no-deps --no-compile --target build-wheel/site build-wheel/*.whl
 
 # The tests use the wheel's files, which stay out of the environments: check-install needs one that has no lehr.
-pytest: packages-test wheel $(TORCHES:%=.venv-%/installed)
+pytest: packages-test wheel gpu-sim $(TORCHES:%=.venv-%/installed)
 	@printf '%s\n' $(TORCHES) | xargs -P $(JOBS) -I @ sh -c '\
 	    PYTHONPATH=$$PWD/build-wheel/site LEHR_CACHE_DIR=$$PWD/build-wheel/cache OMP_WAIT_POLICY=passive \
 	    .venv-@/bin/python -m pytest -q -p no:cacheprovider --show-capture=stderr $(TEST) >build-wheel/@.log 2>&1; \
@@ -145,6 +152,10 @@ endef
 
 .venv/installed: scripts/lint-requirements.txt
 	$(install_environment)
+
+.venv-nvrtc/installed: tests/gpu_sim/requirements.txt
+	$(install_environment)
+	@cd $(@D) && ln -s lib/python3*/site-packages/nvidia/cu13/lib cuda
 
 .venv-%/installed: tests/python/requirements-%.txt
 	$(install_environment)

@@ -17,6 +17,10 @@ target_compile_definitions(test_support PUBLIC LEHR_COMMAND="${PROJECT_BINARY_DI
                            LEHR_BUILD_DIR="${PROJECT_BINARY_DIR}" LEHR_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC ${tested_libraries} OpenMP::OpenMP_C PkgConfig::CMOCKA)
 
+add_library(gpu_sim_harness OBJECT EXCLUDE_FROM_ALL tests/gpu_sim/harness.c)
+target_include_directories(gpu_sim_harness PUBLIC tests/gpu_sim)
+target_link_libraries(gpu_sim_harness PUBLIC test_support ${CMAKE_DL_LIBS})
+
 # Tests run side by side, where a spinning thread holds a core that another test needs. In a bare root, MPI would wait
 # for a name server, which no test needs, and complain that there is no /sys.
 set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
@@ -37,6 +41,9 @@ foreach(source IN LISTS tests)
   endif()
   if(name MATCHES "cuda|gpu")
     add_dependencies(${name} gpu_sim)
+  endif()
+  if(folder STREQUAL "gpu_sim")
+    target_link_libraries(${name} PRIVATE gpu_sim_harness gpu_sim)
   endif()
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)

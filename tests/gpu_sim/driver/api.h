@@ -21,6 +21,7 @@ enum { CU_STREAM_NON_BLOCKING = 1, CU_EVENT_DISABLE_TIMING = 2, CU_FUNC_ATTRIBUT
 
 CUresult cuInit(unsigned flags);
 CUresult cuDriverGetVersion(int *version);
+CUresult cuGetExportTable(const void **table, const CUuuid *name);
 CUresult cuGetErrorName(CUresult result, const char **name);
 CUresult cuGetErrorString(CUresult result, const char **text);
 

@@ -5,6 +5,7 @@
 
 #include "driver/driver.h"
 #include "machine/memory.h"
+#include "ptx/forms.h"
 
 struct sim_driver sim_driver;
 gpu_sim_counters gpu_sim_counts;
@@ -24,15 +25,25 @@ static CUresult read_driver_version(int *version) {
     return read_setting("GPU_SIM_DRIVER", 13000, 1000, 99000, version);
 }
 
+/* CUDA 11.0 reads PTX 7.0, and so on, but 12.5 and 12.6 share 8.5. By default the driver is as new as any NVRTC. */
+static int newest_ptx(int driver_version) {
+    const int version = (driver_version / 1000 - 4) * 10 + driver_version % 1000 / 10;
+    if (!getenv("GPU_SIM_DRIVER"))
+        return INT32_MAX;
+    return version > 85 && version < 90 ? version - 1 : version;
+}
+
 static CUresult read_settings(sim_settings *settings) {
     cpu_set_t cores;
     const int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    int mebibytes = 0;
-    SIM_TRY(read_driver_version(&settings->driver_version));
+    int driver_version = 0, mebibytes = 0;
+    SIM_TRY(read_driver_version(&driver_version));
     SIM_TRY(read_setting("GPU_SIM_ARCH", 90, 30, 200, &settings->architecture));
     SIM_TRY(read_setting("GPU_SIM_DEVICES", 1, 0, SIM_MAX_DEVICES, &settings->device_count));
     SIM_TRY(read_setting("GPU_SIM_THREADS", SIM_MIN(core_count, 64), 1, 64, &settings->threads));
     SIM_TRY(read_setting("GPU_SIM_MEMORY_MB", 81559, 0, SIM_ADDRESS_SPACE >> 20, &mebibytes));
+    SIM_TRY(read_setting("GPU_SIM_VECTOR_BITS", 512, 128, 512, &settings->vector_bits));
+    settings->ptx_version = newest_ptx(driver_version);
     settings->memory_bytes = (uint64_t)mebibytes << 20;
     return CUDA_SUCCESS;
 }
@@ -46,12 +57,20 @@ CUresult cuInit(unsigned flags) {
     SIM_TRY(read_settings(&settings));
     if (!sim_memory_start())
         return sim_report(CUDA_ERROR_OUT_OF_MEMORY, "cannot reserve addresses for device memory; lift `ulimit -v`");
+    sim_choose_interpreter(settings.vector_bits);
     sim_driver.settings = settings;
     sim_driver.is_started = settings.device_count > 0;
     return sim_driver.is_started ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDriverGetVersion(int *version) { return read_driver_version(version); }
+
+/* NVRTC asks any driver that it finds for a private table of functions, and crashes if it cannot even ask. */
+CUresult cuGetExportTable(const void **table, const CUuuid *name) {
+    (void)name;
+    *table = NULL;
+    return CUDA_ERROR_NOT_FOUND;
+}
 
 #define DESCRIPTION(name, code, text) {name, #name, text},
 static const struct {

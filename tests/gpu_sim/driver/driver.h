@@ -9,7 +9,8 @@
 
 /* The simulated machine, as the environment describes it. */
 typedef struct {
-    int architecture, driver_version, device_count, threads;
+    int architecture, device_count, threads, vector_bits;
+    int ptx_version; /* the newest that the driver reads */
     uint64_t memory_bytes;
 } sim_settings;
 

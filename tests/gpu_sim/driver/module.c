@@ -18,20 +18,13 @@ typedef struct sim_module {
 
 static sim_module *modules;
 
-/* CUDA 11.0 reads PTX 7.0, and so on, but 12.5 and 12.6 share 8.5. */
-static int newest_ptx(int driver_version) {
-    const int version = (driver_version / 1000 - 4) * 10 + driver_version % 1000 / 10;
-    return version > 85 && version < 90 ? version - 1 : version;
-}
-
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     SIM_ENTER();
     if (!image)
         return CUDA_ERROR_INVALID_VALUE;
     if (strncmp(image, "\177ELF", 4) == 0)
         return CUDA_ERROR_NO_BINARY_FOR_GPU;
-    const sim_target target = {sim_current_device(), sim_driver.settings.architecture,
-                               newest_ptx(sim_driver.settings.driver_version)};
+    const sim_target target = {sim_current_device(), sim_driver.settings.architecture, sim_driver.settings.ptx_version};
     sim_program program;
     SIM_TRY(sim_parse_program(image, target, &program));
     sim_entry *entries = sim_allocate(program.kernels.count * sizeof *entries);

@@ -46,7 +46,8 @@ HANDLER(float_to_integer) {
     else
         EACH_LANE(l) { x[l] = OPERAND(f32, 1)[l]; }
     EACH_LANE(l) {
-        const f64 whole = rint(x[l]), bounded = whole > lowest ? whole : lowest, fitting = whole < limit ? bounded : 0;
+        const f64 whole = nearbyint(x[l]), bounded = whole > lowest ? whole : lowest,
+                  fitting = whole < limit ? bounded : 0;
         const u64 value = fitting < 0 ? (u64)(s64)fitting : (u64)fitting;
         values[l] = isnan(whole) ? for_nan : whole < limit ? value : largest;
     }
@@ -54,8 +55,8 @@ HANDLER(float_to_integer) {
 }
 
 SAME_TYPE(copy_f32, f32, a)
-SAME_TYPE(round_f32, f32, rintf(a))
-SAME_TYPE(round_f64, f64, rint(a))
+SAME_TYPE(round_f32, f32, nearbyintf(a))
+SAME_TYPE(round_f64, f64, nearbyint(a))
 CONVERSION(f32_to_f64, f64, f32, a)
 CONVERSION(f64_to_f32, f32, f64, (f32)a)
 

@@ -4,15 +4,22 @@
 
 extern const sim_interpreter sim_interpreter_baseline, sim_interpreter_avx2, sim_interpreter_avx512;
 
-const sim_interpreter *sim_host_interpreter(void) {
+static const sim_interpreter *chosen;
+
+void sim_choose_interpreter(int vector_bits) {
+    chosen = &sim_interpreter_baseline;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
-        return &sim_interpreter_avx512;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return &sim_interpreter_avx2;
+    if (vector_bits >= 256 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        chosen = &sim_interpreter_avx2;
+    if (vector_bits >= 512 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw"))
+        chosen = &sim_interpreter_avx512;
+#else
+    (void)vector_bits;
 #endif
-    return &sim_interpreter_baseline;
 }
+
+const sim_interpreter *sim_host_interpreter(void) { return chosen; }
 
 bool sim_matches(const char *pattern, const char *text) {
     for (; *pattern != '{'; pattern++, text++) {

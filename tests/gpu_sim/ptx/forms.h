@@ -24,7 +24,8 @@ typedef struct {
     void (*run_warp)(sim_warp *w);
 } sim_interpreter;
 
-/* The fastest that this processor runs. All give the same bits. */
+/* Picks the fastest that this processor runs, with vectors up to this wide. All give the same bits. */
+void sim_choose_interpreter(int vector_bits);
 const sim_interpreter *sim_host_interpreter(void);
 
 bool sim_matches(const char *pattern, const char *text);
