@@ -14,12 +14,7 @@ from twins import Twins, adamw, assert_close, batch, entropy, mlp, sgd
 
 import lehr
 
-
-@pytest.fixture(autouse=True)
-def no_fallback(capfd):
-    torch.manual_seed(0)
-    yield
-    assert capfd.readouterr().err == ""
+pytestmark = pytest.mark.usefixtures("no_fallback")
 
 
 def graphs():

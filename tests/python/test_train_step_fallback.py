@@ -1,4 +1,4 @@
-"""What TrainStep cannot capture is never ignored: it runs in PyTorch, after one line."""
+"""What TrainStep cannot capture is never ignored: it runs a level down, after one line."""
 
 import math
 
@@ -11,19 +11,7 @@ from twins import Twins, assert_close, batch, entropy, mlp
 
 import lehr
 
-
-@pytest.fixture
-def one_line(capfd, monkeypatch):
-    torch.manual_seed(0)
-    monkeypatch.setattr(lehr._context, "_causes_told", set())
-
-    def check(word):
-        lines = capfd.readouterr().err.splitlines()
-        assert len(lines) == 1, lines
-        assert lines[0].startswith("lehr: warning: ")
-        assert word in lines[0]
-
-    return check
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 class Reverse(torch.autograd.Function):
@@ -67,27 +55,43 @@ def write_behind_autograd(model, x, y):
 
 
 def missing_op(model, x, y):
-    return torch.lgamma(model(x).exp()).mean()
+    return torch.erfinv(model(x).tanh()).mean()
+
+
+def gradient_penalty(model, x, y):
+    x = x.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    return gradient.square().sum()
+
+
+def detach_in_place(model, x, y):
+    return entropy(model, x, y) + model(x).detach_().sum()
+
+
+BACKEND, PYTORCH = "compiles forward and backward", "in PyTorch"
 
 
 @pytest.mark.parametrize(
-    ("loss_fn", "word"),
+    ("loss_fn", "level", "word"),
     [
-        (reversed_gradient, "autograd.Function"),
-        (checkpointed, "checkpoint"),
-        (autocast_inside, "autocast"),
-        (hook_on_activation, "hook"),
-        (branch_on_data, "test_train_step_fallback.py"),
-        (write_behind_autograd, "in place"),
-        (missing_op, "lgamma"),
+        (reversed_gradient, BACKEND, "autograd.Function"),
+        (missing_op, BACKEND, "erfinv"),
+        (checkpointed, PYTORCH, "checkpoint"),
+        (autocast_inside, PYTORCH, "autocast"),
+        (hook_on_activation, PYTORCH, "hook"),
+        (branch_on_data, PYTORCH, "test_train_step_fallback.py"),
+        (write_behind_autograd, PYTORCH, "in place"),
+        (gradient_penalty, PYTORCH, "since"),
+        (detach_in_place, PYTORCH, "detach_"),
     ],
 )
-def test_in_the_loss_function(loss_fn, word, one_line):
-    twins = Twins(mlp(), loss_fn=loss_fn)
+def test_in_the_loss_function(loss_fn, level, word, one_line):
+    twins, before = Twins(mlp(), loss_fn=loss_fn), lehr.stats()["graphs"]
     for _ in range(3):
         twins.train(*batch())
-    one_line(word)
-    assert word != "lgamma" or any("lgamma" in op for op in lehr.stats()["fallback_ops"])
+    one_line(level, word)
+    assert (lehr.stats()["graphs"] > before + 1) == (level == BACKEND)  # the update is one
+    assert word != "erfinv" or "aten.erfinv" in lehr.stats()["fallback_ops"]
 
 
 def halve_gradients(optimizer, args, kwargs):
@@ -99,7 +103,19 @@ def zero_gradient(p):
     p.grad.zero_()
 
 
+def on_accumulator(p, method, hook):
+    """The node, and so the hook, lasts only while something holds it."""
+    node = torch.autograd.graph.get_gradient_edge(p).node
+    handle = getattr(node, method)(hook)
+    handle.node = node
+    return handle
+
+
 HOOKS = {
+    "before AccumulateGrad": lambda m, o: on_accumulator(m[0].weight, "register_prehook", lambda g: (g[0] / 2,)),
+    "after AccumulateGrad": lambda m, o: on_accumulator(
+        m[0].bias, "register_hook", lambda *_: zero_gradient(m[0].bias)
+    ),
     "gradient": lambda m, o: m[0].weight.register_hook(lambda grad: -grad),
     "accumulated": lambda m, o: m[0].weight.register_post_accumulate_grad_hook(zero_gradient),
     "backward": lambda m, o: m[1].register_full_backward_hook(lambda _, into, out: (into[0] * 2,)),

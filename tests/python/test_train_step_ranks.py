@@ -3,6 +3,8 @@
 pytest launches this file under torchrun, where it runs the cases.
 """
 
+import contextlib
+import itertools
 import math
 import os
 import signal
@@ -13,6 +15,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from launching import TORCHRUN, launch, once
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from twins import Twins, adamw, assert_close, batch, entropy, mlp, sgd
 
 import lehr
@@ -131,6 +135,65 @@ def one_ranks_bad_loss_stops_both(rank):
         twins.check()
 
 
+def hooked(model):
+    model[1][1].register_full_backward_hook(lambda *_: None)
+    return sgd(model)
+
+
+@case
+def one_ranks_bad_microbatch_stops_the_update_on_both(rank):
+    for make_optimizer in (sgd, hooked, rmsprop):
+        twins = Twins(nn.Sequential(nn.BatchNorm1d(5), mlp()), make_optimizer, accumulate=2)
+        x, y = batch()
+        for position, bad in itertools.product((0, 1), ((x * math.nan, y), (x, y + 7))):
+            errors = {}
+            for i in range(2):
+                try:
+                    twins.step(*(bad if (rank, i) == (1, position) else (x, y)))
+                except (lehr.Error, IndexError) as error:
+                    errors[i] = error
+            assert 1 in errors
+            assert 0 not in errors or isinstance(errors[0], IndexError)
+            twins.check()
+        twins.step(x, y)
+        twins.step.flush()
+        learn(twins, [(x, y)])
+        twins.check()
+
+
+@case
+def one_ranks_bad_gradient_stops_both(rank):
+    def loss_fn(model, x, y, shift):
+        return entropy(model, x, y) + (model(x) * 0 + shift).sqrt().mean()
+
+    for make_optimizer in (sgd, rmsprop):
+        twins = Twins(mlp(), make_optimizer, loss_fn)
+        with pytest.raises(lehr.Error):
+            twins.step(*batch(), torch.tensor(float(rank)))
+        twins.check()
+
+
+@case
+def a_fully_sharded_model(rank):
+    twins = Twins(mlp(), loss_fn=entropy)
+    for module in (twins.model[0], twins.model):
+        fully_shard(module, mesh=init_device_mesh("cpu", (2,)))
+    step = lehr.TrainStep(twins.model, sgd(twins.model), weighed, accumulate=2, clip_grad_norm=0.1)
+    for is_bad in (False, True, False):
+        parts = [batch(rows) for rows in (3, 9, 2, 5)]
+        with pytest.raises(lehr.Error) if is_bad else contextlib.nullcontext():
+            step(parts[rank][0] * (math.nan if is_bad and rank else 1), parts[rank][1])
+            step(*parts[2 + rank])
+        if not is_bad:
+            twins.reference_backward(*map(torch.cat, zip(*parts)))
+            norm = nn.utils.clip_grad_norm_(twins.reference.parameters(), 0.1)
+            twins.reference_optimizer.step()
+            assert step.grad_norm == pytest.approx(norm.item(), rel=1e-4)
+        assert_close(
+            {name: x.full_tensor() for name, x in twins.model.state_dict().items()}, twins.reference.state_dict()
+        )
+
+
 @case
 def an_interrupt_waits_for_the_end_of_the_step(rank):
     twins, original = Twins(mlp()), dist.all_to_all_single
@@ -176,8 +239,9 @@ def rank_0_explains_alone(rank):
 def test_two_ranks():
     out, err = launch(__file__, launcher=TORCHRUN)
     assert out.split() == [function.__name__ for function in CASES]
+    causes = ("RMSprop", "hook", "another rank", "DistributedDataParallel", "DTensor")
     for line in err.splitlines():
-        assert "lehr" not in line or any(word in line for word in ("RMSprop", "hook", "DistributedDataParallel"))
+        assert "lehr" not in line or any(word in line for word in causes)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,14 @@ class Twins:
         assert_close(self.step(*args, **kwargs), expected)
         self.check()
 
+    def train_in_halves(self, *batch):
+        """Likewise, for `accumulate=2`."""
+        self.reference_backward(*batch)
+        self.reference_optimizer.step()
+        for half in zip(*(part.chunk(2) for part in batch)):
+            self.step(*half)
+        self.check()
+
     def check(self):
         assert_close(self.model.state_dict(), self.reference.state_dict())
         assert_close(*map(state_of, self.optimizers))

@@ -1,5 +1,6 @@
-"""TrainStep. A batch's gradients come from lehr or from autograd, and the update from lehr or from torch.optim.
+"""TrainStep, which runs a batch at one of three levels: the whole step in lehr, the backend, or PyTorch.
 
-train_step.py chooses among these. capture.py and trace.py make a loss function into a graph that lehr can
-differentiate, and the two updaters have one set of methods.
+train_step.py chooses the level, and keeps each update whole. At the first level, capture.py, trace.py and gradients.py
+make a loss function into a graph that lehr can differentiate, and whole_step.py runs it. At the others, autograd's
+gradients go to one of the two updaters, which have one set of methods.
 """

@@ -1,4 +1,4 @@
-"""Has Dynamo capture a loss function whole, and call back with the graph and its inputs at each call."""
+"""Has Dynamo capture a loss function as one graph, for the whole step or for the backend."""
 
 from __future__ import annotations
 
@@ -13,14 +13,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
+from lehr._backend import compile_graph
 from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
+from lehr._internals import BackendCompilerFailed, TorchDynamoException, compiling, first_line
 from lehr._step.batch_axes import changing_axes_marked
-from lehr._step.obstacles import check_graph
+from lehr._step.known_calls import check_calls
+from lehr._step.obstacles import BackendCan
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, mark_score, trace
+from lehr._tracing_faults import make_traceable
 
 Runner = Callable[[Trace, Sequence[Any]], Sequence[Any]]
 
@@ -30,14 +33,23 @@ _DYNAMO_SETTINGS = {
     "skip_nnmodule_hook_guards": False,
     "suppress_errors": False,
     "optimize_ddp": False,
+    "use_numpy_random_stream": True,  # or np.random would draw from PyTorch's generator
     "recompile_limit": 2 * _MOST_GRAPHS,  # ours comes first, with one line
 }
 _PRINTS_PARTIAL_GRAPHS = torch.__version__ < "2.8"
 _serial_numbers = itertools.count()
 
 
-class NotCaptured(Unsupported):
-    """Dynamo or the tracer gave up, and would only do so again."""
+class Gap(BackendCan):
+    """lehr lacks something that a graph needs."""
+
+
+class SymbolicGap(Gap):
+    """The graph has symbolic sizes, and with fixed ones it might do."""
+
+
+def _loss(loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> tuple[Any, None]:
+    return loss_fn(model, *args, **kwargs), None
 
 
 def _loss_and_mark(loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> tuple[Any, torch.Tensor]:
@@ -87,71 +99,124 @@ def _ignoring_advice() -> dict[str, Any]:
     return {name: {*getattr(config, name), *filter(None, added)}}
 
 
-def first_line(error: object) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
-
-
-def _reason_for(error: Exception) -> str:
+def _obstacle_of(error: Exception) -> Unsupported:
     if isinstance(error, BackendCompilerFailed):
-        inner = error.inner_exception
-        return str(inner) if isinstance(inner, Unsupported) else f"tracing the loss failed: {first_line(inner)}"
+        error = error.inner_exception
+        if not isinstance(error, Unsupported):
+            return Unsupported(f"tracing the loss failed: {first_line(error)}")
+    if isinstance(error, Unsupported):
+        return type(error)(str(error), error.op)  # without the frames, which hold the batch
     frames = [f for f in getattr(error, "real_stack", None) or () if not f.filename.startswith(torch.__path__[0])]
     where = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    return f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}"
+    return Unsupported(f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}")
+
+
+def _check_inputs(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
+    """Dynamo makes Python's random numbers tensors, of a wrong dtype, and draws them before a call can be refused."""
+    if any(node.name.startswith("random_value") for node in captured.graph.find_nodes(op="placeholder")):
+        raise Unsupported("the loss draws from Python's random; torch.rand can be compiled")
+    for x in inputs:
+        if isinstance(x, torch.Tensor) and type(x) not in (torch.Tensor, torch.nn.Parameter):
+            raise Unsupported(f"the loss uses a {type(x).__name__}")
 
 
 class _Backend:
     """Dynamo holds on to this for good, so it knows the runner only during a call."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_whole: bool) -> None:
+        self.is_whole, self._graph_numbers = is_whole, itertools.count()
         self.runner: Runner | None = None
-        self._graphs = 0
+        self.has_run = False
 
-    def __call__(self, captured: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Sequence[Any]]:
-        self._graphs += 1
-        if self._graphs > _MOST_GRAPHS:
+    def __call__(self, captured: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+        if next(self._graph_numbers) >= _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
-        check_graph(captured)
+        _check_inputs(captured, inputs)
+        make_traceable(captured)
+        with contextlib.suppress(*() if self.is_whole else (BackendCan,)):
+            check_calls(captured)
+        compiled = self._compile_whole(captured) if self.is_whole else compile_graph(captured, inputs)
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            self.has_run = True
+            return compiled(*inputs)
+
+        return run
+
+    def _compile_whole(self, captured: fx.GraphModule) -> Callable[..., Sequence[Any]]:
         drop_unused_attention_weights(captured)
         with torch._guards.tracing(None):  # its fake mode is not that of the graph's examples
             traced = trace(captured)
 
         def run(*inputs: Any) -> Sequence[Any]:
-            runner, self.runner = self.runner, None
-            assert runner
-            return runner(traced, inputs)
+            assert self.runner
+            return self.runner(traced, inputs)
 
         return run
 
 
-class Capture:
-    def __init__(self, loss_fn: Callable[..., Any], dynamic: bool | None) -> None:
-        self._loss_fn, self._dynamic, self._backend = loss_fn, dynamic, _Backend()
-        self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
-        self._marks_axes = dynamic is None
-        self._compiled = self._compile()
+class _Attempt:
+    """A compiled copy of the loss function, with one choice of the sizes that are symbolic."""
 
-    def _compile(self) -> Callable[..., Any]:
-        return torch.compile(_own_copy(_loss_and_mark), backend=self._backend, fullgraph=True, dynamic=self._dynamic)
+    def __init__(self, backend: _Backend, dynamic: bool | None, marks_axes: bool) -> None:
+        self._backend, self._marks_axes = backend, marks_axes
+        self.obstacle: Unsupported | None = None  # Dynamo or the tracer gave up, and would only do so again
+        with compiling():
+            function = _own_copy(_loss_and_mark if backend.is_whole else _loss)
+            self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
+            self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
 
-    def __call__(self, runner: Runner, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
-        """Gives what the loss function does, and whether the runner computed it.
-
-        If not, Dynamo is turned off, and the result has autograd's history. Nothing has happened on an Unsupported.
-        """
-        if self._marks_axes:
-            with contextlib.suppress(Unsupported), changing_axes_marked((args, kwargs)):
-                return self._run(runner, model, args, kwargs)
-            self._marks_axes, self._compiled = False, self._compile()  # some losses work with fixed sizes only
-        return self._run(runner, model, args, kwargs)
-
-    def _run(self, runner: Runner, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
-        self._backend.runner = runner
+    def __call__(self, runner: Runner | None, loss_fn: Any, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        if self.obstacle:
+            raise _obstacle_of(self.obstacle)
+        self._backend.runner, self._backend.has_run = runner, False
         try:
-            with torch._dynamo.config.patch(self._settings), _without_torchs_logs(), _without_partial_graphs():
-                result, _ = self._compiled(self._loss_fn, model, args, kwargs)
-            return result, self._backend.runner is None
-        except TorchDynamoException as error:
-            raise NotCaptured(_reason_for(error)) from None
+            with (
+                changing_axes_marked((args, kwargs) if self._marks_axes else ()),
+                torch._dynamo.config.patch(self._settings),
+                _without_torchs_logs(),
+                _without_partial_graphs(),
+            ):
+                return self._compiled(loss_fn, model, args, kwargs)[0], self._backend.has_run
+        except Exception as error:
+            if self._backend.has_run:
+                raise
+            self.obstacle = _obstacle_of(error)
+            raise _obstacle_of(error) from None
         finally:
             self._backend.runner = None
+
+
+class Capture:
+    """Where lehr has made sizes symbolic by its own guess, and the loss does not work so, it tries with fewer."""
+
+    def __init__(self, loss_fn: Callable[..., Any], dynamic: bool | None, is_whole: bool) -> None:
+        self._loss_fn, self._backend = loss_fn, _Backend(is_whole)
+        self._choices = [(None, True), (None, False), (False, False)] if dynamic is None else [(dynamic, False)]
+        self._attempt: _Attempt | None = None
+        self._before: tuple[Any, ...] = (self._choices, None, None)
+
+    def __call__(self, runner: Runner | None, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
+        """Gives what the loss function does, and whether a graph computed it. If not, Dynamo is turned off.
+
+        For the whole step, the runner stands in for the graph. Nothing has happened on an Unsupported.
+        """
+        self._before = (self._choices, self._attempt, self._attempt and self._attempt.obstacle)
+        while True:
+            self._attempt = self._attempt or _Attempt(self._backend, *self._choices[0])
+            try:
+                return self._attempt(runner, self._loss_fn, model, args, kwargs)
+            except Unsupported as obstacle:
+                if type(obstacle) is Gap:  # so fixed sizes do not help
+                    self._choices = self._choices[:1]
+                is_of_a_call = isinstance(obstacle, BackendCan) and not obstacle.op
+                has_failed_with_marks = self._choices[0][1] and self._attempt.obstacle and not is_of_a_call
+                if len(self._choices) == 1 or not (isinstance(obstacle, SymbolicGap) or has_failed_with_marks):
+                    raise
+            self._choices, self._attempt = self._choices[1:], None
+
+    def take_back(self) -> None:
+        """Forgets what the latest call has found, which was the user's own error."""
+        self._choices, self._attempt, obstacle = self._before
+        if self._attempt:
+            self._attempt.obstacle = obstacle

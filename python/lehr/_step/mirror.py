@@ -48,6 +48,11 @@ declare("clip_grad_norm clip_grad_value", None, c_void_p, c_double)
 declare("optimizer_state", c_void_p, c_void_p, c_void_p, c_char_p)
 
 
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """Each once."""
+    return list({id(p): p for group in optimizer.param_groups for p in group["params"]}.values())
+
+
 def named_parameters(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
     """The optimizer's, in the model's order and by its names, and then any others."""
     rest = {
@@ -59,10 +64,14 @@ def named_parameters(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict
     return known | dict(rest.values())
 
 
+def _layout_of(x: torch.Tensor) -> Hashable:
+    return x.dtype, x.shape, x.stride(), x.is_cpu
+
+
 def structure_of(optimizer: torch.optim.Optimizer) -> Hashable:
     """What a mirror cannot follow a change of."""
     return tuple(
-        (rule_of(optimizer, group), *((id(p), p.dtype, p.shape, p.stride(), p.is_cpu) for p in group["params"]))
+        (rule_of(optimizer, group), *((id(p), _layout_of(p)) for p in group["params"]))
         for group in optimizer.param_groups
     )
 
@@ -85,15 +94,24 @@ class Trained:
         self.moments: dict[str, torch.Tensor] = {}  # those that lehr borrows
         self.steps = c_int64(0)
         self.is_published = False  # torch.optim has no state for a parameter until its first update
+        self.is_trained = False  # from when it requires a gradient to the end of that update
+        self.is_used = False  # by a program of this rank, since the last update
+        self.address = parameter.data_ptr()  # share_memory() moves a storage, so a tensor does not remember this
         self._addresses: dict[str, int] = {}
 
     def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().permute(self.order)
 
     def follow(self) -> None:
-        if self.parameter.data_ptr() != self.tensor.source.data_ptr():
+        if self.parameter.data_ptr() != self.address:
             self.tensor.borrow(self.as_stored(self.parameter))
-        lib.lehr_set_frozen(self.tensor.pointer, not self.parameter.requires_grad)
+            self.address = self.parameter.data_ptr()
+        self.is_trained |= self.parameter.requires_grad
+        lib.lehr_set_frozen(self.tensor.pointer, not self.is_trained)
+
+    def has_momentum(self) -> bool:
+        """SGD has none for a parameter that has had no gradient. Another rank may have given it one."""
+        return self.is_published or self.is_used or bool(self.moments["momentum_buffer"].any())
 
     def lend(self, optimizer: int, name: str, address: int) -> None:
         if self._addresses.get(name) != address:
@@ -105,13 +123,13 @@ class Trained:
         found, held, p = state.get(name), self.moments.get(name), self.parameter
         if found is None:
             found = torch.zeros_like(p) if held is None or self.is_published else held
-        elif (found.dtype, found.shape, found.stride(), found.is_cpu) != (p.dtype, p.shape, p.stride(), True):
+        elif found.is_sparse or _layout_of(found) != _layout_of(p):
             if found.shape != p.shape:
                 raise ValueError(
                     f"the optimizer's {name} for {self.name} has the shape {list(found.shape)}, and not "
                     f"{list(p.shape)}; load the state of an optimizer over the same parameters"
                 )
-            found = state[name] = torch.empty_like(p).copy_(found)
+            found = state[name] = torch.empty_like(p).copy_(found.to_dense())
         self.moments[name] = found
         return found
 
@@ -162,7 +180,10 @@ class Mirror:
             names = ("exp_avg", "exp_avg_sq") if is_adam else ("momentum_buffer",)
             if is_adam or settings[_MOMENTUM]:
                 is_counted = is_adam or settings[_DAMPENING] != 0
-                yield from ((t, names, is_counted) for t in members if t.parameter.requires_grad)
+                yield from ((t, names, is_counted) for t in members if t.is_trained)
+
+    def has_moved(self) -> bool:
+        return any(trained.parameter.data_ptr() != trained.address for trained in self.trained.values())
 
     def follow(self) -> Hashable:
         """Catches up with the torch optimizer. Gives all that a recorded update depends on."""
@@ -184,21 +205,25 @@ class Mirror:
                 trained.lend(self.pointer, "step", ctypes.addressof(trained.steps))
         self._context.check()
         zeros = [settings.get(s) == 0 for settings in self._settings for s in (_WEIGHT_DECAY, _MOMENTUM, _DAMPENING)]
-        return (*zeros, *(trained.parameter.requires_grad for trained in self.trained.values()))
+        return (*zeros, *(trained.is_trained for trained in self.trained.values()))
 
     def publish(self) -> None:
         """After an update, leaves the torch optimizer as its own step would have."""
         for trained, names, is_counted in self._with_state():
-            if is_counted and trained.steps.value == 0:
+            if not (trained.steps.value if is_counted else trained.has_momentum()):
                 continue
             state = self._optimizer.state[trained.parameter]
             if "exp_avg" in names:
                 _set_step(state, trained.steps.value)
             state.update(trained.moments)
             trained.is_published = True
-        parameters = [trained.parameter for trained in self.trained.values()]
-        torch.autograd.graph.increment_version([p for p in parameters if p.requires_grad])
+        torch.autograd.graph.increment_version([t.parameter for t in self.trained.values() if t.is_trained])
         self._optimizer._opt_called = True  # or a scheduler warns that it was stepped first
+        self.end_update()
+
+    def end_update(self) -> None:
+        for trained in self.trained.values():
+            trained.is_trained = trained.is_used = False
 
 
 def _set_step(state: dict[str, Any], steps: int) -> None:

@@ -1,45 +1,63 @@
-"""What makes a gradient or an update differ from lehr's. Each check raises Unsupported, or finds nothing."""
+"""What the surroundings, the parameters and the optimizer must be for lehr's step to be the plain loop's.
+
+Each check raises Unsupported, or finds nothing.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import nn
 from torch.optim import SGD, Adam, AdamW
 
 from lehr._context import Unsupported
-from lehr._translate import source_line
 
 _HOOKS_OF_ALL_MODULES = ("backward_pre", "backward", "forward_pre", "forward")
-# By a part of the name that a call has in Dynamo's graph.
-_CALLS = {
-    "autograd_function": "an autograd.Function",
-    "checkpoint": "activation checkpointing",
-    "autocast": "autocast",
-    "hook": "a hook",
-    "inference_mode": "inference mode",
-    "requires_grad_": "requires_grad_()",
-    "retain_grad": "retain_grad()",
-    "_functorch": "torch.func",
-    "forward_ad": "forward-mode differentiation",
-    "_dual": "forward-mode differentiation",
-    "torch.autograd.grad": "torch.autograd.grad",
-    "backward": "a backward pass of its own",
+# The options that lehr follows, or that only choose among PyTorch's implementations. Any other must be off.
+_KNOWN_OPTIONS = {
+    *("lr", "weight_decay", "momentum", "dampening", "nesterov", "betas", "eps", "decoupled_weight_decay"),
+    *("foreach", "fused", "capturable"),
 }
-# Dynamo does not look into a function that allow_in_graph names, so it may hide any of those.
-_KNOWN_PACKAGES = {"torch", "_operator", "operator", "math", "builtins", "einops", "lehr"}
+_LOWEST_SETTING = -1e-12  # lehr takes a schedule's rounding below 0, and no more
 
 
+class BackendCan(Unsupported):
+    """An obstacle to the whole step that the backend is known to handle as eager mode does."""
+
+
+@contextlib.contextmanager
+def _reading_internals() -> Iterator[None]:
+    """Hooks can be seen only through private attributes, which a new PyTorch may lack."""
+    try:
+        yield
+    except AttributeError as error:
+        raise Unsupported(f"lehr cannot look for hooks in PyTorch {torch.__version__} ({error})") from None
+
+
+def _saved_tensors_have_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("TrainStep is looking for such hooks"):
+            return False
+    except RuntimeError:
+        return True
+
+
+@_reading_internals()
 def check_surroundings(model: nn.Module) -> None:
     """For what Dynamo puts no guard on."""
     if torch.is_autocast_enabled("cpu"):
         raise Unsupported("autocast is on")
     if not torch.is_grad_enabled() or torch.is_anomaly_enabled():
         raise Unsupported("autograd is off, or looks for anomalies")
+    if torch._C._len_torch_dispatch_stack():
+        raise Unsupported("a TorchDispatchMode is on")
+    if _saved_tensors_have_hooks():
+        raise Unsupported("there is a hook on saved tensors")
     if any(getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in _HOOKS_OF_ALL_MODULES):
         raise Unsupported("there is a hook on all modules")
     for module in model.modules():
@@ -49,31 +67,20 @@ def check_surroundings(model: nn.Module) -> None:
             raise Unsupported("the model is in a DistributedDataParallel, which it does not need")
 
 
-def check_parameter(name: str, parameter: torch.Tensor) -> None:
-    if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
-        raise Unsupported(f"{name} has a gradient hook")
+def _accumulator_has_hooks(parameter: torch.Tensor) -> bool:
+    """AccumulateGrad lives only while someone holds it, and then holds its parameter. Its hooks share two dicts."""
+    if parameter._use_count() == 1:
+        return False
+    node = torch.autograd.graph.get_gradient_edge(parameter).node
+    with node.register_prehook(id) as before, node.register_hook(id) as after:
+        return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
 
-def _obstacle_in(node: fx.Node) -> str | None:
-    target = node.target
-    module = "torch" if node.op == "call_method" else getattr(target, "__module__", None) or "torch"
-    name = str(getattr(target, "__name__", target))
-    if module.split(".")[0] not in _KNOWN_PACKAGES or node.op == "call_module":
-        return f"{name}, which Dynamo does not look into"
-    if name == "_exit_autocast" or (name == "_enter_autocast" and node.args[2:3] == (False,)):  # it is turned off
-        return None
-    for part, obstacle in _CALLS.items():
-        if part in f"{module}.{name}":
-            return obstacle
-    return f"torch's {name}" if isinstance(target, torch._ops.HigherOrderOperator) else None
-
-
-def check_graph(module: fx.GraphModule) -> None:
-    """Of Dynamo's graph."""
-    for node in module.graph.nodes:
-        if node.op.startswith("call_") and (obstacle := _obstacle_in(node)):
-            file, line = source_line(node)
-            raise Unsupported(f"the loss uses {obstacle}" + (f" ({file}:{line})" if file else ""))
+@_reading_internals()
+def check_gradient_hooks(parameters: Mapping[str, torch.Tensor]) -> None:
+    for name, p in parameters.items():
+        if p.requires_grad and (p._backward_hooks or p._post_accumulate_grad_hooks or _accumulator_has_hooks(p)):
+            raise BackendCan(f"{name} has a gradient hook")
 
 
 def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> str:
@@ -89,31 +96,52 @@ def _has_own_step(optimizer: torch.optim.Optimizer) -> bool:
     return step is not None and "lr_scheduler" not in getattr(getattr(step, "__code__", None), "co_filename", "")
 
 
+def _check_group(group: dict[str, Any], options: Mapping[str, Any]) -> None:
+    for option in options.keys() - _KNOWN_OPTIONS:
+        if group.get(option):
+            raise BackendCan(f"the optimizer has {option} on")
+    for option in ("lr", "weight_decay", "momentum", "dampening"):
+        if group.get(option, 0) < _LOWEST_SETTING:
+            raise BackendCan(f"the optimizer's {option} is negative")
+
+
+@_reading_internals()
 def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
     if type(optimizer) not in (SGD, Adam, AdamW):
-        raise Unsupported(f"the optimizer is {type(optimizer).__name__}, and not torch.optim's SGD, Adam or AdamW")
+        raise BackendCan(f"the optimizer is {type(optimizer).__name__}, and not torch.optim's SGD, Adam or AdamW")
     of_all = sys.modules[torch.optim.Optimizer.__module__]
     hooks = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
     if any((*hooks, of_all._global_optimizer_pre_hooks, of_all._global_optimizer_post_hooks)):
-        raise Unsupported("the optimizer has a step hook")
+        raise BackendCan("the optimizer has a step hook")
     if _has_own_step(optimizer):
-        raise Unsupported("the optimizer's step method has been replaced")
-    for group, option in itertools.product(optimizer.param_groups, ("amsgrad", "maximize", "differentiable")):
-        if group.get(option):
-            raise Unsupported(f"the optimizer has {option} on")
+        raise BackendCan("the optimizer's step method has been replaced")
+    for group in optimizer.param_groups:
+        _check_group(group, optimizer.defaults)
     if len({rule_of(optimizer, group) for group in optimizer.param_groups}) > 1:
-        raise Unsupported("the optimizer's groups differ in nesterov or decoupled_weight_decay")
+        raise BackendCan("the optimizer's groups differ in nesterov or decoupled_weight_decay")
+    listed = [id(p) for group in optimizer.param_groups for p in group["params"]]
+    if len(set(listed)) < len(listed):
+        raise BackendCan("the optimizer lists a parameter twice, and so updates it twice")
 
 
-def check_memory(parameters: Iterable[tuple[str, torch.Tensor]]) -> None:
-    """That lehr can update each of these in place."""
-    stretches = []
-    for name, p in parameters:
-        if type(p) not in (nn.Parameter, torch.Tensor) or p.layout != torch.strided:
-            raise Unsupported(f"{name} is no plain, dense tensor")
+def check_kinds(parameters: Mapping[str, torch.Tensor]) -> None:
+    """That lehr computes with tensors like these."""
+    for name, p in parameters.items():
+        if type(p) not in (nn.Parameter, torch.Tensor):
+            raise Unsupported(f"{name} is a {type(p).__name__}")
+        if p.layout != torch.strided:
+            raise Unsupported(f"{name} is not dense")
         if p.dtype not in (torch.float32, torch.float64) or not p.is_cpu:
             raise Unsupported(f"{name} is {p.dtype} on {p.device}")
-        if not p.permute(memory_order(p)).is_contiguous():
+        if getattr(p, "grad_dtype", p.dtype) != p.dtype:
+            raise Unsupported(f"{name} has a grad_dtype of its own")
+
+
+def check_memory(parameters: Mapping[str, torch.Tensor]) -> None:
+    """That lehr can update each of these in place."""
+    stretches = []
+    for name, p in parameters.items():
+        if not p.permute(memory_order(p)).is_contiguous() or p.untyped_storage().nbytes() < p.nbytes:
             raise Unsupported(f"{name} has gaps in its memory")
         stretches.append((p.data_ptr(), p.data_ptr() + p.nbytes, name))
     for (_, end, first), (start, _, second) in itertools.pairwise(sorted(stretches)):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import ctypes
-import signal
-import threading
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import CFUNCTYPE, c_bool, c_int, c_int64, c_void_p
 from typing import Any
@@ -18,8 +17,17 @@ from lehr._context import Context
 from lehr._library import declare, lib
 from lehr._step.obstacles import memory_order
 
-_BROADCAST_BYTES = 250 << 20
 _WORTH_NO_COPY = 1 << 18
+
+
+def is_sharded(tensor: torch.Tensor) -> bool:
+    """Whether it is a DTensor, as under FSDP2. Whatever sharded it also exchanges its gradient."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if is_sharded(tensor) else tensor
 
 
 class Ranks:
@@ -45,8 +53,14 @@ class Ranks:
 
     def share(self, tensors: Sequence[torch.Tensor]) -> None:
         """Gives every rank the contents that rank 0 has."""
-        if tensors:
-            dist._broadcast_coalesced(self.group, [tensor.detach() for tensor in tensors], _BROADCAST_BYTES, 0)
+        bundles = collections.defaultdict(list)  # small tensors of one kind travel together
+        for i, x in enumerate(tensors):
+            bundles[(x.dtype, x.device) if x.nbytes < _WORTH_NO_COPY else i].append(x.data)
+        for bundle in bundles.values():
+            flat = torch.cat([x.reshape(-1) for x in bundle])
+            dist.broadcast(flat.view(torch.uint8), group=self.group, group_src=0)
+            for x, part in zip(bundle, flat.split([x.numel() for x in bundle])) if self.rank else ():
+                x.copy_(part.view(x.shape))
 
     def total(self, numbers: Sequence[float], device: torch.device) -> list[float]:
         tensor = torch.tensor(numbers, dtype=torch.float64, device=device)
@@ -86,7 +100,7 @@ def _bytes_at(address: int, count: int) -> torch.Tensor:
 
 
 class Collectives:
-    """A lehr_collectives. Each run of the context must be within `guard`."""
+    """A lehr_collectives. Each run of the context must be within `guard`, with Python's signal handlers held back."""
 
     def __init__(self, ranks: Ranks, context: Context) -> None:
         self._ranks = ranks
@@ -146,27 +160,9 @@ class Collectives:
     def guard(self) -> Iterator[None]:
         """Raises what a callback has caught, in place of lehr's report of it."""
         try:
-            with _interrupts_deferred():
-                yield
+            yield
         finally:
             error, self._error = self._error, None
             self._transfers.clear()
             if error:
                 raise error from None
-
-
-@contextlib.contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Python would raise KeyboardInterrupt on entering the next callback, and leave the step half done."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    interrupts = []
-    signal.signal(signal.SIGINT, lambda *arguments: interrupts.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if interrupts:
-            handler(*interrupts[0])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, MutableMapping
 from typing import Any, NamedTuple
 
 import torch
@@ -49,6 +50,28 @@ def score_of(result: Any) -> Score:
     return Score(total.reshape(()), weight.detach().reshape(()))
 
 
+def _rebuilt(like: Any, parts: list[Any]) -> Any:
+    """A tuple or a list of the same type."""
+    return getattr(like, "_make", type(like))(parts)
+
+
+def detached(result: Any) -> Any:
+    """With the tensors in its tuples, lists, dicts and dataclasses detached."""
+    if isinstance(result, torch.Tensor):
+        return result.detach()
+    if isinstance(result, tuple | list):
+        return _rebuilt(result, [detached(part) for part in result])
+    if isinstance(result, MutableMapping):
+        result = copy.copy(result)
+        for key in list(result):
+            result[key] = detached(result[key])
+    elif dataclasses.is_dataclass(result) and not isinstance(result, type):
+        result = copy.copy(result)
+        for field in dataclasses.fields(result):
+            object.__setattr__(result, field.name, detached(getattr(result, field.name, None)))
+    return result
+
+
 def with_plain_loss(result: Any) -> Any:
     """With a Score replaced by its quotient."""
     key, loss = _key_of_loss(result), _loss_in(result)
@@ -58,7 +81,7 @@ def with_plain_loss(result: Any) -> Any:
     if key is None:
         return quotient
     if isinstance(result, tuple):
-        return getattr(result, "_make", type(result))([quotient, *result[1:]])
+        return _rebuilt(result, [quotient, *result[1:]])
     result = copy.copy(result)
     result[key] = quotient
     return result

@@ -1,7 +1,7 @@
 """Turns Dynamo's graph into one of ATen ops that lehr can differentiate.
 
 It writes nothing in place, has a detach wherever autograd would stop, and keeps whole each composite op that lehr has a
-rule for, since lehr's gradient of the whole is the faster and the more exact.
+rule for, since lehr's form of the whole is the faster and the more exact.
 """
 
 from __future__ import annotations
@@ -14,22 +14,30 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from lehr._context import Unsupported
+from lehr._internals import (
+    FunctionalTensor,
+    FunctionalTensorMode,
+    PropagateUnbackedSymInts,
+    TorchDispatchMode,
+    at_import,
+    enable_python_dispatcher,
+    make_fx,
+    tree_map_only,
+)
+from lehr._layout import is_dense
 from lehr._rules import rule_for
+from lehr._step.gradients import reached_from, use_pytorchs_formulas
+from lehr._step.outputs import Output, View
 from lehr._step.score import Score
 from lehr._strides import nodes_with_visible_layouts
-from lehr._symbols import SYMBOLIC, Source, sources_of_symbols
+from lehr._symbols import SYMBOLIC, Source, expression, sources_of_symbols
 from lehr._translate import in_schema_order, tensors_in
 
 aten = torch.ops.aten
 _library = torch.library.Library("lehr_whole", "DEF")
+_STOPS = (aten.detach.default, aten._local_scalar_dense.default)  # the second is item()
 _composite_of: dict[torch._ops.OpOverload, torch._ops.OpOverload] = {}
 
 
@@ -38,7 +46,8 @@ def mark_score(total: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return total.new_zeros(())
 
 
-torch._dynamo.allow_in_graph(mark_score)
+with at_import():
+    torch.compiler.allow_in_graph(mark_score)
 
 
 @functools.cache
@@ -60,8 +69,18 @@ def _stays_whole(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> bool:
     return not has_aliases and not is_complex and rule_for(op, False) is not None
 
 
-@dataclass
+def _unify_sizes(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> None:
+    """PyTorch does not check that per-pixel targets have the sizes of their logits, so these would stay two symbols."""
+    if op in (aten.cross_entropy_loss.default, aten.nll_loss2d_forward.default):
+        logits, target = arguments["self"], arguments["target"]
+        if logits.dim() == target.dim() + 1:
+            for size, wanted in zip(target.shape[1:], logits.shape[2:]):
+                torch._check(size == wanted)
+
+
+@dataclass(eq=False)
 class _Memory:
+    first: torch.Tensor  # the input, or the op's result, that all views of it come from
     has_gradient: bool
 
 
@@ -75,13 +94,17 @@ class _View:
 class _Tracer(TorchDispatchMode):
     """Runs below autograd, where composite ops arrive whole, and does the bookkeeping of gradients in its place."""
 
-    def __init__(self, trained: Iterable[torch.Tensor]) -> None:
+    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
         super().__init__()
-        self._views = {id(tensor): _View(tensor, _Memory(True), False) for tensor in trained}
+        self._views = {id(tensor): _View(tensor, _Memory(tensor, tensor.requires_grad), False) for tensor in inputs}
+        self._inputs = set(self._views)
         self.newborn: set[int] = set()  # the tensors that the current call of Dynamo's graph has made
 
+    def memory_of(self, tensor: torch.Tensor) -> _Memory:
+        return self._view(tensor).memory
+
     def _view(self, tensor: torch.Tensor) -> _View:
-        return self._views.setdefault(id(tensor), _View(tensor, _Memory(False), False))
+        return self._views.setdefault(id(tensor), _View(tensor, _Memory(tensor, False), False))
 
     def has_gradient(self, tensor: torch.Tensor) -> bool:
         view = self._view(tensor)
@@ -94,6 +117,7 @@ class _Tracer(TorchDispatchMode):
         if op is aten.detach.default and id(args[0]) in self.newborn and not self.has_gradient(args[0]):
             op = aten.alias.default  # how torch.zeros and its kin hand over their result, which may yet get a gradient
         named = in_schema_order(op, args, kwargs)
+        _unify_sizes(op, named)
         if op._can_decompose():
             if _stays_whole(op, named):
                 return self._run(_opaque_twin(op), args, kwargs, named)
@@ -107,10 +131,12 @@ class _Tracer(TorchDispatchMode):
         aliased = [formal for formal in op._schema.arguments if formal.alias_info]
         written = tensors_in([named[formal.name] for formal in aliased if formal.alias_info.is_write])
         has_gradient = any(map(self.has_gradient, tensors_in(named)))
-        flows = has_gradient and torch.is_grad_enabled() and op is not aten.detach.default
+        flows = has_gradient and torch.is_grad_enabled() and op not in _STOPS
         if has_gradient and not flows:
             self._check_writes(written, is_seen=False)
             args, kwargs = tree_map_only(torch.Tensor, self._detached, (args, kwargs))
+        if torch.Tag.inplace_view in op.tags and any(id(target) in self._inputs for target in written):
+            raise Unsupported("the loss changes the shape of an input in place")
         result = op(*args, **kwargs)
         for tensor in tensors_in(result):
             carries = flows and (tensor.is_floating_point() or tensor.is_complex())
@@ -158,12 +184,13 @@ class _Interpreter(PropagateUnbackedSymInts):
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """`module` gives the score, then Dynamo's outputs, and then the new contents of each input that is written to."""
+    """`module` gives the score, then the results that outputs need, and then the new contents of written inputs."""
 
     module: fx.GraphModule
     examples: Sequence[Any]  # fake, one for each input
+    outputs: Sequence[Output]  # of Dynamo's graph
     written: Sequence[int]
-    numbers: Sequence[int]  # the outputs that are Python's numbers, and here scalar tensors
+    reached: frozenset[int]  # the inputs that the loss's gradient may flow to
     sources: Mapping[sympy.Symbol, Source]
 
 
@@ -180,38 +207,85 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.from_functional() if isinstance(tensor, FunctionalTensor) else tensor
 
 
+def _view_in(base: torch.Tensor, x: torch.Tensor) -> View:
+    if x.dtype != base.dtype or (x.is_conj(), x.is_neg()) != (base.is_conj(), base.is_neg()):
+        raise Unsupported("the loss function keeps a view of another dtype")
+    offset = expression(x.storage_offset()) - expression(base.storage_offset())
+    return View(tuple(map(expression, x.shape)), tuple(map(expression, x.stride())), offset)
+
+
+def _fills(x: torch.Tensor, memory: _Memory) -> bool:
+    return expression(x.numel()) == expression(memory.first.numel()) and is_dense(x)
+
+
+def _plan_outputs(tracer: _Tracer, inputs: Sequence[Any], values: Sequence[Any]) -> tuple[list[Output], list[Any]]:
+    """Also gives the values that the program has to compute. The others are views of those, or of inputs."""
+    of_inputs = {tracer.memory_of(x): i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
+    of_results: dict[_Memory, int] = {}
+    results: list[Any] = []
+    for x in tensors_in(values):
+        if (memory := tracer.memory_of(x)) not in of_inputs and memory not in of_results and _fills(x, memory):
+            of_results[memory] = len(results)
+            results.append(x)
+
+    def plan(x: Any) -> Output:
+        if not isinstance(x, torch.Tensor):
+            results.append(_as_tensor(x))
+            return Output(len(results) - 1, is_number=True)
+        memory, has_gradient = tracer.memory_of(x), tracer.has_gradient(x)
+        is_of_input = memory in of_inputs
+        position = (of_inputs if is_of_input else of_results).get(memory)
+        if position is None:
+            results.append(x)
+            return Output(len(results) - 1, has_gradient=has_gradient)
+        base = (inputs if is_of_input else results)[position]
+        return Output(position, is_of_input, None if x is base else _view_in(base, x), has_gradient)
+
+    return [plan(x) for x in values], results
+
+
 def trace(captured: fx.GraphModule) -> Trace:
     examples = [node.meta["example_value"] for node in captured.graph.find_nodes(op="placeholder")]
     written: list[int] = []
-    numbers: list[int] = []
+    outputs: list[Output] = []
 
     def run(*inputs: Any) -> list[torch.Tensor]:
         with torch._C._AutoDispatchBelowAutograd(), FunctionalTensorMode():
             wrapped = tree_map_only(torch.Tensor, FunctionalTensor.to_functional, inputs)
-            with _Tracer(x for x in tensors_in(wrapped) if x.requires_grad) as tracer:
+            with _Tracer(tensors_in(wrapped)) as tracer:
                 interpreter = _Interpreter(captured, tracer)
-                outputs = interpreter.run(*wrapped)
+                values = interpreter.run(*wrapped)
             if not tracer.has_gradient(interpreter.score.sum):
                 raise Unsupported("the loss depends on no parameter")
-            numbers.extend(i for i, output in enumerate(outputs) if not isinstance(output, torch.Tensor))
+            outputs[:], results = _plan_outputs(tracer, wrapped, values)
             ends = tree_map_only(torch.Tensor, _unwrapped, wrapped)
             written.extend(i for i, end in enumerate(ends) if isinstance(end, torch.Tensor) and end is not inputs[i])
-            return [*map(_unwrapped, (*interpreter.score, *map(_as_tensor, outputs))), *(ends[i] for i in written)]
+            return [*map(_unwrapped, (*interpreter.score, *results)), *(ends[i] for i in written)]
 
     fake_mode = next(x.fake_mode for x in examples if isinstance(x, torch.Tensor))
+    fake_mode.epoch += 1  # or item() would give the symbol that it gave to Dynamo
     functionalization = torch._C.DispatchKeySet(torch._C.DispatchKey.Functionalize)
     with (
         fake_mode,
         enable_python_dispatcher(),
         torch._C._ExcludeDispatchKeyGuard(functionalization),
-        fx.traceback.preserve_node_meta(),
         torch.enable_grad(),
     ):
-        module = make_fx(run, decomposition_table={})(*examples)  # the default table drops each detach
-    if not module.graph.find_nodes(op="call_function", target=aten.detach.default):  # every weight of a Score has one
-        raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
-    for node in module.graph.nodes:
-        node.target = _composite_of.get(node.target, node.target)
-    for obstacle in nodes_with_visible_layouts(module.graph).values():
-        raise obstacle
-    return Trace(module, examples, written, numbers, sources_of_symbols(examples))
+        with fx.traceback.preserve_node_meta():
+            module = make_fx(run, decomposition_table={})(*examples)  # the default table drops each detach
+        if not module.graph.find_nodes(op="call_function", target=aten.detach.default):  # a Score's weight has one
+            raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
+        for node in module.graph.nodes:
+            node.target = _composite_of.get(node.target, node.target)
+        for obstacle in nodes_with_visible_layouts(module.graph).values():
+            raise obstacle
+        inputs = module.graph.find_nodes(op="placeholder")
+        use_pytorchs_formulas(
+            module.graph, [x for x, like in zip(inputs, examples) if getattr(like, "requires_grad", 0)]
+        )
+    sources, reached = sources_of_symbols(examples), reached_from(module.graph.output_node().args[0][0])
+    if any(output.view and not output.view.symbols <= sources.keys() for output in outputs):
+        raise Unsupported("the loss function keeps a view whose place depends on the data")
+    return Trace(
+        module, examples, outputs, written, frozenset(i for i, x in enumerate(inputs) if x in reached), sources
+    )

@@ -4,26 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
-from lehr._context import Unsupported, count_fallback, warn
+from lehr._context import Error, Unsupported, count_fallback, warn
 from lehr._step import obstacles
-from lehr._step.capture import Capture, NotCaptured
-from lehr._step.lehr_updater import Call, LehrUpdater
-from lehr._step.mirror import named_parameters, structure_of
+from lehr._step.capture import Capture
+from lehr._step.lehr_updater import LehrUpdater
+from lehr._step.mirror import named_parameters, parameters_of
+from lehr._step.obstacles import BackendCan
 from lehr._step.options import Options
-from lehr._step.ranks import Ranks
-from lehr._step.score import score_of, with_plain_loss
-from lehr._step.torch_updater import TorchUpdater
+from lehr._step.ranks import Ranks, is_sharded
+from lehr._step.rollback import Rollback, modules_named_by
+from lehr._step.score import detached, score_of, with_plain_loss
+from lehr._step.signals import Signals
+from lehr._step.torch_updater import TorchUpdater, require_finite
 from lehr._step.trace import Trace
+from lehr._step.whole_step import Call, WholeStep
 from lehr._undo import undone
 
 Updater = LehrUpdater | TorchUpdater
+
+
+@dataclass
+class _Update:
+    """An update under way, from its first microbatch on."""
+
+    microbatches: int = 0
+    updater: Updater | None = None  # all ranks agree on it when their first microbatch has its gradients
+    rollback: Rollback | None = None  # to its start; a whole step that is its only microbatch needs none
+    failure: Exception | None = None  # of a microbatch of this rank, which the others learn at the last one
+    is_at_stake: bool = False  # an error now costs the earlier microbatches too
+    is_exchanging: bool = False  # an error now is raised on all ranks
 
 
 class _Rehearsed(Exception):
@@ -69,12 +86,13 @@ class TrainStep:
         self._model, self._optimizer, self._loss_fn = model, optimizer, loss_fn
         self._accumulate, self._group = accumulate, process_group
         self._options = Options(clip_grad_norm, clip_grad_value, bucket_cap_mb)
-        self._capture = Capture(loss_fn, dynamic)
-        self._not_captured: Unsupported | None = None
+        self._whole_capture = Capture(loss_fn, dynamic, is_whole=True)
+        self._backend_capture = Capture(loss_fn, dynamic, is_whole=False)
+        self._modules = [model, *modules_named_by(loss_fn)]
         self._ranks: Ranks | None = None
-        self._lehr: LehrUpdater | None = None
-        self._updater: Updater | None = None  # from the first microbatch of an update until it is made
-        self._microbatches = 0
+        self._whole: WholeStep | None = None
+        self._update, self._signals = _Update(), Signals()
+        self._was_whole = False  # the latest batch
         self._grad_norm: float | None = None
         self._join_ranks()
 
@@ -84,107 +102,268 @@ class TrainStep:
         return self._grad_norm
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        updater = self._updater or self._begin_update(has_batch=True)
-        assert updater
-        is_last = self._microbatches + 1 >= self._accumulate
-        with self._ending_on_refusal():
-            result = self._learn(updater, args, kwargs, is_last)
-        self._microbatches += 1
-        if is_last:
-            self._end_update(updater)
-        return with_plain_loss(result)
+        with self._signals:
+            update = self._begin()
+            is_last = update.microbatches + 1 >= self._accumulate
+            if not update.microbatches and not (is_last and self._was_whole):
+                update.rollback = Rollback(self._modules)
+            try:
+                result = self._learn(args, kwargs, is_last)
+            except BaseException as error:
+                self._recover(error, is_last)
+                raise
+            update.microbatches, update.is_at_stake = update.microbatches + 1, False
+            if is_last:
+                self._end()
+        return with_plain_loss(detached(result))
 
     def flush(self) -> None:
         """Updates now, from the microbatches so far. A rank that has no batch left calls it in place of a step."""
-        if updater := self._updater or self._begin_update(has_batch=False):
-            with self._ending_on_refusal():
-                updater.flush()
-            self._end_update(updater)
+        with self._signals:
+            update = self._begin()
+            self._signals.hold()
+            try:
+                if not self._choose_updater(has_batch=update.microbatches > 0):
+                    return
+                self._hand_over(0, 0, is_last=True)
+            except BaseException:
+                self._abandon()
+                raise
+            self._end()
 
     def _rehearse(self, args: Any, kwargs: Any) -> Call:
         """The program of an update from this batch, which is not run. Raises Unsupported."""
 
         def stop(trace: Trace, inputs: Sequence[Any]) -> NoReturn:
             if self._accumulate > 1:
-                updater.prepare(trace, inputs, is_last=False)
-            raise _Rehearsed(updater.prepare(trace, inputs, is_last=True))
+                whole.prepare(trace, inputs, is_last=False)
+            raise _Rehearsed(whole.prepare(trace, inputs, is_last=True))
 
-        updater = self._lehr_updater()
+        whole = self._whole_step()
         obstacles.check_surroundings(self._model)
+        obstacles.check_gradient_hooks(whole.updater.parameters)
         try:
             with undone(self._loss_fn, (self._model, args, kwargs)):  # the loss runs in earnest if Dynamo is off
-                self._capture(stop, self._model, args, kwargs)
+                self._whole_capture(stop, self._model, args, kwargs)
         except _Rehearsed as rehearsed:
             return rehearsed.args[0]
+        finally:
+            if not self._update.microbatches:
+                whole.updater.drop()
         raise Unsupported("Dynamo is off")
+
+    # The three levels
+
+    def _learn(self, args: Any, kwargs: Any, is_last: bool) -> Any:
+        """An obstacle is reported only once the batch has run, since it may have been the user's own error."""
+        update, obstacle, self._was_whole = self._update, None, False
+        if not update.failure:
+            try:
+                result, self._was_whole = self._try_whole_step(args, kwargs, is_last)
+                if self._was_whole:
+                    return result
+                warn("TrainStep's forward and backward run in PyTorch, since Dynamo is off")
+                return self._backward(result, is_last)
+            except Unsupported as found:
+                obstacle, update.is_at_stake, update.is_exchanging = found.with_traceback(None), False, False
+            except Error as error:
+                if is_last or not self._ranks:
+                    raise
+                update.failure = error
+        rollback = (not update.microbatches and update.rollback) or Rollback(self._modules)
+        try:
+            result, obstacle = self._forward(args, kwargs, obstacle)
+            self._backward(result, is_last)
+        except BaseException:
+            self._signals.hold()
+            rollback.restore()
+            raise
+        if obstacle:
+            self._report(obstacle)
+        return result
+
+    def _try_whole_step(self, args: Any, kwargs: Any, is_last: bool) -> tuple[Any, bool]:
+        """Raises Unsupported, and has then changed nothing."""
+        whole = self._whole_step()
+        obstacles.check_surroundings(self._model)
+        obstacles.check_gradient_hooks(whole.updater.parameters)
+        return self._whole_capture(functools.partial(self._run_whole, whole, is_last), self._model, args, kwargs)
+
+    def _run_whole(self, whole: WholeStep, is_last: bool, trace: Trace, inputs: Sequence[Any]) -> list[Any]:
+        call = whole.prepare(trace, inputs, is_last)
+        self._signals.hold()
+        if self._choose_updater(has_batch=True, own=whole.updater) is not whole.updater:
+            raise BackendCan("another rank, or an earlier microbatch, needs that")
+        self._update.is_at_stake = self._update.is_exchanging = is_last
+        return whole.run(trace, inputs, call)
+
+    def _forward(self, args: Any, kwargs: Any, obstacle: Unsupported | None) -> tuple[Any, Unsupported | None]:
+        """With autograd's history. Also gives what kept it from the level above, which is a BackendCan if compiled."""
+        if isinstance(obstacle, BackendCan):
+            if obstacle.op:  # before the backend, whose line about the op this replaces
+                self._report(obstacle)
+            try:
+                obstacles.check_surroundings(self._model)
+                result, has_run = self._backend_capture(None, self._model, args, kwargs)
+                return result, obstacle if has_run else Unsupported("Dynamo is off")
+            except Unsupported as found:
+                obstacle = Unsupported(str(found), found.op)
+        try:
+            return self._loss_fn(self._model, *args, **kwargs), obstacle
+        except Exception:
+            self._whole_capture.take_back()
+            raise
+
+    def _backward(self, result: Any, is_last: bool) -> Any:
+        update, score = self._update, score_of(result)
+        total = score.sum.item()
+        if not is_last:
+            try:
+                require_finite(total)
+            except Error as error:
+                if not self._ranks:
+                    raise
+                update.failure = update.failure or error
+        self._signals.hold()
+        update.is_at_stake = True
+        score.sum.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
+        self._choose_updater(has_batch=True)
+        self._hand_over(total, float(score.weight), is_last)
+        return result
+
+    def _report(self, obstacle: Unsupported) -> None:
+        updates_in_pytorch = isinstance(self._update.updater, TorchUpdater)
+        if not isinstance(obstacle, BackendCan):
+            subject = "TrainStep runs" if updates_in_pytorch else "TrainStep's forward and backward run"
+            warn(f"{subject} in PyTorch, since {obstacle}", str(obstacle))
+        elif updates_in_pytorch:
+            warn(f"TrainStep's update runs in PyTorch, since {obstacle}", obstacle.op)
+        else:
+            warn(f"TrainStep compiles forward and backward apart from the update, since {obstacle}", obstacle.op)
+        if obstacle.op:
+            count_fallback(obstacle.op)
+
+    # The updater
+
+    def _whole_step(self) -> WholeStep:
+        """For the optimizer as it is now. Raises Unsupported."""
+        if self._whole is None or not self._fits(self._whole.updater):
+            obstacles.check_kinds(named_parameters(self._model, self._optimizer))
+            obstacles.check_optimizer(self._optimizer)
+            updater = LehrUpdater(self._model, self._optimizer, self._options, self._ranks)
+            self._whole = WholeStep(self._model, updater)
+        return self._whole
+
+    def _fits(self, updater: LehrUpdater) -> bool:
+        obstacles.check_optimizer(self._optimizer)
+        return updater.fits()
+
+    def _choose_updater(self, has_batch: bool, own: LehrUpdater | None = None) -> Updater | None:
+        """One for all ranks, and for all microbatches of the update. None if no rank has a batch."""
+        update = self._update
+        if update.updater is None:
+            with contextlib.suppress(Unsupported):
+                own = own or self._whole_step().updater
+            batches, objections = float(has_batch), float(own is None)
+            if self._ranks:
+                device = self._optimizer.param_groups[0]["params"][0].device
+                batches, objections = self._ranks.total([batches, objections], device)
+            if batches and objections:
+                update.updater = TorchUpdater(self._model, self._optimizer, self._options, self._ranks)
+            elif batches:
+                update.updater = own
+        elif isinstance(update.updater, LehrUpdater) and update.updater is not own:
+            self._check_unchanged(update.updater)
+        return update.updater
+
+    def _check_unchanged(self, updater: LehrUpdater) -> None:
+        """The gradients of the earlier microbatches are in the updater's memory, and of no use to another."""
+        try:
+            if self._fits(updater):
+                return
+            change = "its parameters, or their dtypes, shapes or strides, are others"
+        except Unsupported as obstacle:
+            change = str(obstacle)
+        self._update.is_at_stake = self._update.is_exchanging = True  # all ranks make such a change alike
+        self._update.rollback = None  # it would undo the user's own change
+        raise RuntimeError(
+            f"TrainStep: the optimizer has changed between the microbatches of one update ({change}); "
+            "call step.flush() before such a change"
+        )
+
+    def _hand_over(self, total: float, weight: float, is_last: bool) -> None:
+        """Gives the updater a microbatch whose gradients are in `p.grad`."""
+        update = self._update
+        assert update.updater
+        update.is_exchanging = is_last
+        if not update.failure:
+            update.updater.add(total, weight, is_last)
+        elif is_last:
+            self._clear_gradients()
+            with contextlib.suppress(Error):
+                update.updater.add(math.nan, 0, is_last=True)  # which every rank refuses
+            raise update.failure
+
+    # An update's start and end
 
     def _join_ranks(self) -> None:
         if self._ranks is None and Ranks.are_several(self._group):
+            if any(type(module).__name__ == "FullyShardedDataParallel" for module in self._model.modules()):
+                raise TypeError("TrainStep: the model is in a FullyShardedDataParallel; shard it with fully_shard")
             ranks = Ranks(self._group)
             state = dict(self._model.named_parameters()) | named_parameters(self._model, self._optimizer)
             state |= dict(self._model.named_buffers())
+            state = {name: x for name, x in state.items() if not is_sharded(x)}
             ranks.check_alike(state)
             ranks.share(list(state.values()))
-            self._ranks, self._lehr = ranks, None
+            self._ranks, self._whole = ranks, None
 
-    def _lehr_updater(self) -> LehrUpdater:
-        """Raises Unsupported."""
-        obstacles.check_optimizer(self._optimizer)
-        if self._lehr is None or self._lehr.structure != structure_of(self._optimizer):
-            self._lehr = LehrUpdater(self._model, self._optimizer, self._options, self._ranks)
-        return self._lehr
+    def _clear_gradients(self) -> None:
+        for group in self._optimizer.param_groups:
+            for p in group["params"]:
+                if p.grad is not None:
+                    p.grad = None
 
-    def _begin_update(self, has_batch: bool) -> Updater | None:
-        """Chooses one updater for all ranks. None if no rank has a batch."""
-        self._join_ranks()
-        updater: Updater | None = None
-        try:
-            updater = self._lehr_updater()
-        except Unsupported as obstacle:
-            warn(f"TrainStep runs in PyTorch, since {obstacle}")
-        batches, objections = float(has_batch), float(updater is None)
+    def _begin(self) -> _Update:
+        update = self._update
+        if update.updater is None:
+            self._join_ranks()
+        if not isinstance(update.updater, TorchUpdater):
+            self._clear_gradients()
+        return update
+
+    def _end(self) -> None:
+        assert self._update.updater
+        self._grad_norm, self._update = self._update.updater.grad_norm, _Update()
         if self._ranks:
-            device = self._optimizer.param_groups[0]["params"][0].device
-            batches, objections = self._ranks.total([batches, objections], device)
-        if batches:
-            self._updater = TorchUpdater(self._optimizer, self._options, self._ranks) if objections else updater
-        return self._updater
+            self._ranks.share([buffer for buffer in self._model.buffers() if not is_sharded(buffer)])
 
-    def _end_update(self, updater: Updater) -> None:
-        self._updater, self._microbatches, self._grad_norm = None, 0, updater.grad_norm
-        if self._ranks:
-            self._ranks.share(list(self._model.buffers()))
+    def _abandon(self) -> None:
+        update, self._update = self._update, _Update()
+        self._clear_gradients()
+        if updater := update.updater or (self._whole and self._whole.updater):
+            updater.drop()
+        if update.rollback:
+            update.rollback.restore()
 
-    @contextlib.contextmanager
-    def _ending_on_refusal(self) -> Iterator[None]:
-        """A refused update takes its microbatches with it, on every rank. Any other error costs only its own batch."""
-        try:
-            yield
-        except BaseException:
-            if self._updater and (self._updater.is_updating or not (self._microbatches or self._ranks)):
-                self._updater.drop()
-                self._updater, self._microbatches = None, 0
-            raise
+    def _exchanges_by_itself(self) -> bool:
+        is_wrapped = any(isinstance(module, nn.parallel.DistributedDataParallel) for module in self._model.modules())
+        return is_wrapped or any(map(is_sharded, parameters_of(self._optimizer)))
 
-    def _learn(self, updater: Updater, args: Any, kwargs: Any, is_last: bool) -> Any:
-        obstacle = self._not_captured
-        if isinstance(updater, LehrUpdater) and obstacle is None:
-            try:
-                obstacles.check_surroundings(self._model)
-                runner = functools.partial(updater.run, is_last=is_last)
-                result, has_run = self._capture(runner, self._model, args, kwargs)
-                return result if has_run else self._backward(updater, result, is_last, Unsupported("Dynamo is off"))
-            except Unsupported as found:
-                obstacle = found.with_traceback(None)
-        return self._backward(updater, self._loss_fn(self._model, *args, **kwargs), is_last, obstacle)
+    def _recover(self, error: BaseException, is_last: bool) -> None:
+        """Alone, an error before a microbatch has gradients costs only that batch. With ranks it costs all the update.
 
-    def _backward(self, updater: Updater, result: Any, is_last: bool, obstacle: Unsupported | None) -> Any:
-        """An obstacle is reported only now, since it may have been the user's own error, which eager has raised."""
-        updater.backward(score_of(result), is_last)
-        if obstacle:
-            warn(f"TrainStep's forward and backward run in PyTorch, since {obstacle}")
-            if obstacle.op:
-                count_fallback(obstacle.op)
-            if isinstance(obstacle, NotCaptured):
-                self._not_captured = obstacle
-        return tree_map_only(torch.Tensor, torch.Tensor.detach, result)
+        The other ranks go on to the exchange, so this one counts the call, and meets them there to refuse it.
+        """
+        self._signals.hold()
+        update = self._update
+        if self._ranks and isinstance(error, Exception) and not (update.is_exchanging or self._exchanges_by_itself()):
+            update.failure, update.microbatches = update.failure or error, update.microbatches + 1
+            update.is_at_stake = False
+            self._choose_updater(has_batch=True)
+            if is_last:
+                with contextlib.suppress(type(update.failure)):
+                    self._hand_over(0, 0, is_last=True)
+                self._abandon()
+        elif update.is_at_stake or not update.microbatches:
+            self._abandon()

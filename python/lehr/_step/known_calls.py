@@ -1,0 +1,82 @@
+"""The calls in Dynamo's graph that a TrainStep takes: those that do nothing but dispatch ATen ops."""
+
+from __future__ import annotations
+
+import torch
+from torch import fx
+
+from lehr._context import Unsupported
+from lehr._step.obstacles import BackendCan
+from lehr._translate import source_line
+
+# All functions of these modules, and of those within them.
+_KNOWN_MODULES = (
+    *("_operator", "operator", "math", "builtins", "einops", "lehr._step.trace"),
+    *("torch.functional", "torch.nn.functional", "torch.nn.attention", "torch.nn.modules.utils", "torch._numpy"),
+    *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch.fx.experimental"),
+)
+# PyTorch's functions and methods that have no ATen op of their name.
+_CONVERSIONS = (
+    "as_tensor asarray bfloat16 bool byte char cpu double float half int long new new_tensor short tensor type"
+)
+_QUERIES = "element_size get_device is_tensor ndimension nelement tolist Size _shape_as_tensor"
+_NUMBERS = "sym_float sym_int sym_ite sym_max sym_min sym_not sym_sum sym_sqrt _sym_sqrt _check _check_is_size _assert"
+_BOOKKEEPING = "_get_data_attr _set_grad_enabled _log_api_usage_once"
+_KNOWN_NAMES = set(f"{_CONVERSIONS} {_QUERIES} {_NUMBERS} {_BOOKKEEPING}".split())
+# ATen's ops that act on autograd's records, or on which memory a tensor has.
+_OTHER_OPS = {
+    *("backward", "_backward", "requires_grad_", "retain_grad", "detach_", "_make_dual", "_unpack_dual", "_fw_primal"),
+    *("set_", "set_data", "shallow_copy_data_", "resize_", "resize_as_"),
+}
+# For the warning, by a part of the call's name.
+_DESCRIPTIONS = {
+    "autograd_function": "an autograd.Function",
+    "FunctionCtx": "an autograd.Function",
+    "checkpoint": "activation checkpointing",
+    "autocast": "autocast",
+    "hook": "a hook",
+}
+
+
+def _name_of(node: fx.Node) -> str:
+    target = getattr(node.target, "overloadpacket", node.target)
+    return str(getattr(target, "__name__", target))
+
+
+def _is_known(node: fx.Node) -> bool:
+    name = _name_of(node)
+    module = "torch" if node.op == "call_method" else getattr(node.target, "__module__", None) or "torch"
+    if node.op == "call_module" or name in _OTHER_OPS:
+        return False
+    if name == "_enter_autocast":
+        return node.args[2:3] == (False,)  # it is turned off
+    if any(f"{module}.".startswith(f"{known}.") for known in _KNOWN_MODULES):
+        return name not in ("setattr", "delattr")
+    if module == "torch._dynamo.utils":  # NumPy's functions, as Dynamo wraps them
+        return name.startswith("wrapped_") or name in ("to_numpy_helper", "numpy_attr_wrapper", "numpy_to_tensor")
+    if module not in ("torch", "torch._tensor", "torch._ops.aten", "torch._C", "torch._C._autograd"):
+        return name == "_exit_autocast"
+    return name in _KNOWN_NAMES or name.startswith("__") or hasattr(torch.ops.aten, name)
+
+
+def _describe(node: fx.Node) -> str:
+    name, (file, line) = _name_of(node), source_line(node)
+    what = next((words for part, words in _DESCRIPTIONS.items() if part in name), name)
+    return f"the loss uses {what}" + (f" ({file}:{line})" if file else "")
+
+
+def _backend_knows(node: fx.Node) -> bool:
+    """An autograd.Function that Dynamo has traced, or a custom op."""
+    module = str(getattr(node.target, "__module__", ""))
+    is_custom_op = module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.higher_order")
+    return _name_of(node) in ("autograd_function_apply", "FunctionCtx") or is_custom_op
+
+
+def check_calls(module: fx.GraphModule) -> None:
+    """Raises Unsupported, which is a BackendCan if the backend knows all calls that the whole step does not."""
+    unknown = [node for node in module.graph.nodes if node.op.startswith("call_") and not _is_known(node)]
+    for node in unknown:
+        if not _backend_knows(node):
+            raise Unsupported(_describe(node))
+    if unknown:
+        raise BackendCan(_describe(unknown[0]))

@@ -1,0 +1,111 @@
+"""Runs a traced loss as one program, with its backward pass and its update."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from lehr._context import Error, Status, Unsupported
+from lehr._graph import Graph
+from lehr._internals import compiling
+from lehr._replay import Step
+from lehr._step.capture import Gap, SymbolicGap
+from lehr._step.lehr_updater import LehrUpdater, Program
+from lehr._step.mirror import Trained
+from lehr._step.obstacles import BackendCan
+from lehr._step.outputs import make_output
+from lehr._step.trace import Trace
+from lehr._translate import example_of, translate
+from lehr._values import Value
+
+Roles = Sequence[Trained | None]  # for each input of a trace, the parameter that it is
+
+
+class Call(NamedTuple):
+    program: Program
+    sizes: tuple[int, ...]
+    arguments: Sequence[torch.Tensor]
+
+    @property
+    def step(self) -> Step:
+        return self.program.step
+
+
+def _storage(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
+
+
+def _value_of(graph: Graph, trained: Trained) -> Value:
+    return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
+
+
+def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value]:
+    inputs = [
+        _value_of(graph, role) if role else graph.argument(example) if isinstance(example, torch.Tensor) else None
+        for role, example in zip(roles, trace.examples)
+    ]
+    total, weight, *results = translate(graph, trace.module, inputs)
+    for value, node in zip(results, trace.module.graph.output_node().args[0][2:]):
+        graph.result(value, example_of(node))
+    if not graph.signature.symbols.keys() <= trace.sources.keys():
+        raise Unsupported("a dynamic size is no input's")
+    return total, weight
+
+
+def _gap(trace: Trace, reason: str, op: str | None = None) -> Unsupported:
+    return (SymbolicGap if trace.sources else Gap)(reason, op)
+
+
+class WholeStep:
+    def __init__(self, model: nn.Module, updater: LehrUpdater) -> None:
+        self._model, self.updater = model, updater
+        self._gaps: dict[Trace, tuple[str, str | None]] = {}
+
+    def _role_of(self, x: Any, is_reached: bool) -> Trained | None:
+        if not (isinstance(x, torch.Tensor) and x.requires_grad):
+            return None
+        trained = self.updater.trained.get(id(x))
+        if trained is None and is_reached:
+            name = next((name for name, p in self._model.named_parameters() if p is x), "a tensor of the loss")
+            raise BackendCan(f"{name} requires a gradient, and is not in the optimizer")
+        return trained
+
+    def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
+        """Compiles the program if it is new. Raises Unsupported."""
+        roles = tuple(self._role_of(x, i in trace.reached) for i, x in enumerate(inputs))
+        self.updater.follow()
+        if trace not in self._gaps:
+            try:
+                with compiling():
+                    program = self.updater.program((trace, roles), is_last, lambda g: _record_loss(g, trace, roles))
+            except Unsupported as gap:
+                refusal = gap.__cause__ if isinstance(gap.__cause__, Error) else None
+                self._gaps[trace] = (f"lehr cannot compile it ({refusal})" if refusal else str(gap), gap.op)
+        if trace in self._gaps:
+            raise _gap(trace, *self._gaps[trace])
+        sizes = tuple(trace.sources[symbol].read(inputs) for symbol in program.step.signature.symbols)
+        return Call(program, sizes, self._arguments(trace, inputs, roles))
+
+    def _arguments(self, trace: Trace, inputs: Sequence[Any], roles: Roles) -> list[torch.Tensor]:
+        """None may change while the program runs, and the graph takes each input that it writes to for unshared."""
+        weights = {_storage(trained.parameter) for trained in self.updater.trained.values() if trained.is_trained}
+        storages = {i: _storage(x) for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not roles[i]}
+        written = {storages.get(i) for i in trace.written} - {0}
+        if written & weights or sum(storage in written for storage in storages.values()) > len(written):
+            raise Unsupported("the loss writes to a tensor that shares its memory with another")
+        return [inputs[i].detach().clone() if storage in weights else inputs[i] for i, storage in storages.items()]
+
+    def run(self, trace: Trace, inputs: Sequence[Any], call: Call) -> list[Any]:
+        """Stands in for Dynamo's graph: it makes the graph's writes to its inputs, and gives its outputs."""
+        try:
+            results = self.updater.run(call.program, call.sizes, call.arguments)
+        except Error as error:
+            if error.status == Status.SHAPE:  # nothing has run
+                raise _gap(trace, f"its program does not fit these sizes: {error}") from None
+            raise
+        for position, contents in zip(trace.written, results[len(results) - len(trace.written) :]):
+            inputs[position].detach().copy_(contents)
+        return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]

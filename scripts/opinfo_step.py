@@ -1,0 +1,135 @@
+#!/usr/bin/env python3
+"""Run PyTorch's own OpInfo samples through lehr.TrainStep, in float32, with the values of edge_values.py too.
+
+Results and gradients must be eager's, and a step must be refused just when eager's gradient is not finite. A sample
+that is no whole step is left out: opinfo.py covers the level below, and has the same options and exit status.
+"""
+
+import argparse
+import contextlib
+import sys
+from typing import Any
+from unittest import mock
+
+import opinfo
+import torch
+from edge_values import copied, edge_cases
+from opinfo import Outcome
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import lehr
+from lehr._context import Context, Unsupported
+
+
+def is_trained(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.requires_grad and x.layout == torch.strided
+
+
+def is_finite(outcome: Outcome) -> bool:
+    return all(x is None or x.isfinite().all() for name, x in outcome.items() if name.startswith("gradient"))
+
+
+class Trial:
+    """One sample of an op. Each operand that has a gradient is the sample's less a weight, which stays zero."""
+
+    def __init__(self, op: Any, arguments: Any, dynamic: bool) -> None:
+        self.op, self.is_random = op, False
+        self.is_trained = [is_trained(x) for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+        self.shapes = [x.shape for x in tree_leaves(arguments) if is_trained(x)]
+        generator = torch.Generator().manual_seed(0)
+        args, kwargs = copied(arguments)
+        self.tangents = {
+            i: torch.randn((*y.shape, 2) if y.is_complex() else y.shape, generator=generator).double()
+            for i, y in enumerate(tree_leaves(op.op(*args, **kwargs)))
+            if is_trained(y)
+        }
+        self.model = self.new_model(torch.float32)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0, momentum=0.5)  # which first keeps the gradient
+        self.step = lehr.TrainStep(self.model, self.optimizer, self.loss, dynamic=None if dynamic else False)
+
+    def new_model(self, dtype: torch.dtype) -> nn.ParameterList:
+        """The last weight gives a gradient to a loss that would have none."""
+        return nn.ParameterList(torch.zeros(shape, dtype=dtype) for shape in (*self.shapes, ()))
+
+    def loss(self, model: nn.ParameterList, arguments: Any) -> tuple[torch.Tensor, list[Any]]:
+        weights, trained = iter(model), iter(self.is_trained)
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x - next(weights) if next(trained) else x, arguments)
+        results, total = tree_leaves(self.op.op(*args, **kwargs)), model[-1].double()
+        for i, tangent in self.tangents.items():
+            y = (torch.view_as_real(results[i].resolve_conj()) if results[i].is_complex() else results[i]).double()
+            total = total + (torch.where(y.isfinite(), y, 0) * tangent).sum()
+        return total, results
+
+    @staticmethod
+    def batch(arguments: Any, dtype: torch.dtype = torch.float32) -> Any:
+        return tree_map_only(torch.Tensor, torch.Tensor.detach, copied(arguments, dtype))
+
+    @staticmethod
+    def outcome(results: list[Any], gradients: list[torch.Tensor | None]) -> Outcome:
+        found = {f"result {i}": y for i, y in enumerate(results)}
+        return found | {f"gradient {i}": gradient for i, gradient in enumerate(gradients)}
+
+    def in_eager(self, arguments: Any, dtype: torch.dtype = torch.float32) -> Outcome:
+        model = self.new_model(dtype)
+        total, results = self.loss(model, self.batch(arguments, dtype))
+        total.backward()
+        return self.outcome(results, [p.grad for p in model])
+
+    def in_lehr(self, arguments: Any) -> Outcome:
+        self.optimizer.state.clear()
+        _, results = self.step(self.batch(arguments))
+        return self.outcome(results, [self.optimizer.state.get(p, {}).get("momentum_buffer") for p in self.model])
+
+    def judge(self, arguments: Any) -> tuple[str, str] | None:
+        """What went wrong, if anything. It raises what eager mode does."""
+        eager = exact = self.in_eager(arguments)
+        with contextlib.suppress(Exception):  # it may be PyTorch's float32 that has lost digits, or overflowed
+            exact = self.in_eager(arguments, torch.float64)
+        try:
+            found = self.in_lehr(arguments)
+        except lehr.Error as error:
+            rounded = tree_map_only(torch.Tensor, lambda x: x.float() if x.is_floating_point() else x, exact)
+            return ("wrong", f"it is refused: {error}") if is_finite(eager) and is_finite(rounded) else None
+        except Exception as error:
+            return "crash", " ".join(str(error).split())[:400]
+        if not is_finite(found):
+            return "wrong", "a gradient that is not finite is not refused"
+        if self.is_random:
+            found, eager, exact = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager, exact))
+        why = opinfo.first_difference(self.op, found, eager, exact)
+        return ("wrong", why) if why else None
+
+
+def new_context(compiles: bool) -> Context:
+    context = Context()
+    context.use_compiler(compiles)
+    return context
+
+
+def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, str, int]:
+    """The verdict, its details, and the number of edge cases."""
+    arguments = ((sample.input, *sample.args), sample.kwargs)
+    try:
+        trial = Trial(op, arguments, options.dynamic)
+        trial.in_eager(arguments)
+    except Exception:
+        return "not captured", "eager mode fails", 0
+    try:
+        with mock.patch("lehr._step.lehr_updater.Context", lambda: new_context(not options.eager)):
+            call = trial.step._rehearse((trial.batch(arguments),), {})
+    except Unsupported as obstacle:
+        return "falls back", str(obstacle), 0
+    trial.is_random = call.step.signature.draws_random_numbers or op.has_nondeterministic_output
+    count, faults = 0, []
+    for name, case in [("as it is", arguments), *edge_cases(op, arguments, options.seed)]:
+        with contextlib.suppress(Exception):
+            fault = trial.judge(case)
+            count += case is not arguments
+            faults += [(fault[0], f"{name}: {fault[1]}")] if fault else []
+    verdict = max((verdict for verdict, _ in faults), key=opinfo.VERDICTS.index, default="compiled")
+    return verdict, "; ".join(why for _, why in faults), count
+
+
+if __name__ == "__main__":
+    sys.exit(opinfo.main(run_sample, __doc__))

@@ -1,0 +1,44 @@
+"""Fixtures that several files use."""
+
+import pytest
+import torch
+
+import lehr
+from lehr._context import Context, shared_context
+
+
+@pytest.fixture
+def no_fallback(capfd, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(lehr._context, "_causes_told", set())
+    yield
+    assert capfd.readouterr().err == ""
+
+
+@pytest.fixture
+def one_line(capfd, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(lehr._context, "_causes_told", set())
+
+    def check(*words):
+        lines = capfd.readouterr().err.splitlines()
+        assert len(lines) == 1, lines
+        assert lines[0].startswith("lehr: warning: ")
+        assert all(word in lines[0] for word in words), lines
+
+    return check
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """On the op-by-op backend, which needs no C compiler."""
+
+    def context():
+        made = Context()
+        made.use_compiler(False)
+        return made
+
+    monkeypatch.setattr("lehr._step.lehr_updater.Context", context)
+    shared_context.use_compiler(False)
+    yield
+    shared_context.use_compiler(True)
