@@ -51,7 +51,7 @@ _Kernel = _struct(
     ("sources", POINTER(c_int)),
     ("op_count origin_count source_count", c_int),
     ("flops", c_double),
-    ("bytes tasks", c_int64),
+    ("bytes tasks _registers _spill_bytes _shared_bytes", c_int64),
     ("_seconds _flops_share _bandwidth_share", c_double),
 )
 _Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool))
@@ -75,7 +75,7 @@ _Report = _struct(
     ("symbols", POINTER(_Symbol)),
     ("kernels", POINTER(_Kernel)),
     ("buckets", POINTER(_Bucket)),
-    ("_break_count symbol_count kernel_count bucket_count", c_int),
+    ("_break_count symbol_count kernel_count bucket_count _launches", c_int),
     ("flops", c_double),
     ("bytes peak_bytes tensor_bytes", c_int64),
 )
