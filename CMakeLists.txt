@@ -42,7 +42,9 @@ add_custom_command(
   VERBATIM)
 target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 
-include(cmake/gpu_sim.cmake)
+if(NOT SKBUILD) # a wheel takes every library, and this one must never stand in for a user's driver
+  include(cmake/gpu_sim.cmake)
+endif()
 
 if(LEHR_CORE_ONLY)
   if(LEHR_TESTS)
