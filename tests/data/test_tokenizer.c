@@ -44,6 +44,8 @@ static void each_part_of_the_file_acts(void **state) {
         {SPLIT("\"Regex\": \"\\\\p{N}{1,3}\"", "\"behavior\": \"Isolated\""), "12123", {TWELVE, '1', '2', '3', STOP}},
         {SPLIT("\"String\": \".\"", "\"behavior\": \"Removed\""), "a.aa", {'a', AA, STOP}},
         {SPLIT("\"Regex\": \"a+\"", "\"behavior\": \"Removed\", \"invert\": true"), "a.aa", {'a', AA, STOP}},
+        {"{\"normalizer\": {\"type\": \"NFC\"}}", "he\u0301\u212b.", {'h', 0xC3, 0xA9, 0xC3, 0x85, '.', STOP}},
+        {"{\"normalizer\": {\"type\": \"NFKD\"}}", "\u00b9\u00b2hé", {TWELVE, HE, 0xCC, 0x81, STOP}},
         {ADDED("\"content\": \"<a>b\""), "<a><a>b", {END, MORE, STOP}},
         {ADDED("\"content\": \"x<a>\", \"normalized\": true"), "x<a>", {'x', END, STOP}},
         {ADDED("\"content\": \"##\", \"lstrip\": true"), "x \u3000## ", {'x', MORE, ' ', STOP}},
@@ -96,6 +98,38 @@ static void patterns_are_onigurumas_but_for_runs_of_0_1(void **state) {
         assert_string_equal(pieces_of(w, lehr_read_tokenizer_0_1(w->context, w->files->path), cases[c][1]),
                             cases[c][3]);
     }
+}
+
+/* In Llama 2's manner: each byte is its own id, and <s>, the mark of a space and some characters follow. */
+static lehr_tokenizer *with_byte_fallback(const workspace *w, const char *steps, const char *merges) {
+    lehr_text json = {.arena = &w->files->arena};
+    lehr_append(
+        &json,
+        "{%s, 'added_tokens': [{'id': 256, 'content': '<s>'}], 'decoder': {'type': 'Sequence', 'decoders': ["
+        "{'type': 'Replace', 'pattern': {'String': '▁'}, 'content': ' '}, {'type': 'ByteFallback'}]}, "
+        "'model': {'byte_fallback': true, 'merges': [%s], 'vocab': {'▁': 257, 'a': 258, 'é': 259, '▁a': 260, '%s': 261",
+        steps, merges, strstr(merges, "a ▁") ? "a▁" : "aé");
+    for (int byte = 0; byte <= UINT8_MAX; byte++)
+        lehr_append(&json, ", '<0x%02X>': %d", byte, byte);
+    lehr_append(&json, "}}}");
+    for (char *quote = json.chars; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    return lehr_read_tokenizer(w->context, scratch_write_text(w->files, "tokenizer.json", json.chars));
+}
+
+static void characters_fall_back_to_their_bytes(void **state) {
+#define METASPACE(rest) "'pre_tokenizer': {'type': 'Metaspace', 'replacement': '▁', " rest "}"
+    static const char *const cases[][4] = {
+        {"'normalizer': {'type': 'Sequence', 'normalizers': [{'type': 'Prepend', 'prepend': '▁'}, "
+         "{'type': 'Replace', 'pattern': {'String': ' '}, 'content': '▁'}]}",
+         "'▁ a', 'a é'", " aé<s>aaéü", " | a|é|<s>| a|aé|\xc3|\xbc|"},
+        {METASPACE("'prepend_scheme': 'first', 'split': false"), "'▁ a'", "a a<s>a", " a| a|<s>|a|"},
+        {METASPACE("'prepend_scheme': 'always', 'split': false"), "'a ▁'", " a a<s>a", " |a |a|<s>| |a|"},
+        {METASPACE("'add_prefix_space': false"), "'a ▁'", "a a", "a| |a|"},
+    };
+    const workspace *w = *state;
+    for (int c = 0; c < LEHR_LENGTH(cases); c++)
+        assert_string_equal(pieces_of(w, with_byte_fallback(w, cases[c][0], cases[c][1]), cases[c][2]), cases[c][3]);
 }
 
 static void gpt2s_words_are_those_of_its_pattern(void **state) {
@@ -158,14 +192,15 @@ static void the_end_token_is_the_one_that_the_config_names(void **state) {
 static void what_it_cannot_do_is_named(void **state) {
     static const char *const cases[][2] = {
         {"{\"model\": {\"type\": \"WordPiece\"}}", "the model WordPiece"},
-        {"{\"model\": {\"byte_fallback\": true}}", "byte_fallback"},
+        {"{\"model\": {\"byte_fallback\": true}, \"pre_tokenizer\": null, \"decoder\": null}",
+         "without the token <0x00>"},
         {"{\"model\": {\"dropout\": 0.1}}", "dropout"},
         {"{\"model\": {\"end_of_word_suffix\": \"</w>\"}}", "end_of_word_suffix"},
         {"{\"model\": {\"merges\": [\"x y\"]}}", "lacks a token of the merge \"x y\""},
         {"{\"model\": {\"vocab\": {\"x\": 99999999999}}}", "an id is no whole number"},
         {"{\"model\": null}", "it has no model"},
-        {"{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"NFC\"}]}}", "the normalizer NFC"},
-        {"{\"pre_tokenizer\": {\"type\": \"Metaspace\"}}", "the pre_tokenizer Metaspace"},
+        {"{\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": [{\"type\": \"Nmt\"}]}}", "normalizer Nmt"},
+        {"{\"pre_tokenizer\": {\"type\": \"Whitespace\"}}", "the pre_tokenizer Whitespace"},
         {"{\"pre_tokenizer\": {\"type\": \"Digits\"}}", "without ByteLevel"},
         {BEFORE_BYTES(BYTE_LEVEL), "ByteLevel before another"},
         {SPLIT("\"Regex\": \"(\"", "\"behavior\": \"Isolated\""), "the pattern ("},
@@ -239,6 +274,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(each_part_of_the_file_acts),
         workspace_test(patterns_are_onigurumas_but_for_runs_of_0_1),
+        workspace_test(characters_fall_back_to_their_bytes),
         workspace_test(gpt2s_words_are_those_of_its_pattern),
         workspace_test(decoding_gives_any_text_back),
         workspace_test(a_long_word_is_merged_in_good_time),

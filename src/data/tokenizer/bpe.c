@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
+
 enum { KNOWN_WORDS = 1 << 15, KNOWN_BYTES = 14, KNOWN_TOKENS = 4, MAX_WORD_BYTES = 1 << 26, NONE = -1 };
 
 typedef struct lehr_merge {
@@ -107,6 +109,16 @@ static void merge_all(word_in_progress *w, int32_t count) {
     }
 }
 
+/* Of the character or byte at `place`, which it moves on. */
+static int32_t first_token(const lehr_bpe *bpe, lehr_span word, size_t *place) {
+    uint32_t code;
+    const int bytes = bpe->token_of_character ? lehr_utf8_decode(word.bytes + *place, word.size - *place, &code) : 0;
+    if (bytes == 0 || bpe->token_of_character[code] == LEHR_NO_TOKEN)
+        return bpe->token_of_byte[(uint8_t)word.bytes[(*place)++]];
+    *place += (size_t)bytes;
+    return bpe->token_of_character[code];
+}
+
 /* In the scratch arena; NULL on failure. */
 static const int32_t *tokens_of(lehr_bpe *bpe, lehr_span word, size_t *token_count) {
     lehr_arena_reset(&bpe->scratch);
@@ -116,8 +128,8 @@ static const int32_t *tokens_of(lehr_bpe *bpe, lehr_span word, size_t *token_cou
     int32_t *tokens = LEHR_NEW(&bpe->scratch, int32_t, word.size), count = 0;
     if (!w.symbols || !w.heap || !tokens)
         return NULL;
-    for (size_t i = 0; i < word.size; i++) {
-        w.symbols[count] = (symbol){bpe->token_of_byte[(uint8_t)word.bytes[i]], count - 1, count + 1};
+    for (size_t i = 0; i < word.size;) {
+        w.symbols[count] = (symbol){first_token(bpe, word, &i), count - 1, count + 1};
         count += w.symbols[count].token != LEHR_NO_TOKEN;
     }
     if (count > 0)

@@ -1,4 +1,5 @@
-/* Byte-pair encoding: a word starts as its bytes, and neighbours merge, the pair of the lowest rank first. */
+/* Byte-pair encoding: a word starts as its bytes or characters, and neighbours merge, the pair of the lowest rank
+ * first. */
 #ifndef LEHR_DATA_TOKENIZER_BPE_H
 #define LEHR_DATA_TOKENIZER_BPE_H
 
@@ -8,6 +9,7 @@ enum { LEHR_NO_TOKEN = -1 };
 
 typedef struct {
     int32_t token_of_byte[UINT8_MAX + 1]; /* a byte that has none is left out */
+    int32_t *token_of_character;          /* by code point, or NULL; one that has none falls back to its bytes */
     struct lehr_merge *merges;            /* a hash table */
     size_t merge_mask;
     int32_t merge_count;

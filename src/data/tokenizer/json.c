@@ -1,103 +1,15 @@
-/* Reads tokenizer.json. A part that would change the ids and is not built here is refused, never skipped. */
+/* Reads tokenizer.json. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/utf8.h"
-#include "data/formats/json_file.h"
-#include "data/tokenizer/gpt2_words.h"
-#include "data/tokenizer/tokenizer.h"
-#include "runtime/context.h"
+#include "data/tokenizer/reader.h"
 
-enum { MAX_ID = (1 << 22) - 1, LETTERS = 0x144 };
-
-typedef struct {
-    lehr_tokenizer *t;
-    lehr_arena *arena; /* the context's */
-    lehr_arena scratch;
-    lehr_pattern_syntax syntax;
-    const json_t *vocab;
-    int byte_of_letter[LETTERS];
-    bool is_byte_level;
-} reader;
-
-static const char *string_at(const json_t *object, const char *key) {
-    const char *string = json_string_value(json_object_get(object, key));
-    return string ? string : "";
-}
-
-static bool flag_at(const json_t *object, const char *key) { return json_is_true(json_object_get(object, key)); }
-static bool is_absent(const json_t *part) { return !part || json_is_null(part); }
-static bool has_type(const json_t *part, const char *type) { return strcmp(string_at(part, "type"), type) == 0; }
-
-static bool unsupported(const reader *r, const char *part, const char *kind) {
-    lehr_fail(r->t->context, LEHR_ERROR_FILE,
-              "%s has the %s %.100s, which lehr does not support; use a byte-level BPE tokenizer, such as GPT-2's, "
-              "SmolLM2's or Llama 3's",
-              r->t->path, part, kind);
-    return false;
-}
-
-static bool damaged(const reader *r, const char *fault) {
-    lehr_fail(r->t->context, LEHR_ERROR_FILE, "%s is not a valid tokenizer.json: %.400s; fetch or write it again",
-              r->t->path, fault);
-    return false;
-}
-
-/* Pre-tokenizers. */
-
-static bool add_split(reader *r, lehr_split settings, const char *pattern, bool is_literal) {
-    if (r->t->split_count == LEHR_MAX_SPLITS || r->is_byte_level)
-        return unsupported(r, "pre_tokenizer", r->is_byte_level ? "ByteLevel before another" : "Sequence of over 16");
-    lehr_split *split = &r->t->splits[r->t->split_count++];
-    *split = settings;
-    if (!pattern)
-        return true;
-    split->pattern =
-        lehr_compile_pattern(r->t->context, r->t->path, pattern, is_literal ? LEHR_PATTERN_LITERAL : r->syntax);
-    return split->pattern != NULL;
-}
-
-static bool read_split(reader *r, const json_t *part) {
-    const char *behavior = string_at(part, "behavior");
-    const bool removes = strcmp(behavior, "Removed") == 0, inverts = flag_at(part, "invert");
-    if (!removes && strcmp(behavior, "Isolated") != 0)
-        return unsupported(r, "Split behavior", behavior);
-    const json_t *pattern = json_object_get(part, "pattern");
-    const bool is_literal = !json_object_get(pattern, "Regex");
-    return add_split(r, (lehr_split){.drops_matches = removes && !inverts, .drops_rest = removes && inverts},
-                     string_at(pattern, is_literal ? "String" : "Regex"), is_literal);
-}
-
-static bool read_each(reader *r, const json_t *list, bool (*read_one)(reader *, const json_t *)) {
-    bool well = true;
-    for (size_t i = 0; well && i < json_array_size(list); i++)
-        well = read_one(r, json_array_get(list, i));
-    return well;
-}
-
-static bool read_pre_tokenizer(reader *r, const json_t *part) {
-    if (has_type(part, "Sequence"))
-        return read_each(r, json_object_get(part, "pretokenizers"), read_pre_tokenizer);
-    if (has_type(part, "Split"))
-        return read_split(r, part);
-    if (has_type(part, "Digits"))
-        return add_split(r, (lehr_split){0}, flag_at(part, "individual_digits") ? "\\p{N}" : "\\p{N}+", false);
-    if (!has_type(part, "ByteLevel"))
-        return unsupported(r, "pre_tokenizer", is_absent(part) ? "null" : string_at(part, "type"));
-    const char *pattern = json_is_false(json_object_get(part, "use_regex")) ? NULL : LEHR_GPT2_PATTERN;
-    return r->is_byte_level =
-               add_split(r, (lehr_split){.adds_space = flag_at(part, "add_prefix_space")}, pattern, false);
-}
-
-static bool read_normalizer(reader *r, const json_t *part) {
-    if (has_type(part, "Sequence"))
-        return read_each(r, json_object_get(part, "normalizers"), read_normalizer);
-    return is_absent(part) || unsupported(r, "normalizer", string_at(part, "type"));
-}
+enum { MAX_ID = (1 << 22) - 1, CODE_POINTS = 0x110000 };
 
 /* The vocabulary. */
 
-/* The file spells each byte as a letter: a visible one of Latin-1 as itself, and the others from U+0100 on. */
+/* With ByteLevel the file spells each byte as a letter: a visible one of Latin-1 as itself, and the others from U+0100
+ * on. */
 static void make_alphabet(reader *r) {
     for (int byte = 0, next = 0x100; byte <= UINT8_MAX; byte++) {
         const bool is_visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
@@ -136,7 +48,60 @@ static bool count_id(reader *r, const json_t *number) {
 
 static bool count_added_id(reader *r, const json_t *token) { return count_id(r, json_object_get(token, "id")); }
 
+/* The byte that a token of byte_fallback, such as <0x0A>, stands for; -1 for any other token. */
+static int fallback_byte(const char *spelling) {
+    const bool is_byte = strncmp(spelling, "<0x", 3) == 0 && strspn(spelling + 3, "0123456789ABCDEF") == 2 &&
+                         strcmp(spelling + 5, ">") == 0;
+    return is_byte ? (int)strtol(spelling + 3, NULL, 16) : -1;
+}
+
+/* In the context's arena, with the spaces that the decoder restores. */
+static lehr_span with_spaces(reader *r, const char *spelling) {
+    char *text = lehr_arena_string(r->arena, spelling), *end = text;
+    const size_t mark_bytes = r->space_mark ? strlen(r->space_mark) : 0;
+    for (const char *at = spelling; text && *at;) {
+        const bool is_mark = mark_bytes > 0 && strncmp(at, r->space_mark, mark_bytes) == 0;
+        *end++ = (char)(is_mark ? ' ' : *at);
+        at += is_mark ? mark_bytes : 1;
+    }
+    return (lehr_span){text, text ? (size_t)(end - text) : 0};
+}
+
+static bool has_mark_after_word(const char *spelling, const char *mark) {
+    while (strncmp(spelling, mark, strlen(mark)) == 0)
+        spelling += strlen(mark);
+    return strstr(spelling, mark) != NULL;
+}
+
+/* Without ByteLevel a token is looked up as it is spelled. */
+static bool add_characters(reader *r, const char *spelling, int32_t id) {
+    lehr_tokenizer *t = r->t;
+    const int byte = fallback_byte(spelling);
+    t->texts[id] = byte < 0 ? with_spaces(r, spelling) : (lehr_span){lehr_arena_copy(r->arena, &(char){(char)byte}, 1), 1};
+    void **place = lehr_map_slot(&t->text_places, spelling, strlen(spelling));
+    if (!place || !t->texts[id].bytes)
+        return false;
+    *place = &t->texts[id];
+    if (byte >= 0)
+        t->bpe.token_of_byte[byte] = id;
+    uint32_t code;
+    if (*spelling && !spelling[lehr_utf8_decode(spelling, SIZE_MAX, &code)])
+        t->bpe.token_of_character[code] = id;
+    r->joins_words |= r->space_mark && has_mark_after_word(spelling, r->space_mark);
+    return true;
+}
+
+static bool start_characters(reader *r) {
+    lehr_bpe *bpe = &r->t->bpe;
+    bpe->token_of_character = LEHR_NEW(r->arena, int32_t, CODE_POINTS);
+    for (int i = 0; bpe->token_of_character && i < CODE_POINTS; i++)
+        bpe->token_of_character[i] = bpe->token_of_byte[i & UINT8_MAX] = LEHR_NO_TOKEN;
+    return bpe->token_of_character != NULL;
+}
+
 static bool add_to_vocab(reader *r, const char *spelling, int32_t id) {
+    if (!r->is_byte_level)
+        return add_characters(r, spelling, id);
     char *bytes = lehr_arena_string(r->arena, spelling);
     size_t size;
     if (!bytes || !unspell(r, bytes, &size)) /* then it is an added token, or one that no text can yield */
@@ -153,8 +118,8 @@ static bool read_vocab(reader *r, json_t *vocab, const json_t *added) {
     bool well = json_object_size(vocab) > 0 || damaged(r, "its model has no vocab");
     for (void *at = json_object_iter(vocab); well && at; at = json_object_iter_next(vocab, at))
         well = count_id(r, json_object_iter_value(at));
-    well =
-        well && read_each(r, added, count_added_id) && (r->t->texts = LEHR_NEW(r->arena, lehr_span, r->t->vocab_size));
+    well = well && read_each(r, added, count_added_id) &&
+           (r->t->texts = LEHR_NEW(r->arena, lehr_span, r->t->vocab_size)) && (r->is_byte_level || start_characters(r));
     for (void *at = json_object_iter(vocab); well && at; at = json_object_iter_next(vocab, at))
         well = add_to_vocab(r, json_object_iter_key(at), id_of(json_object_iter_value(at)));
     r->vocab = vocab;
@@ -169,12 +134,18 @@ static bool read_added_token(reader *r, const json_t *entry) {
     if (flag_at(entry, "single_word"))
         return unsupported(r, "single_word token", content);
     lehr_added_token token = {
-        {content, strlen(content)}, id_in_vocab(r, content), flag_at(entry, "lstrip"), flag_at(entry, "rstrip")};
+        {content, strlen(content)}, id_in_vocab(r, content), flag_at(entry, "lstrip"), flag_at(entry, "rstrip"), content};
     if (token.id == LEHR_NO_TOKEN)
         token.id = id_of(json_object_get(entry, "id"));
-    r->t->texts[token.id] = token.text;
+    if (flag_at(entry, "normalized") && r->t->normalizers.count > 0) { /* it is sought in the normalized text */
+        const lehr_span text = lehr_normalize_text(r->t, token.text);
+        token.text = (lehr_span){lehr_format(r->arena, "%.*s", (int)text.size, text.bytes), text.size};
+    }
+    r->t->texts[token.id] = with_spaces(r, token.text.bytes);
+    if (lehr_failed(r->t->context) || token.text.size == 0)
+        return !lehr_failed(r->t->context);
     lehr_added_tokens *round = &r->t->added[flag_at(entry, "normalized")];
-    round->is_first_byte[(uint8_t)*content] = true;
+    round->is_first_byte[(uint8_t)*token.text.bytes] = true;
     return LEHR_PUSH(r->arena, round->tokens, token);
 }
 
@@ -224,21 +195,41 @@ static bool check_model(const reader *r, const json_t *model) {
     for (int i = 0; i < LEHR_LENGTH(affixes); i++)
         if (*string_at(model, affixes[i]))
             return unsupported(r, "BPE option", affixes[i]);
-    return !flag_at(model, "byte_fallback") || unsupported(r, "BPE option", "byte_fallback");
+    return true;
+}
+
+static bool find_letters(reader *r, const json_t *model) {
+    const int32_t unknown = id_in_vocab(r, string_at(model, "unk_token"));
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        const int32_t id = lehr_find_token(r->t, (lehr_span){&(char){(char)byte}, 1});
+        if (id == LEHR_NO_TOKEN && flag_at(model, "byte_fallback"))
+            return unsupported(r, "BPE option", "byte_fallback after ByteLevel");
+        if (id == LEHR_NO_TOKEN && unknown != LEHR_NO_TOKEN && flag_at(model, "fuse_unk"))
+            return unsupported(r, "BPE option", "fuse_unk");
+        r->t->bpe.token_of_byte[byte] = id != LEHR_NO_TOKEN ? id : unknown;
+    }
+    return true;
+}
+
+/* With a token for every byte, no character is unknown. Such a file often splits nothing, so that a whole text would be
+ * one word. If no token reaches from a word into the spaces after it, cutting there changes no id. */
+static bool finish_characters(reader *r) {
+    const lehr_tokenizer *t = r->t;
+    for (int byte = 0; byte <= UINT8_MAX; byte++)
+        if (t->bpe.token_of_byte[byte] == LEHR_NO_TOKEN &&
+            (byte > INT8_MAX || t->bpe.token_of_character[byte] == LEHR_NO_TOKEN))
+            return unsupported(r, "BPE option",
+                               lehr_format(&r->scratch, "byte_fallback without the token <0x%02X>", byte));
+    const bool can_split = r->space_mark && id_in_vocab(r, r->space_mark) != LEHR_NO_TOKEN && !r->joins_words &&
+                           !t->takes_whole_words && t->split_count < LEHR_MAX_SPLITS;
+    return !can_split || lehr_split_before_marks(r, r->space_mark);
 }
 
 static bool read_model(reader *r, const json_t *model) {
-    lehr_tokenizer *t = r->t;
-    const int32_t unknown = id_in_vocab(r, string_at(model, "unk_token"));
-    for (int byte = 0; byte <= UINT8_MAX; byte++) {
-        const int32_t id = lehr_find_token(t, (lehr_span){&(char){(char)byte}, 1});
-        if (id == LEHR_NO_TOKEN && unknown != LEHR_NO_TOKEN && flag_at(model, "fuse_unk"))
-            return unsupported(r, "BPE option", "fuse_unk");
-        t->bpe.token_of_byte[byte] = id != LEHR_NO_TOKEN ? id : unknown;
-    }
-    t->takes_whole_words = flag_at(model, "ignore_merges");
+    r->t->takes_whole_words = flag_at(model, "ignore_merges");
     const json_t *merges = json_object_get(model, "merges");
-    return lehr_bpe_start(&t->bpe, r->arena, json_array_size(merges)) && read_each(r, merges, read_merge);
+    return (r->is_byte_level ? find_letters(r, model) : finish_characters(r)) &&
+           lehr_bpe_start(&r->t->bpe, r->arena, json_array_size(merges)) && read_each(r, merges, read_merge);
 }
 
 /* Post-processors. */
@@ -284,7 +275,7 @@ static bool read_post_processor(reader *r, const json_t *part) {
 static int32_t find_added(const lehr_tokenizer *t, const char *content) {
     for (int round = 0; round < LEHR_ADDED_ROUNDS; round++) {
         LEHR_EACH (token, t->added[round].tokens) {
-            if (lehr_span_is(token->text, content))
+            if (strcmp(token->content, content) == 0)
                 return token->id;
         }
     }
@@ -307,13 +298,8 @@ static void find_end_token(reader *r) {
 
 static bool read_parts(reader *r, const json_t *root) {
     const json_t *model = json_object_get(root, "model"), *added = json_object_get(root, "added_tokens");
-    const json_t *decoder = json_object_get(root, "decoder");
     make_alphabet(r);
-    return check_model(r, model) && read_normalizer(r, json_object_get(root, "normalizer")) &&
-           read_pre_tokenizer(r, json_object_get(root, "pre_tokenizer")) &&
-           (r->is_byte_level || unsupported(r, "pre_tokenizer", "without ByteLevel")) &&
-           (is_absent(decoder) || has_type(decoder, "ByteLevel") ||
-            unsupported(r, "decoder", string_at(decoder, "type"))) &&
+    return check_model(r, model) && lehr_read_text_steps(r, root) &&
            read_vocab(r, json_object_get(model, "vocab"), added) && read_added_tokens(r, added) &&
            read_model(r, model) && read_post_processor(r, json_object_get(root, "post_processor"));
 }

@@ -21,8 +21,11 @@ lehr_tokenizer *lehr_tokenizer_create(lehr_context *context) {
     t->context = context;
     t->text_places.arena = &context->arena;
     t->encoded = encoded;
+    t->normalized[0] = lehr_store_create(context, "the text");
+    t->normalized[1] = lehr_store_create(context, "the text");
+    t->marked = lehr_store_create(context, "the text");
     t->decoded.error = &context->error;
-    return lehr_defer(context, release, t) ? t : NULL;
+    return t->normalized[0] && t->normalized[1] && t->marked && lehr_defer(context, release, t) ? t : NULL;
 }
 
 lehr_tokenizer *lehr_byte_tokenizer(lehr_context *context) {
@@ -65,13 +68,28 @@ static bool split_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_stor
     const lehr_split *split = &t->splits[stage];
     const char *done = piece.bytes;
     for (lehr_span match = {0}; split->pattern && lehr_next_match(split->pattern, piece, &match);) {
-        if ((!split->drops_rest && !encode_piece(t, stage + 1, lehr_span_between(done, match.bytes), tokens)) ||
-            (!split->drops_matches && !encode_piece(t, stage + 1, match, tokens)))
+        if (!split->drops_rest && !encode_piece(t, stage + 1, lehr_span_between(done, match.bytes), tokens))
+            return false;
+        t->is_at_start &= match.bytes == piece.bytes;
+        if (!split->drops_matches && !encode_piece(t, stage + 1, match, tokens))
             return false;
         done = match.bytes + match.size;
+        t->is_at_start &= done == piece.bytes;
     }
     return !lehr_failed(t->context) &&
            (split->drops_rest || encode_piece(t, stage + 1, lehr_span_between(done, piece.bytes + piece.size), tokens));
+}
+
+static bool split_marked(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens) {
+    const lehr_split *split = &t->splits[stage];
+    const char *mark = split->space_mark;
+    const bool prepends = split->adds_space && (t->is_at_start || !split->only_at_start) && *piece.bytes != ' ' &&
+                          !lehr_span_starts_with(piece, mark);
+    const bool well = lehr_store_append(t->marked, mark, prepends ? strlen(mark) : 0) &&
+                      lehr_append_normalized(&(lehr_normalizer){LEHR_REPLACE, " ", mark}, piece, t->marked) &&
+                      lehr_store_finish(t->marked) && split_piece(t, stage, t->marked->span, tokens);
+    lehr_store_clear(t->marked);
+    return well;
 }
 
 static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens) {
@@ -79,6 +97,8 @@ static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_sto
         return true;
     if (stage == t->split_count)
         return encode_word(t, piece, tokens);
+    if (t->splits[stage].space_mark)
+        return split_marked(t, stage, piece, tokens);
     if (!t->splits[stage].adds_space || *piece.bytes == ' ')
         return split_piece(t, stage, piece, tokens);
     lehr_memory spaced = {0};
@@ -137,9 +157,21 @@ static const lehr_added_token *longest_at(const lehr_added_tokens *added, lehr_s
     return longest;
 }
 
+lehr_span lehr_normalize_text(lehr_tokenizer *t, lehr_span text) {
+    for (int i = 0; i < t->normalizers.count && text.size > 0; i++) {
+        lehr_store *out = t->normalized[i % 2];
+        lehr_store_clear(out);
+        const bool well = lehr_append_normalized(&t->normalizers.at[i], text, out) && lehr_store_finish(out);
+        text = well && out->span.size > 0 ? out->span : (lehr_span){"", 0};
+    }
+    return text;
+}
+
 static bool encode_around_added(lehr_tokenizer *t, int round, lehr_span text, lehr_store *tokens) {
     if (round == LEHR_ADDED_ROUNDS)
         return encode_piece(t, 0, text, tokens);
+    if (round == 1)
+        text = lehr_normalize_text(t, text);
     const lehr_added_tokens *added = &t->added[round];
     const char *done = text.bytes, *end = text.bytes + text.size;
     for (const char *at = done; at < end && added->tokens.count > 0;) {
@@ -152,6 +184,7 @@ static bool encode_around_added(lehr_tokenizer *t, int round, lehr_span text, le
         const lehr_span before = lehr_span_between(done, token->lstrip ? trim_spaces(done, at) : at);
         if (!encode_around_added(t, round + 1, before, tokens) || !append_token(tokens, token->id))
             return false;
+        t->is_at_start = false;
         at += token->text.size;
         done = at = token->rstrip ? skip_spaces(at, end) : at;
     }
@@ -168,9 +201,13 @@ static bool encode_bytes(lehr_span text, lehr_store *tokens) {
 bool lehr_encode_into(lehr_tokenizer *t, lehr_span text, lehr_store *tokens) {
     if (!t->path)
         return encode_bytes(text, tokens);
-    return lehr_store_append(tokens, t->before.at, (size_t)t->before.count * sizeof(int32_t)) &&
-           encode_around_added(t, 0, text, tokens) &&
-           lehr_store_append(tokens, t->after.at, (size_t)t->after.count * sizeof(int32_t));
+    t->is_at_start = true;
+    const bool well = lehr_store_append(tokens, t->before.at, (size_t)t->before.count * sizeof(int32_t)) &&
+                      encode_around_added(t, 0, text, tokens) &&
+                      lehr_store_append(tokens, t->after.at, (size_t)t->after.count * sizeof(int32_t));
+    lehr_store_clear(t->normalized[0]);
+    lehr_store_clear(t->normalized[1]);
+    return well && !lehr_failed(t->context);
 }
 
 /* The public calls. */
