@@ -102,11 +102,13 @@ def check_language_model(source: str, folder: Path, has_tokenizer: bool = True, 
     require(continuation["tokens"] == generated[: -1 if ends else None], f"both go on with {continuation['text']!r}")
 
 
-def check_variant(dtype: torch.dtype, folder: Path, **config: Any) -> None:  # noqa: ANN401
-    """A random Llama with what no small published one has, in shards."""
+def check_variant(kind: str, dtype: torch.dtype, folder: Path, **config: Any) -> None:  # noqa: ANN401
+    """A random model with what no small published one has, in shards."""
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes, **config))
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, vocab_size=256, **sizes, **config)
+    )
     for parameter in model.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     model.to(dtype).save_pretrained(folder / "source", max_shard_size="20KB")
@@ -160,10 +162,11 @@ CASES: dict[str, Callable[[Path], None]] = {
     "distilgpt2": lambda folder: check_language_model("distilbert/distilgpt2", folder, True, **NO_DROPOUT),
     "smollm2": partial(check_language_model, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "llama3-rope": partial(
-        check_variant, torch.bfloat16, num_key_value_heads=2, rope_parameters={"rope_type": "llama3", **LLAMA3}
+        check_variant, "llama", torch.bfloat16, num_key_value_heads=2, rope_parameters={"rope_type": "llama3", **LLAMA3}
     ),
     "biases": partial(
         check_variant,
+        "llama",
         torch.float16,
         attention_bias=True,
         mlp_bias=True,
@@ -171,6 +174,8 @@ CASES: dict[str, Callable[[Path], None]] = {
         pad_token_id=ord(" "),
         rope_parameters={"rope_type": "linear", "factor": 2.0},
     ),
+    "qwen2": partial(check_variant, "qwen2", torch.bfloat16, num_key_value_heads=2, tie_word_embeddings=True),
+    "qwen3": partial(check_variant, "qwen3", torch.bfloat16, num_key_value_heads=2, head_dim=12),
     "resnet18": partial(check_resnet, "timm/resnet18.a1_in1k"),
     "resnet50": partial(check_resnet, "microsoft/resnet-50"),
 }

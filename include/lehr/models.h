@@ -54,6 +54,9 @@ typedef struct {
     int64_t original_max_position_embeddings;
 } lehr_rope_scaling;
 
+/* Qwen 2 is a Llama with biases on its queries, keys and values. Qwen 3 has an RMSNorm on each head's query and key. */
+typedef enum { LEHR_PLAIN_LLAMA, LEHR_QWEN2, LEHR_QWEN3 } lehr_llama_variant;
+
 /* The fields have the names of Transformers' LlamaConfig, but the default sizes are those of a small model. */
 typedef struct {
     int64_t vocab_size;          /* default 8192 */
@@ -70,9 +73,10 @@ typedef struct {
     bool attention_bias, mlp_bias;
     bool tie_word_embeddings;
     const int64_t *pad_token_id; /* a token whose embedding gets no gradient from being read; default none */
+    lehr_llama_variant variant;
 } lehr_llama_options;
 
-/* Transformers' LlamaForCausalLM. */
+/* Transformers' LlamaForCausalLM, Qwen2ForCausalLM or Qwen3ForCausalLM. */
 lehr_module *lehr_llama(lehr_context *context, const lehr_llama_options *options);
 
 /* The fields have the names of Transformers' GPT2Config, and its defaults but for dropout. */

@@ -1,4 +1,4 @@
-/* Llama, as Transformers has it. */
+/* Llama and Qwen, as Transformers has them. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -18,6 +18,10 @@ static lehr_value attention_forward(lehr_graph *g, lehr_module *self, lehr_value
     lehr_value q = lehr_split_heads(g, CALL(g, self, "q_proj", x), o->num_attention_heads, o->head_dim);
     lehr_value k = lehr_split_heads(g, CALL(g, self, "k_proj", x), o->num_key_value_heads, o->head_dim);
     const lehr_value v = lehr_split_heads(g, CALL(g, self, "v_proj", x), o->num_key_value_heads, o->head_dim);
+    if (o->variant == LEHR_QWEN3) {
+        q = CALL(g, self, "q_norm", q);
+        k = CALL(g, self, "k_norm", k);
+    }
     const lehr_rope_options rope = {
         .base = o->rope_theta, .frequencies = config->frequencies ? lehr_input(g, config->frequencies) : LEHR_NO_VALUE};
     q = lehr_rope(g, q, &rope);
@@ -52,19 +56,24 @@ static lehr_module *linear(lehr_context *context, int64_t inputs, int64_t output
     return lehr_with_normal_weight(layer, INITIAL_DEVIATION);
 }
 
-static lehr_module *norm(lehr_context *context, const lehr_llama_options *o) {
-    return lehr_nn_rms_norm(context, LEHR_INTS(o->hidden_size), &(lehr_norm_options){.eps = o->rms_norm_eps});
+static lehr_module *norm(lehr_context *context, const lehr_llama_options *o, int64_t size) {
+    return lehr_nn_rms_norm(context, LEHR_INTS(size), &(lehr_norm_options){.eps = o->rms_norm_eps});
 }
 
 static lehr_module *attention(lehr_context *context, const llama_config *config) {
     const lehr_llama_options *o = &config->options;
     const int64_t queries = o->num_attention_heads * o->head_dim, keys = o->num_key_value_heads * o->head_dim;
+    const bool has_biases = o->attention_bias || o->variant == LEHR_QWEN2;
     lehr_module *module = lehr_module_create(context, "LlamaAttention", attention_forward);
     lehr_module_set_config(module, config, sizeof *config);
-    lehr_add_module(module, "q_proj", linear(context, o->hidden_size, queries, o->attention_bias));
-    lehr_add_module(module, "k_proj", linear(context, o->hidden_size, keys, o->attention_bias));
-    lehr_add_module(module, "v_proj", linear(context, o->hidden_size, keys, o->attention_bias));
+    lehr_add_module(module, "q_proj", linear(context, o->hidden_size, queries, has_biases));
+    lehr_add_module(module, "k_proj", linear(context, o->hidden_size, keys, has_biases));
+    lehr_add_module(module, "v_proj", linear(context, o->hidden_size, keys, has_biases));
     lehr_add_module(module, "o_proj", linear(context, queries, o->hidden_size, o->attention_bias));
+    if (o->variant == LEHR_QWEN3) {
+        lehr_add_module(module, "q_norm", norm(context, o, o->head_dim));
+        lehr_add_module(module, "k_norm", norm(context, o, o->head_dim));
+    }
     return module;
 }
 
@@ -81,8 +90,8 @@ static lehr_module *layer(lehr_context *context, const llama_config *config) {
     lehr_module *module = lehr_module_create(context, "LlamaDecoderLayer", layer_forward);
     lehr_add_module(module, "self_attn", attention(context, config));
     lehr_add_module(module, "mlp", mlp(context, o));
-    lehr_add_module(module, "input_layernorm", norm(context, o));
-    lehr_add_module(module, "post_attention_layernorm", norm(context, o));
+    lehr_add_module(module, "input_layernorm", norm(context, o, o->hidden_size));
+    lehr_add_module(module, "post_attention_layernorm", norm(context, o, o->hidden_size));
     return module;
 }
 
@@ -120,7 +129,7 @@ static lehr_module *body(lehr_context *context, const lehr_llama_options *o) {
     lehr_module *layers = lehr_add_module(module, "layers", lehr_nn_sequential(context, NULL, 0));
     for (int64_t i = 0; i < o->num_hidden_layers && !lehr_failed(context); i++)
         lehr_add_numbered(layers, i, layer(context, &config));
-    lehr_add_module(module, "norm", norm(context, o));
+    lehr_add_module(module, "norm", norm(context, o, o->hidden_size));
     return module;
 }
 
@@ -157,6 +166,11 @@ bool lehr_settle_llama(lehr_context *context, lehr_llama_options *o) {
         o->rms_norm_eps = 1e-5;
     if (o->rope_theta == 0)
         o->rope_theta = 10000;
+    if (o->variant < LEHR_PLAIN_LLAMA || o->variant > LEHR_QWEN3)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "llama: the variant is %d; use a lehr_llama_variant", (int)o->variant);
+    if ((o->variant != LEHR_PLAIN_LLAMA && o->mlp_bias) || (o->variant == LEHR_QWEN2 && o->attention_bias))
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "llama: Qwen has no mlp_bias, and Qwen 2 no attention_bias; leave it out");
     settle_scaling(context, &o->rope_scaling);
     return CHECK_DIVIDES(context, name, o, num_key_value_heads, num_attention_heads);
 }

@@ -103,9 +103,27 @@ static bool attends_to_all(const json_t *layer_types) {
     return true;
 }
 
-static void read_llama(lehr_config_section *s, lehr_model_config *config) {
+/* Its defaults are not Llama's, and it ignores the keys for biases that it does not have. */
+static void read_qwen(lehr_config_section *s, lehr_llama_options *o) {
+    o->vocab_size = lehr_config_size(s, "vocab_size", 151936);
+    o->intermediate_size = lehr_config_size(s, "intermediate_size", 22016);
+    if (!json_object_get(s->object, "num_key_value_heads"))
+        o->num_key_value_heads = 32;
+    if (o->variant == LEHR_QWEN3)
+        o->head_dim = lehr_config_size(s, "head_dim", 128);
+    o->attention_bias &= o->variant == LEHR_QWEN3;
+    o->mlp_bias = false;
+    lehr_config_expect(s, "use_sliding_window", "false");
+    lehr_config_value(s, "sliding_window");
+    lehr_config_value(s, "max_window_layers");
+}
+
+static void read_llama(lehr_config_section *s, lehr_model_config *config, lehr_llama_variant variant) {
     config->architecture = LEHR_LLAMA;
+    config->llama.variant = variant;
     read_fields(s, lehr_llama_fields, &config->llama);
+    if (variant != LEHR_PLAIN_LLAMA)
+        read_qwen(s, &config->llama);
     lehr_config_expect(s, "hidden_act", "\"silu\" or \"swish\"");
     lehr_config_expect(s, "partial_rotary_factor", "1 or 1.0");
     read_rope(s, &config->llama);
@@ -113,7 +131,7 @@ static void read_llama(lehr_config_section *s, lehr_model_config *config) {
     if (attends_to_all(json_object_get(s->object, "layer_types")))
         lehr_config_value(s, "layer_types");
     lehr_config_no_other_keys(s, DECODER_KEYS " *max_position_embeddings max_sequence_length pretraining_tp "
-                                              "is_llama_config rope_interleaved=false bias=false");
+                                              "is_llama_config rope_interleaved=false bias=false use_mrope=false");
 }
 
 lehr_model_config lehr_read_model_config(lehr_context *context, const lehr_pretrained *pretrained) {
@@ -129,14 +147,19 @@ lehr_model_config lehr_read_model_config(lehr_context *context, const lehr_pretr
     else if (lehr_config_is(&s, "model_type", "gpt2"))
         read_gpt2(&s, &config);
     else if (lehr_config_is(&s, "model_type", "llama"))
-        read_llama(&s, &config);
+        read_llama(&s, &config, LEHR_PLAIN_LLAMA);
+    else if (lehr_config_is(&s, "model_type", "qwen2"))
+        read_llama(&s, &config, LEHR_QWEN2);
+    else if (lehr_config_is(&s, "model_type", "qwen3"))
+        read_llama(&s, &config, LEHR_QWEN3);
     else if (lehr_config_is(&s, "model_type", "resnet"))
         lehr_read_transformers_resnet(&s, &config);
     else if (lehr_config_value(&s, "architecture"))
         lehr_read_timm_resnet(&s, &config);
     else
-        lehr_config_refuse(&s, "model_type",
-                           "lehr has gpt2, llama and resnet, so use one of those, or write the model in C");
+        lehr_config_refuse(
+            &s, "model_type",
+            "lehr has gpt2, llama, qwen2, qwen3 and resnet, so use one of those, or write the model in C");
     config.end_tokens = end_tokens_of(&s);
     json_decref(s.object);
     return lehr_failed(context) ? (lehr_model_config){0} : config;
@@ -178,17 +201,20 @@ static bool write_language_model(json_t *root, const char *type, const char *cla
 }
 
 static bool write_llama(json_t *root, const lehr_llama_options *o) {
+    static const char *const classes[] = {"LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"};
     const bool is_llama3 = o->rope_scaling.original_max_position_embeddings != 0;
     json_t *scaling =
         o->rope_scaling.factor == 1 ? json_null() : json_pack("{s:s}", "rope_type", is_llama3 ? "llama3" : "linear");
     (void)json_object_del(root, "rope_parameters");
+    (void)json_object_del(root, "layer_types");
     (void)json_object_del(root, "original_max_position_embeddings");
     return json_object_set_new(root, "rope_scaling", scaling) == 0 &&
            (json_is_null(scaling) ||
             write_fields(scaling, is_llama3 ? lehr_llama3_rope_fields : lehr_linear_rope_fields, &o->rope_scaling)) &&
            json_object_set_new(root, "pad_token_id", o->pad_token_id ? json_integer(*o->pad_token_id) : json_null()) ==
                0 &&
-           write_fields(root, lehr_llama_fields, o) && write_language_model(root, "llama", "LlamaForCausalLM");
+           write_fields(root, lehr_llama_fields, o) &&
+           write_language_model(root, lehr_llama_names[o->variant], classes[o->variant]);
 }
 
 static bool write_gpt2(json_t *root, const lehr_gpt2_options *o) {

@@ -55,3 +55,5 @@ const lehr_model_field lehr_llama3_rope_fields[] = {
     {ROPE(original_max_position_embeddings), 0, SIZE},
     {0},
 };
+
+const char *const lehr_llama_names[] = {[LEHR_PLAIN_LLAMA] = "llama", [LEHR_QWEN2] = "qwen2", [LEHR_QWEN3] = "qwen3"};

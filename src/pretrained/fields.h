@@ -21,4 +21,7 @@ typedef struct {
 extern const lehr_model_field lehr_gpt2_fields[], lehr_llama_fields[];
 extern const lehr_model_field lehr_linear_rope_fields[], lehr_llama3_rope_fields[];
 
+/* By lehr_llama_variant. */
+extern const char *const lehr_llama_names[];
+
 #endif

@@ -11,6 +11,9 @@
 #define TINY_LLAMA                                                                                                     \
     "'model_type':'llama','vocab_size':7,'hidden_size':16,'intermediate_size':4,'num_hidden_layers':1,'num_attention_" \
     "heads':2"
+#define QWEN_SIZES                                                                                                     \
+    ",'vocab_size':7,'hidden_size':4,'intermediate_size':4,'num_hidden_layers':1,'num_attention_heads':2,'num_key_"    \
+    "value_heads':1"
 #define LLAMA3                                                                                                         \
     "'rope_type':'llama3','factor':8.0,'low_freq_factor':1.0,'high_freq_factor':4.0,'original_max_position_"           \
     "embeddings':16"
@@ -177,6 +180,7 @@ static void a_config_that_asks_for_more_is_refused_by_name(void **state) {
         {"'architecture':'resnet18','model_args':{'global_pool':'max'}", "global_pool is \"max\""},
         {"'architecture':'resnet18','pretrained_cfg':{'label_offset':1}", "label_offset is 1"},
         {TINY_LLAMA ",'is_causal':false", "is_causal is false; lehr does not implement that"},
+        {"'model_type':'qwen2','use_sliding_window':true", "use_sliding_window is true"},
         {TINY_GPT2 ",'sliding_window':2", "sliding_window is 2"},
         {TINY_LLAMA ",'layer_types':['sliding_attention']", "layer_types"},
         {TINY_LLAMA ",'rope_parameters':{'full_attention':{'rope_theta':2}}", "full_attention"},
@@ -265,6 +269,24 @@ static void rope_scaling_meets_its_limits(void **state) {
     assert_true(distance(logits_of(w, &config), plain) < 1e-6);
 }
 
+static void each_qwen_has_its_own_attention(void **state) {
+    const workspace *w = *state;
+    lehr_set_backend(w->context, LEHR_BACKEND_EAGER);
+    lehr_model_config config = config_of(w, "'model_type':'qwen2','sliding_window':9,'max_window_layers':1" QWEN_SIZES);
+    lehr_module *model = lehr_model_from_config(w->context, &config);
+    assert_shape(lehr_get_tensor(model, "model.layers.0.self_attn.k_proj.bias"), 2);
+    expect_ok(w, lehr_save_pretrained(w->context, model, &config, NULL, scratch_path(w->files, "saved")));
+    assert_contains(scratch_read(w->files, "saved/config.json", NULL), "Qwen2ForCausalLM");
+    assert_null(strstr(scratch_read(w->files, "saved/model.safetensors", NULL) + sizeof(uint64_t), "o_proj.bias"));
+
+    config = config_of(w, "'model_type':'qwen3','layer_types':['full_attention']" QWEN_SIZES);
+    assert_shape(lehr_get_tensor(lehr_model_from_config(w->context, &config), "model.layers.0.self_attn.k_norm.weight"),
+                 128);
+    const lehr_tensor *normed = logits_of(w, &config);
+    config.llama.variant = LEHR_PLAIN_LLAMA;
+    assert_true(distance(logits_of(w, &config), normed) > 1e-4);
+}
+
 static void a_saved_folder_reads_back_with_what_it_came_with(void **state) {
     const workspace *w = *state;
     lehr_model_config config =
@@ -298,6 +320,7 @@ int main(void) {
         workspace_test(the_other_spellings_of_a_key_count),
         workspace_test(missing_files_are_named),
         workspace_test(rope_scaling_meets_its_limits),
+        workspace_test(each_qwen_has_its_own_attention),
         workspace_test(a_saved_folder_reads_back_with_what_it_came_with),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
