@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -67,17 +68,27 @@ static XXH128_hash_t hash_pair(XXH128_hash_t first, const void *bytes, size_t si
     return XXH3_128bits(pair, sizeof pair);
 }
 
-bool lehr_cache_entry_locate(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
-                             lehr_arena *arena) {
+static bool locate(lehr_cache_entry *entry, const char *compiler_identity, const char *source, const char *suffix,
+                   lehr_arena *arena) {
     const char *root = root_folder(arena);
     if (!root)
         return lehr_error_set(arena->error, LEHR_ERROR_FILE, "HOME is not set");
     entry->key = hash_pair(XXH3_128bits(compiler_identity, strlen(compiler_identity)), source, strlen(source));
     entry->folder = lehr_format(arena, "%s/kernels", root);
-    entry->path =
-        lehr_format(arena, "%s/%016" PRIx64 "%016" PRIx64 ".so", entry->folder, entry->key.high64, entry->key.low64);
+    entry->path = lehr_format(arena, "%s/%016" PRIx64 "%016" PRIx64 "%s", entry->folder, entry->key.high64,
+                              entry->key.low64, suffix);
     return arena->error->status == LEHR_OK && make_root(root, arena->error) &&
            make_private(entry->folder, arena->error);
+}
+
+bool lehr_cache_entry_locate(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
+                             lehr_arena *arena) {
+    return locate(entry, compiler_identity, source, ".so", arena);
+}
+
+bool lehr_cache_entry_locate_binary(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
+                                    lehr_arena *arena) {
+    return locate(entry, compiler_identity, source, ".bin", arena);
 }
 
 /* It covers the key, so that an entry under another's name counts as damaged. */
@@ -93,26 +104,37 @@ static bool ends_with_checksum(const lehr_cache_entry *entry, const char *bytes,
     return XXH128_isEqual(stored, checksum_of(entry, bytes, size - sizeof stored));
 }
 
-lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_error *error) {
+lehr_entry_state lehr_cache_entry_read(const lehr_cache_entry *entry, char **bytes, size_t *size, lehr_error *error) {
+    *bytes = NULL;
     struct stat status;
     if (stat(entry->path, &status) != 0)
         return LEHR_ENTRY_ABSENT;
     if (!S_ISREG(status.st_mode) || status.st_uid != geteuid())
         return LEHR_ENTRY_DAMAGED;
     lehr_error unread = {0};
-    size_t size = 0;
-    char *bytes = lehr_read_file(entry->path, LEHR_CACHE_BYTES, &size, &unread);
-    const bool is_sound = bytes && ends_with_checksum(entry, bytes, size);
-    free(bytes);
+    char *all = lehr_read_file(entry->path, LEHR_CACHE_BYTES, size, &unread);
     if (unread.status == LEHR_ERROR_MEMORY)
         lehr_error_set(error, unread.status, "%s", unread.message);
-    if (is_sound) /* many disks are mounted so that reading leaves no trace */
-        (void)utimensat(AT_FDCWD, entry->path, NULL, 0);
-    return is_sound ? LEHR_ENTRY_SOUND : LEHR_ENTRY_DAMAGED;
+    if (!all || !ends_with_checksum(entry, all, *size)) {
+        free(all);
+        return LEHR_ENTRY_DAMAGED;
+    }
+    (void)utimensat(AT_FDCWD, entry->path, NULL, 0); /* many disks are mounted so that reading leaves no trace */
+    *bytes = all;
+    *size -= sizeof(XXH128_hash_t);
+    return LEHR_ENTRY_SOUND;
+}
+
+lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_error *error) {
+    char *bytes;
+    size_t size;
+    const lehr_entry_state state = lehr_cache_entry_read(entry, &bytes, &size, error);
+    free(bytes);
+    return state;
 }
 
 typedef struct {
-    char name[KEY_DIGITS + sizeof ".so"];
+    char name[KEY_DIGITS + sizeof ".bin"];
     time_t used;
     off_t bytes;
 } listed_entry;
@@ -120,7 +142,8 @@ typedef struct {
 typedef LEHR_LIST(listed_entry) entry_list;
 
 static bool names_an_entry(const char *name) {
-    return strspn(name, "0123456789abcdef") == KEY_DIGITS && strcmp(name + KEY_DIGITS, ".so") == 0;
+    return strspn(name, "0123456789abcdef") == KEY_DIGITS &&
+           (strcmp(name + KEY_DIGITS, ".so") == 0 || strcmp(name + KEY_DIGITS, ".bin") == 0);
 }
 
 static int latest_first(const void *left, const void *right) {
@@ -149,11 +172,12 @@ static void tidy(const char *folder) {
     for (const struct dirent *file; (file = readdir(listing));) {
         if (fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0)
             continue;
-        if (fnmatch("*.so.*" LEHR_TEMPORARY_SUFFIX, file->d_name, 0) == 0 && now - status.st_mtime > STALE_SECONDS)
+        if (fnmatch("*.@(so|bin).*" LEHR_TEMPORARY_SUFFIX, file->d_name, FNM_EXTMATCH) == 0 &&
+            now - status.st_mtime > STALE_SECONDS)
             (void)unlinkat(dirfd(listing), file->d_name, 0);
         if (names_an_entry(file->d_name) &&
             LEHR_PUSH(&arena, entries, {.used = status.st_mtime, .bytes = status.st_size}))
-            memcpy(entries.at[entries.count - 1].name, file->d_name, sizeof entries.at->name);
+            memcpy(entries.at[entries.count - 1].name, file->d_name, strlen(file->d_name));
     }
     remove_least_used(dirfd(listing), entries);
     lehr_arena_release(&arena);
@@ -177,4 +201,14 @@ bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_pa
     const bool is_stored = object && lehr_cache_entry_write(entry, object, size, error);
     free(object);
     return is_stored;
+}
+
+void lehr_warn_of_cache(const lehr_cache_entry *entry, const lehr_error *trouble, const lehr_logger *logger) {
+    static atomic_uint_least64_t last_warned;
+    const char *folder = entry->folder ? entry->folder : "";
+    const uint64_t cache = XXH3_64bits(folder, strlen(folder));
+    if (atomic_exchange(&last_warned, cache) != cache)
+        lehr_log_warning(logger,
+                         "every run will compile afresh until LEHR_CACHE_DIR names a usable folder of your own: %s",
+                         trouble->message);
 }

@@ -1,4 +1,4 @@
-/* Shared objects kept between runs. An entry is the object followed by a checksum, which the loader ignores. Entries
+/* Compiled code kept between runs. An entry is the code followed by a checksum, which the loader ignores. Entries
  * appear by rename, so any number of processes share a cache with no lock. One that loses an entry to another's
  * tidying builds it again, or has loaded it already. */
 #ifndef LEHR_CODEGEN_DISK_CACHE_H
@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/arena.h"
+#include "base/log.h"
 
 enum { LEHR_CACHE_BYTES = 256 << 20 };
 
@@ -29,5 +30,14 @@ lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_erro
 bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error);
 /* Likewise from memory. */
 bool lehr_cache_entry_write(const lehr_cache_entry *entry, const char *object, size_t size, lehr_error *error);
+
+/* The same for code that the dynamic loader does not read, such as a GPU's. The bytes of a sound entry are the caller's
+ * to free; for any other they are NULL. */
+bool lehr_cache_entry_locate_binary(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
+                                    lehr_arena *arena);
+lehr_entry_state lehr_cache_entry_read(const lehr_cache_entry *entry, char **bytes, size_t *size, lehr_error *error);
+
+/* Each program of a run meets the same trouble, so a process hears of it once for each cache. */
+void lehr_warn_of_cache(const lehr_cache_entry *entry, const lehr_error *trouble, const lehr_logger *logger);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
@@ -105,17 +104,6 @@ static lehr_library *build(request *r) {
     return library;
 }
 
-/* Each program of a run meets the same trouble, so a process hears of it once for each cache. */
-static void warn_of_cache(const request *r) {
-    static atomic_uint_least64_t last_warned;
-    const char *folder = r->entry.folder ? r->entry.folder : "";
-    const uint64_t cache = XXH3_64bits(folder, strlen(folder));
-    if (atomic_exchange(&last_warned, cache) != cache)
-        lehr_log_warning(r->compiler.logger,
-                         "every run will compile afresh until LEHR_CACHE_DIR names a usable folder of your own: %s",
-                         r->cache_error.message);
-}
-
 static lehr_library *load(request *r) {
     lehr_arena names = {.error = &r->cache_error};
     lehr_library *library = NULL;
@@ -126,7 +114,7 @@ static lehr_library *load(request *r) {
     else if (!library)
         library = build(r);
     if (library && !has_cache(r))
-        warn_of_cache(r);
+        lehr_warn_of_cache(&r->entry, &r->cache_error, r->compiler.logger);
     lehr_arena_release(&names);
     return library;
 }

@@ -4,20 +4,21 @@
 #include <string.h>
 
 static const struct {
-    const char *name;
+    const char *name, *in_c;
     size_t bytes;
     lehr_scalar lowest, highest;
 } dtypes[LEHR_DTYPE_COUNT] = {
-    [LEHR_F32] = {"f32", 4, {.real = -INFINITY}, {.real = INFINITY}},
-    [LEHR_F64] = {"f64", 8, {.real = -INFINITY}, {.real = INFINITY}},
-    [LEHR_I64] = {"i64", 8, {.integer = INT64_MIN}, {.integer = INT64_MAX}},
-    [LEHR_I32] = {"i32", 4, {.integer = INT32_MIN}, {.integer = INT32_MAX}},
-    [LEHR_U8] = {"u8", 1, {.integer = 0}, {.integer = UINT8_MAX}},
-    [LEHR_BOOL] = {"bool", 1, {.integer = 0}, {.integer = 1}},
+    [LEHR_F32] = {"f32", "float", 4, {.real = -INFINITY}, {.real = INFINITY}},
+    [LEHR_F64] = {"f64", "double", 8, {.real = -INFINITY}, {.real = INFINITY}},
+    [LEHR_I64] = {"i64", "long long", 8, {.integer = INT64_MIN}, {.integer = INT64_MAX}},
+    [LEHR_I32] = {"i32", "int", 4, {.integer = INT32_MIN}, {.integer = INT32_MAX}},
+    [LEHR_U8] = {"u8", "unsigned char", 1, {.integer = 0}, {.integer = UINT8_MAX}},
+    [LEHR_BOOL] = {"bool", "bool", 1, {.integer = 0}, {.integer = 1}},
 };
 
 size_t lehr_dtype_bytes(lehr_dtype dtype) { return lehr_is_dtype(dtype) ? dtypes[dtype].bytes : 0; }
 const char *lehr_dtype_name(lehr_dtype dtype) { return lehr_is_dtype(dtype) ? dtypes[dtype].name : "unknown"; }
+const char *lehr_dtype_in_c(lehr_dtype dtype) { return dtypes[dtype].in_c; }
 lehr_scalar lehr_scalar_lowest(lehr_dtype dtype) { return dtypes[dtype].lowest; }
 lehr_scalar lehr_scalar_highest(lehr_dtype dtype) { return dtypes[dtype].highest; }
 

@@ -22,6 +22,8 @@ static inline int lehr_last_axis(lehr_axes axes) { return 31 - __builtin_clz(axe
 
 static inline bool lehr_is_dtype(lehr_dtype dtype) { return (unsigned)dtype < LEHR_DTYPE_COUNT; }
 static inline bool lehr_is_float(lehr_dtype dtype) { return dtype == LEHR_F32 || dtype == LEHR_F64; }
+/* Its spelling in C and in CUDA, with no header. */
+const char *lehr_dtype_in_c(lehr_dtype dtype);
 
 /* A number of any dtype: `real` for floats, and `integer` for the rest. */
 typedef union {

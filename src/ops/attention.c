@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "kernel/routine.h"
+
 enum { Q = LEHR_ATTENTION_Q, K = LEHR_ATTENTION_K, V = LEHR_ATTENTION_V, BIAS = LEHR_ATTENTION_BIAS };
 enum { RESULT_Y, RESULT_NORMALIZER };
 
@@ -155,10 +157,29 @@ static int attention_source_axis(lehr_graph *g, const lehr_node *n, int operand,
     return operand == (n->op == &lehr_op_attention ? Q : LEHR_ATTRIBUTES(attention, n)->result) ? axis : -1;
 }
 
+/* Of products with each of Q's and V's widths, for each pair of a query and a key that it sees. */
+static double flops_for(const lehr_routine_call *call, int of_q_width, int of_v_width) {
+    const lehr_routine_array *q = &call->operand[Q], *v = &call->operand[V];
+    const int rows = q->rank - 2;
+    const double t = (double)q->size[rows], s = (double)v->size[rows], both = fmin(t, s);
+    const bool is_causal = ((const lehr_attention_attributes *)call->attributes)->is_causal;
+    double pairs = is_causal ? both * (both + 1) / 2 + (t - both) * s : t * s;
+    for (int axis = 0; axis < rows; axis++)
+        pairs *= (double)q->size[axis];
+    return 2 * pairs * (double)(of_q_width * q->size[rows + 1] + of_v_width * v->size[rows + 1]);
+}
+
+static double forward_flops(const lehr_routine_call *call) { return flops_for(call, 1, 1); }
+static double backward_flops(const lehr_routine_call *call) { return flops_for(call, 3, 2); }
+
+/* Each backend brings its own code. */
+static const lehr_routine forward_routine = {.flops = forward_flops}, backward_routine = {.flops = backward_flops};
+
 const lehr_op lehr_op_attention = {.name = "attention",
                                    .kind = LEHR_OP_ROUTINE,
                                    .attribute_bytes = sizeof(lehr_attention_attributes),
                                    .results = 2,
+                                   .routine = &forward_routine,
                                    .verify = attention_verify,
                                    .describe = attention_describe,
                                    .grad = forward_grad,
@@ -169,6 +190,7 @@ const lehr_op lehr_op_attention_backward = {.name = "attention_backward",
                                             .kind = LEHR_OP_ROUTINE,
                                             .attribute_bytes = sizeof(lehr_attention_attributes),
                                             .results = 3,
+                                            .routine = &backward_routine,
                                             .verify = attention_verify,
                                             .describe = attention_describe,
                                             .grad = lehr_grad_of_decomposition,

@@ -1,14 +1,11 @@
 /* cumsum. Its gradient is the same sum from the other end. */
+#include "ops/scan.h"
+
 #include <string.h>
 
 #include "base/integers.h"
 #include "kernel/routine.h"
 #include "ops/checks.h"
-
-typedef struct {
-    int axis;
-    int from_end;
-} lehr_scan_attributes;
 
 enum { COLUMNS_PER_TASK = 256, ELEMENTS_PER_TASK = 1 << 15 };
 
@@ -105,18 +102,18 @@ static lehr_value scan_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_val
 static const lehr_routine scan_routine = {
     .tasks = scan_tasks, .run = scan_run, .flops = scan_flops, .wants_dense = true};
 
-static const lehr_op scan_op = {.name = "cumsum",
-                                .kind = LEHR_OP_ROUTINE,
-                                .attribute_bytes = sizeof(lehr_scan_attributes),
-                                .routine = &scan_routine,
-                                .verify = scan_verify,
-                                .describe = scan_describe,
-                                .grad = scan_grad};
+const lehr_op lehr_op_scan = {.name = "cumsum",
+                              .kind = LEHR_OP_ROUTINE,
+                              .attribute_bytes = sizeof(lehr_scan_attributes),
+                              .routine = &scan_routine,
+                              .verify = scan_verify,
+                              .describe = scan_describe,
+                              .grad = scan_grad};
 
 lehr_value lehr_cumsum(lehr_graph *g, lehr_value x, int axis) {
     if (!lehr_node_of(g, x) || !lehr_check_axis(g, "cumsum", lehr_type_of(g, x)->rank, &axis))
         return LEHR_NO_VALUE;
     if (!lehr_is_float(lehr_dtype_of(g, x)))
         x = lehr_cast(g, x, LEHR_I64);
-    return lehr_emit(g, &scan_op, LEHR_OPERANDS(x), lehr_type_of(g, x), &(lehr_scan_attributes){.axis = axis});
+    return lehr_emit(g, &lehr_op_scan, LEHR_OPERANDS(x), lehr_type_of(g, x), &(lehr_scan_attributes){.axis = axis});
 }

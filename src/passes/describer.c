@@ -128,8 +128,7 @@ void lehr_finish_kernel(lehr_describer *d) {
                                        .origin_count = d->kernel.origins.count,
                                        .source_count = d->kernel.sources.count,
                                        .flops = d->kernel.flops,
-                                       .bytes = d->kernel.bytes,
-                                       .tasks = d->kernel.tasks};
+                                       .bytes = d->kernel.bytes};
     LEHR_PUSH(d->description->arena, d->description->kernels, report);
     memset(&d->kernel, 0, sizeof d->kernel);
 }

@@ -18,7 +18,7 @@ typedef struct {
         const char *name;
         int name_rank;
         double flops;
-        int64_t bytes, tasks;
+        int64_t bytes;
     } kernel; /* the one in hand */
 } lehr_describer;
 

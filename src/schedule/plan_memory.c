@@ -20,9 +20,9 @@ typedef struct {
 
 /* Arrays that a kernel streams together would fight over the same cache sets if their sizes were powers of two, so
  * large ones get some lines more. */
-static int64_t footprint(int64_t bytes) {
+static int64_t footprint(int64_t bytes, int64_t alignment) {
     enum { LARGE = 1 << 14, STAGGER = 5 * LEHR_ALIGNMENT };
-    return lehr_round_up(lehr_max(bytes, 1), LEHR_ALIGNMENT) + (bytes >= LARGE ? STAGGER : LEHR_RED_ZONE);
+    return lehr_round_up(lehr_max(bytes, 1) + (bytes >= LARGE ? STAGGER : LEHR_RED_ZONE), alignment);
 }
 
 static void remove_gap(heap *h, int i) {
@@ -63,7 +63,7 @@ static int by_end(const void *a, const void *b) {
     return (*(const lehr_lifetime *const *)a)->last - (*(const lehr_lifetime *const *)b)->last;
 }
 
-int64_t lehr_plan_memory(lehr_lifetime *lifetimes, int count, lehr_arena *scratch) {
+int64_t lehr_plan_memory(lehr_lifetime *lifetimes, int count, int64_t alignment, lehr_arena *scratch) {
     const int64_t beyond_any_machine = INT64_MAX / 4;
     const lehr_lifetime **ending = LEHR_NEW(scratch, const lehr_lifetime *, count);
     for (int i = 0; i < count; i++)
@@ -77,9 +77,30 @@ int64_t lehr_plan_memory(lehr_lifetime *lifetimes, int count, lehr_arena *scratc
         if (next->bytes > beyond_any_machine || peak > beyond_any_machine)
             return lehr_error_no_memory(scratch->error, (size_t)lehr_max(next->bytes, peak));
         for (; (*ending)->last < next->first; ending++)
-            give_back(&h, (gap){(*ending)->offset, (*ending)->offset + footprint((*ending)->bytes)});
-        next->offset = take(&h, footprint(next->bytes));
-        peak = lehr_max(peak, next->offset + footprint(next->bytes));
+            give_back(&h, (gap){(*ending)->offset, (*ending)->offset + footprint((*ending)->bytes, alignment)});
+        next->offset = take(&h, footprint(next->bytes, alignment));
+        peak = lehr_max(peak, next->offset + footprint(next->bytes, alignment));
     }
     return peak;
+}
+
+lehr_memory_needs lehr_start_needs(int keys, lehr_arena *scratch) {
+    return (lehr_memory_needs){scratch, .lifetime_of = LEHR_NEW(scratch, int, keys)};
+}
+
+void lehr_need_block(lehr_memory_needs *m, int key, int first, int last, int64_t bytes, int64_t *offset) {
+    if (!m->lifetime_of[key]) {
+        LEHR_PUSH(m->scratch, m->lifetimes, {.first = first, .bytes = bytes});
+        LEHR_PUSH(m->scratch, m->offsets, offset);
+        m->lifetime_of[key] = m->lifetimes.count;
+    }
+    lehr_lifetime *lifetime = &m->lifetimes.at[m->lifetime_of[key] - 1];
+    lifetime->last = (int)lehr_max(lifetime->last, last);
+}
+
+int64_t lehr_place_blocks(lehr_memory_needs *m, int64_t alignment) {
+    const int64_t bytes = lehr_plan_memory(m->lifetimes.at, m->lifetimes.count, alignment, m->scratch);
+    for (int i = 0; i < m->lifetimes.count; i++)
+        *m->offsets.at[i] = m->lifetimes.at[i].offset;
+    return bytes;
 }

@@ -5,7 +5,7 @@
 static int64_t plan(lehr_lifetime *lifetimes, int count, lehr_status want) {
     lehr_error error = {0};
     lehr_arena arena = {.error = &error};
-    const int64_t bytes = lehr_plan_memory(lifetimes, count, &arena);
+    const int64_t bytes = lehr_plan_memory(lifetimes, count, LEHR_ALIGNMENT, &arena);
     lehr_arena_release(&arena);
     assert_int_equal(error.status, want);
     return bytes;

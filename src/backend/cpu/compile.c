@@ -92,15 +92,15 @@ static lehr_compiled_kernel compile_loop(compilation *c, lehr_schedule *schedule
     memset(&compiled.kernel.statements, 0, sizeof k->statements);
     if (lehr_is_contraction(k)) {
         lehr_contraction *kept = lehr_arena_copy(&p->arena, k->contraction, sizeof *kept);
-        LEHR_PUSH(&c->scratch, source.buffers, kept->a);
-        LEHR_PUSH(&c->scratch, source.buffers, kept->b);
+        LEHR_PUSH(&c->scratch, source.printer->buffers, kept->a);
+        LEHR_PUSH(&c->scratch, source.printer->buffers, kept->b);
         kept->a = &p->buffers[kept->a->id];
         kept->b = &p->buffers[kept->b->id];
         compiled.kernel.contraction = kept;
         compiled.direct = lehr_find_direct_output(k, &schedule->exprs);
     }
-    compiled.buffers = LEHR_NEW(&p->arena, int, source.buffers.count);
-    LEHR_EACH (buffer, source.buffers) {
+    compiled.buffers = LEHR_NEW(&p->arena, int, source.printer->buffers.count);
+    LEHR_EACH (buffer, source.printer->buffers) {
         const int id = (*buffer)->id;
         if (*buffer == compiled.direct.buffer) {
             compiled.direct.buffer = &p->buffers[id];
@@ -108,8 +108,9 @@ static lehr_compiled_kernel compile_loop(compilation *c, lehr_schedule *schedule
         }
         compiled.buffers[compiled.buffer_count++] = id;
     }
-    compiled.symbol_count = source.symbols.count;
-    compiled.symbols = lehr_arena_copy(&p->arena, source.symbols.at, (size_t)source.symbols.count * sizeof(int));
+    compiled.symbol_count = source.printer->symbols.count;
+    compiled.symbols =
+        lehr_arena_copy(&p->arena, source.printer->symbols.at, (size_t)source.printer->symbols.count * sizeof(int));
     return compiled;
 }
 

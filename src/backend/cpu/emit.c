@@ -2,38 +2,40 @@
 #include "backend/cpu/emitter.h"
 #include "base/integers.h"
 
-#define TEXT(...) lehr_format(e->arena, __VA_ARGS__)
+#define TEXT(...) lehr_format(e->printer.arena, __VA_ARGS__)
 
 static const lehr_loops each_row = LEHR_LOOP(LEHR_LOOP_ROW);
 
 static void store_vector(lehr_emitter *e, const lehr_statement *s) {
-    const lehr_code value = lehr_value_code(e, s->value);
+    const lehr_code value = lehr_value_code(&e->printer, s->value);
     if (s->buffer->kind != LEHR_BUFFER_NONE) {
         const lehr_access a = lehr_access_to(e, s->buffer, s->index, NULL);
-        lehr_put(e, LEHR_EVERY_LANE, "%s",
+        lehr_put(&e->printer, LEHR_EVERY_LANE, "%s",
                  lehr_store_text(e, s->buffer->dtype, &a, lehr_as_vector(e, s->buffer->dtype, value)));
     }
-    lehr_forward_store(e, s->buffer, value);
+    lehr_remember(&e->printer, s->buffer, value);
 }
 
 static void store_for_row(lehr_emitter *e, const lehr_statement *s, lehr_code value) {
     if (s->buffer->kind != LEHR_BUFFER_NONE) {
         const lehr_access a = lehr_access_to(e, s->buffer, s->index, NULL);
-        lehr_put(e, each_row, "store_one(%s, %s, %s, %s);", lehr_dtype_name(s->buffer->dtype), a.pointer, a.index,
-                 value.text);
+        lehr_put(&e->printer, each_row, "store_one(%s, %s, %s, %s);", lehr_dtype_name(s->buffer->dtype), a.pointer,
+                 a.index, value.text);
     }
-    lehr_forward_store(e, s->buffer, value);
+    lehr_remember(&e->printer, s->buffer, value);
 }
 
 static const char *identity_vector(lehr_emitter *e, const lehr_statement *s) {
     const lehr_dtype dtype = s->buffer->dtype;
-    return lehr_as_vector(e, dtype, (lehr_code){lehr_number_text(e, dtype, lehr_identity(s->function, dtype)), 0});
+    return lehr_as_vector(e, dtype,
+                          (lehr_code){lehr_number_text(&e->printer, dtype, lehr_identity(s->function, dtype)), 0});
 }
 
 /* Combines the statement's value with what memory holds. */
 static const char *update_text(lehr_emitter *e, const lehr_statement *s, const lehr_access *a, lehr_function function) {
     const lehr_dtype dtype = s->buffer->dtype;
-    const char *type = lehr_dtype_name(dtype), *value = lehr_as_vector(e, dtype, lehr_value_code(e, s->value));
+    const char *type = lehr_dtype_name(dtype),
+               *value = lehr_as_vector(e, dtype, lehr_value_code(&e->printer, s->value));
     if (!a->is_contiguous) /* two lanes may hit one place */
         return TEXT("add_each(%s, %s, %s, %s, %s);", type, a->pointer, a->index, value, a->mask);
     const char *combined = TEXT("%s(v, %s, old, %s)", lehr_macro_for(e, function, dtype), type, value);
@@ -48,28 +50,28 @@ static const char *live_lanes(const lehr_emitter *e) {
 
 static void reduce_column(lehr_emitter *e, const lehr_statement *s) {
     lehr_access a = lehr_access_to(e, s->buffer, s->index, NULL);
-    const lehr_code start = {TEXT("block->slot * (%s)", lehr_index_code(e, e->kernel->columns).text), 0};
-    a.index = TEXT("%s + %s", lehr_define(e, LEHR_I64, start).text, a.index);
-    if (e->rows == e->source.rows_at_once && e->row == 0)
-        lehr_put(e, 0, "%s { %s %s }", column_loop(), live_lanes(e),
+    const lehr_code start = {TEXT("block->slot * (%s)", lehr_index_code(&e->printer, e->kernel->columns).text), 0};
+    a.index = TEXT("%s + %s", lehr_define(&e->printer, LEHR_I64, start).text, a.index);
+    if (e->rows == e->source.rows_at_once && e->printer.copy == 0)
+        lehr_put(&e->printer, 0, "%s { %s %s }", column_loop(), live_lanes(e),
                  lehr_store_text(e, s->buffer->dtype, &a, identity_vector(e, s)));
-    lehr_put(e, LEHR_EVERY_LANE, "%s", update_text(e, s, &a, s->function));
+    lehr_put(&e->printer, LEHR_EVERY_LANE, "%s", update_text(e, s, &a, s->function));
 }
 
 static void scatter_add(lehr_emitter *e, const lehr_statement *s) {
     const lehr_access a = lehr_access_to(e, s->buffer, s->index, s->guard);
     const char *update = update_text(e, s, &a, LEHR_FN_ADD);
-    lehr_put(e, LEHR_EVERY_LANE, "if (%s) %s", a.condition ? a.condition : "1", update);
+    lehr_put(&e->printer, LEHR_EVERY_LANE, "if (%s) %s", a.condition ? a.condition : "1", update);
 }
 
 static lehr_accumulator start_row_reduction(lehr_emitter *e, const lehr_statement *s) {
     const lehr_dtype dtype = s->buffer->dtype;
-    const char *term = lehr_as_vector(e, dtype, lehr_value_code(e, s->value));
+    const char *term = lehr_as_vector(e, dtype, lehr_value_code(&e->printer, s->value));
     const bool is_long = !lehr_at_most(e->kernel->columns, (int64_t)LEHR_SHORT_SUM * e->lanes);
     const lehr_accumulator a = lehr_start_accumulator(e, each_row, s->function, dtype, true, is_long);
     if (e->has_tail) {
         const char *masked = TEXT("v_where(%s, live, %s, %s)", lehr_dtype_name(dtype), term, identity_vector(e, s));
-        term = lehr_define(e, dtype, (lehr_code){masked, LEHR_EVERY_LANE}).text;
+        term = lehr_define(&e->printer, dtype, (lehr_code){masked, LEHR_EVERY_LANE}).text;
     }
     lehr_accumulate_term(e, &a, LEHR_LOOP_COLUMN, term);
     return a;
@@ -80,16 +82,16 @@ static void finish_row_reduction(lehr_emitter *e, const lehr_statement *s, const
                               lehr_macro_for(e, a->function, a->dtype), lehr_dtype_name(a->dtype), a->name);
     if (a->total)
         result = TEXT("(sf32)(across_wide(fn_add, f64, %s) + %s)", a->total, result);
-    store_for_row(e, s, lehr_define(e, a->dtype, (lehr_code){result, each_row}));
+    store_for_row(e, s, lehr_define(&e->printer, a->dtype, (lehr_code){result, each_row}));
 }
 
-#define EACH_ROW_AT_ONCE(e) for ((e)->row = 0; (e)->row < (e)->rows; (e)->row++)
+#define EACH_ROW_AT_ONCE(e) for ((e)->printer.copy = 0; (e)->printer.copy < (e)->rows; (e)->printer.copy++)
 
 static void sweep(lehr_emitter *e, int stage) {
     const lehr_kernel *k = e->kernel;
-    lehr_accumulator *accumulators = LEHR_NEW(e->arena, lehr_accumulator, k->statements.count * e->rows), *next;
+    lehr_accumulator *accumulators = LEHR_NEW(e->printer.arena, lehr_accumulator, k->statements.count * e->rows), *next;
     if (e->has_tail)
-        lehr_put(e, LEHR_EVERY_LANE, "%s", live_lanes(e));
+        lehr_put(&e->printer, LEHR_EVERY_LANE, "%s", live_lanes(e));
     next = accumulators;
     EACH_ROW_AT_ONCE(e)
     LEHR_EACH (s, k->statements) {
@@ -104,7 +106,7 @@ static void sweep(lehr_emitter *e, int stage) {
         else
             *next++ = start_row_reduction(e, s);
     }
-    lehr_close_loop(e, LEHR_LOOP_COLUMN, each_row, column_loop());
+    lehr_close_loop(&e->printer, LEHR_LOOP_COLUMN, each_row, column_loop());
     next = accumulators;
     EACH_ROW_AT_ONCE(e)
     LEHR_EACH (s, k->statements)
@@ -117,7 +119,7 @@ static void emit_stage(lehr_emitter *e, int stage) {
     EACH_ROW_AT_ONCE(e)
     LEHR_EACH (s, e->kernel->statements) {
         if (s->stage == stage && s->kind == LEHR_ROW_STORE)
-            store_for_row(e, s, lehr_value_code(e, s->value));
+            store_for_row(e, s, lehr_value_code(&e->printer, s->value));
         is_sweep = is_sweep || (s->stage == stage && s->kind != LEHR_ROW_STORE);
     }
     if (is_sweep)
@@ -132,32 +134,29 @@ static void emit_row_loop(lehr_emitter *e, int rows) {
     e->rows = rows;
     for (int stage = 0; stage <= last_stage; stage++)
         emit_stage(e, stage);
-    lehr_close_loop(e, LEHR_LOOP_ROW, 0, TEXT("for (; i0 + %d <= row_end; i0 += %d)", rows, rows));
+    lehr_close_loop(&e->printer, LEHR_LOOP_ROW, 0, TEXT("for (; i0 + %d <= row_end; i0 += %d)", rows, rows));
 }
 
 /* `form` says whether to flip, and how many rows to take at once. */
 static lehr_emitter *emit_in_form(const lehr_kernel *k, const lehr_exprs *exprs, int lanes, lehr_loop_source form) {
     lehr_emitter *e = LEHR_NEW(exprs->arena, lehr_emitter, 1);
-    *e = (lehr_emitter){.arena = exprs->arena,
-                        .exprs = exprs,
+    *e = (lehr_emitter){.printer = lehr_start_printing(&lehr_simd_dialect, exprs),
                         .kernel = k,
                         .source = form,
                         .lanes = lanes,
                         .has_tail = form.is_flipped || !lehr_is_fixed(k->columns) || k->columns.code % lanes != 0};
-    for (int i = 0; i < LEHR_LENGTH(e->scope); i++)
-        e->scope[i].text.arena = e->arena;
-    for (int i = 0; i < LEHR_LENGTH(e->known); i++)
-        e->known[i].arena = e->arena;
 
     const bool is_whole = lehr_has_fixed_ends(k) && !form.is_flipped;
-    const char *end = is_whole ? lehr_index_code(e, k->columns).text : "block->column_end";
-    lehr_put(e, 0, "const si64 row_begin = block->row_begin, row_end = block->row_end;");
-    lehr_put(e, 0, "const si64 column_begin = %s, column_end = %s;", is_whole ? "0" : "block->column_begin", end);
-    lehr_put(e, 0, "si64 i0 = row_begin;");
+    const char *end = is_whole ? lehr_index_code(&e->printer, k->columns).text : "block->column_end";
+    lehr_put(&e->printer, 0, "const si64 row_begin = block->row_begin, row_end = block->row_end;");
+    lehr_put(&e->printer, 0, "const si64 column_begin = %s, column_end = %s;", is_whole ? "0" : "block->column_begin",
+             end);
+    lehr_put(&e->printer, 0, "si64 i0 = row_begin;");
     emit_row_loop(e, form.rows_at_once);
     if (form.rows_at_once > 1)
         emit_row_loop(e, 1);
-    e->source.body = TEXT("{\n%s}\n", lehr_string(&e->scope[0].text));
+    e->source.body = TEXT("{\n%s}\n", lehr_string(&e->printer.scope[0].text));
+    e->source.printer = &e->printer;
     return e;
 }
 
@@ -178,7 +177,7 @@ static int rows_to_take(const lehr_emitter *plain) {
         !lehr_is_fixed(k->columns) || k->columns.code < LONG_ROW || lehr_at_most(k->rows, LEHR_MOST_ROWS_AT_ONCE))
         return 1;
     int rows = LEHR_MOST_ROWS_AT_ONCE;
-    while (rows > 1 && rows * plain->vectors > VECTORS_IN_ALL)
+    while (rows > 1 && rows * plain->printer.vectors > VECTORS_IN_ALL)
         rows /= 2;
     return rows;
 }

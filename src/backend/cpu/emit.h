@@ -2,15 +2,13 @@
 #ifndef LEHR_BACKEND_CPU_EMIT_H
 #define LEHR_BACKEND_CPU_EMIT_H
 
-#include "kernel/kernel.h"
+#include "codegen/printer.h"
 
-/* The function names its buffers and symbols by their places in these lists, so that equal layers get equal text. */
 typedef struct {
-    const char *body; /* from brace to brace */
-    LEHR_LIST(const lehr_buffer *) buffers;
-    LEHR_LIST(int) symbols;
-    bool is_strided; /* it meets memory with its columns far apart */
-    bool is_flipped; /* it takes its block transposed, since its vectors run down the kernel's rows */
+    const char *body;      /* from brace to brace */
+    lehr_printer *printer; /* which lists its buffers and symbols */
+    bool is_strided;       /* it meets memory with its columns far apart */
+    bool is_flipped;       /* it takes its block transposed, since its vectors run down the kernel's rows */
     int rows_at_once;
 } lehr_loop_source;
 

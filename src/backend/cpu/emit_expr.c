@@ -1,84 +1,23 @@
 /* Values, indices and accesses to memory, as C. */
-#include <float.h>
-#include <inttypes.h>
-#include <math.h>
-
 #include "backend/cpu/emitter.h"
 #include "ops/ops.h"
 
-#define TEXT(...) lehr_format(e->arena, __VA_ARGS__)
+#define TEXT(...) lehr_format(e->printer.arena, __VA_ARGS__)
 
-static const lehr_loops real_loops = LEHR_LOOP(LEHR_LOOP_COUNT) - 1;
-
-static int scope_of(lehr_loops loops) { return loops & real_loops ? 1 + lehr_last_axis(loops & real_loops) : 0; }
 static char form_of(lehr_code code) { return lehr_is_vector(code) ? 'v' : 's'; }
 
-void lehr_put(lehr_emitter *e, lehr_loops loops, const char *format, ...) {
-    const int scope = scope_of(loops);
-    lehr_text *text = &e->scope[scope].text;
-    va_list arguments;
-    va_start(arguments, format);
-    lehr_append(text, "%*s", 4 * (scope + 1), "");
-    lehr_vappend(text, format, arguments);
-    lehr_append(text, "\n");
-    va_end(arguments);
+static const char *type_of(lehr_printer *p, lehr_dtype dtype, bool is_vector) {
+    return lehr_format(p->arena, "%c%s", is_vector ? 'v' : 's', lehr_dtype_name(dtype));
 }
-
-void lehr_close_loop(lehr_emitter *e, int loop, lehr_loops outer, const char *header) {
-    lehr_scope *scope = &e->scope[1 + loop];
-    lehr_put(e, outer, "%s {\n%s%*s}", header, lehr_string(&scope->text), 4 * (scope_of(outer) + 1), "");
-    *scope = (lehr_scope){.text = {.arena = e->arena}, .opening = scope->opening + 1};
-}
-
-const char *lehr_new_name(lehr_emitter *e) { return TEXT("t%d", e->names++); }
-
-lehr_code lehr_define(lehr_emitter *e, lehr_dtype dtype, lehr_code code) {
-    const lehr_code named = {lehr_new_name(e), code.loops};
-    e->vectors += lehr_is_vector(code);
-    lehr_put(e, code.loops, "const %c%s %s = %s;", form_of(code), lehr_dtype_name(dtype), named.text, code.text);
-    return named;
-}
-
-/* What is known by name */
-
-typedef struct {
-    lehr_code code;
-    int opening;
-} known_code;
-
-static lehr_code remember(lehr_emitter *e, const void *thing, lehr_code code) {
-    const known_code known = {code, e->scope[scope_of(code.loops)].opening};
-    *lehr_map_slot(&e->known[e->row], (const void *)&thing, sizeof thing) =
-        lehr_arena_copy(e->arena, &known, sizeof known);
-    return code;
-}
-
-static const lehr_code *recall(lehr_emitter *e, const void *thing) {
-    const known_code *known = *lehr_map_slot(&e->known[e->row], (const void *)&thing, sizeof thing);
-    return known && known->opening == e->scope[scope_of(known->code.loops)].opening ? &known->code : NULL;
-}
-
-void lehr_forward_store(lehr_emitter *e, const lehr_buffer *buffer, lehr_code code) { remember(e, buffer, code); }
 
 static const char *pointer_to(lehr_emitter *e, const lehr_buffer *buffer) {
-    for (int i = 0; i < e->source.buffers.count; i++)
-        if (e->source.buffers.at[i] == buffer)
-            return TEXT("p%d", i);
-    const int i = e->source.buffers.count;
-    LEHR_PUSH(e->arena, e->source.buffers, buffer);
-    lehr_put(e, 0, "m%s *const p%d = block->buffers[%d];", lehr_dtype_name(buffer->dtype), i, i);
+    const int known = e->printer.buffers.count, i = lehr_place_of_buffer(&e->printer, buffer);
+    if (i == known)
+        lehr_put(&e->printer, 0, "m%s *const p%d = block->buffers[%d];", lehr_dtype_name(buffer->dtype), i, i);
     return TEXT("p%d", i);
 }
 
 /* Indices */
-
-typedef struct {
-    lehr_emitter *e;
-    bool by_lane;
-    lehr_loops loops;
-} index_writer;
-
-static lehr_code index_code(lehr_emitter *e, lehr_size index, bool by_lane);
 
 /* The generated loop that runs over one of the kernel's. */
 static int loop_for(const lehr_emitter *e, int loop) {
@@ -86,61 +25,24 @@ static int loop_for(const lehr_emitter *e, int loop) {
 }
 
 static lehr_code counter_code(lehr_emitter *e, int loop, bool by_lane) {
-    const char *text = loop == LEHR_LOOP_COLUMN && by_lane ? "(i1 + l)"
-                       : loop == LEHR_LOOP_ROW && e->row   ? TEXT("(i0 + %d)", e->row)
-                                                           : TEXT("i%d", loop);
+    const char *text = loop == LEHR_LOOP_COLUMN && by_lane        ? "(i1 + l)"
+                       : loop == LEHR_LOOP_ROW && e->printer.copy ? TEXT("(i0 + %d)", e->printer.copy)
+                                                                  : TEXT("i%d", loop);
     return (lehr_code){text, LEHR_LOOP(loop)};
 }
 
-static lehr_code variable_code(lehr_emitter *e, const lehr_atom *atom, bool by_lane) {
-    const lehr_expr *computed = lehr_computed_value(e->exprs, atom);
+static lehr_code variable_code(lehr_printer *p, const lehr_atom *atom, bool by_lane) {
+    lehr_emitter *e = (lehr_emitter *)p;
+    const lehr_expr *computed = lehr_computed_value(e->printer.exprs, atom);
     if (!computed)
         return counter_code(e, loop_for(e, atom->number), by_lane);
-    const lehr_code value = lehr_value_code(e, computed);
+    const lehr_code value = lehr_value_code(&e->printer, computed);
     return (lehr_code){lehr_is_vector(value) ? TEXT("%s[l]", value.text) : value.text, value.loops};
 }
 
-static lehr_code atom_code(lehr_emitter *e, const lehr_atom *atom, bool by_lane) {
-    if (atom->kind == LEHR_ATOM_VARIABLE)
-        return variable_code(e, atom, by_lane);
-    const lehr_code *known = recall(e, atom);
-    if (known)
-        return *known;
-    lehr_code code;
-    if (atom->kind == LEHR_ATOM_SYMBOL) {
-        code = (lehr_code){TEXT("block->symbols[%d]", e->source.symbols.count), 0};
-        LEHR_PUSH(e->arena, e->source.symbols, atom->number);
-    } else {
-        const char *division = atom->nonnegative ? "quotient_of_positive" : "quotient";
-        const char *function = atom->kind == LEHR_ATOM_DIV   ? division
-                               : atom->kind == LEHR_ATOM_MIN ? "least"
-                                                             : "greatest";
-        const lehr_code a = index_code(e, atom->a, by_lane), b = index_code(e, atom->b, by_lane);
-        code = (lehr_code){TEXT("%s(%s, %s)", function, a.text, b.text), a.loops | b.loops};
-    }
-    return lehr_is_vector(code) ? code : remember(e, atom, lehr_define(e, LEHR_I64, code));
-}
-
-static void write_atom(lehr_text *text, const lehr_atom *atom, void *user) {
-    index_writer *w = user;
-    const lehr_code code = atom_code(w->e, atom, w->by_lane);
-    w->loops |= code.loops;
-    lehr_append(text, "%s", code.text);
-}
-
-/* The index of the first lane, or of lane l. */
-static lehr_code index_code(lehr_emitter *e, lehr_size index, bool by_lane) {
-    lehr_text text = {.arena = e->arena};
-    index_writer w = {.e = e, .by_lane = by_lane};
-    lehr_sizes_write_with(&text, e->exprs->sizes, index, write_atom, &w);
-    return (lehr_code){lehr_string(&text), w.loops};
-}
-
-lehr_code lehr_index_code(lehr_emitter *e, lehr_size index) { return index_code(e, index, false); }
-
 static bool is_contiguous(lehr_emitter *e, lehr_size index) {
     lehr_size stride;
-    return lehr_sizes_stride(e->exprs->sizes, index, LEHR_LOOP(loop_for(e, LEHR_LOOP_COLUMN)), &stride) &&
+    return lehr_sizes_stride(e->printer.exprs->sizes, index, LEHR_LOOP(loop_for(e, LEHR_LOOP_COLUMN)), &stride) &&
            lehr_is(stride, 1);
 }
 
@@ -151,7 +53,7 @@ static const char *lane_by_lane(lehr_emitter *e, lehr_dtype dtype, const char *e
 static lehr_code position_code(lehr_emitter *e, const lehr_expr *expr) {
     const char *type = lehr_dtype_name(expr->dtype);
     const bool counts_up = is_contiguous(e, expr->index);
-    lehr_code code = index_code(e, expr->index, !counts_up);
+    lehr_code code = lehr_lane_index_code(&e->printer, expr->index, !counts_up);
     if (counts_up)
         code.text = TEXT("(s%s)(%s) + v_convert(%s, LANE_NUMBERS)", type, code.text, type);
     else if (lehr_is_vector(code))
@@ -161,9 +63,9 @@ static lehr_code position_code(lehr_emitter *e, const lehr_expr *expr) {
 
 static lehr_code in_range_code(lehr_emitter *e, const lehr_expr *expr) {
     const bool counts_up = is_contiguous(e, expr->index);
-    lehr_code code = index_code(e, expr->index, !counts_up);
-    code.text =
-        TEXT("%s(%s, %s)", counts_up ? "lanes_within" : "is_within", code.text, lehr_index_code(e, expr->limit).text);
+    lehr_code code = lehr_lane_index_code(&e->printer, expr->index, !counts_up);
+    code.text = TEXT("%s(%s, %s)", counts_up ? "lanes_within" : "is_within", code.text,
+                     lehr_index_code(&e->printer, expr->limit).text);
     if (!counts_up && lehr_is_vector(code))
         code.text = lane_by_lane(e, LEHR_BOOL, code.text);
     return code;
@@ -173,11 +75,11 @@ static lehr_code in_range_code(lehr_emitter *e, const lehr_expr *expr) {
 
 lehr_access lehr_access_to(lehr_emitter *e, const lehr_buffer *buffer, lehr_size index, const lehr_expr *guard) {
     lehr_access a = {.pointer = pointer_to(e, buffer), .is_contiguous = is_contiguous(e, index)};
-    const lehr_code at = index_code(e, index, !a.is_contiguous);
+    const lehr_code at = lehr_lane_index_code(&e->printer, index, !a.is_contiguous);
     a.index = at.text;
     a.loops = at.loops;
     if (guard) {
-        const lehr_code allowed = lehr_value_code(e, guard);
+        const lehr_code allowed = lehr_value_code(&e->printer, guard);
         a.loops |= allowed.loops;
         if (lehr_is_vector(allowed))
             a.mask = e->has_tail ? TEXT("%s & live", allowed.text) : allowed.text;
@@ -223,19 +125,6 @@ const char *lehr_as_vector(lehr_emitter *e, lehr_dtype dtype, lehr_code code) {
     return lehr_is_vector(code) ? code.text : TEXT("splat(%s, %s)", lehr_dtype_name(dtype), code.text);
 }
 
-const char *lehr_number_text(lehr_emitter *e, lehr_dtype dtype, lehr_scalar number) {
-    if (dtype == LEHR_BOOL)
-        return number.integer ? "-1" : "0";
-    if (!lehr_is_float(dtype))
-        return number.integer == INT64_MIN ? "~__INT64_MAX__" : TEXT("%" PRId64, number.integer);
-    if (!isfinite(number.real))
-        return isnan(number.real) ? "__builtin_nan(\"\")" : number.real < 0 ? "-__builtin_inf()" : "__builtin_inf()";
-    /* From its bits, since printf's floats follow the locale's decimal point. */
-    int exponent;
-    const double mantissa = ldexp(frexp(fabs(number.real), &exponent), DBL_MANT_DIG);
-    return TEXT("%s0x%" PRIx64 "p%d", signbit(number.real) ? "-" : "", (uint64_t)mantissa, exponent - DBL_MANT_DIG);
-}
-
 const char *lehr_macro_for(lehr_emitter *e, lehr_function function, lehr_dtype dtype) {
     return TEXT("%s_%s", dtype == LEHR_BOOL ? "bool" : "fn", lehr_functions[function].name);
 }
@@ -251,7 +140,7 @@ static lehr_code apply_code(lehr_emitter *e, const lehr_expr *expr) {
     const lehr_dtype dtype = expr->in[arity - 1]->dtype;
     lehr_code in[LEHR_MAX_ARITY] = {0}, code = {0};
     for (int i = 0; i < arity; i++) {
-        in[i] = lehr_value_code(e, expr->in[i]);
+        in[i] = lehr_value_code(&e->printer, expr->in[i]);
         code.loops |= in[i].loops;
     }
     if (expr->function == LEHR_FN_CAST) {
@@ -275,42 +164,43 @@ static lehr_code apply_code(lehr_emitter *e, const lehr_expr *expr) {
 
 lehr_accumulator lehr_start_accumulator(lehr_emitter *e, lehr_loops outer, lehr_function function, lehr_dtype dtype,
                                         bool is_vector, bool is_long) {
-    lehr_accumulator a = {function, dtype, is_vector ? 'v' : 's', lehr_new_name(e), NULL};
+    lehr_accumulator a = {function, dtype, is_vector ? 'v' : 's', lehr_new_name(&e->printer), NULL};
     const char *type = lehr_dtype_name(dtype);
-    lehr_put(e, outer, "%c%s %s = %c_number(%s, %s);", a.form, type, a.name, a.form, type,
-             lehr_number_text(e, dtype, lehr_identity(function, dtype)));
+    lehr_put(&e->printer, outer, "%c%s %s = %c_number(%s, %s);", a.form, type, a.name, a.form, type,
+             lehr_number_text(&e->printer, dtype, lehr_identity(function, dtype)));
     if (is_long && function == LEHR_FN_ADD && dtype == LEHR_F32) {
-        a.total = lehr_new_name(e);
-        lehr_put(e, outer, "%cf64 %s = {0};", a.form, a.total);
+        a.total = lehr_new_name(&e->printer);
+        lehr_put(&e->printer, outer, "%cf64 %s = {0};", a.form, a.total);
     }
     return a;
 }
 
 void lehr_accumulate_term(lehr_emitter *e, const lehr_accumulator *a, int loop, const char *term) {
-    lehr_put(e, LEHR_LOOP(loop), "%s = %s(%c, %s, %s, %s);", a->name, lehr_macro_for(e, a->function, a->dtype), a->form,
-             lehr_dtype_name(a->dtype), a->name, term);
+    lehr_put(&e->printer, LEHR_LOOP(loop), "%s = %s(%c, %s, %s, %s);", a->name,
+             lehr_macro_for(e, a->function, a->dtype), a->form, lehr_dtype_name(a->dtype), a->name, term);
     if (a->total)
-        lehr_put(e, LEHR_LOOP(loop), "if (i%d %% (%d%s) == 0) %s += %c_convert(f64, %s), %s = %c_number(f32, 0);", loop,
-                 LEHR_SHORT_SUM, loop == LEHR_LOOP_COLUMN ? " * LANES" : "", a->total, a->form, a->name, a->name,
-                 a->form);
+        lehr_put(&e->printer, LEHR_LOOP(loop),
+                 "if (i%d %% (%d%s) == 0) %s += %c_convert(f64, %s), %s = %c_number(f32, 0);", loop, LEHR_SHORT_SUM,
+                 loop == LEHR_LOOP_COLUMN ? " * LANES" : "", a->total, a->form, a->name, a->name, a->form);
 }
 
 static lehr_code reduce_code(lehr_emitter *e, const lehr_expr *expr) {
-    const lehr_code term = lehr_value_code(e, expr->in[0]), limit = lehr_index_code(e, expr->limit);
+    const lehr_code term = lehr_value_code(&e->printer, expr->in[0]), limit = lehr_index_code(&e->printer, expr->limit);
     const lehr_loops outer = term.loops & ~LEHR_LOOP(expr->loop);
     const lehr_accumulator a = lehr_start_accumulator(e, outer, expr->function, expr->dtype, lehr_is_vector(term),
                                                       !lehr_at_most(expr->limit, LEHR_SHORT_SUM));
     lehr_accumulate_term(e, &a, expr->loop, term.text);
-    lehr_close_loop(e, expr->loop, outer,
+    lehr_close_loop(&e->printer, expr->loop, outer,
                     TEXT("for (si64 i%d = 0; i%d < %s; i%d++)", expr->loop, expr->loop, limit.text, expr->loop));
     return (lehr_code){
         a.total ? TEXT("%c_convert(f32, %s + %c_convert(f64, %s))", a.form, a.total, a.form, a.name) : a.name, outer};
 }
 
-static lehr_code new_code(lehr_emitter *e, const lehr_expr *expr) {
+static lehr_code new_code(lehr_printer *p, const lehr_expr *expr) {
+    lehr_emitter *e = (lehr_emitter *)p;
     switch (expr->kind) {
     case LEHR_EXPR_CONSTANT:
-        return (lehr_code){lehr_number_text(e, expr->dtype, expr->number), 0};
+        return (lehr_code){lehr_number_text(&e->printer, expr->dtype, expr->number), 0};
     case LEHR_EXPR_INDEX:
         return position_code(e, expr);
     case LEHR_EXPR_IN_RANGE:
@@ -318,8 +208,8 @@ static lehr_code new_code(lehr_emitter *e, const lehr_expr *expr) {
     case LEHR_EXPR_LOAD:
         return load_code(e, expr);
     case LEHR_EXPR_PRODUCT:
-        lehr_put(e, 0, "const float *const product = block->product;");
-        lehr_put(e, 0, "const si64 product_stride = block->product_stride;");
+        lehr_put(&e->printer, 0, "const float *const product = block->product;");
+        lehr_put(&e->printer, 0, "const si64 product_stride = block->product_stride;");
         return (lehr_code){"load_all(f32, product, (i0 - row_begin) * product_stride + i1 - column_begin)",
                            expr->loops};
     case LEHR_EXPR_APPLY:
@@ -329,9 +219,12 @@ static lehr_code new_code(lehr_emitter *e, const lehr_expr *expr) {
     }
 }
 
-lehr_code lehr_value_code(lehr_emitter *e, const lehr_expr *expr) {
-    const lehr_code *known = recall(e, expr);
-    if (!known && expr->kind == LEHR_EXPR_LOAD)
-        known = recall(e, expr->buffer);
-    return known ? *known : remember(e, expr, lehr_define(e, expr->dtype, new_code(e, expr)));
-}
+const lehr_dialect lehr_simd_dialect = {
+    .index_type = "si64",
+    .symbol_prefix = "block->symbols[",
+    .symbol_suffix = "]",
+    .vector_loops = LEHR_LOOP(LEHR_LOOP_COLUMN),
+    .type_of = type_of,
+    .variable = variable_code,
+    .value = new_code,
+};

@@ -1,55 +1,28 @@
-/* What the two halves of the emitter share: emit.c writes statements and loops, and emit_expr.c values.
- *
- * Each open loop has a text of its own, which joins its parent's when the loop closes. A value is written into the text
- * of the innermost loop that it varies with, so whatever can be hoisted is. */
+/* What the two halves of the emitter share: emit.c writes statements and loops, and emit_expr.c values. */
 #ifndef LEHR_BACKEND_CPU_EMITTER_H
 #define LEHR_BACKEND_CPU_EMITTER_H
 
 #include "backend/cpu/emit.h"
-
-/* A piece of C, and the loops that it varies with. It is a vector if the column loop is among them. */
-typedef struct {
-    const char *text;
-    lehr_loops loops;
-} lehr_code;
+#include "codegen/printer.h"
 
 typedef struct {
-    lehr_text text;
-    int opening; /* counts how often the loop was opened, so that names from an earlier time are not used */
-} lehr_scope;
-
-typedef struct {
-    lehr_arena *arena;
-    const lehr_exprs *exprs;
+    lehr_printer printer; /* whose copies are the rows that the open row loop takes at once */
     const lehr_kernel *kernel;
     lehr_loop_source source;
     int lanes;
-    bool has_tail;      /* a row may end within a vector */
-    int rows, row;      /* how many the open row loop takes at once, and which of them is being written */
-    int names, vectors; /* defined so far */
-    lehr_scope scope[1 + LEHR_LOOP_COUNT];  /* the function's, and then each loop's */
-    lehr_map known[LEHR_MOST_ROWS_AT_ONCE]; /* by row, the code for expressions, atoms and buffers just written */
+    bool has_tail; /* a row may end within a vector */
+    int rows;      /* how many the open row loop takes at once */
 } lehr_emitter;
+
+/* In it, what varies with the column loop is a vector. */
+extern const lehr_dialect lehr_simd_dialect;
 
 #define LEHR_EVERY_LANE (LEHR_LOOP(LEHR_LOOP_ROW) | LEHR_LOOP(LEHR_LOOP_COLUMN))
 static inline bool lehr_is_vector(lehr_code code) { return code.loops & LEHR_LOOP(LEHR_LOOP_COLUMN); }
 
-/* Appends a line to the innermost of the loops. */
-void lehr_put(lehr_emitter *e, lehr_loops loops, const char *format, ...) LEHR_PRINTF(3);
-const char *lehr_new_name(lehr_emitter *e);
-/* Gives the code a name. */
-lehr_code lehr_define(lehr_emitter *e, lehr_dtype dtype, lehr_code code);
-/* Wraps the loop's text in `header`, and moves it to the innermost of `outer`. */
-void lehr_close_loop(lehr_emitter *e, int loop, lehr_loops outer, const char *header);
-
-lehr_code lehr_value_code(lehr_emitter *e, const lehr_expr *expr);
-lehr_code lehr_index_code(lehr_emitter *e, lehr_size index);
 const char *lehr_as_vector(lehr_emitter *e, lehr_dtype dtype, lehr_code code);
-const char *lehr_number_text(lehr_emitter *e, lehr_dtype dtype, lehr_scalar number);
 /* The prelude's macro for a function on operands of the dtype. */
 const char *lehr_macro_for(lehr_emitter *e, lehr_function function, lehr_dtype dtype);
-/* Has later loads of the buffer, for as long as the code's loops stay open, use the code. */
-void lehr_forward_store(lehr_emitter *e, const lehr_buffer *buffer, lehr_code code);
 
 /* How the lanes of a vector meet memory. */
 typedef struct {

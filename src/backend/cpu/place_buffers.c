@@ -5,19 +5,11 @@
 
 typedef struct {
     lehr_cpu_program *p;
-    LEHR_LIST(lehr_lifetime) lifetimes;
-    LEHR_LIST(int64_t *) offsets; /* where each one's offset goes */
-    int *lifetime_of;             /* by buffer, and then by kernel for a product's own memory; counted from 1 */
+    lehr_memory_needs blocks; /* keyed by buffer, and then by kernel for a product's own memory */
 } memory_needs;
 
 static void need(memory_needs *m, int key, lehr_range kernels, int64_t bytes, int64_t *offset) {
-    if (!m->lifetime_of[key]) {
-        LEHR_PUSH(&m->p->plan.arena, m->lifetimes, {.first = (int)kernels.start, .bytes = bytes});
-        LEHR_PUSH(&m->p->plan.arena, m->offsets, offset);
-        m->lifetime_of[key] = m->lifetimes.count;
-    }
-    lehr_lifetime *lifetime = &m->lifetimes.at[m->lifetime_of[key] - 1];
-    lifetime->last = (int)lehr_max(lifetime->last, kernels.start + kernels.count - 1);
+    lehr_need_block(&m->blocks, key, (int)kernels.start, (int)(kernels.start + kernels.count - 1), bytes, offset);
 }
 
 static void need_buffer(memory_needs *m, lehr_range kernels, int id) {
@@ -63,7 +55,7 @@ void lehr_place_buffers(lehr_cpu_program *p) {
     plan->offsets = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
     plan->bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
     plan->row_bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
-    memory_needs m = {.p = p, .lifetime_of = LEHR_NEW(&plan->arena, int, p->buffer_count + p->kernel_count)};
+    memory_needs m = {p, lehr_start_needs(p->buffer_count + p->kernel_count, &plan->arena)};
     for (int i = 0; i < p->kernel_count;) {
         const lehr_compiled_kernel *c = &p->kernels[i];
         const lehr_range together = lehr_kernels_with(p, i);
@@ -73,9 +65,7 @@ void lehr_place_buffers(lehr_cpu_program *p) {
             need_all(&m, together, i, 0, c->buffer_count - (plan->chain_rows[c->kernel.sums_chain] ? 2 : 0));
         i += (int)together.count;
     }
-    plan->arena_bytes = lehr_plan_memory(m.lifetimes.at, m.lifetimes.count, &plan->arena);
-    for (int i = 0; i < m.lifetimes.count; i++)
-        *m.offsets.at[i] = m.lifetimes.at[i].offset;
+    plan->arena_bytes = lehr_place_blocks(&m.blocks, LEHR_ALIGNMENT);
     for (const lehr_buffer *b = p->buffers; b < p->buffers + p->buffer_count; b++)
         if (b->is_part) {
             const int64_t element = (int64_t)lehr_dtype_bytes(b->dtype);

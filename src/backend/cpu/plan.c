@@ -6,6 +6,7 @@
 #include "backend/cpu/emit.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "kernel/invocation.h"
 
 enum {
     TASK_ELEMENTS = 1 << 14, /* some microseconds of work */
@@ -63,19 +64,10 @@ static void plan_invocation(lehr_cpu_program *p, lehr_launch *l) {
     const lehr_compiled_kernel *c = l->compiled;
     const lehr_invocation *invocation = c->kernel.invocation;
     const int count = invocation->operand_count + invocation->result_count;
-    lehr_routine_array *arrays = LEHR_NEW(&plan->arena, lehr_routine_array, count);
     l->starts = LEHR_NEW(&plan->arena, int64_t, count);
-    for (int i = 0; i < count; i++) {
-        const lehr_strided *from = &invocation->arrays[i];
-        arrays[i] = (lehr_routine_array){.dtype = from->type.dtype, .rank = from->type.rank};
-        l->starts[i] = lehr_planned_size(p, from->start);
-        for (int axis = 0; axis < from->type.rank; axis++) {
-            arrays[i].size[axis] = lehr_planned_size(p, from->type.size[axis]);
-            arrays[i].stride[axis] = lehr_planned_size(p, from->stride[axis]);
-        }
-    }
-    l->call = (lehr_routine_call){c->attributes, invocation->operand_count, invocation->result_count, arrays,
-                                  arrays + invocation->operand_count};
+    for (int i = 0; i < count; i++)
+        l->starts[i] = lehr_planned_size(p, invocation->arrays[i].start);
+    l->call = lehr_call_of(invocation, c->attributes, p->sizes, plan->symbols, &plan->arena);
     if (c->routine->scratch_bytes)
         need_scratch(plan, c->routine->scratch_bytes(&l->call));
     l->row_tasks = c->routine->tasks(&l->call);

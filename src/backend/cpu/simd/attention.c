@@ -467,24 +467,5 @@ static void backward_task(const lehr_routine_call *call, int64_t task, void *scr
         backward_head(call, task * heads + i, scratch);
 }
 
-/* Products of the given total width, for each pair of a query and a key that it sees. */
-static double flops_for(const lehr_routine_call *call, int64_t width) {
-    const double t = (double)length_of(call, LEHR_ATTENTION_Q), s = (double)length_of(call, LEHR_ATTENTION_K),
-                 both = fmin(t, s);
-    const bool is_causal = ((const lehr_attention_attributes *)call->attributes)->is_causal;
-    const double pairs = is_causal ? both * (both + 1) / 2 + (t - both) * s : t * s;
-    return 2 * pairs * (double)width * (double)count_heads(&call->operand[LEHR_ATTENTION_Q]);
-}
-
-static double forward_flops(const lehr_routine_call *call) {
-    return flops_for(call, width_of(call, LEHR_ATTENTION_K) + width_of(call, LEHR_ATTENTION_V));
-}
-
-static double backward_flops(const lehr_routine_call *call) {
-    return flops_for(call, 3 * width_of(call, LEHR_ATTENTION_K) + 2 * width_of(call, LEHR_ATTENTION_V));
-}
-
-const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {forward_tasks, forward_task, forward_scratch_bytes,
-                                                           .flops = forward_flops};
-const lehr_routine LEHR_FOR_ISA(lehr_attention_backward) = {backward_tasks, backward_task, backward_scratch_bytes,
-                                                            .flops = backward_flops};
+const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {forward_tasks, forward_task, forward_scratch_bytes};
+const lehr_routine LEHR_FOR_ISA(lehr_attention_backward) = {backward_tasks, backward_task, backward_scratch_bytes};
