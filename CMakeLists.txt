@@ -24,6 +24,18 @@ function(lehr_sources out)
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Gives the library the text of a folder's headers, for a compiler that it runs.
+function(lehr_embed_headers library name folder)
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh)
+  add_custom_command(
+    OUTPUT ${name}s.c
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DFOLDER=${PROJECT_SOURCE_DIR}/${folder} -DOUTPUT=${name}s.c
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
+    DEPENDS ${headers} cmake/embed_headers.cmake
+    VERBATIM)
+  target_sources(${library} PRIVATE ${PROJECT_BINARY_DIR}/${name}s.c)
+endfunction()
+
 # liblehr: the compiler, the runtime, the layers and the optimizers.
 lehr_sources(core_sources base ir kernel ops passes schedule codegen backend runtime dist nn optim)
 add_library(lehr SHARED ${core_sources})
@@ -41,6 +53,7 @@ add_custom_command(
   DEPENDS src/backend/cpu/prelude.h cmake/embed.cmake
   VERBATIM)
 target_sources(lehr PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+lehr_embed_headers(lehr lehr_cuda_header src/backend/cuda/kernels)
 
 if(NOT SKBUILD) # a wheel takes every library, and this one must never stand in for a user's driver
   include(cmake/gpu_sim.cmake)
@@ -57,17 +70,11 @@ include(cmake/mpi.cmake)
 
 # liblehr_train: data, the trainer, the model zoo and recipes. All but data record graphs as a user does, with source
 # lines. A recipe compiles its model's file against the public headers, so the library holds their text.
-file(GLOB public_headers CONFIGURE_DEPENDS include/lehr/*.h)
-add_custom_command(
-  OUTPUT headers.c
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/include/lehr -DOUTPUT=headers.c
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_headers.cmake
-  DEPENDS ${public_headers} cmake/embed_headers.cmake
-  VERBATIM)
 lehr_sources(data_sources data)
 lehr_sources(train_sources train models pretrained recipe)
 file(GLOB launcher_sources CONFIGURE_DEPENDS src/dist/launcher/*.c)
-add_library(lehr_train SHARED ${data_sources} ${train_sources} ${launcher_sources} ${PROJECT_BINARY_DIR}/headers.c)
+add_library(lehr_train SHARED ${data_sources} ${train_sources} ${launcher_sources})
+lehr_embed_headers(lehr_train lehr_header include/lehr)
 set_source_files_properties(${data_sources} PROPERTIES COMPILE_DEFINITIONS LEHR_NO_SOURCE_LINES)
 target_include_directories(lehr_train PRIVATE src)
 target_link_libraries(lehr_train PUBLIC lehr PRIVATE lehr_formats PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})

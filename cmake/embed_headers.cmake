@@ -1,5 +1,6 @@
-# Run with cmake -P. Writes to OUTPUT a C file that holds the headers in FOLDER, as src/recipe/own_model.c declares them.
-file(GLOB headers RELATIVE "${FOLDER}" "${FOLDER}/*.h")
+# Run with cmake -P. Writes to OUTPUT a C file that holds the headers in FOLDER: NAME_names, which ends with NULL, and
+# NAME_texts.
+file(GLOB headers RELATIVE "${FOLDER}" "${FOLDER}/*.h" "${FOLDER}/*.cuh")
 set(names "")
 set(texts "")
 foreach(header IN LISTS headers)
@@ -10,4 +11,4 @@ foreach(header IN LISTS headers)
   string(APPEND texts "(const char[]){\n${characters}0},\n")
 endforeach()
 file(WRITE "${OUTPUT}"
-     "const char *const lehr_header_names[] = {\n${names}0};\nconst char *const lehr_header_texts[] = {\n${texts}};\n")
+     "const char *const ${NAME}_names[] = {\n${names}0};\nconst char *const ${NAME}_texts[] = {\n${texts}};\n")

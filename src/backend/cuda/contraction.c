@@ -1,0 +1,280 @@
+/* A contraction as a call of kernels/contraction.cuh. This writes where the operands' elements lie, and the epilogue.
+ */
+#include <inttypes.h>
+
+#include "backend/cuda/loop.h"
+#include "backend/cuda/plan.h"
+#include "backend/cuda/product_form.h"
+#include "base/integers.h"
+
+#define TEXT(...) LEHR_TEXT(e, __VA_ARGS__)
+
+/* These are as in the header. */
+enum { THREADS = 128, SLICE = 16 };
+enum { WHOLE_SUM, PARTS, TOTAL_OF_PARTS };
+
+static const lehr_function_family family = {"contraction", "contraction.cuh", .per_module = 1};
+
+typedef struct {
+    lehr_gpu_loop packing; /* of B; it has no call if B is read where it lies */
+    const lehr_gpu_call *call;
+    lehr_size batches, rows, columns, terms;
+    int tile_rows, tile_columns, slots_per_region;
+    lehr_size slots, floats_of_parts;
+} gpu_contraction;
+
+/* Packing */
+
+/* Goes through the group's axes from the innermost on. Each takes its digit of `*position`, adds its part to `*offset`,
+ * and gets the next stride of a dense array. */
+static void pack_axes(lehr_sizes *s, lehr_product_axis *axes, const lehr_axis_group *group, lehr_size *position,
+                      lehr_size *offset, lehr_size *stride) {
+    for (int i = group->rank - 1; i >= 0; i--) {
+        lehr_product_axis *x = &axes[group->axis[i]];
+        const lehr_size outer = lehr_sizes_div(s, *position, x->extent);
+        const lehr_size digit = lehr_sizes_sub(s, *position, lehr_sizes_mul(s, outer, x->extent));
+        *offset = lehr_sizes_add(s, *offset, lehr_sizes_mul(s, digit, x->b_stride));
+        *position = outer;
+        x->b_stride = *stride;
+        *stride = lehr_sizes_mul(s, *stride, x->extent);
+    }
+}
+
+/* A convolution's weights would be gathered by every block, a float at a time. So a loop first copies them to
+ * [batch, term, column], which the contraction then reads. */
+static lehr_gpu_loop pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form,
+                            lehr_size columns) {
+    lehr_exprs *x = &c->schedule->exprs;
+    lehr_sizes *s = x->sizes;
+    lehr_kernel loop = {.rows = lehr_sizes_mul(s, form->batch.extent, form->terms.extent), .columns = columns};
+    const lehr_size row = lehr_loop_counter(x, LEHR_LOOP_ROW, loop.rows);
+    const lehr_size column = lehr_loop_counter(x, LEHR_LOOP_COLUMN, columns);
+    lehr_size position = row, count = columns;
+    lehr_size offset = lehr_sizes_add(s, p->b_start, lehr_sizes_mul(s, column, p->b_column_stride));
+    pack_axes(s, p->sum, &form->terms, &position, &offset, &count);
+    pack_axes(s, p->row, &form->batch, &position, &offset, &count);
+    const lehr_statement copy = {LEHR_STORE, .stage = 1, .buffer = lehr_new_scratch(c, LEHR_F32, count),
+                                 .index = lehr_sizes_add(s, lehr_sizes_mul(s, row, columns), column),
+                                 .value = lehr_expr_load(x, p->b, offset, NULL)};
+    LEHR_PUSH(x->arena, loop.statements, copy);
+    p->b = copy.buffer;
+    p->b_start = lehr_fixed(0);
+    p->b_column_stride = lehr_fixed(1);
+    return lehr_emit_gpu_loop(c, &loop);
+}
+
+/* Where elements lie. The position along row axis 2 is r2, and that along summed axis 0 is s0. */
+
+typedef struct {
+    lehr_cuda_emitter *e;
+    const lehr_contraction *p;
+    const lehr_product_form *form;
+} geometry;
+
+static const lehr_loops in_lambda = LEHR_LOOP(LEHR_LOOP_ROW);
+
+static const char *size_text(lehr_cuda_emitter *e, lehr_size size) {
+    const char *text = lehr_cuda_index(e, size).text;
+    return lehr_is_fixed(size) ? text : TEXT("(%s)", text);
+}
+
+static bool is_of_sum(const geometry *g, const lehr_axis_group *group) { return group == &g->form->terms; }
+static char letter_of(const geometry *g, const lehr_axis_group *group) { return is_of_sum(g, group) ? 's' : 'r'; }
+static const lehr_product_axis *axis_of(const geometry *g, const lehr_axis_group *group, int i) {
+    return &(is_of_sum(g, group) ? g->p->sum : g->p->row)[group->axis[i]];
+}
+
+/* Takes the variable `number` apart. */
+static void write_positions(const geometry *g, const lehr_axis_group *group, const char *number, lehr_loops scope) {
+    lehr_cuda_emitter *e = g->e;
+    for (int i = group->rank - 1; i >= 0; i--) {
+        const lehr_size extent = axis_of(g, group, i)->extent;
+        const bool is_outermost = i == 0 || lehr_is(axis_of(g, group, i - 1)->extent, 1);
+        lehr_put(&e->printer, scope, "const index %c%d = %s;", letter_of(g, group), group->axis[i],
+                 lehr_is(extent, 1) ? "0"
+                 : is_outermost     ? number
+                                    : TEXT("take_digit(%s, %s)", number, size_text(e, extent)));
+    }
+}
+
+/* " + r0 * 64 + r1 * 1" */
+static const char *offset_text(const geometry *g, const lehr_axis_group *group, bool of_b) {
+    lehr_text text = {.arena = g->e->printer.arena};
+    for (int i = 0; i < group->rank; i++) {
+        const lehr_size stride = of_b ? axis_of(g, group, i)->b_stride : axis_of(g, group, i)->a_stride;
+        if (!lehr_is(stride, 0))
+            lehr_append(&text, " + %c%d * %s", letter_of(g, group), group->axis[i], size_text(g->e, stride));
+    }
+    return lehr_string(&text);
+}
+
+static void write_share_of_a(const geometry *g, const lehr_axis_group *group, const char *name) {
+    lehr_cuda_emitter *e = g->e;
+    const bool of_sum = is_of_sum(g, group);
+    lehr_text windows = {.arena = e->printer.arena};
+    for (const lehr_product_window *w = g->p->window; w < g->p->window + g->p->window_count; w++)
+        lehr_append(&windows, "%c%d * %" PRId64 " + (index)%" PRId64 ", ", letter_of(g, group),
+                    of_sum ? w->sum_axis : w->row_axis, of_sum ? w->sum_factor : w->row_factor, of_sum ? 0 : w->shift);
+    const char *start =
+        of_sum ? "0" : TEXT("%s%s", size_text(e, g->p->a_start), offset_text(g, &g->form->batch, false));
+    write_positions(g, group, "number", in_lambda);
+    lehr_put(&e->printer, in_lambda, "return share<%d>{(index)(%s%s), %s};", g->p->window_count, start,
+             offset_text(g, group, false), lehr_string(&windows));
+    lehr_close_lambda(e, LEHR_LOOP_ROW, name, "index number");
+}
+
+static void note_reach_of(const geometry *g, const lehr_product_window *w) {
+    lehr_sizes *s = g->e->c->g->sizes;
+    const lehr_size rows = lehr_sizes_mul(s, g->p->row[w->row_axis].extent, lehr_fixed(imaxabs(w->row_factor)));
+    const lehr_size terms = lehr_sizes_mul(s, g->p->sum[w->sum_axis].extent, lehr_fixed(imaxabs(w->sum_factor)));
+    lehr_note_index(g->e, lehr_sizes_add(s, lehr_sizes_add(s, rows, terms), lehr_fixed(imaxabs(w->shift))));
+}
+
+static void write_element_of_a(const geometry *g) {
+    lehr_cuda_emitter *e = g->e;
+    lehr_put(&e->printer, in_lambda, "element e{at.offset, true};");
+    for (int i = 0; i < g->p->window_count; i++) {
+        const lehr_product_window *w = &g->p->window[i];
+        const lehr_size end = lehr_sizes_mul(e->c->g->sizes, w->extent, lehr_fixed(w->divisor));
+        note_reach_of(g, w);
+        lehr_put(&e->printer, in_lambda, "e.add_window(at.window[%d], %" PRId64 ", %s, %s);", i, w->divisor,
+                 size_text(e, end), size_text(e, w->a_stride));
+    }
+    lehr_put(&e->printer, in_lambda, "return e;");
+    lehr_close_lambda(e, LEHR_LOOP_ROW, "a_element", TEXT("share<%d> at", g->p->window_count));
+}
+
+static void write_shares_of_b(const geometry *g) {
+    lehr_cuda_emitter *e = g->e;
+    const char *start = size_text(e, g->p->b_start), *batch = offset_text(g, &g->form->batch, true);
+    lehr_put(&e->printer, in_lambda, "return share<0>{(index)(%s%s + column * %s)};", start, batch,
+             size_text(e, g->p->b_column_stride));
+    lehr_close_lambda(e, LEHR_LOOP_ROW, "b_column", "index column");
+    write_positions(g, &g->form->terms, "number", in_lambda);
+    lehr_put(&e->printer, in_lambda, "return share<0>{(index)(0%s)};", offset_text(g, &g->form->terms, true));
+    lehr_close_lambda(e, LEHR_LOOP_ROW, "b_term", "index number");
+}
+
+/* The kernel counts through its row axes in their own order. Where the tile does too, the row is just its number. */
+static void write_row_in_kernel(const geometry *g) {
+    lehr_cuda_emitter *e = g->e;
+    const lehr_axis_group *rows = &g->form->rows;
+    bool is_in_order = g->form->batch.rank == 0;
+    for (int i = 1; i < rows->rank; i++)
+        is_in_order = is_in_order && (rows->axis[i - 1] < rows->axis[i] || lehr_is(axis_of(g, rows, i - 1)->extent, 1));
+    const char *row = is_in_order ? "number" : "0";
+    for (int axis = 0; !is_in_order && axis < g->p->row_rank; axis++)
+        row = TEXT("(%s * %s + r%d)", row, size_text(e, g->p->row[axis].extent), axis);
+    if (!is_in_order)
+        write_positions(g, rows, "number", in_lambda);
+    lehr_put(&e->printer, in_lambda, "return %s;", row);
+    lehr_close_lambda(e, LEHR_LOOP_ROW, "row_in_kernel", "index number");
+}
+
+static void write_geometry(const geometry *g) {
+    lehr_put(&g->e->printer, 0, "index batch = product.batch;");
+    write_positions(g, &g->form->batch, "batch", 0);
+    write_share_of_a(g, &g->form->rows, "a_row");
+    write_share_of_a(g, &g->form->terms, "a_term");
+    write_element_of_a(g);
+    write_shares_of_b(g);
+    write_row_in_kernel(g);
+}
+
+/* The function */
+
+static int stages_for(const lehr_product_form *form) { return form->a.lines + form->b.lines > 192 ? 3 : 4; }
+static int floats_of_slice(lehr_operand_form f) {
+    return f.along_terms ? f.lines * (SLICE + 4) : SLICE * (f.lines + 8);
+}
+
+static int shared_bytes_for(const lehr_product_form *form) {
+    const int slices = stages_for(form) * (floats_of_slice(form->a) + floats_of_slice(form->b));
+    return (int)sizeof(float) * (int)lehr_max(slices, (int64_t)form->a.lines * (form->b.lines + 8));
+}
+
+static const char *copies_text(lehr_cuda_emitter *e, lehr_operand_form f) {
+    return TEXT("copies<%d, %s, %d>", f.lines, f.along_terms ? "true" : "false", f.floats);
+}
+
+static void write_product(lehr_cuda_emitter *e, const lehr_kernel *k, const lehr_product_form *form,
+                          const lehr_buffer *parts) {
+    const lehr_contraction *p = k->contraction;
+    const lehr_tf32 where = e->c->g->tf32;
+    const bool uses_tf32 = where == LEHR_TF32_ALWAYS || (where == LEHR_TF32_CONVOLUTIONS && p->window_count > 0);
+    const lehr_size sizes[] = {form->batch.extent, form->rows.extent,       k->columns,
+                               form->terms.extent, form->rows.per_position, form->terms.per_position};
+    lehr_text list = {.arena = e->printer.arena};
+    for (int i = 0; i < LEHR_LENGTH(sizes); i++)
+        lehr_append(&list, "(index)%s, ", size_text(e, sizes[i]));
+    lehr_put(&e->printer, 0, "const contraction<%s, %s, %d, %d, %s, %d> product(", copies_text(e, form->a),
+             copies_text(e, form->b), (int)lehr_max(form->b.lines / 2, 16), stages_for(form),
+             uses_tf32 ? "true" : "false", shared_bytes_for(form));
+    lehr_put(&e->printer, 0, "    {%s}, {(index)phase, (index)rows_per_block, (index)terms_per_part, %s});", list.chars,
+             lehr_cuda_pointer(e, parts));
+    write_geometry(&(geometry){e, p, form});
+    const char *a = lehr_cuda_pointer(e, p->a), *b = lehr_cuda_pointer(e, p->b);
+    lehr_put(&e->printer, 0, "if (!product.compute(source_in(%s, a_row, a_term, a_element),", a);
+    lehr_put(&e->printer, 0, "                     source_in(%s, b_column, b_term, without_windows{}))) return;", b);
+    lehr_put(&e->printer, 0, "const region block = product.block;");
+}
+
+/* The plan */
+
+static int64_t parts_for(int64_t tiles, int64_t terms) {
+    enum { FEWEST_TERMS = 256 };
+    return tiles == 0 || 2 * tiles >= LEHR_ENOUGH_BLOCKS
+               ? 1
+               : lehr_bound(terms / FEWEST_TERMS, 1, LEHR_ENOUGH_BLOCKS / tiles);
+}
+
+static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
+    enum { FEWEST_ROWS = 4 };
+    const gpu_contraction *p = details;
+    const int64_t batches = lehr_planned(plan, p->batches), rows = lehr_planned(plan, p->rows),
+                  columns = lehr_planned(plan, p->columns), terms = lehr_planned(plan, p->terms);
+    const int64_t column_blocks = lehr_ceil_div(columns, p->tile_columns);
+    const int64_t tiles = batches * lehr_ceil_div(rows, p->tile_rows) * column_blocks;
+    if (p->packing.call && tiles > 0)
+        lehr_plan_gpu_loop(plan, &p->packing);
+    const int64_t terms_per_part = lehr_round_up(lehr_max(lehr_ceil_div(terms, parts_for(tiles, terms)), 1), SLICE);
+    const int64_t parts = lehr_ceil_div(terms, terms_per_part);
+    const int64_t rows_per_block =
+        parts <= 1 ? p->tile_rows
+                   : lehr_bound(batches * rows * column_blocks / LEHR_ENOUGH_BLOCKS, FEWEST_ROWS, p->tile_rows);
+    const int64_t regions = batches * lehr_ceil_div(rows, rows_per_block);
+    lehr_set_symbol(plan, p->slots, regions * p->slots_per_region);
+    lehr_set_symbol(plan, p->floats_of_parts, parts > 1 ? parts * batches * rows * columns : 0);
+    if (parts > 1)
+        lehr_add_launch(plan, p->call, parts * tiles, (int64_t[]){PARTS, p->tile_rows, terms_per_part});
+    lehr_add_launch(plan, p->call, regions * column_blocks,
+                    (int64_t[]){parts > 1 ? TOTAL_OF_PARTS : WHOLE_SUM, rows_per_block, terms_per_part});
+}
+
+void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *scheduled) {
+    lehr_contraction p = *scheduled->contraction;
+    lehr_kernel k = *scheduled;
+    k.contraction = &p;
+    lehr_product_form form = lehr_product_form_of(c, &k);
+    gpu_contraction compiled = {.batches = form.batch.extent,
+                                .rows = form.rows.extent,
+                                .columns = k.columns,
+                                .terms = form.terms.extent,
+                                .tile_rows = form.a.lines,
+                                .tile_columns = form.b.lines,
+                                .slots = k.slots,
+                                .floats_of_parts = lehr_new_planned_size(c)};
+    if (form.b_lies_badly && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
+        compiled.packing = pack_b(c, &p, &form, k.columns);
+        form.b = lehr_form_of_b(c, &k, &form);
+    }
+    const int lanes = k.whole_rows ? lehr_lanes_for_row(lehr_guess(c, k.columns)) : form.b.lines;
+    const lehr_loop_shape shape = {lanes, THREADS / lanes};
+    lehr_cuda_emitter *e = lehr_start_function(c);
+    write_product(e, &k, &form, lehr_new_scratch(c, LEHR_F32, compiled.floats_of_parts));
+    lehr_write_statements(e, &k, shape);
+    const char *const settings[] = {"phase", "rows_per_block", "terms_per_part", NULL};
+    compiled.call = lehr_finish_function(e, &family, THREADS, shared_bytes_for(&form), settings);
+    compiled.slots_per_region = lehr_slots_per_region(k.whole_rows, shape);
+    lehr_plan_with(c, plan_contraction, &compiled, sizeof compiled);
+}

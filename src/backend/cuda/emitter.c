@@ -1,0 +1,198 @@
+#include "backend/cuda/emitter.h"
+
+#include "ops/ops.h"
+
+#define TEXT(...) LEHR_TEXT(e, __VA_ARGS__)
+
+/* The printer's loop that runs over one of the kernel's. */
+static int loop_for(const lehr_cuda_emitter *e, int loop) {
+    return e->columns_are_outer && loop <= LEHR_LOOP_COLUMN ? LEHR_LOOP_ROW + LEHR_LOOP_COLUMN - loop : loop;
+}
+
+/* Indices and memory */
+
+void lehr_note_index(lehr_cuda_emitter *e, lehr_size bound) {
+    LEHR_EACH (known, e->indices)
+        if (lehr_same(*known, bound))
+            return;
+    LEHR_PUSH(e->printer.arena, e->indices, bound);
+}
+
+lehr_code lehr_cuda_index(lehr_cuda_emitter *e, lehr_size index) {
+    lehr_note_index(e, index);
+    return lehr_index_code(&e->printer, index);
+}
+
+static lehr_code variable_code(lehr_printer *p, const lehr_atom *atom, bool by_lane) {
+    (void)by_lane;
+    lehr_cuda_emitter *e = (lehr_cuda_emitter *)p;
+    const lehr_expr *computed = lehr_computed_value(p->exprs, atom);
+    if (!computed)
+        return (lehr_code){TEXT("i%d", atom->number), LEHR_LOOP(loop_for(e, atom->number))};
+    const lehr_code value = lehr_value_code(p, computed);
+    return (lehr_code){TEXT("(index)%s", value.text), value.loops};
+}
+
+const char *lehr_cuda_pointer(lehr_cuda_emitter *e, const lehr_buffer *buffer) {
+    lehr_note_index(e, buffer->count);
+    return TEXT("p%d", lehr_place_of_buffer(&e->printer, buffer));
+}
+
+lehr_code lehr_cuda_element(lehr_cuda_emitter *e, const lehr_buffer *buffer, lehr_size index) {
+    const char *pointer = lehr_cuda_pointer(e, buffer);
+    const lehr_code at = lehr_cuda_index(e, index);
+    return (lehr_code){TEXT("%s[%s]", pointer, at.text), at.loops};
+}
+
+/* Values. Each is defined with its type, which converts it: a byte to a bool, or a sum of bytes to a byte. */
+
+static lehr_code load_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
+    const lehr_code element = lehr_cuda_element(e, expr->buffer, expr->index);
+    if (!expr->in[0])
+        return element;
+    const lehr_code guard = lehr_value_code(&e->printer, expr->in[0]);
+    return (lehr_code){TEXT("%s ? %s : 0", guard.text, element.text), guard.loops | element.loops};
+}
+
+static lehr_code in_range_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
+    const lehr_code index = lehr_cuda_index(e, expr->index);
+    return (lehr_code){TEXT("is_within(%s, %s)", index.text, lehr_cuda_index(e, expr->limit).text), index.loops};
+}
+
+static lehr_code apply_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
+    const lehr_function_rules *rules = &lehr_functions[expr->function];
+    lehr_text operands = {.arena = e->printer.arena};
+    lehr_loops loops = 0;
+    for (int i = 0; i < rules->arity; i++) {
+        const lehr_code in = lehr_value_code(&e->printer, expr->in[i]);
+        lehr_append(&operands, "%s%s", i ? ", " : "", in.text);
+        loops |= in.loops;
+    }
+    if (expr->function != LEHR_FN_CAST)
+        return (lehr_code){TEXT("fn_%s(%s)", rules->name, operands.chars), loops};
+    const bool truncates = lehr_is_float(expr->in[0]->dtype) && !lehr_is_float(expr->dtype) && expr->dtype != LEHR_BOOL;
+    return (lehr_code){truncates ? TEXT("whole_part(%s)", operands.chars) : operands.chars, loops};
+}
+
+lehr_cuda_accumulator lehr_declare_accumulator(lehr_cuda_emitter *e, lehr_loops outer, lehr_function function,
+                                               lehr_dtype dtype, int64_t terms) {
+    if (function == LEHR_FN_ADD && dtype == LEHR_F32 && (terms < 0 || terms > LEHR_MOST_F32_TERMS))
+        dtype = LEHR_F64;
+    const char *type = lehr_dtype_in_c(dtype);
+    const lehr_cuda_accumulator a = {lehr_new_name(&e->printer), type,
+                                     TEXT("fn_%s<%s>", lehr_functions[function].name, type)};
+    lehr_put(&e->printer, outer, "%s %s = %s;", type, a.name,
+             lehr_number_text(&e->printer, dtype, lehr_identity(function, dtype)));
+    return a;
+}
+
+void lehr_add_term(lehr_cuda_emitter *e, const lehr_cuda_accumulator *a, int loop, const char *term) {
+    lehr_put(&e->printer, LEHR_LOOP(loop), "%s = %s(%s, %s);", a->name, a->function, a->name, term);
+}
+
+void lehr_write_serial_loop(lehr_cuda_emitter *e, const lehr_expr *reduce, const lehr_cuda_accumulator *a,
+                            lehr_loops outer, const char *first, int step) {
+    const int i = reduce->loop;
+    lehr_add_term(e, a, i, lehr_value_code(&e->printer, reduce->in[0]).text);
+    const char *limit = lehr_cuda_index(e, reduce->limit).text;
+    lehr_put(&e->printer, outer, "#pragma unroll %d", reduce->in[0]->kind == LEHR_EXPR_LOAD ? 8 : 1);
+    lehr_close_loop(&e->printer, i, outer,
+                    TEXT("for (index i%d = %s; i%d < %s; i%d += %d)", i, first, i, limit, i, step));
+}
+
+static lehr_code reduce_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
+    const lehr_loops outer = lehr_value_code(&e->printer, expr->in[0]).loops & ~LEHR_LOOP(expr->loop);
+    const lehr_cuda_accumulator a = lehr_declare_accumulator(e, outer, expr->function, expr->dtype,
+                                                             lehr_is_fixed(expr->limit) ? expr->limit.code : -1);
+    lehr_write_serial_loop(e, expr, &a, outer, "0", 1);
+    return (lehr_code){a.name, outer};
+}
+
+static lehr_code value_code(lehr_printer *p, const lehr_expr *expr) {
+    lehr_cuda_emitter *e = (lehr_cuda_emitter *)p;
+    switch (expr->kind) {
+    case LEHR_EXPR_CONSTANT:
+        return (lehr_code){lehr_number_text(p, expr->dtype, expr->number), 0};
+    case LEHR_EXPR_INDEX:
+        return lehr_cuda_index(e, expr->index);
+    case LEHR_EXPR_IN_RANGE:
+        return in_range_code(e, expr);
+    case LEHR_EXPR_LOAD:
+        return load_code(e, expr);
+    case LEHR_EXPR_PRODUCT:
+        return (lehr_code){"product.at(row, i1)", expr->loops};
+    case LEHR_EXPR_APPLY:
+        return apply_code(e, expr);
+    case LEHR_EXPR_REDUCE:
+        break;
+    }
+    return reduce_code(e, expr);
+}
+
+static const char *type_of(lehr_printer *p, lehr_dtype dtype, bool is_vector) {
+    (void)p, (void)is_vector;
+    return lehr_dtype_in_c(dtype);
+}
+
+static const lehr_dialect dialect = {
+    .index_type = "index",
+    .symbol_prefix = "symbol",
+    .symbol_suffix = "",
+    .type_of = type_of,
+    .variable = variable_code,
+    .value = value_code,
+};
+
+/* Functions */
+
+lehr_cuda_emitter *lehr_start_function(lehr_gpu_compilation *c) {
+    lehr_cuda_emitter *e = LEHR_NEW(c->g->arena, lehr_cuda_emitter, 1);
+    *e = (lehr_cuda_emitter){lehr_start_printing(&dialect, &c->schedule->exprs), c};
+    return e;
+}
+
+void lehr_close_lambda(lehr_cuda_emitter *e, int loop, const char *name, const char *parameters) {
+    lehr_close_loop(&e->printer, loop, 0, TEXT("const auto %s = [&](%s)", name, parameters));
+    lehr_text *text = &e->printer.scope[0].text;
+    text->length--; /* the line's end, before which a declaration needs its semicolon */
+    lehr_append(text, ";\n");
+}
+
+/* A byte in memory that stands for true need not be 1. No two buffers of a kernel overlap. */
+static void write_parameters(lehr_text *text, const lehr_printer *p, const char *const *settings) {
+    const char *separator = "";
+    for (; *settings; settings++, separator = ", ")
+        lehr_append(text, "%slong long %s", separator, *settings);
+    for (int i = 0; i < p->buffers.count; i++, separator = ", ") {
+        const lehr_dtype dtype = p->buffers.at[i]->dtype;
+        lehr_append(text, "%s%s *__restrict__ p%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype),
+                    i);
+    }
+    for (int i = 0; i < p->symbols.count; i++, separator = ", ")
+        lehr_append(text, "%slong long symbol%d", separator, i);
+}
+
+const lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
+                                          int shared_bytes, const char *const *settings) {
+    const lehr_printer *p = &e->printer;
+    lehr_gpu_program *program = e->c->program;
+    lehr_arena *kept = &program->arena;
+    lehr_text text = {.arena = p->arena};
+    write_parameters(&text, p, settings);
+    lehr_gpu_call *call = LEHR_NEW(kept, lehr_gpu_call, 1);
+    call->function = lehr_add_function(
+        &program->functions,
+        (lehr_gpu_function){family, TEXT("(%s) {\n%s}\n", lehr_string(&text), lehr_string(&p->scope[0].text)), threads,
+                            shared_bytes});
+    while (settings[call->setting_count])
+        call->setting_count++;
+    LEHR_EACH (buffer, p->buffers) {
+        LEHR_PUSH(kept, call->buffers, (*buffer)->id);
+        lehr_use_buffer(e->c, *buffer);
+    }
+    LEHR_EACH (symbol, p->symbols)
+        LEHR_PUSH(kept, call->symbols, *symbol);
+    LEHR_EACH (index, e->indices)
+        LEHR_PUSH(kept, call->indices, *index);
+    return call;
+}

@@ -1,0 +1,51 @@
+/* An open GPU. All of its programs run on one stream, and share one arena. */
+#ifndef LEHR_BACKEND_CUDA_GPU_H
+#define LEHR_BACKEND_CUDA_GPU_H
+
+#include "backend/cuda/driver.h"
+#include "backend/cuda/nvrtc.h"
+#include "backend/device.h"
+#include "base/map.h"
+
+/* A stream, with the pinned memory that its copies pass through: the host fills one half while the other travels. */
+typedef struct {
+    CUstream stream;
+    char *pinned;
+    CUevent has_left[2]; /* each half */
+    bool is_travelling[2];
+    int half;
+    int64_t used; /* of that half */
+} lehr_gpu_queue;
+
+typedef struct lehr_gpu_block lehr_gpu_block;
+
+typedef struct {
+    lehr_device base;
+    lehr_arena arena;
+    lehr_nvrtc nvrtc;
+    int architecture; /* that is compiled for, as in 90 */
+
+    /* A device that only compiles has none of the rest. */
+    lehr_driver driver;
+    CUdevice number;
+    CUcontext context;
+    bool waits_after_each_launch;
+
+    lehr_gpu_queue work, ahead;
+    CUevent is_uploaded; /* all that was put on `ahead` */
+    int64_t waits;       /* so far, for all queued work */
+    lehr_map blocks;     /* by address */
+    lehr_gpu_block *spare_blocks;
+    int64_t held_bytes;
+    char *workspace; /* the arena of temporaries */
+    int64_t workspace_bytes;
+} lehr_gpu;
+
+static inline CUdeviceptr lehr_device_address(const void *pointer) { return (uintptr_t)pointer; }
+
+/* Whether a call of the driver went well. If not, it sets the error; `action` completes "failed to". */
+bool lehr_gpu_check(const lehr_gpu *gpu, CUresult result, const char *action);
+/* Makes the GPU this thread's current one, as each entry into the backend must. */
+bool lehr_gpu_enter(const lehr_gpu *gpu);
+
+#endif

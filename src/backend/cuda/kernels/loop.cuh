@@ -1,0 +1,71 @@
+/* What a generated loop stands on. A block's threads are DEPTH teams of LANES each: thread (x, y) is lane x of team y.
+ * Every reduction combines its terms in an order that follows from those two numbers alone. */
+#pragma once
+
+#include "prelude.cuh"
+
+/* A block's part of a kernel's rows and columns. */
+struct region {
+    index row_begin, row_end, column_begin, column_end;
+    index number; /* among the regions of these columns; it picks the slots of column reductions */
+};
+
+/* Blocks that follow one another go along the rows. */
+INLINE region region_of_block(index rows, index columns, index rows_per_block, index columns_per_block) {
+    index number = blockIdx.x;
+    const index column = take_digit(number, greatest(pieces_of(columns, columns_per_block), 1)) * columns_per_block;
+    const index row = number * rows_per_block;
+    return {row, least(row + rows_per_block, rows), column, least(column + columns_per_block, columns), number};
+}
+
+/* A team that shares a row is a power of two of one warp's lanes, or else the whole block. */
+template <int LANES> INLINE unsigned lanes_of_team() {
+    return LANES >= WARP ? WHOLE_WARP : ((1U << LANES % WARP) - 1) << (threadIdx.x % WARP / LANES * LANES);
+}
+
+template <int LANES> INLINE void wait_for_team() {
+    if (LANES > WARP)
+        __syncthreads();
+    else if (LANES > 1)
+        __syncwarp(lanes_of_team<LANES>());
+}
+
+/* Combines one value from each lane of a team, and gives all of them the result. */
+template <int LANES, class T, T (*COMBINE)(T, T)> INLINE T combine_across(T value) {
+    constexpr int WIDTH = LANES < WARP ? LANES : WARP;
+    const unsigned lanes = lanes_of_team<LANES>();
+    UNROLLED
+    for (int distance = WIDTH / 2; distance > 0; distance /= 2)
+        value = COMBINE(value, (T)__shfl_down_sync(lanes, +value, distance, WIDTH));
+    if constexpr (LANES > WARP) {
+        __shared__ T of_warp[LANES / WARP];
+        __syncthreads(); /* until all have read the previous reduction's */
+        if (threadIdx.x % WARP == 0)
+            of_warp[threadIdx.x / WARP] = value;
+        __syncthreads();
+        value = of_warp[0];
+        UNROLLED
+        for (int warp = 1; warp < LANES / WARP; warp++)
+            value = COMBINE(value, of_warp[warp]);
+    } else if constexpr (LANES > 1) {
+        value = (T)__shfl_sync(lanes, +value, 0, WIDTH);
+    }
+    return value;
+}
+
+/* Combines the values of each lane over all teams, and gives the result to team 0. The whole block must call it. */
+template <int LANES, int DEPTH, class T, T (*COMBINE)(T, T)> INLINE T combine_down(T value) {
+    if constexpr (DEPTH > 1) {
+        __shared__ T of_thread[DEPTH * LANES];
+        __syncthreads(); /* until all have read the previous reduction's */
+        if (threadIdx.x < DEPTH * LANES)
+            of_thread[threadIdx.x] = value;
+        __syncthreads();
+        if (threadIdx.x < LANES) {
+            UNROLLED_BY(8)
+            for (int team = 1; team < DEPTH; team++)
+                value = COMBINE(value, of_thread[team * LANES + threadIdx.x]);
+        }
+    }
+    return value;
+}

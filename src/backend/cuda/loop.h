@@ -1,0 +1,36 @@
+/* A kernel's statements as CUDA C, in the terms of kernels/loop.cuh. Use it within lehr_protect. */
+#ifndef LEHR_BACKEND_CUDA_LOOP_H
+#define LEHR_BACKEND_CUDA_LOOP_H
+
+#include "backend/cuda/emitter.h"
+
+/* A block is `depth` teams of `lanes` threads. Lanes take columns, and teams take rows. */
+typedef struct {
+    int lanes, depth;
+    bool shares_serial_loops; /* instead, a block takes one row, and its teams divide each long serial reduction */
+} lehr_loop_shape;
+
+/* Writes the statements for the region `block`. Unless the kernel has whole rows, that has at most `lanes` columns.
+ * In a contraction's epilogue, `row_in_kernel` turns the region's rows into the kernel's. */
+void lehr_write_statements(lehr_cuda_emitter *e, const lehr_kernel *k, lehr_loop_shape shape);
+
+/* How many slots each region fills, if the kernel reduces columns. */
+static inline int lehr_slots_per_region(bool whole_rows, lehr_loop_shape shape) { return whole_rows ? shape.depth : 1; }
+
+/* The lanes of a team that takes whole rows of that length: a power of two, up to a warp. */
+int lehr_lanes_for_row(double columns);
+/* Whether a block's teams may divide the terms of the statement's value among them. */
+bool lehr_may_share_terms(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_statement *s);
+
+/* A loop that is a launch of its own. */
+typedef struct {
+    const lehr_gpu_call *call;
+    lehr_size rows, columns, slots;
+    lehr_loop_shape shape;
+    bool whole_rows;
+} lehr_gpu_loop;
+
+lehr_gpu_loop lehr_emit_gpu_loop(lehr_gpu_compilation *c, const lehr_kernel *k);
+void lehr_plan_gpu_loop(lehr_gpu_plan *plan, const void *loop);
+
+#endif

@@ -1,0 +1,30 @@
+/* How a contraction meets kernels/contraction.cuh: the order of its axes, its tile, and how its operands are copied. */
+#ifndef LEHR_BACKEND_CUDA_PRODUCT_FORM_H
+#define LEHR_BACKEND_CUDA_PRODUCT_FORM_H
+
+#include "backend/cuda/compile.h"
+
+/* Some axes of a contraction's rows or of its sum, which are counted through as one. */
+typedef struct {
+    int rank, axis[LEHR_MAX_RANK]; /* outermost first */
+    lehr_size extent;
+    lehr_size per_position; /* the extent of those after the windows' axes, if these come first; else 0 */
+} lehr_axis_group;
+
+typedef struct {
+    int lines; /* of the tile */
+    bool along_terms;
+    int floats; /* that are copied at a time */
+} lehr_operand_form;
+
+typedef struct {
+    lehr_axis_group batch, rows, terms; /* B varies along a batch, and not along the rows */
+    lehr_operand_form a, b;
+    bool b_lies_badly; /* neither its columns nor its terms are adjacent */
+} lehr_product_form;
+
+lehr_product_form lehr_product_form_of(const lehr_gpu_compilation *c, const lehr_kernel *k);
+/* For the same kernel with another B. */
+lehr_operand_form lehr_form_of_b(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_product_form *form);
+
+#endif
