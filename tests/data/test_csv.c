@@ -188,6 +188,8 @@ static void a_stored_run_s_table_is_read_as_it_was(void **state) {
     assert_holds(batch.targets, 2, 0, 1);
     path = scratch_write_text(w->files, "old.csv", "a,y\n1.5,dry,\n2.5,wet,\n3.5,dry,\n");
     assert_holds(all_samples(w, lehr_csv_dataset_0_1(w->context, path, NULL, NULL)).inputs, 2.5, 3.5);
+    path = scratch_write_text(w->files, "old.csv", "A, title\na,b,1\n7,8,0\n");
+    assert_holds(all_samples(w, lehr_csv_dataset_0_1(w->context, path, NULL, NULL)).inputs, 7, 8);
     path = scratch_write_text(w->files, "old.csv", times);
     const lehr_dataset *data =
         lehr_normalize(w->context, lehr_csv_dataset_0_1(w->context, path, NULL, NULL), standardised);

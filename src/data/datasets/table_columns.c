@@ -59,7 +59,7 @@ static bool check_row_names(lehr_table *t) {
 }
 
 static bool read_header(lehr_table *t) {
-    if (!lehr_csv_header(&t->csv))
+    if (!lehr_csv_header(&t->csv, !t->reads_as_0_1))
         return lehr_fail(t->context, LEHR_ERROR_FILE, "%s has no row with the columns' names; add one",
                          t->csv.file->name);
     if (!t->reads_as_0_1 && is_data(t))

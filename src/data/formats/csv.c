@@ -212,11 +212,11 @@ static bool lacks_first_name(const lehr_csv *csv) {
     return 2 * numbers >= csv->cells.count;
 }
 
-bool lehr_csv_header(lehr_csv *csv) {
+bool lehr_csv_header(lehr_csv *csv, bool allows_row_names) {
     for (int i = 0; !lehr_failed(csv->context) && take_record(csv); i++) {
         if (i == INSPECTED_RECORDS || !is_title(csv))
             return fit_record(csv);
-        if (lacks_first_name(csv) && add_empty_cell(csv)) {
+        if (allows_row_names && lacks_first_name(csv) && add_empty_cell(csv)) {
             memmove(csv->cells.at + 1, csv->cells.at, (size_t)(csv->cells.count - 1) * sizeof *csv->cells.at);
             csv->cells.at[0].size = 0;
             csv->has_row_names = true;

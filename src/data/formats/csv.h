@@ -31,7 +31,7 @@ void lehr_csv_close(lehr_csv *csv);
 lehr_csv lehr_csv_ahead(const lehr_csv *csv);
 /* Reads the first record that is no title. R leaves out the name of its column of row names, which gets an empty cell.
  * False if there is none, and on failure. */
-bool lehr_csv_header(lehr_csv *csv);
+bool lehr_csv_header(lehr_csv *csv, bool allows_row_names);
 /* Reads the next record that is not empty, as `width` cells. False at the end, and on failure. */
 bool lehr_csv_next(lehr_csv *csv);
 /* A decimal number within the range of f32, with a point or a comma; 1 for true and 0 for false. Otherwise NaN. */
