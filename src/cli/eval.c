@@ -25,13 +25,12 @@ static void print_results(const lehr_train_state *state, bool as_json) {
 }
 
 lehr_status lehr_eval_command(lehr_context *context, const lehr_command_line *arguments) {
-    const lehr_trained_model source = {arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1,
-                                       arguments->weights, .needs_data = true};
+    const lehr_request request = {LEHR_TO_EVALUATE, arguments->operands[0], arguments->operands + 1,
+                                  arguments->operand_count - 1, arguments->weights};
     lehr_run_plan plan;
-    lehr_trainer *trainer = lehr_load_trained(&plan, context, &source);
+    lehr_trainer *trainer = lehr_load_trained(&plan, context, &request);
     if (trainer && !plan.options.eval_data)
-        lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                  "%s has no data to evaluate on; set data.eval_path or data.eval_fraction", source.run);
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s has no data to evaluate on; set data.eval_path", request.run);
     if (!trainer)
         return lehr_take_status(context);
     const lehr_status status = lehr_evaluate(trainer);

@@ -59,7 +59,9 @@ lehr_status lehr_explain_command(lehr_context *context, const lehr_command_line 
     if (arguments->ranks > lehr_rank_count(context))
         lehr_simulate_ranks(context, arguments->ranks);
     lehr_run_plan plan;
-    if (!lehr_read_plan(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+    const lehr_request request = {LEHR_TO_EXPLAIN, arguments->operands[0], arguments->operands + 1,
+                                  .argument_count = arguments->operand_count - 1};
+    if (!lehr_read_plan(&plan, context, &request))
         return lehr_take_status(context);
     plan.only_compiles = !arguments->profile;
     if (!lehr_build_plan(&plan))

@@ -90,11 +90,11 @@ lehr_status lehr_predict_command(lehr_context *context, const lehr_command_line 
         lehr_fail(
             context, LEHR_ERROR_ARGUMENT,
             "lehr predict needs image files or a text, after -- if it looks like KEY=VALUE; see lehr predict --help");
-    const lehr_trained_model source = {arguments->operands[0], words, overrides, .weights = arguments->weights};
+    const lehr_request request = {LEHR_TO_PREDICT, arguments->operands[0], words, overrides, arguments->weights};
     const lehr_prediction_options options = {arguments->top, arguments->tokens, arguments->temperature,
                                              arguments->json};
     lehr_run_plan plan;
-    if (lehr_failed(context) || !lehr_load_trained(&plan, context, &source) || !can_predict(&plan, source.run))
+    if (lehr_failed(context) || !lehr_load_trained(&plan, context, &request) || !can_predict(&plan, request.run))
         return lehr_take_status(context);
     lehr_set_training(plan.options.model, false);
     for (int i = overrides; i < count && !lehr_failed(context); i++)

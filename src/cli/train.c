@@ -35,7 +35,9 @@ static void mention_idle_gpu(const lehr_run_plan *plan) {
 lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
     lehr_hush_other_ranks(true);
     lehr_run_plan plan;
-    if (!lehr_plan_run(&plan, context, arguments->operands[0], arguments->operands + 1, arguments->operand_count - 1))
+    const lehr_request request = {LEHR_TO_TRAIN, arguments->operands[0], arguments->operands + 1,
+                                  .argument_count = arguments->operand_count - 1};
+    if (!lehr_plan_run(&plan, context, &request))
         return lehr_take_status(context);
     lehr_callback *const reports[] = {lehr_plan_run_folder(&plan), lehr_progress(context)};
     lehr_trainer *trainer = lehr_plan_trainer(&plan, reports, LEHR_LENGTH(reports));

@@ -9,11 +9,25 @@
 #include <lehr/pretrained.h>
 #include <lehr/run_folder.h>
 
+#include "recipe/model_source.h"
+#include "recipe/record.h"
 #include "recipe/settings.h"
+
+typedef enum { LEHR_TO_EXPLAIN, LEHR_TO_TRAIN, LEHR_TO_EVALUATE, LEHR_TO_PREDICT } lehr_purpose;
+
+/* What a command was asked. */
+typedef struct {
+    lehr_purpose purpose;
+    const char *run;        /* a recipe; to evaluate or predict also a run's folder or a checkpoint */
+    char *const *arguments; /* KEY=VALUE */
+    int argument_count;
+    const char *weights; /* to evaluate or predict with; default the run's own */
+} lehr_request;
 
 /* A run, while it is being put together. */
 typedef struct {
     lehr_context *context;
+    lehr_request request;
     lehr_trainer_options options;
     lehr_exchange_options exchange;
     LEHR_LIST(lehr_callback *) callbacks;
@@ -35,6 +49,13 @@ typedef struct {
     lehr_model_config config;                  /* without an architecture, for a model that has no config.json */
     bool matches_by_position, head_is_pending; /* the data's classes and the pretrained ones; see published.c */
     const char *new_head; /* why the pretrained model cannot tell the data's classes until it is trained; else NULL */
+
+    /* It has a name if the run is a stored one. For training it becomes the record that the run writes. */
+    lehr_run_record record;
+    lehr_model_source source;  /* of an own model */
+    const char *source_copy;   /* the path of the stored run's copy of that; NULL if there is none */
+    const char *kept_settings; /* those of its own that a resume has in place of the recipe's, to tell; or NULL */
+    lehr_texts temporary_folders;
 } lehr_run_plan;
 
 typedef struct {
@@ -53,8 +74,10 @@ void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root);
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
 /* The sections that do: the schedule, early stopping and the summary. */
 void lehr_build_loop(lehr_run_plan *plan, lehr_setting *root);
-/* The keys of checkpoints and resuming. */
+/* The keys of the folder, of checkpoints and of resuming. */
 void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
+/* Once all else is built: gives the record the model's source, and for training all that it still lacks. */
+void lehr_complete_record(lehr_run_plan *plan);
 /* Of a finished plan. */
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
 
@@ -68,5 +91,7 @@ void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);
+/* A stored run's own; else the one at `path`, which may be NULL, or else the pretrained model's. */
+void lehr_choose_tokenizer(lehr_run_plan *plan, const char *path);
 
 #endif

@@ -14,6 +14,8 @@
 #include "data/support.h"
 #include "data/tokenizer/tokenizer.h"
 #include "pretrained/images.h"
+#include "recipe/held_out.h"
+#include "recipe/meaning.h"
 #include "recipe/published.h"
 #include "runtime/context.h"
 #include "train/messages.h"
@@ -49,19 +51,37 @@ static bool has_its_keys(const source *s, const char *example_path) {
     return !lehr_failed(s->plan->context);
 }
 
-typedef lehr_dataset *subset_maker(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
+/* To evaluate on a set of its own, a stored run needs no training data. */
+static void spare_training_data(source *s) {
+    if (s->plan->request.purpose == LEHR_TO_EVALUATE && s->plan->record.knows_data && s->eval_path)
+        s->path = s->eval_path;
+}
 
-/* Without an evaluation set it holds one out, unless the share comes to no sample. */
-static void use(const source *s, lehr_dataset *train, lehr_dataset *eval, subset_maker *subset) {
-    const int64_t held = train && !eval ? (int64_t)(s->eval_fraction * (double)train->count) : 0;
-    if (held > 0) {
-        eval = subset(s->plan->context, train, train->count - held, held);
-        train = subset(s->plan->context, train, 0, train->count - held);
+/* A GPU's batches are uploaded ahead. */
+static void set_workers(const source *s, lehr_dataset *data) {
+    if (data && s->workers != OWN_WORKERS)
+        data->workers = s->workers;
+    else if (data && data->workers == 0 && s->plan->context->device->ops->memory)
+        data->workers = 1;
+}
+
+/* A reader's refusal may be of a class or a column that the run does not have. */
+static void offer_new_run(const lehr_run_plan *plan) {
+    const lehr_error refusal = plan->context->error;
+    if (plan->request.purpose != LEHR_TO_TRAIN || !lehr_recorded_dataset(plan))
+        return;
+    (void)lehr_take_status(plan->context);
+    lehr_fail(plan->context, refusal.status, "%s; for other data, %s", refusal.message, lehr_way_to_start_anew(plan));
+}
+
+static void use(const source *s, lehr_dataset *train, lehr_dataset *eval, lehr_hold_out how) {
+    if (!train || lehr_failed(s->plan->context)) {
+        offer_new_run(s->plan);
+        return;
     }
-    if (train && s->workers != OWN_WORKERS)
-        train->workers = s->workers;
-    if (eval && s->workers != OWN_WORKERS)
-        eval->workers = s->workers;
+    lehr_divide_data(s->plan, &train, &eval, s->eval_fraction, how);
+    set_workers(s, train);
+    set_workers(s, eval);
     s->plan->options.train_data = train;
     s->plan->options.eval_data = eval;
 }
@@ -133,7 +153,7 @@ static void use_transformed(const source *s, const lehr_dataset *train, const le
     if (lehr_failed(plan->context))
         return;
     lehr_dataset *transformed = lehr_transform_images(plan->context, train, &plan->images);
-    use(s, transformed, eval ? lehr_transform_images(plan->context, eval, &plan->images) : NULL, lehr_random_subset);
+    use(s, transformed, eval ? lehr_transform_images(plan->context, eval, &plan->images) : NULL, LEHR_HOLD_OUT_BY_HASH);
     note_image_size(plan, train);
 }
 
@@ -176,14 +196,21 @@ static void cifar100(lehr_run_plan *plan, lehr_setting *section) {
 typedef lehr_dataset *folder_reader(lehr_context *context, const char *path, const lehr_dataset *like,
                                     const lehr_image_options *options);
 
-static void find_sets(source *s) {
+/* A stored run is evaluated on the subfolder that it was, whichever others there are now. */
+static void find_sets(source *s, const lehr_dataset *like) {
+    lehr_run_record *record = &s->plan->record;
+    if (record->eval_folder && !s->eval_path)
+        s->eval_path = lehr_format(&s->plan->context->arena, "%s/%s", s->path, record->eval_folder);
     lehr_image_sets sets;
     if (s->plan->reads_as_0_1)
         lehr_find_image_sets_0_1(s->plan->context, s->path, &sets);
     else
-        lehr_find_image_sets(s->plan->context, s->path, NULL, &sets);
+        lehr_find_image_sets(s->plan->context, s->path, like, &sets);
+    if (!record->knows_data && sets.eval) {
+        record->eval_folder = sets.eval + strlen(s->path) + strlen("/");
+        s->eval_path = s->eval_path ? s->eval_path : sets.eval;
+    }
     s->path = sets.train;
-    s->eval_path = s->eval_path ? s->eval_path : sets.eval;
 }
 
 static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
@@ -193,11 +220,13 @@ static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
     get_image_keys(&s);
     if (!has_its_keys(&s, "~/pictures"))
         return;
-    find_sets(&s);
+    const lehr_dataset *like = lehr_recorded_dataset(plan);
+    find_sets(&s, like);
+    spare_training_data(&s);
     folder_reader *read = plan->reads_as_0_1 ? lehr_image_folder_0_1 : lehr_image_folder;
-    lehr_dataset *train = read(plan->context, s.path, NULL, &plan->images);
+    lehr_dataset *train = read(plan->context, s.path, like, &plan->images);
     lehr_dataset *eval = s.eval_path ? read(plan->context, s.eval_path, train, &plan->images) : NULL;
-    use(&s, train, eval, lehr_random_subset);
+    use(&s, train, eval, LEHR_HOLD_OUT_BY_HASH);
 }
 
 /* Arrays and tables. */
@@ -251,7 +280,7 @@ static void say_columns(lehr_context *context, const lehr_dataset *table) {
 }
 
 static void csv(lehr_run_plan *plan, lehr_setting *section) {
-    const source s = get_file_keys(plan, section, true);
+    source s = get_file_keys(plan, section, true);
     lehr_csv_options options = {.real_targets = !has_class_targets(plan)};
     options.inputs = get_names(section, "inputs");
     options.targets = get_names(section, "targets");
@@ -262,19 +291,23 @@ static void csv(lehr_run_plan *plan, lehr_setting *section) {
     if (!has_its_keys(&s, "table.csv"))
         return;
     lehr_context *context = plan->context;
+    spare_training_data(&s);
     table_reader *read = plan->reads_as_0_1 ? lehr_csv_dataset_0_1 : lehr_csv_dataset;
-    lehr_dataset *train = lehr_normalize(context, read(context, s.path, NULL, &options), normalization);
+    lehr_dataset *train =
+        lehr_normalize(context, read(context, s.path, lehr_recorded_dataset(plan), &options), normalization);
     const lehr_dataset *eval = s.eval_path ? read(context, s.eval_path, train, &options) : NULL;
-    use(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, lehr_random_subset);
+    use(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, LEHR_HOLD_OUT_BY_HASH);
 }
 
 /* Text. */
 
 typedef lehr_dataset *text_reader(lehr_context *context, const char *path, const lehr_text_options *options);
 
-static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
+void lehr_choose_tokenizer(lehr_run_plan *plan, const char *path) {
     lehr_context *context = plan->context;
-    if (!path)
+    if (plan->record.resolved)
+        path = lehr_record_path(&context->arena, &plan->record, LEHR_TOKENIZER_FILE);
+    else if (!path)
         path = lehr_published_tokenizer(plan);
     else if (strcmp(path, "bytes") == 0 && !lehr_is_file(path) && !lehr_is_folder(path))
         path = NULL;
@@ -284,7 +317,7 @@ static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
                                            : lehr_read_tokenizer(context, path);
 }
 
-static void use_text(const source *s, lehr_text_options options, text_reader *read, subset_maker *subset) {
+static void use_text(source *s, lehr_text_options options, text_reader *read) {
     lehr_run_plan *plan = s->plan;
     options.pack = lehr_get_flag(s->section, "pack", false);
     const char *tokenizer = lehr_get_path(s->section, "tokenizer", NULL);
@@ -295,10 +328,12 @@ static void use_text(const source *s, lehr_text_options options, text_reader *re
                             options.max_length, plan->positions);
     if (!has_its_keys(s, options.field ? "documents.jsonl" : "/usr/share/common-licenses/GPL-3"))
         return;
-    choose_tokenizer(plan, tokenizer);
+    lehr_choose_tokenizer(plan, tokenizer);
+    spare_training_data(s);
     options.tokenizer = plan->tokenizer;
     lehr_dataset *train = read(plan->context, s->path, &options);
-    use(s, train, s->eval_path ? read(plan->context, s->eval_path, &options) : NULL, subset);
+    use(s, train, s->eval_path ? read(plan->context, s->eval_path, &options) : NULL,
+        options.field && !options.pack ? LEHR_HOLD_OUT_END : LEHR_HOLD_OUT_END_OF_STREAM);
 }
 
 static int64_t get_max_length(lehr_setting *section) {
@@ -307,17 +342,17 @@ static int64_t get_max_length(lehr_setting *section) {
 
 /* Its end is held out, as the neighbours of a passage give too much of it away. */
 static void text(lehr_run_plan *plan, lehr_setting *section) {
-    const source s = get_file_keys(plan, section, false);
+    source s = get_file_keys(plan, section, false);
     lehr_text_options options = {.max_length = get_max_length(section)};
     options.min_length = lehr_get_integer(section, "min_length", (options.max_length + 1) / 2, 1, options.max_length);
-    use_text(&s, options, lehr_text_dataset, lehr_subset);
+    use_text(&s, options, lehr_text_dataset);
 }
 
 static void jsonl(lehr_run_plan *plan, lehr_setting *section) {
-    const source s = get_file_keys(plan, section, true);
+    source s = get_file_keys(plan, section, true);
     lehr_text_options options = {.max_length = get_max_length(section)};
     options.field = lehr_get_text(section, "field", "text");
-    use_text(&s, options, lehr_jsonl_dataset, lehr_subset);
+    use_text(&s, options, lehr_jsonl_dataset);
 }
 
 /* Noise, of the kinds that the model and the loss take. */
@@ -333,7 +368,7 @@ static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
     lehr_require_key(section, "input_shape", "[3, 32, 32]");
     if (has_class_targets(plan) && plan->classes == 0)
         lehr_refuse_setting(section, "the model has no classes to draw targets from; choose another loss");
-    use(&s, lehr_synthetic_dataset(plan->context, count, inputs, targets), NULL, lehr_subset);
+    use(&s, lehr_synthetic_dataset(plan->context, count, inputs, targets), NULL, LEHR_HOLD_OUT_END_OF_NOISE);
 }
 
 static const lehr_kind datasets[] = {
@@ -355,9 +390,9 @@ static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
 }
 
 void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section) {
-    if (section->text && strchr(section->text, '/'))
-        lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", section->text);
     const char *name = lehr_kind_name(section);
+    if (name && strchr(name, '/'))
+        lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", name);
     if (!name || strcasecmp(name, "images") != 0)
         return;
     if (!plan->skips_data)
@@ -371,7 +406,7 @@ void lehr_build_data(lehr_run_plan *plan, lehr_setting *section) {
     check_classes(plan, plan->options.train_data);
     check_classes(plan, plan->options.eval_data);
     const lehr_dataset *data = plan->options.train_data;
-    if (data && data->target_names && !lehr_failed(plan->context) &&
+    if (data && data->target_names && !plan->record.name && !lehr_failed(plan->context) &&
         (!lehr_find_setting(section, "targets") || !lehr_find_setting(section, "inputs")))
         say_columns(plan->context, data);
     for (int64_t i = 0; data && data->class_names && i < data->classes; i++)

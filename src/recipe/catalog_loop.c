@@ -53,8 +53,13 @@ static void model_summary(lehr_run_plan *plan, lehr_setting *section) {
         lehr_add_callback(plan, lehr_model_summary(plan->context, depth));
 }
 
+static void scheduler(lehr_run_plan *plan, lehr_setting *section) {
+    if (!lehr_is_null(section))
+        lehr_build_schedule(plan, section);
+}
+
 static const lehr_kind sections[] = {
-    {"scheduler", lehr_build_schedule}, {"early_stopping", early_stopping}, {"model_summary", model_summary}};
+    {"scheduler", scheduler}, {"early_stopping", early_stopping}, {"model_summary", model_summary}};
 
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_trainer_options *options = &plan->options;

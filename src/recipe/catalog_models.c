@@ -123,7 +123,9 @@ static void llama(lehr_run_plan *plan, lehr_setting *section) {
     lehr_llama_options *o = &start_from(plan, section, defaults)->llama;
     get_fields(section, lehr_llama_fields, o);
     lehr_setting *scaling = lehr_get_section(section, "rope_scaling");
-    if (scaling) {
+    if (scaling && lehr_is_null(scaling)) {
+        memset(&o->rope_scaling, 0, sizeof o->rope_scaling);
+    } else if (scaling) {
         get_fields(scaling, lehr_llama3_rope_fields, &o->rope_scaling);
         lehr_no_other_keys(scaling);
     }
@@ -158,14 +160,9 @@ static void name_after_config(lehr_run_plan *plan, lehr_setting *section) {
     section->text = name_of(plan->context, &config);
 }
 
-static bool is_source_file(const char *name) {
-    const char *suffix = name ? strrchr(name, '.') : NULL;
-    return suffix && strcmp(suffix, ".c") == 0;
-}
-
 static void build_architecture(lehr_run_plan *plan, lehr_setting *section) {
     const char *name = lehr_kind_name(section);
-    if (is_source_file(name)) {
+    if (lehr_is_source_file(name)) {
         lehr_build_own_model(plan, section, lehr_get_path(section, "name", name));
         return;
     }

@@ -15,6 +15,7 @@
 #include "base/printable.h"
 #include "codegen/c_compiler.h"
 #include "data/support.h"
+#include "recipe/meaning.h"
 #include "runtime/context.h"
 
 #define ENTRY_POINT "lehr_make_model"
@@ -132,14 +133,40 @@ static const char *get_text(lehr_model_recipe *recipe, const char *key, const ch
     return lehr_get_text(section_of(recipe), kept(recipe, key), fallback);
 }
 
+/* The source of a stored run. */
+
+static bool is_the_run_s(lehr_run_plan *plan, const char *path) {
+    return lehr_is_file(path) && lehr_read_model_source(plan->context, path, &plan->source) &&
+           plan->source.digest == plan->record.source_digest;
+}
+
+/* The run's copy stands in for a file that is gone, and for an edited one unless the run resumes: then the edit may
+ * have been meant for it. */
+static const char *choose_source(lehr_run_plan *plan, const char *path) {
+    const lehr_run_record *record = &plan->record;
+    if (record->source_digest == 0 || is_the_run_s(plan, path))
+        return path;
+    const bool has_copy = plan->source_copy && is_the_run_s(plan, plan->source_copy);
+    if (has_copy && (plan->request.purpose != LEHR_TO_TRAIN || !lehr_is_file(path)))
+        return plan->source_copy;
+    if (has_copy)
+        lehr_refuse_change(plan, "%s or a header of it has changed since %s was trained, whose own is model.name=%s/%s",
+                           path, record->name, record->name, record->model_file);
+    else if (lehr_is_file(path))
+        lehr_refuse_change(plan, "%s or a header of it has changed since %s was trained", path, record->name);
+    return path;
+}
+
 void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char *path) {
     lehr_context *context = plan->context;
+    path = choose_source(plan, path);
     if (access(path, R_OK) != 0)
         lehr_refuse_setting(section, "cannot read the model %s: %s; give its path from the current folder", path,
                             strerror(errno));
     else if (*lehr_file_name(path) == '@') /* the compiler hands the bare name on to its own parts */
         lehr_refuse_setting(section, "a C compiler would take the name of %s for a file of options; drop the @", path);
-    void *library = lehr_failed(context) ? NULL : load(context, path);
+    void *library =
+        !lehr_failed(context) && lehr_read_model_source(context, path, &plan->source) ? load(context, path) : NULL;
     if (!library)
         return;
     __typeof__(lehr_make_model) *make = (__typeof__(make))dlsym(library, ENTRY_POINT);

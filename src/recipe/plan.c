@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "recipe/migration.h"
+#include "recipe/preprocessing.h"
 #include "recipe/published.h"
-#include "recipe/same_recipe.h"
-#include "recipe/settings.h"
 #include "runtime/context.h"
+#include "train/messages.h"
 
 static const struct dynamic_choice {
     const char *name;
@@ -45,17 +46,10 @@ static void refuse_foreign_keys(const lehr_setting *root) {
     }
 }
 
-/* recipes/mnist.yaml gives runs/mnist. */
-static const char *default_out(lehr_arena *arena, const char *recipe) {
-    const char *slash = strrchr(recipe, '/'), *name = slash ? slash + 1 : recipe, *dot = strrchr(name, '.');
-    return lehr_format(arena, "runs/%.*s", (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
-}
-
 static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_trainer_options *options = &plan->options;
     lehr_read_loop_keys(plan, root);
     options->seed = (uint64_t)lehr_get_integer(root, "seed", 0, 0, INT64_MAX);
-    plan->out = lehr_get_path(root, "out", default_out(&plan->context->arena, root->where));
     lehr_read_results_keys(plan, root);
     lehr_read_device_keys(plan, root);
     const struct dynamic_choice *dynamic = lehr_get_choice(root, "dynamic", LEHR_CHOICES(dynamic_modes));
@@ -88,28 +82,42 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_build_data(plan, data);
 }
 
-/* So that a dotted key reaches an algorithm, however they were written. */
-static void name_algorithms(const lehr_setting *root) { lehr_list_to_section(lehr_find_setting(root, "algorithms")); }
-
-bool lehr_read_plan(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count) {
-    *plan = (lehr_run_plan){.context = context};
-    lehr_setting *root = lehr_read_recipe(context, recipe);
-    if (!root)
-        return false;
-    plan->recipe = root;
-    name_algorithms(root);
-    for (int i = 0; i < count && lehr_override(root, overrides[i]); i++)
-        name_algorithms(root);
-    return !lehr_failed(context) && lehr_require_same_recipe(root);
+/* For a plan that skips its data. It comes before the model, which may depend on the number of classes. */
+static void recall_preprocessing(lehr_run_plan *plan) {
+    const char *path = lehr_record_path(&plan->context->arena, &plan->record, LEHR_PREPROCESSING_FILE);
+    if (path)
+        lehr_read_preprocessing(plan, path);
 }
 
 bool lehr_build_plan(lehr_run_plan *plan) {
+    if (plan->skips_data)
+        recall_preprocessing(plan);
     build(plan, plan->recipe);
+    if (plan->skips_data && plan->options.per_token && !lehr_failed(plan->context))
+        lehr_choose_tokenizer(plan, NULL);
+    if (!lehr_failed(plan->context))
+        lehr_complete_record(plan);
     return !lehr_failed(plan->context);
 }
 
-bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const char *recipe, char *const *overrides, int count) {
-    return lehr_read_plan(plan, context, recipe, overrides, count) && lehr_build_plan(plan);
+/* Only then does the record describe the run's own data. */
+static bool evaluates_as_stored(const lehr_request *request) {
+    for (int i = 0; i < request->argument_count; i++)
+        if (strncmp(request->arguments[i], "data", strlen("data")) == 0)
+            return false;
+    return request->purpose == LEHR_TO_EVALUATE && !request->weights;
+}
+
+bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const lehr_request *request) {
+    const bool is_read = lehr_read_plan(plan, context, request);
+    const bool migrates = plan->record.resolved && !plan->record.knows_data && evaluates_as_stored(&plan->request);
+    if (is_read && lehr_build_plan(plan) && migrates)
+        lehr_store_migrated_record(plan);
+    if (plan->kept_settings && !lehr_failed(context))
+        lehr_say(context, "the run keeps its own%s", plan->kept_settings);
+    LEHR_EACH (folder, plan->temporary_folders)
+        lehr_remove_tree(*folder, &context->error);
+    return !lehr_failed(context);
 }
 
 lehr_trainer *lehr_plan_trainer(lehr_run_plan *plan, lehr_callback *const *reports, int count) {

@@ -42,6 +42,52 @@ lehr_setting *lehr_put_setting(lehr_setting *parent, const char *key, const char
     return child;
 }
 
+void lehr_remove_setting(lehr_setting *parent, const char *key) {
+    const lehr_setting *removed = lehr_find_setting(parent, key);
+    int kept = 0;
+    for (int i = 0; i < parent->children.count; i++)
+        if (parent->children.at[i] != removed)
+            parent->children.at[kept++] = parent->children.at[i];
+    parent->children.count = kept;
+}
+
+bool lehr_is_null(const lehr_setting *setting) {
+    return setting->nullness != LEHR_NOT_NULL && setting->children.count == 0;
+}
+
+static void copy_value(const lehr_setting *from, lehr_setting *to) {
+    to->text = from->text;
+    to->secret_text = from->secret_text;
+    to->nullness = from->nullness;
+    to->is_list = from->is_list;
+}
+
+static void copy_tree(const lehr_setting *from, lehr_setting *to, bool inherits) {
+    if (!to)
+        return;
+    copy_value(from, to);
+    to->path = from->path;
+    to->switch_text = from->switch_text;
+    to->is_inherited = inherits || from->is_inherited;
+    LEHR_EACH (child, from->children)
+        copy_tree(*child, lehr_put_setting(to, (*child)->key, (*child)->where), inherits);
+}
+
+void lehr_inherit_setting(lehr_setting *parent, const lehr_setting *stored) {
+    copy_tree(stored, lehr_put_setting(parent, stored->key, stored->where), true);
+}
+
+static lehr_setting *make_root(lehr_context *context, const char *where) {
+    const lehr_setting empty = {.context = context, .path = "", .where = where};
+    return lehr_arena_copy(&context->arena, &empty, sizeof empty);
+}
+
+lehr_setting *lehr_copy_recipe(const lehr_setting *root) {
+    lehr_setting *copy = make_root(root->context, root->where);
+    copy_tree(root, copy, false);
+    return lehr_failed(root->context) ? NULL : copy;
+}
+
 static const char *without_secrets(lehr_arena *arena, const char *text) {
     char *copy = lehr_arena_string(arena, text);
     if (copy)
@@ -170,9 +216,7 @@ static bool copy_setting(reader *r, const lehr_setting *from, lehr_setting *to, 
         return lehr_fail(r->context, LEHR_ERROR_ARGUMENT,
                          "%s: the aliases of a recipe may repeat %d bytes; check that this is a recipe", here(r),
                          MAX_BYTES);
-    to->text = from->text;
-    to->secret_text = from->secret_text;
-    to->is_list = from->is_list;
+    copy_value(from, to);
     for (int i = 0; i < from->children.count; i++) {
         const lehr_setting *child = from->children.at[i];
         lehr_setting *copy = is_within_limits(r, depth + 1) ? lehr_put_setting(to, child->key, child->where) : NULL;
@@ -252,6 +296,8 @@ static bool read_value(reader *r, lehr_setting *setting, int depth) {
         read_mapping(r, setting, depth);
     else if (!is_null(&r->event))
         set_text(setting, scalar_text(r));
+    else
+        setting->nullness = r->event.data.scalar.length > 0 ? LEHR_NULL : LEHR_BLANK;
     return !lehr_failed(r->context) && (!named.name || LEHR_PUSH(&r->context->arena, r->anchors, named));
 }
 
@@ -278,6 +324,17 @@ static bool read_yaml(lehr_setting *setting, lehr_span text, bool has_lines) {
     return !lehr_failed(r.context);
 }
 
+static lehr_setting *read_root(lehr_context *context, const char *name, lehr_span text, bool has_lines) {
+    lehr_setting *root = make_root(context, name);
+    if (root && read_yaml(root, text, has_lines) && (root->text || root->is_list))
+        lehr_refuse_setting(root, "this is not a recipe; write lines of KEY: VALUE, such as \"model: mnist_model\"");
+    return lehr_failed(context) ? NULL : root;
+}
+
+lehr_setting *lehr_parse_yaml(lehr_context *context, const char *name, const char *text) {
+    return read_root(context, name, (lehr_span){text, strlen(text)}, false);
+}
+
 lehr_setting *lehr_read_recipe(lehr_context *context, const char *path) {
     lehr_span text;
     lehr_store *file = lehr_read_text(context, path, MAX_BYTES, &text);
@@ -286,12 +343,9 @@ lehr_setting *lehr_read_recipe(lehr_context *context, const char *path) {
             context->error.status = LEHR_ERROR_ARGUMENT;
         return NULL;
     }
-    const lehr_setting empty = {.context = context, .path = "", .where = path};
-    lehr_setting *root = lehr_arena_copy(&context->arena, &empty, sizeof empty);
-    if (root && read_yaml(root, text, true) && (root->text || root->is_list))
-        lehr_refuse_setting(root, "this is not a recipe; write lines of KEY: VALUE, such as \"model: mnist_model\"");
+    lehr_setting *root = read_root(context, path, text, true);
     lehr_store_clear(file);
-    return lehr_failed(context) ? NULL : root;
+    return root;
 }
 
 bool lehr_override(lehr_setting *root, const char *argument) {
@@ -308,5 +362,6 @@ bool lehr_override(lehr_setting *root, const char *argument) {
     if (*value == '[' || *value == '{')
         return read_yaml(setting, (lehr_span){value, strlen(value)}, false);
     set_text(setting, *value ? value : NULL);
+    setting->nullness = *value ? LEHR_NOT_NULL : LEHR_NULL;
     return true;
 }

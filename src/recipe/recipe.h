@@ -13,6 +13,12 @@ typedef struct {
     bool is_list; /* of the numbers in `text` */
 } lehr_default;
 
+typedef enum {
+    LEHR_NOT_NULL,
+    LEHR_BLANK, /* "KEY:" with nothing after it */
+    LEHR_NULL,  /* "KEY: null" or "KEY: ~", or the argument "KEY=" */
+} lehr_nullness;
+
 /* A setting may have both text and children: "model: mnist_model", and then the argument model.num_classes=3. */
 struct lehr_setting {
     lehr_context *context;
@@ -21,7 +27,9 @@ struct lehr_setting {
     const char *where;       /* "FILE:LINE", or the argument */
     const char *text;        /* NULL unless it was given a single value */
     const char *secret_text; /* all of a URL whose password or query `text` lacks; it is never shown or stored */
+    lehr_nullness nullness;
     bool is_list;
+    bool is_inherited; /* it is a stored run's, and is dropped if its section has no such key */
     LEHR_LIST(lehr_setting *) children;
     LEHR_LIST(const char *) known_keys; /* those that have been asked for */
 
@@ -33,6 +41,10 @@ struct lehr_setting {
 
 /* The root, which lives as long as the context; NULL on failure. */
 lehr_setting *lehr_read_recipe(lehr_context *context, const char *path);
+/* Likewise from a text, whose settings all have `name` as their place. */
+lehr_setting *lehr_parse_yaml(lehr_context *context, const char *name, const char *text);
+/* As it was given, without what reading it has shown. */
+lehr_setting *lehr_copy_recipe(const lehr_setting *root);
 /* Replaces or adds one setting. A value that starts with a bracket or a brace is YAML; any other is taken as it is. */
 bool lehr_override(lehr_setting *root, const char *argument);
 
@@ -40,6 +52,11 @@ bool lehr_override(lehr_setting *root, const char *argument);
 lehr_setting *lehr_find_setting(const lehr_setting *parent, const char *key);
 /* An empty child, which takes the place of any with that key. */
 lehr_setting *lehr_put_setting(lehr_setting *parent, const char *key, const char *where);
+/* Puts a copy of a stored run's setting in the place of any with its key. */
+void lehr_inherit_setting(lehr_setting *parent, const lehr_setting *stored);
+void lehr_remove_setting(lehr_setting *parent, const char *key);
+/* Whether it is blank or null, and no dotted key has reached into it since. */
+bool lehr_is_null(const lehr_setting *setting);
 /* Fails with "WHERE: " and the line. Always false. */
 bool lehr_refuse_setting(const lehr_setting *setting, const char *format, ...) LEHR_PRINTF(2);
 

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "base/utf8.h"
+#include "recipe/settings.h"
 #include "runtime/context.h"
 
 static bool needs_quotes(const char *text) {
@@ -55,8 +56,12 @@ static const char *value_of(const lehr_setting *setting) {
 
 static bool has_entries(const lehr_setting *setting);
 
+static bool is_asked_each_time(const lehr_setting *section, const char *key) {
+    return !*section->path && (strcmp(key, "resume") == 0 || strcmp(key, "overwrite") == 0);
+}
+
 static bool is_shown(const lehr_setting *setting) {
-    return setting->is_list || value_of(setting) || has_entries(setting);
+    return setting->is_list || value_of(setting) || has_entries(setting) || setting->nullness == LEHR_NULL;
 }
 
 static bool has_entries(const lehr_setting *setting) {
@@ -82,13 +87,15 @@ static void append_key(lehr_text *yaml, const char *key, int indent, int positio
 static void append_entries(lehr_text *yaml, const lehr_setting *section, int indent) {
     int position = 0;
     LEHR_EACH (child, section->children) {
-        if (!is_shown(*child))
+        if (!is_shown(*child) || is_asked_each_time(section, (*child)->key))
             continue;
         append_key(yaml, (*child)->key, indent, position++);
         lehr_append(yaml, "%s", indent < 0 || (*child)->is_list || !has_entries(*child) ? " " : "");
         append_setting(yaml, *child, indent < 0 ? indent : indent + 2);
     }
     LEHR_EACH (taken, section->defaults) {
+        if (is_asked_each_time(section, taken->key))
+            continue;
         append_key(yaml, taken->key, indent, position++);
         lehr_append(yaml, " ");
         if (taken->is_list)
@@ -106,6 +113,8 @@ static void append_setting(lehr_text *yaml, const lehr_setting *setting, int ind
             append_setting(yaml, *item, -1);
         }
         lehr_append(yaml, "]");
+    } else if (lehr_is_null(setting) && !has_entries(setting)) {
+        lehr_append(yaml, "null");
     } else if (has_entries(setting) || !value_of(setting)) {
         lehr_append(yaml, "%s", indent < 0 ? "{" : "");
         append_entries(yaml, setting, indent);
@@ -115,10 +124,30 @@ static void append_setting(lehr_text *yaml, const lehr_setting *setting, int ind
     }
 }
 
-const char *lehr_resolved_recipe(const lehr_setting *root) {
+const char *lehr_recipe_text(const lehr_setting *root) {
     lehr_text yaml = {.arena = &root->context->arena};
-    lehr_append(&yaml, "# The recipe as lehr " LEHR_VERSION " ran it, with its arguments and defaults.");
     append_entries(&yaml, root, 0);
     lehr_append(&yaml, "\n");
+    return lehr_string(&yaml);
+}
+
+const char *lehr_resolved_recipe(const lehr_setting *root) {
+    return lehr_format(&root->context->arena,
+                       "# The recipe as lehr " LEHR_VERSION " ran it, with its arguments and defaults.%s",
+                       lehr_recipe_text(root));
+}
+
+lehr_setting *lehr_parse_recipe(lehr_context *context, const char *name, const char *text) {
+    lehr_setting *root = lehr_parse_yaml(context, name, text);
+    if (root)
+        lehr_normalize_recipe(root);
+    return lehr_failed(context) ? NULL : root;
+}
+
+const char *lehr_setting_text(const lehr_setting *setting) {
+    if (setting->text && setting->children.count == 0)
+        return setting->text;
+    lehr_text yaml = {.arena = &setting->context->arena};
+    append_setting(&yaml, setting, -1);
     return lehr_string(&yaml);
 }

@@ -23,12 +23,18 @@ lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key) {
     return lehr_find_setting(section, key);
 }
 
+/* For a key whose fallback is "none", if `may_be_null`. */
+static lehr_setting *ask_for_value(lehr_setting *section, const char *key, bool may_be_null) {
+    lehr_setting *setting = lehr_ask_for_key(section, key);
+    return setting && may_be_null && lehr_is_null(setting) ? NULL : setting;
+}
+
 static void note_default(lehr_setting *section, lehr_default taken) {
     LEHR_EACH (earlier, section->defaults) {
         if (strcmp(earlier->key, taken.key) == 0)
             return;
     }
-    if (taken.text && !lehr_find_setting(section, taken.key))
+    if (taken.text && *taken.text && !lehr_find_setting(section, taken.key))
         LEHR_PUSH(arena_of(section), section->defaults, taken);
 }
 
@@ -72,9 +78,14 @@ bool lehr_no_other_keys(lehr_setting *section) {
     if (section->text)
         return lehr_refuse_setting(section, "%s is \"%s\"; write indented KEY: VALUE lines below it", section->path,
                                    section->text);
-    LEHR_EACH (child, section->children) {
-        if (!is_known(section, (*child)->key))
-            return refuse_key(section, *child, section->known_keys.at, section->known_keys.count);
+    for (int i = 0; i < section->children.count; i++) {
+        const lehr_setting *child = section->children.at[i];
+        if (is_known(section, child->key))
+            continue;
+        if (!child->is_inherited)
+            return refuse_key(section, child, section->known_keys.at, section->known_keys.count);
+        lehr_remove_setting(section, child->key);
+        i--;
     }
     return !lehr_failed(section->context);
 }
@@ -138,15 +149,16 @@ static double number_of(const lehr_setting *setting, double fallback, double low
 }
 
 double lehr_get_number(lehr_setting *section, const char *key, double fallback, double low, double high) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
-    if (fallback >= low && fallback <= high && isfinite(fallback))
+    const bool has_default = fallback >= low && fallback <= high && isfinite(fallback);
+    const lehr_setting *setting = ask_for_value(section, key, !has_default);
+    if (has_default)
         note_default(section, (lehr_default){.key = key, .text = number_text(arena_of(section), fallback)});
     return setting ? number_of(setting, fallback, low, high) : fallback;
 }
 
 /* NULL if it is missing or no list. */
 static const lehr_setting *ask_for_list(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, true);
     return setting && (setting->is_list || refuse_value(setting, "a list in brackets, with commas")) ? setting : NULL;
 }
 
@@ -164,7 +176,7 @@ void lehr_get_numbers(lehr_setting *section, const char *key, double *numbers, i
 }
 
 lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, true);
     lehr_number_list numbers = {0};
     const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
     for (int i = 0; i < count; i++)
@@ -195,8 +207,9 @@ static int64_t integer_of(const lehr_setting *setting, int64_t fallback, int64_t
 }
 
 int64_t lehr_get_integer(lehr_setting *section, const char *key, int64_t fallback, int64_t low, int64_t high) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
-    if (fallback >= low && fallback <= high)
+    const bool has_default = fallback >= low && fallback <= high;
+    const lehr_setting *setting = ask_for_value(section, key, !has_default);
+    if (has_default)
         note_default(section, (lehr_default){.key = key, .text = lehr_format(arena_of(section), "%" PRId64, fallback)});
     return setting ? integer_of(setting, fallback, low, high) : fallback;
 }
@@ -209,7 +222,7 @@ lehr_ints lehr_get_integers(lehr_setting *section, const char *key, int64_t low,
     return integers && !lehr_failed(section->context) ? (lehr_ints){list->children.count, integers} : (lehr_ints){0};
 }
 
-static bool parse_flag(const char *text, bool *flag) {
+bool lehr_parse_flag(const char *text, bool *flag) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1"};
     for (int i = 0; i < LEHR_LENGTH(words); i++) {
         if (strcasecmp(text, words[i]) == 0) {
@@ -222,14 +235,14 @@ static bool parse_flag(const char *text, bool *flag) {
 
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback) {
     const lehr_setting *setting = lehr_ask_for_key(section, key);
-    if (setting && !parse_flag(text_of(setting), &fallback))
+    if (setting && !lehr_parse_flag(text_of(setting), &fallback))
         refuse_value(setting, "true or false");
     note_default(section, (lehr_default){.key = key, .text = fallback ? "true" : "false"});
     return fallback;
 }
 
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, !fallback);
     note_default(section, (lehr_default){.key = key, .text = fallback});
     if (!setting || !(*text_of(setting) || refuse_value(setting, "some text")))
         return fallback;
@@ -237,7 +250,7 @@ const char *lehr_get_text(lehr_setting *section, const char *key, const char *fa
 }
 
 lehr_texts lehr_get_texts(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, true);
     lehr_texts texts = {0};
     const int count = !setting ? 0 : setting->is_list ? setting->children.count : 1;
     for (int i = 0; i < count; i++) {
@@ -258,7 +271,7 @@ static const char *home_of(const char *user) {
 }
 
 const char *lehr_get_path(lehr_setting *section, const char *key, const char *fallback) {
-    lehr_setting *setting = lehr_ask_for_key(section, key);
+    lehr_setting *setting = ask_for_value(section, key, !fallback);
     note_default(section, (lehr_default){.key = key, .text = fallback});
     if (!setting)
         return fallback;
@@ -285,7 +298,7 @@ int64_t lehr_get_bytes(lehr_setting *section, const char *key) {
         double bytes;
     } units[] = {{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
                  {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, true);
     if (!setting)
         return 0;
     char *unit;
@@ -329,7 +342,7 @@ const lehr_time *lehr_get_times(lehr_setting *section, const char *key, int *cou
 }
 
 lehr_time lehr_get_period(lehr_setting *section, const char *key) {
-    const lehr_setting *setting = lehr_ask_for_key(section, key);
+    const lehr_setting *setting = ask_for_value(section, key, true);
     const lehr_time time = setting ? time_of(setting, (lehr_time){0}) : (lehr_time){0};
     if (setting && time.amount == 0)
         refuse_value(setting, "a time above 0, such as 2ep or 500ba");
@@ -400,27 +413,46 @@ const void *lehr_match_key(const lehr_setting *section, const lehr_setting *sett
     return NULL;
 }
 
-bool lehr_is_switched_on(lehr_setting *section) {
-    bool on = true;
-    if (section->text && !parse_flag(section->text, &on))
-        return lehr_refuse_setting(section, "%s is \"%.200s\"; use true, false, or indented KEY: VALUE lines below it",
-                                   section->path, section->text);
+/* Switches, and the normal form. */
+
+/* An argument's value is taken as it is, so its null is a word. */
+static bool parse_switch(const char *text, bool *on) {
+    *on = false;
+    return strcasecmp(text, "null") == 0 || strcasecmp(text, "none") == 0 || strcmp(text, "~") == 0 ||
+           lehr_parse_flag(text, on);
+}
+
+/* Leaves one alone that is blank, or has another text. */
+static void settle_switch(lehr_setting *section) {
+    bool on = section->switch_text ? strcmp(section->switch_text, "true") == 0 : section->nullness == LEHR_NOT_NULL;
+    if ((section->text && !parse_switch(section->text, &on)) ||
+        (lehr_is_null(section) && section->nullness == LEHR_BLANK))
+        return;
     section->text = NULL;
-    section->switch_text = on ? "true" : "false";
-    return on || section->children.count > 0;
+    section->nullness = LEHR_NOT_NULL;
+    section->switch_text = on || section->children.count > 0 ? "true" : "false";
+}
+
+/* One that is blank may be a section whose keys were removed, or one that was taken out. */
+bool lehr_is_switched_on(lehr_setting *section) {
+    settle_switch(section);
+    if (section->text || lehr_is_null(section))
+        return lehr_refuse_setting(
+            section, "%s %s; use true, false, or indented KEY: VALUE lines below it", section->path,
+            section->text ? lehr_format(arena_of(section), "is \"%.200s\"", section->text) : "has no value");
+    return strcmp(section->switch_text, "true") == 0;
 }
 
 static void adopt(lehr_setting *section, const char *key, const char *where, const lehr_setting *contents) {
     if (lehr_find_setting(section, key))
         lehr_fail(section->context, LEHR_ERROR_ARGUMENT, "%s: %s lists %s twice; keep one", where, section->path, key);
     lehr_setting *child = lehr_put_setting(section, key, where);
-    if (child && contents)
+    if (child && contents && !(lehr_is_null(contents) && contents->nullness == LEHR_BLANK))
         *child = *contents;
 }
 
-void lehr_list_to_section(lehr_setting *setting) {
-    if (!setting || !setting->is_list)
-        return;
+/* "[a, b: {...}]" becomes "{a: {}, b: {...}}". */
+static void list_to_section(lehr_setting *setting) {
     const lehr_setting list = *setting;
     *setting = (lehr_setting){.context = list.context, .key = list.key, .path = list.path, .where = list.where};
     LEHR_EACH (item, list.children) {
@@ -434,4 +466,38 @@ void lehr_list_to_section(lehr_setting *setting) {
             adopt(setting, (*child)->key, (*child)->where, *child);
         }
     }
+}
+
+static void nullify_if_off(lehr_setting *section) {
+    bool on;
+    if (section->text && parse_switch(section->text, &on) && !on) {
+        section->text = NULL;
+        section->nullness = LEHR_NULL;
+    }
+}
+
+static bool is_one_of(const char *key, const char *const *keys) {
+    for (; *keys; keys++)
+        if (strcmp(key, *keys) == 0)
+            return true;
+    return false;
+}
+
+void lehr_normalize_recipe(lehr_setting *root) {
+    static const char *const optional[] = {"scheduler", "algorithms", NULL};
+    static const char *const kinds[] = {"model", "data", "loss", "optimizer", "scheduler", NULL};
+    static const char *const switches[] = {"early_stopping", "model_summary", NULL};
+    LEHR_EACH (section, root->children) {
+        if (is_one_of((*section)->key, optional))
+            nullify_if_off(*section);
+        if (is_one_of((*section)->key, kinds))
+            lehr_kind_name(*section);
+        if (is_one_of((*section)->key, switches))
+            settle_switch(*section);
+    }
+    lehr_setting *algorithms = lehr_find_setting(root, "algorithms");
+    if (algorithms && algorithms->is_list)
+        list_to_section(algorithms);
+    for (int i = 0; algorithms && i < algorithms->children.count; i++)
+        settle_switch(algorithms->children.at[i]);
 }

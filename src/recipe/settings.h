@@ -1,6 +1,7 @@
 /* Typed values from a section of a recipe. Asking for a key makes it known, and lehr_no_other_keys refuses the rest.
  * A missing key gives the fallback. So does a wrong value, which also leaves an error pending. The resolved recipe
- * shows each fallback that is in range, so one that stands for "none" must lie outside it. */
+ * shows each fallback that is in range, so one that stands for "none" must lie outside it. Where the fallback
+ * is "none", a key that is null is missing too. */
 #ifndef LEHR_RECIPE_SETTINGS_H
 #define LEHR_RECIPE_SETTINGS_H
 
@@ -28,6 +29,8 @@ typedef LEHR_LIST(double) lehr_number_list;
 lehr_number_list lehr_get_number_list(lehr_setting *section, const char *key, double low, double high);
 /* A size with its unit, such as 512MB or 1.5GiB; 0 if it is missing. */
 int64_t lehr_get_bytes(lehr_setting *section, const char *key);
+/* Whether the text is a word for true or false. */
+bool lehr_parse_flag(const char *text, bool *flag);
 bool lehr_get_flag(lehr_setting *section, const char *key, bool fallback);
 const char *lehr_get_text(lehr_setting *section, const char *key, const char *fallback);
 /* One text or a list of them, which is empty if it is missing. */
@@ -59,9 +62,12 @@ const void *lehr_get_kind(lehr_setting *section, lehr_choices choices);
 const char *lehr_kind_name(lehr_setting *section);
 /* The row that has the setting's key as its name; NULL, with an error, if none has. */
 const void *lehr_match_key(const lehr_setting *section, const lehr_setting *setting, lehr_choices choices);
-/* Whether a section that can be switched, "KEY: false" or "KEY: true" or "KEY: {...}", is on. */
+/* Whether a section that can be switched is on: "KEY: true" and "KEY: {...}" are, "KEY: false" and "KEY: null" are not.
+ */
 bool lehr_is_switched_on(lehr_setting *section);
-/* Turns a list of names and sections, "[a, b: {...}]", into the section "{a:, b: {...}}". Leaves all else alone. */
-void lehr_list_to_section(lehr_setting *setting);
+
+/* Gives each section one form, however it was written: a kind is the section's `name`, the algorithms are no list, and
+ * a switch is in `switch_text`. So a dotted key reaches into it, and two recipes can be compared. */
+void lehr_normalize_recipe(lehr_setting *root);
 
 #endif

@@ -194,17 +194,18 @@ static void write_manifest(lehr_context *context, const char *folder, const lehr
     lehr_new_file_commit(&manifest, &context->error);
 }
 
-static void write_file(lehr_context *context, const char *folder, lehr_run_file file) {
-    const char *path = path_of(context, folder, file.name);
-    if (file.bytes && make_parent(context, path))
-        lehr_write_file(path, file.bytes, file.size, &context->error);
+bool lehr_write_files(lehr_context *context, const char *folder, const lehr_run_file *files, int count) {
+    for (int i = 0; i < count; i++) {
+        const char *path = path_of(context, folder, files[i].name);
+        if (files[i].bytes && make_parent(context, path))
+            lehr_write_file(path, files[i].bytes, files[i].size, &context->error);
+    }
+    return !lehr_failed(context);
 }
 
 bool lehr_write_run_files(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
+    const lehr_run_file recipe = {LEHR_RESOLVED_FILE, options->recipe, options->recipe ? strlen(options->recipe) : 0};
     write_manifest(context, folder, options);
-    if (options->recipe)
-        write_file(context, folder, (lehr_run_file){LEHR_RESOLVED_FILE, options->recipe, strlen(options->recipe)});
-    for (int i = 0; i < options->file_count; i++)
-        write_file(context, folder, options->files[i]);
-    return !lehr_failed(context);
+    return lehr_write_files(context, folder, &recipe, 1) &&
+           lehr_write_files(context, folder, options->files, options->file_count);
 }

@@ -22,5 +22,7 @@ bool lehr_clear_folder(lehr_context *context, const char *folder, const lehr_run
 /* Writes the options' recipe and files, in that order, and before them the manifest, which says that they are lehr's.
  */
 bool lehr_write_run_files(lehr_context *context, const char *folder, const lehr_run_folder_options *options);
+/* Writes files that have bytes, with any folders on their way. */
+bool lehr_write_files(lehr_context *context, const char *folder, const lehr_run_file *files, int count);
 
 #endif

@@ -107,8 +107,6 @@ static scratch_result resume_without_room(scratch *s, const char *trap) {
 static void a_save_that_is_cut_short_leaves_the_last_checkpoint_whole(void **state) {
     scratch *s = with_recipe(state);
     expect_success(train(s, "max_duration=4ba", "keep_checkpoints=1", "best_metric=none", "data.eval_fraction=0"));
-    scratch_write_text(s, "recipe.yaml",
-                       lehr_format(&s->arena, "%sdata.eval_fraction: 0\n", scratch_read(s, "recipe.yaml", NULL)));
 
     assert_int_equal(resume_without_room(s, "").status, 128 + SIGXFSZ);
     assert_int_equal(scratch_find(s, "run/checkpoints/step-00000006.*.tmp", NULL), 1);
@@ -122,6 +120,8 @@ static void a_save_that_is_cut_short_leaves_the_last_checkpoint_whole(void **sta
     assert_int_equal(scratch_find(s, "run/checkpoints/*", NULL), 1);
 
     assert_contains(expect_success(train(s, "resume=true")).err, "resuming after step 4");
+    scratch_write_text(s, "recipe.yaml",
+                       lehr_format(&s->arena, "%sdata.eval_fraction: 0\n", scratch_read(s, "recipe.yaml", NULL)));
     assert_as_unbroken(s, "max_duration=12ba");
 }
 
@@ -144,8 +144,7 @@ static void a_damaged_checkpoint_gives_way_to_the_one_before(void **state) {
 static void another_recipe_is_refused_or_named(void **state) {
     scratch *s = with_recipe(state);
     expect_success(train(s, "max_duration=12ba"));
-    expect_one_line(train(s, "resume=true", "model.n_embd=4"), 1,
-                    "model/transformer.wte.weight is F32[256,8], but this run's is F32[256,4]");
+    expect_one_line(train(s, "resume=true", "model.n_head=4"), 2, "model.n_head is 4, but run was trained with 2");
     expect_one_line(train(s, "resume_from=run/model.safetensors"), 1, "is no checkpoint");
     expect_one_line(train(s, "keep_checkpoints=0"), 2, "save_interval=0 for none");
     assert_as_unbroken(s, "max_duration=12ba");
@@ -159,7 +158,8 @@ static void another_recipe_is_refused_or_named(void **state) {
 static void a_callback_gets_all_of_its_state_back_or_none(void **state) {
     scratch *s = with_recipe(state);
     expect_success(train(s, "max_duration=2ba", "model.freeze=*.ln_f"));
-    expect_one_line(train(s, "resume=true"), 1, "lacks this run's callback/ema.twin.transformer.ln_f.weight");
+    expect_one_line(train(s, "resume=true", "model.freeze="), 1,
+                    "lacks this run's callback/ema.twin.transformer.ln_f.weight");
     assert_contains(expect_success(train(s, "resume=true", "algorithms=[]", "max_duration=3ba")).err,
                     "has an unused callback/ema.");
 }

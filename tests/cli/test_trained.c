@@ -27,7 +27,7 @@ static void eval_repeats_the_runs_evaluations(void **state) {
     assert_string_equal(
         output_of_lehr(s, "eval", "run", "--json", "--weights", "run/checkpoints/step-00000003.safetensors"), first);
     assert_contains(summary, output_of_lehr(s, "eval", "recipe.yaml", "backend=eager", "-n", "2"));
-    expect_one_line(run_lehr(s, "eval", "run", "model.num_classes=3"), 1, "but the model's is");
+    expect_one_line(run_lehr(s, "eval", "run", "model.num_classes=3"), 2, "but run was trained with 10");
     expect_one_line(run_lehr(s, "eval", "run", "data={name: synthetic, input_shape: [1, 9, 9]}"), 2,
                     "no data to evaluate on");
 }

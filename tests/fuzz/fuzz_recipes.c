@@ -17,7 +17,7 @@ static bool read_recipe(fuzz_input in, lehr_run_plan *plan) {
     int count = 0;
     while (text && count < MAX_ARGUMENTS && in.file.size > 0)
         arguments[count++] = take_string(&in);
-    return lehr_read_plan(plan, in.context, path, arguments, count);
+    return lehr_read_plan(plan, in.context, &(lehr_request){LEHR_TO_EXPLAIN, path, arguments, count, NULL});
 }
 
 /* Finding ~name would ask the system about its users. */

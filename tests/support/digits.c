@@ -46,8 +46,8 @@ void write_digits_recipe(scratch *s) {
                        "batch_size: 16\n"
                        "max_duration: 2ep\n"
                        "algorithms:\n"
-                       "  label_smoothing:\n"
-                       "  cutmix:\n"
-                       "  channels_last:\n"
+                       "  label_smoothing: true\n"
+                       "  cutmix: true\n"
+                       "  channels_last: true\n"
                        "out: run\n");
 }

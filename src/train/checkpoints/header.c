@@ -36,7 +36,7 @@ static uLong with_names(uLong checksum, const char *const *names) {
 }
 
 const char *lehr_names_checksum(lehr_arena *arena, const lehr_dataset *data) {
-    uLong checksum = with_names(0, data->input_names);
+    uLong checksum = with_names(with_names(0, data->input_names), data->target_names);
     for (int64_t i = 0; data->class_names && i < data->classes; i++)
         checksum = with_name(checksum, data->class_names[i]);
     return lehr_format(arena, "%08lx", checksum);

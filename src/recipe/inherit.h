@@ -1,0 +1,13 @@
+/* A stored run keeps its own settings, unless one is changed on purpose: by an argument, or by an edit of its recipe.
+ */
+#ifndef LEHR_RECIPE_INHERIT_H
+#define LEHR_RECIPE_INHERIT_H
+
+#include "recipe/catalog.h"
+
+/* The recipe with the request's arguments; NULL on failure. The recipe itself stays as it is. */
+lehr_setting *lehr_apply_arguments(const lehr_setting *recipe, const lehr_request *request);
+/* Likewise, with the settings that the plan's record has from earlier arguments in between. */
+lehr_setting *lehr_inherit_settings(lehr_run_plan *plan, const lehr_setting *recipe);
+
+#endif
