@@ -85,7 +85,9 @@ class Arrays(StoredRun):
 
     def change_what_the_record_knows(self):
         self.replace("recipe.yaml", "mean: 0.5", "mean: 0")
-        self.assertIn("data.mean is 0, but run was trained with 0.5", self.lehr("train", "recipe.yaml", "resume=true", status=2))
+        self.assertIn(
+            "data.mean is 0, but run was trained with 0.5", self.lehr("train", "recipe.yaml", "resume=true", status=2)
+        )
 
 
 class Table(StoredRun):
