@@ -232,7 +232,7 @@ static void fetch_revision(repository *r) {
             r->name);
     if (!r->is_usable && !is_pinned) {
         r->commit = NULL;
-        if (fetch_listing(r))
+        if (fetch_listing(r) && r->commit)
             write_note(r, reference, r->commit);
     }
     if (!lehr_failed(r->context))

@@ -20,6 +20,7 @@ enum { USUAL_SIDE = 224 };
 
 static const lehr_normalization imagenet = {3, (const double[]){0.485, 0.456, 0.406},
                                             (const double[]){0.229, 0.224, 0.225}};
+static const lehr_normalization none = {0, (const double[]){0, 0, 0}, (const double[]){1, 1, 1}};
 static const lehr_normalization halves = {3, (const double[]){0.5, 0.5, 0.5}, (const double[]){0.5, 0.5, 0.5}};
 static const lehr_normalization clip = {3, (const double[]){0.48145466, 0.4578275, 0.40821073},
                                         (const double[]){0.26862954, 0.26130258, 0.27577711}};
@@ -104,23 +105,21 @@ static void read_timm(lehr_config_section *s, lehr_image_parts wanted, lehr_imag
         o->normalization = normalization_of(s, "mean", "std", imagenet, 1);
 }
 
-/* timm scales to floor(crop / crop_pct), so the share is rounded down. */
+/* timm scales to floor(crop / crop_pct), which must not come to a hair less than `resize`. */
 static bool add_timm_size(json_t *stated, const lehr_image_options *o, int64_t channels) {
     const int64_t *crop = o->crop[0] ? o->crop : o->resize;
-    return json_object_update_new(
-               stated,
-               json_pack("{s:[I,I,I], s:f, s:s}", "input_size", (json_int_t)channels, (json_int_t)crop[0],
-                         (json_int_t)(crop[1] ? crop[1] : crop[0]), "crop_pct",
-                         floor(1e6 * (double)crop[0] / (double)o->resize[0] - (crop[0] != o->resize[0] ? 1e-3 : 0)) /
-                             1e6,
-                         "crop_mode", o->resize[1] ? "squash" : "center")) == 0;
+    const double share = crop[0] == o->resize[0] ? 1 : (double)crop[0] / ((double)o->resize[0] + 1e-3);
+    return json_object_update_new(stated,
+                                  json_pack("{s:[I,I,I], s:f, s:s}", "input_size", (json_int_t)channels,
+                                            (json_int_t)crop[0], (json_int_t)(crop[1] ? crop[1] : crop[0]), "crop_pct",
+                                            share, "crop_mode", o->resize[1] ? "squash" : "center")) == 0;
 }
 
 json_t *lehr_timm_preprocessing(const lehr_image_options *o, int64_t channels) {
-    static const double zero = 0, one = 1;
     if (o->channels == 0)
         return json_object();
-    const lehr_normalization n = o->normalization.count ? o->normalization : (lehr_normalization){1, &zero, &one};
+    const lehr_normalization n =
+        o->normalization.count ? o->normalization : (lehr_normalization){1, none.mean, none.std};
     json_t *stated = json_pack("{s:s, s:o, s:o}", "interpolation", lehr_interpolation_names[o->interpolation], "mean",
                                list_of(n.mean, n.count), "std", list_of(n.std, n.count));
     if (!o->resize[0] || add_timm_size(stated, o, channels))
@@ -268,7 +267,7 @@ bool lehr_read_run_images(lehr_context *context, const char *path, lehr_image_op
     *o = (lehr_image_options){channels,
                               {resize[0], resize[1]},
                               {crop[0], crop[1]},
-                              .normalization = normalization_of(&s, "mean", "std", (lehr_normalization){0}, 1),
+                              .normalization = normalization_of(&s, "mean", "std", none, 1),
                               .interpolation = interpolation_of(&s, LEHR_BILINEAR),
                               .floors_center = lehr_config_is(&s, "center_crop", lehr_center_crop_names[true])};
     for (size_t i = 0; i < json_array_size(names); i++)
