@@ -36,6 +36,9 @@ KINDS = {
     "not a number": Kind([math.nan], 0.1),
     "zeros and not finite": Kind([0, 1, math.inf, math.nan], 1),
 }
+# Whether a sum of terms just below the largest float overflows depends on their order. These stay clear of that, and
+# their squares and products still overflow.
+_FOR_SUMS = {"near overflow": Kind([2**23 + 1, 1e12, 1e29], 0.3)}
 
 
 def copied(arguments: Any, dtype: torch.dtype = torch.float32, fill: Callable[[torch.Tensor], Any] = id) -> Any:
@@ -51,6 +54,22 @@ def copied(arguments: Any, dtype: torch.dtype = torch.float32, fill: Callable[[t
         return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().requires_grad_(x.requires_grad)
 
     return tree_map_only(torch.Tensor, copy, arguments)
+
+
+def in_other_loops(op: Any, function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The function as PyTorch's scalar loops compute it, and its vector loops. At NaN and at -0 the two may differ."""
+
+    def with_gaps(x: torch.Tensor) -> torch.Tensor:
+        return torch.stack([x, x.detach()], -1)[..., 0]
+
+    def scalar(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(torch.Tensor, with_gaps, (args, kwargs))
+        return function(*args, **kwargs)
+
+    def vector(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return function(torch.cat([x.flatten(), x.new_ones(64)]), *args, **kwargs)[: x.numel()].view(x.shape)
+
+    return [scalar, vector] if isinstance(op, UnaryUfuncInfo) else [] if "as_strided" in op.name else [scalar]
 
 
 def _own_corners(op: Any, arguments: Any) -> list[float]:
@@ -83,7 +102,8 @@ def edge_cases(op: Any, arguments: Any, seed: int = 0) -> Iterator[tuple[str, An
         choices |= {f"tensor {i}": [i == j for j in range(count)] for i in range(min(count, 3))}
     own = _own_corners(op, arguments)
     generator = torch.Generator().manual_seed(seed)
-    for name, kind in (KINDS | ({"its own numbers": Kind(own, 0.7)} if own else {})).items():
+    kinds = KINDS if is_elementwise(op) else KINDS | _FOR_SUMS
+    for name, kind in (kinds | ({"its own numbers": Kind(own, 0.7)} if own else {})).items():
         for where, chosen in choices.items():
             yield f"{name} in {where}", _refilled(arguments, kind, chosen, generator)
 
@@ -92,46 +112,49 @@ def is_elementwise(op: Any) -> bool:
     return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
 
 
-def has_unspecified_zeros(op: Any) -> bool:
-    """Which of 0 and -0 is the larger differs between PyTorch's own vector and scalar code."""
-    return op.name in ("maximum", "minimum", "max", "min", "fmax", "fmin", "clamp_min", "clamp_max")
-
-
 def _agrees(found: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor, elementwise: bool) -> torch.Tensor:
-    """For each element, whether it is eager's, or at least as near to the float64 result as eager's is."""
+    """For each element, whether it is eager's, or about as near to the float64 result as eager's is."""
     rounded = exact.to(eager.dtype).double()
     found, eager, exact = found.double(), eager.double(), exact.double()
-    largest = eager.abs().nan_to_num(0, 0).max().item()
-    # A sum is as exact as its largest term. An elementwise op owes small results their leading digits.
-    atol = max(ATOL * (min(largest, 1) if elementwise else max(largest, 1)), _FLOAT.tiny)
-    is_close = [torch.isclose(found, wanted, RTOL, atol, equal_nan=True) for wanted in (eager, rounded)]
-    own_error = (eager - exact).abs()
-    return is_close[0] | is_close[1] | (own_error.isfinite() & ((found - exact).abs() <= 2 * own_error))
+    largest, own_error = eager.abs().nan_to_num(0, 0).max().item(), (eager - exact).abs().nan_to_num(0, 0)
+    if elementwise:  # it owes small results their leading digits
+        atol, is_right = ATOL * min(largest, 1), torch.tensor(False)
+    else:  # a sum is as exact as its largest term, and the order of its terms decides between an infinity and NaN
+        atol, is_right, own_error = ATOL * max(largest, 1), ~found.isfinite() & ~eager.isfinite(), own_error.max()
+    for wanted in (eager, rounded):
+        is_right = is_right | torch.isclose(found, wanted, RTOL, max(atol, _FLOAT.tiny), equal_nan=True)
+    return is_right | ((found - exact).abs() <= 2 * own_error)
 
 
-def difference(found: Any, eager: Any, exact: Any, *, elementwise: bool, checks_signs: bool = False) -> str | None:
-    """How a result or a gradient is wrong, if it is. `exact` is eager's in float64, or `eager` again.
+def _plain(x: torch.Tensor) -> torch.Tensor:
+    x = x.detach().to_dense().resolve_conj()
+    return torch.view_as_real(x) if x.is_complex() else x
 
-    With `checks_signs`, a zero must have the sign on which the other two agree.
+
+def difference(
+    found: Any, eager: Any, exact: Any, *, elementwise: bool, checks_signs: bool = False, others: Sequence[Any] = ()
+) -> str | None:
+    """How a result or a gradient is wrong, if it is.
+
+    `exact` is eager's in float64, or `eager` again, and `others` are eager's `in_other_loops`. With `checks_signs`, a
+    zero must have the sign on which they all agree.
     """
     if not isinstance(eager, torch.Tensor) or not isinstance(found, torch.Tensor):
         is_same = type(found) is type(eager) and (found == eager or (found != found and eager != eager))
         return None if is_same else f"it is {found!r:.40}, and in eager mode {eager!r:.40}"
     if (found.dtype, found.shape) != (eager.dtype, eager.shape):
         return f"it is {found.dtype} {list(found.shape)}, and in eager mode {eager.dtype} {list(eager.shape)}"
-    if not isinstance(exact, torch.Tensor) or exact.shape != eager.shape:
-        exact = eager
-    dense = (x.detach().to_dense().resolve_conj() for x in (found, eager, exact))
-    found, eager, exact = (torch.view_as_real(x) if x.is_complex() else x for x in dense)
     if not eager.numel():
         return None
+    references = (x if isinstance(x, torch.Tensor) and x.shape == eager.shape else eager for x in (exact, *others))
+    found, eager, exact, *others = map(_plain, (found, eager, *references))
     if eager.is_floating_point():
-        is_right = _agrees(found, eager, exact, elementwise)
+        is_right = torch.stack([_agrees(found, wanted, exact, elementwise) for wanted in (eager, *others)]).any(0)
         if checks_signs:
-            is_signed = (found == 0) & (eager == 0) & (eager.signbit() == exact.signbit())
-            is_right &= ~is_signed | (found.signbit() == eager.signbit())
+            has_a_sign = [found.signbit() == wanted.signbit() for wanted in (eager, exact, *others)]
+            is_right &= (found != 0) | (eager != 0) | torch.stack(has_a_sign).any(0)
     else:
-        is_right = (found == eager) | (found == exact)
+        is_right = torch.stack([found == wanted for wanted in (eager, exact, *others)]).any(0)
     if is_right.all():
         return None
     at = tuple((~is_right).nonzero()[0].tolist())

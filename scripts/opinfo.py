@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from edge_values import copied, difference, edge_cases, has_unspecified_zeros, is_elementwise
+from edge_values import copied, difference, edge_cases, in_other_loops, is_elementwise
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -33,8 +33,8 @@ from lehr._stages import Staged
 
 # From the best to the worst. An op is counted by the worst of its samples.
 VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong", "crash")
-# PyTorch's own kernels for these may run without end on edge values. lehr leaves them to PyTorch anyway.
-SLOW_ON_EDGES = re.compile(r"linalg|polynomial|cholesky|zeta|poisson")
+# lehr leaves these to PyTorch, whose own kernels may crash on edge values, or run without end.
+UNSAFE_ON_EDGES = re.compile(r"linalg|polynomial|cholesky|zeta|poisson|grid_sampler")
 Outcome = dict[str, Any]
 # Takes an op, a sample and the options, as run_sample does.
 Route = Callable[[Any, Any, argparse.Namespace], tuple[str, str, int]]
@@ -56,15 +56,12 @@ def outcome(function: Callable[..., Any], arguments: Any, dtype: torch.dtype = t
     return found
 
 
-def first_difference(op: Any, found: Outcome, eager: Outcome, exact: Outcome) -> str | None:
+def first_difference(op: Any, found: Outcome, eager: Outcome, exact: Outcome, *others: Outcome) -> str | None:
     if found.keys() != eager.keys():
         return f"it gives {list(found)}, and in eager mode {list(eager)}"
     for name in eager:
-        checks_signs = is_elementwise(op) and name.startswith("result") and not has_unspecified_zeros(op)
-        why = difference(
-            found[name], eager[name], exact.get(name), elementwise=is_elementwise(op), checks_signs=checks_signs
-        )
-        if why:
+        rules = {"elementwise": is_elementwise(op), "checks_signs": is_elementwise(op) and name.startswith("result")}
+        if why := difference(found[name], eager[name], exact.get(name), others=[x.get(name) for x in others], **rules):
             return f"{name}: {why}"
     return None
 
@@ -95,10 +92,15 @@ class Trial:
             return "crash", " ".join(str(error).split())[:400]
         if self.is_random():
             found, eager = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager))
-        why = first_difference(self.op, found, eager, eager)
-        if why:  # it may be PyTorch's float32 that has lost digits
+        if not first_difference(self.op, found, eager, eager):
+            return None
+        exact, others = eager, []  # eager mode may have lost digits, or have two answers
+        with contextlib.suppress(Exception):
+            exact = outcome(self.function, arguments, torch.float64)
+        for function in in_other_loops(self.op, self.function):
             with contextlib.suppress(Exception):
-                why = first_difference(self.op, found, eager, outcome(self.function, arguments, torch.float64))
+                others.append(outcome(function, arguments))
+        why = first_difference(self.op, found, eager, exact, *others)
         return ("wrong", why) if why else None
 
     def judge_edges(self, arguments: Any, seed: int) -> tuple[int, list[tuple[str, str]]]:
@@ -126,9 +128,12 @@ def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, 
         fallbacks = sorted({f"{f.op} ({f.reason})" for graph in trial.graphs for f in graph.fallbacks})
         fallbacks += re.findall(r"a call runs in PyTorch.*", said.getvalue())
         has_step = any(graph.step for graph in trial.graphs)
-        takes_edges = has_step and not fault and not any(map(SLOW_ON_EDGES.search, fallbacks))
+        is_lehrs = has_step or any(fallback.startswith("lehr_eager") for fallback in fallbacks)
+        takes_edges = is_lehrs and not fault and not any(map(UNSAFE_ON_EDGES.search, fallbacks))
         count, faults = trial.judge_edges(arguments, options.seed) if takes_edges else (0, [])
     if failures := re.findall(r".*slower eager backend|compiling it with PyTorch.*", said.getvalue()):
+        if re.search("DataDependentOutputException|DynamicOutputShapeException", failures[0]):
+            return "not captured", "a size depends on the data", count
         return "crash", failures[0], count
     if faults := [fault] if fault else faults:
         return max((verdict for verdict, _ in faults), key=VERDICTS.index), "; ".join(why for _, why in faults), count
@@ -185,6 +190,9 @@ def parse_options(description: str | None) -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of the samples and their choice")
     parser.add_argument("--dynamic", action="store_true", help="make all sizes symbolic")
     parser.add_argument("--eager", action="store_true", help="use lehr's op-by-op backend, which compiles no C")
+    parser.add_argument(
+        "--compile-every", type=int, default=1, metavar="N", help="likewise, but for the elementwise ops and each Nth"
+    )
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no op after so long")
     return parser.parse_intermixed_args()
 
@@ -194,17 +202,18 @@ def main(route: Route, description: str | None) -> int:
     deadline = time.monotonic() + options.seconds
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    shared_context.use_compiler(not options.eager)
     # Dynamo cannot trace this wrapper, and each sample is seeded anyway.
     opinfo.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
     done = read_results(options.results)
     with options.results.open("a", encoding="utf-8") as file:
-        for op in opinfo.op_db:
+        for number, op in enumerate(opinfo.op_db):
             is_wanted = op.full_name in options.ops if options.ops else op.full_name not in done
             if not is_wanted or torch.float32 not in op.supported_dtypes("cpu"):
                 continue
             if time.monotonic() > deadline:
                 return summarise(read_results(options.results)) or 3
+            is_compiled = is_elementwise(op) or number % options.compile_every == 0
+            shared_context.use_compiler(is_compiled and not options.eager)
             # This line stands if the process dies.
             died = {
                 "op": op.full_name,

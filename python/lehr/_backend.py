@@ -11,6 +11,7 @@ from torch import fx
 
 from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
 from lehr._context import Error, Unsupported, count_fallback, warn
+from lehr._eager_calls import reveal
 from lehr._internals import (
     TracingContext,
     active_fake_mode,
@@ -22,7 +23,7 @@ from lehr._internals import (
 )
 from lehr._overlaps import Overlaps, overlaps
 from lehr._stages import Fallback, Staged, is_tangent, stage
-from lehr._tracing_faults import make_traceable
+from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 from lehr._translate import base_of, example_of
 from lehr._unused_outputs import allow_absent_tangents, pass_none_for_unused, tangents_of
 
@@ -116,6 +117,7 @@ class _Compilation:
         if any(is_stand_in(node.target) for child in inner for node in child.graph.nodes):
             raise Unsupported("lehr lacks control flow")
         self.staged.append(stage(module.graph, forward_output_count))
+        reveal(self.staged[-1].host)
         return self.staged[-1]
 
     def inference(self, module: fx.GraphModule, _: object) -> Callable[..., Any]:
@@ -224,6 +226,7 @@ def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], observe: Observ
     """`observe` is told what has become of the graph."""
     try:
         with compiling():
+            hide_untraceable_calls(module)
             make_traceable(module)
             drop_unused_attention_weights(module)
             with contextlib.suppress(Unsupported), compiling(), composites_kept_whole():

@@ -12,6 +12,7 @@ import torch
 from torch import fx
 
 from lehr._context import Unsupported
+from lehr._eager_calls import hide
 from lehr._internals import tree_leaves
 from lehr._translate import source_line
 
@@ -82,16 +83,25 @@ def _resizes_by_a_shortcut(node: fx.Node) -> bool:
     )
 
 
-def _fault_of(node: fx.Node) -> str | None:
+def _fault_of_call(node: fx.Node) -> str | None:
+    """One that ends with the call."""
     name = _name(node)
-    if name in ("shallow_copy_data_", "set_"):
-        return "an assignment to a tensor's .data"
     if (name == "interpolate" or name.lstrip("_").startswith("upsample")) and _resizes_by_a_shortcut(node):
         return "a fractional scale factor that keeps or doubles a size"
+    if name in ("multi_margin_loss", "multilabel_margin_loss"):  # their kernels pass over a NaN
+        return f"{name} as its kernel computes it"
+    if name == "prod" and getattr(_example(node), "requires_grad", False):  # autograd's formula branches on the data
+        return "the gradient of prod"
+    return None
+
+
+def _fault_of(node: fx.Node) -> str | None:
+    if _name(node) in ("shallow_copy_data_", "set_"):
+        return "an assignment to a tensor's .data"
     for view in (view for written in _written_by(node) for view in _with_bases(written)):
         if view.op != "placeholder" and _name(view).startswith(_IRREGULAR_VIEWS):
             return f"a write through {_name(view)}"
-    return None
+    return _fault_of_call(node)
 
 
 def _remove_idle_dropout(module: fx.GraphModule) -> None:
@@ -104,13 +114,24 @@ def _remove_idle_dropout(module: fx.GraphModule) -> None:
     module.recompile()
 
 
+def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
+    return (node for node in module.graph.nodes if node.op in ("call_function", "call_method"))
+
+
+def hide_untraceable_calls(captured: fx.GraphModule) -> None:
+    """Before `make_traceable`, where PyTorch may run single ops."""
+    for node in _calls(captured):
+        if _fault_of_call(node):
+            hide(node, _name(node))
+
+
 def make_traceable(captured: fx.GraphModule) -> None:
     """Of Dynamo's graph. Raises Unsupported if only eager mode runs it rightly."""
     for module in captured.modules():
         if not isinstance(module, fx.GraphModule):
             continue
         _remove_idle_dropout(module)
-        for node in module.graph.nodes:
-            if node.op in ("call_function", "call_method") and (fault := _fault_of(node)):
+        for node in _calls(module):
+            if fault := _fault_of(node):
                 file, line = source_line(node)
                 raise Unsupported(f"PyTorch cannot trace {fault}" + (f" ({Path(file).name}:{line})" if file else ""))

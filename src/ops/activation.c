@@ -10,12 +10,10 @@ static lehr_value is_positive(lehr_graph *g, lehr_value x) { return lehr_gt(g, x
 
 static lehr_value silu_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, lehr_sigmoid(g, x)); }
 
-/* The slope of x sigmoid(u), from sigmoid(u) and x u'. */
-static lehr_value gated_slope(lehr_graph *g, lehr_value gate, lehr_value x_du) {
-    return lehr_mul(g, gate, plus(g, lehr_mul(g, x_du, lehr_one_minus(g, gate)), 1));
+static lehr_value silu_slope(lehr_graph *g, lehr_value x) {
+    const lehr_value gate = lehr_sigmoid(g, x);
+    return lehr_mul(g, gate, plus(g, lehr_mul(g, x, lehr_one_minus(g, gate)), 1));
 }
-
-static lehr_value silu_slope(lehr_graph *g, lehr_value x) { return gated_slope(g, lehr_sigmoid(g, x), x); }
 
 static lehr_value normal_distribution(lehr_graph *g, lehr_value x) {
     return lehr_times(g, plus(g, lehr_erf(g, lehr_times(g, x, M_SQRT1_2)), 1), 0.5);
@@ -30,20 +28,24 @@ static lehr_value gelu_slope(lehr_graph *g, lehr_value x) {
     return lehr_add(g, normal_distribution(g, x), spread);
 }
 
-/* 2 sqrt(2 / pi) (x + cubes * 0.044715 x^3). Since (1 + tanh u) / 2 is sigmoid(2u), which is cheaper and does not
- * cancel, one cube gives the gate's argument, and three give x times its slope. */
-static lehr_value gelu_cubic(lehr_graph *g, lehr_value x, int cubes) {
+/* 2 sqrt(2 / pi) (1 + weight * 0.044715 x^2). With a weight of 1 it is u / x, and with 3 it is the slope of u. */
+static lehr_value gelu_quadratic(lehr_graph *g, lehr_value x, int weight) {
     const double scale = M_2_SQRTPI * M_SQRT2;
-    return lehr_mul(g, x, plus(g, lehr_times(g, lehr_mul(g, x, x), scale * 0.044715 * cubes), scale));
+    return plus(g, lehr_times(g, lehr_mul(g, x, x), scale * 0.044715 * weight), scale);
 }
 
-static lehr_value gelu_tanh_value(lehr_graph *g, lehr_value x) {
-    return lehr_mul(g, x, lehr_sigmoid(g, gelu_cubic(g, x, 1)));
+/* (1 + tanh(u / 2)) / 2 is sigmoid(u), which is cheaper and does not cancel. */
+static lehr_value gelu_gate(lehr_graph *g, lehr_value x) {
+    return lehr_sigmoid(g, lehr_mul(g, x, gelu_quadratic(g, x, 1)));
 }
 
+static lehr_value gelu_tanh_value(lehr_graph *g, lehr_value x) { return lehr_mul(g, x, gelu_gate(g, x)); }
+
+/* The gate's slope is 0 long before x^3 overflows, so it is the first factor. */
 static lehr_value gelu_tanh_slope(lehr_graph *g, lehr_value x) {
-    const lehr_value gate = lehr_sigmoid(g, gelu_cubic(g, x, 1));
-    return gated_slope(g, gate, gelu_cubic(g, x, 3));
+    const lehr_value gate = gelu_gate(g, x);
+    const lehr_value spread = lehr_mul(g, lehr_mul(g, gate, lehr_one_minus(g, gate)), x);
+    return lehr_add(g, gate, lehr_mul(g, spread, gelu_quadratic(g, x, 3)));
 }
 
 /* In this form exp cannot overflow. */

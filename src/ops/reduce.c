@@ -34,7 +34,7 @@ lehr_value lehr_emit_first_true(lehr_graph *g, lehr_value hit, lehr_value positi
 }
 
 /* Generated code never contracts a*b+c, so x has the same bits here as where `extreme` was taken from it. */
-static lehr_value first_extreme(lehr_graph *g, lehr_value x, lehr_value extreme, lehr_axes axes) {
+static lehr_value is_extreme(lehr_graph *g, lehr_value x, lehr_value extreme) {
     const lehr_value is_nan = lehr_ne(g, x, x);
     lehr_value hit = lehr_logical_or(g, lehr_eq(g, x, extreme), is_nan);
     const lehr_node *n = lehr_node_of(g, x);
@@ -45,7 +45,14 @@ static lehr_value first_extreme(lehr_graph *g, lehr_value x, lehr_value extreme,
         const lehr_value all = lehr_emit_constant(g, &elements, (lehr_scalar){.integer = true});
         hit = lehr_logical_and(g, hit, lehr_emit(g, n->op, LEHR_OPERANDS(all), lehr_type_of(g, hit), &windows));
     }
-    return lehr_emit_first_true(g, hit, positions(g, x, axes), axes);
+    return hit;
+}
+
+/* Where PyTorch's pooling finds the maximum: at the first of equal numbers, but at the last NaN. */
+static lehr_value pooled_position(lehr_graph *g, lehr_value x, lehr_value largest, lehr_axes axes) {
+    const lehr_value position = positions(g, x, axes), negated = lehr_neg(g, position);
+    const lehr_value order = lehr_where(g, lehr_ne(g, x, x), negated, position);
+    return lehr_abs(g, lehr_emit_first_true(g, is_extreme(g, x, largest), order, axes));
 }
 
 static lehr_value reduce_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
@@ -54,9 +61,9 @@ static lehr_value reduce_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_v
     if (r->function == LEHR_FN_ADD)
         return lehr_emit_broadcast(g, dy, &n->in[wrt]->type);
     if (r->first_takes_all) {
-        const lehr_value first = first_extreme(g, x, n->out, r->axes);
-        const lehr_value is_first = lehr_eq(g, positions(g, x, r->axes), first);
-        return lehr_where(g, is_first, dy, lehr_full_like(g, x, 0));
+        const lehr_value winner = pooled_position(g, x, n->out, r->axes);
+        const lehr_value wins = lehr_eq(g, positions(g, x, r->axes), winner);
+        return lehr_where(g, wins, dy, lehr_full_like(g, x, 0));
     }
     const lehr_value ties = lehr_cast(g, lehr_eq(g, x, n->out), n->type.dtype);
     return lehr_mul(g, lehr_div(g, dy, lehr_emit_reduce(g, LEHR_FN_ADD, ties, r->axes)), ties);
@@ -190,5 +197,7 @@ lehr_value lehr_argmax(lehr_graph *g, lehr_value x, int axis, bool keepdim) {
     if (!check_reduction(g, "argmax", lehr_node_of(g, x), LEHR_INTS(axis), &set))
         return LEHR_NO_VALUE;
     const lehr_value largest = extreme(g, "argmax", LEHR_FN_MAX, x, LEHR_INTS(axis), true);
-    return finish(g, lehr_cast(g, first_extreme(g, x, largest, set), LEHR_I64), set, keepdim);
+    const lehr_value hit = is_extreme(g, x, largest);
+    const lehr_value first = lehr_emit_first_true(g, hit, positions(g, x, set), set);
+    return finish(g, lehr_cast(g, first, LEHR_I64), set, keepdim);
 }

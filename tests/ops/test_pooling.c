@@ -162,6 +162,15 @@ static void dynamic_axes(void **state) {
     check_ops(cases, FLOATS);
 }
 
+static void the_last_nan_takes_the_gradient(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = lehr_input(g, vector_of(*state, NAN, 7, NAN, 5, 5, 1));
+    const lehr_value pooled = lehr_max_pool1d(g, x, &(lehr_pool1d_options){.kernel = 3});
+    const lehr_tensor *dx = output_of(g, lehr_grad(g, lehr_sum(g, pooled, LEHR_ALL_AXES, false), x));
+    run_step(g);
+    assert_holds(dx, 0, 0, 1, 1, 0, 0);
+}
+
 static void padding_takes_no_gradient_from_minus_infinity(void **state) {
     lehr_tensor *image = lehr_tensor_create(*state, LEHR_F32, LEHR_INTS(1, 2, 2));
     lehr_tensor_fill(image, -INFINITY);
@@ -176,6 +185,7 @@ static void padding_takes_no_gradient_from_minus_infinity(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        backend_test(the_last_nan_takes_the_gradient),
         backend_test(padding_takes_no_gradient_from_minus_infinity),
         cmocka_unit_test(windows),
         cmocka_unit_test(dilated_and_partial_windows),

@@ -9,6 +9,10 @@ from torch import nn
 WHOLE = ["a whole graph"]
 
 
+def hidden(name):
+    return [f"lehr_eager.{name}", f"lehr_eager.{name}_backward"]
+
+
 def assign(view):
     view[1] = 1e-9
 
@@ -41,7 +45,13 @@ def test_reading_such_a_view_of_what_was_written_stays_compiled():
 def test_fractional_scale_factors(mode):
     x = leaf(1, 2, 7, 4)
     check(lambda x: [F.interpolate(x, scale_factor=s, mode=mode) for s in (0.7, (1.0, 1.5))], x)
-    check(lambda x: F.interpolate(x, scale_factor=(1.1, 2.2), mode=mode), x, fallback_ops=WHOLE)
+    check(lambda x: F.interpolate(x.sin(), scale_factor=(1.1, 2.2), mode=mode), x, fallback_ops=hidden("interpolate"))
+
+
+def test_a_kernel_that_treats_what_is_not_finite_in_its_own_way():
+    x, classes = torch.tensor([[0, 0, torch.inf], [torch.nan, 1, 2]], requires_grad=True), torch.tensor([0, 1])
+    check(lambda x: F.multi_margin_loss(x * 2, classes), x, fallback_ops=hidden("multi_margin_loss"))
+    check(lambda x: x[0].prod() * 2, x, fallback_ops=hidden("prod"))
 
 
 def test_a_fractional_scale_factor_follows_a_dynamic_size():
@@ -49,7 +59,7 @@ def test_a_fractional_scale_factor_follows_a_dynamic_size():
     for length in (17, 7):
         x = torch.randn(2, 3, length)
         assert_close(compiled(x), compiled.reference(x))
-        assert ("a whole graph" in compiled.fallback_ops) == (length == 7)
+        assert ("lehr_eager.interpolate" in compiled.fallback_ops) == (length == 7)
 
 
 def test_dropout_in_evaluation_gives_its_operand():

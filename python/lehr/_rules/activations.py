@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lehr._rules.registry import Op, gradients, rule
 from lehr._values import Operand, Value
 
@@ -34,10 +36,17 @@ def leaky_relu(op: Op, x: Value, slope: Operand) -> Value:
 
 @rule("hardtanh")
 def hardtanh(op: Op, x: Value, low: Operand, high: Operand) -> Value:
-    """At a bound, x gets no gradient."""
+    """At a bound, x gets no gradient, but a zero keeps its sign."""
     low, high = op.cast(low), op.cast(high)
-    raised = (x <= low).where(low, x)
-    return (raised >= high).where(high, raised)
+    raised = (x <= low).where(low.pair("maximum", x).op("detach"), x)
+    return (raised >= high).where(high.pair("minimum", raised).op("detach"), raised)
+
+
+@rule("logit_backward.default")
+def logit_backward(op: Op, dy: Value, x: Value, eps: Operand | None) -> Value:
+    """PyTorch's decomposition gives 0 for a NaN."""
+    low = op.cast(0 if eps is None else eps)
+    return ((x < low) | (x > 1 - low)).where(op.cast(math.nan if eps is None else 0), dy / (x * (1 - x)))
 
 
 @rule("threshold_backward")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 from lehr._context import Unsupported
 from lehr._library import CrossEntropyOptions
 from lehr._rules.registry import Op, gradients, rule
-from lehr._values import Value
+from lehr._values import Operand, Value
 
 # ATen's numbers for reductions, and lehr's for each.
 _NONE, _MEAN, _SUM = range(3)
@@ -61,6 +62,25 @@ def _reduced(losses: Value, reduction: int) -> Value:
 def mse_loss(op: Op, x: Value, target: Value, reduction: int) -> Value:
     error = op.cast(x) - op.cast(target)
     return _reduced(error * error, reduction)
+
+
+def _per_element(op: Op, dy: Value, x: Value, reduction: int) -> Value:
+    """The gradient of each element's loss."""
+    return dy / op.cast(math.prod(x.shape)) if reduction == _MEAN else dy
+
+
+@rule("smooth_l1_loss_backward.default")
+def smooth_l1_loss_backward(op: Op, dy: Value, x: Value, target: Value, reduction: int, beta: Operand) -> Value:
+    """PyTorch's decomposition gives 0 for a NaN."""
+    error, beta, dy = op.cast(x) - op.cast(target), op.cast(beta), _per_element(op, dy, x, reduction)
+    return (error <= -beta).where(-dy, (error >= beta).where(dy, dy * error / beta))
+
+
+@rule("soft_margin_loss_backward.default")
+def soft_margin_loss_backward(op: Op, dy: Value, x: Value, target: Value, reduction: int) -> Value:
+    """PyTorch's decomposition loses the digits of a small gradient."""
+    odds = (-op.cast(target) * x).op("exp")
+    return -op.cast(target) * odds / (odds + 1) * _per_element(op, dy, x, reduction)
 
 
 @rule("binary_cross_entropy")

@@ -48,6 +48,13 @@ def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value
     return found
 
 
+def _checked_statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
+    """For the norms that PyTorch sums in float64. lehr's float32 would overflow in silence, from about 1e19 on."""
+    variance = x.op("var", ints(axes), 0, False)
+    op.graph.require(variance.op("isfinite"), variance, "a norm's variance is not finite", "check the layer's input")
+    return _statistics(op, x, axes, eps)
+
+
 def _standardize_again(op: Op, x: Value, axes: Sequence[int], mean: Value) -> Value:
     return x.op("standardize", ints(axes), op.note(mean))
 
@@ -91,7 +98,7 @@ def group_norm(op: Op, x: Value, weight: Maybe, bias: Maybe, *settings: Any) -> 
     groups, eps = settings[-2:]
     grouped, axes = _in_groups(x, groups), range(2, x.rank + 1)
     y = grouped.op("standardize", ints(axes), eps).reshape(x.shape)
-    return [_affine(y, *_per_channel(x, weight, bias)), *_statistics(op, grouped, axes, eps)]
+    return [_affine(y, *_per_channel(x, weight, bias)), *_checked_statistics(op, grouped, axes, eps)]
 
 
 @rule("native_group_norm_backward")
@@ -129,7 +136,7 @@ def _normalize_batch(x: Value, weight: Maybe, bias: Maybe, running: Sequence[May
 def batch_norm_without_history(
     op: Op, x: Value, weight: Maybe, bias: Maybe, _: bool, __: float, eps: float
 ) -> list[Value]:
-    return [_normalize_batch(x, weight, bias, None, eps), *_statistics(op, x, _batch_axes(x), eps)]
+    return [_normalize_batch(x, weight, bias, None, eps), *_checked_statistics(op, x, _batch_axes(x), eps)]
 
 
 @rule("_native_batch_norm_legit_no_training")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import platform
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,8 @@ import torch
 from lehr._context import Unsupported
 from lehr._rules.registry import Op, rule
 from lehr._values import Operand, Value
+
+_IS_X86 = platform.machine() == "x86_64"
 
 
 def _name(op: Op) -> str:
@@ -227,7 +230,8 @@ def _bounded(op: Op, x: Value, bound: Value, is_low: bool) -> Value:
     if share not in (0, 1):
         return x.pair("maximum" if is_low else "minimum", bound)
     outer, inner = (x, bound) if is_low else (bound, x)
-    return ((outer < inner if share else outer <= inner) | bound.ne(bound)).where(bound, x)
+    limited = ((outer < inner) | bound.ne(bound)).where(bound, x)
+    return limited if share else x.eq(bound).where(x.op("detach"), limited)  # a zero keeps its sign
 
 
 @rule("clamp")
@@ -246,9 +250,19 @@ def clamp_max(op: Op, x: Value, high: Operand) -> Value:
     return clamp(op, x, None, high)
 
 
-@rule("_to_copy prims.convert_element_type _local_scalar_dense")
-def convert(op: Op, x: Value) -> Value:
+@rule("_local_scalar_dense")
+def item(op: Op, x: Value) -> Value:
     return x
+
+
+@rule("_to_copy prims.convert_element_type")
+def convert(op: Op, x: Value) -> Value:
+    """A float that fits no integer becomes what x86 makes of it, as in eager mode, where lehr's own cast saturates."""
+    if not _IS_X86 or not x.dtype.is_floating_point or op.dtype.is_floating_point or op.dtype == torch.bool:
+        return x
+    wide = torch.int32 if op.dtype == torch.int32 else torch.int64
+    lowest = torch.iinfo(wide).min
+    return (x.op("abs") < -float(lowest)).where(x.to(wide), op.graph.value(lowest, wide))
 
 
 @rule("_assert_async.msg _assert_async.default")

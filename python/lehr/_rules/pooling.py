@@ -48,7 +48,7 @@ def max_pool(op: Op, x: Value, *settings: Any) -> Value:
 
 
 def _place_of_maximum(x: Value, places: Sequence[Value]) -> Value:
-    """`places` has, for each pooled axis, the [windows, taps] positions along it."""
+    """`places` has, for each pooled axis, the [windows, taps] positions along it. The last NaN wins."""
     count = len(places)
     lead, sizes = x.shape[:-count], x.shape[-count:]
     flat = x.graph.value(0, torch.int64)
@@ -58,7 +58,8 @@ def _place_of_maximum(x: Value, places: Sequence[Value]) -> Value:
     flat = flat.reshape([*flat.shape[:count], math.prod(flat.shape[count:])])
     taps = x.reshape([*lead, math.prod(sizes)]).op("index_select", -1, flat)
     is_best = x.graph.arange(flat.shape[-1]).eq(taps.op("argmax", -1, True))
-    return is_best.where(flat, 0).reduce("sum", [-1])
+    last_nan = taps.ne(taps).where(flat, -1).reduce("amax", [-1])
+    return (last_nan >= 0).where(last_nan, is_best.where(flat, 0).reduce("sum", [-1]))
 
 
 @rule("max_pool2d_with_indices max_pool3d_with_indices")

@@ -25,6 +25,12 @@ def add_product(op: Op, term: Value, a: Value, b: Value, beta: Operand, alpha: O
     return y if beta == 0 else y + (term if beta == 1 else term * op.cast(beta))
 
 
+@rule("addr.default")
+def add_outer_product(op: Op, term: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
+    y = (op.cast(alpha) * op.cast(a)).unsqueeze(1) * op.cast(b)
+    return y if beta == 0 else op.cast(beta) * op.cast(term) + y
+
+
 @rule("linear")
 def linear(op: Op, x: Value, weight: Value, bias: Value | None) -> Value:
     if weight.rank == 2 and x.dtype.is_floating_point and (bias is None or bias.shape == weight.shape[:1]):

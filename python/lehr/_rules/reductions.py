@@ -74,7 +74,8 @@ def _variance(op: Op, x: Value, dims: Dims, correction: float | None, keepdim: b
 
 @rule("var.correction std.correction var_mean.correction std_mean.correction")
 def spread(op: Op, x: Value, dims: Dims, correction: float | None, keepdim: bool) -> Value | tuple[Value, Value]:
-    name = op.target.overloadpacket.__name__
+    """In float64, as PyTorch computes it on a CPU: the squares may overflow where the result does not."""
+    name, x = op.target.overloadpacket.__name__, x.to(torch.float64)
     y = _variance(op, x, dims, correction, keepdim)
     y = _root(y) if name.startswith("std") else y
     return (y, x.reduce("mean", _axes(x, dims), keepdim)) if name.endswith("mean") else y

@@ -1,0 +1,50 @@
+"""A quick share of scripts/opinfo.py: ops that have been wrong at edge values, against eager mode."""
+
+import argparse
+import importlib
+from pathlib import Path
+
+import pytest
+from compiling import fresh_start, use_compiler  # noqa: F401
+
+from lehr._rules import pointwise
+
+pytest.importorskip("expecttest", reason="PyTorch's OpInfo needs it")
+
+COMPILED = ["sinh", "cosh", "ceil", "long", "nn.functional.gelu"]
+OP_BY_OP = [
+    *("round", "logit", "std", "addr", "prod", "nn.functional.relu6", "nn.functional.softshrink"),
+    *("nn.functional.smooth_l1_loss", "nn.functional.soft_margin_loss", "nn.functional.multi_margin_loss"),
+    *("nn.functional.group_norm", "nn.functional.adaptive_max_pool1d"),
+]
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    script = importlib.import_module("opinfo")
+    options = argparse.Namespace(seed=2, samples=1, fallback_samples=None, dynamic=False)
+    ops = {op.full_name: op for op in script.opinfo.op_db}
+    return lambda name: script.run_op(script.run_sample, ops[name], options)
+
+
+@pytest.mark.parametrize("name", COMPILED + OP_BY_OP)
+def test_edge_values(name, run):
+    if name in COMPILED:
+        use_compiler()
+    result = run(name)
+    assert result["verdict"] in ("compiled", "falls back"), result["detail"]
+    assert result["edge_cases"] >= 10
+
+
+@pytest.mark.parametrize(
+    "table, name, wrong",
+    [
+        (pointwise._FORMULAS, "cosh", lambda x: (x.op("exp") + (-x).op("exp")) * 0.5),
+        (pointwise._FORMULAS, "sinh", lambda x: x.op("exp") * 0.5 - (-x).op("exp") * 0.5),
+        (pointwise._ROUNDINGS, "floor", lambda x: pointwise.floor(x) + 0.0),
+    ],
+)
+def test_a_wrong_rule_is_found(table, name, wrong, run, monkeypatch):
+    monkeypatch.setitem(table, name, wrong)
+    assert run(name)["verdict"] == "wrong"
