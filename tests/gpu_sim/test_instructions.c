@@ -105,7 +105,7 @@ FLOAT_TEST(double_maths_is_the_hosts, double, , DBL_EPSILON, DBL_TRUE_MIN)
     X((S)(int)a * (int)b) X((U)(u)a * (u)b + a) X(a << b % 64) X((S)a >> b % 64) X((int)a >> b % 32) X((u)a >> b % 32) \
     X((u)a << 5 | (u)a >> 27) X(a >> 13 & 511) X((signed char)a + (short)b) X((unsigned short)a / ((unsigned char)b | 1)) \
     X((S)a < (S)b ? a : b) X((u)a > (u)b ? (u)a : (u)b) X(((short)a < (short)b) + (a <= b)) X(~a ^ (0 - b)) \
-    X((S)(float)((S)a / 2)) X((U)(double)(a / 2)) X((int)((float)(int)a / 3)) X((u)((double)(u)a * 0.7)) \
+    X((S)(float)((S)a >> 1)) X((U)(double)(a >> 1)) X((int)((float)(int)a / 3)) X((u)((double)(u)a * 0.7)) \
     X((U)((float)a / 4)) X(collatz(a % 1000)) X(pick(a, b)) X(from_local_array(a, b))
 // clang-format on
 #define AS_CODE(...) __VA_ARGS__

@@ -5,7 +5,8 @@
 
 enum { THREADS = 64 };
 
-/* `in` has 64 written ints, `out` has room for 64, and so has the shared array `s`. t is the thread. */
+/* `in` has 64 written ints, `out` has room for 64, and so has the shared array `s`. t is the thread. Of the two blocks,
+ * the second returns at once unless the case says otherwise. */
 static const struct {
     const char *body;
     CUresult result;
@@ -55,9 +56,17 @@ static const struct {
     {"if (t % 32 < 16) out[t] = __shfl_xor_sync(0xffff, t, 16);", 719, "it reads from lane 16, which takes no part"},
     {"out[t] = __shfl_xor_sync(0xffff, t, 1);", 715, "its mask leaves the thread out"},
 
+    {"out[t] = in[t]; __syncthreads(); in[t] = out[63 - t] + 1;"},
+    {"out[t] = t; in[t] = out[t % 32];", 719, "race: thread 0 wrote this with no barrier since, at offset 0"},
+    {"in[t] = in[t ^ 1] + 1;", 719, "race: thread 1 read this with no barrier since"},
+    {"out[t / 2] = t;", 719, "race: thread 0 wrote this"},
+    {"BOTH_BLOCKS out[t] = in[t];"},
+    {"BOTH_BLOCKS out[t] = blockIdx.x;", 719, "race: another block wrote this in the same launch"},
+    {"BOTH_BLOCKS if (blockIdx.x) in[t] = 1; else out[t] = in[t];", 719, "race: another block read this"},
+
     {"atomicAdd(in, t);"},
     {"atomicAdd((float *)in, 1.0f);", 715, "a floating-point atomic"},
-    {"if (blockIdx.x && t == 9) __trap();", 719, "block (1, 0, 0), thread 9, `trap`"},
+    {"BOTH_BLOCKS if (blockIdx.x && t == 9) __trap();", 719, "block (1, 0, 0), thread 9, `trap`"},
 };
 
 static CUresult run_case(const void *kernel) {
@@ -76,14 +85,14 @@ static void each_fault_gives_one_line_and_a_sticky_error(void **state) {
     scratch *s = *state;
     lehr_text source = {.arena = &s->arena};
     lehr_append(&source, "%s",
-                "#define asm asm volatile\n"
+                "#define asm asm volatile\n#define BOTH_BLOCKS\n"
                 "#define COPY asm(\"cp.async.ca.shared.global [%0], [%1], 4;\""
                 "  :: \"r\"((unsigned)__cvta_generic_to_shared((int *)s + t)), \"l\"(in + t) : \"memory\")\n");
     for (size_t i = 0; i < SIM_COUNT(cases); i++)
         lehr_append(&source,
                     "extern \"C\" __global__ void case_%zu(int *in, int *out) {"
-                    "  __shared__ volatile int s[64]; const int t = threadIdx.x; %s }\n",
-                    i, cases[i].body);
+                    "  __shared__ volatile int s[64]; const int t = threadIdx.x; %s %s }\n",
+                    i, strstr(cases[i].body, "BOTH_BLOCKS") ? "" : "if (blockIdx.x) return;", cases[i].body);
     start_driver();
     CUmodule module = load_module(compile_cuda(s, lehr_string(&source), false));
     for (size_t i = 0; i < SIM_COUNT(cases); i++) {

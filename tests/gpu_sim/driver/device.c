@@ -43,6 +43,7 @@ static CUresult read_settings(sim_settings *settings) {
     SIM_TRY(read_setting("GPU_SIM_THREADS", SIM_MIN(core_count, 64), 1, 64, &settings->threads));
     SIM_TRY(read_setting("GPU_SIM_MEMORY_MB", 81559, 0, SIM_ADDRESS_SPACE >> 20, &mebibytes));
     SIM_TRY(read_setting("GPU_SIM_VECTOR_BITS", 512, 128, 512, &settings->vector_bits));
+    SIM_TRY(read_setting("GPU_SIM_RACE_MILLIONS", 2, 0, INT32_MAX, &settings->race_millions));
     settings->ptx_version = newest_ptx(driver_version);
     settings->memory_bytes = (uint64_t)mebibytes << 20;
     return CUDA_SUCCESS;

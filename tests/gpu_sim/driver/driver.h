@@ -10,7 +10,8 @@
 /* The simulated machine, as the environment describes it. */
 typedef struct {
     int architecture, device_count, threads, vector_bits;
-    int ptx_version; /* the newest that the driver reads */
+    int race_millions; /* each kernel's budget for races on global memory */
+    int ptx_version;   /* the newest that the driver reads */
     uint64_t memory_bytes;
 } sim_settings;
 

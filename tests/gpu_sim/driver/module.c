@@ -8,6 +8,7 @@ typedef struct sim_entry {
     const sim_kernel *kernel;
     int device;
     int max_dynamic_shared_bytes;
+    int64_t race_budget;
 } sim_entry;
 
 typedef struct sim_module {
@@ -30,7 +31,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     sim_entry *entries = sim_allocate(program.kernels.count * sizeof *entries);
     for (size_t i = 0; i < program.kernels.count; i++) {
         const sim_kernel *kernel = &program.kernels.items[i];
-        entries[i] = (sim_entry){kernel, target.device, SIM_DEFAULT_SHARED_BYTES - (int)kernel->static_shared_bytes};
+        entries[i] = (sim_entry){kernel, target.device, SIM_DEFAULT_SHARED_BYTES - (int)kernel->static_shared_bytes,
+                                 sim_driver.settings.race_millions * INT64_C(1000000)};
     }
     gpu_sim_counts.modules++;
     *module = modules = sim_duplicate(&(sim_module){program, entries, modules}, sizeof **module);
@@ -159,7 +161,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     SIM_TRY(sim_find_stream(&stream));
     SIM_TRY(check_function(function));
     const sim_kernel *kernel = function->kernel;
-    sim_launch launch = {kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+    sim_launch launch = {kernel,
+                         {grid_x, grid_y, grid_z},
+                         {block_x, block_y, block_z},
+                         shared_bytes,
+                         .race_budget = &function->race_budget};
     SIM_TRY(check_limits(function, &launch));
     if (extra || (kernel->parameters.count && !parameters))
         return sim_report(CUDA_ERROR_INVALID_VALUE, "kernel %s: the simulator needs a pointer to each parameter",

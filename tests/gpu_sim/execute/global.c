@@ -91,6 +91,8 @@ INLINE void read_lanes(sim_warp *w, const sim_instruction *in, const sim_access 
     }
     if (!is_fine)
         check_each_lane(w, in, access, SIM_READS);
+    if (w->block->history.cells)
+        sim_follow_global(w, in, access->address, access->lanes, size, NULL);
 }
 
 INLINE void write_lanes(sim_warp *w, const sim_instruction *in, const sim_access *access, const u8 *values,
@@ -98,6 +100,8 @@ INLINE void write_lanes(sim_warp *w, const sim_instruction *in, const sim_access
     const span touched = survey(w, in, access, size, SIM_WRITES);
     if (!sim_is_allocated(touched.start, touched.end - touched.start))
         check_each_lane(w, in, access, SIM_WRITES);
+    if (w->block->history.cells)
+        sim_follow_global(w, in, access->address, access->lanes, size, values);
     u8 *const data = sim_memory.data, *const shadow = sim_memory.shadow;
     const u64 base = sim_memory.base;
     if (touched.is_contiguous) {

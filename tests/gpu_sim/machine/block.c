@@ -170,6 +170,7 @@ static void run_warps(sim_block *block) {
 
 CUresult sim_run_block(sim_block *block, uint64_t index) {
     const uint32_t *grid = block->launch->grid;
+    block->number = (uint32_t)index;
     block->index[0] = index % grid[0];
     block->index[1] = index / grid[0] % grid[1];
     block->index[2] = index / grid[0] / grid[1];

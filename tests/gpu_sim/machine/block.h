@@ -4,7 +4,7 @@
 
 #include <setjmp.h>
 
-#include "machine/launch.h"
+#include "machine/global_races.h"
 #include "machine/shared.h"
 
 #define SIM_ALL_LANES UINT32_MAX
@@ -41,12 +41,13 @@ struct sim_warp {
 
 struct sim_block {
     const sim_launch *launch;
-    uint32_t index[3];
+    uint32_t number, index[3];
     uint32_t thread_count, warp_count;
     /* With no barrier, each warp runs to its end before the next starts, so all use the first one's state. */
     sim_warp *warps[SIM_LANES];
     uint32_t (*thread_index)[3][SIM_LANES]; /* by warp, axis and lane */
     sim_shared shared;
+    sim_global_history history;
     uint32_t votes; /* at bar.red, how many threads said yes */
     jmp_buf failed;
     CUresult result;

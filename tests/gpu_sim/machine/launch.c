@@ -61,12 +61,14 @@ CUresult sim_run_launch(const sim_launch *launch, int threads) {
     pthread_t helpers[MAX_THREADS];
     int helper_count = 0;
     sim_block *block = sim_new_block(launch);
+    sim_start_history(&block->history, launch);
     const double start = sim_seconds();
     while (run_next_block(&run, block)) {
-        if (helpers_wanted > 0 && sim_seconds() - start > seconds_worth_a_thread)
+        if (helpers_wanted > 0 && !block->history.cells && sim_seconds() - start > seconds_worth_a_thread)
             for (; helpers_wanted > 0 && atomic_load(&run.next_block) + 1 < run.block_count; helpers_wanted--)
                 helper_count += pthread_create(&helpers[helper_count], NULL, help, &run) == 0;
     }
+    sim_end_history(&block->history);
     sim_free_block(block);
     for (int i = 0; i < helper_count; i++)
         pthread_join(helpers[i], NULL);

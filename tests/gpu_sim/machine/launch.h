@@ -15,6 +15,7 @@ typedef struct {
     uint32_t grid[3], block[3];
     uint32_t dynamic_shared_bytes;
     uint8_t *parameters;
+    int64_t *race_budget; /* how many more of the kernel's cells of global memory are checked for races */
     const sim_hazard *hazards;
     size_t hazard_count;
 } sim_launch;

@@ -93,7 +93,7 @@ void sim_sync_lanes(sim_warp *w, const sim_instruction *in, const uint32_t *part
     }
 }
 
-static bool happened_before(const sim_warp *w, int lane, uint32_t stamp) {
+bool sim_happened_before(const sim_warp *w, int lane, uint32_t stamp) {
     const uint32_t other = (stamp & SIM_THREAD_BITS) - w->first_thread;
     if (stamp < w->block->shared.barrier)
         return true;
@@ -104,8 +104,7 @@ static bool happened_before(const sim_warp *w, int lane, uint32_t stamp) {
     return stamp < w->clock.partial_sync[lane] && w->clock.partners[lane] >> other & 1;
 }
 
-/* The stamp for two accesses that do not race with each other, such as reads. */
-static uint32_t merge_stamps(const sim_shared *shared, uint32_t earlier, uint32_t later, uint32_t whole_sync) {
+uint32_t sim_merge_stamps(const sim_shared *shared, uint32_t earlier, uint32_t later, uint32_t whole_sync) {
     const uint32_t difference = (earlier ^ later) & SIM_THREAD_BITS;
     if (earlier < shared->barrier)
         return later;
@@ -118,7 +117,7 @@ void sim_stamp_logged_reads(sim_shared *shared) {
     for (const sim_logged_read *r = shared->log; r < shared->log + shared->log_count; r++) {
         SIM_EACH_BIT(l, r->lanes) {
             EACH_CELL(cell, shared, r->address[l], r->size) {
-                shared->read[cell] = merge_stamps(shared, shared->read[cell], r->stamp + l, r->whole_sync);
+                shared->read[cell] = sim_merge_stamps(shared, shared->read[cell], r->stamp + l, r->whole_sync);
             }
         }
     }
@@ -153,7 +152,7 @@ static void check_order(sim_warp *w, const sim_instruction *in, int lane, uint32
                         const char *verb) {
     if (stamp == SIM_IN_FLIGHT)
         fail(w, in, lane, address, CUDA_ERROR_LAUNCH_FAILED, "race with a cp.async that was not waited for");
-    if (happened_before(w, lane, stamp))
+    if (sim_happened_before(w, lane, stamp))
         return;
     const uint32_t other = stamp & SIM_THREAD_BITS;
     const bool is_in_warp = !(stamp & SIM_MANY_WARPS) && other - w->first_thread < SIM_LANES;
@@ -203,6 +202,6 @@ void sim_note_shared_atomic(sim_warp *w, const sim_instruction *in, int lane, ui
         check_written(w, in, lane, address, last);
         check_order(w, in, lane, address, follows_atomic ? 0 : last, "wrote");
         check_order(w, in, lane, address, shared->read[cell], "read");
-        shared->written[cell] = merge_stamps(shared, follows_atomic ? last : 0, stamp, w->clock.whole_sync);
+        shared->written[cell] = sim_merge_stamps(shared, follows_atomic ? last : 0, stamp, w->clock.whole_sync);
     }
 }

@@ -53,6 +53,10 @@ void sim_shared_barrier(sim_shared *shared, uint32_t latest_time);
 void sim_set_clock(sim_warp_clock *clock, uint32_t time);
 void sim_sync_lanes(sim_warp *w, const sim_instruction *in, const uint32_t *partners);
 
+bool sim_happened_before(const sim_warp *w, int lane, uint32_t stamp);
+/* The stamp for two accesses that do not race with each other, such as reads. */
+uint32_t sim_merge_stamps(const sim_shared *shared, uint32_t earlier, uint32_t later, uint32_t whole_sync);
+
 /* The exact checks, for what the quick ones in execute/ cannot clear. Each ends the block if it finds a fault. */
 void sim_check_shared_bounds(sim_warp *w, const sim_instruction *in, int lane, uint64_t address, uint32_t size);
 void sim_check_shared_read(sim_warp *w, const sim_instruction *in, int lane, uint32_t address, uint32_t size);

@@ -176,7 +176,7 @@ static void parse_launch_bounds(sim_parser *p) {
 
 void sim_parse_kernel(sim_parser *p, const sim_function *entry) {
     sim_kernel *kernel = p->kernel;
-    *kernel = (sim_kernel){.name = entry->name, .narrowest_shared_access = 4};
+    *kernel = (sim_kernel){.name = entry->name, .narrowest_shared_access = 4, .narrowest_global_access = 4};
     p->values.count = p->presets.count = p->shared_end = 0;
     p->symbols.count = p->first_visible = p->program_symbol_count;
     sim_new_value(p, (sim_value){0});

@@ -126,10 +126,12 @@ static void bind_operands(sim_parser *p, sim_instruction *in, const operand_list
 }
 
 static void note_needs(sim_kernel *kernel, const sim_instruction *in, const char *letters) {
-    const bool may_be_shared = in->is.space == SIM_SHARED || in->is.space == SIM_GENERIC;
     const uint32_t bytes = in->is.type.bytes * in->is.vector;
-    if (strchr(letters, 'a') && may_be_shared && bytes && in->flow == SIM_PLAIN)
+    const bool is_access = strchr(letters, 'a') && bytes && in->flow == SIM_PLAIN;
+    if (is_access && (in->is.space == SIM_SHARED || in->is.space == SIM_GENERIC))
         kernel->narrowest_shared_access = SIM_MIN(kernel->narrowest_shared_access, bytes);
+    if (is_access && (in->is.space == SIM_GLOBAL || in->is.space == SIM_GENERIC))
+        kernel->narrowest_global_access = SIM_MIN(kernel->narrowest_global_access, bytes);
     kernel->has_barrier |= in->flow == SIM_BARRIER;
     kernel->has_global_atomics |= strncmp(in->mnemonic, "atom.", 5) == 0 && in->is.space != SIM_SHARED;
     kernel->has_global_atomics |= strncmp(in->mnemonic, "red.", 4) == 0 && in->is.space != SIM_SHARED;

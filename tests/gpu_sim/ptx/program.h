@@ -106,9 +106,9 @@ typedef struct {
     uint32_t register_bytes, parameter_bytes, local_bytes;
     uint32_t static_shared_bytes; /* as hardware would count them, with no gaps */
     uint32_t dynamic_shared_start;
-    uint32_t narrowest_shared_access; /* in bytes, and at most 4 */
-    uint32_t max_threads;             /* from __launch_bounds__, or 0 */
-    uint32_t required_block[3];       /* or zeros */
+    uint32_t narrowest_shared_access, narrowest_global_access; /* in bytes, and at most 4 */
+    uint32_t max_threads;                                      /* from __launch_bounds__, or 0 */
+    uint32_t required_block[3];                                /* or zeros */
     bool has_barrier, has_global_atomics;
 } sim_kernel;
 
