@@ -60,6 +60,7 @@ static const struct {
     {"out[t] = t; in[t] = out[t % 32];", 719, "race: thread 0 wrote this with no barrier since, at offset 0"},
     {"in[t] = in[t ^ 1] + 1;", 719, "race: thread 1 read this with no barrier since"},
     {"out[t / 2] = t;", 719, "race: thread 0 wrote this"},
+    {"out[t] = t; __syncthreads(); in[t] = __ldg(out + 63 - t);", 719, "the read-only cache may miss"},
     {"BOTH_BLOCKS out[t] = in[t];"},
     {"BOTH_BLOCKS out[t] = blockIdx.x;", 719, "race: another block wrote this in the same launch"},
     {"BOTH_BLOCKS if (blockIdx.x) in[t] = 1; else out[t] = in[t];", 719, "race: another block read this"},

@@ -68,6 +68,11 @@ void sim_follow_global(sim_warp *w, const sim_instruction *in, const uint64_t *a
         /* Threads may write the same value in any order. */
         const bool is_same = value && memcmp(sim_data_at(addresses[l]), value, size) == 0;
         for (cell *c = first; c < first + cell_count; c++) {
+            if (c->written.block && in->is.is_noncoherent)
+                sim_fault(
+                    w, in, l, CUDA_ERROR_LAUNCH_FAILED,
+                    "the read-only cache may miss what this launch wrote, at %s; is the pointer wrongly __restrict__?",
+                    sim_describe_address(addresses[l]).text);
             if (c->written.block && !is_same)
                 check_order(w, in, l, addresses[l], c->written, "wrote");
             if (c->read.block && value)

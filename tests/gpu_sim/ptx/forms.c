@@ -115,6 +115,7 @@ sim_modifiers sim_read_modifiers(const char *mnemonic) {
         is.vector = value_of(vectors, part, length, is.vector);
         is.comparison = value_of(comparisons, part, length, is.comparison);
         is.flushes |= is_word("ftz", part, length);
+        is.is_noncoherent |= is_word("nc", part, length);
         is.saturates |= is_word("sat", part, length);
     }
     return is;

@@ -39,7 +39,7 @@ typedef struct {
     sim_rounding rounding;
     uint8_t vector; /* from .v4 or .x4, and otherwise 1 */
     uint8_t comparison;
-    bool flushes, saturates;
+    bool flushes, saturates, is_noncoherent;
 } sim_modifiers;
 
 typedef enum {
