@@ -106,7 +106,8 @@ endif()
 
 if(LEHR_TESTS)
   # A recipe builds its model's file itself. This has the compiler's warnings and the linter see the shipped ones.
-  file(GLOB example_models CONFIGURE_DEPENDS examples/models/*.c tests/release/stored_run/*.c)
+  file(GLOB example_models CONFIGURE_DEPENDS examples/models/*.c tests/release/stored_run/*.c
+       tests/release/stored_runs/*/*.c)
   add_library(example_models OBJECT ${example_models})
   target_link_libraries(example_models PRIVATE lehr_train)
   include(cmake/tests.cmake)

@@ -52,6 +52,7 @@ typedef struct {
 
     /* It has a name if the run is a stored one. For training it becomes the record that the run writes. */
     lehr_run_record record;
+    lehr_run_record origin;    /* of the run that a new one's pretrained weights are from, if it has one */
     lehr_model_source source;  /* of an own model */
     const char *source_copy;   /* the path of the stored run's copy of that; NULL if there is none */
     const char *kept_settings; /* those of its own that a resume has in place of the recipe's, to tell; or NULL */

@@ -150,7 +150,7 @@ static void note_image_size(lehr_run_plan *plan, const lehr_dataset *data) {
 
 static void use_transformed(const source *s, const lehr_dataset *train, const lehr_dataset *eval) {
     lehr_run_plan *plan = s->plan;
-    if (lehr_failed(plan->context))
+    if (!train || lehr_failed(plan->context))
         return;
     lehr_dataset *transformed = lehr_transform_images(plan->context, train, &plan->images);
     use(s, transformed, eval ? lehr_transform_images(plan->context, eval, &plan->images) : NULL, LEHR_HOLD_OUT_BY_HASH);
@@ -295,6 +295,8 @@ static void csv(lehr_run_plan *plan, lehr_setting *section) {
     table_reader *read = plan->reads_as_0_1 ? lehr_csv_dataset_0_1 : lehr_csv_dataset;
     lehr_dataset *train =
         lehr_normalize(context, read(context, s.path, lehr_recorded_dataset(plan), &options), normalization);
+    if (train)
+        lehr_fit_origin(plan, section, train);
     const lehr_dataset *eval = s.eval_path ? read(context, s.eval_path, train, &options) : NULL;
     use(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, LEHR_HOLD_OUT_BY_HASH);
 }
@@ -345,7 +347,7 @@ static void text(lehr_run_plan *plan, lehr_setting *section) {
     source s = get_file_keys(plan, section, false);
     lehr_text_options options = {.max_length = get_max_length(section)};
     options.min_length = lehr_get_integer(section, "min_length", (options.max_length + 1) / 2, 1, options.max_length);
-    use_text(&s, options, lehr_text_dataset);
+    use_text(&s, options, plan->reads_as_0_1 ? lehr_text_dataset_0_1 : lehr_text_dataset);
 }
 
 static void jsonl(lehr_run_plan *plan, lehr_setting *section) {

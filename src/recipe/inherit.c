@@ -66,7 +66,7 @@ static void merge_key(merge *m, lehr_setting *parent, const char *key, const leh
         return;
     const bool is_unedited = lehr_is_same_setting(now, base, false);
     const bool takes_own_order = is_unedited && m->knows_base && strcmp(path, "algorithms") == 0;
-    if (lehr_is_section(now) && !lehr_is_unset(now) && lehr_is_section(own) && !lehr_is_unset(own) && !takes_own_order)
+    if (now && own && lehr_has_keys(now) && lehr_has_keys(own) && !takes_own_order)
         merge_sections(m, now, base, own, path);
     else if (is_unedited || (!now && !lehr_is_section(own)))
         keep_own(m, parent, key, path, own);
@@ -120,8 +120,9 @@ lehr_setting *lehr_apply_arguments(const lehr_setting *recipe, const lehr_reques
 /* An argument such as optimizer=adam replaces a whole section. If that stays of its kind, it keeps its other keys. */
 static void refill_sections(lehr_setting *root, const lehr_setting *own) {
     LEHR_EACH (section, root->children) {
-        const lehr_setting *name = child_of(*section, "name"), *before = lehr_find_setting(own, (*section)->key);
-        if (!name || !lehr_is_same_setting(name, child_of(before, "name"), true))
+        const lehr_setting *before = lehr_find_setting(own, (*section)->key),
+                           *name = lehr_find_setting(*section, "name");
+        if (!name || !before || !lehr_is_same_setting(name, child_of(before, "name"), true))
             continue;
         LEHR_EACH (child, before->children) {
             if (!lehr_find_setting(*section, (*child)->key))

@@ -57,6 +57,8 @@ bool lehr_is_unset(const lehr_setting *setting) {
     return !setting || (lehr_is_section(setting) && setting->children.count == 0 && !is_switched_on(setting));
 }
 
+bool lehr_has_keys(const lehr_setting *setting) { return lehr_is_section(setting) && !lehr_is_unset(setting); }
+
 /* If the absolute path leads nowhere, its folder has moved. */
 static bool is_same_path(const char *absolute, const char *relative) {
     struct stat then, now;

@@ -22,6 +22,8 @@ bool lehr_is_argument(const lehr_request *request, const char *path);
 bool lehr_is_unset(const lehr_setting *setting);
 /* Whether it is neither a single value nor a list. */
 bool lehr_is_section(const lehr_setting *setting);
+/* Whether it is a section that has keys or is switched on. */
+bool lehr_has_keys(const lehr_setting *setting);
 /* Either may be NULL. If `loosely`, two spellings of a value are the same: 1e-3 and 0.001, or a relative path and the
  * absolute one that it was. */
 bool lehr_is_same_setting(const lehr_setting *a, const lehr_setting *b, bool loosely);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/map.h"
 #include "base/text.h"
 #include "recipe/key_rules.h"
 #include "recipe/resolved.h"
@@ -69,32 +70,35 @@ static bool are_own_models(versions v) {
            lehr_is_source_file(v.own->text);
 }
 
+/* Of two spellings the run's own stands: for a name on the Hub, it has the commit. */
+static void keep_value(const lehr_run_plan *plan, versions v) {
+    const bool is_same =
+        lehr_is_same_setting(v.now, v.own, true) || (v.given && lehr_is_same_setting(v.now, v.given, false));
+    if (is_same && v.now->text && v.own && v.own->text)
+        v.now->text = v.own->text;
+    if (!is_same && !are_own_models(v) && !may_differ(plan, v.path))
+        refuse(plan, v);
+}
+
 static void keep_section(lehr_run_plan *plan, versions section);
 
+/* A section that is free may hold a key that is not. */
 static void keep_key(lehr_run_plan *plan, versions section, const char *key) {
     const versions v = below(&plan->context->arena, section, key);
     const bool is_fixed = lehr_rule_of(v.path) > LEHR_KEY_FREE;
-    if (!v.now) {
-        if (is_fixed && !lehr_is_unset(v.own))
-            lehr_inherit_setting(section.now, v.own);
-    } else if (lehr_is_section(v.now) &&
-               (is_fixed ? !lehr_is_unset(v.now) && !lehr_is_unset(v.own) && lehr_is_section(v.own) : true)) {
+    if (!v.now && is_fixed && !lehr_is_unset(v.own))
+        lehr_inherit_setting(section.now, v.own);
+    else if (v.now && (is_fixed ? lehr_has_keys(v.now) && lehr_has_keys(v.own) : lehr_is_section(v.now)))
         keep_section(plan, v);
-    } else if (!is_fixed || are_own_models(v)) {
-        return;
-    } else if (lehr_is_same_setting(v.now, v.own, true) || (v.given && lehr_is_same_setting(v.now, v.given, false))) {
-        if (v.now->text && v.own && v.own->text) /* such as a name on the Hub, with its commit */
-            v.now->text = v.own->text;
-    } else if (!may_differ(plan, v.path)) {
-        refuse(plan, v);
-    }
+    else if (v.now && is_fixed)
+        keep_value(plan, v);
 }
 
 static void keep_section(lehr_run_plan *plan, versions section) {
     const int count = section.now->children.count;
     for (int i = 0; i < count; i++)
         keep_key(plan, section, section.now->children.at[i]->key);
-    for (int i = 0; lehr_is_section(section.own) && i < section.own->children.count; i++)
+    for (int i = 0; section.own && !section.own->is_list && i < section.own->children.count; i++)
         if (!lehr_find_setting(section.now, section.own->children.at[i]->key))
             keep_key(plan, section, section.own->children.at[i]->key);
 }
@@ -108,4 +112,40 @@ bool lehr_keep_meaning(lehr_run_plan *plan) {
     if (!lehr_failed(plan->context))
         keep_section(plan, root);
     return !lehr_failed(plan->context);
+}
+
+/* A new run from a stored one's weights. */
+
+/* The first of the `count` names that the run had in another place; NULL if there is none. */
+static const char *first_moved(lehr_arena *arena, const char *const *stored, const char *const *names, int64_t count) {
+    lehr_map places = {.arena = arena};
+    for (const char *const *name = stored; name && *name; name++) {
+        void **slot = lehr_map_slot(&places, *name, strlen(*name));
+        if (slot)
+            *slot = (void *)name;
+    }
+    for (int64_t i = 0; stored && names && i < count && names[i]; i++) {
+        const char *const *place = lehr_map_find(&places, names[i], strlen(names[i]));
+        if (place && place - stored != i)
+            return names[i];
+    }
+    return NULL;
+}
+
+static void refuse_moved(const lehr_run_plan *plan, const lehr_setting *data, const char *key, const char *name) {
+    if (name && !lehr_find_setting(data, key))
+        lehr_refuse_setting(
+            data,
+            "%.100s has another place among the %s than the weights of %s were trained with; give their "
+            "order as data.%s, which that run's " LEHR_RECORD_FILE " has too",
+            name, key, plan->origin.name, key);
+}
+
+void lehr_fit_origin(const lehr_run_plan *plan, const lehr_setting *data, const lehr_dataset *table) {
+    lehr_arena *arena = &plan->context->arena;
+    const lehr_run_record *origin = &plan->origin;
+    if (!origin->name || lehr_find_setting(lehr_find_setting(plan->recipe, "model"), "reinitialize"))
+        return;
+    refuse_moved(plan, data, "inputs", first_moved(arena, origin->input_names, table->input_names, INT64_MAX));
+    refuse_moved(plan, data, "classes", first_moved(arena, origin->class_names, table->class_names, table->classes));
 }

@@ -12,4 +12,8 @@ bool lehr_refuse_change(const lehr_run_plan *plan, const char *format, ...) LEHR
 /* "start a new run from its weights with ...", for a message. */
 const char *lehr_way_to_start_anew(const lehr_run_plan *plan);
 
+/* Refuses a table whose columns or classes the plan's origin knows in other places, unless the recipe orders them
+ * itself or makes some layers anew. */
+void lehr_fit_origin(const lehr_run_plan *plan, const lehr_setting *data, const lehr_dataset *table);
+
 #endif

@@ -80,13 +80,16 @@ static bool follow_record(lehr_run_plan *plan) {
     return !lehr_failed(plan->context);
 }
 
-/* A checkpoint brings its run's config and tokenizer. */
+/* A checkpoint brings its run's config and tokenizer. The weights of a run whose record is damaged still serve. */
 static bool find_origin(lehr_run_plan *plan) {
     const char *source = plan->pretrained ? NULL : pretrained_source(plan);
-    lehr_run_record record;
-    if (names_weights(source) && find_record(plan, source, &record) && record.resolved && record.checkpoint &&
-        strcmp(record.checkpoint, source) == 0)
-        take_model_files(plan, (lehr_pretrained){.weights = source}, &record);
+    const lehr_run_record *origin = &plan->origin;
+    if (!source || lehr_failed(plan->context))
+        return !lehr_failed(plan->context);
+    if (!find_record(plan, source, &plan->origin) && !names_weights(source))
+        (void)lehr_take_status(plan->context);
+    if (origin->resolved && origin->checkpoint && strcmp(origin->checkpoint, source) == 0)
+        take_model_files(plan, (lehr_pretrained){.weights = source}, origin);
     return !lehr_failed(plan->context);
 }
 

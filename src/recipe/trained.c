@@ -1,5 +1,7 @@
 #include "recipe/trained.h"
 
+#include <sys/stat.h>
+
 #include <lehr/dist.h>
 
 #include "data/support.h"
@@ -20,6 +22,13 @@ static void stand_in_for_data(lehr_run_plan *plan) {
                                            .batch_size = 1};
 }
 
+/* A resumed run that was killed or failed leaves the weights of its earlier end. */
+static bool is_outdated(const char *weights, const char *checkpoint) {
+    struct stat of_weights, of_checkpoint;
+    return checkpoint && stat(weights, &of_weights) == 0 && stat(checkpoint, &of_checkpoint) == 0 &&
+           of_weights.st_mtime < of_checkpoint.st_mtime;
+}
+
 /* A run that was killed has only checkpoints. */
 static void load_own_weights(const lehr_run_plan *plan) {
     lehr_context *context = plan->context;
@@ -33,6 +42,9 @@ static void load_own_weights(const lehr_run_plan *plan) {
     if (path) {
         if (lehr_check(context, lehr_load_state(context, plan->options.model, path)) && (!is_folder || path != final))
             lehr_say(context, "the weights are those of %s", path);
+        if (is_outdated(path, record->checkpoint) && !lehr_failed(context))
+            lehr_say(context, "%s is older than the latest checkpoint; for that, add --weights %s", path,
+                     record->checkpoint);
     } else if (plan->new_head) {
         lehr_fail(context, LEHR_ERROR_FILE, "there is no %s yet, and %s; train first", final, plan->new_head);
     } else if (plan->pretrained && !plan->skips_pretrained_weights) {

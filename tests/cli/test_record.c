@@ -144,6 +144,19 @@ static void other_weights_mean_what_their_own_run_says(void **state) {
                     "model.relu is false, but run/earlier/1/checkpoints/best.safetensors was trained with true");
 }
 
+static void a_new_run_from_its_weights_must_number_the_classes_alike(void **state) {
+    scratch *s = with_table(state);
+    expect_success(train(s, "data.classes=[c1, c0]"));
+    const char *loss = output_of_lehr(s, "eval", "run");
+    expect_one_line(run_lehr(s, "eval", "recipe.yaml", "model.pretrained=run", "out=next"), 2,
+                    "c0 has another place among the classes than the weights of run");
+    assert_string_equal(
+        output_of_lehr(s, "eval", "recipe.yaml", "model.pretrained=run", "out=next", "data.classes=[c1, c0]"), loss);
+    scratch_write_text(s, "run/run_record.json", "{");
+    expect_one_line(run_lehr(s, "eval", "run"), 1, "run/run_record.json is damaged");
+    expect_success(train(s, "model.pretrained=run", "out=next"));
+}
+
 static void a_text_may_grow_but_not_shift(void **state) {
     scratch *s = with_text(state);
     expect_success(train(s, "seed=0"));
@@ -225,6 +238,7 @@ int main(void) {
         scratch_test(what_cannot_be_continued_is_refused),
         scratch_test(a_checkpoint_describes_itself),
         scratch_test(other_weights_mean_what_their_own_run_says),
+        scratch_test(a_new_run_from_its_weights_must_number_the_classes_alike),
         scratch_test(a_text_may_grow_but_not_shift),
         scratch_test(a_damaged_image_can_be_removed_and_the_run_goes_on),
         scratch_test(overwrite_is_asked_for_each_time),

@@ -7,6 +7,7 @@
 #include "fuzz/harness.h"
 #include "pretrained/pretrained.h"
 #include "recipe/preprocessing.h"
+#include "recipe/record.h"
 #include "support/toy_task.h"
 
 /* safetensors. */
@@ -159,6 +160,23 @@ static void seed_preprocessing(scratch *s) {
     add_text_seed(0, "{'channels':3,'resize':[4,0],'crop':[2,2],'mean':[0.5],'std':[0.25],'classes':['a','b']}");
 }
 
+static void read_record(fuzz_input in) {
+    lehr_run_record record = {0};
+    if (lehr_parse_record(in.context, LEHR_RECORD_FILE, in.file, &record))
+        lehr_record_text(in.context, &record);
+}
+
+#define HASH "'00000000000000ff'"
+
+static void seed_records(scratch *s) {
+    (void)s;
+    add_text_seed(
+        0, "{'version':1,'recipe':null,'settings':'a: 1','resolved':'a: 1','files':['a/b.c'],'model_file':'a/b.c',"
+           "'source_digest':" HASH ",'tokenizer_digest':" HASH ",'sample_count':2,'data':{'classes':['a',[255]],"
+           "'inputs':null,'targets':null,'eval_folder':'val','held_out':" HASH ",'trained':'','sketch':'',"
+           "'digest':" HASH "}}");
+}
+
 /* tokenizer.json. */
 
 /* The file is the tokenizer, and then a text and tokenizer_config.json, with zero bytes between. */
@@ -202,4 +220,5 @@ const fuzz_reader fuzz_readers[] = {{read_weights, seed_weights},
                                     {read_index, seed_indices},
                                     {read_preprocessing, seed_preprocessing},
                                     {read_tokenizer, seed_tokenizers},
+                                    {read_record, seed_records},
                                     {0}};
