@@ -46,7 +46,7 @@ static void mnist_model(lehr_run_plan *plan, lehr_setting *section) {
 /* The name of a config's model, in a recipe. */
 static const char *name_of(lehr_context *context, const lehr_model_config *config) {
     return config->architecture == LEHR_GPT2    ? "gpt2"
-           : config->architecture == LEHR_LLAMA ? "llama"
+           : config->architecture == LEHR_LLAMA ? lehr_llama_names[config->llama.variant]
                                                 : lehr_format(&context->arena, "resnet%d", config->resnet_depth);
 }
 
@@ -116,8 +116,8 @@ static void embedhead(lehr_run_plan *plan, lehr_setting *section) {
         plan->options.model = lehr_embedhead(plan->context, vocabulary, hidden);
 }
 
-static void llama(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_model_config defaults = {.architecture = LEHR_LLAMA};
+static void llama_variant(lehr_run_plan *plan, lehr_setting *section, lehr_llama_variant variant) {
+    lehr_model_config defaults = {.architecture = LEHR_LLAMA, .llama.variant = variant};
     lehr_settle_llama(plan->context, &defaults.llama);
     defaults.llama.num_key_value_heads = defaults.llama.head_dim = 0; /* they follow from other keys */
     lehr_llama_options *o = &start_from(plan, section, defaults)->llama;
@@ -133,6 +133,10 @@ static void llama(lehr_run_plan *plan, lehr_setting *section) {
     build_from_config(plan, section);
 }
 
+static void llama(lehr_run_plan *plan, lehr_setting *section) { llama_variant(plan, section, LEHR_PLAIN_LLAMA); }
+static void qwen2(lehr_run_plan *plan, lehr_setting *section) { llama_variant(plan, section, LEHR_QWEN2); }
+static void qwen3(lehr_run_plan *plan, lehr_setting *section) { llama_variant(plan, section, LEHR_QWEN3); }
+
 static void gpt2(lehr_run_plan *plan, lehr_setting *section) {
     lehr_model_config defaults = {.architecture = LEHR_GPT2,
                                   .gpt2 = {.embd_pdrop = 0.1, .attn_pdrop = 0.1, .resid_pdrop = 0.1}};
@@ -146,9 +150,19 @@ static void gpt2(lehr_run_plan *plan, lehr_setting *section) {
 }
 
 static const lehr_kind models[] = {
-    {"mnist_model", mnist_model}, {"resnet18", resnet18},   {"resnet34", resnet34}, {"resnet50", resnet50},
-    {"resnet101", resnet101},     {"resnet152", resnet152}, {"mlp", mlp},           {"spatialnet", spatialnet},
-    {"embedhead", embedhead},     {"llama", llama},         {"gpt2", gpt2},
+    {"mnist_model", mnist_model},
+    {"resnet18", resnet18},
+    {"resnet34", resnet34},
+    {"resnet50", resnet50},
+    {"resnet101", resnet101},
+    {"resnet152", resnet152},
+    {"mlp", mlp},
+    {"spatialnet", spatialnet},
+    {"embedhead", embedhead},
+    {"llama", llama},
+    {"gpt2", gpt2},
+    {"qwen2", qwen2},
+    {"qwen3", qwen3},
 };
 
 static void name_after_config(lehr_run_plan *plan, lehr_setting *section) {
