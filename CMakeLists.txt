@@ -45,6 +45,7 @@ target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::
                            PUBLIC m)
 lehr_add_simd_sources(lehr)
 lehr_export(lehr)
+lehr_embed_interface(lehr)
 
 add_custom_command(
   OUTPUT prelude.c

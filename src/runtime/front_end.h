@@ -1,0 +1,15 @@
+/* All that the PyTorch front end may call. The build preprocesses this file and embeds the text in liblehr, as
+ * `lehr_interface`, from which python/lehr/_declarations.py makes the declarations for ctypes. */
+#ifndef LEHR_RUNTIME_FRONT_END_H
+#define LEHR_RUNTIME_FRONT_END_H
+
+#include <lehr/dist.h>
+#include <lehr/optim.h>
+#include <lehr/step.h>
+
+#include "ops/custom_gradient.h"
+
+/* Macros do not survive the preprocessor. */
+enum { LEHR_FRONT_END_MAX_RANK = LEHR_MAX_RANK };
+
+#endif
