@@ -94,6 +94,8 @@ static match *find_match(loading *l, const char *name, bool *is_passed_over) {
     enum { MAX_WRAPPERS = 8 };
     for (int wrappers = 0; name && wrappers <= MAX_WRAPPERS; wrappers++, name = without_wrapper(name)) {
         const char *own = l->rules->rename ? l->rules->rename(&l->state.arena, name) : name;
+        if (own && l->rules->rename_again && !lehr_map_find(&l->by_name, own, strlen(own)))
+            own = l->rules->rename_again(&l->state.arena, own);
         void **slot = own ? lehr_map_slot(&l->by_name, own, strlen(own)) : NULL;
         if (slot && *slot)
             return *slot;

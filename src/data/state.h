@@ -20,6 +20,8 @@ typedef enum {
 typedef struct {
     /* The module's name for a file's tensor; NULL to pass the tensor over. */
     const char *(*rename)(lehr_arena *arena, const char *name);
+    /* Likewise, for a name that the module lacks after that. */
+    const char *(*rename_again)(lehr_arena *arena, const char *name);
     lehr_tensor_need (*need)(const void *user, const char *name);
     const void *user;
     const char *remedy; /* for a tensor of the module that the files lack, or have in another shape */

@@ -32,6 +32,11 @@ const char *lehr_pretrained_file(lehr_context *context, const lehr_pretrained *p
 /* Adds the names of the files that an index lists, each once. */
 bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards);
 
+/* lehr_load_pretrained, which leaves an error pending. A model that gets BlurPool afterwards also takes the weights of
+ * one that had it. */
+bool lehr_load_before_surgery(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                              const char *const *patterns, int count, bool gets_blurpool);
+
 /* Whether the text has the form of a name on the Hub. */
 bool lehr_is_hub_name(const char *source);
 /* "NAME@COMMIT", which names the same files wherever a branch moves. With no commit it is `source`. */

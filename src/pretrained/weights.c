@@ -69,6 +69,16 @@ static const char *resnet_name(lehr_arena *arena, const char *name) {
     return name;
 }
 
+/* BlurPool adds filters, which are constant, and puts each convolution that it replaces into a module of its own. */
+static const char *name_before_blurpool(lehr_arena *arena, const char *name) {
+    if (ends_with(name, ".blur_filter") || ends_with(name, ".filt2d"))
+        return NULL;
+    if (!ends_with(name, ".conv.weight") && !ends_with(name, ".conv.bias"))
+        return name;
+    const char *last = strrchr(name, '.');
+    return lehr_format(arena, "%.*s%s", (int)(last - strlen(".conv") - name), name, last);
+}
+
 static bool is_kind(const lehr_module *model, const char *kind) { return strcmp(lehr_module_kind(model), kind) == 0; }
 
 /* Patterns. */
@@ -165,7 +175,8 @@ static void keep_new_head(lehr_context *context, lehr_module *model, const lehr_
              stored, lehr_tensor_shape(head).at[0]);
 }
 
-static bool load(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained, lehr_names *untouched) {
+static bool load(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained, lehr_names *untouched,
+                 bool gets_blurpool) {
     lehr_names paths = {0};
     if (!list_paths(context, pretrained, &paths))
         return false;
@@ -176,6 +187,7 @@ static bool load(lehr_context *context, lehr_module *model, const lehr_pretraine
                   : is_kind(model, "LlamaForCausalLM") ? llama_name
                   : is_kind(model, "ResNet")           ? resnet_name
                                                        : NULL,
+        .rename_again = gets_blurpool ? name_before_blurpool : NULL,
         .need = need_of,
         .user = untouched,
         .remedy = "give the model the sizes of the weights, or list the layer under reinitialize",
@@ -207,17 +219,20 @@ bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_p
     return !lehr_failed(context);
 }
 
-lehr_status lehr_load_pretrained(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
-                                 const char *const *patterns, int count) {
-    if (!model || !pretrained || !pretrained->weights) {
-        lehr_fail(context, LEHR_ERROR_ARGUMENT, "load_pretrained: the model or its weights are NULL; make them first");
-        return lehr_take_status(context);
-    }
+bool lehr_load_before_surgery(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                              const char *const *patterns, int count, bool gets_blurpool) {
+    if (!model || !pretrained || !pretrained->weights)
+        return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                         "load_pretrained: the model or its weights are NULL; make them first");
     lehr_names untouched = {0};
     for (int i = 0; i < count; i++)
         if (find_some(model, &(search){.arena = &context->arena, .pattern = patterns[i]}))
             LEHR_PUSH(&context->arena, untouched, patterns[i]);
-    if (!lehr_failed(context))
-        load(context, model, pretrained, &untouched);
+    return !lehr_failed(context) && load(context, model, pretrained, &untouched, gets_blurpool);
+}
+
+lehr_status lehr_load_pretrained(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
+                                 const char *const *patterns, int count) {
+    lehr_load_before_surgery(context, model, pretrained, patterns, count, false);
     return lehr_take_status(context);
 }

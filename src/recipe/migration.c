@@ -9,6 +9,7 @@
 
 #include "base/printable.h"
 #include "pretrained/images.h"
+#include "recipe/key_rules.h"
 #include "recipe/meaning.h"
 #include "recipe/resolved.h"
 #include "runtime/context.h"
@@ -47,6 +48,19 @@ static void list_files(const lehr_setting *root, const char *folder, lehr_run_fi
     }
 }
 
+/* The resolved recipe gives each group all the numbers of the optimizer, which it is to go on following. */
+static void drop_group_defaults(const lehr_setting *root) {
+    const lehr_setting *groups = find_in(root, "optimizer", "groups");
+    for (int g = 0; groups && g < groups->children.count; g++) {
+        lehr_setting *group = groups->children.at[g];
+        for (int i = group->children.count - 1; i >= 0; i--) {
+            const lehr_setting *own = group->children.at[i];
+            if (own->key && lehr_is_same_setting(own, find_in(root, "optimizer", own->key), true))
+                lehr_remove_setting(group, own->key);
+        }
+    }
+}
+
 bool lehr_migrate_folder(lehr_context *context, const char *folder, const lehr_checkpoint_summary *latest,
                          lehr_run_record *record) {
     const char *path = lehr_format(&context->arena, "%s/" LEHR_RESOLVED_FILE, folder);
@@ -66,7 +80,9 @@ bool lehr_migrate_folder(lehr_context *context, const char *folder, const lehr_c
     if (!root)
         return false;
     lehr_normalize_recipe(root);
-    record->settings = record->resolved = lehr_recipe_text(root);
+    record->resolved = lehr_recipe_text(root);
+    drop_group_defaults(root);
+    record->settings = lehr_recipe_text(root);
     record->reads_as_0_1 = true;
     record->split.count = latest->sample_count;
     list_files(root, folder, &record->files);

@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/printable.h"
 #include "pretrained/images.h"
+#include "recipe/key_rules.h"
 #include "runtime/context.h"
 #include "runtime/ranks.h"
 #include "train/messages.h"
@@ -170,8 +171,9 @@ void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh) {
                             names.count == lehr_stored_classes(plan->context, plan->pretrained);
     if (plan->head_is_pending)
         LEHR_PUSH(&plan->context->arena, fresh, "fc");
-    lehr_check(plan->context,
-               lehr_load_pretrained(plan->context, plan->options.model, plan->pretrained, fresh.at, fresh.count));
+    const lehr_setting *blurpool = lehr_find_setting(lehr_find_setting(plan->recipe, "algorithms"), "blurpool");
+    lehr_load_before_surgery(plan->context, plan->options.model, plan->pretrained, fresh.at, fresh.count,
+                             !lehr_is_unset(blurpool));
 }
 
 /* Two spellings of a name are alike if they differ only in case, and in spaces, dashes and underscores. */

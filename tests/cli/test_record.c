@@ -157,6 +157,18 @@ static void a_new_run_from_its_weights_must_number_the_classes_alike(void **stat
     expect_success(train(s, "model.pretrained=run", "out=next"));
 }
 
+static void a_new_run_starts_from_weights_with_blurpool(void **state) {
+    scratch *s = *state;
+    scratch_write_text(s, "recipe.yaml",
+                       "model: {name: resnet18, width: 1, num_classes: 2}\nalgorithms: {blurpool: {min_channels: 1}}\n"
+                       "data: {name: synthetic, count: 16, input_shape: [3, 8, 8], eval_fraction: 0.5}\n" COMMON);
+    expect_success(train(s, "seed=0"));
+    assert_string_equal(output_of_lehr(s, "eval", "recipe.yaml", FROM_ITS_WEIGHTS, "out=next", "--json"),
+                        output_of_lehr(s, "eval", "run", "--json"));
+    expect_one_line(run_lehr(s, "eval", "recipe.yaml", FROM_ITS_WEIGHTS, "out=next", "algorithms=[]"), 1,
+                    "which the model lacks");
+}
+
 static void a_text_may_grow_but_not_shift(void **state) {
     scratch *s = with_text(state);
     expect_success(train(s, "seed=0"));
@@ -239,6 +251,7 @@ int main(void) {
         scratch_test(a_checkpoint_describes_itself),
         scratch_test(other_weights_mean_what_their_own_run_says),
         scratch_test(a_new_run_from_its_weights_must_number_the_classes_alike),
+        scratch_test(a_new_run_starts_from_weights_with_blurpool),
         scratch_test(a_text_may_grow_but_not_shift),
         scratch_test(a_damaged_image_can_be_removed_and_the_run_goes_on),
         scratch_test(overwrite_is_asked_for_each_time),

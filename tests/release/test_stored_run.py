@@ -104,6 +104,13 @@ class Table(StoredRun):
         self.expect_evaluation("recipe.yaml")
         self.expect_resume("recipe.yaml", "optimizer.lr=5e-2")
 
+    def test_a_group_goes_on_following_the_optimizer(self):
+        group = "{match: '*.bias', lr: 0.05, weight_decay: 0, eps: 1e-08, betas: [0.9, 0.999]}"
+        self.replace("run/resolved.yaml", "optimizer:\n", f"optimizer:\n  groups: [{group}]\n")
+        self.replace("recipe.yaml", "optimizer: adam", "optimizer: {name: adam, groups: [{match: '*.bias'}]}")
+        self.lehr("train", "recipe.yaml", "resume=true", "max_duration=6ba", "optimizer.lr=0.25")
+        self.assertIn('"lr/group1": 0.25', (self.folder / "run/metrics.jsonl").read_text())
+
     def test_a_checkpoint_without_its_folder_keeps_its_split(self):
         (self.folder / "run/checkpoints/step-00000005.safetensors").rename(self.folder / "alone.safetensors")
         shutil.rmtree(self.folder / "run")
