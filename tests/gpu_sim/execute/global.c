@@ -43,7 +43,6 @@ INLINE span survey(sim_warp *w, const sim_instruction *in, const sim_access *acc
     const u64 first = access->address[0], base = sim_memory.base;
     u64 offset_bits = 0, gaps = 0;
     s64 lowest = INT64_MAX, highest = 0;
-#pragma omp simd reduction(| : offset_bits, gaps)
     for (u64 l = 0; l < SIM_LANES; l++) {
         offset_bits |= access->address[l] - base;
         gaps |= access->address[l] - first - l * size;
@@ -51,7 +50,6 @@ INLINE span survey(sim_warp *w, const sim_instruction *in, const sim_access *acc
     span touched = {first, first + SIM_LANES * size, gaps == 0};
     const sim_launch *launch = w->block->launch;
     if (gaps && (launch->hazard_count || use == SIM_WRITES)) {
-#pragma omp simd reduction(min : lowest) reduction(max : highest)
         for (int l = 0; l < SIM_LANES; l++) {
             lowest = SIM_MIN(lowest, (s64)access->address[l]);
             highest = SIM_MAX(highest, (s64)access->address[l]);

@@ -68,7 +68,6 @@ static const u32 lane_bits[SIM_LANES] = {FOUR_BITS(0),  FOUR_BITS(4),  FOUR_BITS
 
 INLINE u32 lanes_where(const u32 *predicates) {
     u32 lanes = 0;
-#pragma omp simd reduction(| : lanes)
     for (int l = 0; l < SIM_LANES; l++)
         lanes |= predicates[l] & lane_bits[l];
     return lanes;

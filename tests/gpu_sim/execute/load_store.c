@@ -27,7 +27,6 @@ INLINE void read_parameters(sim_warp *w, const sim_instruction *in, const sim_ac
     const sim_launch *launch = w->block->launch;
     const u64 first = access->address[0];
     u64 differences = 0;
-#pragma omp simd reduction(| : differences)
     for (int l = 0; l < SIM_LANES; l++)
         differences |= access->address[l] ^ first;
     if (differences || first % size || first >= UINT32_MAX || first + size > launch->kernel->parameter_bytes) {

@@ -44,14 +44,20 @@ INLINE words from_lane(words x, int t) {
                     : __builtin_shufflevector(x, x, IN_EACH_GROUP(3));
 }
 
-/* Gives each lane b[8t], where t is its place in its group. */
-INLINE words every_eighth(const u32 *b) { return (words){REPEATED(b[0], b[8], b[16], b[24])}; }
+/* Gives each lane b[first + 8t], where t is its place in its group. GCC builds the widest vector badly from scalars. */
+INLINE words every_eighth(const u32 *b, int first) {
+#if SIM_VECTOR_WORDS == 16 && !defined(__clang__)
+    return __builtin_shuffle(((const words *)b)[0], ((const words *)b)[1], (words){REPEATED(0, 8, 16, 24)} + first);
+#else
+    return (words){REPEATED(b[first], b[first + 8], b[first + 16], b[first + 24])};
+#endif
+}
 
 /* Adds the terms that one register of B takes part in. Each product is exact in f32, so nothing need be fused. */
 INLINE void add_terms(floats sum[4][VECTORS], const words *a[2], const u32 *b, element first, element last) {
 #pragma GCC unroll 4
     for (int t = 0; t < 4; t++) {
-        const words even = every_eighth(b + t), odd = every_eighth(b + 4 + t);
+        const words even = every_eighth(b, t), odd = every_eighth(b, 4 + t);
 #pragma GCC unroll 2
         for (size_t i = 0; i < 2; i++) {
 #pragma GCC unroll 8

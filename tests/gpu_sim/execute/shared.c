@@ -10,7 +10,6 @@ typedef struct {
 static chunks survey(sim_warp *w, const sim_instruction *in, const sim_access *access, u32 *address) {
     u64 bits = 0;
     u32 lowest = UINT32_MAX, highest = 0;
-#pragma omp simd reduction(| : bits) reduction(min : lowest) reduction(max : highest)
     for (int l = 0; l < SIM_LANES; l++) {
         const u32 narrow = (u32)access->address[l];
         bits |= access->address[l];
@@ -25,22 +24,37 @@ static chunks survey(sim_warp *w, const sim_instruction *in, const sim_access *a
     return (chunks){lowest / SIM_CHUNK, highest / SIM_CHUNK - lowest / SIM_CHUNK + 1};
 }
 
-/* Whether any of the lanes' cells has a stamp outside [low, low + count). */
-INLINE bool any_outside(const u32 *stamps, const u32 *address, int shift, size_t cells, u32 low, u32 count) {
-    _Alignas(64) u32 gathered[SIM_LANES * 16];
-    u32 furthest = 0;
-    for (int l = 0; l < SIM_LANES; l++)
-        memcpy(gathered + l * cells, stamps + (address[l] >> shift), cells * sizeof *stamps);
-#pragma omp simd reduction(max : furthest)
-    for (size_t i = 0; i < SIM_LANES * cells; i++)
-        furthest = SIM_MAX(furthest, gathered[i] - low);
-    return furthest >= count;
+/* Reads each lane's bytes, and says whether all were written before the last barrier. */
+INLINE bool gather(const sim_shared *shared, const u32 *address, u8 *values, size_t size, size_t cell_size) {
+    const size_t cells = SIM_MAX(size / cell_size, 1);
+    const u8 *data = shared->data;
+    const u32 *written = shared->written;
+    u32 latest[16] = {0}, overall = 0; /* less one, so that a stamp of 0 is the latest of all */
+#pragma GCC unroll 4
+    for (int l = 0; l < SIM_LANES; l++) {
+        const u32 *stamps = written + address[l] / cell_size;
+#pragma omp simd
+        for (size_t i = 0; i < cells; i++)
+            latest[i] = SIM_MAX(latest[i], stamps[i] - 1);
+        memcpy(values + l * size, data + address[l], size);
+    }
+    for (size_t i = 0; i < cells; i++)
+        overall = SIM_MAX(overall, latest[i]);
+    return overall < shared->barrier - 1;
 }
 
-INLINE void gather(const u8 *data, const u32 *address, u8 *values, size_t size) {
-    for (int l = 0; l < SIM_LANES; l++)
-        memcpy(values + l * size, data + address[l], size);
-}
+/* Runs a statement in which `size` and `cell_size` are known to the compiler. */
+#define WITH_SIZES(shared, access, statement)                                                                          \
+    if ((shared)->cell_shift == 2) {                                                                                   \
+        const size_t cell_size = 4;                                                                                    \
+        WITH_CONSTANT(size, (access)->size, statement)                                                                 \
+    } else if ((shared)->cell_shift == 1) {                                                                            \
+        const size_t cell_size = 2;                                                                                    \
+        WITH_CONSTANT(size, (access)->size, statement)                                                                 \
+    } else {                                                                                                           \
+        const size_t cell_size = 1;                                                                                    \
+        WITH_CONSTANT(size, (access)->size, statement)                                                                 \
+    }
 
 void sim_read_shared(sim_warp *w, const sim_instruction *in, const sim_access *access, u8 *values) {
     sim_shared *shared = &w->block->shared;
@@ -48,12 +62,9 @@ void sim_read_shared(sim_warp *w, const sim_instruction *in, const sim_access *a
         sim_stamp_logged_reads(shared);
     _Alignas(64) u32 address[SIM_LANES];
     const chunks touched = survey(w, in, access, address);
-    bool is_doubtful = true;
-    WITH_CONSTANT(cells, access->size >> shared->cell_shift,
-                  is_doubtful =
-                      any_outside(shared->written, address, shared->cell_shift, cells, 1, shared->barrier - 1))
-    SIM_EACH_BIT(l, is_doubtful ? access->lanes : 0) { sim_check_shared_read(w, in, l, address[l], access->size); }
-    WITH_CONSTANT(size, access->size, gather(shared->data, address, values, size))
+    bool is_clear = false;
+    WITH_SIZES(shared, access, is_clear = gather(shared, address, values, size, cell_size))
+    SIM_EACH_BIT(l, is_clear ? 0 : access->lanes) { sim_check_shared_read(w, in, l, address[l], access->size); }
 
     sim_logged_read *entry = &shared->log[shared->log_count++];
     memcpy(entry->address, address, sizeof address);
@@ -66,13 +77,14 @@ void sim_read_shared(sim_warp *w, const sim_instruction *in, const sim_access *a
 
 /* Lanes go one by one, so each sees the stamps of those before it. */
 INLINE void scatter(sim_warp *w, const sim_instruction *in, const sim_access *access, const u8 *values, bool is_async,
-                    size_t size, size_t cells) {
+                    size_t size, size_t cell_size) {
+    const size_t cells = SIM_MAX(size / cell_size, 1);
     const sim_shared shared = w->block->shared;
     const u32 stamp = w->clock.now | w->first_thread;
     SIM_EACH_BIT(l, access->lanes) {
         const u32 address = access->address[l];
-        u32 *written = shared.written + address / (size / cells), latest = 0;
-        const u32 *read = shared.read + address / (size / cells);
+        u32 *written = shared.written + address / cell_size, latest = 0;
+        const u32 *read = shared.read + address / cell_size;
         for (size_t i = 0; i < cells; i++)
             latest = SIM_MAX(latest, SIM_MAX(written[i], read[i]));
         if (latest >= shared.barrier)
@@ -90,10 +102,5 @@ void sim_write_shared(sim_warp *w, const sim_instruction *in, const sim_access *
     const chunks touched = survey(w, in, access, address);
     if (memchr(shared->is_logged + touched.first, true, touched.count))
         sim_stamp_logged_reads(shared);
-    if (shared->cell_shift == 2)
-        WITH_CONSTANT(size, access->size, scatter(w, in, access, values, is_async, size, SIM_MAX(size / 4, 1)))
-    else if (shared->cell_shift == 1)
-        WITH_CONSTANT(size, access->size, scatter(w, in, access, values, is_async, size, SIM_MAX(size / 2, 1)))
-    else
-        WITH_CONSTANT(size, access->size, scatter(w, in, access, values, is_async, size, size))
+    WITH_SIZES(shared, access, scatter(w, in, access, values, is_async, size, cell_size))
 }

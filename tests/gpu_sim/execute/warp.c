@@ -42,7 +42,6 @@ static u32 awaited_lanes(const sim_warp *w, const sim_instruction *in, u32 activ
         return in->flow == SIM_PLAIN ? 0 : w->present;
     const u32 *members = OPERAND(u32, in->operand_count - 1);
     u32 awaited = 0, left_out = 0;
-#pragma omp simd reduction(| : awaited, left_out)
     for (int l = 0; l < SIM_LANES; l++) {
         awaited |= members[l] & predicate(active & lane_bits[l]);
         left_out |= ~members[l] & active & lane_bits[l];
