@@ -7,6 +7,7 @@ that is no whole step is left out: opinfo.py covers the level below, and has the
 
 import argparse
 import contextlib
+import math
 import sys
 from typing import Any
 from unittest import mock
@@ -30,35 +31,51 @@ def is_finite(outcome: Outcome) -> bool:
     return all(x is None or x.isfinite().all() for name, x in outcome.items() if name.startswith("gradient"))
 
 
+def less_weights(x: Any, weights: list[torch.Tensor | None]) -> Any:
+    """Takes one of the weights for each tensor. Dynamo is many times slower to trace PyTorch's own tree_map."""
+    if isinstance(x, torch.Tensor):
+        weight = weights.pop(0)
+        return x if weight is None else x - weight
+    if type(x) is dict:
+        return {key: less_weights(part, weights) for key, part in x.items()}
+    return type(x)([less_weights(part, weights) for part in x]) if type(x) in (tuple, list) else x
+
+
+def flattened(y: Any) -> list[Any]:
+    return [leaf for part in y for leaf in flattened(part)] if isinstance(y, tuple | list) else [y]
+
+
 class Trial:
     """One sample of an op. Each operand that has a gradient is the sample's less a weight, which stays zero."""
 
     def __init__(self, op: Any, arguments: Any, dynamic: bool) -> None:
         self.op, self.is_random = op, False
-        self.is_trained = [is_trained(x) for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
-        self.shapes = [x.shape for x in tree_leaves(arguments) if is_trained(x)]
+        tensors = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+        self.shapes = [x.shape if is_trained(x) else None for x in tensors]
         generator = torch.Generator().manual_seed(0)
         args, kwargs = copied(arguments)
         self.tangents = {
             i: torch.randn((*y.shape, 2) if y.is_complex() else y.shape, generator=generator).double()
-            for i, y in enumerate(tree_leaves(op.op(*args, **kwargs)))
+            for i, y in enumerate(flattened(op.op(*args, **kwargs)))
             if is_trained(y)
         }
         self.model = self.new_model(torch.float32)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0, momentum=0.5)  # which first keeps the gradient
         self.step = lehr.TrainStep(self.model, self.optimizer, self.loss, dynamic=None if dynamic else False)
 
-    def new_model(self, dtype: torch.dtype) -> nn.ParameterList:
+    def new_model(self, dtype: torch.dtype) -> nn.Module:
         """The last weight gives a gradient to a loss that would have none."""
-        return nn.ParameterList(torch.zeros(shape, dtype=dtype) for shape in (*self.shapes, ()))
+        weights = [None if s is None else nn.Parameter(torch.zeros(s, dtype=dtype)) for s in (*self.shapes, ())]
+        model = nn.ParameterList(weight for weight in weights if weight is not None)
+        model.weights = weights
+        return model
 
-    def loss(self, model: nn.ParameterList, arguments: Any) -> tuple[torch.Tensor, list[Any]]:
-        weights, trained = iter(model), iter(self.is_trained)
-        args, kwargs = tree_map_only(torch.Tensor, lambda x: x - next(weights) if next(trained) else x, arguments)
-        results, total = tree_leaves(self.op.op(*args, **kwargs)), model[-1].double()
+    def loss(self, model: nn.Module, arguments: Any) -> tuple[torch.Tensor, list[Any]]:
+        args, kwargs = less_weights(arguments, list(model.weights))
+        results, total = flattened(self.op.op(*args, **kwargs)), model.weights[-1].double()
         for i, tangent in self.tangents.items():
             y = (torch.view_as_real(results[i].resolve_conj()) if results[i].is_complex() else results[i]).double()
-            total = total + (torch.where(y.isfinite(), y, 0) * tangent).sum()
+            total = total + (torch.where(y.detach().abs() < math.inf, y, 0) * tangent).sum()
         return total, results
 
     @staticmethod

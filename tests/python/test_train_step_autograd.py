@@ -114,18 +114,37 @@ def test_a_kept_tensor_has_a_history_until_it_is_detached(capfd):
     twins.check()
 
 
+@pytest.mark.parametrize("is_read_by_backward", [False, True])
+def test_a_buffer_that_changes_through_data_after_its_use(is_read_by_backward, capfd):
+    def loss_fn(model, x, y):
+        logits = model(x)
+        nearest = (logits @ model.codes.t()).argmax(1)
+        logits = logits @ model.codes.t() if is_read_by_backward else logits - model.codes[nearest]
+        model.codes.data.mul_(0.5)
+        return F.cross_entropy(logits, y)
+
+    model = mlp()
+    model.register_buffer("codes", torch.randn(3, 3))
+    Twins(model, loss_fn=loss_fn).train(*batch())
+    assert (".data" in capfd.readouterr().err) == is_read_by_backward
+
+
 @whole
 def test_what_is_returned_is_detached():
     @dataclasses.dataclass(frozen=True)
     class Extras:
         logits: torch.Tensor
 
+    class Plain:
+        def __init__(self, logits):
+            self.logits = logits
+
     def loss_fn(model, x, y):
         logits = model(x)
-        return F.cross_entropy(logits, y), Extras(logits), [logits[0]]
+        return F.cross_entropy(logits, y), Extras(logits), Plain(logits), [logits[0]]
 
-    loss, extras, (row,) = Twins(mlp(), loss_fn=loss_fn).step(*batch())
-    assert not any(x.requires_grad for x in (loss, extras.logits, row))
+    loss, extras, plain, (row,) = Twins(mlp(), loss_fn=loss_fn).step(*batch())
+    assert not any(x.requires_grad for x in (loss, extras.logits, plain.logits, row))
 
 
 own_generator = random.Random()

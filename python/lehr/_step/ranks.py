@@ -52,10 +52,11 @@ class Ranks:
                     raise ValueError(f"rank 0 has {first}, and rank {rank} has {other}; build one model on all ranks")
 
     def share(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Gives every rank the contents that rank 0 has."""
+        """Gives every rank the contents that rank 0 has, of the tensors that are dense and not sharded."""
         bundles = collections.defaultdict(list)  # small tensors of one kind travel together
         for i, x in enumerate(tensors):
-            bundles[(x.dtype, x.device) if x.nbytes < _WORTH_NO_COPY else i].append(x.data)
+            if x.layout == torch.strided and not is_sharded(x):
+                bundles[(x.dtype, x.device) if x.nbytes < _WORTH_NO_COPY else i].append(x.data)
         for bundle in bundles.values():
             flat = torch.cat([x.reshape(-1) for x in bundle])
             dist.broadcast(flat.view(torch.uint8), group=self.group, group_src=0)

@@ -16,8 +16,8 @@ _MOST_FROZEN_BYTES = 32 << 20
 
 
 def modules_named_by(function: Any) -> list[nn.Module]:
-    """Those that a loss function is, is bound to, or refers to."""
-    found = [function, getattr(function, "__self__", None)]
+    """Those that a loss function is, is bound to, holds or refers to."""
+    found = [function, getattr(function, "__self__", None), *getattr(function, "__dict__", {}).values()]
     if isinstance(function, functools.partial):
         found += [*function.args, *function.keywords.values(), *modules_named_by(function.func)]
     with contextlib.suppress(TypeError, ValueError):  # no plain function, or one with an empty cell

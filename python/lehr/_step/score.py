@@ -55,8 +55,15 @@ def _rebuilt(like: Any, parts: list[Any]) -> Any:
     return getattr(like, "_make", type(like))(parts)
 
 
+def _fields_to_detach(result: Any) -> list[str]:
+    if dataclasses.is_dataclass(result) and not isinstance(result, type):
+        return [field.name for field in dataclasses.fields(result) if hasattr(result, field.name)]
+    attributes = {} if callable(result) else getattr(result, "__dict__", {})
+    return [name for name, x in attributes.items() if isinstance(x, torch.Tensor) and x.requires_grad]
+
+
 def detached(result: Any) -> Any:
-    """With the tensors in its tuples, lists, dicts and dataclasses detached."""
+    """With the tensors in its tuples, lists, dicts and dataclasses detached, and those that another object holds."""
     if isinstance(result, torch.Tensor):
         return result.detach()
     if isinstance(result, tuple | list):
@@ -65,10 +72,10 @@ def detached(result: Any) -> Any:
         result = copy.copy(result)
         for key in list(result):
             result[key] = detached(result[key])
-    elif dataclasses.is_dataclass(result) and not isinstance(result, type):
+    elif names := _fields_to_detach(result):
         result = copy.copy(result)
-        for field in dataclasses.fields(result):
-            object.__setattr__(result, field.name, detached(getattr(result, field.name, None)))
+        for name in names:
+            object.__setattr__(result, name, detached(getattr(result, name)))
     return result
 
 

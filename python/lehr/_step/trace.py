@@ -33,7 +33,7 @@ from lehr._step.outputs import Output, View
 from lehr._step.score import Score
 from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import SYMBOLIC, Source, expression, sources_of_symbols
-from lehr._translate import in_schema_order, tensors_in
+from lehr._translate import in_schema_order, is_view, op_name, tensors_in
 
 aten = torch.ops.aten
 _library = torch.library.Library("lehr_whole", "DEF")
@@ -82,6 +82,7 @@ def _unify_sizes(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> None:
 class _Memory:
     first: torch.Tensor  # the input, or the op's result, that all views of it come from
     has_gradient: bool
+    is_written_through_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class _View:
     tensor: torch.Tensor  # kept alive, as it is known by its id
     memory: _Memory
     is_cut: bool  # by a detach, or by no_grad
+    is_data: bool = False  # it comes from `.data`, so autograd does not even count its writes
 
 
 class _Tracer(TorchDispatchMode):
@@ -102,6 +104,9 @@ class _Tracer(TorchDispatchMode):
 
     def memory_of(self, tensor: torch.Tensor) -> _Memory:
         return self._view(tensor).memory
+
+    def note_data(self, tensor: torch.Tensor) -> None:
+        self._views[id(tensor)] = _View(tensor, self.memory_of(tensor), is_cut=True, is_data=True)
 
     def _view(self, tensor: torch.Tensor) -> _View:
         return self._views.setdefault(id(tensor), _View(tensor, _Memory(tensor, False), False))
@@ -145,7 +150,7 @@ class _Tracer(TorchDispatchMode):
             elif aliased and not written:
                 base = self._view(named[aliased[0].name])
                 is_cut = base.is_cut or op is aten.detach.default or not torch.is_grad_enabled()
-                self._views[id(tensor)] = _View(tensor, base.memory, is_cut)
+                self._views[id(tensor)] = _View(tensor, base.memory, is_cut, base.is_data)
             else:
                 self._view(tensor).memory.has_gradient = carries
                 self.newborn.add(id(tensor))
@@ -162,6 +167,7 @@ class _Tracer(TorchDispatchMode):
     def _note_write(self, target: torch.Tensor, has_gradient: bool) -> None:
         view = self._view(target)
         view.memory.has_gradient |= has_gradient
+        view.memory.is_written_through_data |= view.is_data
         self._check_writes([target], is_seen=not view.is_cut)
 
 
@@ -179,7 +185,10 @@ class _Interpreter(PropagateUnbackedSymInts):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is mark_score:
             self.score = Score(*args)
-        return super().call_function(target, args, kwargs)
+        result = super().call_function(target, args, kwargs)
+        if getattr(target, "__name__", None) == "_get_data_attr":
+            self.tracer.note_data(result)
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,9 +253,23 @@ def _plan_outputs(tracer: _Tracer, inputs: Sequence[Any], values: Sequence[Any])
     return [plan(x) for x in values], results
 
 
+def _check_old_values_unused(graph: fx.Graph, trained: Iterable[fx.Node], overwritten: Iterable[fx.Node]) -> None:
+    """After a write through `.data`, autograd computes gradients from the new value, and a graph from the old one."""
+    reached, flowing, old = reached_from(graph.output_node().args[0][0]), set(trained), set(overwritten)
+    for node in graph.nodes:
+        operands = set(node.all_input_nodes)
+        if operands & old and is_view(node):
+            old.add(node)
+        elif operands & flowing and node in reached and node.target is not aten.detach.default:
+            if operands & old and op_name(node.target) not in ("aten.add", "aten.sub"):  # which keep no operand
+                raise Unsupported("the loss changes a tensor through .data that its backward pass reads")
+            flowing.add(node)
+
+
 def trace(captured: fx.GraphModule) -> Trace:
     examples = [node.meta["example_value"] for node in captured.graph.find_nodes(op="placeholder")]
     written: list[int] = []
+    written_through_data: list[int] = []
     outputs: list[Output] = []
 
     def run(*inputs: Any) -> list[torch.Tensor]:
@@ -260,6 +283,7 @@ def trace(captured: fx.GraphModule) -> Trace:
             outputs[:], results = _plan_outputs(tracer, wrapped, values)
             ends = tree_map_only(torch.Tensor, _unwrapped, wrapped)
             written.extend(i for i, end in enumerate(ends) if isinstance(end, torch.Tensor) and end is not inputs[i])
+            written_through_data.extend(i for i in written if tracer.memory_of(wrapped[i]).is_written_through_data)
             return [*map(_unwrapped, (*interpreter.score, *results)), *(ends[i] for i in written)]
 
     fake_mode = next(x.fake_mode for x in examples if isinstance(x, torch.Tensor))
@@ -280,9 +304,9 @@ def trace(captured: fx.GraphModule) -> Trace:
         for obstacle in nodes_with_visible_layouts(module.graph).values():
             raise obstacle
         inputs = module.graph.find_nodes(op="placeholder")
-        use_pytorchs_formulas(
-            module.graph, [x for x, like in zip(inputs, examples) if getattr(like, "requires_grad", 0)]
-        )
+        trained = [x for x, example in zip(inputs, examples) if getattr(example, "requires_grad", False)]
+        _check_old_values_unused(module.graph, trained, [inputs[i] for i in written_through_data])
+        use_pytorchs_formulas(module.graph, trained)
     sources, reached = sources_of_symbols(examples), reached_from(module.graph.output_node().args[0][0])
     if any(output.view and not output.view.symbols <= sources.keys() for output in outputs):
         raise Unsupported("the loss function keeps a view whose place depends on the data")

@@ -336,7 +336,7 @@ class TrainStep:
         assert self._update.updater
         self._grad_norm, self._update = self._update.updater.grad_norm, _Update()
         if self._ranks:
-            self._ranks.share([buffer for buffer in self._model.buffers() if not is_sharded(buffer)])
+            self._ranks.share(list(self._model.buffers()))
 
     def _abandon(self) -> None:
         update, self._update = self._update, _Update()
