@@ -26,7 +26,8 @@ aten = torch.ops.aten
 
 _MOVEMENT = """alias clone copy _to_copy expand view _unsafe_view squeeze unsqueeze permute t transpose slice select
     split split_with_sizes unbind cat stack slice_scatter select_scatter constant_pad_nd repeat flip roll tril triu
-    embedding gather index_select index _unsafe_index where masked_fill view_as_real view_as_complex complex"""
+    embedding gather index_select index _unsafe_index where masked_fill view_as_real view_as_complex complex
+    take replication_pad1d replication_pad2d replication_pad3d"""
 _ARITHMETIC = "add sub rsub neg abs mul sum mean cumsum mm bmm addmm baddbmm matmul linear convolution"
 _LAYERS = """relu silu gelu tanh sigmoid softmax _softmax log_softmax _log_softmax dropout native_dropout
     native_layer_norm native_group_norm rms_norm scaled_dot_product_attention cross_entropy_loss mse_loss
