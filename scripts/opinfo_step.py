@@ -22,13 +22,16 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import lehr
 from lehr._context import Context, Unsupported
 
+# lehr refuses an update that it cannot show to stay finite, which may be so from such a gradient on.
+NEAR_OVERFLOW = 1e34
+
 
 def is_trained(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad and x.layout == torch.strided
 
 
-def is_finite(outcome: Outcome) -> bool:
-    return all(x is None or x.isfinite().all() for name, x in outcome.items() if name.startswith("gradient"))
+def has_gradients_below(limit: float, outcome: Outcome) -> bool:
+    return all(x is None or (x.abs() < limit).all() for name, x in outcome.items() if name.startswith("gradient"))
 
 
 def less_weights(x: Any, weights: list[torch.Tensor | None]) -> Any:
@@ -106,11 +109,12 @@ class Trial:
         try:
             found = self.in_lehr(arguments)
         except lehr.Error as error:
-            rounded = tree_map_only(torch.Tensor, lambda x: x.float() if x.is_floating_point() else x, exact)
-            return ("wrong", f"it is refused: {error}") if is_finite(eager) and is_finite(rounded) else None
+            limit = NEAR_OVERFLOW if "could overflow" in str(error) else torch.finfo(torch.float32).max
+            is_sound = has_gradients_below(limit, eager) and has_gradients_below(limit, exact)
+            return ("wrong", f"it is refused: {error}") if is_sound else None
         except Exception as error:
             return "crash", " ".join(str(error).split())[:400]
-        if not is_finite(found):
+        if not has_gradients_below(math.inf, found):
             return "wrong", "a gradient that is not finite is not refused"
         if self.is_random:
             found, eager, exact = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager, exact))

@@ -17,7 +17,8 @@ _KNOWN_MODULES = (
     *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch.fx.experimental"),
 )
 # PyTorch's functions and methods that have no ATen op of their name.
-_CONVERSIONS = "as_tensor asarray bfloat16 bool byte cdouble cfloat char cpu double float half int long new new_tensor short tensor type"
+_CONVERSIONS = """as_tensor asarray bfloat16 bool byte cdouble cfloat char cpu double float half int long new new_tensor
+    short tensor type"""
 _QUERIES = "element_size get_device is_tensor ndimension nelement tolist Size _shape_as_tensor"
 _NUMBERS = "sym_float sym_int sym_ite sym_max sym_min sym_not sym_sum sym_sqrt _sym_sqrt _check _check_is_size _assert"
 _BOOKKEEPING = "_get_data_attr _set_grad_enabled _log_api_usage_once"
