@@ -23,6 +23,7 @@ typedef struct {
     lehr_normalization normalization; /* of bytes, after they are scaled to [0, 1] */
     lehr_interpolation interpolation;
     bool floors_center; /* a central crop between two pixels starts at the first, as in Transformers */
+    bool whole_jpeg;    /* in evaluation, a large JPEG is decoded at its full size before it is resized */
 } lehr_image_options;
 
 /* An image file as f32 [1, channels, height, width], as a dataset gives it to the model in evaluation. Here and

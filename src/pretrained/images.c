@@ -235,11 +235,11 @@ const char *lehr_run_images_text(lehr_context *context, const lehr_image_options
             lehr_error_no_memory(&context->error, strlen(*name));
     const lehr_normalization n = o->normalization;
     return lehr_json_text(
-        context, json_pack("{s:I, s:[I,I], s:[I,I], s:s, s:s, s:o, s:o, s:o}", "channels", (json_int_t)o->channels,
+        context, json_pack("{s:I, s:[I,I], s:[I,I], s:s, s:s, s:b, s:o, s:o, s:o}", "channels", (json_int_t)o->channels,
                            "resize", (json_int_t)o->resize[0], (json_int_t)o->resize[1], "crop", (json_int_t)o->crop[0],
                            (json_int_t)o->crop[1], "interpolation", lehr_interpolation_names[o->interpolation],
-                           "center_crop", lehr_center_crop_names[o->floors_center], "mean", list_of(n.mean, n.count),
-                           "std", list_of(n.std, n.count), "classes", names));
+                           "center_crop", lehr_center_crop_names[o->floors_center], "whole_jpeg", o->whole_jpeg, "mean",
+                           list_of(n.mean, n.count), "std", list_of(n.std, n.count), "classes", names));
 }
 
 static bool is_list_of(const json_t *list, bool of_texts) {
@@ -249,7 +249,7 @@ static bool is_list_of(const json_t *list, bool of_texts) {
     return json_is_array(list);
 }
 
-/* The files of lehr 0.1.0 have no interpolation and no center_crop. */
+/* The files of lehr 0.1.0 have no interpolation, center_crop or whole_jpeg. */
 bool lehr_read_run_images(lehr_context *context, const char *path, lehr_image_options *o, lehr_names *classes) {
     lehr_config_section s = lehr_open_config(context, NULL, path);
     json_t *mean, *std, *names;
@@ -269,7 +269,8 @@ bool lehr_read_run_images(lehr_context *context, const char *path, lehr_image_op
                               {crop[0], crop[1]},
                               .normalization = normalization_of(&s, "mean", "std", none, 1),
                               .interpolation = interpolation_of(&s, LEHR_BILINEAR),
-                              .floors_center = lehr_config_is(&s, "center_crop", lehr_center_crop_names[true])};
+                              .floors_center = lehr_config_is(&s, "center_crop", lehr_center_crop_names[true]),
+                              .whole_jpeg = lehr_config_flag(&s, "whole_jpeg", false)};
     for (size_t i = 0; i < json_array_size(names); i++)
         LEHR_PUSH(&context->arena, *classes,
                   lehr_arena_string(&context->arena, json_string_value(json_array_get(names, i))));
@@ -316,6 +317,7 @@ lehr_image_options lehr_read_image_parts(lehr_context *context, const lehr_pretr
         } else if (!lehr_config_value(&config, "architecture")) {
             read_beside_config(&config, wanted, &o);
         }
+        o.whole_jpeg = o.channels > 0;
         json_decref(config.object);
     }
     return lehr_failed(context) ? (lehr_image_options){0} : o;

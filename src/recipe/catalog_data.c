@@ -217,6 +217,7 @@ static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
     source s = get_file_keys(plan, section, true);
     lehr_take_published_preprocessing(plan, section, 0);
     plan->images.channels = lehr_get_integer(section, "channels", 3, 1, 3);
+    plan->images.whole_jpeg = lehr_get_flag(section, "whole_jpeg", false);
     get_image_keys(&s);
     if (!has_its_keys(&s, "~/pictures"))
         return;

@@ -107,10 +107,11 @@ void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, 
     if (o.channels == 0)
         return;
     additions a = {data, plan->pretrained->folder, {.arena = &plan->context->arena}};
-    if (channels == 0 && o.channels == 1 && !lehr_find_setting(data, "channels") &&
+    const bool is_of_files = channels == 0;
+    if (is_of_files && o.channels == 1 && !lehr_find_setting(data, "channels") &&
         !lehr_find_setting(lehr_find_setting(plan->recipe, "model"), "in_channels"))
         add_text(&a, "channels", "1");
-    if (channels == 0)
+    if (is_of_files)
         channels = lehr_find_setting(data, "channels") ? lehr_get_integer(data, "channels", 3, 1, 3) : 3;
     if (wanted.size) {
         add_sides(&a, "resize", o.resize);
@@ -118,6 +119,8 @@ void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, 
     }
     if (wanted.size && o.floors_center && !lehr_find_setting(data, "center_crop"))
         add_text(&a, "center_crop", lehr_center_crop_names[true]);
+    if (o.whole_jpeg && is_of_files && !lehr_find_setting(data, "whole_jpeg"))
+        add_text(&a, "whole_jpeg", "true");
     if (wanted.interpolation && o.interpolation != LEHR_BILINEAR)
         add_text(&a, "interpolation", lehr_interpolation_names[o.interpolation]);
     if (wanted.normalization) {

@@ -27,13 +27,13 @@ static void the_pixels_are_those_of_pillow_and_transformers(void **state) {
     }
 }
 
-static void a_fine_filter_gets_the_whole_of_a_large_jpeg(void **state) {
+static void a_large_jpeg_can_be_decoded_whole(void **state) {
     static const uint8_t pixels[64 * 64];
     const workspace *w = *state;
     const char *path = write_jpeg(w->files, "i", (test_image){64, 64, 1, .pixels = pixels});
     lehr_picture picture;
     lehr_memory decoded = {0};
-    const lehr_image_options options = {1, {4}, .interpolation = LEHR_BICUBIC};
+    const lehr_image_options options = {1, {4}, .whole_jpeg = true};
     assert_true(lehr_read_picture(path, &options, false, &picture, &decoded, &(lehr_error){0}));
     lehr_memory_release(&decoded);
     assert_int_equal(picture.height, 64);
@@ -41,6 +41,6 @@ static void a_fine_filter_gets_the_whole_of_a_large_jpeg(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {workspace_test(the_pixels_are_those_of_pillow_and_transformers),
-                                       workspace_test(a_fine_filter_gets_the_whole_of_a_large_jpeg)};
+                                       workspace_test(a_large_jpeg_can_be_decoded_whole)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -131,6 +131,7 @@ static void a_run_takes_what_its_recipe_leaves_open(void **state) {
     assert_string_equal(summary_of(w, lehr_read_image_options(w->context, run)),
                         "3 resize 16x0 crop 14x14 filter 1 floors 1 mean 0.6 std 0.5");
     assert_string_equal(lehr_read_model_config(w->context, run).class_names[0], "bats");
+    assert_true(lehr_read_image_options(w->context, run).whole_jpeg);
     assert_contains(scratch_read(w->files, "run/resolved.yaml", NULL), "mean: [0.1, 0.2, 0.6]");
 
     expect_success(run_lehr(w->files, "train", "recipe.yaml", "out=grey", "model.pretrained=./run", "data.resize=9",

@@ -147,10 +147,9 @@ static bool decode(lehr_decoder *d) {
     return false;
 }
 
-/* Twice what the sharpest crop needs, so that the filter of the final scaling decides the result. The finer
- * filters are asked for to get a published model's own pixels, so in evaluation they see the whole image. */
+/* Twice what the sharpest crop needs, so that the filter of the final scaling decides the result. */
 static double ample_side(const lehr_image_options *o, bool training) {
-    if (!o->resize[0] || (!training && o->interpolation != LEHR_BILINEAR))
+    if (!o->resize[0] || (!training && o->whole_jpeg))
         return INFINITY;
     if (training && o->min_area > 0)
         return 2 * fmax((double)o->crop[0], (double)o->crop[1]) / sqrt(o->min_area);
