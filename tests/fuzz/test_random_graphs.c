@@ -1,6 +1,7 @@
 /* Random graphs give the same results, gradients and new state when compiled as on the eager backend in f64.
  *
- * LEHR_FUZZ_SEED is the first seed, and LEHR_FUZZ_COUNT the number of graphs. */
+ * LEHR_FUZZ_SEED is the first seed, and LEHR_FUZZ_COUNT the number of graphs. LEHR_TEST_BACKEND=cuda runs them on the
+ * GPU. */
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -171,7 +172,8 @@ static int check_program(scratch *s, uint64_t seed, int count) {
 #ifdef __x86_64__
     scratch_setenv(s, "LEHR_ISA", b.isa);
 #endif
-    b.compiled = open_context(LEHR_BACKEND_CPU);
+    b.compiled = open_context(compiled_backend());
+    b.isa = compiled_backend() == LEHR_BACKEND_CUDA ? "cuda" : b.isa;
     b.eager = open_context(LEHR_BACKEND_EAGER);
     unsigned wrong = 0;
     for (int size_set = 0; size_set < SIZE_SETS; size_set++) {

@@ -112,7 +112,7 @@ static void large_attention_crosses_blocks(void **state) {
         {"any length", &by_formula, &causal, .in = {X(2, ANY, 8), X(2, ANY, 8), X(2, ANY, 8)}},
         {"any number of keys", &by_formula, &plain, .in = {X(2, 3, 8), X(2, ANY, 8), X(2, ANY, 8)}},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static lehr_value random_input(lehr_graph *g, lehr_ints shape) {
@@ -138,7 +138,7 @@ static void record_dropout_and_learnt_mask(lehr_graph *g, lehr_tensor **results)
 
 static void the_kernel_drops_what_the_decomposition_drops(void **state) {
     (void)state;
-    lehr_context *context[] = {open_context(LEHR_BACKEND_EAGER), open_context(LEHR_BACKEND_CPU)};
+    lehr_context *context[] = {open_context(LEHR_BACKEND_EAGER), open_context(compiled_backend())};
     lehr_tensor *results[2][RESULTS];
     for (int i = 0; i < 2; i++) {
         lehr_graph *g = lehr_begin(context[i]);

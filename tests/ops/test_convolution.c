@@ -110,7 +110,7 @@ static void channel_counts(void **state) {
         {CONV(PLAIN), .in = {X(3, 130, 4, 5), X(48, 130, 1, 1), X(48)}},
         {CONV(PADDING(1, 0)), .in = {X(2, 16, 5, 3), X(130, 16, 3, 1)}},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void strides_padding_and_dilation(void **state) {
@@ -127,7 +127,7 @@ static void strides_padding_and_dilation(void **state) {
         {CONV(DILATION(3, 2), STRIDE(2, 2), PADDING(1, 4)), .in = {X(2, 17, 11, 7), X(18, 17, 3, 4), X(18)}},
         {CONV(PADDING(0, 2)), .in = {X(2, 16, 1, 131), X(17, 16, 1, 5), X(17)}},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void groups_and_depthwise(void **state) {
@@ -141,7 +141,7 @@ static void groups_and_depthwise(void **state) {
         {CONV(.groups = 17, DILATION(2, 1), STRIDE(1, 3)), .in = {X(2, 17, 7, 9), X(17, 1, 2, 2), X(17)}},
         {CONV(.groups = 3, PADDING(1, 1)), .in = {X(2, 3, 5, 6), X(18, 1, 3, 3), X(18)}},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void small_maps_and_large_sizes(void **state) {
@@ -157,7 +157,7 @@ static void small_maps_and_large_sizes(void **state) {
         {CONV(PLAIN), .in = {X(1031, 3, 3, 4), X(17, 3, 3, 3), X(17)}},
         {CONV(PADDING(1, 1), STRIDE(1, 2)), .in = {X(11, 9, 4, 5), X(515, 9, 3, 3)}},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void same_padding_and_one_axis(void **state) {

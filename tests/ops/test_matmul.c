@@ -147,7 +147,7 @@ static void tiles_and_their_tails(void **state) {
         {TRANSPOSED(false, true, X(2, 3, 37, 16), X(2, 3, 41, 16))},
         {TRANSPOSED(true, true, X(48, 17), X(70, 48))},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void sizes_that_cross_cache_blocks(void **state) {
@@ -164,7 +164,7 @@ static void sizes_that_cross_cache_blocks(void **state) {
         {MATMUL(X(33, 1023), X(1023, 65))},
         {TRANSPOSED(true, false, X(2, 37, 401), X(2, 37, 275))},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void few_rows_with_a_long_sum(void **state) {
@@ -177,7 +177,7 @@ static void few_rows_with_a_long_sum(void **state) {
         {TRANSPOSED(false, true, X(13, 11, 150), X(13, 21, 150))},
         {TRANSPOSED(false, true, X(4, 140), X(3, 9, 140))},
     };
-    check_ops(cases, F32 | EVERY_ISA);
+    check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
 static void dynamic_axes(void **state) {

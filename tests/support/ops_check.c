@@ -3,6 +3,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/integers.h"
 
@@ -17,15 +18,19 @@ typedef struct {
     const char *name;
     lehr_backend backend;
     const char *isa;
+    bool uses_tf32;
+    unsigned wanted_by; /* the flag of the tables that run on it in f32; 0 if all do, in every dtype */
 } target;
 
 static const target targets[] = {
-    {"eager", LEHR_BACKEND_EAGER, NULL},
-    {"cpu", LEHR_BACKEND_CPU, NULL},
-    {"cpu, baseline", LEHR_BACKEND_CPU, "baseline"},
+    {"eager", LEHR_BACKEND_EAGER},
+    {"cpu", LEHR_BACKEND_CPU},
+    {"cpu, baseline", LEHR_BACKEND_CPU, "baseline", .wanted_by = EVERY_ISA},
 #ifdef __x86_64__
-    {"cpu, avx2", LEHR_BACKEND_CPU, "avx2"},
+    {"cpu, avx2", LEHR_BACKEND_CPU, "avx2", .wanted_by = EVERY_ISA},
 #endif
+    {"cuda", LEHR_BACKEND_CUDA},
+    {"cuda, tf32", LEHR_BACKEND_CUDA, .uses_tf32 = true, .wanted_by = TF32_TOO},
 };
 
 /* What a case yields: the result, each operand's gradient, and each operand's second gradient. */
@@ -207,8 +212,11 @@ static void make_noise(batch *b) {
         b->noise.at[i] = stored_as(LEHR_F32, 2 * lehr_random_uniform(&random) - 1);
 }
 
+/* LEHR_TEST_SHARE=N takes one row in N of a table, and others for each dtype. */
 static void prepare(batch *b, const op_case *cases, int count) {
-    for (int row = 0; row < count; row++) {
+    const char *text = getenv("LEHR_TEST_SHARE");
+    const int share = text ? (int)lehr_max(strtol(text, NULL, 10), 1) : 1;
+    for (int row = (int)b->dtype % share; row < count; row += share) {
         if (cases[row].not_for >> b->dtype & 1U)
             continue;
         trial t = {.spec = &cases[row], .row = row, .dtype = b->dtype};
@@ -295,9 +303,11 @@ static double typical_size(const array *a) {
     return a->count ? fmax(1, sqrt(squares / (double)a->count)) : 1;
 }
 
-static double tolerance(const trial *t, int y, lehr_dtype dtype, double want, double typical) {
+static double tolerance(const trial *t, const target *on, int y, lehr_dtype dtype, double want, double typical) {
     if (!is_float(dtype))
         return 0;
+    if (on->uses_tf32) /* each operand keeps 11 bits */
+        return 4e-3 * (typical + fabs(want));
     const bool single = dtype == LEHR_F32;
     if (y == RESULT && t->spec->ulps)
         return t->spec->ulps * (single ? FLT_EPSILON : DBL_EPSILON) * fabs(want) + (single ? FLT_MIN : DBL_MIN);
@@ -306,7 +316,7 @@ static double tolerance(const trial *t, int y, lehr_dtype dtype, double want, do
 }
 
 /* NULL if the yield is right. */
-static const char *fault_of(const batch *b, const trial *t, int y) {
+static const char *fault_of(const batch *b, const trial *t, const target *on, int y) {
     const array *want = &t->want[y];
     const lehr_tensor *got = t->got[y];
     const lehr_dtype dtype = y == RESULT ? result_dtype(t) : operand_dtype(t, (y - GRAD) % MAX_OPERANDS);
@@ -322,7 +332,7 @@ static const char *fault_of(const batch *b, const trial *t, int y) {
     const double typical = typical_size(want);
     for (int64_t i = 0; i < want->count; i++) {
         const double found = lehr_tensor_get(got, i), wanted = stored_as(dtype, want->at[i]);
-        if (!is_close(found, wanted, tolerance(t, y, dtype, wanted, typical)))
+        if (!is_close(found, wanted, tolerance(t, on, y, dtype, wanted, typical)))
             return lehr_format(b->arena, "has %.17g at %" PRId64 ", want %.17g", found, i, wanted);
     }
     return NULL;
@@ -334,7 +344,7 @@ static int count_faults(const batch *b, const trial *t, const target *on) {
                                               "second gradient 2"};
     int faults = 0;
     for (int y = RESULT; y < YIELDS; y++) {
-        const char *fault = t->want[y].at ? fault_of(b, t, y) : NULL;
+        const char *fault = t->want[y].at ? fault_of(b, t, on, y) : NULL;
         if (fault)
             print_error("%s: %s: %s %s\n", on->name, describe(b, t), names[y], fault);
         faults += fault != NULL;
@@ -368,33 +378,42 @@ static int rounds_of(const op_case *cases, int count) {
     return 1;
 }
 
-static int check_dtype(const op_case *cases, int count, lehr_dtype dtype, int target_count) {
+/* The eager backend has its turn beside the CPU. */
+static bool is_wanted(const target *on, lehr_dtype dtype, unsigned flags) {
+    return (on->backend == LEHR_BACKEND_EAGER ? LEHR_BACKEND_CPU : on->backend) == compiled_backend() &&
+           (!on->wanted_by || (dtype == LEHR_F32 && (flags & on->wanted_by)));
+}
+
+static int check_dtype(const op_case *cases, int count, lehr_dtype dtype, unsigned flags) {
     scratch *s = scratch_create();
-    lehr_context *contexts[LEHR_LENGTH(targets)];
-    for (int i = 0; i < target_count; i++) {
+    lehr_context *contexts[LEHR_LENGTH(targets)] = {0};
+    for (int i = 0; i < LEHR_LENGTH(targets); i++) {
+        if (!is_wanted(&targets[i], dtype, flags))
+            continue;
         if (targets[i].isa)
             scratch_setenv(s, "LEHR_ISA", targets[i].isa);
         contexts[i] = open_context(targets[i].backend);
+        if (targets[i].uses_tf32)
+            lehr_set_tf32(contexts[i], LEHR_TF32_ALWAYS);
     }
     int faults = 0;
     for (int round = 0; round < rounds_of(cases, count); round++) {
         batch b = {.arena = &s->arena, .dtype = dtype, .round = round};
         prepare(&b, cases, count);
-        for (int i = 0; i < target_count; i++)
-            faults += run_batch(&b, contexts[i], &targets[i]);
+        for (int i = 0; i < LEHR_LENGTH(targets); i++)
+            faults += contexts[i] ? run_batch(&b, contexts[i], &targets[i]) : 0;
     }
     scratch_destroy(s);
-    for (int i = 0; i < target_count; i++)
-        close_context(contexts[i]);
+    for (int i = 0; i < LEHR_LENGTH(targets); i++)
+        if (contexts[i])
+            close_context(contexts[i]);
     return faults;
 }
 
 void check_op_table(const op_case *cases, int count, unsigned dtypes) {
     int faults = 0;
-    for (int dtype = LEHR_F32; dtype <= LEHR_BOOL; dtype++) {
-        const bool every_isa = dtype == LEHR_F32 && (dtypes & EVERY_ISA);
+    for (int dtype = LEHR_F32; dtype <= LEHR_BOOL; dtype++)
         if (dtypes >> dtype & 1U)
-            faults += check_dtype(cases, count, (lehr_dtype)dtype, every_isa ? LEHR_LENGTH(targets) : 2);
-    }
+            faults += check_dtype(cases, count, (lehr_dtype)dtype, dtypes);
     assert_int_equal(faults, 0);
 }

@@ -1,4 +1,4 @@
-/* Checks a table of ops against references in plain loops, on both backends.
+/* Checks a table of ops against references in plain loops, on each backend.
  *
  * All cases of a table go into one graph, since each graph costs a run of the C compiler. A result must equal the
  * reference's. In a floating dtype the gradient of sum(result * noise) with respect to every floating operand must also
@@ -58,6 +58,7 @@ enum {
     NOT_FLOATS = I64 | I32 | U8 | BOOL,
     ALL_DTYPES = FLOATS | NOT_FLOATS,
     EVERY_ISA = 1 << 8, /* also runs f32 with each lesser instruction set */
+    TF32_TOO = 1 << 9,  /* and on a GPU, with its tensor cores */
 };
 
 typedef struct {

@@ -124,7 +124,7 @@ static void *run_rank(void *argument) {
     world *w = r->world;
     omp_set_num_threads(1);
     lehr_context *context = lehr_context_create();
-    lehr_set_backend(context, w->backend);
+    use_backend(context, w->backend);
     lehr_set_log_writer(context, refuse_warning, w);
     const lehr_collectives table = {r->number, w->count, start_all_to_all, start_all_gather, finish, progress, NULL, r};
     lehr_status status = lehr_set_collectives(context, &table);

@@ -4,6 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "runtime/context.h"
+#include "runtime/devices.h"
+#include "support/gpu_sim.h"
+
 static int warnings;
 
 static void count_warnings(void *user, const char *message) {
@@ -14,10 +18,28 @@ static void count_warnings(void *user, const char *message) {
     warnings += strstr(message, "lehr: warning:") != NULL;
 }
 
+lehr_backend compiled_backend(void) {
+    const char *name = getenv("LEHR_TEST_BACKEND");
+    if (name && strcmp(name, "cuda") != 0 && strcmp(name, "cpu") != 0)
+        fail_msg("LEHR_TEST_BACKEND is \"%s\"; set it to cpu or cuda", name);
+    return name && strcmp(name, "cuda") == 0 ? LEHR_BACKEND_CUDA : LEHR_BACKEND_CPU;
+}
+
+void use_backend(lehr_context *context, lehr_backend backend) {
+    if (backend != LEHR_BACKEND_CUDA) {
+        lehr_set_backend(context, backend);
+        return;
+    }
+    use_gpu_sim();
+    lehr_device *gpu = lehr_open_device(context, backend, 0, NULL);
+    context->device = gpu ? gpu : context->device;
+    lehr_set_tf32(context, LEHR_TF32_NEVER);
+}
+
 lehr_context *open_context(lehr_backend backend) {
     lehr_context *context = lehr_context_create();
     assert_non_null(context);
-    lehr_set_backend(context, backend);
+    use_backend(context, backend);
     lehr_set_log_writer(context, count_warnings, NULL);
     return context;
 }
@@ -39,6 +61,16 @@ int eager_setup(void **state) {
 
 int cpu_setup(void **state) {
     *state = open_context(LEHR_BACKEND_CPU);
+    return 0;
+}
+
+int cuda_setup(void **state) {
+    *state = open_context(LEHR_BACKEND_CUDA);
+    return 0;
+}
+
+int compiled_setup(void **state) {
+    *state = open_context(compiled_backend());
     return 0;
 }
 

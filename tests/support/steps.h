@@ -6,18 +6,25 @@
 
 #include "support/scratch.h"
 
-/* Closing fails the test if an error is pending, or if a warning was written: a fallback must not pass for the CPU
+/* The backend under test: the CPU's, or with LEHR_TEST_BACKEND=cuda the GPU's. */
+lehr_backend compiled_backend(void);
+/* Like lehr_set_backend, but a GPU is the simulated one, skips its self-test, and multiplies in full f32. */
+void use_backend(lehr_context *context, lehr_backend backend);
+
+/* Closing fails the test if an error is pending, or if a warning was written: a fallback must not pass for a compiled
  * backend. */
 lehr_context *open_context(lehr_backend backend);
 void close_context(lehr_context *context);
 
-/* These list a test whose *state is a fresh context: on the eager backend alone, or once on each backend. */
+/* These list a test whose *state is a fresh context: on the eager backend alone, or on the one under test too. */
 #define context_test(test) cmocka_unit_test_setup_teardown(test, eager_setup, context_teardown)
-#define backend_test(test) test_on(eager, test), test_on(cpu, test)
+#define backend_test(test) test_on(eager, test), test_on(compiled, test)
 #define test_on(backend, test)                                                                                         \
     ((struct CMUnitTest){#test " on " #backend, test, backend##_setup, context_teardown, NULL})
 int eager_setup(void **state);
 int cpu_setup(void **state);
+int cuda_setup(void **state);
+int compiled_setup(void **state);
 int context_teardown(void **state);
 
 typedef struct {
