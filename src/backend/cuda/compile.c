@@ -24,8 +24,8 @@ typedef struct {
 
 void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
                     const void *details, size_t bytes) {
-    c->kernel->plan = plan;
-    c->kernel->details = lehr_arena_copy(&c->program->arena, details, bytes);
+    const lehr_gpu_planner planner = {plan, lehr_arena_copy(&c->program->arena, details, bytes)};
+    LEHR_PUSH(&c->program->arena, c->kernel->planners, planner);
 }
 
 void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer) {
@@ -64,9 +64,12 @@ static void compile_routine(lehr_gpu_compilation *c, const lehr_invocation *invo
 }
 
 static void compile_kernel(lehr_gpu_compilation *c, const lehr_kernel *k) {
+    const bool scatters = k->kind == LEHR_KERNEL_LOOP && k->statements.at[0].kind == LEHR_SCATTER_ADD;
+    if (k->kind != LEHR_KERNEL_LOOP || scatters)
+        lehr_flush_small_loops(c);
     switch (k->kind) {
     case LEHR_KERNEL_LOOP:
-        (k->statements.at[0].kind == LEHR_SCATTER_ADD ? lehr_compile_scatter : lehr_compile_loop)(c, k);
+        (scatters ? lehr_compile_scatter : lehr_compile_loop)(c, k);
         break;
     case LEHR_KERNEL_CONTRACTION:
         lehr_compile_contraction(c, k);
@@ -93,15 +96,26 @@ static void generate(void *argument) {
         lehr_keep_listing(c->description, "schedule", "txt", lehr_schedule_text(schedule, &c->scratch));
     LEHR_EACH (buffer, schedule->buffers)
         LEHR_PUSH(&p->arena, p->buffers, **buffer);
-    LEHR_EACH (k, schedule->kernels) {
+    LEHR_EACH (k, schedule->kernels)
         LEHR_PUSH(&p->arena, p->kernels, {.name = lehr_arena_string(&p->arena, lehr_kernel_name(*k, &c->scratch))});
-        c->shared.kernel = &p->kernels.at[p->kernels.count - 1];
-        compile_kernel(&c->shared, *k);
+    for (int i = 0; i < p->kernels.count; i++) {
+        c->shared.kernel = &p->kernels.at[i];
+        compile_kernel(&c->shared, schedule->kernels.at[i]);
     }
+    lehr_flush_small_loops(&c->shared);
     p->symbol_count = c->g.sizes->symbol_count;
 }
 
 /* A kernel of several launches is reported with the most that any of them takes. */
+static void add_launch_to(lehr_kernel_report *report, const lehr_gpu_launch *l) {
+    const lehr_gpu_function *f = l->call->function;
+    const lehr_kernel_resources *used = &f->variant[l->width].resources;
+    report->tasks = lehr_max(report->tasks, l->blocks);
+    report->registers = lehr_max(report->registers, used->registers);
+    report->spill_bytes = lehr_max(report->spill_bytes, used->spill_bytes);
+    report->shared_bytes = lehr_max(report->shared_bytes, used->shared_bytes + f->shared_bytes);
+}
+
 static void describe(void *argument) {
     const compilation *c = argument;
     lehr_description *description = c->description;
@@ -110,16 +124,11 @@ static void describe(void *argument) {
     description->workspace_bytes = c->plan->arena_bytes;
     description->launches = 0;
     LEHR_EACH (l, c->plan->launches) {
-        lehr_kernel_report *report = &reports[l->kernel];
-        report->tasks = lehr_max(report->tasks, l->call ? l->blocks : 1);
         if (!l->call)
-            continue;
-        const lehr_gpu_function *f = l->call->function;
-        const lehr_kernel_resources *used = &f->variant[l->width].resources;
-        report->registers = lehr_max(report->registers, used->registers);
-        report->spill_bytes = lehr_max(report->spill_bytes, used->spill_bytes);
-        report->shared_bytes = lehr_max(report->shared_bytes, used->shared_bytes + f->shared_bytes);
-        description->launches++;
+            reports[l->kernel].tasks = 1;
+        for (int i = 0; l->call && i <= l->call->earlier_kernels; i++)
+            add_launch_to(&reports[l->kernel - i], l);
+        description->launches += l->call != NULL;
     }
 }
 

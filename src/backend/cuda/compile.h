@@ -15,6 +15,9 @@ typedef struct {
     lehr_graph *g;
     lehr_schedule *schedule;
     lehr_gpu_kernel *kernel; /* the one in hand */
+    /* Loops that wait to become one launch, and the kernels that the first and the last of them belong to. */
+    LEHR_LIST(const lehr_kernel *) small_loops;
+    lehr_gpu_kernel *first_small, *last_small;
     int scratch_symbols;
     int64_t finished_transfer_bytes; /* of the host's workspace */
 } lehr_gpu_compilation;
@@ -28,8 +31,10 @@ void lehr_compile_scan(lehr_gpu_compilation *c, const lehr_invocation *invocatio
 /* These two are in host_work.c. */
 void lehr_compile_host_routine(lehr_gpu_compilation *c, const lehr_invocation *invocation);
 void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *step);
+/* lehr_compile_loop holds small loops back. This compiles them, as it must be before any other launch is added. */
+void lehr_flush_small_loops(lehr_gpu_compilation *c);
 
-/* Says how the kernel in hand is planned. The details are copied. */
+/* Adds to how the kernel in hand is planned. The details are copied. */
 void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
                     const void *details, size_t bytes);
 /* The kernel in hand reads or writes it. */

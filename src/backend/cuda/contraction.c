@@ -16,7 +16,6 @@ enum { WHOLE_SUM, PARTS, TOTAL_OF_PARTS };
 static const lehr_function_family family = {"contraction", "contraction.cuh", .per_module = 1};
 
 typedef struct {
-    lehr_gpu_loop packing; /* of B; it has no call if B is read where it lies */
     const lehr_gpu_call *call;
     lehr_size batches, rows, columns, terms;
     int tile_rows, tile_columns, slots_per_region;
@@ -42,25 +41,22 @@ static void pack_axes(lehr_sizes *s, lehr_product_axis *axes, const lehr_axis_gr
 
 /* A convolution's weights would be gathered by every block, a float at a time. So a loop first copies them to
  * [batch, term, column], which the contraction then reads. */
-static lehr_gpu_loop pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form,
+static void pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form,
                             lehr_size columns) {
     lehr_exprs *x = &c->schedule->exprs;
     lehr_sizes *s = x->sizes;
     lehr_kernel loop = {.rows = lehr_sizes_mul(s, form->batch.extent, form->terms.extent), .columns = columns};
     const lehr_size row = lehr_loop_counter(x, LEHR_LOOP_ROW, loop.rows);
     const lehr_size column = lehr_loop_counter(x, LEHR_LOOP_COLUMN, columns);
-    lehr_size position = row, count = columns;
+    lehr_size position = row, stride = columns;
     lehr_size offset = lehr_sizes_add(s, p->b_start, lehr_sizes_mul(s, column, p->b_column_stride));
-    pack_axes(s, p->sum, &form->terms, &position, &offset, &count);
-    pack_axes(s, p->row, &form->batch, &position, &offset, &count);
-    const lehr_statement copy = {LEHR_STORE, .stage = 1, .buffer = lehr_new_scratch(c, LEHR_F32, count),
-                                 .index = lehr_sizes_add(s, lehr_sizes_mul(s, row, columns), column),
-                                 .value = lehr_expr_load(x, p->b, offset, NULL)};
-    LEHR_PUSH(x->arena, loop.statements, copy);
-    p->b = copy.buffer;
+    pack_axes(s, p->sum, &form->terms, &position, &offset, &stride);
+    pack_axes(s, p->row, &form->batch, &position, &offset, &stride);
+    p->b = lehr_store_in_scratch(c, &loop, lehr_expr_load(x, p->b, offset, NULL)).buffer;
     p->b_start = lehr_fixed(0);
     p->b_column_stride = lehr_fixed(1);
-    return lehr_emit_gpu_loop(c, &loop);
+    lehr_compile_loop(c, &loop);
+    lehr_flush_small_loops(c);
 }
 
 /* Where elements lie. The position along row axis 2 is r2, and that along summed axis 0 is s0. */
@@ -235,8 +231,6 @@ static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
                   columns = lehr_planned(plan, p->columns), terms = lehr_planned(plan, p->terms);
     const int64_t column_blocks = lehr_ceil_div(columns, p->tile_columns);
     const int64_t tiles = batches * lehr_ceil_div(rows, p->tile_rows) * column_blocks;
-    if (p->packing.call && tiles > 0)
-        lehr_plan_gpu_loop(plan, &p->packing);
     const int64_t terms_per_part = lehr_round_up(lehr_max(lehr_ceil_div(terms, parts_for(tiles, terms)), 1), SLICE);
     const int64_t parts = lehr_ceil_div(terms, terms_per_part);
     const int64_t rows_per_block =
@@ -265,7 +259,7 @@ void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *schedu
                                 .slots = k.slots,
                                 .floats_of_parts = lehr_new_planned_size(c)};
     if (form.b_lies_badly && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
-        compiled.packing = pack_b(c, &p, &form, k.columns);
+        pack_b(c, &p, &form, k.columns);
         form.b = lehr_form_of_b(c, &k, &form);
     }
     const int lanes = k.whole_rows ? lehr_lanes_for_row(lehr_guess(c, k.columns)) : form.b.lines;

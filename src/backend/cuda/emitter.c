@@ -159,26 +159,26 @@ void lehr_close_lambda(lehr_cuda_emitter *e, int loop, const char *name, const c
 }
 
 /* A byte in memory that stands for true need not be 1. No two buffers of a kernel overlap. */
-static void write_parameters(lehr_text *text, const lehr_printer *p, const char *const *settings) {
+static void write_parameters(lehr_text *text, const lehr_cuda_emitter *e, const char *const *settings) {
+    const lehr_printer *p = &e->printer;
     const char *separator = "";
     for (; *settings; settings++, separator = ", ")
         lehr_append(text, "%slong long %s", separator, *settings);
     for (int i = 0; i < p->buffers.count; i++, separator = ", ") {
         const lehr_dtype dtype = p->buffers.at[i]->dtype;
-        lehr_append(text, "%s%s *__restrict__ p%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype),
-                    i);
+        lehr_append(text, "%s%s *%sp%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype), e->threads_share_results ? "" : "__restrict__ ", i);
     }
     for (int i = 0; i < p->symbols.count; i++, separator = ", ")
         lehr_append(text, "%slong long symbol%d", separator, i);
 }
 
-const lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
+lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
                                           int shared_bytes, const char *const *settings) {
     const lehr_printer *p = &e->printer;
     lehr_gpu_program *program = e->c->program;
     lehr_arena *kept = &program->arena;
     lehr_text text = {.arena = p->arena};
-    write_parameters(&text, p, settings);
+    write_parameters(&text, e, settings);
     lehr_gpu_call *call = LEHR_NEW(kept, lehr_gpu_call, 1);
     call->function = lehr_add_function(
         &program->functions,

@@ -22,15 +22,7 @@ int lehr_lanes_for_row(double columns);
 /* Whether a block's teams may divide the terms of the statement's value among them. */
 bool lehr_may_share_terms(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_statement *s);
 
-/* A loop that is a launch of its own. */
-typedef struct {
-    const lehr_gpu_call *call;
-    lehr_size rows, columns, slots;
-    lehr_loop_shape shape;
-    bool whole_rows;
-} lehr_gpu_loop;
-
-lehr_gpu_loop lehr_emit_gpu_loop(lehr_gpu_compilation *c, const lehr_kernel *k);
-void lehr_plan_gpu_loop(lehr_gpu_plan *plan, const void *loop);
+/* Adds a statement to a loop of the backend's own, which stores the value in a new, dense buffer. */
+lehr_statement lehr_store_in_scratch(lehr_gpu_compilation *c, lehr_kernel *k, const lehr_expr *value);
 
 #endif

@@ -124,7 +124,8 @@ static void make_plan(void *argument) {
     memcpy(plan->symbols, plan->given, plan->given_bytes);
     plan->host_bytes = p->transfer_bytes;
     for (plan->kernel = 0; plan->kernel < p->kernels.count; plan->kernel++)
-        p->kernels.at[plan->kernel].plan(plan, p->kernels.at[plan->kernel].details);
+        LEHR_EACH (planner, p->kernels.at[plan->kernel].planners)
+ planner->plan(plan, planner->details);
     place_buffers(plan);
     plan->is_valid = true;
 }

@@ -14,16 +14,21 @@ typedef struct lehr_gpu_launch lehr_gpu_launch;
 typedef struct {
     lehr_gpu_function *function;
     int setting_count;
+    int earlier_kernels; /* whose work it does too */
     LEHR_LIST(int) buffers, symbols; /* ids and numbers */
     LEHR_LIST(lehr_size) indices;    /* all that it computes, to see whether they fit 32 bits */
 } lehr_gpu_call;
 
+/* Adds launches to a plan. It runs within lehr_protect. */
+typedef struct {
+    void (*plan)(lehr_gpu_plan *plan, const void *details);
+    const void *details;
+} lehr_gpu_planner;
+
 /* A kernel of the schedule, which takes any number of launches. */
 typedef struct {
     const char *name;
-    /* Adds the launches. It runs within lehr_protect. */
-    void (*plan)(lehr_gpu_plan *plan, const void *details);
-    const void *details;
+    LEHR_LIST(lehr_gpu_planner) planners;
     LEHR_LIST(int) buffers; /* all that it uses */
     double seconds;         /* in all runs so far, if they are timed */
 } lehr_gpu_kernel;

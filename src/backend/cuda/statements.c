@@ -140,7 +140,7 @@ static void write_stage(const writer *w, int stage) {
         is_sweep = is_sweep || (s->stage == stage && s->kind != LEHR_ROW_STORE);
     }
     if (is_sweep)
-        close_sweep(w, in_outer, unrolling_for(w, stage));
+        close_sweep(w, in_outer, lehr_at_most(w->k->columns, 2L * w->shape.lanes) ? 1 : unrolling_for(w, stage));
     LEHR_EACH (s, w->k->statements)
         if (s->stage == stage && s->kind == LEHR_ROW_REDUCE)
             finish_row_reduction(w, s);
@@ -216,7 +216,6 @@ static void add_in_place(const writer *w, const lehr_statement *s) {
 
 static void write_columns(const writer *w) {
     lehr_cuda_emitter *e = w->e;
-    e->columns_are_outer = true;
     if (w->shape.shares_serial_loops)
         share_serial_loops(w);
     open_rows(w, in_inner);
@@ -230,7 +229,7 @@ static void write_columns(const writer *w) {
             lehr_add_term(e, accumulator_of(w, s), INNER, lehr_value_code(w->p, s->value).text);
         }
     }
-    const bool is_one_round = w->shape.shares_serial_loops || lehr_at_most(w->k->rows, w->shape.depth);
+    const bool is_one_round = w->shape.shares_serial_loops || lehr_at_most(w->k->rows, 2L * w->shape.depth);
     close_rows(w, INNER, in_outer, is_one_round ? 1 : unrolling_for(w, 1));
     close_column(w, TEXT("y < least(%d, block.row_end - block.row_begin)", w->shape.depth));
     LEHR_EACH (s, w->k->statements)
@@ -242,6 +241,7 @@ static void write_columns(const writer *w) {
 
 void lehr_write_statements(lehr_cuda_emitter *e, const lehr_kernel *k, lehr_loop_shape shape) {
     const writer w = {e, &e->printer, k, shape, LEHR_NEW(e->printer.arena, lehr_cuda_accumulator, k->statements.count)};
+    e->columns_are_outer = !k->whole_rows;
     lehr_note_index(e, k->rows);
     lehr_note_index(e, k->columns);
     lehr_put(w.p, 0, "const int x = threadIdx.x %% %d, y = threadIdx.x / %d;", shape.lanes, shape.lanes);
