@@ -25,7 +25,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
 TORCHES ?= newest composer
 FUZZERS ?= arrays models recipes texts
-C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]')
+C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]' -o -name '*.cuh')
 
 MAKEFLAGS += --no-print-directory
 # The environments are installed without bytecode. Were none written, each Python would compile PyTorch again.

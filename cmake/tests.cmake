@@ -47,6 +47,16 @@ foreach(source IN LISTS tests)
   endif()
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${test_environment}" TIMEOUT 900)
+
+  # These run again on the simulated GPU, as cuda.ops.test_matmul and so on. The sanitizers see nothing of what a kernel
+  # does there, so their build leaves it to tests/cuda.
+  if(name MATCHES "^(ops\\.|fuzz\\.test_random_graphs|optim\\.test_finite)" AND TARGET gpu_sim AND NOT LEHR_SANITIZE)
+    add_dependencies(${name} gpu_sim)
+    add_custom_target(cuda.${name})
+    add_dependencies(cuda.${name} ${name})
+    add_test(NAME cuda.${name} COMMAND ${name})
+    set_tests_properties(cuda.${name} PROPERTIES ENVIRONMENT "${test_environment};LEHR_TEST_BACKEND=cuda" TIMEOUT 1800)
+  endif()
 endforeach()
 
 # tests/release/test_install.py becomes release.test_install. These use the build as a user's programs do, which have

@@ -17,6 +17,8 @@
 
 enum {
     USUAL_COUNT = LEHR_RED_ZONE ? 16 : 128, /* the sanitizers make generated code slow to compile */
+    SHARE_ON_GPU = 24,
+    WHOLE_ON_GPU = 500,
     JITTERED_TAKES = 8,
     ULPS = 32,            /* of a result's largest element, or of 1 */
     SLACK_OF_F64 = 1024,  /* in which the reference's long sums are no better than those under test */
@@ -210,7 +212,10 @@ static int64_t setting(const char *name, int64_t usual) {
 }
 
 static void compiled_graphs_agree_with_eager_f64(void **state) {
-    const int64_t first = setting("LEHR_FUZZ_SEED", 0), end = first + setting("LEHR_FUZZ_COUNT", USUAL_COUNT);
+    const int64_t usual = compiled_backend() == LEHR_BACKEND_CPU ? USUAL_COUNT
+                          : takes_a_share()                      ? SHARE_ON_GPU
+                                                                 : WHOLE_ON_GPU;
+    const int64_t first = setting("LEHR_FUZZ_SEED", 0), end = first + setting("LEHR_FUZZ_COUNT", usual);
     int64_t wrong = 0;
     for (int64_t seed = first, next; seed < end; seed = next) {
         next = lehr_min(lehr_round_up(seed + 1, GRAPHS_PER_PROGRAM), end);

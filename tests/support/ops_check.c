@@ -3,11 +3,10 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/integers.h"
 
-enum { ROUNDS = 4, LEAST_NOISE = 1 << 14 };
+enum { ROUNDS = 4, LEAST_NOISE = 1 << 14, ONE_ROW_IN = 5 };
 
 static const struct {
     const char *name;
@@ -212,10 +211,9 @@ static void make_noise(batch *b) {
         b->noise.at[i] = stored_as(LEHR_F32, 2 * lehr_random_uniform(&random) - 1);
 }
 
-/* LEHR_TEST_SHARE=N takes one row in N of a table, and others for each dtype. */
+/* A share of a table has other rows for each dtype. */
 static void prepare(batch *b, const op_case *cases, int count) {
-    const char *text = getenv("LEHR_TEST_SHARE");
-    const int share = text ? (int)lehr_max(strtol(text, NULL, 10), 1) : 1;
+    const int share = takes_a_share() ? ONE_ROW_IN : 1;
     for (int row = (int)b->dtype % share; row < count; row += share) {
         if (cases[row].not_for >> b->dtype & 1U)
             continue;

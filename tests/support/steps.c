@@ -25,6 +25,8 @@ lehr_backend compiled_backend(void) {
     return name && strcmp(name, "cuda") == 0 ? LEHR_BACKEND_CUDA : LEHR_BACKEND_CPU;
 }
 
+bool takes_a_share(void) { return compiled_backend() == LEHR_BACKEND_CUDA && !getenv("LEHR_TEST_WHOLE"); }
+
 void use_backend(lehr_context *context, lehr_backend backend) {
     if (backend != LEHR_BACKEND_CUDA) {
         lehr_set_backend(context, backend);

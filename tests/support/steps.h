@@ -8,6 +8,8 @@
 
 /* The backend under test: the CPU's, or with LEHR_TEST_BACKEND=cuda the GPU's. */
 lehr_backend compiled_backend(void);
+/* The simulator is slow, so a GPU gets a share of each large test, unless LEHR_TEST_WHOLE is set. */
+bool takes_a_share(void);
 /* Like lehr_set_backend, but a GPU is the simulated one, skips its self-test, and multiplies in full f32. */
 void use_backend(lehr_context *context, lehr_backend backend);
 

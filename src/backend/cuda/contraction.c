@@ -41,8 +41,7 @@ static void pack_axes(lehr_sizes *s, lehr_product_axis *axes, const lehr_axis_gr
 
 /* A convolution's weights would be gathered by every block, a float at a time. So a loop first copies them to
  * [batch, term, column], which the contraction then reads. */
-static void pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form,
-                            lehr_size columns) {
+static void pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form, lehr_size columns) {
     lehr_exprs *x = &c->schedule->exprs;
     lehr_sizes *s = x->sizes;
     lehr_kernel loop = {.rows = lehr_sizes_mul(s, form->batch.extent, form->terms.extent), .columns = columns};

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 
-#ifndef CUDA_VERSION
 typedef unsigned CUresult, CUdevice_attribute, CUfunction_attribute;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
@@ -14,7 +13,6 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
-#endif
 
 #define LEHR_DRIVER_CONSTANTS(X)                                                                                       \
     X(CUDA_SUCCESS, 0)                                                                                                 \

@@ -166,14 +166,15 @@ static void write_parameters(lehr_text *text, const lehr_cuda_emitter *e, const 
         lehr_append(text, "%slong long %s", separator, *settings);
     for (int i = 0; i < p->buffers.count; i++, separator = ", ") {
         const lehr_dtype dtype = p->buffers.at[i]->dtype;
-        lehr_append(text, "%s%s *%sp%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype), e->threads_share_results ? "" : "__restrict__ ", i);
+        lehr_append(text, "%s%s *%sp%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype),
+                    e->has_barriers_on_memory ? "" : "__restrict__ ", i);
     }
     for (int i = 0; i < p->symbols.count; i++, separator = ", ")
         lehr_append(text, "%slong long symbol%d", separator, i);
 }
 
 lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
-                                          int shared_bytes, const char *const *settings) {
+                                    int shared_bytes, const char *const *settings) {
     const lehr_printer *p = &e->printer;
     lehr_gpu_program *program = e->c->program;
     lehr_arena *kept = &program->arena;

@@ -9,8 +9,8 @@
 typedef struct {
     lehr_printer printer;
     lehr_gpu_compilation *c;
-    bool columns_are_outer; /* the printer's loop of rows then runs over the kernel's columns, and the reverse */
-    bool threads_share_results; /* through memory, so no load may be moved across a barrier */
+    bool columns_are_outer;      /* the printer's loop of rows then runs over the kernel's columns, and the reverse */
+    bool has_barriers_on_memory; /* global memory; __restrict__ would let the compiler move loads across them */
     LEHR_LIST(lehr_size) indices;
 } lehr_cuda_emitter;
 
@@ -19,7 +19,7 @@ typedef struct {
 lehr_cuda_emitter *lehr_start_function(lehr_gpu_compilation *c);
 /* `settings` names the first parameters, and ends with NULL. The body is all that the function's scope holds. */
 lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
-                                          int shared_bytes, const char *const *settings);
+                                    int shared_bytes, const char *const *settings);
 
 /* The size or index, which is noted as one that the function computes. */
 lehr_code lehr_cuda_index(lehr_cuda_emitter *e, lehr_size index);

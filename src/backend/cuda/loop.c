@@ -101,8 +101,12 @@ static void compile_alone(lehr_gpu_compilation *c, const lehr_kernel *k) {
              k->whole_rows ? LEHR_TEXT(e, "greatest(%s, 1)", columns) : LEHR_TEXT(e, "%d", shape.lanes));
     lehr_write_statements(e, k, shape);
     const char *const settings[] = {"rows_per_block", NULL};
-    const gpu_loop loop = {lehr_finish_function(e, &family, shape.lanes * shape.depth, 0, settings), k->rows, k->columns,
-                           k->slots, shape, k->whole_rows};
+    const gpu_loop loop = {lehr_finish_function(e, &family, shape.lanes * shape.depth, 0, settings),
+                           k->rows,
+                           k->columns,
+                           k->slots,
+                           shape,
+                           k->whole_rows};
     lehr_plan_with(c, plan_loop, &loop, sizeof loop);
 }
 
@@ -145,7 +149,7 @@ static void plan_one_block(lehr_gpu_plan *plan, const void *call) { lehr_add_lau
 
 static void compile_together(lehr_gpu_compilation *c) {
     lehr_cuda_emitter *e = lehr_start_function(c);
-    e->threads_share_results = true;
+    e->has_barriers_on_memory = true;
     LEHR_EACH (k, c->small_loops)
         write_small_loop(e, *k);
     lehr_gpu_call *call = lehr_finish_function(e, &family, THREADS, 0, (const char *[]){NULL});
@@ -181,7 +185,8 @@ static void add_loop(lehr_gpu_compilation *c, const lehr_kernel *k) {
 void lehr_compile_loop(lehr_gpu_compilation *c, const lehr_kernel *k) {
     lehr_exprs *x = &c->schedule->exprs;
     lehr_kernel totals = {.rows = k->rows, .columns = k->columns}, rest = *k;
-    rest.statements.at = lehr_arena_copy(x->arena, k->statements.at, (size_t)k->statements.count * sizeof(lehr_statement));
+    rest.statements.at =
+        lehr_arena_copy(x->arena, k->statements.at, (size_t)k->statements.count * sizeof(lehr_statement));
     LEHR_EACH (s, rest.statements) {
         if (can_share_terms(k) || !wants_shared_terms(c, k, s))
             continue;
@@ -197,8 +202,10 @@ lehr_statement lehr_store_in_scratch(lehr_gpu_compilation *c, lehr_kernel *k, co
     lehr_exprs *x = &c->schedule->exprs;
     const lehr_size row_start = lehr_sizes_mul(x->sizes, lehr_loop_counter(x, LEHR_LOOP_ROW, k->rows), k->columns);
     const lehr_statement s = {
-        LEHR_STORE, .stage = 1, .buffer = lehr_new_scratch(c, value->dtype, lehr_sizes_mul(x->sizes, k->rows, k->columns)),
-        .index = lehr_sizes_add(x->sizes, row_start, lehr_loop_counter(x, LEHR_LOOP_COLUMN, k->columns)), .value = value};
+        LEHR_STORE, .stage = 1,
+        .buffer = lehr_new_scratch(c, value->dtype, lehr_sizes_mul(x->sizes, k->rows, k->columns)),
+        .index = lehr_sizes_add(x->sizes, row_start, lehr_loop_counter(x, LEHR_LOOP_COLUMN, k->columns)),
+        .value = value};
     LEHR_PUSH(x->arena, k->statements, s);
     return s;
 }

@@ -4,10 +4,8 @@
 
 #include "base/error.h"
 
-#ifndef __NVRTC_H__
 typedef unsigned nvrtcResult;
-typedef struct nvrtc_program *nvrtcProgram;
-#endif
+typedef struct _nvrtcProgram *nvrtcProgram;
 
 /* clang-format off */
 #define LEHR_NVRTC_FUNCTIONS(X)                                                                                        \

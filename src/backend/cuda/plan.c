@@ -125,7 +125,7 @@ static void make_plan(void *argument) {
     plan->host_bytes = p->transfer_bytes;
     for (plan->kernel = 0; plan->kernel < p->kernels.count; plan->kernel++)
         LEHR_EACH (planner, p->kernels.at[plan->kernel].planners)
- planner->plan(plan, planner->details);
+            planner->plan(plan, planner->details);
     place_buffers(plan);
     plan->is_valid = true;
 }

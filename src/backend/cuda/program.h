@@ -14,7 +14,7 @@ typedef struct lehr_gpu_launch lehr_gpu_launch;
 typedef struct {
     lehr_gpu_function *function;
     int setting_count;
-    int earlier_kernels; /* whose work it does too */
+    int earlier_kernels;             /* whose work it does too */
     LEHR_LIST(int) buffers, symbols; /* ids and numbers */
     LEHR_LIST(lehr_size) indices;    /* all that it computes, to see whether they fit 32 bits */
 } lehr_gpu_call;

@@ -75,8 +75,10 @@ static const char *slot_text(const writer *w, const lehr_statement *s, const cha
 
 /* Every lane has the value. Some may still have to read what an assignment overwrites. */
 static void store_for_row(const writer *w, const lehr_statement *s, lehr_code value) {
-    if (s->buffer->kind == LEHR_BUFFER_INPUT)
+    if (s->buffer->kind == LEHR_BUFFER_INPUT && w->shape.lanes > 1) {
         lehr_put(w->p, in_outer, "wait_for_team<%d>();", w->shape.lanes);
+        w->e->has_barriers_on_memory = true;
+    }
     if (s->buffer->kind != LEHR_BUFFER_NONE)
         lehr_put(w->p, in_outer, "if (x == 0) %s = %s;", lehr_cuda_element(w->e, s->buffer, s->index).text, value.text);
     lehr_remember(w->p, s->buffer, value);
