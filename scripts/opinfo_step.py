@@ -34,6 +34,10 @@ def has_gradients_below(limit: float, outcome: Outcome) -> bool:
     return all(x is None or (x.abs() < limit).all() for name, x in outcome.items() if name.startswith("gradient"))
 
 
+def has_no_finite_square(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and not x.square().isfinite().all()
+
+
 def less_weights(x: Any, weights: list[torch.Tensor | None]) -> Any:
     """Takes one of the weights for each tensor. Dynamo is many times slower to trace PyTorch's own tree_map."""
     if isinstance(x, torch.Tensor):
@@ -73,8 +77,10 @@ class Trial:
         model.weights = weights
         return model
 
-    def loss(self, model: nn.Module, arguments: Any) -> tuple[torch.Tensor, list[Any]]:
+    def loss(self, model: nn.Module, arguments: Any, has_gaps: bool = False) -> tuple[torch.Tensor, list[Any]]:
         args, kwargs = less_weights(arguments, list(model.weights))
+        if has_gaps:  # PyTorch then runs its scalar loops, of which some differ from its vector loops at NaN and at -0
+            args = tree_map_only(torch.Tensor, lambda x: torch.stack([x, x], -1)[..., 0], args)
         results, total = flattened(self.op.op(*args, **kwargs)), model.weights[-1].double()
         for i, tangent in self.tangents.items():
             y = (torch.view_as_real(results[i].resolve_conj()) if results[i].is_complex() else results[i]).double()
@@ -90,9 +96,9 @@ class Trial:
         found = {f"result {i}": y for i, y in enumerate(results)}
         return found | {f"gradient {i}": gradient for i, gradient in enumerate(gradients)}
 
-    def in_eager(self, arguments: Any, dtype: torch.dtype = torch.float32) -> Outcome:
+    def in_eager(self, arguments: Any, dtype: torch.dtype = torch.float32, has_gaps: bool = False) -> Outcome:
         model = self.new_model(dtype)
-        total, results = self.loss(model, self.batch(arguments, dtype))
+        total, results = self.loss(model, self.batch(arguments, dtype), has_gaps)
         total.backward()
         return self.outcome(results, [p.grad for p in model])
 
@@ -109,6 +115,8 @@ class Trial:
         try:
             found = self.in_lehr(arguments)
         except lehr.Error as error:
+            if "variance is not finite" in str(error) and any(map(has_no_finite_square, tree_leaves(arguments))):
+                return None
             limit = NEAR_OVERFLOW if "could overflow" in str(error) else torch.finfo(torch.float32).max
             is_sound = has_gradients_below(limit, eager) and has_gradients_below(limit, exact)
             return ("wrong", f"it is refused: {error}") if is_sound else None
@@ -119,6 +127,8 @@ class Trial:
         if self.is_random:
             found, eager, exact = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager, exact))
         why = opinfo.first_difference(self.op, found, eager, exact)
+        if why and "as_strided" not in self.op.name:
+            why = opinfo.first_difference(self.op, found, eager, exact, self.in_eager(arguments, has_gaps=True))
         return ("wrong", why) if why else None
 
 

@@ -13,10 +13,16 @@ def activation(op: Op, x: Value) -> Value:
     return x.op(op.target.overloadpacket.__name__)
 
 
-@rule("silu_backward mish_backward")
-def activation_backward(op: Op, dy: Value, x: Value) -> Value | None:
-    name = op.target.overloadpacket.__name__.removesuffix("_backward")
-    return gradients(lambda x: x.op(name), [x], dy)[0]
+@rule("silu_backward")
+def silu_backward(op: Op, dy: Value, x: Value) -> Value | None:
+    return gradients(lambda x: x.op("silu"), [x], dy)[0]
+
+
+@rule("mish_backward")
+def mish_backward(op: Op, dy: Value, x: Value) -> Value:
+    """The slope comes first, since dy * x may overflow."""
+    gate = x.op("softplus").op("tanh")
+    return dy * (gate + x * x.op("sigmoid") * (1 - gate * gate))
 
 
 @rule("gelu")

@@ -23,7 +23,7 @@ from lehr._step.known_calls import check_calls
 from lehr._step.obstacles import BackendCan
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, mark_score, trace
-from lehr._tracing_faults import make_traceable
+from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 
 Runner = Callable[[Trace, Sequence[Any]], Sequence[Any]]
 
@@ -120,6 +120,15 @@ def _check_inputs(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
             raise Unsupported(f"the loss uses a {type(x).__name__}")
 
 
+def _compile_by_backend(captured: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+    """Raises Unsupported where the backend would only run Dynamo's graph, as the loss function is surer."""
+    with contextlib.suppress(BackendCan):
+        check_calls(captured)
+    hide_untraceable_calls(captured)
+    make_traceable(captured)
+    return compile_graph(captured, inputs)
+
+
 class _Backend:
     """Dynamo holds on to this for good, so it knows the runner only during a call."""
 
@@ -132,10 +141,7 @@ class _Backend:
         if next(self._graph_numbers) >= _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
         _check_inputs(captured, inputs)
-        make_traceable(captured)
-        with contextlib.suppress(*() if self.is_whole else (BackendCan,)):
-            check_calls(captured)
-        compiled = self._compile_whole(captured) if self.is_whole else compile_graph(captured, inputs)
+        compiled = self._compile_whole(captured) if self.is_whole else _compile_by_backend(captured, inputs)
 
         def run(*inputs: Any) -> Sequence[Any]:
             self.has_run = True
@@ -144,6 +150,11 @@ class _Backend:
         return run
 
     def _compile_whole(self, captured: fx.GraphModule) -> Callable[..., Sequence[Any]]:
+        check_calls(captured)
+        try:
+            make_traceable(captured)
+        except Unsupported as fault:  # the backend can leave some such calls to PyTorch
+            raise BackendCan(str(fault)) from None
         drop_unused_attention_weights(captured)
         with torch._guards.tracing(None):  # its fake mode is not that of the graph's examples
             traced = trace(captured)

@@ -35,6 +35,7 @@ _DESCRIPTIONS = {
     "checkpoint": "activation checkpointing",
     "autocast": "autocast",
     "hook": "a hook",
+    "copy_data_": "an assignment to .data",
 }
 
 
@@ -61,6 +62,7 @@ def _is_known(node: fx.Node) -> bool:
 
 def _describe(node: fx.Node) -> str:
     name, (file, line) = _name_of(node), source_line(node)
+    name = "shallow_copy_data_" if name == "set_" else name  # PyTorch 2.7's way to write it
     what = next((words for part, words in _DESCRIPTIONS.items() if part in name), name)
     return f"the loss uses {what}" + (f" ({file}:{line})" if file else "")
 
