@@ -2,9 +2,8 @@
 #ifndef LEHR_IR_TYPE_H
 #define LEHR_IR_TYPE_H
 
+#include "ir/dtype.h"
 #include "ir/size.h"
-
-enum { LEHR_DTYPE_COUNT = LEHR_BOOL + 1 };
 
 /* Sizes past the rank are zero, so that types can be compared and hashed as bytes. */
 typedef struct {
@@ -19,28 +18,6 @@ static inline bool lehr_has_axis(lehr_axes axes, int axis) { return axes >> axis
 static inline lehr_axes lehr_every_axis(int rank) { return (1U << rank) - 1; }
 /* Of a set that is not empty. */
 static inline int lehr_last_axis(lehr_axes axes) { return 31 - __builtin_clz(axes); }
-
-static inline bool lehr_is_dtype(lehr_dtype dtype) { return (unsigned)dtype < LEHR_DTYPE_COUNT; }
-static inline bool lehr_is_float(lehr_dtype dtype) { return dtype == LEHR_F32 || dtype == LEHR_F64; }
-/* Its spelling in C and in CUDA, with no header. */
-const char *lehr_dtype_in_c(lehr_dtype dtype);
-
-/* A number of any dtype: `real` for floats, and `integer` for the rest. */
-typedef union {
-    double real;
-    int64_t integer;
-} lehr_scalar;
-
-/* What the dtype makes of a number. A float that no integer holds gives the nearest i64, and NaN gives 0. */
-lehr_scalar lehr_scalar_from_real(lehr_dtype dtype, double number);
-lehr_scalar lehr_scalar_from_integer(lehr_dtype dtype, int64_t number);
-lehr_scalar lehr_scalar_cast(lehr_scalar x, lehr_dtype from, lehr_dtype to);
-lehr_scalar lehr_scalar_lowest(lehr_dtype dtype);
-lehr_scalar lehr_scalar_highest(lehr_dtype dtype);
-
-/* Move `count` numbers between scalars and elements that lie `stride` elements apart. */
-void lehr_scalars_load(lehr_scalar *to, lehr_dtype dtype, const void *from, int64_t stride, int64_t count);
-void lehr_scalars_store(const lehr_scalar *from, lehr_dtype dtype, void *to, int64_t stride, int64_t count);
 
 bool lehr_same_shape(const lehr_type *a, const lehr_type *b);
 bool lehr_same_type(const lehr_type *a, const lehr_type *b);

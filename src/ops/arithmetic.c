@@ -8,9 +8,9 @@ static int category(lehr_dtype dtype) { return lehr_is_float(dtype) ? 2 : dtype 
 static int standing(const lehr_node *n) { return n->is_number ? 0 : 1 + (n->type.rank > 0); }
 
 static lehr_dtype wider(lehr_dtype a, lehr_dtype b) {
-    static const int width[LEHR_DTYPE_COUNT] = {
-        [LEHR_U8] = 1, [LEHR_I32] = 2, [LEHR_I64] = 3, [LEHR_F32] = 4, [LEHR_F64] = 5};
-    return width[a] >= width[b] ? a : b;
+    if (category(a) != category(b))
+        return category(a) > category(b) ? a : b;
+    return lehr_dtype_bytes(a) >= lehr_dtype_bytes(b) ? a : b;
 }
 
 static lehr_dtype promote(const lehr_node *a, const lehr_node *b) {

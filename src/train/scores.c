@@ -1,10 +1,9 @@
 /* Losses and metrics, each as a sum and a weight. */
 #include <lehr/lehr.h>
 
-static bool is_dense(lehr_graph *g, lehr_value targets) {
-    const lehr_dtype dtype = lehr_dtype_of(g, targets);
-    return dtype == LEHR_F32 || dtype == LEHR_F64;
-}
+#include "ir/dtype.h"
+
+static bool is_dense(lehr_graph *g, lehr_value targets) { return lehr_is_float(lehr_dtype_of(g, targets)); }
 
 static lehr_value total(lehr_graph *g, lehr_value x) { return lehr_sum(g, x, LEHR_ALL_AXES, false); }
 

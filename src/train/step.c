@@ -5,13 +5,13 @@
 
 #include <lehr/dist.h>
 
+#include "ir/dtype.h"
 #include "runtime/context.h"
 #include "train/buffer_backup.h"
 #include "train/trainer.h"
 
 static lehr_value count_tokens(lehr_graph *g, lehr_value targets) {
-    const lehr_dtype dtype = lehr_dtype_of(g, targets);
-    if (dtype == LEHR_F32 || dtype == LEHR_F64 || lehr_shape_of(g, targets).rank != 2)
+    if (lehr_is_float(lehr_dtype_of(g, targets)) || lehr_shape_of(g, targets).rank != 2)
         return lehr_size_value(g, lehr_size_mul(g, lehr_size_of(g, targets, 0), lehr_size_of(g, targets, 1)));
     const lehr_value counts = lehr_ne(g, lehr_cast(g, targets, LEHR_I64), lehr_integer(g, LEHR_IGNORED_CLASS));
     return lehr_sum(g, counts, LEHR_ALL_AXES, false);

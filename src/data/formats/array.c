@@ -90,8 +90,8 @@ static double double_at(const char *at) {
 }
 
 static bool is_stored_as(lehr_element element, lehr_dtype dtype) {
-    const lehr_element_kind kind = dtype == LEHR_U8 ? LEHR_UNSIGNED : dtype == LEHR_I64 ? LEHR_SIGNED : LEHR_FLOAT;
-    return element.kind == kind && (size_t)element.bytes == lehr_dtype_bytes(dtype) && !element.is_big_endian;
+    return element.kind == lehr_dtypes[dtype].kind && (size_t)element.bytes == lehr_dtype_bytes(dtype) &&
+           !element.is_big_endian;
 }
 
 /* Gives the end of what it wrote. */

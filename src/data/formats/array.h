@@ -4,7 +4,7 @@
 
 #include "data/store.h"
 
-typedef enum { LEHR_UNSIGNED, LEHR_SIGNED, LEHR_FLOAT, LEHR_BRAIN_FLOAT, LEHR_TRUTH } lehr_element_kind;
+#include "ir/dtype.h"
 
 typedef struct {
     lehr_element_kind kind;

@@ -16,38 +16,20 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and is copied as it is");
 
-enum { MAX_HEADER_BYTES = 100000000, OWN_DTYPES = LEHR_BOOL + 1 };
+enum { MAX_HEADER_BYTES = 100000000 };
 
-/* lehr's own come first. */
+/* All that the format has. */
 static const struct {
     const char *name;
     int bits;
 } dtypes[] = {
-    [LEHR_F32] = {"F32", 32},
-    [LEHR_F64] = {"F64", 64},
-    [LEHR_I64] = {"I64", 64},
-    [LEHR_I32] = {"I32", 32},
-    [LEHR_U8] = {"U8", 8},
-    [LEHR_BOOL] = {"BOOL", 8},
-    {"I8", 8},
-    {"I16", 16},
-    {"U16", 16},
-    {"U32", 32},
-    {"U64", 64},
-    {"F16", 16},
-    {"BF16", 16},
-    {"C64", 64},
-    {"F8_E5M2", 8},
-    {"F8_E4M3", 8},
-    {"F8_E8M0", 8},
-    {"F8_E4M3FNUZ", 8},
-    {"F8_E5M2FNUZ", 8},
-    {"F6_E2M3", 6},
-    {"F6_E3M2", 6},
-    {"F4", 4},
+    {"F32", 32},        {"F64", 64},    {"I64", 64},    {"I32", 32},    {"U8", 8},      {"BOOL", 8},
+    {"I8", 8},          {"I16", 16},    {"U16", 16},    {"U32", 32},    {"U64", 64},    {"F16", 16},
+    {"BF16", 16},       {"C64", 64},    {"F8_E5M2", 8}, {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8},
+    {"F8_E5M2FNUZ", 8}, {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F4", 4},
 };
 
-const char *lehr_safetensors_dtype(lehr_dtype dtype) { return dtypes[dtype].name; }
+const char *lehr_safetensors_dtype(lehr_dtype dtype) { return lehr_dtypes[dtype].in_safetensors; }
 
 static int find_dtype(const char *name) {
     for (int i = 0; i < LEHR_LENGTH(dtypes); i++)
@@ -223,9 +205,12 @@ static bool is_half(const lehr_stored_tensor *stored) {
     return strcmp(stored->dtype, "F16") == 0 || strcmp(stored->dtype, "BF16") == 0;
 }
 
-/* The dtype that holds it exactly, which may not be one of lehr's own. */
+/* The dtype that holds it exactly; -1 if lehr has none. */
 static int dtype_for(const lehr_stored_tensor *stored) {
-    return is_half(stored) ? LEHR_F32 : find_dtype(stored->dtype);
+    for (int dtype = 0; dtype < LEHR_DTYPE_COUNT; dtype++)
+        if (strcmp(lehr_dtypes[dtype].in_safetensors, stored->dtype) == 0)
+            return dtype;
+    return is_half(stored) ? LEHR_F32 : -1;
 }
 
 bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
@@ -275,7 +260,7 @@ static int by_name(const void *a, const void *b) {
 static bool add_tensor(lehr_tensor_file *all, lehr_safetensors *file, const lehr_stored_tensor *stored) {
     lehr_context *context = file->context;
     const int dtype = dtype_for(stored);
-    if (dtype >= OWN_DTYPES)
+    if (dtype < 0)
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s: %s is %s, which lehr does not have; store it as F32 or I64",
                          file->path, stored->name, stored->dtype);
     const lehr_named_tensor named = {lehr_arena_string(&context->arena, stored->name),

@@ -1,6 +1,7 @@
 /* MixUp: x = (1 - m) x + m partner, with one m of at most 1/2 for the microbatch, and the targets likewise. */
 #include <math.h>
 
+#include "ir/dtype.h"
 #include "train/algorithms/mixing.h"
 
 typedef struct {
@@ -10,7 +11,7 @@ typedef struct {
 
 static lehr_status mix_inputs(mixup *self, lehr_train_state *state) {
     const lehr_dtype dtype = lehr_dtype_of(state->graph, state->inputs);
-    if (dtype != LEHR_F32 && dtype != LEHR_F64)
+    if (!lehr_is_float(dtype))
         lehr_fail(state->context, LEHR_ERROR_SHAPE, "mixup takes floats, but the inputs are %s; leave mixup out",
                   lehr_dtype_name(dtype));
     if (state->options->per_token)
