@@ -7,13 +7,17 @@ import enum
 import sys
 import threading
 import weakref
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from lehr._library import LogWriter, lib
+from lehr._library import lib
 
 
-class Status(enum.IntEnum):
-    OK, ARGUMENT, SHAPE, VALUE, FILE, MEMORY, INTERNAL = range(7)
+def _statuses() -> Any:
+    members = {name.rpartition("_")[2]: value for name, value in lib.declarations.enums["lehr_status"].items()}
+    return enum.IntEnum("Status", members)
+
+
+Status: Any = _statuses()  # such as Status.SHAPE, for LEHR_ERROR_SHAPE
 
 
 class Error(RuntimeError):
@@ -38,7 +42,7 @@ def _write(_: int, message: bytes) -> None:
         print(message.decode(errors="replace"), file=sys.stderr)
 
 
-_log_writer = LogWriter(_write)
+_log_writer = lib.lehr_log_writer(_write)
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 _graphs_of_freed_contexts: list[int] = []
 
@@ -68,7 +72,7 @@ class Context:
 
     def use_compiler(self, on: bool) -> None:
         """Without it, later recordings run on the op-by-op backend."""
-        lib.lehr_set_backend(self.pointer, int(not on))
+        lib.lehr_set_backend(self.pointer, lib.LEHR_BACKEND_CPU if on else lib.LEHR_BACKEND_EAGER)
 
 
 shared_context = Context()

@@ -13,7 +13,7 @@ import torch
 
 from lehr._context import Context, Unsupported, shared_context
 from lehr._layout import dense_layout, layout_of
-from lehr._library import VALUE, array, lib
+from lehr._library import array, lib
 from lehr._replay import Signature, Step
 from lehr._symbols import expression, symbol_hints
 from lehr._tensors import PART_DTYPES, Tensor, check_tensor, dtype_code
@@ -148,7 +148,7 @@ class Graph:
         return self.op("arange", count, dtype_code(dtype))
 
     def cat(self, parts: Sequence[Value], axis: int) -> Value:
-        return self.op("cat", array(VALUE, [part.code for part in parts]), len(parts), axis)
+        return self.op("cat", array(lib.lehr_value, [part.code for part in parts]), len(parts), axis)
 
     def require(self, ok: Value, subject: Value, what: str, remedy: str) -> None:
         lib.lehr_require(self.pointer, ok.code, subject.code, what.encode(), remedy.encode())

@@ -16,7 +16,7 @@ import torch
 from lehr import _memory
 from lehr._context import Context
 from lehr._layout import Layout, Placement
-from lehr._library import StepCall, array, lib
+from lehr._library import array, lib
 from lehr._tensors import Tensor
 
 _SIZES_REMEMBERED = 256
@@ -123,20 +123,22 @@ class Step:
                 lib.lehr_manual_seed(self.context.pointer, _draw_seed())
             held = self._point_at(self.reads[stage], tensors, sized)
             self._results[first : first + len(results)] = [result.data_ptr() for result in results]
-            call = StepCall(sized.sizes, self._arguments, self._results, None if memory is None else memory.data_ptr())
+            call = lib.lehr_step_call(
+                sized.sizes, self._arguments, self._results, None if memory is None else memory.data_ptr()
+            )
             self.context.check(lib.lehr_step_run(self.pointer, stage, call))
         del held
         return results
 
     def explain(
         self, sizes: tuple[int, ...] | None = None, arguments: Sequence[torch.Tensor] = (), options: Any = None
-    ) -> c_void_p:
+    ) -> Any:
         """The lehr_report, which lasts until the context's next. Only a profile needs arguments: all of them."""
         sized = self._sized(tuple(self.signature.symbols.values()) if sizes is None else sizes)
-        report = c_void_p()
+        report = ctypes.POINTER(lib.lehr_report)()
         with self.context.lock:
             held = self._point_at(range(len(arguments)), arguments, sized)
-            call = StepCall(sized.sizes, self._arguments if arguments else None, None, None)
+            call = lib.lehr_step_call(sized.sizes, self._arguments if arguments else None, None, None)
             self.context.check(lib.lehr_step_explain(self.pointer, call, options, ctypes.byref(report)))
         del held
-        return report
+        return report.contents

@@ -6,15 +6,15 @@ import ctypes
 import shutil
 import textwrap
 from collections.abc import Sequence
-from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from lehr._library import declare, lib
+from lehr._library import lib
 from lehr._replay import Step
 
 _NO_LIMIT = (1 << 63) - 1
 _LABEL_COLUMNS = 13
+_OF_PROFILES_AND_GPUS = ("seconds", "flops_share", "bandwidth_share", "registers", "spill_bytes", "shared_bytes")
 
 
 class Record(dict[str, Any]):
@@ -36,65 +36,17 @@ class Report(Record):
         return self.text
 
 
-def _struct(*fields: tuple[str, Any]) -> Any:
-    """Each field is several names of one type."""
-    members = [(name, kind) for names, kind in fields for name in names.split()]
-    return type("Struct", (ctypes.Structure,), {"_fields_": members})
-
-
-# As in explain.h.
-_Origin = _struct(("module file", c_char_p), ("line", c_int), ("backward update", c_bool))
-_Kernel = _struct(
-    ("name where", c_char_p),
-    ("ops", POINTER(c_char_p)),
-    ("origins", POINTER(_Origin)),
-    ("sources", POINTER(c_int)),
-    ("op_count origin_count source_count", c_int),
-    ("flops", c_double),
-    ("bytes tasks _registers _spill_bytes _shared_bytes", c_int64),
-    ("_seconds _flops_share _bandwidth_share", c_double),
-)
-_Constraint = _struct(("relation op where", c_char_p), ("specialised", c_bool))
-_Symbol = _struct(
-    ("name", c_char_p),
-    ("value min max", c_int64),
-    ("pinned", c_bool),
-    ("constraints", POINTER(_Constraint)),
-    ("constraint_count", c_int),
-)
-_Bucket = _struct(
-    ("bytes", c_int64),
-    ("parameters", POINTER(c_char_p)),
-    ("overlaps", POINTER(c_int)),
-    ("parameter_count overlap_count", c_int),
-)
-_Report = _struct(
-    ("_context", c_void_p),
-    ("backend _graphs", c_int),
-    ("_breaks", c_void_p),
-    ("symbols", POINTER(_Symbol)),
-    ("kernels", POINTER(_Kernel)),
-    ("buckets", POINTER(_Bucket)),
-    ("_break_count symbol_count kernel_count bucket_count _launches", c_int),
-    ("flops", c_double),
-    ("bytes peak_bytes tensor_bytes", c_int64),
-)
-
-declare("report_text", c_char_p, c_void_p, c_int)
-declare("thread_count", c_int)
-
-
 def _copy(item: Any) -> Any:
-    """A list such as `kernels` has its length in `kernel_count`."""
+    """A list such as `kernels` has its length in `kernel_count`. A flag such as `is_pinned` loses its prefix."""
     if isinstance(item, bytes):
         return item.decode(errors="replace")
     if not isinstance(item, ctypes.Structure):
         return item
     record = Record()
     for name, *_ in item._fields_:
-        if not name.startswith("_") and not name.endswith("_count"):
+        if name not in _OF_PROFILES_AND_GPUS and not name.endswith("_count"):
             value, count = getattr(item, name), getattr(item, f"{name[:-1]}_count", None)
-            record[name] = _copy(value) if count is None else [_copy(part) for part in value[:count]]
+            record[name.removeprefix("is_")] = _copy(value) if count is None else list(map(_copy, value[:count]))
     return record
 
 
@@ -110,8 +62,8 @@ class Program:
 
 def describe(step: Step, sizes: tuple[int, ...] | None = None) -> Program:
     with step.context.lock:
-        pointer = step.explain(sizes)
-        facts, text = _copy(_Report.from_address(pointer.value)), lib.lehr_report_text(pointer, _columns())
+        report = step.explain(sizes)
+        facts, text = _copy(report), lib.lehr_report_text(report, _columns())
         step.context.check()
     for symbol in facts.symbols:
         symbol["max"] = None if symbol.max == _NO_LIMIT else symbol.max
@@ -164,7 +116,7 @@ def make_report(
         first = len(kernels)
         kernels += [Record(kernel, sources=[first + source for source in kernel.sources]) for kernel in program.kernels]
     report = Report(
-        backend="eager" if any(program.backend for program in facts) else "cpu",
+        backend="eager" if any(program.backend == lib.LEHR_BACKEND_EAGER for program in facts) else "cpu",
         graphs=graphs,
         breaks=list(breaks),
         fallbacks=list(fallbacks),

@@ -7,18 +7,26 @@ import weakref
 import torch
 
 from lehr._context import Context, Unsupported, shared_context
-from lehr._library import MAX_RANK, ints, lib
+from lehr._library import ints, lib
 
-# In the order of lehr_dtype.
-DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
+DTYPES = {
+    lib.LEHR_F32: torch.float32,
+    lib.LEHR_F64: torch.float64,
+    lib.LEHR_I64: torch.int64,
+    lib.LEHR_I32: torch.int32,
+    lib.LEHR_U8: torch.uint8,
+    lib.LEHR_BOOL: torch.bool,
+}
+_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_MAX_RANK = lib.LEHR_FRONT_END_MAX_RANK
 # A complex number is a pair of these along one more axis.
 PART_DTYPES = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 
 
 def dtype_code(dtype: torch.dtype) -> int:
-    if dtype not in DTYPES:
+    if dtype not in _CODES:
         raise Unsupported(f"lehr lacks {dtype}", is_general=True)
-    return DTYPES.index(dtype)
+    return _CODES[dtype]
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
@@ -28,8 +36,8 @@ def check_tensor(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Unsupported("lehr lacks sparse and nested tensors", is_general=True)
     dtype_code(PART_DTYPES.get(tensor.dtype, tensor.dtype))
-    if tensor.dim() + tensor.is_complex() > MAX_RANK:
-        raise Unsupported(f"lehr takes at most {MAX_RANK} axes")
+    if tensor.dim() + tensor.is_complex() > _MAX_RANK:
+        raise Unsupported(f"lehr takes at most {_MAX_RANK} axes")
 
 
 def _destroy(context: Context, pointer: int) -> None:

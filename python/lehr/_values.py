@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import torch
 
 from lehr._context import Unsupported
-from lehr._library import Ints, ints, lib
+from lehr._library import array, ints, lib
 from lehr._tensors import DTYPES, dtype_code
 
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ def size_of_code(graph: Graph, code: int) -> Size:
     return code if code >= _LOWEST_FIXED else Dynamic(graph, code)
 
 
-def c_shape(shape: Shape) -> Ints:
-    return ints([size_code(size) for size in shape])
+def c_shape(shape: Shape) -> Any:
+    return lib.lehr_shape(len(shape), array(lib.lehr_size, [size_code(size) for size in shape]))
 
 
 class Value:
@@ -90,11 +90,11 @@ class Value:
     @property
     def shape(self) -> tuple[Size, ...]:
         shape = lib.lehr_shape_of(self.graph.pointer, self.code)
-        return tuple(size_of_code(self.graph, code) for code in shape.at[: shape.count])
+        return tuple(size_of_code(self.graph, code) for code in shape.size[: shape.rank])
 
     @property
     def rank(self) -> int:
-        return lib.lehr_shape_of(self.graph.pointer, self.code).count
+        return lib.lehr_shape_of(self.graph.pointer, self.code).rank
 
     def op(self, name: str, *arguments: Any) -> Value:
         """Records lehr_NAME(g, self, ...)."""

@@ -12,7 +12,7 @@ import pytest
 
 from lehr._library import lib
 
-COMMAND = Path(lib._name).with_name("lehr")
+COMMAND = Path(lib.path).with_name("lehr")
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2", "--master-port={port}"]
 COMPOSER = ["-m", "composer.cli.launcher", "-n", "2", "--master_addr=127.0.0.1", "--master_port={port}"]
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"

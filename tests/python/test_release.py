@@ -1,7 +1,6 @@
 """The README's Python, and that the package agrees with the C library's version."""
 
 import copy
-import ctypes
 import importlib.metadata
 import re
 from pathlib import Path
@@ -15,7 +14,6 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_package_has_the_version_of_its_library():
-    _library.declare("version", ctypes.c_char_p)
     assert importlib.metadata.version("lehr") == _library.lib.lehr_version().decode()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lehr._context import Unsupported
-from lehr._library import AttentionOptions, ints
+from lehr._library import ints, lib
 from lehr._rules.registry import Op, rule
 from lehr._values import Value
 
@@ -31,7 +31,9 @@ def attention(
     if scale is not None and (not isinstance(scale, float | int) or scale == 0):  # to lehr, 0 means the default
         q, scale = q * op.graph.value(scale, q.dtype), 1.0
     op.graph.signature.draws_random_numbers |= dropout != 0
-    options = AttentionOptions(0 if mask is None else mask.code, is_causal, scale or 0, float(dropout))
+    options = lib.lehr_attention_options(
+        mask=0 if mask is None else mask.code, is_causal=is_causal, scale=scale or 0, dropout=float(dropout)
+    )
     return q.op("attention", k, v, options)
 
 
@@ -47,15 +49,15 @@ def _heads(inputs: Sequence[Value], count: int, weight: Value, bias: Value) -> l
     return parts
 
 
-def _hiding(mask: Value | None, kind: int | None) -> AttentionOptions:
+def _hiding(mask: Value | None, kind: int | None) -> Any:
     if mask is None:
-        return AttentionOptions()
+        return lib.lehr_attention_options()
     if kind == _MASK_OF_KEYS and mask.rank == 2:
         mask = mask.unsqueeze(1).unsqueeze(1)
-    return AttentionOptions(mask.eq(0).code)
+    return lib.lehr_attention_options(mask=mask.eq(0).code)
 
 
-def _attend(heads: Sequence[Value], options: AttentionOptions, weight: Value, bias: Value) -> Value:
+def _attend(heads: Sequence[Value], options: Any, weight: Value, bias: Value) -> Value:
     y = heads[0].op("attention", *heads[1:], options).permute([0, 2, 1, 3])
     return y.reshape([*y.shape[:2], weight.shape[1]]).op("linear", weight, bias)
 

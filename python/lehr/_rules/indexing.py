@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 
 from lehr._context import Unsupported
-from lehr._library import EmbeddingOptions
+from lehr._library import lib
 from lehr._rules.registry import Op, at_least_1d, axis_of, gradients, rule
 from lehr._values import Operand, Size, Value
 
@@ -20,7 +20,7 @@ def embedding(op: Op, weight: Value, tokens: Value, padding: int, scales: bool, 
         raise Unsupported("lehr lacks sparse gradients, and those that are scaled by frequency")
     if not weight.dtype.is_floating_point:
         return weight.op("index_select", 0, tokens)
-    options = EmbeddingOptions(None if padding < 0 else ctypes.pointer(ctypes.c_int64(padding)))
+    options = lib.lehr_embedding_options(padding_idx=None if padding < 0 else ctypes.pointer(ctypes.c_int64(padding)))
     return op.graph.op("embedding", tokens, weight, options)
 
 

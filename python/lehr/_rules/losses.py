@@ -7,13 +7,13 @@ import math
 from typing import Any
 
 from lehr._context import Unsupported
-from lehr._library import CrossEntropyOptions
+from lehr._library import lib
 from lehr._rules.registry import Op, gradients, rule
 from lehr._values import Operand, Value
 
 # ATen's numbers for reductions, and lehr's for each.
 _NONE, _MEAN, _SUM = range(3)
-_REDUCTIONS = {_MEAN: 0, _SUM: 1, _NONE: 2}
+_REDUCTIONS = {_MEAN: lib.LEHR_REDUCE_MEAN, _SUM: lib.LEHR_REDUCE_SUM, _NONE: lib.LEHR_REDUCE_NONE}
 
 
 @rule("cross_entropy_loss")
@@ -22,7 +22,12 @@ def cross_entropy(
 ) -> Value:
     ignore_index = ctypes.pointer(ctypes.c_int64(int(ignored)))
     weight_code = 0 if weight is None else weight.code
-    options = CrossEntropyOptions(float(smoothing), _REDUCTIONS[reduction], ignore_index, weight_code)
+    options = lib.lehr_cross_entropy_options(
+        label_smoothing=float(smoothing),
+        reduction=_REDUCTIONS[reduction],
+        ignore_index=ignore_index,
+        weight=weight_code,
+    )
     if logits.rank == 1 and not target.dtype.is_floating_point:
         target = target.reshape([])
     return logits.op("cross_entropy", target, options)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lehr._library import Pool2dOptions
+from lehr._library import lib
 from lehr._rules.products import per_axis
 from lehr._rules.registry import Op, gradients, rule
 from lehr._values import Size, Value
@@ -33,10 +33,11 @@ def _windows(op: Op, kernel: Numbers, stride: Numbers, padding: Numbers, dilatio
     return [per_axis(part, _axis_count(op)) for part in (kernel, stride or kernel, padding, dilation)]
 
 
-def _pool(x: Value, name: str, windows: Sequence[Numbers], *flags: bool) -> Value:
+def _pool(x: Value, name: str, windows: Sequence[Numbers], **flags: bool) -> Value:
     def pool(x: Value, axes: Sequence[int | None]) -> Value:
-        pairs = (tuple(idle if i is None else part[i] for i in axes) for part, idle in zip(windows, (1, 1, 0, 1)))
-        return x.op(name, Pool2dOptions(*pairs, *flags))
+        idle = {"kernel": 1, "stride": 1, "padding": 0, "dilation": 1}
+        pairs = {key: tuple(idle[key] if i is None else part[i] for i in axes) for key, part in zip(idle, windows)}
+        return x.op(name, lib.lehr_pool2d_options(**pairs, **flags))
 
     return _by_planes(x, len(windows[0]), pool)
 
@@ -44,7 +45,7 @@ def _pool(x: Value, name: str, windows: Sequence[Numbers], *flags: bool) -> Valu
 @rule("max_pool1d max_pool2d max_pool3d")
 def max_pool(op: Op, x: Value, *settings: Any) -> Value:
     *window, ceil_mode = settings
-    return _pool(x, "max_pool2d", _windows(op, *window), ceil_mode)
+    return _pool(x, "max_pool2d", _windows(op, *window), ceil_mode=ceil_mode)
 
 
 def _place_of_maximum(x: Value, places: Sequence[Value]) -> Value:
@@ -83,7 +84,7 @@ def average_pool(
     op: Op, x: Value, kernel: Numbers, stride: Numbers, padding: Numbers, ceil: bool, counts_padding: bool, divisor: Any
 ) -> Value:
     windows = _windows(op, kernel, stride, padding, [1])
-    y = _pool(x, "avg_pool2d", windows, ceil, not counts_padding or divisor is not None)
+    y = _pool(x, "avg_pool2d", windows, ceil_mode=ceil, exclude_padding=not counts_padding or divisor is not None)
     if divisor is None:
         return y
     for axis, taps, step, margin in zip(range(-_axis_count(op), 0), *windows[:3]):

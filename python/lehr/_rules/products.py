@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lehr._context import Unsupported
-from lehr._library import CONV_OPTIONS
+from lehr._library import lib
 from lehr._rules.registry import Op, gradients, rule
 from lehr._values import Operand, Value
 
@@ -49,7 +49,9 @@ def _convolve(x: Value, weight: Value, bias: Value | None, windows: Sequence[Seq
     count = x.rank - 2
     if not x.dtype.is_floating_point:
         raise Unsupported("lehr convolves floats only")
-    options = CONV_OPTIONS[count](*(per_axis(part, count) for part in windows), int(groups))
+    numbers = (per_axis(part, count) if count > 1 else int(part[0]) for part in windows)
+    fields = dict(zip(("stride", "padding", "dilation"), numbers))
+    options = getattr(lib, f"lehr_conv{count}d_options")(**fields, groups=int(groups))
     return x.op(f"conv{count}d", weight, bias, options)
 
 

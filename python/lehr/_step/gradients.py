@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from ctypes import POINTER, c_int, c_void_p
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch import fx
 
 from lehr._graph import Graph
 from lehr._internals import FunctionalTensor, FunctionalTensorMode, at_import, first_line, make_fx, tree_map_only
-from lehr._library import VALUE, array, declare
+from lehr._library import array, lib
 from lehr._rules.registry import Op, rule
 from lehr._step.obstacles import BackendCan
 from lehr._translate import example_of, in_schema_order, op_name, tensors_in
@@ -36,7 +35,6 @@ _LAYERS = """relu silu gelu tanh sigmoid softmax _softmax log_softmax _log_softm
 # The ops that lehr differentiates itself. scripts/opinfo_step.py compares each with autograd at the edges.
 TESTED_OPS = frozenset(f"aten.{name}" for name in f"{_MOVEMENT} {_ARITHMETIC} {_LAYERS}".split())
 
-declare("custom_gradient", VALUE, c_void_p, VALUE, POINTER(VALUE), POINTER(VALUE), c_int)
 
 with at_import():
     _library = torch.library.Library("lehr", "FRAGMENT")
@@ -45,7 +43,7 @@ with at_import():
 
 def custom_gradient(graph: Graph, seed: Value, inputs: Sequence[Value], gradients: Sequence[Value]) -> Value:
     """The seed's value. In the formulas for the inputs' gradients, the seed stands for the gradient of that value."""
-    codes = (array(VALUE, [value.code for value in values]) for values in (inputs, gradients))
+    codes = (array(lib.lehr_value, [value.code for value in values]) for values in (inputs, gradients))
     return graph.op("custom_gradient", seed, *codes, len(inputs))
 
 

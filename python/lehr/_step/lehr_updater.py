@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import math
 from collections.abc import Callable, Hashable, Sequence
-from ctypes import c_bool, c_double, c_void_p
 from typing import NamedTuple
 
 import torch
@@ -14,7 +12,7 @@ from torch import nn
 
 from lehr._context import Context
 from lehr._graph import Graph, record
-from lehr._library import VALUE, declare, lib
+from lehr._library import lib
 from lehr._replay import Step
 from lehr._step import obstacles
 from lehr._step.gradients import custom_gradient
@@ -22,17 +20,6 @@ from lehr._step.mirror import Mirror, Trained, named_parameters, structure_of
 from lehr._step.options import Options
 from lehr._step.ranks import Collectives, Ranks
 from lehr._values import Value
-
-
-class _Score(ctypes.Structure):
-    _fields_ = (("sum", VALUE), ("weight", VALUE))
-
-
-declare("minimize_score", VALUE, c_void_p, c_void_p, _Score)
-declare("accumulate", None, c_void_p, c_void_p, _Score)
-declare("has_grad", c_bool, c_void_p, VALUE, VALUE)
-declare("zero_grad", None, c_void_p)
-declare("grad_norm", c_double, c_void_p)
 
 # Records the arguments and the results of a program, and gives its loss's sum and weight.
 Recorder = Callable[[Graph], tuple[Value, Value]]
@@ -92,7 +79,7 @@ class LehrUpdater:
                     and lib.lehr_has_grad(graph.pointer, total.code, graph.input(trained.tensor).code)
                 ]
                 minimize = lib.lehr_minimize_score if is_last else lib.lehr_accumulate
-                minimize(graph.pointer, self._mirror.pointer, _Score(total.code, weight.code))
+                minimize(graph.pointer, self._mirror.pointer, lib.lehr_score(sum=total.code, weight=weight.code))
                 step = graph.keep()
             if not is_last:  # an update adds what the microbatches that were recorded before it can have kept
                 self._programs = {other: kept for other, kept in self._programs.items() if not kept.is_last}

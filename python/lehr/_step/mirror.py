@@ -7,45 +7,17 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Hashable, Iterator
-from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from typing import Any
 
 import torch
 from torch import nn
 
 from lehr._context import Context
-from lehr._library import array, declare, lib
+from lehr._library import array, lib
 from lehr._step.obstacles import memory_order, rule_of
 from lehr._step.options import Options
 from lehr._tensors import Tensor
-
-# In the order of lehr_optimizer_setting.
-_LR, _WEIGHT_DECAY, _MOMENTUM, _DAMPENING, _BETA2, _EPS = range(6)
-
-
-class _SgdOptions(ctypes.Structure):
-    _fields_ = (
-        ("momentum", c_double),
-        ("dampening", c_double),
-        ("weight_decay", c_double),
-        ("nesterov", c_bool),
-    )
-
-
-class _ExchangeOptions(ctypes.Structure):
-    _fields_ = (("bucket_cap_mb", c_double), ("whole_state", c_bool))
-
-
-declare("module_create", c_void_p, c_void_p, c_char_p, c_void_p)
-declare("add_module add_parameter", c_void_p, c_void_p, c_char_p, c_void_p)
-declare("set_frozen", None, c_void_p, c_bool)
-declare("sgd", c_void_p, c_void_p, c_double, POINTER(_SgdOptions))
-declare("adam adamw", c_void_p, c_void_p, c_double, c_double, c_void_p)
-declare("add_group", c_int, c_void_p, POINTER(c_void_p), c_int)
-declare("set_setting", None, c_void_p, c_int, c_int, c_double)
-declare("set_exchange", None, c_void_p, POINTER(_ExchangeOptions))
-declare("clip_grad_norm clip_grad_value", None, c_void_p, c_double)
-declare("optimizer_state", c_void_p, c_void_p, c_void_p, c_char_p)
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
@@ -77,11 +49,11 @@ def structure_of(optimizer: torch.optim.Optimizer) -> Hashable:
 
 
 def _settings_of(group: dict[str, Any]) -> dict[int, float]:
-    common = {_LR: group["lr"], _WEIGHT_DECAY: group["weight_decay"]}
+    common = {lib.LEHR_LR: group["lr"], lib.LEHR_WEIGHT_DECAY: group["weight_decay"]}
     if "betas" in group:
-        own = {_MOMENTUM: group["betas"][0], _BETA2: group["betas"][1], _EPS: group["eps"]}
+        own = {lib.LEHR_MOMENTUM: group["betas"][0], lib.LEHR_BETA2: group["betas"][1], lib.LEHR_EPS: group["eps"]}
     else:
-        own = {_MOMENTUM: group["momentum"], _DAMPENING: group["dampening"]}
+        own = {lib.LEHR_MOMENTUM: group["momentum"], lib.LEHR_DAMPENING: group["dampening"]}
     return {setting: float(value) for setting, value in (common | own).items()}
 
 
@@ -145,7 +117,9 @@ class Mirror:
         self._groups = [[self.trained[id(p)] for p in group["params"]] for group in optimizer.param_groups]
         for members in self._groups[1:]:
             lib.lehr_add_group(self.pointer, array(c_void_p, [t.tensor.pointer for t in members]), len(members))
-        lib.lehr_set_exchange(self.pointer, _ExchangeOptions(options.bucket_cap_mb or 0, whole_state=True))
+        lib.lehr_set_exchange(
+            self.pointer, lib.lehr_exchange_options(bucket_cap_mb=options.bucket_cap_mb or 0, whole_state=True)
+        )
         lib.lehr_clip_grad_norm(self.pointer, options.clip_grad_norm or 0)
         lib.lehr_clip_grad_value(self.pointer, options.clip_grad_value or 0)
         context.check()
@@ -153,12 +127,12 @@ class Mirror:
 
     def _module(self) -> int:
         """A tree that has only the parameters, for their names' sake."""
-        modules = {"": lib.lehr_module_create(self._context.pointer, b"Module", None)}
+        modules = {"": lib.lehr_module_create(self._context.pointer, b"Module", lib.lehr_forward())}
 
         def module_at(path: str) -> int:
             if path not in modules:
                 parent, _, name = path.rpartition(".")
-                child = lib.lehr_module_create(self._context.pointer, b"Module", None)
+                child = lib.lehr_module_create(self._context.pointer, b"Module", lib.lehr_forward())
                 modules[path] = lib.lehr_add_module(module_at(parent), name.encode(), child)
             return modules[path]
 
@@ -171,15 +145,15 @@ class Mirror:
         """`follow` gives it the real settings."""
         if self._rule in ("adam", "adamw"):
             return getattr(lib, f"lehr_{self._rule}")(module, 0, 0, None)
-        return lib.lehr_sgd(module, 0, _SgdOptions(momentum=1, nesterov=self._rule == "nesterov"))
+        return lib.lehr_sgd(module, 0, lib.lehr_sgd_options(momentum=1, nesterov=self._rule == "nesterov"))
 
     def _with_state(self) -> Iterator[tuple[Trained, tuple[str, ...], bool]]:
         """Each parameter that has any, with the names of its moments, and whether lehr counts its updates."""
         is_adam = self._rule in ("adam", "adamw")
         for members, settings in zip(self._groups, self._settings):
             names = ("exp_avg", "exp_avg_sq") if is_adam else ("momentum_buffer",)
-            if is_adam or settings[_MOMENTUM]:
-                is_counted = is_adam or settings[_DAMPENING] != 0
+            if is_adam or settings[lib.LEHR_MOMENTUM]:
+                is_counted = is_adam or settings[lib.LEHR_DAMPENING] != 0
                 yield from ((t, names, is_counted) for t in members if t.is_trained)
 
     def has_moved(self) -> bool:
@@ -204,7 +178,8 @@ class Mirror:
                 trained.steps.value = int(state.get("step", trained.is_published))
                 trained.lend(self.pointer, "step", ctypes.addressof(trained.steps))
         self._context.check()
-        zeros = [settings.get(s) == 0 for settings in self._settings for s in (_WEIGHT_DECAY, _MOMENTUM, _DAMPENING)]
+        terms = (lib.LEHR_WEIGHT_DECAY, lib.LEHR_MOMENTUM, lib.LEHR_DAMPENING)
+        zeros = [settings.get(term) == 0 for settings in self._settings for term in terms]
         return (*zeros, *(trained.is_trained for trained in self.trained.values()))
 
     def publish(self) -> None:

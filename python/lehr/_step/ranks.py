@@ -7,14 +7,13 @@ import contextlib
 import ctypes
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import CFUNCTYPE, c_bool, c_int, c_int64, c_void_p
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from lehr._context import Context
-from lehr._library import declare, lib
+from lehr._library import lib
 from lehr._step.obstacles import memory_order
 
 _WORTH_NO_COPY = 1 << 18
@@ -73,27 +72,6 @@ class Ranks:
             work.wait()
 
 
-_AllToAll = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_void_p, c_int64, c_int64)
-_AllGather = CFUNCTYPE(c_bool, c_void_p, c_void_p, c_int64, c_int64)
-_Finish = CFUNCTYPE(c_bool, c_void_p)
-
-
-class _Table(ctypes.Structure):
-    _fields_ = (
-        ("rank", c_int),
-        ("rank_count", c_int),
-        ("start_all_to_all", _AllToAll),
-        ("start_all_gather", _AllGather),
-        ("finish", _Finish),
-        ("progress", c_void_p),  # gloo has threads of its own
-        ("close", c_void_p),
-        ("user", c_void_p),
-    )
-
-
-declare("set_collectives", c_int, c_void_p, ctypes.POINTER(_Table))
-
-
 def _bytes_at(address: int, count: int) -> torch.Tensor:
     if count == 0:
         return torch.empty(0, dtype=torch.uint8, device="cpu")
@@ -107,13 +85,10 @@ class Collectives:
         self._ranks = ranks
         self._transfers: collections.deque[list[dist.Work]] = collections.deque()
         self._error: BaseException | None = None
-        self._table = _Table(
-            ranks.rank,
-            ranks.count,
-            _AllToAll(self._catching(self._start_all_to_all)),
-            _AllGather(self._catching(self._start_all_gather)),
-            _Finish(self._catching(self._finish)),
-        )
+        self._table = lib.lehr_collectives(rank=ranks.rank, rank_count=ranks.count)
+        kinds = dict(self._table._fields_)
+        for name in ("start_all_to_all", "start_all_gather", "finish"):  # gloo has threads to make progress
+            setattr(self._table, name, kinds[name](self._catching(getattr(self, f"_{name}"))))
         context.check(lib.lehr_set_collectives(context.pointer, self._table))
 
     def _catching(self, function: Callable[..., None]) -> Callable[..., bool]:
