@@ -66,10 +66,20 @@ def in_other_loops(op: Any, function: Callable[..., Any]) -> list[Callable[..., 
         args, kwargs = tree_map_only(torch.Tensor, with_gaps, (args, kwargs))
         return function(*args, **kwargs)
 
-    def vector(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return function(torch.cat([x.flatten(), x.new_ones(64)]), *args, **kwargs)[: x.numel()].view(x.shape)
+    def vector(*args: Any, **kwargs: Any) -> torch.Tensor:
+        shape = torch.broadcast_shapes(*(x.shape for x in args if isinstance(x, torch.Tensor)))
+        args = tree_map_only(torch.Tensor, lambda x: torch.cat([x.expand(shape).flatten(), x.new_ones(64)]), args)
+        return function(*args, **kwargs)[: shape.numel()].view(shape)
 
-    return [scalar, vector] if isinstance(op, UnaryUfuncInfo) else [] if "as_strided" in op.name else [scalar]
+    def fused(*args: Any, **kwargs: Any) -> torch.Tensor:
+        """Attention takes its fused kernel only for four axes. That one skips masked scores, as lehr does."""
+        batch = torch.broadcast_shapes((1,), *(x.shape[:-3] for x in args[:3]))
+        y = function(*(x.expand(*batch, *x.shape[-3:]).contiguous() for x in args[:3]), *args[3:], **kwargs)
+        return y if any(x.dim() > 3 for x in args[:3]) else y[0]
+
+    if op.name.endswith("scaled_dot_product_attention"):
+        return [scalar, fused]
+    return [scalar, vector] if is_elementwise(op) else [] if "as_strided" in op.name else [scalar]
 
 
 def _own_corners(op: Any, arguments: Any) -> list[float]:

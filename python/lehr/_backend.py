@@ -25,7 +25,7 @@ from lehr._overlaps import Overlaps, overlaps
 from lehr._stages import Fallback, Staged, is_tangent, stage
 from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 from lehr._translate import base_of, example_of
-from lehr._unused_outputs import allow_absent_tangents, pass_none_for_unused, tangents_of
+from lehr._unused_outputs import allow_absent_tangents, fills_in_gradients, pass_none_for_unused, tangents_of
 
 Observer = Callable[[Staged], None]
 
@@ -98,9 +98,10 @@ class _NoSecondGradient(torch.autograd.Function):
 class _Compilation:
     """The functions that AOTAutograd calls for one of Dynamo's graphs."""
 
-    def __init__(self, inputs: Sequence[Any]) -> None:
+    def __init__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         self.input_count, self.forward_output_count = len(inputs), 0
         self.has_subclasses = any(map(is_traceable_wrapper_subclass, inputs))
+        self.fills_in_gradients = fills_in_gradients(module)
         self.takes_none = False  # for the tangent of an output that is not used
         self.staged: list[Staged] = []
         self.written: Collection[int] = ()  # the positions of the inputs that the graph may write to
@@ -129,8 +130,9 @@ class _Compilation:
     def partition(
         self, joint: fx.GraphModule, _: object, *, num_fwd_outputs: int, **__: object
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
-        if self.has_subclasses and len(tangents_of(joint.graph)) > 1:
-            raise Unsupported("it takes a tensor subclass, and PyTorch would then need a gradient for every output")
+        if (self.has_subclasses or self.fills_in_gradients) and len(tangents_of(joint.graph)) > 1:
+            part = "a tensor subclass" if self.has_subclasses else "an autograd.Function with several results"
+            raise Unsupported(f"it has {part}, and lehr cannot tell which gradients an unused output leaves None")
         self.takes_none = not self.has_subclasses
         allow_absent_tangents(joint.graph)
         staged = self._stage(joint, num_fwd_outputs)
@@ -196,18 +198,20 @@ class _CompiledGraph:
         try:
             if self._overlaps_as_usual(inputs):
                 return self._run_compiled(inputs)
-            reason = "it writes to an input, and its inputs overlap otherwise than in the call that was compiled"
+            cause = reason = (
+                "it writes to an input, and its inputs overlap otherwise than in the call that was compiled"
+            )
         except Error as error:
-            reason = f"lehr refused it ({error})"
+            cause, reason = f"a refusal of the kind {error.status.name}", f"lehr refused it ({error})"
         outputs = _in_pytorch(self.module)(*inputs)  # which raises a user's error as the user knows it
-        warn(f"a call runs in PyTorch, since {reason}", reason.partition(":")[0])
+        warn(f"a call runs in PyTorch, since {reason}", cause)
         return outputs
 
 
 def _through_aot_autograd(
     module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None
 ) -> Callable[..., Any]:
-    compilation = _Compilation(inputs)
+    compilation = _Compilation(module, inputs)
     compiled = aot_autograd(
         fw_compiler=compilation.forward,
         bw_compiler=compilation.backward,

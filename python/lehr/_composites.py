@@ -70,7 +70,7 @@ def _record(original: torch._ops.OpOverload, op: Op, *arguments: Any) -> tuple[V
     assert original_rule
     y = original_rule(Op(op.graph, original, op.arguments, op.example, op.notes), *twins)
     token = op.graph.full([0], 0, op.dtype)
-    op.notes[token] = (y, twins)
+    op.notes[token] = (y, arguments, twins)
     return y, token
 
 
@@ -108,9 +108,11 @@ def _saved_in_eager_mode(stand_in: torch._ops.OpOverload, differentiated: Sequen
 
 @rule("lehr.gradients")
 def _record_gradients(
-    op: Op, token: Value, dy: Value, _: object, positions: Sequence[int], __: object
+    op: Op, token: Value, dy: Value, inputs: Sequence[Value], positions: Sequence[int], saved: Sequence[Value]
 ) -> list[Value | None]:
-    y, twins = op.note(token)
+    y, arguments, twins = op.note(token)
+    if not all(any(x is argument for argument in arguments) for x in (*inputs, *saved)):
+        raise Unsupported("an operand is written to before the backward pass")  # as through .data
     return gradients_of(y, [twins[position] for position in positions], dy)
 
 
@@ -186,7 +188,9 @@ def drop_unused_attention_weights(module: fx.GraphModule) -> None:
         is_unused = all(
             user.target is operator.getitem and (user.args[1] == 0 or not user.users) for user in node.users
         )
-        if is_unused and call.arguments.get("need_weights", True):
-            call.arguments.update(need_weights=False, is_causal=False)  # with the weights, only the mask counts
+        # With the weights, a row that is wholly masked gives NaN, and without them zeros.
+        has_mask = any(call.arguments.get(name) is not None for name in ("attn_mask", "key_padding_mask"))
+        if is_unused and not has_mask and call.arguments.get("need_weights", True):
+            call.arguments.update(need_weights=False)
             node.args, node.kwargs = call.args, call.kwargs
     module.recompile()

@@ -8,6 +8,7 @@ every choice of them: it computes with zeros, but masks each term of a gradient 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -38,6 +39,12 @@ def _if_any_given(gradient: torch.Tensor, *tangents: torch.Tensor | None) -> tor
 def tangents_of(joint: fx.Graph) -> list[fx.Node]:
     """Without the token that orders side effects, which is always None."""
     return [node for node in joint.find_nodes(op="placeholder") if is_tangent(node) and "token" not in str(node.target)]
+
+
+def fills_in_gradients(captured: fx.GraphModule) -> bool:
+    """Whether Dynamo's graph has an autograd.Function with several results. One that is not used gets zeros."""
+    calls = (node for node in captured.graph.nodes if getattr(node.target, "__name__", "") == "autograd_function_apply")
+    return any(sum(user.target is operator.getitem and bool(user.users) for user in call.users) > 1 for call in calls)
 
 
 def _sources(joint: fx.Graph, tangents: Sequence[fx.Node]) -> dict[fx.Node, Sources]:

@@ -142,8 +142,14 @@ static lehr_value pool_uneven_parts(lehr_graph *g, const pooling *p, lehr_value 
     const lehr_value spread = lehr_unsqueeze(g, x, axis);
     const lehr_value picked = lehr_where(g, inside, spread, lehr_constant(g, p->kind == AVERAGE ? 0 : -INFINITY));
     const lehr_axes inputs = 1U << (axis + 1);
-    if (p->kind == MAXIMUM)
-        return lehr_emit_squeeze(g, lehr_emit_first_max(g, picked, inputs), inputs);
+    if (p->kind == MAXIMUM) { /* where all are -inf, the first of the part gets the gradient, and none outside it */
+        const lehr_value is_first = lehr_logical_and(g, has_begun, lehr_le(g, i_scaled, o_scaled));
+        const lehr_value only_first = lehr_where(g, is_first, spread, lehr_constant(g, 0));
+        const lehr_value first = lehr_emit_reduce(g, LEHR_FN_ADD, only_first, inputs);
+        const lehr_value largest = lehr_emit_first_max(g, picked, inputs);
+        const lehr_value is_lowest = lehr_eq(g, largest, lehr_constant(g, -INFINITY));
+        return lehr_emit_squeeze(g, lehr_where(g, is_lowest, first, largest), inputs);
+    }
     const lehr_value members = lehr_emit_reduce(g, LEHR_FN_ADD, lehr_cast(g, inside, from->dtype), 1U << 1);
     return lehr_emit_squeeze(g, lehr_div(g, lehr_emit_reduce(g, LEHR_FN_ADD, picked, inputs), members), inputs);
 }

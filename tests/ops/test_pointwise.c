@@ -192,6 +192,7 @@ static void accuracy_over_hard_ranges(void **state) {
         {UNARY(log, log, sweep(s, 1, 3e38))},
         {UNARY(expm1, expm1, sweep(s, -1e-9, 1e-9))},
         {UNARY(log1p, log1p, sweep(s, -1e-9, 1e-9))},
+        {UNARY(log1p, log1p, sweep(s, 1, 3e38))},
         {UNARY(softplus, softplus, sweep(s, -80, 800))},
         {UNARY(rsqrt, reciprocal_root, sweep(s, 1e-12, 1e-5))},
         {UNARY(sin, sin, sweep(s, -1e5, 1e5))},

@@ -171,6 +171,15 @@ static void the_last_nan_takes_the_gradient(void **state) {
     assert_holds(dx, 0, 0, 1, 1, 0, 0);
 }
 
+static void an_uneven_part_of_minus_infinity_keeps_its_gradient(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = lehr_input(g, vector_of(*state, 1, 2, -INFINITY, -INFINITY, -INFINITY));
+    const lehr_value pooled = lehr_adaptive_max_pool1d(g, x, 2);
+    const lehr_tensor *dx = output_of(g, lehr_grad(g, lehr_sum(g, pooled, LEHR_ALL_AXES, false), x));
+    run_step(g);
+    assert_holds(dx, 0, 1, 1, 0, 0);
+}
+
 static void padding_takes_no_gradient_from_minus_infinity(void **state) {
     lehr_tensor *image = lehr_tensor_create(*state, LEHR_F32, LEHR_INTS(1, 2, 2));
     lehr_tensor_fill(image, -INFINITY);
@@ -186,6 +195,7 @@ static void padding_takes_no_gradient_from_minus_infinity(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         backend_test(the_last_nan_takes_the_gradient),
+        backend_test(an_uneven_part_of_minus_infinity_keeps_its_gradient),
         backend_test(padding_takes_no_gradient_from_minus_infinity),
         cmocka_unit_test(windows),
         cmocka_unit_test(dilated_and_partial_windows),

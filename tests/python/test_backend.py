@@ -85,6 +85,11 @@ def test_attention_weights_that_are_used_are_given():
     check(lambda x: attention(x, x, x), leaf(5, 2, 8))
 
 
+def test_attention_with_weights_gives_nan_where_all_keys_are_padding():
+    attention, padding = nn.MultiheadAttention(8, 2), torch.tensor([[True, True], [False, True]])
+    check(lambda x: attention(x, x, x, padding)[0], leaf(2, 2, 8))
+
+
 @pytest.mark.parametrize("dynamic", [True, None])
 def test_lengths_stay_symbolic(dynamic):
     compiled = Compiled(Attends(), dynamic=dynamic)

@@ -136,3 +136,28 @@ def test_a_gradient_of_a_gradient_is_refused():
     (gradient,) = torch.autograd.grad(Compiled(lambda x: (x + 1).sin().sum())(x), x, create_graph=True)
     with pytest.raises(RuntimeError, match="double backward"):
         (gradient.sum() + x.sum()).backward()
+
+
+def test_a_function_with_several_results_gets_zeros_for_one_that_is_not_used():
+    class Doubles(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            return a * 2, b * 2
+
+        @staticmethod
+        def backward(ctx, da, db):
+            return da * 2, db * 2
+
+    a, b = leaf(2), leaf(2)
+    Compiled(lambda a, b: Doubles.apply(a, b))(a, b)[0].sum().backward()
+    assert b.grad.tolist() == [0, 0]
+
+
+def test_backward_reads_what_was_written_through_data():
+    def function(x, w):
+        hidden = x * 2
+        y = F.linear(hidden, w)
+        hidden.data.clamp_(-0.1, 0.1)
+        return y
+
+    Compiled(function).check(leaf(2, 3), leaf(4, 3))

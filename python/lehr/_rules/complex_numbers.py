@@ -64,12 +64,13 @@ def conjugate(op: Op, z: Value) -> Value:
 
 @rule("abs", on_complex=True)
 def magnitude(op: Op, z: Value) -> Value:
-    return z.op("complex_abs")
+    """In float64, where the squares of float32 neither overflow nor vanish."""
+    return z.to(torch.float64).op("complex_abs")
 
 
 @rule("sgn", on_complex=True)
 def direction(op: Op, z: Value) -> Value:
-    length = z.op("complex_abs")
+    length = magnitude(op, z)
     return z / length.eq(0).where(1, length).unsqueeze(-1)
 
 

@@ -51,7 +51,7 @@ def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value
 def _checked_statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
     """For the norms that PyTorch sums in float64. lehr's float32 would overflow in silence, from about 1e19 on."""
     variance = x.op("var", ints(axes), 0, False)
-    op.graph.require(variance.op("isfinite"), variance, "a norm's variance is not finite", "check the layer's input")
+    op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
     return _statistics(op, x, axes, eps)
 
 

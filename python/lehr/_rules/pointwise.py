@@ -228,7 +228,7 @@ _SHARE_AT_A_NUMBER, _SHARE_AT_A_TENSOR = _shares_at_a_bound()
 def _bounded(op: Op, x: Value, bound: Value, is_low: bool) -> Value:
     share = _SHARE_AT_A_TENSOR if "Tensor" in op.target.__name__ else _SHARE_AT_A_NUMBER
     if share not in (0, 1):
-        return x.pair("maximum" if is_low else "minimum", bound)
+        return bound.pair("maximum" if is_low else "minimum", x)  # of 0 and -0, it gives the second
     outer, inner = (x, bound) if is_low else (bound, x)
     limited = ((outer < inner) | bound.ne(bound)).where(bound, x)
     return limited if share else x.eq(bound).where(x.op("detach"), limited)  # a zero keeps its sign

@@ -28,11 +28,17 @@
 UNARY(exp)
 UNARY(log)
 UNARY(expm1)
-UNARY(log1p)
 UNARY(sin)
 UNARY(cos)
 UNARY(tanh)
 UNARY(erf)
+/* SLEEF's gives infinity above 1e38, so a quarter of such a number stands in for it. */
+static lehr_vector log1p_f32(lehr_vector a, lehr_vector b) {
+    (void)b;
+    const lehr_vector minus_one_if_large = __builtin_convertvector(a > 1e37F, lehr_vector);
+    return SLEEF(log1p)(a * (1 + minus_one_if_large * 0.75F)) - minus_one_if_large * (float)(2 * M_LN2);
+}
+static double log1p_f64(double a, double b) { return (void)b, log1p(a); }
 static lehr_vector pow_f32(lehr_vector a, lehr_vector b) { return SLEEF(pow)(a, b); }
 static double pow_f64(double a, double b) { return pow(a, b); }
 
