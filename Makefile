@@ -7,6 +7,7 @@
 # make coverage   runs them under gcov, and fails if they reach under 90% of the lines of src/
 # make check-targets   tests generated code from Clang, and for Arm under qemu
 # make gpu-sim    builds build/gpu-sim/libcuda.so.1; with LD_LIBRARY_PATH=build/gpu-sim, device=cuda needs no GPU
+# make gpu-bundle   writes build/gpu-bundle.tar.xz, whose ./check tests lehr on a machine with a GPU
 # make fuzz       fuzzes the readers of files for a minute; FUZZ_SECONDS=600 gives each of the FUZZERS that long
 # make wheel      builds the Python package in build-wheel/
 # make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
@@ -47,7 +48,7 @@ endif
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all install demo test check sanitize coverage check-targets gpu-sim fuzz wheel pytest check-install lint format bench clean
+.PHONY: all install demo test check sanitize coverage check-targets gpu-sim gpu-bundle fuzz wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 # An MPI that was installed since the last build is taken up.
@@ -85,6 +86,14 @@ check-targets: packages-targets build-check/compile_commands.json
 
 gpu-sim: build/compile_commands.json
 	@cmake --build build --parallel $(JOBS) --target gpu_sim
+
+# The tests that run on any GPU. The other ones in tests/cuda need the simulator.
+GPU_TESTS = cuda.test_kernels $(shell ctest --test-dir build-check --show-only | sed -n 's/.*: cuda\.\(.*\.test_\)/\1/p')
+
+gpu-bundle: packages-test build-check/compile_commands.json
+	@cmake --build build-check --parallel $(JOBS) --target lehr_command $(GPU_TESTS)
+	@scripts/gpu_bundle/pack.sh build-check build/gpu-bundle $(GPU_TESTS)
+	XZ_OPT=-T$(JOBS) tar --create --xz --file build/gpu-bundle.tar.xz --directory build gpu-bundle
 
 fuzz: packages-fuzz build-fuzz/compile_commands.json
 	@cmake --build build-fuzz --parallel $(JOBS) --target $(FUZZERS:%=fuzz.%)

@@ -23,10 +23,8 @@ CONVERSION(s32_to_f32, f32, s32, (f32)a)
         T *result = OPERAND(T, 0);                                                                                     \
         widen(w, in, 1, values);                                                                                       \
         extend(values, in->is.source_type);                                                                            \
-        if (in->is.source_type.is_signed || in->is.source_type.bytes < 8)                                              \
-            EACH_LANE(l) { result[l] = (T)(s64)values[l]; }                                                            \
-        else                                                                                                           \
-            EACH_LANE(l) { result[l] = (T)values[l]; }                                                                 \
+        const bool is_signed = in->is.source_type.is_signed;                                                           \
+        EACH_LANE(l) { result[l] = is_signed ? (T)(s64)values[l] : (T)values[l]; }                                     \
     }
 INTEGER_TO(f32)
 INTEGER_TO(f64)

@@ -93,11 +93,8 @@ INLINE void set_result(sim_warp *w, const sim_instruction *in, int i, const u64 
 
 /* Extends the low bits of each value, as many as its type has, to all 64. */
 INLINE void extend(u64 *values, sim_type type) {
-    const int unused = 64 - 8 * type.bytes;
-    if (type.is_signed)
-        EACH_LANE(l) { values[l] = (u64)((s64)(values[l] << unused) >> unused); }
-    else
-        EACH_LANE(l) { values[l] &= UINT64_MAX >> unused; }
+    const u64 mask = UINT64_MAX >> (64 - 8 * type.bytes), sign = type.is_signed ? mask / 2 + 1 : 0;
+    EACH_LANE(l) { values[l] = ((values[l] & mask) ^ sign) - sign; }
 }
 
 INLINE f32 from_f16(u32 half) {
