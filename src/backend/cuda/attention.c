@@ -11,7 +11,7 @@
 enum { THREADS = 128, OWN = 64 };
 enum { Q = LEHR_ATTENTION_Q, K = LEHR_ATTENTION_K, V = LEHR_ATTENTION_V };
 
-static const lehr_function_family family = {"attention", "attention.cuh", .per_module = 1};
+static const lehr_function_family family = {"attention", "attention.cuh", .per_module = 1, .needs_registers = true};
 
 typedef enum { FORWARD, OF_QUERIES, OF_KEYS } pass_kind;
 

@@ -90,6 +90,7 @@ static void generate(void *argument) {
     c->g = lehr_run_passes(c->recorded, p->gpu->base.ops->target, &c->scratch, logger, c->description);
     c->shared.g = &c->g;
     const lehr_schedule *schedule = c->shared.schedule = lehr_fuse(&c->g);
+    lehr_gather_small_loops(&c->shared);
     if (lehr_logs(logger, LEHR_LOG_KERNELS))
         lehr_log_detail(logger, LEHR_LOG_KERNELS, "the schedule\n%s", lehr_schedule_text(schedule, &c->scratch));
     if (lehr_wants_listings(c->description))

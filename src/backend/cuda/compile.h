@@ -22,6 +22,9 @@ typedef struct {
     int64_t finished_transfer_bytes; /* of the host's workspace */
 } lehr_gpu_compilation;
 
+/* Reorders the schedule, before any kernel is compiled. */
+void lehr_gather_small_loops(lehr_gpu_compilation *c);
+
 /* Each compiles the kernel in hand, and is in a file of its name. */
 void lehr_compile_loop(lehr_gpu_compilation *c, const lehr_kernel *k);
 void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k);

@@ -13,7 +13,7 @@
 enum { THREADS = 128, SLICE = 16 };
 enum { WHOLE_SUM, PARTS, TOTAL_OF_PARTS };
 
-static const lehr_function_family family = {"contraction", "contraction.cuh", .per_module = 1};
+static const lehr_function_family family = {"contraction", "contraction.cuh", .per_module = 1, .needs_registers = true};
 
 typedef struct {
     const lehr_gpu_call *call;

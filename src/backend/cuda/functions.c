@@ -54,8 +54,8 @@ static const char *source_of(batch *b, const module *m) {
     lehr_append(&source, "%s#include \"%s\"\n", m->width == LEHR_WIDE ? "#define WIDE_INDICES\n" : "",
                 m->family->header);
     for (int i = 0; i < m->members.count; i++)
-        lehr_append(&source, "\nextern \"C\" __global__ void __launch_bounds__(%d)\n%s%s", m->members.at[i]->threads,
-                    name_of(b, m, i), m->members.at[i]->text);
+        lehr_append(&source, "\nextern \"C\" __global__ void __launch_bounds__(%d%s)\n%s%s", m->members.at[i]->threads,
+                    m->family->needs_registers ? ", 1" : "", name_of(b, m, i), m->members.at[i]->text);
     return lehr_string(&source);
 }
 

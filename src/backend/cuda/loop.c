@@ -112,9 +112,9 @@ static void compile_alone(lehr_gpu_compilation *c, const lehr_kernel *k) {
 
 /* Small loops, which take less time than a launch does. One block runs several, with a barrier after each. */
 
-static bool is_small(const lehr_gpu_compilation *c, const lehr_kernel *k) {
+bool lehr_is_small_loop(const lehr_gpu_compilation *c, const lehr_kernel *k) {
     enum { FEW_ELEMENTS = 1024 };
-    if (!lehr_is(k->slots, 0) || !lehr_is_fixed(k->rows) || k->rows.code == 0)
+    if (k->kind != LEHR_KERNEL_LOOP || !lehr_is(k->slots, 0) || !lehr_is_fixed(k->rows) || k->rows.code == 0)
         return false;
     if (shares_serial_loops(c, k))
         return k->rows.code == 1 && lehr_at_most(k->columns, WARP);
@@ -170,9 +170,9 @@ void lehr_flush_small_loops(lehr_gpu_compilation *c) {
 
 static void add_loop(lehr_gpu_compilation *c, const lehr_kernel *k) {
     enum { MOST_TOGETHER = 8 };
-    if (!is_small(c, k) || c->small_loops.count == MOST_TOGETHER)
+    if (!lehr_is_small_loop(c, k) || c->small_loops.count == MOST_TOGETHER)
         lehr_flush_small_loops(c);
-    if (!is_small(c, k)) {
+    if (!lehr_is_small_loop(c, k)) {
         compile_alone(c, k);
         return;
     }

@@ -22,6 +22,9 @@ int lehr_lanes_for_row(double columns);
 /* Whether a block's teams may divide the terms of the statement's value among them. */
 bool lehr_may_share_terms(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_statement *s);
 
+/* Whether it shares a launch with its neighbours, if they are small too. */
+bool lehr_is_small_loop(const lehr_gpu_compilation *c, const lehr_kernel *k);
+
 /* Adds a statement to a loop of the backend's own, which stores the value in a new, dense buffer. */
 lehr_statement lehr_store_in_scratch(lehr_gpu_compilation *c, lehr_kernel *k, const lehr_expr *value);
 

@@ -121,7 +121,8 @@ static int lines_for(lehr_size extent, int most) {
 /* Large tiles load the least, but a small product needs small ones to occupy the GPU. */
 static void choose_tile(const lehr_gpu_compilation *c, const lehr_kernel *k, lehr_product_form *form) {
     enum { NARROWEST = 16, HALF = LEHR_WIDEST_TILE / 2, MIDDLING_PRODUCT = 1 << 18, LARGE_PRODUCT = 1 << 21 };
-    const double elements = lehr_guess(c, k->rows) * lehr_guess(c, k->columns);
+    const bool may_be_few = !lehr_is_fixed(k->rows) && k->contraction->window_count == 0; /* samples or tokens */
+    const double elements = lehr_guess(c, k->rows) * lehr_guess(c, k->columns) / (may_be_few ? 4 : 1);
     const bool is_wide = k->whole_rows || (elements >= MIDDLING_PRODUCT && lehr_is_fixed(k->columns));
     const bool is_tall = elements >= LARGE_PRODUCT && lehr_guess(c, form->rows.extent) > LEHR_WIDEST_TILE;
     form->a.lines = lines_for(form->rows.extent, is_tall ? LEHR_WIDEST_TILE : HALF);
