@@ -134,6 +134,18 @@ static void a_kernel_is_widened_for_sizes_past_32_bits(void **state) {
     assert_int_equal(lehr_graph_count(*state), 1);
 }
 
+static void a_kernel_may_read_more_buffers_than_a_launch_has_room_for(void **state) {
+    enum { PARTS = 520 };
+    lehr_graph *g = lehr_begin(*state);
+    lehr_value parts[PARTS];
+    for (int i = 0; i < PARTS; i++)
+        parts[i] = lehr_input(g, vector_of(*state, i));
+    const lehr_tensor *all = output_of(g, lehr_cat(g, parts, PARTS, 0));
+    run_step(g);
+    for (int i = 0; i < PARTS; i++)
+        assert_true(lehr_tensor_get(all, i) == i);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(every_run_has_the_same_bits),
@@ -141,6 +153,7 @@ int main(void) {
         test_on(cuda, a_steady_step_allocates_nothing_and_waits_once),
         test_on(cuda, copies_larger_than_the_pinned_memory_arrive_whole),
         test_on(cuda, a_kernel_is_widened_for_sizes_past_32_bits),
+        test_on(cuda, a_kernel_may_read_more_buffers_than_a_launch_has_room_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

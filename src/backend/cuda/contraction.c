@@ -244,30 +244,30 @@ static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
                     (int64_t[]){parts > 1 ? TOTAL_OF_PARTS : WHOLE_SUM, rows_per_block, terms_per_part});
 }
 
-void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *scheduled) {
-    lehr_contraction p = *scheduled->contraction;
-    lehr_kernel k = *scheduled;
-    k.contraction = &p;
-    lehr_product_form form = lehr_product_form_of(c, &k);
+void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k) {
+    lehr_contraction p = *k->contraction;
+    lehr_kernel own = *k; /* which may get a packed B */
+    own.contraction = &p;
+    lehr_product_form form = lehr_product_form_of(c, &own);
     gpu_contraction compiled = {.batches = form.batch.extent,
                                 .rows = form.rows.extent,
-                                .columns = k.columns,
+                                .columns = k->columns,
                                 .terms = form.terms.extent,
                                 .tile_rows = form.a.lines,
                                 .tile_columns = form.b.lines,
-                                .slots = k.slots,
+                                .slots = k->slots,
                                 .floats_of_parts = lehr_new_planned_size(c)};
     if (form.b_lies_badly && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
-        pack_b(c, &p, &form, k.columns);
-        form.b = lehr_form_of_b(c, &k, &form);
+        pack_b(c, &p, &form, k->columns);
+        form.b = lehr_form_of_b(c, &own, &form);
     }
-    const int lanes = k.whole_rows ? lehr_lanes_for_row(lehr_guess(c, k.columns)) : form.b.lines;
+    const int lanes = k->whole_rows ? lehr_lanes_for_row(lehr_guess(c, k->columns)) : form.b.lines;
     const lehr_loop_shape shape = {lanes, THREADS / lanes};
     lehr_cuda_emitter *e = lehr_start_function(c);
-    write_product(e, &k, &form, lehr_new_scratch(c, LEHR_F32, compiled.floats_of_parts));
-    lehr_write_statements(e, &k, shape);
+    write_product(e, &own, &form, lehr_new_scratch(c, LEHR_F32, compiled.floats_of_parts));
+    lehr_write_statements(e, &own, shape);
     const char *const settings[] = {"phase", "rows_per_block", "terms_per_part", NULL};
     compiled.call = lehr_finish_function(e, &family, THREADS, shared_bytes_for(&form), settings);
-    compiled.slots_per_region = lehr_slots_per_region(k.whole_rows, shape);
+    compiled.slots_per_region = lehr_slots_per_region(k->whole_rows, shape);
     lehr_plan_with(c, plan_contraction, &compiled, sizeof compiled);
 }

@@ -58,8 +58,8 @@ bool lehr_load_driver(lehr_driver *driver, lehr_error *error) {
     if (!library)
         return refuse_absent_driver(error, dlerror());
     const char *missing = find_functions(driver, library);
-    if (!driver->version || driver->version(&driver->cuda_version) != LEHR_CUDA_SUCCESS ||
-        (driver->init && driver->init(0) == LEHR_CUDA_ERROR_STUB_LIBRARY))
+    if (!driver->init || !driver->version || driver->version(&driver->cuda_version) != LEHR_CUDA_SUCCESS ||
+        driver->init(0) == LEHR_CUDA_ERROR_STUB_LIBRARY)
         return refuse_absent_driver(error, "libcuda.so.1 is only a toolkit's stub");
     if (driver->cuda_version < OLDEST_CUDA)
         return lehr_error_set(error, LEHR_ERROR_DEVICE,

@@ -158,35 +158,61 @@ void lehr_close_lambda(lehr_cuda_emitter *e, int loop, const char *name, const c
     lehr_append(text, ";\n");
 }
 
+typedef struct {
+    const char *type, *name;
+} parameter;
+
+typedef LEHR_LIST(parameter) parameter_list;
+
 /* A byte in memory that stands for true need not be 1. No two buffers of a kernel overlap. */
-static void write_parameters(lehr_text *text, const lehr_cuda_emitter *e, const char *const *settings) {
+static parameter_list parameters_of(const lehr_cuda_emitter *e, const char *const *settings) {
     const lehr_printer *p = &e->printer;
-    const char *separator = "";
-    for (; *settings; settings++, separator = ", ")
-        lehr_append(text, "%slong long %s", separator, *settings);
-    for (int i = 0; i < p->buffers.count; i++, separator = ", ") {
+    parameter_list list = {0};
+    for (; *settings; settings++)
+        LEHR_PUSH(p->arena, list, {"long long", *settings});
+    for (int i = 0; i < p->buffers.count; i++) {
         const lehr_dtype dtype = p->buffers.at[i]->dtype;
-        lehr_append(text, "%s%s *%sp%d", separator, lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype),
-                    e->has_barriers_on_memory ? "" : "__restrict__ ", i);
+        LEHR_PUSH(p->arena, list,
+                  {TEXT("%s *", lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype)),
+                   TEXT("%sp%d", e->has_barriers_on_memory ? "" : "__restrict__ ", i)});
     }
-    for (int i = 0; i < p->symbols.count; i++, separator = ", ")
-        lehr_append(text, "%slong long symbol%d", separator, i);
+    for (int i = 0; i < p->symbols.count; i++)
+        LEHR_PUSH(p->arena, list, {"long long", TEXT("symbol%d", i)});
+    return list;
+}
+
+static const char *function_text(const lehr_cuda_emitter *e, parameter_list parameters, bool has_table) {
+    lehr_text text = {.arena = e->printer.arena};
+    lehr_append(&text, "(%s", has_table ? "const long long *table) {\n" : "");
+    for (int i = 0; i < parameters.count; i++) {
+        const parameter *p = &parameters.at[i];
+        if (has_table)
+            lehr_append(&text, "    %s %s = (%s)table[%d];\n", p->type, p->name, p->type, i);
+        else
+            lehr_append(&text, "%s%s %s", i ? ", " : "", p->type, p->name);
+    }
+    lehr_append(&text, "%s%s}\n", has_table ? "" : ") {\n", lehr_string(&e->printer.scope[0].text));
+    return lehr_string(&text);
 }
 
 lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
                                     int shared_bytes, const char *const *settings) {
+    enum { MOST_PARAMETERS = 4096 / sizeof(int64_t) };
     const lehr_printer *p = &e->printer;
     lehr_gpu_program *program = e->c->program;
     lehr_arena *kept = &program->arena;
-    lehr_text text = {.arena = p->arena};
-    write_parameters(&text, e, settings);
+    const parameter_list parameters = parameters_of(e, settings);
     lehr_gpu_call *call = LEHR_NEW(kept, lehr_gpu_call, 1);
+    call->setting_count = parameters.count - p->buffers.count - p->symbols.count;
+    call->has_table = parameters.count > MOST_PARAMETERS;
     call->function = lehr_add_function(
         &program->functions,
-        (lehr_gpu_function){family, TEXT("(%s) {\n%s}\n", lehr_string(&text), lehr_string(&p->scope[0].text)), threads,
-                            shared_bytes});
-    while (settings[call->setting_count])
-        call->setting_count++;
+        (lehr_gpu_function){family, function_text(e, parameters, call->has_table), threads, shared_bytes});
+    if (call->has_table) {
+        const lehr_buffer *table = lehr_new_scratch(e->c, LEHR_I64, lehr_fixed(parameters.count));
+        lehr_use_buffer(e->c, table);
+        call->table = table->id;
+    }
     LEHR_EACH (buffer, p->buffers) {
         LEHR_PUSH(kept, call->buffers, (*buffer)->id);
         lehr_use_buffer(e->c, *buffer);

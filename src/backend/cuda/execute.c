@@ -29,9 +29,13 @@ static bool launch(const lehr_gpu_run *run, const lehr_gpu_launch *l) {
     const lehr_gpu_function *f = call->function;
     for (int i = 0; i < call->buffers.count; i++)
         l->words[call->setting_count + i] = (intptr_t)lehr_address_of_buffer(run, call->buffers.at[i]);
-    const CUresult result =
-        gpu->driver.launch(f->variant[l->width].handle, (unsigned)l->blocks, 1, 1, (unsigned)f->threads, 1, 1,
-                           (unsigned)f->shared_bytes, gpu->work.stream, l->addresses, NULL);
+    char *table = call->has_table ? lehr_address_of_buffer(run, call->table) : NULL;
+    const int64_t words = call->setting_count + call->buffers.count + call->symbols.count;
+    if (table && !lehr_gpu_memory.upload(&gpu->base, table, l->words, words * (int64_t)sizeof *l->words))
+        return false;
+    const CUresult result = gpu->driver.launch(f->variant[l->width].handle, (unsigned)l->blocks, 1, 1,
+                                               (unsigned)f->threads, 1, 1, (unsigned)f->shared_bytes, gpu->work.stream,
+                                               table ? (void *[]){&table} : l->addresses, NULL);
     if (result == LEHR_CUDA_SUCCESS && !gpu->waits_after_each_launch)
         return true;
     char action[256];

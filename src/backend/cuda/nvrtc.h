@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 typedef unsigned nvrtcResult;
-typedef struct _nvrtcProgram *nvrtcProgram;
+typedef struct _nvrtcProgram *nvrtcProgram; /* NOLINT(bugprone-reserved-identifier): the tag is NVRTC's */
 
 /* clang-format off */
 #define LEHR_NVRTC_FUNCTIONS(X)                                                                                        \

@@ -17,6 +17,9 @@ typedef struct {
     int earlier_kernels;             /* whose work it does too */
     LEHR_LIST(int) buffers, symbols; /* ids and numbers */
     LEHR_LIST(lehr_size) indices;    /* all that it computes, to see whether they fit 32 bits */
+    /* More arguments than a launch takes, as a concat of every parameter's norm has, are uploaded to a buffer. */
+    bool has_table;
+    int table;
 } lehr_gpu_call;
 
 /* Adds launches to a plan. It runs within lehr_protect. */

@@ -129,6 +129,20 @@ INLINE u32 picked_byte(u32 a, u32 b, u32 selector, int position) {
 SAME_TYPE(permute, u32,
           picked_byte(a, b, c, 0) | picked_byte(a, b, c, 1) | picked_byte(a, b, c, 2) | picked_byte(a, b, c, 3))
 
+/* dp4a adds to c the products of a's bytes and b's. dp2a takes a's halves, and the low or the high two of b's bytes. */
+#define BYTE(type, x, i) ((u32)(type##8)((x) >> 8 * (i)))
+#define HALF(type, x, i) ((u32)(type##16)((x) >> 16 * (i)))
+#define DOT_PRODUCTS(A, B)                                                                                             \
+    SAME_TYPE(dot_4_##A##B, u32,                                                                                       \
+              c + BYTE(A, a, 0) * BYTE(B, b, 0) + BYTE(A, a, 1) * BYTE(B, b, 1) + BYTE(A, a, 2) * BYTE(B, b, 2) +      \
+                  BYTE(A, a, 3) * BYTE(B, b, 3))                                                                       \
+    SAME_TYPE(dot_low_##A##B, u32, c + HALF(A, a, 0) * BYTE(B, b, 0) + HALF(A, a, 1) * BYTE(B, b, 1))                  \
+    SAME_TYPE(dot_high_##A##B, u32, c + HALF(A, a, 0) * BYTE(B, b, 2) + HALF(A, a, 1) * BYTE(B, b, 3))
+DOT_PRODUCTS(u, u)
+DOT_PRODUCTS(u, s)
+DOT_PRODUCTS(s, u)
+DOT_PRODUCTS(s, s)
+
 SAME_TYPE(pack_16, u32, (a & 0xffff) | b << 16)
 CONVERSION(pack_32, u64, u32, a | (u64)b << 32)
 
@@ -273,5 +287,17 @@ const sim_form FOR_ISA(sim_integer_forms)[] = {
     {"bfi.b32", "w=wwww", insert_field},
     {"bfi.b64", "d=ddww", insert_field},
     {"prmt.b32", "w=www", permute},
+    {"dp4a.u32.u32", "w=www", dot_4_uu},
+    {"dp4a.u32.s32", "w=www", dot_4_us},
+    {"dp4a.s32.u32", "w=www", dot_4_su},
+    {"dp4a.s32.s32", "w=www", dot_4_ss},
+    {"dp2a.lo.u32.u32", "w=www", dot_low_uu},
+    {"dp2a.lo.u32.s32", "w=www", dot_low_us},
+    {"dp2a.lo.s32.u32", "w=www", dot_low_su},
+    {"dp2a.lo.s32.s32", "w=www", dot_low_ss},
+    {"dp2a.hi.u32.u32", "w=www", dot_high_uu},
+    {"dp2a.hi.u32.s32", "w=www", dot_high_us},
+    {"dp2a.hi.s32.u32", "w=www", dot_high_su},
+    {"dp2a.hi.s32.s32", "w=www", dot_high_ss},
     {NULL},
 };
