@@ -68,7 +68,6 @@ def at_import() -> Iterator[None]:
 BackendCompilerFailed = _find("torch._dynamo.exc", "BackendCompilerFailed")
 FunctionalTensor = _find("torch._subclasses.functional_tensor", "FunctionalTensor")
 FunctionalTensorMode = _find("torch._subclasses.functional_tensor", "FunctionalTensorMode")
-HigherOrderOperator = _find("torch._ops", "HigherOrderOperator")
 OpOverload = _find("torch._ops", "OpOverload")
 OptimizedModule = _find("torch._dynamo.eval_frame", "OptimizedModule")
 PropagateUnbackedSymInts = _find("torch.fx.experimental.symbolic_shapes", "PropagateUnbackedSymInts")
