@@ -67,7 +67,7 @@ if(NOT LEHR_CORE_ONLY AND NOT LEHR_SANITIZE)
   foreach(script IN LISTS scripts)
     cmake_path(GET script STEM stem)
     add_custom_target(release.${stem})
-    add_dependencies(release.${stem} ${programs})
+    add_dependencies(release.${stem} ${programs} gpu_sim)
     add_test(NAME release.${stem} COMMAND ${PYTHON} ${script})
     set_tests_properties(release.${stem} PROPERTIES ENVIRONMENT "${test_environment};LEHR_BUILD_DIR=${PROJECT_BINARY_DIR}"
                                                     TIMEOUT 900)

@@ -1,6 +1,7 @@
 """Follows the manual: runs each page's examples in their order, in a folder that looks like a checkout.
 
-Data and pretrained models are tiny stand-ins under the names that the pages use, and runs are cut short.
+Data and pretrained models are tiny stand-ins under the names that the pages use. Runs are cut short, and the GPU is
+simulated.
 """
 
 import json
@@ -16,7 +17,7 @@ from support import BUILD, COMMAND, ROOT, class_folder, run
 
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("c-api", "recipes", "models", "dynamic", "explain", "extending")),
+    *(f"docs/{name}.md" for name in ("c-api", "recipes", "models", "gpu", "dynamic", "explain", "extending")),
 ]
 # A block's language and text, and what the page says that it prints.
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\nIt prints\n\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
@@ -27,11 +28,14 @@ DEFINITION = re.compile(
 LINK = re.compile(r"\]\(([^):#]*)#?([^):]*)\)")
 FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 
-SHORT_RUN = "max_duration=2ba batch_size=2 limit_eval_batches=1 save_interval=0 backend=eager"
+SHORT_RUN = "max_duration=2ba batch_size=2 limit_eval_batches=1 save_interval=0"
+GPU_LIBRARIES = ":".join(filter(None, [f"{BUILD}/gpu-sim", os.environ.get("LD_LIBRARY_PATH")]))
 STAND_INS = {
     "build/lehr": f"""
+        backend=eager
+        case $* in *device=cuda* | doctor) backend=cpu; export LD_LIBRARY_PATH="{GPU_LIBRARIES}" ;; esac
         case $1 in
-        train) exec "{COMMAND}" "$@" {SHORT_RUN} ;;
+        train) exec "{COMMAND}" "$@" {SHORT_RUN} backend=$backend ;;
         bench) exec "{COMMAND}" "$@" --rounds 1 ;;
         *) exec "{COMMAND}" "$@" ;;
         esac""",

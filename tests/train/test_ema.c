@@ -75,6 +75,17 @@ static void evaluations_and_checkpoints_see_the_average_and_training_does_not(vo
     }
 }
 
+static void an_infinite_buffer_stays_infinite(void **state) {
+    const workspace *w = *state;
+    lehr_trainer_options options = toy_task(w->context, 0.1);
+    lehr_tensor *mask = lehr_add_buffer(options.model, "mask", vector_of(w->context, -INFINITY, 2));
+    lehr_callback *const average = lehr_ema(w->context, NULL);
+    options.callbacks = &average;
+    options.callback_count = 1;
+    expect_ok(w, lehr_fit(lehr_trainer_create(w->context, &options)));
+    assert_holds(mask, -INFINITY, 2);
+}
+
 static void wrong_settings_are_refused(void **state) {
     const workspace *w = *state;
     assert_null(lehr_ema(w->context, &(lehr_ema_options){.smoothing = 1}));
@@ -86,6 +97,7 @@ static void wrong_settings_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(evaluations_and_checkpoints_see_the_average_and_training_does_not),
+        workspace_test(an_infinite_buffer_stays_infinite),
         workspace_test(wrong_settings_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
