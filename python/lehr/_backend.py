@@ -30,8 +30,7 @@ from lehr._unused_outputs import allow_absent_tangents, fills_in_gradients, pass
 Observer = Callable[[Staged], None]
 
 
-def _report(fallback: Fallback) -> None:
-    count_fallback(fallback.op)
+def _warn_of(fallback: Fallback) -> None:
     subject = f"{fallback.op} ({fallback.where})" if fallback.where else fallback.op
     others = "so does any other such op, and " if fallback.is_general else ""
     cause = fallback.reason if fallback.is_general else fallback.op
@@ -209,7 +208,7 @@ class _CompiledGraph:
 
 
 def _through_aot_autograd(
-    module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None
+    module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None, warns: bool
 ) -> Callable[..., Any]:
     compilation = _Compilation(module, inputs)
     compiled = aot_autograd(
@@ -220,22 +219,26 @@ def _through_aot_autograd(
     )(module, inputs)
     for staged in compilation.staged:
         for fallback in staged.fallbacks:
-            _report(fallback)
+            count_fallback(fallback.op)
+            if warns:
+                _warn_of(fallback)
         if observe:
             observe(staged)
     return _CompiledGraph(module, compiled, compilation).run
 
 
-def compile_graph(module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None = None) -> Callable[..., Any]:
-    """`observe` is told what has become of the graph."""
+def compile_graph(
+    module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None = None, *, warns: bool = True
+) -> Callable[..., Any]:
+    """`observe` is told what has become of the graph. Without `warns`, single ops fall back with no line."""
     try:
         with compiling():
             hide_untraceable_calls(module)
             make_traceable(module)
             drop_unused_attention_weights(module)
             with contextlib.suppress(Unsupported), compiling(), composites_kept_whole():
-                return _through_aot_autograd(module, inputs, observe)
-            return _through_aot_autograd(module, inputs, observe)  # in pieces, of which PyTorch can run any
+                return _through_aot_autograd(module, inputs, observe, warns)
+            return _through_aot_autograd(module, inputs, observe, warns)  # in pieces, of which PyTorch can run any
     except Unsupported as why:
         whole = Fallback("a whole graph", str(why), "", is_general=False)
     count_fallback(whole.op)

@@ -79,6 +79,7 @@ def norms_and_losses(x):
     classes, weights = torch.tensor([[0, 3, 1, -100, 2, 2]] * 2), torch.arange(1.0, 5)
     return [
         *(F.group_norm(x, 2, x[0, :, 0]), F.layer_norm(x, (4, 6), x[0], x[1]), F.instance_norm(x)),
+        *(torch._weight_norm(x, x[:, :1, :1].clone(), 0), torch._weight_norm(x, x[:1, :1].clone(), 2)),
         *(
             F.nll_loss(x, classes, weights),
             F.binary_cross_entropy_with_logits(x, x.sigmoid().detach(), pos_weight=x[0].detach()),

@@ -58,6 +58,10 @@ def missing_op(model, x, y):
     return torch.erfinv(model(x).tanh()).mean()
 
 
+def untraceable_gradient(model, x, y):
+    return model(x).prod(1).mean()
+
+
 def gradient_penalty(model, x, y):
     x = x.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
@@ -76,6 +80,7 @@ BACKEND, PYTORCH = "compiles forward and backward", "in PyTorch"
     [
         (reversed_gradient, BACKEND, "autograd.Function"),
         (missing_op, BACKEND, "erfinv"),
+        (untraceable_gradient, BACKEND, "prod"),
         (checkpointed, PYTORCH, "checkpoint"),
         (autocast_inside, PYTORCH, "autocast"),
         (hook_on_activation, PYTORCH, "hook"),

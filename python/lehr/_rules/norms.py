@@ -85,6 +85,13 @@ def rms_norm(op: Op, x: Value, shape: Sequence[Size], weight: Maybe, eps: float 
     return _affine(x.op("rms_normalize", ints(_last_axes(x, shape)), eps), weight, None)
 
 
+@rule("_weight_norm_interface_backward")
+def weight_norm_backward(op: Op, dw: Value, v: Value, length: Value, norms: Value, dim: int) -> list[Value]:
+    along = (dw * v).reduce("sum", [axis for axis in range(v.rank) if axis != dim % v.rank], keepdim=True)
+    scale, norms = (length / norms.reshape(length.shape)).reshape(along.shape), norms.reshape(along.shape)
+    return [scale * (dw - v * (along / (norms * norms))), (along / norms).reshape(length.shape)]
+
+
 def _per_channel(x: Value, *vectors: Maybe) -> list[Any]:
     return [None if v is None else v.reshape([*v.shape, *[1] * (x.rank - 2)]) for v in vectors]
 

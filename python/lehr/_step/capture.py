@@ -126,7 +126,7 @@ def _compile_by_backend(captured: fx.GraphModule, inputs: Sequence[Any]) -> Call
         check_calls(captured)
     hide_untraceable_calls(captured)
     make_traceable(captured)
-    return compile_graph(captured, inputs)
+    return compile_graph(captured, inputs, warns=False)  # TrainStep has a line of its own
 
 
 class _Backend:

@@ -200,8 +200,6 @@ class TrainStep:
     def _forward(self, args: Any, kwargs: Any, obstacle: Unsupported | None) -> tuple[Any, Unsupported | None]:
         """With autograd's history. Also gives what kept it from the level above, which is a BackendCan if compiled."""
         if isinstance(obstacle, BackendCan):
-            if obstacle.op:  # before the backend, whose line about the op this replaces
-                self._report(obstacle)
             try:
                 obstacles.check_surroundings(self._model)
                 result, has_run = self._backend_capture(None, self._model, args, kwargs)
@@ -237,9 +235,9 @@ class TrainStep:
             subject = "TrainStep runs" if updates_in_pytorch else "TrainStep's forward and backward run"
             warn(f"{subject} in PyTorch, since {obstacle}", str(obstacle))
         elif updates_in_pytorch:
-            warn(f"TrainStep's update runs in PyTorch, since {obstacle}", obstacle.op)
+            warn(f"TrainStep's update runs in PyTorch, since {obstacle}")
         else:
-            warn(f"TrainStep compiles forward and backward apart from the update, since {obstacle}", obstacle.op)
+            warn(f"TrainStep compiles forward and backward apart from the update, since {obstacle}")
         if obstacle.op:
             count_fallback(obstacle.op)
 
