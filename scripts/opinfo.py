@@ -213,7 +213,8 @@ def main(route: Route, description: str | None) -> int:
             if time.monotonic() > deadline:
                 return summarise(read_results(options.results)) or 3
             is_compiled = is_elementwise(op) or number % options.compile_every == 0
-            shared_context.use_compiler(is_compiled and not options.eager)
+            of_op = argparse.Namespace(**vars(options) | {"eager": options.eager or not is_compiled})
+            shared_context.use_compiler(not of_op.eager)
             # This line stands if the process dies.
             died = {
                 "op": op.full_name,
@@ -224,7 +225,7 @@ def main(route: Route, description: str | None) -> int:
             }
             print(json.dumps(died), file=file, flush=True)
             with contextlib.redirect_stderr(io.StringIO()):
-                print(json.dumps({"op": op.full_name, **run_op(route, op, options)}), file=file, flush=True)
+                print(json.dumps({"op": op.full_name, **run_op(route, op, of_op)}), file=file, flush=True)
     return summarise(read_results(options.results))
 
 
