@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from edge_values import copied, difference, edge_cases, in_other_loops, is_elementwise
+from edge_values import ATOL, RTOL, copied, difference, edge_cases, in_other_loops, is_elementwise
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -66,6 +66,15 @@ def first_difference(op: Any, found: Outcome, eager: Outcome, exact: Outcome, *o
     return None
 
 
+def plain_difference(found: Outcome, wanted: Outcome) -> str | None:
+    """For a sample as it is. Edge values need a tolerance that follows their size, and these do not."""
+    try:
+        torch.testing.assert_close(found, wanted, rtol=RTOL, atol=ATOL, equal_nan=True, check_dtype=False)
+    except (AssertionError, TypeError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
 class Trial:
     """One sample of an op, compiled once."""
 
@@ -83,7 +92,7 @@ class Trial:
         draws = any(graph.step and graph.step.signature.draws_random_numbers for graph in self.graphs)
         return draws or self.op.has_nondeterministic_output
 
-    def judge(self, arguments: Any) -> tuple[str, str] | None:
+    def judge(self, arguments: Any, *, is_edge: bool = False) -> tuple[str, str] | None:
         """What went wrong, if anything. It raises what eager mode does."""
         eager = outcome(self.function, arguments)
         try:
@@ -92,7 +101,8 @@ class Trial:
             return "crash", " ".join(str(error).split())[:400]
         if self.is_random():
             found, eager = tree_map_only(torch.Tensor, torch.zeros_like, (found, eager))
-        if not first_difference(self.op, found, eager, eager):
+        is_plainly_off = not is_edge and plain_difference(found, eager)
+        if not is_plainly_off and not first_difference(self.op, found, eager, eager):
             return None
         exact, others = eager, []  # eager mode may have lost digits, or have two answers
         with contextlib.suppress(Exception):
@@ -101,6 +111,7 @@ class Trial:
             with contextlib.suppress(Exception):
                 others.append(outcome(function, arguments))
         why = first_difference(self.op, found, eager, exact, *others)
+        why = why or (plain_difference(found, exact) if is_plainly_off else None)
         return ("wrong", why) if why else None
 
     def judge_edges(self, arguments: Any, seed: int) -> tuple[int, list[tuple[str, str]]]:
@@ -108,7 +119,7 @@ class Trial:
         count, faults = 0, []
         for name, case in edge_cases(self.op, arguments, seed):
             with contextlib.suppress(Exception):
-                fault = self.judge(case)
+                fault = self.judge(case, is_edge=True)
                 count += 1
                 faults += [(fault[0], f"{name}: {fault[1]}")] if fault else []
         return count, faults
