@@ -58,7 +58,7 @@ static void examine(findings *f, const lehr_device_ops *ops) {
     lehr_context *context = f->context;
     const int count = ops->count ? ops->count() : 1;
     for (int index = 0; index == 0 || index < count; index++) {
-        const char *name = ops->count ? lehr_format(&context->arena, "%s:%d", ops->name, index) : ops->name;
+        const char *name = lehr_device_name(&context->arena, ops, index);
         const lehr_device *device = lehr_open_device(context, ops->backend, index, NULL);
         f->failures += count > 0 && !(device && lehr_self_test(device));
         const char *found = problem(context);

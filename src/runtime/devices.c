@@ -43,6 +43,10 @@ void lehr_set_backend(lehr_context *context, lehr_backend backend) {
         use_device(context, lehr_backend_ops(backend), OWN_INDEX, NULL);
 }
 
+const char *lehr_device_name(lehr_arena *arena, const lehr_device_ops *ops, int index) {
+    return ops->count ? lehr_format(arena, "%s:%d", ops->name, index) : ops->name;
+}
+
 const lehr_device_ops *lehr_best_backend(void) {
     const lehr_device_ops *ops;
     for (lehr_backend backend = 0; (ops = lehr_backend_ops(backend)); backend++)

@@ -11,6 +11,9 @@ lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int i
  * or `architecture` is not NULL, steps are compiled for that kind or for the backend's default. */
 void lehr_set_device_to_explain(lehr_context *context, const char *name, const char *architecture);
 
+/* "cpu" or "cuda:1". */
+const char *lehr_device_name(lehr_arena *arena, const lehr_device_ops *ops, int index);
+
 /* The first kind of accelerator that the machine has, or else the CPU. */
 const lehr_device_ops *lehr_best_backend(void);
 

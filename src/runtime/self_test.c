@@ -137,11 +137,11 @@ static bool compare(lehr_context *context, lehr_device *device, lehr_tf32 tf32) 
             const int64_t at = first_mismatch(got.at[f][i], want.at[f][i], is_exact ? F32_TOLERANCE : TF32_TOLERANCE);
             if (at >= 0)
                 return lehr_fail(context, LEHR_ERROR_DEVICE,
-                                 "%s:%d failed its self-test: %s%s%s gave %g at element %" PRId64
+                                 "%s failed its self-test: %s%s%s gave %g at element %" PRId64
                                  ", not %g; use another device, and report this with the output of lehr doctor",
-                                 device->ops->name, device->request.index, i ? "the gradient of " : "",
-                                 families[f].name, is_exact ? "" : " in TF32", lehr_tensor_get(got.at[f][i], at), at,
-                                 lehr_tensor_get(want.at[f][i], at));
+                                 lehr_device_name(&context->arena, device->ops, device->request.index),
+                                 i ? "the gradient of " : "", families[f].name, is_exact ? "" : " in TF32",
+                                 lehr_tensor_get(got.at[f][i], at), at, lehr_tensor_get(want.at[f][i], at));
         }
     return !lehr_failed(context);
 }

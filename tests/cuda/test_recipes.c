@@ -93,6 +93,30 @@ static void the_doctor_tests_each_gpu(void **state) {
     json_decref(report);
 }
 
+/* The same test guards a GPU. The CPU's compiler is the easier one to spoil. */
+static void the_self_test_finds_a_wrong_kernel(void **state) {
+    scratch *s = with_recipe(state);
+    scratch_setenv(s, "LEHR_CC",
+                   scratch_write_script(s, "cc",
+                                        "for word; do case $word in *.c) sed -i '/^static void loop/,$s/_tanh/_sin/' "
+                                        "\"$word\";; esac; done; exec cc \"$@\""));
+    const scratch_result result = run_lehr(s, "doctor");
+    assert_int_equal(result.status, 1);
+    assert_contains(result.out, "failed its self-test: elementwise maths gave ");
+}
+
+static void a_profile_times_every_kernel(void **state) {
+    json_t *report =
+        parse(run_lehr(with_recipe(state), "explain", "recipe.yaml", "device=cuda", "--profile", "--json"));
+    assert_true(json_integer_value(json_object_get(report, "launches")) > 0);
+    assert_true(json_number_value(json_object_get(report, "peak_flops_per_second")) > 0);
+    const json_t *kernels = json_object_get(report, "kernels");
+    assert_true(json_array_size(kernels) > 0);
+    for (size_t i = 0; i < json_array_size(kernels); i++)
+        assert_true(json_number_value(json_object_get(json_array_get(kernels, i), "seconds")) > 0);
+    json_decref(report);
+}
+
 static void wrong_settings_are_named(void **state) {
     scratch *s = with_recipe(state);
     expect_one_line(train(s, "device=gpu"), 2, "device is \"gpu\"; use cpu, cuda, cuda:N or auto");
@@ -110,6 +134,8 @@ int main(void) {
         scratch_test(a_resumed_run_has_the_bits_of_the_unbroken_one),
         scratch_test(the_gpu_s_free_memory_bounds_a_microbatch),
         scratch_test(the_doctor_tests_each_gpu),
+        scratch_test(the_self_test_finds_a_wrong_kernel),
+        scratch_test(a_profile_times_every_kernel),
         scratch_test(wrong_settings_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -68,23 +68,30 @@ static bool mark_time(const lehr_gpu_program *p, int *next, int kernel) {
     return true;
 }
 
-/* The GPU has its own clock, so a trace shows the kernels as starting when the first was queued. */
-static bool read_times(lehr_gpu_program *p, const lehr_arguments *arguments, double start) {
+/* Kernels that share a launch, which is listed under the last of them, share its time evenly. The GPU has its own
+ * clock, so a trace shows the kernels as starting when the first was queued. */
+static bool read_times(const lehr_gpu_run *run, double start) {
+    lehr_gpu_program *p = run->program;
     lehr_gpu *gpu = p->gpu;
     if (!lehr_wait_for_gpu(gpu, "run a step"))
         return false;
-    for (int i = 0; i < p->kernels.count; i++) {
-        float milliseconds;
-        if (!lehr_gpu_check(gpu, gpu->driver.elapsed_time(&milliseconds, p->events.at[i], p->events.at[i + 1]),
+    int first = 0;
+    LEHR_EACH (l, run->plan->launches) {
+        const int end = l->kernel + 1;
+        float milliseconds = 0;
+        if (first < end &&
+            !lehr_gpu_check(gpu, gpu->driver.elapsed_time(&milliseconds, p->events.at[first], p->events.at[end]),
                             "time a kernel"))
             return false;
-        lehr_gpu_kernel *k = &p->kernels.at[i];
-        const double seconds = milliseconds / 1e3;
-        k->seconds += seconds;
-        lehr_add_span(arguments->trace, k->name, start, start + seconds);
-        start += seconds;
-        if (arguments->seconds)
-            arguments->seconds[i] = k->seconds;
+        for (const int count = end - first; first < end; first++) {
+            lehr_gpu_kernel *k = &p->kernels.at[first];
+            const double seconds = milliseconds / 1e3 / count;
+            k->seconds += seconds;
+            lehr_add_span(run->arguments->trace, k->name, start, start + seconds);
+            start += seconds;
+            if (run->arguments->seconds)
+                run->arguments->seconds[first] = k->seconds;
+        }
     }
     return true;
 }
@@ -97,7 +104,7 @@ static bool queue_launches(const lehr_gpu_run *run, bool is_timed) {
         if ((is_timed && !mark_time(p, &marked, l->kernel)) ||
             !(l->call ? launch(run, l) : l->on_host(run, l->details) && lehr_gpu_enter(p->gpu)))
             return false;
-    return !is_timed || (mark_time(p, &marked, p->kernels.count) && read_times(p, run->arguments, start));
+    return !is_timed || (mark_time(p, &marked, p->kernels.count) && read_times(run, start));
 }
 
 int64_t lehr_gpu_workspace_bytes(lehr_program *program, const lehr_arguments *arguments) {

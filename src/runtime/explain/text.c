@@ -182,9 +182,12 @@ static void write_profile(const page *p) {
                lehr_amount_text(a, rate, "FLOP/s"), 100 * rate / r->peak_flops_per_second);
     write_fact(p, "roofline", "%.0f%%: the kernels' FLOPs or bytes would take %s; %.1f%% of the time is serial",
                100 * r->roofline_share, lehr_seconds_text(a, r->roofline_share * r->seconds), 100 * r->serial_share);
-    write_fact(p, "machine", "peaks at %s (FMA) and %s (memory) on %d thread%s",
+    const char *where = lehr_backend_ops(r->backend)->memory
+                            ? "the GPU"
+                            : lehr_format(a, "%d thread%s", r->threads, r->threads == 1 ? "" : "s");
+    write_fact(p, "machine", "peaks at %s (FMA) and %s (memory) on %s",
                lehr_amount_text(a, r->peak_flops_per_second, "FLOP/s"),
-               lehr_amount_text(a, r->peak_bytes_per_second, "B/s"), r->threads, r->threads == 1 ? "" : "s");
+               lehr_amount_text(a, r->peak_bytes_per_second, "B/s"), where);
 }
 
 static void write_totals(const page *p) {
