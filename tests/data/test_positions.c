@@ -1,5 +1,6 @@
 /* A checkpoint may have its checksum, and still name a place at which no run can stand. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <lehr/run_folder.h>
@@ -8,6 +9,13 @@
 #include "data/formats/safetensors.h"
 #include "support/toy_task.h"
 #include "support/workspace.h"
+#include "train/checkpoints/checkpoint.h"
+
+/* The header's checksum is a sum over its entries. */
+static uint32_t share_of_header(const workspace *w, const char *checksum) {
+    const lehr_metadata entry = {"crc32", checksum};
+    return (uint32_t)strtoul(lehr_header_checksum(&w->files->arena, NULL, 0, &entry, 1), NULL, 16);
+}
 
 static const char *with_number(const workspace *w, const char *path, const char *name, int64_t number) {
     size_t size;
@@ -19,7 +27,13 @@ static const char *with_number(const workspace *w, const char *path, const char 
         if (strcmp(tensor->name, name) == 0)
             memcpy(data + tensor->begin, &number, sizeof number);
     (void)snprintf(checksum, sizeof checksum, "%08lx", crc32_z(0, (Bytef *)data, (size_t)(bytes + size - data)));
-    memcpy(strstr(bytes + sizeof(uint64_t), lehr_safetensors_metadata(&file, "crc32")), checksum, sizeof checksum - 1);
+    const char *old = lehr_safetensors_metadata(&file, "crc32");
+    const char *of_header = lehr_safetensors_metadata(&file, LEHR_HEADER_CHECKSUM_KEY);
+    const uint32_t sum =
+        (uint32_t)strtoul(of_header, NULL, 16) - share_of_header(w, old) + share_of_header(w, checksum);
+    memcpy(strstr(bytes + sizeof(uint64_t), old), checksum, sizeof checksum - 1);
+    (void)snprintf(checksum, sizeof checksum, "%08x", sum);
+    memcpy(strstr(bytes + sizeof(uint64_t), of_header), checksum, sizeof checksum - 1);
     lehr_safetensors_close(&file);
     return scratch_write(w->files, "changed", bytes, size);
 }
