@@ -77,7 +77,8 @@ static bool has_mark_after_word(const char *spelling, const char *mark) {
 static bool add_characters(reader *r, const char *spelling, int32_t id) {
     lehr_tokenizer *t = r->t;
     const int byte = fallback_byte(spelling);
-    t->texts[id] = byte < 0 ? with_spaces(r, spelling) : (lehr_span){lehr_arena_copy(r->arena, &(char){(char)byte}, 1), 1};
+    t->texts[id] =
+        byte < 0 ? with_spaces(r, spelling) : (lehr_span){lehr_arena_copy(r->arena, &(char){(char)byte}, 1), 1};
     void **place = lehr_map_slot(&t->text_places, spelling, strlen(spelling));
     if (!place || !t->texts[id].bytes)
         return false;
@@ -133,8 +134,11 @@ static bool read_added_token(reader *r, const json_t *entry) {
                (json_is_string(json_object_get(entry, "content")) || damaged(r, "an added token has no content"));
     if (flag_at(entry, "single_word"))
         return unsupported(r, "single_word token", content);
-    lehr_added_token token = {
-        {content, strlen(content)}, id_in_vocab(r, content), flag_at(entry, "lstrip"), flag_at(entry, "rstrip"), content};
+    lehr_added_token token = {{content, strlen(content)},
+                              id_in_vocab(r, content),
+                              flag_at(entry, "lstrip"),
+                              flag_at(entry, "rstrip"),
+                              content};
     if (token.id == LEHR_NO_TOKEN)
         token.id = id_of(json_object_get(entry, "id"));
     if (flag_at(entry, "normalized") && r->t->normalizers.count > 0) { /* it is sought in the normalized text */
