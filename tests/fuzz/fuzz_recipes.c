@@ -56,7 +56,8 @@ static void seed_runs(scratch *s) {
         HEAD "scheduler: cosine\nalgorithms:\n- cutmix: {alpha: 0.5}\n- channels_last\n- label_smoothing: true\n"
              "- ema: {half_life: 3ba, ema_start: 1ba}\n- gradient_clipping: {clipping_type: value}\n"
              "^algorithms.blurpool.min_channels=2",
-        HEAD "scheduler.name: linear\nalgorithms: {mixup: , progressive_resizing: {mode: crop, initial_scale: 0.5}}\n",
+        HEAD
+        "scheduler.name: linear\nalgorithms: {mixup: true, progressive_resizing: {mode: crop, initial_scale: 0.5}}\n",
     };
     (void)s;
     for (int i = 0; i < LEHR_LENGTH(recipes); i++)
