@@ -4,12 +4,9 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_REDIRECTS = 20, PARTIAL_CONTENT = 206, TOO_MANY_REQUESTS = 429 };
+#include "base/environment.h"
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
+enum { MAX_REDIRECTS = 20, PARTIAL_CONTENT = 206, TOO_MANY_REQUESTS = 429 };
 
 /* Given as options, the user and password also serve a redirect that spells the same origin out. */
 static bool set_credentials(CURL *curl, const char *url, const char *token) {
@@ -33,14 +30,14 @@ static bool set_credentials(CURL *curl, const char *url, const char *token) {
 
 /* The first that is set takes the place of the system's authorities. */
 static bool set_authorities(CURL *curl) {
-    const char *file = variable("SSL_CERT_FILE"), *folder = file ? NULL : variable("SSL_CERT_DIR");
+    const char *file = lehr_variable("SSL_CERT_FILE"), *folder = file ? NULL : lehr_variable("SSL_CERT_DIR");
     return (!file && !folder) ||
            (!curl_easy_setopt(curl, CURLOPT_CAINFO, file) && !curl_easy_setopt(curl, CURLOPT_CAPATH, folder));
 }
 
 /* libcurl reads every other spelling itself. It shuns this one because a CGI program gets it from its client. */
 static bool set_proxy(CURL *curl, const char *url) {
-    const char *proxy = getenv("http_proxy") || getenv("REQUEST_METHOD") ? NULL : variable("HTTP_PROXY");
+    const char *proxy = getenv("http_proxy") || getenv("REQUEST_METHOD") ? NULL : lehr_variable("HTTP_PROXY");
     return !proxy || strncasecmp(url, "https:", strlen("https:")) == 0 || !curl_easy_setopt(curl, CURLOPT_PROXY, proxy);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/environment.h"
 #include "base/files.h"
 #include "base/integers.h"
 #include "base/text.h"
@@ -13,14 +14,8 @@
 
 enum { MAX_TOKEN_BYTES = 1 << 16, MAX_SECONDS = 86400 };
 
-/* NULL if it is not set, or empty. */
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static const char *either(const char *name, const char *older_name) {
-    return variable(variable(name) ? name : older_name);
+    return lehr_variable(lehr_variable(name) ? name : older_name);
 }
 
 static bool is_true(const char *value) {
@@ -32,7 +27,7 @@ static bool is_true(const char *value) {
 }
 
 static int seconds_of(const char *name) {
-    return variable(name) ? (int)lehr_bound(strtol(variable(name), NULL, 10), 0, MAX_SECONDS) : 0;
+    return lehr_variable(name) ? (int)lehr_bound(strtol(lehr_variable(name), NULL, 10), 0, MAX_SECONDS) : 0;
 }
 
 /* With a leading ~, $NAME and ${NAME} expanded. A name that is not set stays as it is. */
@@ -40,8 +35,8 @@ static const char *expanded(lehr_arena *arena, const char *path) {
     if (!path)
         return NULL;
     lehr_text text = {.arena = arena};
-    if (*path == '~' && (path[1] == '/' || !path[1]) && variable("HOME")) {
-        lehr_append(&text, "%s", variable("HOME"));
+    if (*path == '~' && (path[1] == '/' || !path[1]) && lehr_variable("HOME")) {
+        lehr_append(&text, "%s", lehr_variable("HOME"));
         path++;
     }
     while (*path) {
@@ -59,9 +54,11 @@ static const char *expanded(lehr_arena *arena, const char *path) {
 
 /* What a variable names, or else the path within Hugging Face's home folder. */
 static const char *path_of(lehr_arena *arena, const char *given, const char *within_home) {
-    const char *caches = variable("XDG_CACHE_HOME") ? variable("XDG_CACHE_HOME") : variable("HOME") ? "~/.cache" : NULL;
+    const char *caches = lehr_variable("XDG_CACHE_HOME") ? lehr_variable("XDG_CACHE_HOME")
+                         : lehr_variable("HOME")         ? "~/.cache"
+                                                         : NULL;
     const char *home =
-        variable("HF_HOME") || !caches ? variable("HF_HOME") : lehr_format(arena, "%s/huggingface", caches);
+        lehr_variable("HF_HOME") || !caches ? lehr_variable("HF_HOME") : lehr_format(arena, "%s/huggingface", caches);
     return expanded(arena, given || !home ? given : lehr_format(arena, "%s/%s", home, within_home));
 }
 
@@ -81,18 +78,18 @@ const char *lehr_word_in_file(lehr_arena *arena, const char *path) {
 /* The file is the one that `hf auth login` writes. */
 static const char *find_token(lehr_arena *arena) {
     const char *token = first_word(arena, either("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"));
-    return token ? token : lehr_word_in_file(arena, path_of(arena, variable("HF_TOKEN_PATH"), "token"));
+    return token ? token : lehr_word_in_file(arena, path_of(arena, lehr_variable("HF_TOKEN_PATH"), "token"));
 }
 
 lehr_hub_settings lehr_read_hub_settings(lehr_arena *arena) {
-    const bool withholds_token = is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
+    const bool withholds_token = is_true(lehr_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"));
     return (lehr_hub_settings){
-        .endpoint = variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : DEFAULT_ENDPOINT,
+        .endpoint = lehr_variable("HF_ENDPOINT") ? lehr_variable("HF_ENDPOINT") : DEFAULT_ENDPOINT,
         .cache = path_of(arena, either("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), "hub"),
         .token = withholds_token ? NULL : find_token(arena),
         .is_offline = is_true(either("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")),
         .withholds_token = withholds_token,
-        .hides_progress = is_true(variable("HF_HUB_DISABLE_PROGRESS_BARS")),
+        .hides_progress = is_true(lehr_variable("HF_HUB_DISABLE_PROGRESS_BARS")),
         .listing_seconds = seconds_of("HF_HUB_ETAG_TIMEOUT"),
         .download_seconds = seconds_of("HF_HUB_DOWNLOAD_TIMEOUT"),
     };

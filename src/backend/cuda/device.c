@@ -7,6 +7,7 @@
 #include "backend/cuda/compile.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/peak.h"
+#include "base/environment.h"
 
 enum {
     OLDEST_ARCHITECTURE = 80, /* the first with cp.async and TF32 */
@@ -92,8 +93,8 @@ static bool choose_gpu(lehr_gpu *gpu) {
 
 /* The primary context is the one that PyTorch uses too. */
 static bool open_for_running(lehr_gpu *gpu) {
-    const char *waits = getenv("LEHR_CUDA_SYNC");
-    gpu->waits_after_each_launch = waits && *waits && strcmp(waits, "0") != 0;
+    const char *waits = lehr_variable("LEHR_CUDA_SYNC");
+    gpu->waits_after_each_launch = waits && strcmp(waits, "0") != 0;
     return lehr_load_driver(&gpu->driver, gpu->base.request.error) && choose_gpu(gpu) &&
            lehr_gpu_check(gpu, gpu->driver.retain_context(&gpu->context, gpu->number), "open") && lehr_gpu_enter(gpu) &&
            lehr_open_gpu_memory(gpu);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/environment.h"
 
 enum { NEWEST_MAJOR = 13, OLDEST_MAJOR = 12, MOST_ARCHITECTURES = 256 };
 
@@ -106,8 +107,8 @@ static bool suits(const lehr_nvrtc *nvrtc, int newest_major, lehr_error *error) 
 bool lehr_load_nvrtc(lehr_nvrtc *nvrtc, int cuda_version, lehr_error *error) {
     const int newest = cuda_version ? cuda_version / 1000 : INT_MAX;
     const char *package = newest == OLDEST_MAJOR ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc";
-    const char *chosen = getenv("LEHR_NVRTC");
-    if (chosen && *chosen) {
+    const char *chosen = lehr_variable("LEHR_NVRTC");
+    if (chosen) {
         void *library = open_library(chosen);
         if (!take_functions(nvrtc, library))
             return lehr_error_set(error, LEHR_ERROR_DEVICE,
