@@ -38,17 +38,26 @@ static bool list_arguments(lehr_arena *arena, const lehr_bindings *b, argument_l
     const lehr_graph *g = b->graph;
     const int count = b->input_count + g->outputs.count;
     *list = (argument_list){LEHR_NEW(arena, argument, count), LEHR_NEW(arena, void *, count), count};
-    const bool *live = lehr_live_nodes(g, arena);
-    if (!list->at || !list->addresses || !live)
+    if (!list->at || !list->addresses)
         return false;
     for (int i = 0; i < count; i++)
         list->at[i] =
             i < b->input_count ? (argument){b->inputs[i], UNUSED} : (argument){b->outputs[i - b->input_count], OUTPUT};
-    LEHR_EACH (n, g->nodes)
-        if ((*n)->op == &lehr_op_input && live[(*n)->id])
-            list->at[LEHR_ATTRIBUTES(input, *n)->slot].use = READ;
     LEHR_EACH (assignment, g->assignments)
         list->at[LEHR_ATTRIBUTES(input, assignment->input)->slot].use = ASSIGNED;
+    return true;
+}
+
+/* Only a device needs to know, so that it is sent no input that the program leaves alone. */
+static bool mark_reads(lehr_arena *arena, const lehr_graph *g, argument_list list) {
+    const bool *live = lehr_live_nodes(g, arena);
+    if (!live)
+        return false;
+    LEHR_EACH (n, g->nodes) {
+        argument *a = (*n)->op == &lehr_op_input && live[(*n)->id] ? &list.at[LEHR_ATTRIBUTES(input, *n)->slot] : NULL;
+        if (a && a->use == UNUSED)
+            a->use = READ;
+    }
     return true;
 }
 
@@ -145,7 +154,7 @@ bool lehr_launch_program(lehr_context *context, lehr_program *program, const leh
                                       .link = bindings->is_isolated ? NULL : &context->link,
                                       .trace = bindings->is_isolated ? NULL : &context->trace};
     if (device->ops->memory)
-        return run_on_device(context, program, &arguments, list);
+        return mark_reads(recording->arena, bindings->graph, list) && run_on_device(context, program, &arguments, list);
     for (int i = 0; i < list.count; i++)
         list.addresses[i] = host_address(&list.at[i]);
     return !lehr_failed(context) && program->run(program, &arguments);

@@ -32,7 +32,7 @@ void lehr_mirror_was_written(lehr_tensor *tensor);
 void lehr_mirror_ahead(lehr_device *device, lehr_tensor *tensor);
 void lehr_release_mirror(lehr_tensor *tensor);
 
-/* Two tensors of one context trade their storage, on the host and on the device. */
+/* Two tensors of one shape trade their storage, on the host and on the device. */
 void lehr_swap_storage(lehr_tensor *a, lehr_tensor *b);
 
 #endif

@@ -42,14 +42,6 @@ static void add_gate(lehr_graph *g) {
         g->gate = lehr_node_of(g, open);
 }
 
-static void prepare_output(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
-    int64_t shape[LEHR_MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++)
-        shape[axis] = lehr_peek_size(g, type->size[axis]);
-    if (!lehr_stopped(g))
-        lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape});
-}
-
 static const char *position_text(lehr_graph *g, const lehr_requirement *requirement, int64_t position) {
     if (requirement->names)
         return lehr_format(g->arena, " for %s", requirement->names[position]);
@@ -101,7 +93,7 @@ void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound) {
         return;
     for (int i = 0; i < bound->output_count; i++) {
         outputs[i].tensor = bound->outputs[i];
-        prepare_output(g, bound->outputs[i], &bound->graph->outputs.at[i]->type);
+        lehr_tensor_take_type(g, bound->outputs[i], &bound->graph->outputs.at[i]->type);
     }
     for (int i = 0; i < bound->requirement_count; i++) {
         outputs[bound->output_count + 2 * i].number = &verdicts[i].position;

@@ -11,6 +11,7 @@
 
 #include "base/integers.h"
 #include "base/machine.h"
+#include "ops/checks.h"
 #include "runtime/context.h"
 
 static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints shape, int64_t *count) {
@@ -61,6 +62,13 @@ bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape)
     tensor->rank = shape.count;
     tensor->count = count;
     return true;
+}
+
+bool lehr_tensor_take_type(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type) {
+    int64_t shape[LEHR_MAX_RANK];
+    for (int axis = 0; axis < type->rank; axis++)
+        shape[axis] = lehr_peek_size(g, type->size[axis]);
+    return !lehr_stopped(g) && lehr_tensor_reshape(tensor, type->dtype, (lehr_ints){type->rank, shape});
 }
 
 lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_ints shape) {

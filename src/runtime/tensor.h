@@ -49,6 +49,8 @@ static inline bool lehr_is_assigned(const lehr_tensor *tensor) {
 
 /* lehr_tensor_resize for any dtype, leaving an error pending. New elements are zero, unless borrowed. */
 bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape);
+/* Likewise to the type at the sizes of this step. */
+bool lehr_tensor_take_type(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type);
 /* Whether a dynamic size may be called so. */
 bool lehr_is_size_name(const char *name);
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/checks.h"
+#include "ops/ops.h"
 #include "runtime/devices.h"
 #include "runtime/explain/explain.h"
 #include "runtime/launch.h"
@@ -28,10 +28,10 @@ typedef struct {
 } bench;
 
 static lehr_tensor *tensor_for(lehr_graph *g, const lehr_node *n) {
-    int64_t shape[LEHR_MAX_RANK];
-    for (int axis = 0; axis < n->type.rank; axis++)
-        shape[axis] = lehr_peek_size(g, n->type.size[axis]);
-    return lehr_tensor_create(g->context, n->type.dtype, (lehr_ints){n->type.rank, shape});
+    lehr_tensor *tensor = lehr_tensor_create(g->context, n->type.dtype, LEHR_SCALAR);
+    if (tensor)
+        lehr_tensor_take_type(g, tensor, &n->type);
+    return tensor;
 }
 
 static int64_t slot_of(const lehr_assignment *assignment) { return LEHR_ATTRIBUTES(input, assignment->input)->slot; }
