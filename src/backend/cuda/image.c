@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/integers.h"
+#include "base/machine.h"
 #include "base/text.h"
 #include "codegen/disk_cache.h"
 
@@ -145,7 +146,7 @@ bool lehr_build_images(const lehr_gpu *gpu, lehr_image *images, int count) {
             builds[i].image = &images[i];
             look_in_cache(&c, &builds[i], &names, request->logger);
         }
-#pragma omp parallel for schedule(dynamic) if (count > 1)
+#pragma omp parallel for schedule(dynamic) if (count > 1) num_threads(lehr_team_size())
         for (int i = 0; i < count; i++)
             if (builds[i].is_new)
                 compile(&c, &builds[i]);
