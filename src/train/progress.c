@@ -2,10 +2,7 @@
  * is the loss curve. While it is up, the context's messages pass through here and are written above it. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <lehr/dist.h>
 #include <lehr/train.h>
@@ -16,12 +13,7 @@
 #include "runtime/context.h"
 #include "train/messages.h"
 #include "train/sparkline.h"
-
-#define ERASE_LINE "\r\033[K"
-#define SECONDS_BETWEEN_DRAWS 0.1
-#define SECONDS_BETWEEN_LINES 10.0
-
-enum { DEFAULT_COLUMNS = 80, MIN_BAR = 8, MAX_BAR = 40 };
+#include "train/terminal.h"
 
 typedef struct {
     const lehr_train_state *state; /* NULL outside lehr_fit, and on all ranks but 0 */
@@ -43,27 +35,6 @@ typedef struct {
     lehr_sparkline curve;
 } progress;
 
-static int columns(void) {
-    struct winsize size;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : DEFAULT_COLUMNS;
-}
-
-static bool is_terminal(void) {
-    const char *kind = getenv("TERM");
-    return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
-}
-
-/* Reads the environment, as the process's locale is not a library's to set. */
-static bool speaks_utf8(void) {
-    static const char *const variables[] = {"LC_ALL", "LC_CTYPE", "LANG"};
-    for (int i = 0; i < LEHR_LENGTH(variables); i++) {
-        const char *locale = getenv(variables[i]);
-        if (locale && *locale)
-            return strcasestr(locale, "utf-8") || strcasestr(locale, "utf8");
-    }
-    return false;
-}
-
 static double share_done(const progress *self) {
     return fmin(lehr_elapsed(self->state, self->state->options->max_duration), 1);
 }
@@ -80,13 +51,8 @@ static void append_pace(const progress *self, lehr_text *text) {
         return;
     const double speed = (double)self->samples / self->seconds;
     lehr_append(text, "  %.*f samples/s", speed < 100 ? 1 : 0, speed);
-    if (share_done(self) == 1 || self->share <= 0)
-        return;
-    const int64_t left = (int64_t)fmin((1 - share_done(self)) * self->seconds / self->share, INT32_MAX) + 1;
-    if (left >= 3600)
-        lehr_append(text, "  %" PRId64 ":%02d:%02d left", left / 3600, (int)(left / 60 % 60), (int)(left % 60));
-    else
-        lehr_append(text, "  %d:%02d left", (int)(left / 60), (int)(left % 60));
+    if (share_done(self) < 1 && self->share > 0)
+        lehr_append_time_left(text, (1 - share_done(self)) * self->seconds / self->share);
 }
 
 /* All that follows the epoch and the bar. The step is padded, so that the line holds still. */
@@ -122,9 +88,10 @@ static const char *bar_text(progress *self, int width) {
 static void draw(progress *self) {
     enum { USUAL_FIGURES = 56 }; /* room that is kept, so that the bar does not change its length with each figure */
     const char *epoch = epoch_text(self), *figures = figures_text(self, "loss", self->state->train_loss);
-    const int room = columns() - 1, epoch_width = (int)strlen(epoch) + 2, figures_width = (int)strlen(figures);
-    const int bar = (int)lehr_min(MAX_BAR, room - epoch_width - 2 - lehr_max(figures_width, USUAL_FIGURES));
-    if (bar >= MIN_BAR)
+    const int room = lehr_terminal_columns() - 1, epoch_width = (int)strlen(epoch) + 2,
+              figures_width = (int)strlen(figures);
+    const int bar = (int)lehr_min(LEHR_MAX_BAR, room - epoch_width - 2 - lehr_max(figures_width, USUAL_FIGURES));
+    if (bar >= LEHR_MIN_BAR)
         (void)fprintf(stderr, "\r%s  %s  %s\033[K", epoch, bar_text(self, bar), figures);
     else if (epoch_width + figures_width <= room)
         (void)fprintf(stderr, "\r%s  %s\033[K", epoch, figures);
@@ -136,13 +103,13 @@ static void draw(progress *self) {
 
 static void write_above_bar(void *user, const char *message) {
     progress *self = user;
-    (void)fputs(ERASE_LINE, stderr);
+    (void)fputs(LEHR_ERASE_LINE, stderr);
     lehr_pass_message(&self->outer, message);
     draw(self);
 }
 
 static void write_line(progress *self, const char *figures) {
-    (void)fprintf(stderr, "%s%s  %s\n", self->on_terminal ? ERASE_LINE : "", epoch_text(self), figures);
+    (void)fprintf(stderr, "%s%s  %s\n", self->on_terminal ? LEHR_ERASE_LINE : "", epoch_text(self), figures);
     self->shown_at = lehr_seconds();
     lehr_arena_reset(&self->scratch);
 }
@@ -167,8 +134,8 @@ static void write_mean_loss(progress *self) {
 
 static void write_curve(progress *self) {
     enum { LABEL = 32 };
-    const int width = (int)lehr_min(MAX_BAR, columns() - LABEL);
-    if (self->on_terminal && self->unicode && self->has_loss && width >= MIN_BAR)
+    const int width = (int)lehr_min(LEHR_MAX_BAR, lehr_terminal_columns() - LABEL);
+    if (self->on_terminal && self->unicode && self->has_loss && width >= LEHR_MIN_BAR)
         write_line(self, lehr_format(&self->scratch, "loss/train %s", bar_text(self, width)));
 }
 
@@ -198,17 +165,17 @@ static void end_step(progress *self) {
     count_step(self);
     if (self->state->position.sample_in_epoch == 0 || share_done(self) == 1)
         write_mean_loss(self);
-    else if (self->on_terminal && unshown >= SECONDS_BETWEEN_DRAWS)
+    else if (self->on_terminal && unshown >= LEHR_SECONDS_BETWEEN_DRAWS)
         draw(self);
-    else if (!self->on_terminal && (is_first || unshown >= SECONDS_BETWEEN_LINES))
+    else if (!self->on_terminal && (is_first || unshown >= LEHR_SECONDS_BETWEEN_LINES))
         write_line(self, figures_text(self, "loss", self->state->train_loss));
 }
 
 static void start(progress *self, const lehr_train_state *state) {
     *self = (progress){.state = state,
                        .outer = state->context->logger,
-                       .on_terminal = is_terminal(),
-                       .unicode = speaks_utf8(),
+                       .on_terminal = lehr_has_terminal(),
+                       .unicode = lehr_terminal_speaks_utf8(),
                        .scratch = {.error = &self->ignored},
                        .epoch = state->position.epoch};
     if (self->on_terminal)
@@ -217,7 +184,7 @@ static void start(progress *self, const lehr_train_state *state) {
 
 static void finish(progress *self) {
     if (self->on_terminal) {
-        (void)fputs(ERASE_LINE, stderr);
+        (void)fputs(LEHR_ERASE_LINE, stderr);
         lehr_set_log_writer(self->state->context, self->outer.writer, self->outer.user);
     }
     lehr_arena_release(&self->scratch);
