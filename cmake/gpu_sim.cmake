@@ -1,4 +1,5 @@
-# The target gpu_sim: gpu-sim/libcuda.so.1, a stand-in for NVIDIA's driver that interprets PTX. See docs/gpu-simulator.md.
+# The target gpu_sim: gpu-sim/libcuda.so.1, a stand-in for NVIDIA's driver that interprets PTX, and stand-ins for NVIDIA's
+# libraries beside it. See docs/gpu-simulator.md.
 
 # Speed matters here, so it is optimized and free of sanitizers and counters, whatever the rest of the build has.
 function(lehr_configure_gpu_sim target)
@@ -15,12 +16,26 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS tests/gpu_sim/base.c tests/gpu_sim/driver/*.c tests/gpu_sim/machine/*.c
                                     tests/gpu_sim/ptx/*.c)
-add_library(gpu_sim SHARED EXCLUDE_FROM_ALL ${sources})
-lehr_configure_gpu_sim(gpu_sim)
-set_target_properties(gpu_sim PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY gpu-sim)
-target_link_libraries(gpu_sim PRIVATE Threads::Threads m)
+add_library(gpu_sim_driver SHARED EXCLUDE_FROM_ALL ${sources})
+lehr_configure_gpu_sim(gpu_sim_driver)
+set_target_properties(gpu_sim_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY gpu-sim)
+target_link_libraries(gpu_sim_driver PRIVATE Threads::Threads m)
 # Its handler of SIGSEGV must outlive dlclose.
-target_link_options(gpu_sim PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic)
+target_link_options(gpu_sim_driver PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic)
+
+# Builds tests/gpu_sim/FOLDER as gpu-sim/libNAME.so.VERSION.
+function(lehr_add_gpu_sim_library folder name version)
+  file(GLOB sources CONFIGURE_DEPENDS tests/gpu_sim/base.c tests/gpu_sim/${folder}/*.c)
+  add_library(gpu_sim_${folder} SHARED EXCLUDE_FROM_ALL ${sources})
+  lehr_configure_gpu_sim(gpu_sim_${folder})
+  set_target_properties(gpu_sim_${folder} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                                                     LIBRARY_OUTPUT_DIRECTORY gpu-sim)
+  target_link_libraries(gpu_sim_${folder} PRIVATE gpu_sim_driver m)
+  add_dependencies(gpu_sim gpu_sim_${folder})
+endfunction()
+
+add_custom_target(gpu_sim)
+lehr_add_gpu_sim_library(nccl nccl 2)
 
 # execute/ is compiled once for each instruction set. The further arguments are the compiler's flags for it.
 function(lehr_add_gpu_sim_interpreter name words)
@@ -30,7 +45,7 @@ function(lehr_add_gpu_sim_interpreter name words)
   target_compile_definitions(gpu_sim_${name} PRIVATE SIM_ISA=${name} SIM_VECTOR_WORDS=${words})
   target_compile_options(gpu_sim_${name} PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math ${ARGN}
                                                  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
-  target_sources(gpu_sim PRIVATE $<TARGET_OBJECTS:gpu_sim_${name}>)
+  target_sources(gpu_sim_driver PRIVATE $<TARGET_OBJECTS:gpu_sim_${name}>)
 endfunction()
 
 lehr_add_gpu_sim_interpreter(baseline 4)

@@ -46,6 +46,9 @@ typedef struct {
     /* NULL on failure. */
     lehr_device *(*open)(const lehr_device_request *request);
     void (*close)(lehr_device *device);
+    /* Sets up a faster way for the transfers within a step. Collective. The first program that has a transfer calls it
+     * too. NULL if they travel over `link` itself, which outlives the device. */
+    bool (*connect)(lehr_device *device, lehr_link *link);
     /* It keeps no pointer into the recorded graph but to its sizes. NULL on failure, which is LEHR_ERROR_FILE if only a
      * missing or broken compiler is at fault. `description` is NULL but for lehr_explain. */
     lehr_program *(*compile)(lehr_device *device, const lehr_graph *recorded, lehr_description *description);

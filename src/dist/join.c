@@ -71,5 +71,6 @@ lehr_status lehr_join_ranks(lehr_context *context) {
         table.close(table.user);
         return status;
     }
+    context->link.may_share_devices = false;
     return find_local_ranks(context, job.rank_count);
 }

@@ -2,7 +2,7 @@
 
 #include <omp.h>
 
-static bool lose_contact(lehr_link *link, lehr_error *error) {
+bool lehr_lose_contact(lehr_link *link, lehr_error *error) {
     link->is_broken = true;
     link->in_flight = 0;
     lehr_error_set(error, LEHR_ERROR_RANKS,
@@ -31,8 +31,12 @@ static void close_span(lehr_link *link) {
 }
 
 static bool finish_oldest(lehr_link *link, lehr_error *error) {
-    if (link->is_broken || !link->table.finish(link->table.user))
-        return lose_contact(link, error);
+    link->pulse.wait = LEHR_WAITS_FOR_RANKS;
+    const bool has_finished = !link->is_broken && link->table.finish(link->table.user);
+    link->pulse.advances++;
+    link->pulse.wait = LEHR_WAITS_FOR_NOTHING;
+    if (!has_finished)
+        return lehr_lose_contact(link, error);
     link->in_flight--;
     close_span(link);
     return true;
@@ -44,7 +48,7 @@ bool lehr_start_transfer(lehr_link *link, const lehr_transfer *t, lehr_error *er
     if (link->is_broken ||
         !(t->kind == LEHR_ALL_TO_ALL ? c->start_all_to_all(c->user, t->whole, t->shards, t->bytes, t->shard_bytes)
                                      : c->start_all_gather(c->user, t->whole, t->bytes, t->shard_bytes)))
-        return lose_contact(link, error);
+        return lehr_lose_contact(link, error);
     link->in_flight++;
     return link->overlaps || finish_oldest(link, error);
 }

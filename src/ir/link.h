@@ -2,6 +2,8 @@
 #ifndef LEHR_IR_LINK_H
 #define LEHR_IR_LINK_H
 
+#include <stdatomic.h>
+
 #include <lehr/dist.h>
 
 #include "base/error.h"
@@ -28,10 +30,21 @@ typedef struct {
     const char *name; /* for the trace */
 } lehr_transfer;
 
+typedef enum { LEHR_WAITS_FOR_NOTHING, LEHR_WAITS_FOR_RANKS, LEHR_WAITS_FOR_DEVICE } lehr_wait;
+
+/* What a rank is doing, for the thread that watches for stalls. */
+typedef struct {
+    atomic_uint advances; /* counts the programs that have started, and the transfers that have finished */
+    _Atomic lehr_wait wait;
+    _Atomic(const char *) excuse; /* work that may take any time, such as "compiling"; or NULL */
+} lehr_pulse;
+
 typedef struct {
     lehr_collectives table;
     bool overlaps;  /* otherwise each transfer finishes where it starts */
     bool is_broken; /* for good: after a failed transfer the ranks no longer know where the others are */
+    bool may_share_devices; /* ranks that lehr places itself must each have a GPU of their own */
+    lehr_pulse pulse;
     int in_flight;
     lehr_trace *trace;
     int64_t next_span; /* at or before that of the oldest transfer in flight */
@@ -42,6 +55,15 @@ bool lehr_start_transfer(lehr_link *link, const lehr_transfer *transfer, lehr_er
 bool lehr_finish_transfer(lehr_link *link, lehr_error *error);
 /* Both, while no other is in flight. */
 bool lehr_make_transfer(lehr_link *link, const lehr_transfer *transfer, lehr_error *error);
+
+/* Breaks the link, and says so. Returns false. */
+bool lehr_lose_contact(lehr_link *link, lehr_error *error);
+
+/* Returns the excuse that the rank had, to be set again afterwards. The text must last. */
+static inline const char *lehr_set_excuse(lehr_link *link, const char *excuse) {
+    link->pulse.advances++;
+    return atomic_exchange(&link->pulse.excuse, excuse);
+}
 
 /* `link` may be NULL. */
 static inline void lehr_nudge_transfers(const lehr_link *link) {

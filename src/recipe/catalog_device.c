@@ -4,6 +4,7 @@
 #include "recipe/catalog.h"
 #include "runtime/context.h"
 #include "runtime/devices.h"
+#include "runtime/ranks.h"
 
 static const struct backend_choice {
     const char *name;
@@ -45,4 +46,6 @@ void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_set_tf32(context, tf32->where);
     if (!is_on_cpu && !lehr_failed(context))
         open_device(plan, root, name, architecture);
+    if (plan->request.purpose == LEHR_TO_TRAIN)
+        lehr_connect_devices(context);
 }

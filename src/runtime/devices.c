@@ -28,8 +28,8 @@ lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int i
 }
 
 static void use_device(lehr_context *context, const lehr_device_ops *ops, int index, const char *architecture) {
-    if (index == OWN_INDEX)
-        index = ops->count && !architecture ? context->local_rank : 0;
+    if (index == OWN_INDEX) /* a launcher may show each rank only its own; connecting refuses ranks that share one */
+        index = ops->count && !architecture ? context->local_rank % (int)lehr_max(1, ops->count()) : 0;
     lehr_device *device = lehr_open_device(context, ops->backend, index, architecture);
     if (device && (device == context->device || !ops->count || architecture || lehr_self_test_once(device)))
         context->device = device;

@@ -153,6 +153,7 @@ bool lehr_launch_program(lehr_context *context, lehr_program *program, const leh
                                       .error = &context->error,
                                       .link = bindings->is_isolated ? NULL : &context->link,
                                       .trace = bindings->is_isolated ? NULL : &context->trace};
+    context->link.pulse.advances++;
     if (device->ops->memory)
         return mark_reads(recording->arena, bindings->graph, list) && run_on_device(context, program, &arguments, list);
     for (int i = 0; i < list.count; i++)

@@ -63,7 +63,9 @@ static void look_up(void *argument) {
 
 lehr_program *lehr_compile_on(lehr_context *context, lehr_device *device, const lehr_graph *g,
                               lehr_description *description) {
+    const char *earlier_excuse = lehr_set_excuse(&context->link, "compiling");
     lehr_program *program = lehr_failed(context) ? NULL : device->ops->compile(device, g, description);
+    lehr_set_excuse(&context->link, earlier_excuse);
     if (program)
         program->device = device;
     if (context->error.status != LEHR_ERROR_FILE || !device->ops->falls_back_to_eager)

@@ -31,7 +31,7 @@ lehr_status lehr_set_collectives(lehr_context *context, const lehr_collectives *
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "set_collectives: %s", fault);
     else if (make_room_for_errors(context, collectives->rank_count))
         context->link =
-            (lehr_link){*collectives, .overlaps = !overlap || strcmp(overlap, "0") != 0, .trace = &context->trace};
+            (lehr_link){*collectives, .overlaps = !overlap || strcmp(overlap, "0") != 0, .may_share_devices = true, .trace = &context->trace};
     return lehr_take_status(context);
 }
 
@@ -99,6 +99,24 @@ bool lehr_agree_on_error(lehr_context *context) {
         return false;
     (void)lehr_take_status(context);
     return lehr_fail(context, statuses[first], "rank %d: %s", first, message);
+}
+
+bool lehr_connect_devices(lehr_context *context) {
+    const int ranks = lehr_rank_count(context);
+    const lehr_device_ops *ops = context->device->ops;
+    lehr_backend *backends = lehr_failed(context) ? NULL : LEHR_NEW(&context->arena, lehr_backend, ranks);
+    if (!backends || ranks == 1)
+        return !lehr_failed(context);
+    backends[lehr_rank(context)] = ops->backend;
+    if (!lehr_gather_shards(context, backends, ranks * (int64_t)sizeof *backends, sizeof *backends))
+        return false;
+    const lehr_device_ops *first = lehr_backend_ops(backends[0]);
+    for (int rank = 1; rank < ranks; rank++)
+        if (lehr_backend_ops(backends[rank])->connect != first->connect)
+            return lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                             "the device is %s on rank 0, but %s on rank %d; give all ranks one kind of device",
+                             first->name, lehr_backend_ops(backends[rank])->name, rank);
+    return !ops->connect || ops->connect(context->device, &context->link);
 }
 
 lehr_status lehr_share_status(lehr_context *context) {

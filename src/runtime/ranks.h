@@ -9,5 +9,7 @@ bool lehr_gather_shards(lehr_context *context, void *whole, int64_t bytes, int64
 /* If any rank has an error pending, all come out with that of the lowest such rank, which names it. True if none has.
  */
 bool lehr_agree_on_error(lehr_context *context);
+/* Connects the ranks' devices now and not in the first step, so that a job that cannot run is refused at once. */
+bool lehr_connect_devices(lehr_context *context);
 
 #endif

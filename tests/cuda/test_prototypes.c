@@ -46,7 +46,33 @@ static void the_headers_agree(void **state) {
 }
 #endif
 
+#if __has_include(<nccl.h>) && __has_include(<cuda_runtime.h>)
+#include <nccl.h>
+
+#define ncclResult_t restated_nccl_result
+#define ncclDataType_t restated_nccl_type
+#include "backend/cuda/nccl.h"
+#undef ncclResult_t
+#undef ncclDataType_t
+
+#define CHECK_NCCL(field, name, parameters) CHECK_FUNCTION(lehr_nccl, field, name, #name)
+
+static void nccl_s_header_agrees(void **state) {
+    (void)state;
+    LEHR_NCCL_FUNCTIONS(CHECK_NCCL)
+    CHECK_NCCL(error_string, ncclGetErrorString, ())
+    assert_int_equal(NCCL_UNIQUE_ID_BYTES, LEHR_NCCL_ID_BYTES);
+    assert_int_equal(ncclSuccess, LEHR_NCCL_SUCCESS);
+    assert_int_equal(ncclUint8, LEHR_NCCL_UINT8);
+}
+#else
+static void nccl_s_header_agrees(void **state) {
+    (void)state;
+    skip();
+}
+#endif
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_headers_agree)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_headers_agree), cmocka_unit_test(nccl_s_header_agrees)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,6 +19,7 @@ typedef struct {
     LEHR_LIST(const lehr_kernel *) small_loops;
     lehr_gpu_kernel *first_small, *last_small;
     int scratch_symbols;
+    int started_transfers, finished_transfers;
     int64_t finished_transfer_bytes; /* of the host's workspace */
 } lehr_gpu_compilation;
 

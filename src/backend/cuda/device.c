@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "backend/cuda/compile.h"
+#include "backend/cuda/data_link.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/peak.h"
 #include "base/environment.h"
@@ -104,6 +105,7 @@ static void close_gpu(lehr_device *device) {
     lehr_gpu *gpu = (lehr_gpu *)device;
     if (gpu->context) {
         (void)gpu->driver.set_context(gpu->context);
+        lehr_close_data_link(gpu);
         lehr_close_gpu_memory(gpu);
         (void)gpu->driver.release_context(gpu->number);
     }
@@ -131,6 +133,7 @@ const lehr_device_ops lehr_cuda_device = {
     .count = count_gpus,
     .open = open_gpu,
     .close = close_gpu,
+    .connect = lehr_connect_gpus,
     .compile = lehr_cuda_compile,
     .measure_peaks = lehr_measure_gpu_peaks,
     .memory = &lehr_gpu_memory,

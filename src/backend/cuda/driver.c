@@ -1,16 +1,13 @@
 #include "backend/cuda/driver.h"
 
 #include <dlfcn.h>
-#include <string.h>
 
+#include "backend/cuda/libraries.h"
 #include "base/arena.h"
 
 enum { OLDEST_CUDA = 12000 };
 
-static const struct {
-    const char *name;
-    size_t offset;
-} functions[] = {
+static const lehr_library_function functions[] = {
 #define ROW(field, name, parameters) {#name, offsetof(lehr_driver, field)},
     LEHR_DRIVER_FUNCTIONS(ROW)
 #undef ROW
@@ -19,17 +16,6 @@ static const struct {
 const char *lehr_driver_error_text(const lehr_driver *driver, CUresult result) {
     const char *text = NULL;
     return driver->error_string(result, &text) == LEHR_CUDA_SUCCESS && text ? text : "an unknown error";
-}
-
-/* Returns the name of one that the library lacks, or NULL. */
-static const char *find_functions(lehr_driver *driver, void *library) {
-    const char *missing = NULL;
-    for (int i = 0; i < LEHR_LENGTH(functions); i++) {
-        void *address = dlsym(library, functions[i].name);
-        memcpy((char *)driver + functions[i].offset, &address, sizeof address);
-        missing = address ? missing : functions[i].name;
-    }
-    return missing;
 }
 
 static bool refuse_absent_driver(lehr_error *error, const char *cause) {
@@ -57,7 +43,7 @@ bool lehr_load_driver(lehr_driver *driver, lehr_error *error) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return refuse_absent_driver(error, dlerror());
-    const char *missing = find_functions(driver, library);
+    const char *missing = lehr_find_functions(driver, library, functions, LEHR_LENGTH(functions));
     if (!driver->init || !driver->version || driver->version(&driver->cuda_version) != LEHR_CUDA_SUCCESS ||
         driver->init(0) == LEHR_CUDA_ERROR_STUB_LIBRARY)
         return refuse_absent_driver(error, "libcuda.so.1 is only a toolkit's stub");

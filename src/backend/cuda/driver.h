@@ -13,6 +13,12 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+#ifndef CU_UUID_HAS_BEEN_DEFINED
+#define CU_UUID_HAS_BEEN_DEFINED
+typedef struct CUuuid_st {
+    char bytes[16];
+} CUuuid;
+#endif
 
 #define LEHR_DRIVER_CONSTANTS(X)                                                                                       \
     X(CUDA_SUCCESS, 0)                                                                                                 \
@@ -20,6 +26,7 @@ typedef struct CUevent_st *CUevent;
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                                     \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                                       \
     X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                                         \
+    X(CUDA_ERROR_NOT_READY, 600) \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                                \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                                \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                              \
@@ -39,6 +46,7 @@ enum { LEHR_DRIVER_CONSTANTS(LEHR_CONSTANT) };
     X(device_count, cuDeviceGetCount, (int *count))                                                                    \
     X(get_device, cuDeviceGet, (CUdevice *device, int index))                                                          \
     X(device_name, cuDeviceGetName, (char *name, int bytes, CUdevice device))                                          \
+    X(device_uuid, cuDeviceGetUuid_v2, (CUuuid *uuid, CUdevice device))                                                \
     X(device_attribute, cuDeviceGetAttribute, (int *value, CUdevice_attribute attribute, CUdevice device))             \
     X(retain_context, cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device))                                 \
     X(release_context, cuDevicePrimaryCtxRelease_v2, (CUdevice device))                                                \
@@ -54,6 +62,7 @@ enum { LEHR_DRIVER_CONSTANTS(LEHR_CONSTANT) };
     X(create_stream, cuStreamCreate, (CUstream *stream, unsigned flags))                                               \
     X(destroy_stream, cuStreamDestroy_v2, (CUstream stream))                                                           \
     X(wait_for_stream, cuStreamSynchronize, (CUstream stream))                                                         \
+    X(query_stream, cuStreamQuery, (CUstream stream))                                                                  \
     X(order_after_event, cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags))                          \
     X(create_event, cuEventCreate, (CUevent *event, unsigned flags))                                                   \
     X(destroy_event, cuEventDestroy_v2, (CUevent event))                                                               \

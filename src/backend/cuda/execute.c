@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <stdio.h>
 
+#include "backend/cuda/data_link.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/plan.h"
 
@@ -119,7 +120,8 @@ bool lehr_gpu_execute(lehr_program *program, const lehr_arguments *arguments) {
     const bool is_logged = lehr_logs(p->gpu->base.request.logger, LEHR_LOG_PROFILE) && p->runs > 0;
     const bool is_timed = is_logged || arguments->seconds || lehr_is_tracing(arguments->trace);
     p->runs++;
-    return plan && lehr_gpu_enter(p->gpu) && lehr_reserve_workspace(p->gpu, plan->arena_bytes) &&
+    const bool has_transfers = p->transfer_bytes > 0 && arguments->link;
+    return plan && lehr_gpu_enter(p->gpu) && (!has_transfers || lehr_connect_gpus(&p->gpu->base, arguments->link)) && lehr_reserve_workspace(p->gpu, plan->arena_bytes) &&
            lehr_build_for_plan(p, plan, NULL) &&
            (plan->host_bytes == 0 ||
             lehr_memory_reserve(arguments->workspace, plan->host_bytes, 0, arguments->error)) &&

@@ -3,6 +3,7 @@
 #define LEHR_BACKEND_CUDA_GPU_H
 
 #include "backend/cuda/driver.h"
+#include "backend/cuda/nccl.h"
 #include "backend/cuda/nvrtc.h"
 #include "backend/device.h"
 #include "base/map.h"
@@ -16,6 +17,16 @@ typedef struct {
     int half;
     int64_t used; /* of that half */
 } lehr_gpu_queue;
+
+/* See data_link.h. */
+typedef struct {
+    lehr_link *host; /* the ranks' link in host memory */
+    bool is_connected, uses_nccl;
+    lehr_nccl nccl;
+    ncclComm_t comm; /* NULL after a failure */
+    CUstream stream;
+    LEHR_LIST(CUevent) events; /* by a transfer's number */
+} lehr_data_link;
 
 typedef struct lehr_gpu_block lehr_gpu_block;
 
@@ -39,6 +50,7 @@ typedef struct {
     int64_t held_bytes;
     char *workspace; /* the arena of temporaries */
     int64_t workspace_bytes;
+    lehr_data_link data_link;
 } lehr_gpu;
 
 static inline CUdeviceptr lehr_device_address(const void *pointer) { return (uintptr_t)pointer; }

@@ -1,6 +1,7 @@
 /* What the host does in the midst of a step: custom ops, and transfers between ranks. Each waits for the GPU, and
- * copies its arrays through the host's workspace. */
+ * copies its arrays through the host's workspace, but for a transfer that NCCL carries, which is only queued. */
 #include "backend/cuda/compile.h"
+#include "backend/cuda/data_link.h"
 #include "backend/cuda/execute.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/plan.h"
@@ -102,6 +103,7 @@ void lehr_compile_host_routine(lehr_gpu_compilation *c, const lehr_invocation *i
 typedef struct {
     lehr_transfer transfer;
     bool starts;
+    int number; /* in the step */
     int64_t whole_on_host;
     staged sent, received;
 } host_transfer;
@@ -109,17 +111,26 @@ typedef struct {
 static bool start_transfer(const lehr_gpu_run *run, const void *details) {
     const host_transfer *t = details;
     lehr_transfer transfer = t->transfer;
+    lehr_gpu *gpu = run->program->gpu;
+    if (!run->arguments->link)
+        return true;
+    if (gpu->data_link.uses_nccl) {
+        transfer.whole = lehr_address_of_buffer(run, t->sent.buffer);
+        transfer.shards = lehr_address_of_buffer(run, t->received.buffer);
+        return lehr_queue_transfer(gpu, &transfer, t->number);
+    }
     transfer.whole = host_address(run, t->whole_on_host);
     transfer.shards = host_address(run, t->received.on_host);
-    const lehr_arguments *arguments = run->arguments;
-    return !arguments->link ||
-           (fetch(run, &t->sent) && lehr_start_transfer(arguments->link, &transfer, arguments->error));
+    return fetch(run, &t->sent) && lehr_start_transfer(run->arguments->link, &transfer, run->arguments->error);
 }
 
 /* With no link the result means nothing, but later kernels still read it. */
 static bool finish_transfer(const lehr_gpu_run *run, const void *details) {
-    const staged *received = &((const host_transfer *)details)->received;
-    const lehr_gpu *gpu = run->program->gpu;
+    const host_transfer *t = details;
+    const staged *received = &t->received;
+    lehr_gpu *gpu = run->program->gpu;
+    if (run->arguments->link && gpu->data_link.uses_nccl)
+        return lehr_order_after_transfer(gpu, t->number);
     if (run->arguments->link)
         return lehr_finish_transfer(run->arguments->link, run->arguments->error) && send(run, received);
     if (run->program->buffers.at[received->buffer].kind == LEHR_BUFFER_INPUT || received->bytes == 0)
@@ -132,11 +143,11 @@ static void plan_transfer(lehr_gpu_plan *plan, const void *details) {
     lehr_add_host_work(plan, ((const host_transfer *)details)->starts ? start_transfer : finish_transfer, details);
 }
 
-/* Transfers finish in the order that they start, so both ends of one get the same room from two running counts. */
+/* Transfers finish in the order that they start, so both ends of one get the same room and number from running counts. */
 void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *step) {
     int64_t *used = step->starts ? &c->program->transfer_bytes : &c->finished_transfer_bytes;
     const int64_t element = (int64_t)lehr_dtype_bytes(step->whole->dtype);
-    host_transfer t = {lehr_transfer_of(step->node, &c->program->arena), step->starts, *used};
+    host_transfer t = {lehr_transfer_of(step->node, &c->program->arena), step->starts, step->starts ? c->started_transfers++ : c->finished_transfers++, *used};
     t.sent = t.received = (staged){step->whole->id, 0, t.transfer.bytes, *used};
     *used += room_for(t.transfer.bytes);
     if (t.transfer.kind == LEHR_ALL_GATHER) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "backend/cuda/data_link.h"
 #include "base/integers.h"
 
 enum {
@@ -142,7 +143,7 @@ static void forget_copies(lehr_gpu_queue *q) {
 
 /* The stream of work is ordered after every upload ahead, so this waits for those too. */
 bool lehr_wait_for_gpu(lehr_gpu *gpu, const char *action) {
-    if (!lehr_gpu_check(gpu, gpu->driver.wait_for_stream(gpu->work.stream), action))
+    if (!(gpu->data_link.comm ? lehr_poll_gpu(gpu, action) : lehr_gpu_check(gpu, gpu->driver.wait_for_stream(gpu->work.stream), action)))
         return false;
     forget_copies(&gpu->work);
     forget_copies(&gpu->ahead);

@@ -29,7 +29,7 @@ static void hear_all(lehr_farewell *all, bool has_failed) {
     for (int peer = 0; peer < world->rank_count; peer++)
         while (peer != world->rank && !world->broken && !hear(peer, &all[peer]) &&
                !(has_failed && lehr_seconds() - since > SECONDS_OF_PATIENCE))
-            lehr_mpi_idle(since);
+            lehr_idle(since);
 }
 
 static bool exchange_farewells(const lehr_farewell *mine, lehr_farewell *all, MPI_Request *sends) {

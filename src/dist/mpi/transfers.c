@@ -135,7 +135,7 @@ static bool finish(void *user) {
         return false;
     bool well;
     for (const double since = lehr_seconds(); (well = test(t)) && t->done < t->count;)
-        lehr_mpi_idle(since);
+        lehr_idle(since);
     drop_first(c);
     return well;
 }

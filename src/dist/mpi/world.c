@@ -1,24 +1,12 @@
 /* Starting and ending MPI, and the one symbol that the plug-in exports. */
 #include "dist/mpi/world.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include "base/clock.h"
 
 lehr_world lehr_mpi_world = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static pid_t owner; /* a forked child that exits is no rank */
-
-void lehr_mpi_idle(double since) {
-    enum { NAP_NANOSECONDS = 100000 };
-    static const double seconds_awake = 0.25; /* a longer wait is for a rank that compiles, or reads data */
-    if (lehr_seconds() - since < seconds_awake)
-        (void)sched_yield();
-    else
-        (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-}
 
 #ifdef LEHR_SANITIZE
 /* Open MPI leaks as it starts and as it ends, in libraries that it unloads, where no suppression can name them. So the

@@ -19,9 +19,6 @@ typedef struct {
 
 extern lehr_world lehr_mpi_world;
 
-/* For each round of a wait that began at `since`. It leaves the core to others, the more the longer the wait. */
-void lehr_mpi_idle(double since);
-
 bool lehr_mpi_open(lehr_collectives *table);
 
 bool lehr_mpi_take_leave(const lehr_farewell *mine, lehr_farewell *all);

@@ -33,17 +33,34 @@ static int newest_ptx(int driver_version) {
     return version > 85 && version < 90 ? version - 1 : version;
 }
 
+/* As the real driver does, it takes the numbers up to the first that is no device's. */
+static void choose_visible_devices(sim_settings *settings) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    const int present = settings->device_count;
+    for (int i = 0; i < present; i++) {
+        char *end = NULL;
+        const long number = list ? strtol(list, &end, 10) : i;
+        if ((list && end == list) || number < 0 || number >= present) {
+            settings->device_count = i;
+            return;
+        }
+        settings->visible[i] = (int)number;
+        list = list ? end + (*end == ',') : NULL;
+    }
+}
+
 static CUresult read_settings(sim_settings *settings) {
     cpu_set_t cores;
     const int core_count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
     int driver_version = 0, mebibytes = 0;
     SIM_TRY(read_driver_version(&driver_version));
     SIM_TRY(read_setting("GPU_SIM_ARCH", 90, 30, 200, &settings->architecture));
-    SIM_TRY(read_setting("GPU_SIM_DEVICES", 1, 0, SIM_MAX_DEVICES, &settings->device_count));
+    SIM_TRY(read_setting("GPU_SIM_DEVICES", 4, 0, SIM_MAX_DEVICES, &settings->device_count));
     SIM_TRY(read_setting("GPU_SIM_THREADS", SIM_MIN(core_count, 64), 1, 64, &settings->threads));
     SIM_TRY(read_setting("GPU_SIM_MEMORY_MB", 81559, 0, SIM_ADDRESS_SPACE >> 20, &mebibytes));
     SIM_TRY(read_setting("GPU_SIM_VECTOR_BITS", 512, 128, 512, &settings->vector_bits));
     SIM_TRY(read_setting("GPU_SIM_RACE_MILLIONS", 2, 0, INT32_MAX, &settings->race_millions));
+    choose_visible_devices(settings);
     settings->ptx_version = newest_ptx(driver_version);
     settings->memory_bytes = (uint64_t)mebibytes << 20;
     return CUDA_SUCCESS;
@@ -119,7 +136,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     SIM_TRY(sim_check_device(device));
     *uuid = (CUuuid){"gpu-sim"};
     uuid->bytes[14] = (char)sim_driver.settings.architecture;
-    uuid->bytes[15] = (char)device;
+    uuid->bytes[15] = (char)sim_driver.settings.visible[device];
     return CUDA_SUCCESS;
 }
 

@@ -6,6 +6,7 @@
 
 #include "driver/api.h"
 #include "driver/counters.h"
+#include "machine/memory.h"
 
 /* The simulated machine, as the environment describes it. */
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
     int race_millions; /* each kernel's budget for races on global memory */
     int ptx_version;   /* the newest that the driver reads */
     uint64_t memory_bytes;
+    int visible[SIM_MAX_DEVICES]; /* each device's number in the machine */
 } sim_settings;
 
 typedef struct sim_context {

@@ -15,7 +15,7 @@ sim_stream sim_streams[SIM_MAX_STREAMS];
 
 /* In the order of the calls, which is one that the streams allow. */
 static SIM_ARRAY(item *) pending;
-/* The copies that are pending, or that some pending work does not follow. */
+/* The copies and the libraries' calls that are pending, or that some pending work does not follow. */
 static SIM_ARRAY(item *) copies;
 static sim_moment host; /* all that the host has waited for, which is all that has run */
 static uint64_t work_count;
@@ -54,43 +54,50 @@ void sim_enqueue(sim_stream *stream, sim_work work) {
     stream->was_polled = false;
     *it = (item){work, (int)(stream - sim_streams), stream->end};
     SIM_APPEND(pending) = it;
-    if (work.kind == SIM_COPY)
+    if (work.kind == SIM_COPY || work.kind == SIM_CALL)
         SIM_APPEND(copies) = it;
 }
 
 typedef SIM_ARRAY(sim_hazard) hazard_list;
 
+static void add_accesses(hazard_list *list, const sim_work *work) {
+    const sim_copy *copy = work->kind == SIM_COPY ? &work->copy : &(sim_copy){0};
+    if (copy->to)
+        SIM_APPEND(*list) = (sim_hazard){copy->to, copy->size, true};
+    if (copy->from)
+        SIM_APPEND(*list) = (sim_hazard){copy->from, copy->size, false};
+    for (size_t i = 0; work->kind == SIM_CALL && i < work->call.count; i++) {
+        const gpu_sim_range *range = &work->call.ranges[i];
+        SIM_APPEND(*list) = (sim_hazard){range->address, range->size, range->is_written};
+    }
+}
+
 static hazard_list hazards_for(const item *it) {
     hazard_list hazards = {0};
-    for (size_t i = 0; i < copies.count; i++) {
-        const item *other = copies.items[i];
-        if (is_before(other, &it->moment) || is_before(it, &other->moment))
-            continue;
-        const sim_copy *copy = &other->work.copy;
-        if (copy->to)
-            SIM_APPEND(hazards) = (sim_hazard){copy->to, copy->size, true};
-        if (copy->from)
-            SIM_APPEND(hazards) = (sim_hazard){copy->from, copy->size, false};
-    }
+    for (size_t i = 0; i < copies.count; i++)
+        if (!is_before(copies.items[i], &it->moment) && !is_before(it, &copies.items[i]->moment))
+            add_accesses(&hazards, &copies.items[i]->work);
     return hazards;
 }
 
-static CUresult run_copy(const sim_copy *copy, const hazard_list *hazards) {
-    for (size_t i = 0; i < hazards->count; i++) {
-        const sim_hazard *h = &hazards->items[i];
-        const bool writes_it = copy->to < h->start + h->size && h->start < copy->to + copy->size;
-        const bool reads_it = copy->from < h->start + h->size && h->start < copy->from + copy->size;
-        if (writes_it || (reads_it && h->is_written))
-            return sim_report(CUDA_ERROR_LAUNCH_FAILED,
-                              "race between copies on two streams, which no event orders, at %s",
-                              sim_describe_address(h->start).text);
+static CUresult check_races(const sim_work *work, const hazard_list *hazards) {
+    hazard_list own = {0};
+    add_accesses(&own, work);
+    const sim_hazard *race = NULL;
+    for (size_t i = 0; i < own.count * hazards->count; i++) {
+        const sim_hazard *a = &own.items[i % own.count], *b = &hazards->items[i / own.count];
+        if (a->start < b->start + b->size && b->start < a->start + a->size && (a->is_written || b->is_written))
+            race = b;
     }
-    return sim_run_copy(copy);
+    free(own.items);
+    return race ? sim_report(CUDA_ERROR_LAUNCH_FAILED, "race between copies on two streams, which no event orders, at %s",
+                             sim_describe_address(race->start).text)
+                : CUDA_SUCCESS;
 }
 
 static CUresult run(item *it) {
     hazard_list hazards = hazards_for(it);
-    CUresult result = CUDA_SUCCESS;
+    CUresult result = check_races(&it->work, &hazards);
     switch (it->work.kind) {
     case SIM_KERNEL:
         it->work.launch.hazards = hazards.items;
@@ -98,7 +105,10 @@ static CUresult run(item *it) {
         result = sim_run_launch(&it->work.launch, sim_driver.settings.threads);
         break;
     case SIM_COPY:
-        result = run_copy(&it->work.copy, &hazards);
+        result = result ? result : sim_run_copy(&it->work.copy);
+        break;
+    case SIM_CALL:
+        result = result ? result : sim_run_call(&it->work.call);
         break;
     case SIM_RECORD:
         it->work.event->seconds = sim_seconds();
@@ -118,6 +128,9 @@ static void release(item *it) {
             sim_unguard(it->work.copy.host);
         free(it->work.copy.snapshot);
         return; /* `copies` still has it */
+    case SIM_CALL:
+        free(it->work.call.details);
+        return;
     case SIM_RECORD:
         sim_release_event(it->work.event);
         break;
@@ -132,10 +145,13 @@ static void forget_old_copies(void) {
         bool matters = !is_before(copy, &host);
         for (size_t j = 0; j < pending.count && !matters; j++)
             matters = !is_before(copy, &pending.items[j]->moment);
-        if (matters)
+        if (matters) {
             copies.items[kept++] = copy;
-        else
-            free(copy);
+            continue;
+        }
+        if (copy->work.kind == SIM_CALL)
+            free(copy->work.call.ranges);
+        free(copy);
     }
     copies.count = kept;
 }

@@ -2,6 +2,7 @@
 #ifndef GPU_SIM_QUEUE_H
 #define GPU_SIM_QUEUE_H
 
+#include "driver/call.h"
 #include "driver/driver.h"
 #include "machine/launch.h"
 
@@ -34,13 +35,21 @@ typedef struct {
     uint32_t pattern;
 } sim_copy;
 
-typedef enum { SIM_KERNEL, SIM_COPY, SIM_RECORD } sim_work_kind;
+typedef struct {
+    gpu_sim_function *function;
+    void *details;
+    gpu_sim_range *ranges;
+    size_t count;
+} sim_call;
+
+typedef enum { SIM_KERNEL, SIM_COPY, SIM_CALL, SIM_RECORD } sim_work_kind;
 
 typedef struct {
     sim_work_kind kind;
     union {
         sim_launch launch;
         sim_copy copy;
+        sim_call call;
         sim_event *event;
     };
 } sim_work;
@@ -61,6 +70,7 @@ CUresult sim_finish_device(int device);
 
 /* What the queue calls in the other files. */
 CUresult sim_run_copy(const sim_copy *copy);
+CUresult sim_run_call(const sim_call *call);
 void sim_release_event(sim_event *event);
 
 #endif
