@@ -12,7 +12,8 @@ static inline double lehr_seconds(void) {
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* For each round of a polling wait that began at `since`. It leaves the core to others, the more the longer the wait. */
+/* For each round of a polling wait that began at `since`. It leaves the core to others, the more the longer the wait.
+ */
 static inline void lehr_idle(double since) {
     enum { NAP_NANOSECONDS = 100000 };
     static const double seconds_awake = 0.25; /* a longer wait is for a rank that compiles, or reads data */

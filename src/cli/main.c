@@ -215,7 +215,8 @@ LEHR_PRINTF(2) static int complain(int exit_status, const char *format, ...) {
 }
 
 static int complain_of(lehr_status status, const char *message) {
-    return complain(status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE, "%s", message);
+    lehr_error_set(&complaint, status, "%s", message);
+    return status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
 }
 
 /* main checks standard output at the end. */
@@ -352,7 +353,9 @@ static int run(const command *c, const lehr_command_line *arguments, char *const
     if (c->ranks != STARTS_RANKS || arguments->ranks <= 1 || lehr_ranks_of_job() > 0)
         return run_here(c, arguments);
     lehr_error error = {0};
-    const int exit_status = lehr_launch_ranks(arguments->ranks, words, &error);
+    const int max_restarts = c->run == lehr_train_command ? lehr_max_restarts(arguments) : 0;
+    const int exit_status =
+        lehr_launch_ranks(&(lehr_launch_options){arguments->ranks, words, max_restarts, arguments->trace}, &error);
     return error.status == LEHR_OK ? exit_status : complain_of(error.status, error.message);
 }
 
@@ -406,5 +409,5 @@ int main(int argc, char **argv) {
     if (fflush(stdout) != 0 || ferror(stdout))
         exit_status =
             complain(EXIT_FAILURE, "cannot write to standard output: %s; check where it leads", strerror(errno));
-    return lehr_end_process(exit_status, complaint.message);
+    return lehr_end_process(exit_status, &complaint);
 }

@@ -7,6 +7,7 @@
 #include "dist/launcher/process.h"
 #include "dist/launcher/stop.h"
 #include "recipe/plan.h"
+#include "recipe/resolved.h"
 #include "runtime/context.h"
 #include "runtime/devices.h"
 #include "train/messages.h"
@@ -32,14 +33,38 @@ static void mention_idle_gpu(const lehr_run_plan *plan) {
         lehr_say(plan->context, "training on the CPU; add device=%s to use this machine's GPU", best->name);
 }
 
-lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
+static lehr_request request_of(const lehr_command_line *arguments) {
+    return (lehr_request){LEHR_TO_TRAIN, arguments->operands[0], arguments->operands + 1,
+                          .argument_count = arguments->operand_count - 1};
+}
+
+int lehr_max_restarts(const lehr_command_line *arguments) {
+    return lehr_peek_at_job_rules(request_of(arguments)).max_restarts;
+}
+
+/* By then the run's folder holds this run. */
+static lehr_status note_start(void *plan, lehr_event event, lehr_train_state *state) {
+    lehr_context *context = state->context;
+    if (event != LEHR_EVENT_FIT_START)
+        return LEHR_OK;
+    lehr_set_excuse(&context->link, NULL);
+    const char *out = ((const lehr_run_plan *)plan)->out;
+    const char *recipe = lehr_format(&context->arena, "%s%s/" LEHR_RESOLVED_FILE, *out == '/' ? "" : "./", out);
+    if (!lehr_failed(context))
+        lehr_restart_from(recipe);
+    return LEHR_OK;
+}
+
+static lehr_status train(lehr_context *context, const lehr_request *request) {
     lehr_hush_other_ranks(true);
     lehr_run_plan plan;
-    const lehr_request request = {LEHR_TO_TRAIN, arguments->operands[0], arguments->operands + 1,
-                                  .argument_count = arguments->operand_count - 1};
-    if (!lehr_plan_run(&plan, context, &request))
+    if (!lehr_plan_run(&plan, context, request))
         return lehr_take_status(context);
-    lehr_callback *const reports[] = {lehr_plan_run_folder(&plan), lehr_progress(context)};
+    if (plan.job.max_restarts > 0 && !lehr_can_restart())
+        lehr_warn(context, "max_restarts applies only with -n 2 or more, so this run is not restarted; see "
+                           "docs/distributed.md for other launchers");
+    lehr_callback *const reports[] = {lehr_plan_run_folder(&plan), lehr_callback_create(context, note_start, &plan, 0),
+                                      lehr_progress(context)};
     lehr_trainer *trainer = lehr_plan_trainer(&plan, reports, LEHR_LENGTH(reports));
 
     /* Data that does not fit shows now: before an earlier run's results move, and not after the first epoch. */
@@ -55,5 +80,15 @@ lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *a
     const lehr_status status = lehr_fit(trainer);
     if (status == LEHR_OK)
         print_summary(lehr_trainer_state(trainer), lehr_seconds() - start, plan.out);
+    return status;
+}
+
+lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
+    const lehr_request request = request_of(arguments);
+    lehr_set_excuse(&context->link, "loading its model and data");
+    if (lehr_rank_count(context) > 1)
+        lehr_watch_for_stalls(context, lehr_peek_at_job_rules(request).stall_seconds);
+    const lehr_status status = lehr_failed(context) ? lehr_take_status(context) : train(context, &request);
+    lehr_stop_watching();
     return status;
 }

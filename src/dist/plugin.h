@@ -15,8 +15,17 @@ enum { LEHR_STILL_THERE = -1 };
 /* How a rank ends. */
 typedef struct {
     int exit_status;
+    bool has_lost_contact; /* which the ranks at both ends of a link report */
     char message[LEHR_MESSAGE_BYTES];
 } lehr_farewell;
+
+/* What a rank is doing. */
+typedef struct {
+    double idle_seconds; /* since it last advanced */
+    bool asks;           /* for a note in return */
+    bool waits;
+    char excuse[32]; /* see lehr_pulse */
+} lehr_note;
 
 typedef struct {
     const char *version; /* lehr's; first, so that any version can read it */
@@ -32,6 +41,11 @@ typedef struct {
     bool (*start)(int *rank, int *rank_count);
     /* A table whose transfers never mix with another's. Every rank opens its tables in the same order. */
     bool (*open)(lehr_collectives *table);
+
+    /* For a thread of their own, and neither waits. A note is dropped while an earlier one to that peer has not left.
+     */
+    void (*post_note)(int peer, const lehr_note *note);
+    bool (*take_note)(int *peer, lehr_note *note);
 
     /* Tells the others how this rank ends, and waits until each has either done the same or turned out to wait for this
      * one; a rank that has failed waits some seconds at most. Fills in a farewell for each rank, and gives whether all

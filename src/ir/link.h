@@ -41,8 +41,8 @@ typedef struct {
 
 typedef struct {
     lehr_collectives table;
-    bool overlaps;  /* otherwise each transfer finishes where it starts */
-    bool is_broken; /* for good: after a failed transfer the ranks no longer know where the others are */
+    bool overlaps;          /* otherwise each transfer finishes where it starts */
+    bool is_broken;         /* for good: after a failed transfer the ranks no longer know where the others are */
     bool may_share_devices; /* ranks that lehr places itself must each have a GPU of their own */
     lehr_pulse pulse;
     int in_flight;

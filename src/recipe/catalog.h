@@ -24,12 +24,19 @@ typedef struct {
     const char *weights; /* to evaluate or predict with; default the run's own */
 } lehr_request;
 
+/* What a job of several ranks does when one dies or stalls. 0 is the default of each. */
+typedef struct {
+    int max_restarts;
+    double stall_seconds;
+} lehr_job_rules;
+
 /* A run, while it is being put together. */
 typedef struct {
     lehr_context *context;
     lehr_request request;
     lehr_trainer_options options;
     lehr_exchange_options exchange;
+    lehr_job_rules job;
     LEHR_LIST(lehr_callback *) callbacks;
     int64_t folder_classes;     /* of a folder of images, which is known before the model; else 0 */
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
@@ -75,6 +82,7 @@ void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root);
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root);
 /* The sections that do: the schedule, early stopping and the summary. */
 void lehr_build_loop(lehr_run_plan *plan, lehr_setting *root);
+void lehr_read_job_keys(lehr_run_plan *plan, lehr_setting *root);
 /* The keys of the folder, of checkpoints and of resuming. */
 void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root);
 /* Once all else is built: gives the record the model's source, and for training all that it still lacks. */

@@ -7,7 +7,7 @@ void lehr_read_job_keys(lehr_run_plan *plan, lehr_setting *root) {
     const lehr_time timeout = lehr_get_period(root, "stall_timeout");
     if (timeout.amount > 0 && (timeout.unit != LEHR_SECONDS || timeout.amount < 1))
         lehr_refuse_setting(lehr_find_setting(root, "stall_timeout"),
-                            "stall_timeout is \"%.200s\"; use a time on the clock of a second or more, such as 10min",
+                            "stall_timeout is \"%.200s\"; use a time on the clock of a second or more, such as 10m",
                             lehr_find_setting(root, "stall_timeout")->text);
     plan->job.stall_seconds = timeout.amount;
 }

@@ -11,7 +11,7 @@ static const struct {
     const char *keys;
     lehr_key_rule rule;
 } rules[] = {
-    {"@(out|resume|resume_from|overwrite)", LEHR_KEY_OF_THE_CALL},
+    {"@(out|resume|resume_from|overwrite|max_restarts|stall_timeout)", LEHR_KEY_OF_THE_CALL},
     {"@(device|tf32|gpu_arch)", LEHR_KEY_FREE}, /* the machine's, like the number of threads */
 
     {"model.@(freeze|unfreeze|reinitialize|ignore_keys|match_classes)", LEHR_KEY_FREE},

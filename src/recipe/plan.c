@@ -51,6 +51,7 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_read_loop_keys(plan, root);
     options->seed = (uint64_t)lehr_get_integer(root, "seed", 0, 0, INT64_MAX);
     lehr_read_results_keys(plan, root);
+    lehr_read_job_keys(plan, root);
     lehr_read_device_keys(plan, root);
     const struct dynamic_choice *dynamic = lehr_get_choice(root, "dynamic", LEHR_CHOICES(dynamic_modes));
     lehr_set_dynamic(plan->context, dynamic->mode);

@@ -10,6 +10,9 @@ bool lehr_plan_run(lehr_run_plan *plan, lehr_context *context, const lehr_reques
  */
 bool lehr_read_plan(lehr_run_plan *plan, lehr_context *context, const lehr_request *request);
 bool lehr_build_plan(lehr_run_plan *plan);
+/* Reads those keys alone, on this process alone. A faulty recipe gives the defaults, and lehr_plan_run names the fault.
+ */
+lehr_job_rules lehr_peek_at_job_rules(lehr_request request);
 /* A trainer with the plan's algorithms, and then `reports`. */
 lehr_trainer *lehr_plan_trainer(lehr_run_plan *plan, lehr_callback *const *reports, int count);
 

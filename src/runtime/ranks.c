@@ -30,8 +30,8 @@ lehr_status lehr_set_collectives(lehr_context *context, const lehr_collectives *
     if (fault)
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "set_collectives: %s", fault);
     else if (make_room_for_errors(context, collectives->rank_count))
-        context->link =
-            (lehr_link){*collectives, .overlaps = !overlap || strcmp(overlap, "0") != 0, .may_share_devices = true, .trace = &context->trace};
+        context->link = (lehr_link){*collectives, .overlaps = !overlap || strcmp(overlap, "0") != 0,
+                                    .may_share_devices = true, .trace = &context->trace};
     return lehr_take_status(context);
 }
 

@@ -19,9 +19,19 @@ lehr_callback *lehr_callback_create(lehr_context *context, lehr_event_handler *h
     return lehr_failed(context) ? NULL : lehr_arena_copy(&context->arena, &callback, sizeof callback);
 }
 
+static bool moves_files(lehr_event event) {
+    return event == LEHR_EVENT_LOAD || event == LEHR_EVENT_CHECKPOINT || event == LEHR_EVENT_FIT_END ||
+           event == LEHR_EVENT_FAILURE;
+}
+
 static bool tell(lehr_trainer *t, int index, lehr_event event) {
     const lehr_callback *callback = t->options.callbacks[index];
-    return lehr_check(t->state.context, callback->handler(callback->self, event, &t->state));
+    lehr_link *link = &t->state.context->link;
+    const char *earlier_excuse = moves_files(event) ? lehr_set_excuse(link, "loading or saving a checkpoint") : NULL;
+    const lehr_status status = callback->handler(callback->self, event, &t->state);
+    if (moves_files(event))
+        lehr_set_excuse(link, earlier_excuse);
+    return lehr_check(t->state.context, status);
 }
 
 static bool unwinds(lehr_event event) {

@@ -31,7 +31,10 @@ bool lehr_locate_error(lehr_context *context, const char *format, ...) {
 bool lehr_load_microbatch(lehr_trainer *t, lehr_loader *loader, int64_t start, int64_t microbatch) {
     lehr_train_state *s = &t->state;
     const bool training = loader == &t->train;
-    if (!lehr_loader_load(loader, training ? s->position.epoch : 0, start, microbatch))
+    const char *earlier_excuse = lehr_set_excuse(&s->context->link, "reading data");
+    const bool is_loaded = lehr_loader_load(loader, training ? s->position.epoch : 0, start, microbatch);
+    lehr_set_excuse(&s->context->link, earlier_excuse);
+    if (!is_loaded)
         return false;
     const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
     s->batch = loader->batch;

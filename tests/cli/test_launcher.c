@@ -38,6 +38,14 @@ static bool has_trained(scratch *s) {
     return stat(scratch_path(s, "run/metrics.jsonl"), &file) == 0 && file.st_size > 0;
 }
 
+static bool has_logged(scratch *s, const char *part) {
+    size_t size;
+    char *log = lehr_read_file(scratch_path(s, "run/metrics.jsonl"), 1 << 30, &size, &(lehr_error){0});
+    const bool has = log && memmem(log, size, part, strlen(part));
+    free(log);
+    return has;
+}
+
 static bool file_holds(const char *path, const char *part) {
     size_t size;
     char *bytes = lehr_read_file(path, 1 << 20, &size, &(lehr_error){0});
@@ -126,11 +134,11 @@ static void two_jobs_run_at_once(void **state) {
 static void a_rank_that_still_compiles_is_waited_for(void **state) {
     scratch *s = with_recipe(state);
     expect_success(scratch_run(s, TRAIN, "-n", "2", "backend=cpu"));
-    const char *slow = scratch_write_script(s, "slow-cc", "[ -e slept ] || { touch slept; sleep 2; }\nexec cc \"$@\"");
+    const char *slow = scratch_write_script(s, "slow-cc", "[ -e slept ] || { touch slept; sleep 5; }\nexec cc \"$@\"");
     const char *compiler = lehr_format(&s->arena, "LEHR_CC=%s", slow);
-    const scratch_result result =
-        expect_success(mpirun(s, "-n", "1", TRAIN, "backend=cpu", "out=slow", ":", "-n", "1", "env", compiler,
-                              "LEHR_CACHE_DIR=cold", TRAIN, "backend=cpu", "out=slow"));
+    const scratch_result result = expect_success(
+        mpirun(s, "-n", "1", TRAIN, "backend=cpu", "out=slow", "stall_timeout=3sec", ":", "-n", "1", "env", compiler,
+               "LEHR_CACHE_DIR=cold", TRAIN, "backend=cpu", "out=slow", "stall_timeout=3sec"));
     assert_true(scratch_exists(s, "slept"));
     assert_null(strstr(result.err, "warning"));
     assert_true(same_files(s, "run/model.safetensors", "slow/model.safetensors"));
@@ -249,6 +257,90 @@ static void a_dead_launcher_leaves_no_process(void **state) {
     wait_until(!any_process(s));
 }
 
+/* Restarts. */
+
+#define LONG_RUN "max_duration=400ba", "save_interval=3ba", "optimizer=adamw", "optimizer.lr=0.01"
+
+static int count_in(const char *text, const char *part) {
+    const char *found = strstr(text, part);
+    return found ? 1 + count_in(found + 1, part) : 0;
+}
+
+static int count_said(scratch *s, const char *part) {
+    return scratch_exists(s, "said") ? count_in(scratch_read(s, "said", NULL), part) : 0;
+}
+
+/* Every other rank is killed as it starts, and the rest some way into training. The folder holds an earlier run, and
+ * the recipe is edited meanwhile. LEHR_KILLS sets how many there are. */
+static void a_job_whose_ranks_are_killed_ends_in_the_same_bits(void **state) {
+    scratch *s = with_recipe(state);
+    const int kills = getenv("LEHR_KILLS") ? (int)strtol(getenv("LEHR_KILLS"), NULL, 10) : 5;
+    const char *duration = lehr_format(&s->arena, "max_duration=%dba", 60 * kills);
+    expect_success(scratch_run(s, TRAIN, LONG_RUN, duration, "-n", "2", "out=unbroken"));
+    expect_success(scratch_run(s, TRAIN, LONG_RUN, "max_duration=3ba", "seed=1"));
+    const scratch_child job = start(s, "sh", "-c", "exec \"$@\" 2>said", "sh", TRAIN, LONG_RUN, duration, "-n", "2",
+                                    lehr_format(&s->arena, "max_restarts=%d", kills));
+    for (int i = 0; i < kills; i++) {
+        const int rank = i / 2 % 2;
+        const char *checkpoint = lehr_format(&s->arena, "\"step\": %d,", 10 + 7 * i);
+        pid_t victim;
+        wait_until((victim = find_rank(s, rank)) && (i % 2 == 0 || has_logged(s, checkpoint)));
+        send_signal(victim, SIGKILL);
+        wait_until(count_said(s, "lehr: restart ") == i + 1);
+        if (i == 1)
+            scratch_write_text(s, "recipe.yaml", "model: another experiment");
+    }
+    expect_success(scratch_wait(s, job));
+    assert_true(count_said(s, "resuming after step ") > 0);
+    assert_true(same_files(s, "run/model.safetensors", "unbroken/model.safetensors"));
+    assert_int_equal(any_process(s), 0);
+}
+
+static void restarts_run_out(void **state) {
+    scratch *s = with_recipe(state);
+    const char *compiler = scratch_write_script(s, "cc", "kill -KILL $PPID");
+    scratch_setenv(s, "TMPDIR", s->path);
+    const scratch_result result = scratch_run(s, "env", lehr_format(&s->arena, "LEHR_CC=%s", compiler), TRAIN,
+                                              "backend=cpu", "max_restarts=2", "-n", "2");
+    assert_told_once(result, 1, "died");
+    assert_int_equal(count_in(result.err, "lehr: restart "), 2);
+}
+
+static void an_error_is_not_retried(void **state) {
+    scratch *s = with_recipe(state);
+    expect_one_line(scratch_run(s, TRAIN, "sed=1", "max_restarts=2", "-n", "2"), 2, "unknown key sed");
+    const scratch_result refused = scratch_run(s, TRAIN, "optimizer.lr=1e30", "max_restarts=2", "-n", "2");
+    assert_told_once(refused, 1, "the loss is not finite");
+    assert_null(strstr(refused.err, "restart"));
+    assert_contains(expect_success(scratch_run(s, TRAIN, "max_restarts=2")).err, "max_restarts applies only with -n");
+}
+
+/* Stalls. */
+
+static void a_stopped_rank_is_named(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_child job = start_mpirun(s, (const char *[]){"-n", "3", TRAIN, ENDLESS, "stall_timeout=3sec", NULL});
+    wait_until(has_trained(s));
+    send_signal(find_rank(s, 1), SIGSTOP);
+    const scratch_result result = scratch_wait(s, job);
+    assert_told_once(result, 1, "for rank 1 on ");
+    assert_contains(result.err, "which is not answering");
+    wait_until(!any_process(s));
+    expect_one_line(scratch_run(s, TRAIN, "stall_timeout=3ep"), 2, "stall_timeout is \"3ep\"");
+}
+
+static void a_stalled_job_restarts(void **state) {
+    scratch *s = with_recipe(state);
+    const scratch_child job = start(s, "sh", "-c", "exec \"$@\" 2>said", "sh", TRAIN, ENDLESS, "stall_timeout=3sec",
+                                    "max_restarts=1", "-n", "2");
+    wait_until(scratch_exists(s, "run/checkpoints") && has_logged(s, "\"step\": 9,"));
+    send_signal(find_rank(s, 0), SIGSTOP);
+    wait_until(count_said(s, "resuming after step "));
+    assert_int_equal(count_said(s, "for rank 0 on "), 1);
+    send_signal(job.pid, SIGTERM);
+    assert_int_equal(scratch_wait(s, job).status, 128 + SIGTERM);
+}
+
 /* Stops. */
 
 /* The weights are those of a run that was to end at that step. */
@@ -339,6 +431,11 @@ int main(void) {
         scratch_test(only_several_ranks_need_the_plug_in),
         scratch_test(a_dead_rank_is_named),
         scratch_test(a_dead_launcher_leaves_no_process),
+        scratch_test(a_job_whose_ranks_are_killed_ends_in_the_same_bits),
+        scratch_test(restarts_run_out),
+        scratch_test(an_error_is_not_retried),
+        scratch_test(a_stopped_rank_is_named),
+        scratch_test(a_stalled_job_restarts),
         scratch_test(a_signal_stops_all_at_one_step),
         scratch_test(one_rank_s_signal_stops_all),
         scratch_test(a_second_ctrl_c_ends_at_once),

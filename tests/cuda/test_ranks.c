@@ -57,8 +57,7 @@ static void ranks_must_find_one_kind_of_device(void **state) {
 static void an_error_of_nccl_ends_all_ranks_and_spares_the_checkpoint(void **state) {
     scratch *s = with_recipe(state);
     expect_success(scratch_run(s, TRAIN, "-n", "2", "out=unbroken"));
-    const scratch_result result =
-        mpirun(s, "-n", "1", TRAIN, ":", "-n", "1", "env", "GPU_SIM_NCCL_FAILS_AT=30", TRAIN);
+    const scratch_result result = mpirun(s, "-n", "1", TRAIN, ":", "-n", "1", "env", "GPU_SIM_NCCL_FAILS_AT=30", TRAIN);
     const char *line = strstr(result.err, "lehr: error: ");
     assert_int_equal(result.status, 1);
     assert_contains(line, "NCCL failed to finish a transfer");

@@ -93,14 +93,13 @@ bool lehr_order_after_transfer(lehr_gpu *gpu, int number) {
 bool lehr_poll_gpu(lehr_gpu *gpu, const char *action) {
     lehr_data_link *d = &gpu->data_link;
     CUresult result;
-    ncclResult_t asked = LEHR_NCCL_SUCCESS, error = LEHR_NCCL_SUCCESS;
+    ncclResult_t asked, error = LEHR_NCCL_SUCCESS;
     d->host->pulse.wait = LEHR_WAITS_FOR_DEVICE;
-    for (const double since = lehr_seconds(); asked == LEHR_NCCL_SUCCESS && error == LEHR_NCCL_SUCCESS;) {
+    for (const double since = lehr_seconds();; lehr_idle(since)) {
         result = gpu->driver.query_stream(gpu->work.stream);
         asked = d->nccl.async_error(d->comm, &error);
-        if (result != LEHR_CUDA_ERROR_NOT_READY)
+        if (result != LEHR_CUDA_ERROR_NOT_READY || asked != LEHR_NCCL_SUCCESS || error != LEHR_NCCL_SUCCESS)
             break;
-        lehr_idle(since);
     }
     d->host->pulse.wait = LEHR_WAITS_FOR_NOTHING;
     return check(gpu, asked != LEHR_NCCL_SUCCESS ? asked : error, "finish a transfer") &&

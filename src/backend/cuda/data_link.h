@@ -1,4 +1,5 @@
-/* The link between the ranks' GPUs: NCCL, on a stream of its own. The ranks set it up over their link in host memory. */
+/* The link between the ranks' GPUs: NCCL, on a stream of its own. The ranks set it up over their link in host memory.
+ */
 #ifndef LEHR_BACKEND_CUDA_DATA_LINK_H
 #define LEHR_BACKEND_CUDA_DATA_LINK_H
 

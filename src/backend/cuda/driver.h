@@ -26,7 +26,7 @@ typedef struct CUuuid_st {
     X(CUDA_ERROR_STUB_LIBRARY, 34)                                                                                     \
     X(CUDA_ERROR_NO_DEVICE, 100)                                                                                       \
     X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                                         \
-    X(CUDA_ERROR_NOT_READY, 600) \
+    X(CUDA_ERROR_NOT_READY, 600)                                                                                       \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                                \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                                \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                              \

@@ -121,8 +121,8 @@ bool lehr_gpu_execute(lehr_program *program, const lehr_arguments *arguments) {
     const bool is_timed = is_logged || arguments->seconds || lehr_is_tracing(arguments->trace);
     p->runs++;
     const bool has_transfers = p->transfer_bytes > 0 && arguments->link;
-    return plan && lehr_gpu_enter(p->gpu) && (!has_transfers || lehr_connect_gpus(&p->gpu->base, arguments->link)) && lehr_reserve_workspace(p->gpu, plan->arena_bytes) &&
-           lehr_build_for_plan(p, plan, NULL) &&
+    return plan && lehr_gpu_enter(p->gpu) && (!has_transfers || lehr_connect_gpus(&p->gpu->base, arguments->link)) &&
+           lehr_reserve_workspace(p->gpu, plan->arena_bytes) && lehr_build_for_plan(p, plan, NULL) &&
            (plan->host_bytes == 0 ||
             lehr_memory_reserve(arguments->workspace, plan->host_bytes, 0, arguments->error)) &&
            (!is_timed || make_events(p)) && queue_launches(&(lehr_gpu_run){p, plan, arguments}, is_timed);

@@ -143,11 +143,13 @@ static void plan_transfer(lehr_gpu_plan *plan, const void *details) {
     lehr_add_host_work(plan, ((const host_transfer *)details)->starts ? start_transfer : finish_transfer, details);
 }
 
-/* Transfers finish in the order that they start, so both ends of one get the same room and number from running counts. */
+/* Transfers finish in the order that they start, so both ends of one get the same room and number from running counts.
+ */
 void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *step) {
     int64_t *used = step->starts ? &c->program->transfer_bytes : &c->finished_transfer_bytes;
     const int64_t element = (int64_t)lehr_dtype_bytes(step->whole->dtype);
-    host_transfer t = {lehr_transfer_of(step->node, &c->program->arena), step->starts, step->starts ? c->started_transfers++ : c->finished_transfers++, *used};
+    host_transfer t = {lehr_transfer_of(step->node, &c->program->arena), step->starts,
+                       step->starts ? c->started_transfers++ : c->finished_transfers++, *used};
     t.sent = t.received = (staged){step->whole->id, 0, t.transfer.bytes, *used};
     *used += room_for(t.transfer.bytes);
     if (t.transfer.kind == LEHR_ALL_GATHER) {

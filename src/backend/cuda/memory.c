@@ -143,7 +143,8 @@ static void forget_copies(lehr_gpu_queue *q) {
 
 /* The stream of work is ordered after every upload ahead, so this waits for those too. */
 bool lehr_wait_for_gpu(lehr_gpu *gpu, const char *action) {
-    if (!(gpu->data_link.comm ? lehr_poll_gpu(gpu, action) : lehr_gpu_check(gpu, gpu->driver.wait_for_stream(gpu->work.stream), action)))
+    if (!(gpu->data_link.comm ? lehr_poll_gpu(gpu, action)
+                              : lehr_gpu_check(gpu, gpu->driver.wait_for_stream(gpu->work.stream), action)))
         return false;
     forget_copies(&gpu->work);
     forget_copies(&gpu->ahead);

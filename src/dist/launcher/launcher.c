@@ -39,7 +39,8 @@ typedef struct {
     int mpiexec_status, mpiexec_output;
     int stop_signal, told_status;
     const rank *dead; /* the first that went without a word */
-    bool is_ending;
+    bool is_ending, may_restart;
+    char *recipe; /* with room for PATH_MAX bytes; see lehr_rank_news */
 } job;
 
 static void signal_ranks(const job *j, int number) {
@@ -86,6 +87,9 @@ static void see_off(job *j) {
     rank *r = departure.data.ptr;
     while (lehr_launcher_socket_hear(r->socket, &r->news))
         j->told_status = j->told_status ? j->told_status : r->news.exit_status;
+    j->may_restart |= r->news.may_restart;
+    if (*r->news.recipe)
+        memcpy(j->recipe, r->news.recipe, sizeof r->news.recipe);
     (void)close(r->socket);
     r->socket = -1;
     j->alive--;
@@ -206,15 +210,42 @@ static int run_job(job *j, char *const *words, lehr_error *error) {
     j->polled[LISTENER] = (struct pollfd){.fd = listener, .events = POLLIN};
     j->polled[DEPARTURES] = (struct pollfd){.fd = departures, .events = POLLIN};
     j->mpiexec = error->status == LEHR_OK ? lehr_start_mpiexec(j->rank_count, words, j->mpiexec_output, error) : -1;
-    if (j->mpiexec < 0)
-        return EXIT_FAILURE;
-    watch(j);
-    if (j->dead || j->mpiexec_status != 0)
-        (void)fputs(lehr_clear_line(), stderr);
-    return verdict(j, error);
+    int exit_status = EXIT_FAILURE;
+    if (j->mpiexec >= 0) {
+        watch(j);
+        if (j->dead || j->mpiexec_status != 0)
+            (void)fputs(lehr_clear_line(), stderr);
+        exit_status = verdict(j, error);
+        j->may_restart = (j->may_restart || error->status != LEHR_OK) && !j->stop_signal;
+    }
+    for (int i = 0; i < POLLED; i++)
+        (void)close(j->polled[i].fd);
+    (void)close(j->mpiexec_output);
+    return exit_status;
 }
 
-int lehr_launch_ranks(int rank_count, char *const *words, lehr_error *error) {
+/* A run goes on with its own recipe, since the user's may have been edited by now. Until its folder holds it, the
+ * folder may hold an earlier run, so it starts as it did at first. */
+static int run_with_restarts(const lehr_launch_options *o, rank *ranks, lehr_error *error) {
+    char recipe[PATH_MAX] = "";
+    char *const resuming[] = {o->words[0],      recipe, (char *)"resume=true", o->trace ? (char *)"--trace" : NULL,
+                              (char *)o->trace, NULL};
+    for (int restarts = 0;; restarts++) {
+        memset(ranks, 0, (size_t)o->rank_count * sizeof *ranks);
+        job j = {.rank_count = o->rank_count, .ranks = ranks, .recipe = recipe};
+        const int exit_status = run_job(&j, *recipe ? resuming : o->words, error);
+        if (!j.may_restart || restarts == o->max_restarts)
+            return exit_status;
+        if (error->status != LEHR_OK)
+            (void)fprintf(stderr, "lehr: warning: %s\n", error->message);
+        (void)fprintf(stderr, "lehr: restart %d of %d, %s\n", restarts + 1, o->max_restarts,
+                      *recipe ? "from the latest checkpoint if there is one" : "from the beginning");
+        *error = (lehr_error){0};
+    }
+}
+
+int lehr_launch_ranks(const lehr_launch_options *options, lehr_error *error) {
+    const int rank_count = options->rank_count;
     const long cores = sysconf(_SC_NPROCESSORS_ONLN);
     if (rank_count > MAX_RANKS_PER_CORE * cores) {
         lehr_error_set(error, LEHR_ERROR_ARGUMENT,
@@ -222,12 +253,12 @@ int lehr_launch_ranks(int rank_count, char *const *words, lehr_error *error) {
                        rank_count, cores, MAX_RANKS_PER_CORE * cores);
         return EXIT_FAILURE;
     }
-    job j = {.rank_count = rank_count, .ranks = calloc((size_t)rank_count, sizeof(rank))};
+    rank *ranks = calloc((size_t)rank_count, sizeof(rank));
     int exit_status = EXIT_FAILURE;
-    if (j.ranks)
-        exit_status = run_job(&j, words, error);
+    if (ranks)
+        exit_status = run_with_restarts(options, ranks, error);
     else
         lehr_error_no_memory(error, (size_t)rank_count * sizeof(rank));
-    free(j.ranks);
+    free(ranks);
     return exit_status;
 }

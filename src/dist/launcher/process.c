@@ -9,18 +9,24 @@
 #include "dist/launch.h"
 #include "dist/launcher/socket.h"
 #include "dist/launcher/stop.h"
+#include "dist/launcher/watchdog.h"
 #include "dist/mpi_world.h"
 
 enum { MAX_LINES = 8 };
 
 static lehr_mpi_world job = {.rank_count = 1};
 static int launcher_socket = -1;
+static lehr_rank_news news;
+static lehr_watchdog *watchdog;
 static bool is_hushed;
 static bool is_stranded; /* one of several ranks, which cannot reach the others */
 
 static void tell(lehr_rank_phase phase, int exit_status) {
+    news.rank = lehr_find_launch().rank;
+    news.phase = phase;
+    news.exit_status = exit_status;
     if (launcher_socket >= 0)
-        lehr_launcher_socket_tell(launcher_socket, (lehr_rank_news){lehr_find_launch().rank, phase, exit_status});
+        lehr_launcher_socket_tell(launcher_socket, &news);
 }
 
 /* Starting. */
@@ -65,17 +71,58 @@ lehr_status lehr_join_job(lehr_context *context) {
 
 void lehr_hush_other_ranks(bool hushed) { is_hushed = hushed; }
 
+bool lehr_can_restart(void) { return launcher_socket >= 0; }
+
+void lehr_restart_from(const char *recipe) {
+    (void)snprintf(news.recipe, sizeof news.recipe, "%s", recipe);
+    tell(LEHR_RANK_JOINED, 0);
+}
+
+/* Stalls. */
+
+static void give_up(int exit_status) {
+    tell(LEHR_RANK_GIVES_UP, exit_status);
+    if (launcher_socket >= 0)
+        _exit(exit_status);
+    job.mpi->end_job(exit_status);
+}
+
+static void warn_of_stall(const char *message) {
+    (void)fprintf(stderr, "%slehr: warning: %s\n", lehr_clear_line(), message);
+}
+
+static void end_stalled_job(const char *message) {
+    (void)fprintf(stderr, "%slehr: error: %s\n", lehr_clear_line(), message);
+    news.may_restart = true;
+    give_up(EXIT_FAILURE);
+}
+
+void lehr_watch_for_stalls(lehr_context *context, double timeout) {
+    if (job.mpi)
+        watchdog =
+            lehr_start_watchdog(context, &job, &(lehr_watchdog_options){timeout, warn_of_stall, end_stalled_job});
+}
+
+void lehr_stop_watching(void) {
+    lehr_stop_watchdog(watchdog);
+    watchdog = NULL;
+}
+
 /* Ending. */
 
 static bool has_failed(const lehr_farewell *farewell) { return *farewell->message; }
 
-/* The first rank to have failed; or else the first to have been stopped, or the first to have left. */
+/* The first rank to have failed by itself, or to have lost contact; or else the first to have been stopped, or the
+ * first to have left. */
 static int speaker_of(const lehr_farewell *all) {
     int stopped = -1, done = -1;
     for (int rank = job.rank_count - 1; rank >= 0; rank--) {
         stopped = all[rank].exit_status > 0 ? rank : stopped;
         done = all[rank].exit_status == 0 ? rank : done;
     }
+    for (int rank = 0; rank < job.rank_count; rank++)
+        if (has_failed(&all[rank]) && !all[rank].has_lost_contact)
+            return rank;
     for (int rank = 0; rank < job.rank_count; rank++)
         if (has_failed(&all[rank]))
             return rank;
@@ -112,10 +159,12 @@ static bool is_echo(const lehr_farewell *all, const char *message) {
     return false;
 }
 
+/* That a rank has lost contact follows from another's error, so only the speaker tells it. */
 static void tell_errors(const lehr_farewell *all) {
     for (int rank = 0, lines = 0; rank < job.rank_count && lines < MAX_LINES; rank++) {
         const char *message = all[rank].message;
-        if (!has_failed(&all[rank]) || count_alike(all, rank, message) > 0 || is_echo(all, message))
+        if (!has_failed(&all[rank]) || (all[rank].has_lost_contact && rank != job.rank) ||
+            count_alike(all, rank, message) > 0 || is_echo(all, message))
             continue;
         const int alike = count_alike(all, job.rank_count, message);
         char who[64] = "all ranks: ";
@@ -124,13 +173,6 @@ static void tell_errors(const lehr_farewell *all) {
         (void)fprintf(stderr, "%slehr: error: %s%s\n", lehr_clear_line(), names_a_rank(message) ? "" : who, message);
         lines++;
     }
-}
-
-static void give_up(int exit_status) {
-    tell(LEHR_RANK_GIVES_UP, exit_status);
-    if (launcher_socket >= 0)
-        _exit(exit_status);
-    job.mpi->end_job(exit_status);
 }
 
 /* For a rank that must not end the job before another has had its say. */
@@ -145,8 +187,10 @@ static int end_with_job(const lehr_farewell *mine, lehr_farewell *all) {
     const bool all_have_left = job.mpi->take_leave(mine, all);
     lehr_farewell *speaker = &all[speaker_of(all)];
     if (!all_have_left && !has_failed(speaker))
-        *speaker = (lehr_farewell){EXIT_FAILURE, "it ended before the others; give all ranks the same command"};
+        *speaker =
+            (lehr_farewell){EXIT_FAILURE, .message = "it ended before the others; give all ranks the same command"};
     const int exit_status = speaker->exit_status;
+    news.may_restart = speaker->has_lost_contact;
     if (speaker == &all[job.rank])
         tell_errors(all);
     else if (!all_have_left)
@@ -156,8 +200,10 @@ static int end_with_job(const lehr_farewell *mine, lehr_farewell *all) {
     return exit_status;
 }
 
-static int end_as_rank(int exit_status, const char *complaint) {
-    lehr_farewell mine = {.exit_status = exit_status}, *all = calloc((size_t)job.rank_count, sizeof *all);
+static int end_as_rank(int exit_status, const lehr_error *error) {
+    const char *complaint = error->message;
+    lehr_farewell mine = {exit_status, .has_lost_contact = error->status == LEHR_ERROR_RANKS},
+                  *all = calloc((size_t)job.rank_count, sizeof *all);
     (void)snprintf(mine.message, sizeof mine.message, "%s", complaint);
     if (!all) {
         (void)fprintf(stderr, "lehr: error: rank %d: %s\n", job.rank, *complaint ? complaint : "out of memory");
@@ -189,13 +235,13 @@ static void die_of_interrupt(void) {
         (void)raise(SIGINT);
 }
 
-int lehr_end_process(int exit_status, const char *complaint) {
+int lehr_end_process(int exit_status, const lehr_error *error) {
     if (is_stranded)
-        return end_stranded(exit_status, complaint);
+        return end_stranded(exit_status, error->message);
     if (job.mpi)
-        return end_as_rank(exit_status, complaint);
-    if (*complaint)
-        (void)fprintf(stderr, "lehr: error: %s\n", complaint);
+        return end_as_rank(exit_status, error);
+    if (*error->message)
+        (void)fprintf(stderr, "lehr: error: %s\n", error->message);
     tell(LEHR_RANK_DONE, exit_status);
     if (exit_status == LEHR_EXIT_BY_SIGNAL + SIGINT)
         die_of_interrupt();

@@ -111,6 +111,6 @@ bool lehr_launcher_socket_connect(int *launcher_socket, lehr_error *error) {
                           "cannot reach the command that started this rank; unset " VARIABLE " if there is none");
 }
 
-void lehr_launcher_socket_tell(int launcher_socket, lehr_rank_news news) {
-    (void)send(launcher_socket, &news, sizeof news, MSG_NOSIGNAL);
+void lehr_launcher_socket_tell(int launcher_socket, const lehr_rank_news *news) {
+    (void)send(launcher_socket, news, sizeof *news, MSG_NOSIGNAL);
 }

@@ -6,6 +6,7 @@
 #ifndef LEHR_DIST_LAUNCHER_SOCKET_H
 #define LEHR_DIST_LAUNCHER_SOCKET_H
 
+#include <limits.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -21,6 +22,8 @@ typedef struct {
     int rank;
     lehr_rank_phase phase;
     int exit_status;
+    bool may_restart;      /* the job has stalled or lost contact, which is no fault of its settings or data */
+    char recipe[PATH_MAX]; /* the run's own, from the time that its folder holds this run; else empty */
 } lehr_rank_news;
 
 /* The command's side. The listening socket, whose name goes into the environment; -1 on failure. */
@@ -33,6 +36,6 @@ bool lehr_launcher_socket_hear(int launcher_socket, lehr_rank_news *news);
 /* A rank's side. It takes over the command's standard output and error. `launcher_socket` is -1 if no command started
  * it. */
 bool lehr_launcher_socket_connect(int *launcher_socket, lehr_error *error);
-void lehr_launcher_socket_tell(int launcher_socket, lehr_rank_news news);
+void lehr_launcher_socket_tell(int launcher_socket, const lehr_rank_news *news);
 
 #endif

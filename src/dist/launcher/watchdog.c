@@ -1,5 +1,5 @@
-/* A rank that has waited long asks the others what they are doing, and their watchdogs answer. So a rank that only waits
- * in its turn is not blamed, and one that compiles or reads is told apart from one that is stopped. */
+/* A rank that has waited long asks the others what they are doing, and their watchdogs answer. So a rank that only
+ * waits in its turn is not blamed, and one that compiles or reads is told apart from one that is stopped. */
 #include "dist/launcher/watchdog.h"
 
 #include <limits.h>
@@ -216,7 +216,12 @@ lehr_watchdog *lehr_start_watchdog(lehr_context *context, const lehr_mpi_world *
     peer *peers = LEHR_NEW(&context->arena, peer, world->rank_count);
     if (lehr_failed(context) || !gather_hosts(context, hosts))
         return NULL;
-    *w = (lehr_watchdog){*world, *options, &context->link.pulse, hosts, peers, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *w = (lehr_watchdog){*world,
+                         *options,
+                         &context->link.pulse,
+                         hosts,
+                         peers,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
                          .wake = PTHREAD_COND_INITIALIZER};
     const int failure = start_thread(w);
     if (failure)

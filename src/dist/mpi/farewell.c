@@ -65,6 +65,7 @@ void lehr_mpi_end_job(int exit_status) {
     enum { LAST_WORDS_NANOSECONDS = 200000000 }; /* MPICH's launcher drops the output that it has not yet read */
     (void)fflush(NULL);
     (void)nanosleep(&(struct timespec){.tv_nsec = LAST_WORDS_NANOSECONDS}, NULL);
+    pthread_mutex_lock(&world->lock);
     MPI_Abort(MPI_COMM_WORLD, exit_status);
     _Exit(exit_status);
 }

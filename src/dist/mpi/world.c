@@ -34,6 +34,7 @@ static int before_finalize(MPI_Comm comm, int key, void *value, void *unused) {
     lehr_mpi_leave(EXIT_SUCCESS);
     look_for_leaks();
     lehr_mpi_world.broken = true;
+    (void)MPI_Comm_free(&lehr_mpi_world.notes);
     return MPI_Comm_free(&lehr_mpi_world.comm);
 }
 
@@ -49,6 +50,7 @@ static bool enter(lehr_world *world) {
     int key;
     if (!initialize() || MPI_Comm_dup(MPI_COMM_WORLD, &world->comm) != MPI_SUCCESS ||
         MPI_Comm_set_errhandler(world->comm, MPI_ERRORS_RETURN) != MPI_SUCCESS ||
+        MPI_Comm_dup(world->comm, &world->notes) != MPI_SUCCESS ||
         MPI_Comm_rank(world->comm, &world->rank) != MPI_SUCCESS ||
         MPI_Comm_size(world->comm, &world->rank_count) != MPI_SUCCESS ||
         MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_finalize, &key, NULL) != MPI_SUCCESS ||
@@ -94,6 +96,8 @@ __attribute__((visibility("default"))) const lehr_mpi_plugin lehr_mpi = {
     .launcher_environment = environment,
     .start = start,
     .open = lehr_mpi_open,
+    .post_note = lehr_mpi_post_note,
+    .take_note = lehr_mpi_take_note,
     .take_leave = lehr_mpi_take_leave,
     .end_job = lehr_mpi_end_job,
 };

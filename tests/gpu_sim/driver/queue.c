@@ -90,7 +90,8 @@ static CUresult check_races(const sim_work *work, const hazard_list *hazards) {
             race = b;
     }
     free(own.items);
-    return race ? sim_report(CUDA_ERROR_LAUNCH_FAILED, "race between copies on two streams, which no event orders, at %s",
+    return race ? sim_report(CUDA_ERROR_LAUNCH_FAILED,
+                             "race between copies on two streams, which no event orders, at %s",
                              sim_describe_address(race->start).text)
                 : CUDA_SUCCESS;
 }

@@ -52,7 +52,8 @@ static ncclResult_t compare(const group *g, int peer, const pair *mine, const pa
 static ncclResult_t exchange(const group *g, int peer, const pair *mine) {
     const int socket = g->comm->sockets[peer];
     pair theirs = *mine;
-    if (socket >= 0 && !(sim_send_bytes(socket, mine, sizeof *mine) && sim_receive_bytes(socket, &theirs, sizeof theirs)))
+    if (socket >= 0 &&
+        !(sim_send_bytes(socket, mine, sizeof *mine) && sim_receive_bytes(socket, &theirs, sizeof theirs)))
         return ncclRemoteError;
     const ncclResult_t result = compare(g, peer, mine, &theirs);
     if (result)
