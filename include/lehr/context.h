@@ -80,6 +80,16 @@ typedef enum {
 
 void lehr_set_tf32(lehr_context *context, lehr_tf32 where);
 
+typedef enum {
+    LEHR_PRECISION_F32, /* the default */
+    /* Mixed precision, like torch.autocast: matmul, convolution and attention multiply in bf16 and add in f32, and the
+     * activations between them are stored in bf16. Every value and tensor keeps its dtype. */
+    LEHR_PRECISION_BF16,
+} lehr_precision;
+
+/* For the steps that begin after it. */
+void lehr_set_precision(lehr_context *context, lehr_precision precision);
+
 /* Which axes of a step's inputs may change with no new compile. No mode changes a result beyond rounding, and only a
  * mark makes an axis of a parameter, a buffer or an optimizer's state dynamic. */
 typedef enum {

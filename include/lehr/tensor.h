@@ -24,8 +24,9 @@ extern "C" {
 
 #define LEHR_MAX_RANK 10
 
-/* A bool is one byte that holds 0 or 1. */
-typedef enum { LEHR_F32, LEHR_F64, LEHR_I64, LEHR_I32, LEHR_U8, LEHR_BOOL } lehr_dtype;
+/* A bool is one byte that holds 0 or 1. bf16 and f16 are for storage: ops compute on them in f32, and a result may skip
+ * its rounding on the way to the next op. lehr_cast always rounds, to the nearest. */
+typedef enum { LEHR_F32, LEHR_F64, LEHR_I64, LEHR_I32, LEHR_U8, LEHR_BOOL, LEHR_BF16, LEHR_F16 } lehr_dtype;
 
 size_t lehr_dtype_bytes(lehr_dtype dtype);
 /* "f32", "i64", "bool" and so on. */

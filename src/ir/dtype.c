@@ -2,32 +2,41 @@
 
 #include <math.h>
 
-/* Defines a row's functions. An element lies in memory as `stored`, has the values of `type`, and is a scalar's
- * `field`.
- */
-#define DEFINE_CONVERSIONS(name, stored, type, field)                                                                  \
-    static lehr_scalar round_##name(lehr_scalar number) { return (lehr_scalar){.field = (type)number.field}; }         \
-    static lehr_scalar name##_from_integer(int64_t number) { return (lehr_scalar){.field = (type)number}; }            \
+#include "base/halves.h"
+
+/* Defines a row's functions. An element lies in memory as `stored`, and is a scalar's `field`. `encode` makes one of a
+ * number, and `decode` gives the number back. */
+#define DEFINE_CONVERSIONS(name, stored, field, encode, decode)                                                        \
+    static lehr_scalar round_##name(lehr_scalar number) {                                                              \
+        return (lehr_scalar){.field = decode(encode(number.field))};                                                   \
+    }                                                                                                                  \
+    static lehr_scalar name##_from_integer(int64_t number) { return (lehr_scalar){.field = decode(encode(number))}; }  \
     static void load_##name(lehr_scalar *to, const void *from, int64_t stride, int64_t count) {                        \
         for (int64_t i = 0; i < count; i++)                                                                            \
-            to[i].field = (type)((const stored *)from)[i * stride];                                                    \
+            to[i].field = decode(((const stored *)from)[i * stride]);                                                  \
     }                                                                                                                  \
     static void store_##name(const lehr_scalar *from, void *to, int64_t stride, int64_t count) {                       \
         for (int64_t i = 0; i < count; i++)                                                                            \
-            ((stored *)to)[i * stride] = (type)from[i].field;                                                          \
+            ((stored *)to)[i * stride] = encode(from[i].field);                                                        \
     }
+#define DEFINE_PLAIN_CONVERSIONS(name, stored, field, type) DEFINE_CONVERSIONS(name, stored, field, (type), (type))
+/* By way of f32, as in PyTorch. */
+#define TO_BF16(number) lehr_to_bf16((float)(number))
+#define TO_F16(number) lehr_to_f16((float)(number))
 #define CONVERSIONS(name) round_##name, name##_from_integer, load_##name, store_##name
 #define REALS                                                                                                          \
     {.real = -INFINITY}, { .real = INFINITY }
 #define INTEGERS(lowest, highest)                                                                                      \
     {.integer = lowest}, { .integer = highest }
 
-DEFINE_CONVERSIONS(f32, float, float, real)
-DEFINE_CONVERSIONS(f64, double, double, real)
-DEFINE_CONVERSIONS(i64, int64_t, int64_t, integer)
-DEFINE_CONVERSIONS(i32, int32_t, int32_t, integer)
-DEFINE_CONVERSIONS(u8, uint8_t, uint8_t, integer)
-DEFINE_CONVERSIONS(truth, uint8_t, bool, integer)
+DEFINE_PLAIN_CONVERSIONS(f32, float, real, float)
+DEFINE_PLAIN_CONVERSIONS(f64, double, real, double)
+DEFINE_PLAIN_CONVERSIONS(i64, int64_t, integer, int64_t)
+DEFINE_PLAIN_CONVERSIONS(i32, int32_t, integer, int32_t)
+DEFINE_PLAIN_CONVERSIONS(u8, uint8_t, integer, uint8_t)
+DEFINE_PLAIN_CONVERSIONS(truth, uint8_t, integer, bool)
+DEFINE_CONVERSIONS(bf16, uint16_t, real, TO_BF16, lehr_from_bf16)
+DEFINE_CONVERSIONS(f16, uint16_t, real, TO_F16, lehr_from_f16)
 
 const lehr_dtype_row lehr_dtypes[LEHR_DTYPE_COUNT] = {
     [LEHR_F32] = {"f32", "float", "F32", LEHR_FLOAT, 4, REALS, CONVERSIONS(f32)},
@@ -36,6 +45,8 @@ const lehr_dtype_row lehr_dtypes[LEHR_DTYPE_COUNT] = {
     [LEHR_I32] = {"i32", "int", "I32", LEHR_SIGNED, 4, INTEGERS(INT32_MIN, INT32_MAX), CONVERSIONS(i32)},
     [LEHR_U8] = {"u8", "unsigned char", "U8", LEHR_UNSIGNED, 1, INTEGERS(0, UINT8_MAX), CONVERSIONS(u8)},
     [LEHR_BOOL] = {"bool", "bool", "BOOL", LEHR_TRUTH, 1, INTEGERS(0, 1), CONVERSIONS(truth)},
+    [LEHR_BF16] = {"bf16", "unsigned short", "BF16", LEHR_BRAIN_FLOAT, 2, REALS, CONVERSIONS(bf16)},
+    [LEHR_F16] = {"f16", "unsigned short", "F16", LEHR_FLOAT, 2, REALS, CONVERSIONS(f16)},
 };
 
 size_t lehr_dtype_bytes(lehr_dtype dtype) { return lehr_is_dtype(dtype) ? lehr_dtypes[dtype].bytes : 0; }

@@ -4,7 +4,7 @@
 
 #include <lehr/tensor.h>
 
-enum { LEHR_DTYPE_COUNT = LEHR_BOOL + 1 };
+enum { LEHR_DTYPE_COUNT = LEHR_F16 + 1 };
 
 /* A number of any dtype: `real` for floats, and `integer` for the rest. */
 typedef union {
@@ -33,6 +33,9 @@ static inline bool lehr_is_float(lehr_dtype dtype) {
     return lehr_is_dtype(dtype) &&
            (lehr_dtypes[dtype].kind == LEHR_FLOAT || lehr_dtypes[dtype].kind == LEHR_BRAIN_FLOAT);
 }
+static inline bool lehr_is_half(lehr_dtype dtype) { return dtype == LEHR_BF16 || dtype == LEHR_F16; }
+/* The dtype that arithmetic on it uses. */
+static inline lehr_dtype lehr_compute_dtype(lehr_dtype dtype) { return lehr_is_half(dtype) ? LEHR_F32 : dtype; }
 static inline const char *lehr_dtype_in_c(lehr_dtype dtype) { return lehr_dtypes[dtype].in_c; }
 static inline lehr_scalar lehr_scalar_lowest(lehr_dtype dtype) { return lehr_dtypes[dtype].lowest; }
 static inline lehr_scalar lehr_scalar_highest(lehr_dtype dtype) { return lehr_dtypes[dtype].highest; }

@@ -100,6 +100,7 @@ struct lehr_graph {
     bool is_whole_step;    /* so it needs its collectives, whatever becomes of their results */
     int recompute_level;   /* how much of the forward pass is repeated to save memory; 0 for none */
     lehr_tf32 tf32;
+    lehr_precision precision;  /* until the autocast pass has written it into the graph */
     const lehr_target *target; /* that the passes compile for; NULL in a recording */
 
     lehr_place place; /* given to new nodes */

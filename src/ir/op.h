@@ -11,11 +11,11 @@ struct lehr_routine;
 struct lehr_point;
 
 typedef enum {
-    LEHR_OP_SOURCE,  /* has no operands */
-    LEHR_OP_VIEW,    /* picks elements of its one operand, and costs only an index */
-    LEHR_OP_ELEMENT, /* computes each element from a few of its operands' */
-    LEHR_OP_KERNEL,  /* combines many elements, so its result is always stored */
-    LEHR_OP_ROUTINE, /* is a kernel of its own; one that has a decomposition too is kept whole only in f32 on the CPU */
+    LEHR_OP_SOURCE,    /* has no operands */
+    LEHR_OP_VIEW,      /* picks elements of its one operand, and costs only an index */
+    LEHR_OP_ELEMENT,   /* computes each element from a few of its operands' */
+    LEHR_OP_KERNEL,    /* combines many elements, so its result is always stored */
+    LEHR_OP_ROUTINE,   /* is a kernel of its own; one that has a decomposition too stays whole if the target runs it */
     LEHR_OP_TRANSFER,  /* moves elements between ranks, while other kernels run */
     LEHR_OP_COMPOSITE, /* is replaced by other ops before any backend sees it */
 } lehr_op_kind;
@@ -25,6 +25,8 @@ typedef struct {
     lehr_op_kind kind;
     /* Other ranks take part, so no pass may merge two such nodes, or drop or reorder one. */
     bool is_collective;
+    /* Its result stays in f32 under autocast. */
+    bool needs_f32;
     size_t attribute_bytes;
     /* If above 1, the attributes start with an int64_t that picks one result, and nodes that differ in nothing else are
      * computed together. */

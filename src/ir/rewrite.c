@@ -7,6 +7,7 @@ static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *
     g.shared = merging == LEHR_MERGE_EQUAL_NODES ? &shared : NULL;
     g.target = from->target;
     g.tf32 = from->tf32;
+    g.precision = from->precision;
     const bool *live = lehr_live_nodes(from, arena);
     const lehr_node **image = LEHR_NEW(arena, const lehr_node *, from->nodes.count);
 

@@ -5,8 +5,14 @@
 #include "ir/op.h"
 
 typedef struct {
+    /* A bit for each 16-bit dtype that its contractions take. Operands of any other are widened to f32 first. */
+    unsigned multiplies;
+    bool stores_halves;
     /* Whether the graph becomes fused kernels. If not, it runs op by op, and the rest of this struct is unused. */
     bool fuses;
+    /* Whether a contraction converts between f32 and 16 bits as it reads an operand, so that no cast of a weight is
+     * stored. */
+    bool converts_operands;
     /* Whether it has a kernel for this node of a routine that could also be decomposed. */
     bool (*runs_routine)(const lehr_node *n);
     /* The most columns for which a contraction's epilogue may reduce along its rows. */

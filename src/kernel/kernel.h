@@ -45,6 +45,7 @@ typedef struct {
  * batches. */
 typedef struct {
     lehr_buffer *a, *b;
+    lehr_dtype dtype; /* of the factors; an element of a buffer with another dtype is converted to it */
     lehr_size a_start, b_start, b_column_stride;
     int row_rank, sum_rank, window_count;
     lehr_product_axis row[LEHR_MAX_RANK], sum[LEHR_MAX_RANK]; /* outermost first */

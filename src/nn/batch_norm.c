@@ -68,7 +68,7 @@ static lehr_value standardize_by_all_ranks(lehr_graph *g, lehr_module *self, leh
     lehr_require_for(g, "batch_norm", lehr_ne(g, total, lehr_integer(g, 1)), total,
                      "training needs more than one value per channel",
                      "use a larger batch, or drop the last short one");
-    const lehr_value count = lehr_cast(g, total, lehr_dtype_of(g, x));
+    const lehr_value count = lehr_emit_conversion(g, total, lehr_dtype_of(g, x));
     const lehr_value mean = mean_of_all_ranks(g, x, axes, count);
     const lehr_value centred = lehr_sub(g, x, mean);
     const lehr_value variance = mean_of_all_ranks(g, lehr_mul(g, centred, centred), axes, count);

@@ -48,7 +48,7 @@ static lehr_value over_last_axes(lehr_graph *g, lehr_module *self, lehr_value x,
             return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the layer is for %s, and x is %s; make x end in those sizes",
                                lehr_type_text(g, &config->shape), lehr_type_text(g, &n->type));
     }
-    const double epsilon = n->type.dtype == LEHR_F32 ? (double)FLT_EPSILON : DBL_EPSILON;
+    const double epsilon = n->type.dtype == LEHR_F64 ? DBL_EPSILON : (double)FLT_EPSILON;
     const lehr_value y =
         normalize(g, x, (lehr_ints){config->shape.rank, axes}, config->eps != 0 ? config->eps : epsilon);
     return affine(g, self, y, first);

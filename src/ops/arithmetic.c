@@ -10,6 +10,8 @@ static int standing(const lehr_node *n) { return n->is_number ? 0 : 1 + (n->type
 static lehr_dtype wider(lehr_dtype a, lehr_dtype b) {
     if (category(a) != category(b))
         return category(a) > category(b) ? a : b;
+    if (lehr_is_half(a) && lehr_is_half(b) && a != b)
+        return LEHR_F32;
     return lehr_dtype_bytes(a) >= lehr_dtype_bytes(b) ? a : b;
 }
 
@@ -23,7 +25,7 @@ static lehr_dtype promote(const lehr_node *a, const lehr_node *b) {
 }
 
 static lehr_value convert(lehr_graph *g, const lehr_node *n, lehr_dtype dtype) {
-    return n->type.dtype == dtype ? n->out : lehr_emit_pointwise(g, LEHR_FN_CAST, dtype, LEHR_OPERANDS(n->out));
+    return n->type.dtype == dtype ? n->out : lehr_emit_conversion(g, n->out, dtype);
 }
 
 static bool common_shape(lehr_graph *g, const char *op, const lehr_node *const *in, int count, lehr_type *shape) {
@@ -138,7 +140,7 @@ lehr_value lehr_cast(lehr_graph *g, lehr_value x, lehr_dtype dtype) {
     if (!n || !lehr_check_dtype(g, "cast", dtype))
         return LEHR_NO_VALUE;
     /* A number that is cast holds on to its dtype, so it needs a node of its own. */
-    return n->is_number ? lehr_emit_pointwise(g, LEHR_FN_CAST, dtype, LEHR_OPERANDS(x)) : convert(g, n, dtype);
+    return n->is_number || n->type.dtype != dtype ? lehr_emit_pointwise(g, LEHR_FN_CAST, dtype, LEHR_OPERANDS(x)) : x;
 }
 
 lehr_value lehr_isfinite(lehr_graph *g, lehr_value x) {

@@ -19,6 +19,10 @@ static parts parts_of(const lehr_node *n) {
     return p;
 }
 
+bool lehr_is_normalizer(const lehr_node *n) {
+    return n->op == &lehr_op_attention && LEHR_ATTRIBUTES(attention, n)->result == RESULT_NORMALIZER;
+}
+
 static lehr_axes last_axis_of(lehr_graph *g, lehr_value x) { return ~(lehr_every_axis(lehr_type_of(g, x)->rank) >> 1); }
 
 /* The meaning. Query heads that share a key head are rows of one matrix to it. */
@@ -123,7 +127,8 @@ static lehr_value forward_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_
     if (wrt == BIAS)
         return score_gradients(g, &p);
     p.a.result = RESULT_NORMALIZER;
-    const lehr_type pairs = lehr_with_size(&n->type, n->type.rank - 1, lehr_fixed(2));
+    lehr_type pairs = lehr_with_size(&n->type, n->type.rank - 1, lehr_fixed(2));
+    pairs.dtype = lehr_compute_dtype(pairs.dtype);
     p.in[LEHR_ATTENTION_NORMALIZER] =
         lehr_emit(g, &lehr_op_attention, (lehr_operands){n->in_count, p.in}, &pairs, &p.a);
     p.a.result = wrt;
@@ -139,7 +144,9 @@ static bool attention_verify(lehr_graph *g, const lehr_node *n) {
         return false;
     const int last = n->type.rank - 1;
     const lehr_size width = result == RESULT_Y ? n->in[V]->type.size[last] : lehr_fixed(2);
-    const lehr_type wanted = is_forward ? lehr_with_size(&n->in[Q]->type, last, width) : n->in[result]->type;
+    lehr_type wanted = is_forward ? lehr_with_size(&n->in[Q]->type, last, width) : n->in[result]->type;
+    if (lehr_is_normalizer(n))
+        wanted.dtype = lehr_compute_dtype(wanted.dtype);
     return lehr_same_type(&n->type, &wanted) && lehr_same(n->in[Q]->type.size[last], n->in[K]->type.size[last]) &&
            lehr_same(n->in[K]->type.size[last - 1], n->in[V]->type.size[last - 1]);
 }

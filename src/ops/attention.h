@@ -33,6 +33,12 @@ typedef struct {
     int32_t has_dropout;
 } lehr_attention_attributes;
 
+static inline bool lehr_is_attention(const lehr_node *n) {
+    return n->op == &lehr_op_attention || n->op == &lehr_op_attention_backward;
+}
+/* Whether the node is the forward op's pairs. They are f32 where the operands have 16 bits. */
+bool lehr_is_normalizer(const lehr_node *n);
+
 /* The softmax of the scores, after any dropout. */
 lehr_value lehr_emit_attention_weights(lehr_graph *g, const lehr_value *in, const lehr_attention_attributes *a);
 

@@ -64,7 +64,7 @@ static lehr_value bias_from(lehr_graph *g, lehr_value mask, const lehr_value *in
                            lehr_type_text(g, given), lehr_type_text(g, &scores));
     if (given->dtype == LEHR_BOOL)
         mask = lehr_where(g, mask, lehr_constant(g, 0), lehr_constant(g, -INFINITY));
-    return lehr_stretch(g, lehr_cast(g, mask, q->dtype), &scores);
+    return lehr_stretch(g, lehr_emit_conversion(g, mask, q->dtype), &scores);
 }
 
 /* `in` comes with q, k and v. */
@@ -79,7 +79,7 @@ static bool complete_operands(lehr_graph *g, const lehr_attention_options *optio
         .is_causal = o.is_causal, .has_bias = lehr_has_value(o.mask), .has_dropout = o.dropout != 0};
     const lehr_value scale =
         o.scale != 0 ? lehr_constant(g, o.scale) : lehr_rsqrt(g, lehr_size_value(g, lehr_size_of(g, q, -1)));
-    in[LEHR_ATTENTION_SCALE] = lehr_cast(g, scale, lehr_dtype_of(g, q));
+    in[LEHR_ATTENTION_SCALE] = lehr_emit_conversion(g, scale, lehr_dtype_of(g, q));
     for (int i = LEHR_ATTENTION_BIAS; i < LEHR_ATTENTION_FORWARD_OPERANDS; i++)
         in[i] = in[LEHR_ATTENTION_SCALE];
     if (a->has_bias)

@@ -36,10 +36,11 @@ int lehr_letter_window(const lehr_contract_attributes *c, char letter) {
 static bool contract_verify(lehr_graph *g, const lehr_node *n) {
     (void)g;
     const lehr_contract_attributes *c = n->attributes;
-    bool fits = n->in_count == 2 && lehr_is_float(n->type.dtype);
+    bool fits = n->in_count == 2 && lehr_is_float(n->type.dtype) && n->in[0]->type.dtype == n->in[1]->type.dtype;
     for (int side = 0; fits && side <= LEHR_RESULT; side++) {
         const lehr_type *type = type_of_side(n, side);
-        fits = type->dtype == n->type.dtype && (int)strlen(c->letters[side]) == type->rank;
+        fits = lehr_compute_dtype(type->dtype) == lehr_compute_dtype(n->type.dtype) &&
+               (int)strlen(c->letters[side]) == type->rank;
         for (int axis = 0; fits && axis < type->rank; axis++) {
             const char letter = c->letters[side][axis];
             const bool is_shared =

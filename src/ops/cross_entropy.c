@@ -28,7 +28,7 @@ static lehr_value spread_weights(lehr_graph *g, lehr_value weight, const lehr_ty
     if (!lehr_shapes_agree(g, op, type, &wanted))
         return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the weight is %s; make it %s, one for each class",
                            lehr_type_text(g, type), lehr_type_text(g, &wanted));
-    weight = lehr_detach(g, lehr_cast(g, weight, logits->dtype));
+    weight = lehr_detach(g, lehr_emit_conversion(g, weight, logits->dtype));
     return lehr_emit_reshape(g, lehr_emit_assume(g, weight, &wanted), &spread);
 }
 
@@ -49,7 +49,7 @@ static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value 
     const lehr_value is_target = lehr_emit_is_class(g, lehr_unsqueeze(g, target, axis), axis, classes);
     const lehr_value shares =
         lehr_has_value(options->weight) ? lehr_mul(g, lehr_logical_and(g, counts, is_target), options->weight) : counts;
-    const lehr_value count = lehr_cast(g, lehr_sum(g, shares, LEHR_ALL_AXES, false), type->dtype);
+    const lehr_value count = lehr_emit_conversion(g, lehr_sum(g, shares, LEHR_ALL_AXES, false), type->dtype);
     const lehr_value of_target = lehr_where(g, is_target, log_p, lehr_full_like(g, log_p, 0));
     const lehr_value losses = smoothed(g, of_target, log_p, axis, options->label_smoothing);
     return (samples){lehr_where(g, counts, losses, lehr_full_like(g, losses, 0)), count};

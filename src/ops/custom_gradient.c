@@ -48,6 +48,7 @@ static const lehr_op custom_gradient_op = {.name = "custom_gradient",
                                            .kind = LEHR_OP_COMPOSITE,
                                            .verify = custom_gradient_verify,
                                            .grad = custom_gradient_grad,
+                                           .simplify = custom_gradient_decompose,
                                            .decompose = custom_gradient_decompose};
 
 lehr_value lehr_custom_gradient(lehr_graph *g, lehr_value seed, const lehr_value *inputs, const lehr_value *gradients,

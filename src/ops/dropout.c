@@ -25,7 +25,7 @@ lehr_drop lehr_draw_drop(lehr_graph *g, const char *op, double p, lehr_dtype dty
         return (lehr_drop){0};
     lehr_drop drop = draw_key(g);
     drop.threshold = word(g, (uint64_t)fmin(ldexp(p, 32), UINT32_MAX) ^ 1U << 31);
-    drop.boost = lehr_cast(g, lehr_number(g, p < 1 ? 1 / (1 - p) : 0), dtype);
+    drop.boost = lehr_emit_conversion(g, lehr_number(g, p < 1 ? 1 / (1 - p) : 0), dtype);
     return drop;
 }
 
@@ -40,7 +40,7 @@ static lehr_value random_words(lehr_graph *g, const lehr_type *shape, const lehr
 
 lehr_value lehr_emit_drop(lehr_graph *g, lehr_value x, const lehr_drop *drop) {
     const lehr_value is_kept = lehr_ge(g, random_words(g, lehr_type_of(g, x), drop), drop->threshold);
-    return lehr_mul(g, x, lehr_mul(g, lehr_cast(g, is_kept, lehr_dtype_of(g, x)), drop->boost));
+    return lehr_mul(g, x, lehr_mul(g, lehr_emit_conversion(g, is_kept, lehr_dtype_of(g, x)), drop->boost));
 }
 
 lehr_value lehr_dropout(lehr_graph *g, lehr_value x, double p) {
@@ -59,7 +59,10 @@ lehr_value lehr_rand(lehr_graph *g, lehr_shape shape, lehr_dtype dtype) {
     if (!lehr_check_shape(g, "rand", shape, &type))
         return LEHR_NO_VALUE;
     const lehr_drop key = draw_key(g);
-    const lehr_value words = lehr_cast(g, random_words(g, &type, &key), dtype);
+    const lehr_value words = lehr_cast(g, random_words(g, &type, &key), lehr_compute_dtype(dtype));
     const lehr_value number = lehr_add(g, lehr_times(g, words, 0x1p-32), lehr_constant(g, 0.5));
-    return dtype == LEHR_F64 ? number : lehr_minimum(g, number, lehr_constant(g, 1 - 0x1p-24)); /* it may round to 1 */
+    if (dtype == LEHR_F64)
+        return number;
+    const double below_one = 1 - (dtype == LEHR_BF16 ? 0x1p-8 : dtype == LEHR_F16 ? 0x1p-11 : 0x1p-24);
+    return lehr_cast(g, lehr_minimum(g, number, lehr_constant(g, below_one)), dtype);
 }

@@ -12,7 +12,12 @@ static lehr_value detach_decompose(lehr_graph *g, const lehr_node *n) {
 }
 
 const lehr_op lehr_op_detach = {
-    .name = "detach", .kind = LEHR_OP_COMPOSITE, .verify = detach_verify, .decompose = detach_decompose};
+    .name = "detach",
+    .kind = LEHR_OP_COMPOSITE,
+    .verify = detach_verify,
+    .simplify = detach_decompose,
+    .decompose = detach_decompose,
+};
 
 lehr_value lehr_detach(lehr_graph *g, lehr_value x) {
     const lehr_node *n = lehr_node_of(g, x);

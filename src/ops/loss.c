@@ -13,7 +13,7 @@ static lehr_value checked_target(lehr_graph *g, const char *op, lehr_value input
                            "the input is %s and the target is %s; give them one shape, with lehr_reshape or "
                            "lehr_broadcast_to",
                            lehr_type_text(g, &guess->type), lehr_type_text(g, &truth->type));
-    return lehr_cast(g, lehr_emit_assume(g, target, &guess->type), guess->type.dtype);
+    return lehr_emit_conversion(g, lehr_emit_assume(g, target, &guess->type), guess->type.dtype);
 }
 
 static lehr_value reduced(lehr_graph *g, lehr_value losses, lehr_reduction reduction) {

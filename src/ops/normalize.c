@@ -86,18 +86,19 @@ static lehr_value rms_normalize_grad(lehr_graph *g, const lehr_node *n, int wrt,
     return lehr_mul(g, residual, inverse_rms(g, n));
 }
 
-#define NORMALIZATION(op)                                                                                              \
+#define NORMALIZATION(op, is_wide)                                                                                     \
     static const lehr_op op##_op = {.name = #op,                                                                       \
                                     .kind = LEHR_OP_COMPOSITE,                                                         \
+                                    .needs_f32 = (is_wide),                                                            \
                                     .attribute_bytes = sizeof(lehr_normalize_attributes),                              \
                                     .verify = normalize_verify,                                                        \
                                     .describe = normalize_describe,                                                    \
                                     .grad = op##_grad,                                                                 \
                                     .decompose = op##_decompose}
-NORMALIZATION(softmax);
-NORMALIZATION(log_softmax);
-NORMALIZATION(standardize);
-NORMALIZATION(rms_normalize);
+NORMALIZATION(softmax, true);
+NORMALIZATION(log_softmax, true);
+NORMALIZATION(standardize, false);
+NORMALIZATION(rms_normalize, false);
 
 static lehr_value normalize(lehr_graph *g, const lehr_op *op, lehr_value x, lehr_ints axes, double eps) {
     if (!(eps >= 0))

@@ -28,9 +28,9 @@ typedef struct {
 
 lehr_value lehr_emit_constant(lehr_graph *g, const lehr_type *type, lehr_scalar number);
 lehr_value lehr_emit_iota(lehr_graph *g, const lehr_type *type, lehr_axes axes);
-/* A scalar of the dtype. */
-lehr_value lehr_emit_size(lehr_graph *g, lehr_size size, lehr_dtype dtype);
+/* In these two, a number of 16 bits keeps the precision of f32, in which it will be used. */
 lehr_value lehr_full_like(lehr_graph *g, lehr_value x, double number);
+lehr_value lehr_emit_size(lehr_graph *g, lehr_size size, lehr_dtype dtype);
 /* Marks a scalar that was just added as a plain number. */
 lehr_value lehr_as_number(lehr_graph *g, lehr_value x);
 
@@ -55,6 +55,19 @@ typedef struct {
 extern const lehr_function_rules lehr_functions[LEHR_FN_COUNT];
 
 lehr_value lehr_emit_pointwise(lehr_graph *g, lehr_function function, lehr_dtype dtype, lehr_operands in);
+static inline bool lehr_applies(const lehr_node *n, lehr_function function) {
+    return n->op == &lehr_op_pointwise && LEHR_ATTRIBUTES(pointwise, n)->function == function;
+}
+/* A cast from 16 bits to f32, which is exact. */
+static inline bool lehr_is_widening(const lehr_node *n) {
+    return lehr_applies(n, LEHR_FN_CAST) && lehr_is_half(n->in[0]->type.dtype) && n->type.dtype == LEHR_F32;
+}
+
+/* Like lehr_cast, but a value that gets a 16-bit dtype need not be rounded. It is for an op's own scalars and counts.
+ */
+extern const lehr_op lehr_op_conversion;
+lehr_value lehr_emit_conversion(lehr_graph *g, lehr_value x, lehr_dtype dtype);
+
 lehr_value lehr_times(lehr_graph *g, lehr_value x, double factor);
 lehr_value lehr_one_minus(lehr_graph *g, lehr_value x);
 /* The meaning of a pointwise node, on `count` elements of each operand. The results replace those of the first. */
@@ -68,6 +81,11 @@ extern const lehr_op lehr_op_reshape, lehr_op_permute, lehr_op_broadcast, lehr_o
 typedef struct {
     lehr_layout order; /* the operand's axis for each of the result's */
 } lehr_permute_attributes;
+
+/* A view that has each element of its operand once. */
+static inline bool lehr_only_rearranges(const lehr_node *n) {
+    return n->op == &lehr_op_reshape || n->op == &lehr_op_permute || n->op == &lehr_op_assume;
+}
 
 /* Each gives x itself where nothing would change, and takes only the shape from `type`. */
 lehr_value lehr_emit_view(lehr_graph *g, const lehr_op *op, lehr_value x, const lehr_type *type);
@@ -149,7 +167,7 @@ const lehr_expr *lehr_lower_reduction(lehr_lowering *l, const lehr_node *n, lehr
  * As in einsum, each axis of the two operands and of the result has a letter, and a letter that the result lacks is
  * summed over. A plain letter occurs in two of the three at least. A window ties three letters, one in each, by
  * in = out * stride + tap * dilation - padding. Nothing tells the result from an operand, so each gradient is the same
- * contraction with two of the three swapped. */
+ * contraction with two of the three swapped. After the autocast pass, operands of 16 bits give a result of f32. */
 
 extern const lehr_op lehr_op_contract;
 enum { LEHR_RESULT = 2 };

@@ -93,7 +93,7 @@ static lehr_value pow_slope(lehr_graph *g, int wrt, lehr_value a, lehr_value b, 
     return zero_if(g, lehr_logical_and(g, lehr_eq(g, a, zero), lehr_ge(g, b, zero)), lehr_mul(g, y, lehr_log(g, a)));
 }
 
-GRADIENT(cast, lehr_cast(g, dy, n->in[0]->type.dtype))
+GRADIENT(cast, lehr_emit_conversion(g, dy, n->in[0]->type.dtype))
 GRADIENT(neg, lehr_neg(g, dy))
 GRADIENT(abs, lehr_mul(g, dy, sign(g, a)))
 GRADIENT(exp, lehr_mul(g, dy, y))
@@ -219,7 +219,8 @@ static lehr_value fold_constants(lehr_graph *g, const lehr_node *n) {
         number[i] = LEHR_ATTRIBUTES(constant, n->in[i])->number;
     }
     lehr_apply_pointwise(n, (lehr_scalar *const[]){&number[0], &number[1], &number[2]}, 1);
-    return lehr_emit_constant(g, &n->type, lehr_scalar_cast(number[0], n->type.dtype, n->type.dtype));
+    const lehr_dtype dtype = lehr_compute_dtype(n->type.dtype);
+    return lehr_emit_constant(g, &n->type, lehr_scalar_cast(number[0], dtype, dtype));
 }
 
 static lehr_value pointwise_simplify(lehr_graph *g, const lehr_node *n) {

@@ -60,7 +60,7 @@ static lehr_value taps_within(lehr_graph *g, const lehr_type *pooled, int axis, 
     const lehr_value start = lehr_sub(g, steps, lehr_integer(g, window->padding));
     const lehr_value limit = lehr_size_value(g, lehr_size_add(g, size, lehr_fixed(margin)));
     const lehr_value end = lehr_minimum(g, lehr_add(g, start, lehr_integer(g, kernel)), limit);
-    return lehr_cast(g, lehr_sub(g, end, lehr_maximum(g, start, lehr_integer(g, -margin))), pooled->dtype);
+    return lehr_emit_conversion(g, lehr_sub(g, end, lehr_maximum(g, start, lehr_integer(g, -margin))), pooled->dtype);
 }
 
 static lehr_value average_partial_windows(lehr_graph *g, const lehr_node *x, const lehr_windows_attributes *windows,

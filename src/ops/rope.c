@@ -86,7 +86,8 @@ lehr_value lehr_rope(lehr_graph *g, lehr_value x, const lehr_rope_options *optio
     const int last = n->type.rank - 1;
     const lehr_size half = lehr_size_div(g, n->type.size[last], lehr_fixed(2));
     const lehr_type even = lehr_with_size(&n->type, last, lehr_size_add(g, half, half));
-    const lehr_value angles = angles_of(g, &even, half, &o);
+    const lehr_type wide = lehr_with_dtype(&even, lehr_compute_dtype(even.dtype));
+    const lehr_value angles = angles_of(g, &wide, half, &o);
     const lehr_value cosines = lehr_cos(g, angles), sines = lehr_sin(g, angles);
     const lehr_value y =
         lehr_emit(g, &rotate_op, LEHR_OPERANDS(lehr_emit_assume(g, x, &even), cosines, sines), &even, NULL);

@@ -37,7 +37,7 @@ lehr_value lehr_emit_constant(lehr_graph *g, const lehr_type *type, lehr_scalar 
 
 lehr_value lehr_full_like(lehr_graph *g, lehr_value x, double number) {
     const lehr_type *type = lehr_type_of(g, x);
-    return lehr_emit_constant(g, type, lehr_scalar_from_real(type->dtype, number));
+    return lehr_emit_constant(g, type, lehr_scalar_from_real(lehr_compute_dtype(type->dtype), number));
 }
 
 lehr_value lehr_full(lehr_graph *g, lehr_shape shape, double number, lehr_dtype dtype) {
@@ -91,7 +91,7 @@ const lehr_op lehr_op_size = {.name = "size",
 lehr_value lehr_emit_size(lehr_graph *g, lehr_size size, lehr_dtype dtype) {
     const lehr_type scalar = {.dtype = dtype};
     if (lehr_is_fixed(size))
-        return lehr_emit_constant(g, &scalar, lehr_scalar_from_integer(dtype, size.code));
+        return lehr_emit_constant(g, &scalar, lehr_scalar_from_integer(lehr_compute_dtype(dtype), size.code));
     return lehr_emit(g, &lehr_op_size, LEHR_NO_OPERANDS, &scalar, &(lehr_size_attributes){size});
 }
 

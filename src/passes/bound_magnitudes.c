@@ -1,7 +1,7 @@
 /* Chooses how each magnitude is found. The gate needs those of all gradients, and no update may start before the gate.
  * So a gradient that is measured must be stored. One that is a product can be bounded from its factors instead. The
  * factors are then kept, and the product runs after the gate, fused with its update. The pass takes whichever keeps
- * fewer elements.
+ * fewer bytes.
  *   before                                after
  *   %2 = contract(bo,bi->oi) %0 %1        %2 = contract(bo,bi->oi) %0 %1
  *   %3 = magnitude %2                     %3 = sum over b of (max over o of |%0|) * (max over i of |%1|)
@@ -28,20 +28,23 @@ typedef struct {
 
 typedef struct {
     lehr_value bound; /* LEHR_NO_VALUE if there is none */
-    double kept;      /* how many elements stay in memory until the gate */
+    double kept;      /* how many bytes stay in memory until the gate */
 } estimate;
 
 static double elements_of(const bounder *b, const lehr_node *n) { return lehr_elements_of(b->g, n, b->symbols); }
 
-static bool applies(const lehr_node *n, lehr_function function) {
-    return n->op == &lehr_op_pointwise && LEHR_ATTRIBUTES(pointwise, n)->function == function;
+static double bytes_of(const bounder *b, const lehr_node *n) {
+    return elements_of(b, n) * (double)lehr_dtype_bytes(n->type.dtype);
+}
+
+static lehr_value widened(lehr_graph *g, const lehr_node *n) {
+    return lehr_cast(g, n->out, lehr_compute_dtype(n->type.dtype));
 }
 
 /* The node that has the same set of absolute values, with no views in between. */
 static const lehr_node *source_of(const lehr_node *n) {
-    while (n->op == &lehr_op_reshape || n->op == &lehr_op_permute || n->op == &lehr_op_assume ||
-           n->op == &lehr_op_broadcast || n->op == &lehr_op_detach ||
-           (applies(n, LEHR_FN_CAST) && n->in[0]->type.dtype == n->type.dtype))
+    while (lehr_only_rearranges(n) || n->op == &lehr_op_broadcast || n->op == &lehr_op_detach ||
+           (lehr_applies(n, LEHR_FN_CAST) && n->in[0]->type.dtype == n->type.dtype))
         n = n->in[0];
     return n;
 }
@@ -52,7 +55,7 @@ static lehr_value measure(const bounder *b, const lehr_node *n) {
     if (n->op == &lehr_op_contract && lehr_tile_form_of(n).column)
         rows = lehr_every_axis(n->type.rank) &
                ~(1U << lehr_letter_axis(n->attributes, LEHR_RESULT, lehr_tile_form_of(n).column));
-    return lehr_emit_largest_magnitude(b->g, n->out, rows);
+    return lehr_emit_largest_magnitude(b->g, widened(b->g, n), rows);
 }
 
 static lehr_value bound_array(const bounder *b, const lehr_node *n);
@@ -73,7 +76,7 @@ static lehr_value bound_each_sample(const bounder *b, const lehr_node *n, int si
     }
     if (!*letters)
         return bound_array(b, x);
-    const lehr_value largest = lehr_emit_reduce(b->g, LEHR_FN_MAX, lehr_abs(b->g, x->out), others);
+    const lehr_value largest = lehr_emit_reduce(b->g, LEHR_FN_MAX, lehr_abs(b->g, widened(b->g, x)), others);
     return lehr_cast(b->g, lehr_relu(b->g, lehr_emit_squeeze(b->g, largest, others)), LEHR_F64);
 }
 
@@ -118,8 +121,9 @@ static lehr_value bound_through_matvec(const bounder *b, const lehr_node *n, int
     n = source_of(n);
     if (n == b->last_matvec)
         return bound_contraction(b, n);
-    const bool selects = applies(n, LEHR_FN_WHERE);
-    if (!b->last_matvec || n->id < b->last_matvec->id || depth == MAX_DEPTH || !(selects || applies(n, LEHR_FN_MUL)))
+    const bool selects = lehr_applies(n, LEHR_FN_WHERE);
+    if (!b->last_matvec || n->id < b->last_matvec->id || depth == MAX_DEPTH ||
+        !(selects || lehr_applies(n, LEHR_FN_MUL)))
         return LEHR_NO_VALUE;
     const lehr_node *const *operands = n->in + selects;
     for (int i = 0; i < 2; i++) {
@@ -144,7 +148,7 @@ static estimate estimate_contraction(const bounder *b, const lehr_node *n) {
     const lehr_node *first = source_of(n->in[0]), *second = source_of(n->in[1]);
     if (!may_keep(b, first) || !may_keep(b, second))
         return (estimate){0};
-    return (estimate){bound_contraction(b, n), elements_of(b, first) + elements_of(b, second)};
+    return (estimate){bound_contraction(b, n), bytes_of(b, first) + bytes_of(b, second)};
 }
 
 /* An embedding's gradient. All terms may land on one element, and those with an index out of range on none. */
@@ -163,7 +167,7 @@ static estimate estimate_scatter(const bounder *b, const lehr_node *n) {
     const lehr_value total = lehr_mul(g, count, lehr_emit_largest_magnitude(g, added, samples));
     const lehr_value start = lehr_emit_constant(g, &(lehr_type){.dtype = array->type.dtype},
                                                 LEHR_ATTRIBUTES(constant, source_of(array))->number);
-    return (estimate){lehr_add(g, lehr_emit_largest_magnitude(g, start, 0), total), elements_of(b, terms)};
+    return (estimate){lehr_add(g, lehr_emit_largest_magnitude(g, start, 0), total), bytes_of(b, terms)};
 }
 
 /* For a product, or a sum of them, as the gradient of a tied weight is. */
@@ -173,7 +177,7 @@ static estimate estimate_products(const bounder *b, const lehr_node *n, int dept
         return estimate_contraction(b, n);
     if (n->op == &lehr_op_scatter_add)
         return estimate_scatter(b, n);
-    if (!applies(n, LEHR_FN_ADD) || depth == MAX_DEPTH)
+    if (!lehr_applies(n, LEHR_FN_ADD) || depth == MAX_DEPTH)
         return (estimate){0};
     const estimate first = estimate_products(b, n->in[0], depth + 1);
     const estimate second = lehr_has_value(first.bound) ? estimate_products(b, n->in[1], depth + 1) : first;
@@ -192,7 +196,7 @@ static lehr_value bound_magnitude(lehr_graph *g, const lehr_node *n, void *state
     if (n->op != &lehr_op_magnitude)
         return LEHR_NO_VALUE;
     const estimate products = estimate_products(b, n->in[0], 0);
-    if (lehr_has_value(products.bound) && products.kept <= elements_of(b, n->in[0]))
+    if (lehr_has_value(products.bound) && products.kept <= bytes_of(b, n->in[0]))
         return products.bound;
     return bound_array(b, n->in[0]);
 }

@@ -13,6 +13,7 @@ static const struct {
     bool (*is_needed)(const lehr_graph *g); /* NULL if it always is */
 } passes[] = {
     {"differentiate", lehr_differentiate, NULL},
+    {"autocast", lehr_autocast, lehr_uses_halves},
     {"bound_magnitudes", lehr_bound_magnitudes, if_fused},
     {"decompose", lehr_decompose, if_fused},
     {"decompose_all", lehr_decompose_all, if_op_by_op},

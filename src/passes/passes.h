@@ -8,6 +8,10 @@
 
 /* Fills in each `grad` with the backward pass. */
 void lehr_differentiate(lehr_graph *g);
+/* Whether the graph has values of 16 bits, or a precision that asks for some. */
+bool lehr_uses_halves(const lehr_graph *g);
+/* Makes all arithmetic f32, with casts wherever a value is rounded to 16 bits. */
+void lehr_autocast(lehr_graph *g);
 /* Replaces each `magnitude` by the cheaper of a measurement and a bound from the factors of a product. */
 void lehr_bound_magnitudes(lehr_graph *g);
 /* Replaces composites by their meaning. */

@@ -14,6 +14,24 @@ lehr_tile_form lehr_tile_form_of(const lehr_node *contraction) {
     return form;
 }
 
+/* The product of the sizes of the letters that `side` and `partner` have in common, or tie by a window. */
+static lehr_size shared_extent(lehr_graph *g, const lehr_node *n, int side, int partner) {
+    const lehr_contract_attributes *c = n->attributes;
+    lehr_size extent = lehr_fixed(1);
+    for (const char *letter = c->letters[side]; *letter; letter++)
+        if (lehr_letter_axis(c, 3 - side - partner, *letter) < 0)
+            extent = lehr_size_mul(g, extent, lehr_letter_size(n, *letter));
+    return extent;
+}
+
+bool lehr_suits_tile(lehr_graph *g, const lehr_node *n) {
+    enum { TINY = 2 };
+    const lehr_tile_form form = lehr_tile_form_of(n);
+    return n->type.dtype != LEHR_F64 && form.column && !lehr_at_most(lehr_letter_size(n, form.column), TINY) &&
+           !lehr_at_most(shared_extent(g, n, LEHR_RESULT, form.a), TINY) &&
+           !lehr_at_most(shared_extent(g, n, form.b, form.a), 1);
+}
+
 int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char letter) {
     const int window = lehr_letter_window(c, letter);
     for (int axis = 0; c->letters[side][axis]; axis++)
@@ -23,12 +41,22 @@ int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char lett
     return -1;
 }
 
-bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view) {
+static bool is_cast(const lehr_expr *e) { return e->kind == LEHR_EXPR_APPLY && e->function == LEHR_FN_CAST; }
+
+/* Beneath a rounding to 16 bits, and beneath that an exact widening. */
+static const lehr_expr *before_conversion(const lehr_expr *e) {
+    if (is_cast(e) && lehr_is_half(e->dtype))
+        e = e->in[0];
+    return is_cast(e) && lehr_is_half(e->in[0]->dtype) ? e->in[0] : e;
+}
+
+static bool find_strides(lehr_lowering *l, const lehr_node *n, bool may_convert, lehr_strided *view) {
     lehr_sizes *s = l->g->sizes;
     lehr_point at = {0};
     for (int axis = 0; axis < n->type.rank; axis++)
         at.index[axis] = lehr_loop_counter(l->exprs, LEHR_LOOP_SERIAL + axis, n->type.size[axis]);
     const lehr_expr *e = lehr_element(l, n, &at);
+    e = may_convert ? before_conversion(e) : e;
     if (e->kind != LEHR_EXPR_LOAD || e->in[0])
         return false;
     *view = (lehr_strided){.buffer = e->buffer, .type = n->type, .start = e->index};
@@ -39,6 +67,14 @@ bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view) {
         view->start = lehr_sizes_sub(s, view->start, lehr_sizes_mul(s, *stride, at.index[axis]));
     }
     return !lehr_sizes_loops(s, view->start);
+}
+
+bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view) {
+    return find_strides(l, n, false, view);
+}
+
+bool lehr_strides_before_conversion(lehr_lowering *l, const lehr_node *n, lehr_strided *view) {
+    return find_strides(l, n, true, view);
 }
 
 typedef struct {
@@ -85,6 +121,7 @@ lehr_contraction lehr_contraction_of(const lehr_lowering *l, const lehr_node *n,
     const operands o = {n, n->attributes, lehr_tile_form_of(n), views};
     const lehr_strided *a = &views[o.form.a], *b = &views[o.form.b];
     lehr_contraction c = {.a = a->buffer, .b = b->buffer, .a_start = a->start, .b_start = b->start};
+    c.dtype = n->in[0]->type.dtype;
     c.b_column_stride = stride_along(&o, o.form.b, o.form.column);
     for (int i = 0; i < n->type.rank - 1; i++) {
         const char letter = o.c->letters[LEHR_RESULT][l->storage[n->id].layout.axis[i]];

@@ -11,11 +11,15 @@ typedef struct {
 } lehr_tile_form;
 
 lehr_tile_form lehr_tile_form_of(const lehr_node *contraction);
+/* Whether both operands are used often enough for a tile to pay, and there is one for their dtype. */
+bool lehr_suits_tile(lehr_graph *g, const lehr_node *n);
 /* The side's axis that has the letter, or another letter of its window; -1 if none has. */
 int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char letter);
 
 /* False if the node is more than a strided view of a stored one. */
 bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view);
+/* The same, but the buffer may have another dtype, whose elements give the node's by one conversion. */
+bool lehr_strides_before_conversion(lehr_lowering *l, const lehr_node *n, lehr_strided *view);
 /* `views` are the two operands. The rows follow the node's layout, whose innermost axis is the column. */
 lehr_contraction lehr_contraction_of(const lehr_lowering *l, const lehr_node *n, const lehr_strided *views);
 

@@ -31,6 +31,7 @@ static void cut(void *argument) {
     const lehr_graph *whole = &p->recording->graph;
     lehr_graph *g = &p->graph;
     *g = (lehr_graph){.arena = whole->arena, .sizes = whole->sizes, .nodes = whole->nodes, .stamp = whole->stamp};
+    g->precision = whole->precision;
     LEHR_PUSH(g->arena, g->outputs, p->value);
     const bool *live = lehr_live_nodes(g, g->arena);
     LEHR_EACH (requirement, whole->requirements)

@@ -111,6 +111,14 @@ void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode) {
         context->dynamic = mode;
 }
 
+void lehr_set_precision(lehr_context *context, lehr_precision precision) {
+    if ((unsigned)precision > LEHR_PRECISION_BF16)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                  "set_precision: %d is not a precision; use one such as LEHR_PRECISION_BF16", (int)precision);
+    else if (context)
+        context->precision = precision;
+}
+
 void lehr_set_fullgraph(lehr_context *context, bool fullgraph) {
     if (context)
         context->fullgraph = fullgraph;

@@ -35,6 +35,7 @@ struct lehr_context {
     lehr_device *device; /* that new programs are compiled for */
     LEHR_LIST(lehr_device *) devices;
     lehr_tf32 tf32;
+    lehr_precision precision;
     lehr_tensor *block; /* in which a step's small arguments travel to a device and back */
     /* Called, if set, between queuing a step on a device and waiting for it. Its errors are dropped. */
     struct {

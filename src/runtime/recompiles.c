@@ -177,6 +177,8 @@ static change change_between(lehr_recording *r, const lehr_known_graph *old, con
                        "keep to one backend");
     if (old->tf32 != now->tf32 && now->device->ops->memory)
         return (change){"the use of TF32 changed", "keep to one setting"};
+    if (old->graph.precision != now->graph.precision)
+        return (change){"the precision changed", "keep to one precision"};
     const change of_mode = change_of_mode(g, old, r);
     return of_mode.what ? of_mode : change_of_nodes(g, old, &now->graph);
 }

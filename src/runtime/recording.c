@@ -13,6 +13,7 @@ lehr_graph *lehr_begin(lehr_context *context) {
     *r = (lehr_recording){.arena = r->arena, .latest_stamp = r->latest_stamp % UINT32_MAX + 1};
     r->graph = (lehr_graph){.arena = &r->arena, .sizes = &context->sizes, .stamp = r->latest_stamp, .context = context};
     r->graph.keys = lehr_keys_of_step(context, context->steps++);
+    r->graph.precision = context->precision;
     r->graph.rank = lehr_rank(context);
     r->graph.rank_count = lehr_rank_count(context);
     lehr_unbind_symbols(&r->graph);

@@ -16,6 +16,7 @@ enum {
 typedef struct {
     int readers;             /* through any views */
     bool wanted;             /* by a reader that cannot afford to compute it in place */
+    bool multiplied;         /* by a contraction, which reads it from memory */
     int cost;                /* of one element, from stored values */
     int depth;               /* of the longest chain of views, likewise */
     const lehr_node *source; /* the stored value of its own size that it reads */
@@ -23,8 +24,7 @@ typedef struct {
 } facts;
 
 static bool reads_again(lehr_graph *g, const lehr_node *n, int operand) {
-    return n->op == &lehr_op_contract || n->op->kind == LEHR_OP_ROUTINE ||
-           (n->op->wants_stored && n->op->wants_stored(g, n, operand));
+    return n->op->kind == LEHR_OP_ROUTINE || (n->op->wants_stored && n->op->wants_stored(g, n, operand));
 }
 
 /* Whether the very same element is read by an earlier operand. */
@@ -40,11 +40,12 @@ static void count_readers(lehr_graph *g, const lehr_node_plan *plans, facts *all
         all[(*output)->id].readers++;
     for (int id = g->nodes.count - 1; id >= 0; id--) {
         const lehr_node *n = g->nodes.at[id];
-        const bool is_transparent = n->op->kind == LEHR_OP_VIEW && !plans[id].is_stored;
+        const bool is_transparent = (n->op->kind == LEHR_OP_VIEW || lehr_is_widening(n)) && !plans[id].is_stored;
         for (int i = 0; i < n->in_count; i++) {
             facts *x = &all[n->in[i]->id];
             x->readers += repeats_operand(n, i) ? 0 : is_transparent ? all[id].readers : 1;
             x->wanted = x->wanted || reads_again(g, n, i) || (is_transparent && all[id].wanted);
+            x->multiplied = x->multiplied || n->op == &lehr_op_contract || (is_transparent && all[id].multiplied);
         }
     }
 }
@@ -75,14 +76,32 @@ static int depth_of(lehr_graph *g, const lehr_node *n, const facts *all) {
     return depth + (merges_axes ? DEPTH_OF_A_MERGE : n->op->kind == LEHR_OP_VIEW);
 }
 
+static bool is_narrowing(const lehr_node *n) { return lehr_applies(n, LEHR_FN_CAST) && lehr_is_half(n->type.dtype); }
+
+/* Whether a contraction can do the node's work as it reads: it widens anything, and rounds an input. */
+static bool is_converted_on_reading(const lehr_graph *g, const lehr_node *n) {
+    if (!g->target->converts_operands || !is_narrowing(n))
+        return g->target->converts_operands && lehr_is_widening(n);
+    do
+        n = n->in[0];
+    while (n->op->kind == LEHR_OP_VIEW || lehr_is_widening(n));
+    return n->op == &lehr_op_input;
+}
+
 static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) {
     if (f->depth > DEEPEST_VIEWS)
         return true;
     if (n->op->kind != LEHR_OP_ELEMENT)
         return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op->kind == LEHR_OP_TRANSFER ||
                n->op == &lehr_op_input;
+    if (f->wanted || (f->multiplied && !is_converted_on_reading(g, n)))
+        return true;
+    if (lehr_is_widening(n))
+        return false;
+    if (is_narrowing(n) && f->source && f->source->op->kind == LEHR_OP_KERNEL)
+        return true; /* in place of the kernel's f32 result */
     const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;
-    return f->wanted || (f->readers > 1 && is_dear) || f->cost > LARGEST_EXPRESSION ||
+    return (f->readers > 1 && is_dear) || f->cost > LARGEST_EXPRESSION ||
            (n->op == &lehr_op_fold && lehr_windows_overlap(g, n));
 }
 

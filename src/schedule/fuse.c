@@ -194,7 +194,8 @@ static void invoke(lehr_fuser *f, const lehr_node *n) {
 static void contract(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     lehr_strided views[2];
     for (int i = 0; i < 2; i++)
-        views[i] = in_memory(f, n->in[i]);
+        if (!f->g->target->converts_operands || !lehr_strides_before_conversion(&f->lowering, n->in[i], &views[i]))
+            views[i] = in_memory(f, n->in[i]);
     const lehr_contraction c = lehr_contraction_of(&f->lowering, n, views);
     lehr_pending_statement pending = lehr_pending_copy(f, n, buffer);
     pending.write = write_product;

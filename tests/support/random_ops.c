@@ -159,7 +159,7 @@ static item choose(builder *b, item x) {
 }
 
 static item cast(builder *b, item x) {
-    const lehr_dtype dtype = (lehr_dtype)below(b, LEHR_DTYPE_COUNT);
+    const lehr_dtype dtype = (lehr_dtype)below(b, LEHR_BOOL + 1);
     if (lehr_is_float(dtype))
         return moved(x, lehr_cast(b->g, x.value, dtype == LEHR_F32 ? b->real : dtype));
     if (!is_exact(x) || (dtype == LEHR_U8 && is_real(b, x)))

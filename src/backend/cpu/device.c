@@ -14,6 +14,7 @@ typedef struct {
 static bool runs_routine(const lehr_node *n) { return n->type.dtype == LEHR_F32; }
 
 static const lehr_target target = {
+    .stores_halves = true,
     .fuses = true,
     .runs_routine = runs_routine,
     .widest_reducing_epilogue = 512, /* a wider block of a product would have too few rows */

@@ -130,6 +130,8 @@ const char *lehr_macro_for(lehr_emitter *e, lehr_function function, lehr_dtype d
 }
 
 static const char *cast_text(lehr_emitter *e, lehr_code x, lehr_dtype from, lehr_dtype to) {
+    if (lehr_is_half(to))
+        return TEXT("%c_round_%s(%s)", form_of(x), lehr_dtype_name(to), x.text);
     if (to == LEHR_BOOL)
         return TEXT("%c_truth(%s != 0)", form_of(x), x.text);
     return TEXT("%c_convert(%s, %s%s)", form_of(x), lehr_dtype_name(to), x.text, from == LEHR_BOOL ? " & 1" : "");

@@ -7,9 +7,19 @@
 
 extern const lehr_isa lehr_isa_avx512, lehr_isa_avx2, lehr_isa_baseline;
 
+#ifdef __x86_64__
+#include <cpuid.h>
+
+/* Not every compiler's __builtin_cpu_supports knows it. */
+static bool has_f16c(void) {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+}
+#endif
+
 const lehr_isa *lehr_choose_isa(const lehr_logger *logger) {
 #ifdef __x86_64__
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
     const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     const lehr_isa *const known[] = {&lehr_isa_baseline, &lehr_isa_avx2, &lehr_isa_avx512};

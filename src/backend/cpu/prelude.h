@@ -50,24 +50,28 @@ typedef void lehr_loop(const lehr_block *block);
 #ifdef LANES
 
 /* Each dtype T has three types: sT for a value that is the same in all lanes, vT for one that is not, and mT in memory.
- * Bytes are widened in registers, where true has all bits set. A macro's parameter P is s or v. */
+ * Bytes are widened in registers, where true has all bits set, and floats of 16 bits are f32 there. A macro's parameter
+ * P is s or v. */
 
 #define VECTOR(type) __attribute__((vector_size(LANES * sizeof(type))))
 #define INLINE static inline __attribute__((always_inline))
 #define EACH_LANE for (int l = 0; l < LANES; l++)
 
-typedef float sf32, mf32, vf32 VECTOR(float);
+typedef float sf32, mf32, sbf16, sf16, vf32 VECTOR(float);
 typedef double sf64, mf64, vf64 VECTOR(double);
 typedef __INT64_TYPE__ si64, mi64, vi64 VECTOR(si64);
 typedef int si32, mi32, su8, sbool, vi32 VECTOR(int);
 typedef unsigned char mu8, mbool, vbytes VECTOR(char);
+typedef unsigned short mbf16, mf16, vhalves VECTOR(short);
 typedef unsigned vwords VECTOR(int);
-typedef vi32 vu8, vbool, bits_f32, bits_i32, bits_u8, bits_bool;
+typedef vf32 vbf16, vf16;
+typedef vi32 vu8, vbool, bits_f32, bits_bf16, bits_f16, bits_i32, bits_u8, bits_bool;
 typedef vi64 bits_f64, bits_i64;
 typedef vf32 packed_f32 __attribute__((aligned(4)));
 typedef vf64 packed_f64 __attribute__((aligned(8)));
 typedef vi64 packed_i64 __attribute__((aligned(8)));
 typedef vi32 packed_i32 __attribute__((aligned(4)));
+typedef vhalves packed_bf16 __attribute__((aligned(2))), packed_f16 __attribute__((aligned(2)));
 typedef vbytes packed_u8 __attribute__((aligned(1))), packed_bool __attribute__((aligned(1)));
 
 #if LANES == 16
@@ -261,10 +265,60 @@ typedef __UINT64_TYPE__ vpairs VECTOR(int);
         all;                                                                                                           \
     })
 
+/* Floats of 16 bits. What is written has been rounded already. */
+
+#if LANES > 4
+/* GCC makes several instructions of each of these conversions. */
+#define convert_by(text, type, x)                                                                                      \
+    ({                                                                                                                 \
+        type converted;                                                                                                \
+        __asm__(text " %1, %0" : "=v"(converted) : "v"(x));                                                            \
+        converted;                                                                                                     \
+    })
+INLINE vf32 v_read_bf16(vhalves x) { return (vf32)(convert_by("vpmovzxwd", vwords, x) << 16); }
+INLINE vf32 v_read_f16(vhalves x) { return convert_by("vcvtph2ps", vf32, x); }
+INLINE vhalves v_written_f16(vf32 x) { return convert_by("vcvtps2ph $0,", vhalves, x); }
+INLINE vf32 v_round_f16(vf32 x) { return v_read_f16(v_written_f16(x)); }
+#else
+INLINE vf32 v_read_bf16(vhalves x) { return (vf32)(__builtin_convertvector(x, vwords) << 16); }
+INLINE vf32 v_read_f16(vhalves x) {
+    const vwords half = __builtin_convertvector(x, vwords), size = (half & 0x7FFF) << 13;
+    const vwords special = (vwords)(size >= 0x0F800000) & 0x7F800000;
+    return (vf32)((vwords)((vf32)size * 0x1p112F) | special | half >> 15 << 31);
+}
+INLINE vhalves v_written_f16(vf32 x) {
+    const vwords scaled = (vwords)(x * 0x1p-112F);
+    return __builtin_convertvector((scaled >> 13 & 0x7FFF) | scaled >> 31 << 15, vhalves);
+}
+/* Adding a power of two that is 2^13 times as large drops the bits that f16 has no room for. */
+INLINE vf32 v_round_f16(vf32 x) {
+    const vwords sign = (vwords)x & 0x80000000;
+    const vf32 size = (vf32)((vwords)x ^ sign), power = (vf32)((vwords)x & 0x7F800000);
+    const vf32 large = v_where(f32, power > 0x1p-14F, power, splat(f32, 0x1p-14F)) * 0x1p13F;
+    return (vf32)(sign | (vwords)v_where(f32, size >= 65520, splat(f32, __builtin_inff()), size + large - large));
+}
+#endif
+#if LANES == 16
+INLINE vhalves v_written_bf16(vf32 x) { return convert_by("vpmovdw", vhalves, (vwords)x >> 16); }
+#else
+INLINE vhalves v_written_bf16(vf32 x) { return __builtin_convertvector((vwords)x >> 16, vhalves); }
+#endif
+INLINE vf32 v_round_bf16(vf32 x) {
+    return (vf32)((((vwords)x + 0x7FFF + ((vwords)x >> 16 & 1)) | (vwords)(x != x)) & 0xFFFF0000);
+}
+INLINE float s_read_bf16(mbf16 x) { return ((vf32)(vwords){(unsigned)x << 16})[0]; }
+INLINE mbf16 s_written_bf16(float x) { return ((vwords)(vf32){x})[0] >> 16; }
+INLINE float s_read_f16(mf16 x) { return v_read_f16((vhalves){x})[0]; }
+INLINE mf16 s_written_f16(float x) { return v_written_f16((vf32){x})[0]; }
+#define s_round_bf16(x) v_round_bf16(splat(f32, x))[0]
+#define s_round_f16(x) v_round_f16(splat(f32, x))[0]
+
 /* Memory */
 
 #define read_f32(P, x) (x)
 #define read_f64(P, x) (x)
+#define read_bf16(P, x) P##_read_bf16(x)
+#define read_f16(P, x) P##_read_f16(x)
 #define read_i64(P, x) (x)
 #define read_i32(P, x) (x)
 #define read_u8(P, x) P##_convert(i32, x)
@@ -273,6 +327,8 @@ typedef __UINT64_TYPE__ vpairs VECTOR(int);
 #define v_narrow(x) __builtin_convertvector(x, vbytes)
 #define written_f32(P, x) (x)
 #define written_f64(P, x) (x)
+#define written_bf16(P, x) P##_written_bf16(x)
+#define written_f16(P, x) P##_written_f16(x)
 #define written_i64(P, x) (x)
 #define written_i32(P, x) (x)
 #define written_u8(P, x) P##_narrow(x)
@@ -320,6 +376,20 @@ typedef __UINT64_TYPE__ vpairs VECTOR(int);
 #define load_some_f32 load_by_lane
 #define store_some_f32 store_by_lane
 #endif
+#if LANES == 16 && !defined SANITIZED
+typedef short vshorts VECTOR(short);
+#define load_some_bf16(T, p, i, mask)                                                                                  \
+    read_##T(v, (vhalves)__builtin_ia32_loaddquhi256_mask((void *)((p) + (i)), (vshorts){0},                           \
+                                                          __builtin_ia32_cvtd2mask512(mask)))
+#define store_some_bf16(T, p, i, x, mask)                                                                              \
+    __builtin_ia32_storedquhi256_mask((void *)((p) + (i)), (vshorts)written_##T(v, x),                                 \
+                                      __builtin_ia32_cvtd2mask512(mask))
+#else
+#define load_some_bf16 load_by_lane
+#define store_some_bf16 store_by_lane
+#endif
+#define load_some_f16 load_some_bf16
+#define store_some_f16 store_some_bf16
 #define load_some_i32 load_some_f32
 #define store_some_i32 store_some_f32
 #define load_some_f64 load_by_lane

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/halves.h"
 #include "base/integers.h"
-#include "data/formats/halves.h"
 #include "data/identity.h"
 #include "runtime/context.h"
 

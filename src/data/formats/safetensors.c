@@ -8,8 +8,8 @@
 
 #include <lehr/data.h>
 
+#include "base/halves.h"
 #include "base/integers.h"
-#include "data/formats/halves.h"
 #include "data/formats/json_file.h"
 #include "runtime/context.h"
 #include "runtime/mirror.h"
@@ -201,21 +201,22 @@ bool lehr_safetensors_read_bytes(lehr_safetensors *file, int64_t offset, void *b
     return read_at(file, file->data_start + offset, bytes, size);
 }
 
-static bool is_half(const lehr_stored_tensor *stored) {
-    return strcmp(stored->dtype, "F16") == 0 || strcmp(stored->dtype, "BF16") == 0;
-}
-
-/* The dtype that holds it exactly; -1 if lehr has none. */
-static int dtype_for(const lehr_stored_tensor *stored) {
+/* -1 if lehr has no such dtype. */
+static int dtype_of(const lehr_stored_tensor *stored) {
     for (int dtype = 0; dtype < LEHR_DTYPE_COUNT; dtype++)
         if (strcmp(lehr_dtypes[dtype].in_safetensors, stored->dtype) == 0)
             return dtype;
-    return is_half(stored) ? LEHR_F32 : -1;
+    return -1;
+}
+
+static bool is_widened(const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
+    return lehr_is_half((lehr_dtype)dtype_of(stored)) && lehr_tensor_dtype(tensor) == LEHR_F32;
 }
 
 bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
     const lehr_ints shape = lehr_tensor_shape(tensor);
-    bool fits = dtype_for(stored) == (int)lehr_tensor_dtype(tensor) && shape.count == stored->shape.count;
+    bool fits = (dtype_of(stored) == (int)lehr_tensor_dtype(tensor) || is_widened(stored, tensor)) &&
+                shape.count == stored->shape.count;
     for (int axis = 0; fits && axis < shape.count; axis++)
         fits = shape.at[axis] == stored->shape.at[axis];
     return fits;
@@ -223,7 +224,7 @@ bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *
 
 static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored, float *numbers, int64_t count) {
     enum { CHUNK = 1 << 14 };
-    const bool is_brain = strcmp(stored->dtype, "BF16") == 0;
+    const bool is_brain = dtype_of(stored) == LEHR_BF16;
     uint16_t halves[CHUNK] = {0};
     for (int64_t done = 0; done < count; done += CHUNK) {
         const int64_t now = lehr_min(CHUNK, count - done);
@@ -236,7 +237,7 @@ static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored
 }
 
 bool lehr_safetensors_read(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_tensor *tensor) {
-    if (is_half(stored))
+    if (is_widened(stored, tensor))
         return read_halves(file, stored, lehr_tensor_for_writing(tensor), lehr_tensor_count(tensor));
     uint8_t *bytes = lehr_tensor_for_writing(tensor);
     const size_t size = lehr_tensor_bytes(tensor);
@@ -259,12 +260,12 @@ static int by_name(const void *a, const void *b) {
 
 static bool add_tensor(lehr_tensor_file *all, lehr_safetensors *file, const lehr_stored_tensor *stored) {
     lehr_context *context = file->context;
-    const int dtype = dtype_for(stored);
+    const int dtype = dtype_of(stored);
     if (dtype < 0)
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s: %s is %s, which lehr does not have; store it as F32 or I64",
                          file->path, stored->name, stored->dtype);
     const lehr_named_tensor named = {lehr_arena_string(&context->arena, stored->name),
-                                     lehr_tensor_create(context, (lehr_dtype)dtype, stored->shape)};
+                                     lehr_tensor_create(context, lehr_compute_dtype((lehr_dtype)dtype), stored->shape)};
     return !lehr_failed(context) && lehr_safetensors_read(file, stored, named.tensor) &&
            LEHR_PUSH(&context->arena, all->tensors, named);
 }

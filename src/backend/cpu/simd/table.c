@@ -6,10 +6,10 @@
 
 #if LEHR_LANES == 16
 #define SLEEF(function) Sleef_##function##f16_u10avx512f
-#define TARGET "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-DLANES=16"
+#define TARGET "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma", "-mf16c", "-DLANES=16"
 #elif LEHR_LANES == 8
 #define SLEEF(function) Sleef_##function##f8_u10avx2
-#define TARGET "-mavx2", "-mfma", "-DLANES=8"
+#define TARGET "-mavx2", "-mfma", "-mf16c", "-DLANES=8"
 #else
 #define SLEEF(function) Sleef_##function##f4_u10
 #define TARGET "-DLANES=4"
