@@ -7,6 +7,7 @@
  *   %5 = contract %3 %4 : bf16[B,10]       %4 = cast %3        : bf16[B,64]
  *                                          %6 = contract %4 %5 : f32[B,10]
  * While it rewrites, each 16-bit value is represented by its widening to f32. */
+#include "kernel/routine.h"
 #include "ops/attention.h"
 #include "passes/passes.h"
 #include "passes/rounding.h"

@@ -124,7 +124,7 @@ static void an_assignment_stores_16_bits(void **state) {
 
 typedef lehr_value op_on(lehr_graph *g, lehr_value x, lehr_value w);
 #define OP(name, result)                                                                                               \
-    static lehr_value name(lehr_graph *g, lehr_value x, lehr_value w) { return (void)w, (result); }
+    static lehr_value name(lehr_graph *g, lehr_value x, lehr_value w) { return (void)x, (void)w, (result); }
 
 static lehr_value classes(lehr_graph *g) { return lehr_arange(g, lehr_fixed(6), LEHR_I64); }
 
