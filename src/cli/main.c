@@ -38,7 +38,7 @@ static const char general_help[] =
     "  LEHR_CC           the C compiler\n"
     "  LEHR_LOG          detail, such as recompiles,kernels\n"
     "\n"
-    "exit status: 0 done, 1 failed, 2 wrong usage or recipe\n";
+    "exit status: 0 done, 1 failed, 2 wrong usage or recipe, 75 a rank stalled\n";
 
 static const char train_help[] = "usage: lehr train RECIPE.yaml [KEY=VALUE ...] [-n RANKS]\n"
                                  "\n"
@@ -215,8 +215,10 @@ LEHR_PRINTF(2) static int complain(int exit_status, const char *format, ...) {
 }
 
 static int complain_of(lehr_status status, const char *message) {
-    lehr_error_set(&complaint, status, "%s", message);
-    return status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+    const int exit_status = status == LEHR_ERROR_ARGUMENT ? EXIT_USAGE
+                            : status == LEHR_ERROR_RANKS  ? LEHR_EXIT_TRY_AGAIN
+                                                          : EXIT_FAILURE;
+    return complain(exit_status, "%s", message);
 }
 
 /* main checks standard output at the end. */
@@ -409,5 +411,5 @@ int main(int argc, char **argv) {
     if (fflush(stdout) != 0 || ferror(stdout))
         exit_status =
             complain(EXIT_FAILURE, "cannot write to standard output: %s; check where it leads", strerror(errno));
-    return lehr_end_process(exit_status, &complaint);
+    return lehr_end_process(exit_status, complaint.message);
 }

@@ -15,7 +15,6 @@ enum { LEHR_STILL_THERE = -1 };
 /* How a rank ends. */
 typedef struct {
     int exit_status;
-    bool has_lost_contact; /* which the ranks at both ends of a link report */
     char message[LEHR_MESSAGE_BYTES];
 } lehr_farewell;
 

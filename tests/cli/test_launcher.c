@@ -323,7 +323,7 @@ static void a_stopped_rank_is_named(void **state) {
     wait_until(has_trained(s));
     send_signal(find_rank(s, 1), SIGSTOP);
     const scratch_result result = scratch_wait(s, job);
-    assert_told_once(result, 1, "for rank 1 on ");
+    assert_told_once(result, 75, "for rank 1 on ");
     assert_contains(result.err, "which is not answering");
     wait_until(!any_process(s));
     expect_one_line(scratch_run(s, TRAIN, "stall_timeout=3ep"), 2, "stall_timeout is \"3ep\"");

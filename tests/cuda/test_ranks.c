@@ -59,7 +59,7 @@ static void an_error_of_nccl_ends_all_ranks_and_spares_the_checkpoint(void **sta
     expect_success(scratch_run(s, TRAIN, "-n", "2", "out=unbroken"));
     const scratch_result result = mpirun(s, "-n", "1", TRAIN, ":", "-n", "1", "env", "GPU_SIM_NCCL_FAILS_AT=30", TRAIN);
     const char *line = strstr(result.err, "lehr: error: ");
-    assert_int_equal(result.status, 1);
+    assert_int_equal(result.status, 75);
     assert_contains(line, "NCCL failed to finish a transfer");
     assert_null(strstr(line + 1, "lehr: error: "));
     assert_contains(expect_success(scratch_run(s, TRAIN, "-n", "2", "resume=true")).err, "resuming after step");

@@ -87,7 +87,6 @@ static void see_off(job *j) {
     rank *r = departure.data.ptr;
     while (lehr_launcher_socket_hear(r->socket, &r->news))
         j->told_status = j->told_status ? j->told_status : r->news.exit_status;
-    j->may_restart |= r->news.may_restart;
     if (*r->news.recipe)
         memcpy(j->recipe, r->news.recipe, sizeof r->news.recipe);
     (void)close(r->socket);
@@ -216,7 +215,7 @@ static int run_job(job *j, char *const *words, lehr_error *error) {
         if (j->dead || j->mpiexec_status != 0)
             (void)fputs(lehr_clear_line(), stderr);
         exit_status = verdict(j, error);
-        j->may_restart = (j->may_restart || error->status != LEHR_OK) && !j->stop_signal;
+        j->may_restart = (exit_status == LEHR_EXIT_TRY_AGAIN || error->status != LEHR_OK) && !j->stop_signal;
     }
     for (int i = 0; i < POLLED; i++)
         (void)close(j->polled[i].fd);

@@ -93,8 +93,7 @@ static void warn_of_stall(const char *message) {
 
 static void end_stalled_job(const char *message) {
     (void)fprintf(stderr, "%slehr: error: %s\n", lehr_clear_line(), message);
-    news.may_restart = true;
-    give_up(EXIT_FAILURE);
+    give_up(LEHR_EXIT_TRY_AGAIN);
 }
 
 void lehr_watch_for_stalls(lehr_context *context, double timeout) {
@@ -111,6 +110,7 @@ void lehr_stop_watching(void) {
 /* Ending. */
 
 static bool has_failed(const lehr_farewell *farewell) { return *farewell->message; }
+static bool has_lost_contact(const lehr_farewell *farewell) { return farewell->exit_status == LEHR_EXIT_TRY_AGAIN; }
 
 /* The first rank to have failed by itself, or to have lost contact; or else the first to have been stopped, or the
  * first to have left. */
@@ -121,7 +121,7 @@ static int speaker_of(const lehr_farewell *all) {
         done = all[rank].exit_status == 0 ? rank : done;
     }
     for (int rank = 0; rank < job.rank_count; rank++)
-        if (has_failed(&all[rank]) && !all[rank].has_lost_contact)
+        if (has_failed(&all[rank]) && !has_lost_contact(&all[rank]))
             return rank;
     for (int rank = 0; rank < job.rank_count; rank++)
         if (has_failed(&all[rank]))
@@ -163,7 +163,7 @@ static bool is_echo(const lehr_farewell *all, const char *message) {
 static void tell_errors(const lehr_farewell *all) {
     for (int rank = 0, lines = 0; rank < job.rank_count && lines < MAX_LINES; rank++) {
         const char *message = all[rank].message;
-        if (!has_failed(&all[rank]) || (all[rank].has_lost_contact && rank != job.rank) ||
+        if (!has_failed(&all[rank]) || (has_lost_contact(&all[rank]) && rank != job.rank) ||
             count_alike(all, rank, message) > 0 || is_echo(all, message))
             continue;
         const int alike = count_alike(all, job.rank_count, message);
@@ -187,10 +187,8 @@ static int end_with_job(const lehr_farewell *mine, lehr_farewell *all) {
     const bool all_have_left = job.mpi->take_leave(mine, all);
     lehr_farewell *speaker = &all[speaker_of(all)];
     if (!all_have_left && !has_failed(speaker))
-        *speaker =
-            (lehr_farewell){EXIT_FAILURE, .message = "it ended before the others; give all ranks the same command"};
+        *speaker = (lehr_farewell){EXIT_FAILURE, "it ended before the others; give all ranks the same command"};
     const int exit_status = speaker->exit_status;
-    news.may_restart = speaker->has_lost_contact;
     if (speaker == &all[job.rank])
         tell_errors(all);
     else if (!all_have_left)
@@ -200,10 +198,8 @@ static int end_with_job(const lehr_farewell *mine, lehr_farewell *all) {
     return exit_status;
 }
 
-static int end_as_rank(int exit_status, const lehr_error *error) {
-    const char *complaint = error->message;
-    lehr_farewell mine = {exit_status, .has_lost_contact = error->status == LEHR_ERROR_RANKS},
-                  *all = calloc((size_t)job.rank_count, sizeof *all);
+static int end_as_rank(int exit_status, const char *complaint) {
+    lehr_farewell mine = {.exit_status = exit_status}, *all = calloc((size_t)job.rank_count, sizeof *all);
     (void)snprintf(mine.message, sizeof mine.message, "%s", complaint);
     if (!all) {
         (void)fprintf(stderr, "lehr: error: rank %d: %s\n", job.rank, *complaint ? complaint : "out of memory");
@@ -235,13 +231,13 @@ static void die_of_interrupt(void) {
         (void)raise(SIGINT);
 }
 
-int lehr_end_process(int exit_status, const lehr_error *error) {
+int lehr_end_process(int exit_status, const char *complaint) {
     if (is_stranded)
-        return end_stranded(exit_status, error->message);
+        return end_stranded(exit_status, complaint);
     if (job.mpi)
-        return end_as_rank(exit_status, error);
-    if (*error->message)
-        (void)fprintf(stderr, "lehr: error: %s\n", error->message);
+        return end_as_rank(exit_status, complaint);
+    if (*complaint)
+        (void)fprintf(stderr, "lehr: error: %s\n", complaint);
     tell(LEHR_RANK_DONE, exit_status);
     if (exit_status == LEHR_EXIT_BY_SIGNAL + SIGINT)
         die_of_interrupt();

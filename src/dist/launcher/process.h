@@ -24,8 +24,8 @@ void lehr_watch_for_stalls(lehr_context *context, double timeout);
 /* Call it before the context is destroyed. */
 void lehr_stop_watching(void);
 
-/* Gives what main is to return. The error's message is empty if there is none. Of a job's ranks, one tells the errors
+/* Gives what main is to return. `complaint` is the error, or "". Of a job's ranks, one tells the errors
  * of all, and all give the same status. Where other ranks wait for this one, it ends the job instead of returning. */
-int lehr_end_process(int exit_status, const lehr_error *error);
+int lehr_end_process(int exit_status, const char *complaint);
 
 #endif

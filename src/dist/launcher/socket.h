@@ -22,7 +22,6 @@ typedef struct {
     int rank;
     lehr_rank_phase phase;
     int exit_status;
-    bool may_restart;      /* the job has stalled or lost contact, which is no fault of its settings or data */
     char recipe[PATH_MAX]; /* the run's own, from the time that its folder holds this run; else empty */
 } lehr_rank_news;
 

@@ -6,6 +6,8 @@
 
 /* A shell's exit status for a command that a signal ended is this plus the signal. */
 enum { LEHR_EXIT_BY_SIGNAL = 128 };
+/* For a stall or a lost link, after which it is worth starting the job again. It is sysexits.h's EX_TEMPFAIL. */
+enum { LEHR_EXIT_TRY_AGAIN = 75 };
 
 /* From now on they stop training after a whole step. A second Ctrl-C ends the process at once. */
 void lehr_catch_stop_signals(void);
