@@ -90,6 +90,7 @@ static void choose_device(lehr_context *context, const lehr_command_line *argume
 
 static lehr_status set_up(bench *b, const lehr_command_line *arguments) {
     choose_device(b->context, arguments);
+    lehr_set_precision(b->context, arguments->precision);
     if (arguments->fixed_sizes)
         lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
     b->model = b->workload->model(b->context);

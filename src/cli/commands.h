@@ -10,6 +10,7 @@ typedef struct {
     int literal_count;                                         /* how many of them followed "--" */
     const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
     const char *device, *architecture;                         /* likewise */
+    lehr_precision precision;
     int rounds;
     int ranks, top, tokens; /* 0 unless given */
     double temperature;

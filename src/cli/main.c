@@ -104,6 +104,7 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "  -n RANKS         on RANKS processes, each with a whole batch\n"
                                  "  --rounds N       time N rounds of four steps, and take the median (default 3)\n"
                                  "  --device NAME    cpu (the default), cuda, cuda:N or auto; a GPU uses TF32\n"
+                                 "  --precision P    f32 (the default), or bf16 for mixed precision\n"
                                  "  --fixed-sizes    compile a program for each shape, not one for all\n"
                                  "  --weights FILE   start from these weights\n"
                                  "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
@@ -125,6 +126,7 @@ static const char doctor_help[] = "usage: lehr doctor [OPTIONS]\n"
 enum {
     OPERAND = 1,
     ROUNDS = 256,
+    PRECISION,
     FIXED_SIZES,
     WEIGHTS,
     BATCHES,
@@ -164,6 +166,7 @@ static const struct option bench_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"rounds", required_argument, NULL, ROUNDS},
     {"device", required_argument, NULL, DEVICE},
+    {"precision", required_argument, NULL, PRECISION},
     {"fixed-sizes", no_argument, NULL, FIXED_SIZES},
     {"weights", required_argument, NULL, WEIGHTS},
     {"batches", required_argument, NULL, BATCHES},
@@ -244,6 +247,13 @@ static int parse_temperature(const char *text, double *temperature) {
     return GO_ON;
 }
 
+static int parse_precision(const char *text, lehr_precision *precision) {
+    *precision = strcmp(text, "bf16") == 0 ? LEHR_PRECISION_BF16 : LEHR_PRECISION_F32;
+    if (*precision == LEHR_PRECISION_F32 && strcmp(text, "f32") != 0)
+        return complain(EXIT_USAGE, "--precision is \"%s\"; use f32 or bf16", text);
+    return GO_ON;
+}
+
 static int parse_ranks(const command *c, const char *text, int *ranks) {
     const int outcome = parse_count("-n", text, 1, MAX_RANKS, ranks), started = lehr_ranks_of_job();
     if (*ranks > 1 && c->ranks == ONE_PROCESS)
@@ -274,6 +284,8 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
     case WEIGHTS:
         arguments->weights = optarg;
         return GO_ON;
+    case PRECISION:
+        return parse_precision(optarg, &arguments->precision);
     case DEVICE:
         arguments->device = optarg;
         return GO_ON;

@@ -16,6 +16,14 @@ static const struct tf32_choice {
     lehr_tf32 where;
 } tf32_choices[] = {{"convolutions", LEHR_TF32_CONVOLUTIONS}, {"true", LEHR_TF32_ALWAYS}, {"false", LEHR_TF32_NEVER}};
 
+/* With Composer's and Lightning's names for each. */
+static const struct precision_choice {
+    const char *name;
+    lehr_precision precision;
+} precisions[] = {{"f32", LEHR_PRECISION_F32},     {"bf16", LEHR_PRECISION_BF16},
+                  {"fp32", LEHR_PRECISION_F32},    {"amp_bf16", LEHR_PRECISION_BF16},
+                  {"32-true", LEHR_PRECISION_F32}, {"bf16-mixed", LEHR_PRECISION_BF16}};
+
 /* Gives a refusal of the device's name the setting's place. */
 static void open_device(const lehr_run_plan *plan, lehr_setting *root, const char *name, const char *architecture) {
     lehr_context *context = plan->context;
@@ -34,6 +42,7 @@ void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_context *context = plan->context;
     const struct backend_choice *choice = lehr_get_choice(root, "backend", LEHR_CHOICES(backends));
     const struct tf32_choice *tf32 = lehr_get_choice(root, "tf32", LEHR_CHOICES(tf32_choices));
+    const struct precision_choice *precision = lehr_get_choice(root, "precision", LEHR_CHOICES(precisions));
     const char *name = lehr_get_text(root, "device", "cpu"), *architecture = lehr_get_text(root, "gpu_arch", NULL);
     const bool is_on_cpu = strcmp(name, "cpu") == 0;
     if (architecture && (!plan->only_compiles || is_on_cpu))
@@ -44,6 +53,7 @@ void lehr_read_device_keys(lehr_run_plan *plan, lehr_setting *root) {
                             "device is %s, but the eager backend runs only on the CPU; leave out one of the two", name);
     lehr_set_backend(context, choice->backend);
     lehr_set_tf32(context, tf32->where);
+    lehr_set_precision(context, precision->precision);
     if (!is_on_cpu && !lehr_failed(context))
         open_device(plan, root, name, architecture);
     if (plan->request.purpose == LEHR_TO_TRAIN)

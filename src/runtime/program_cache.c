@@ -15,6 +15,7 @@ static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
             number[id] = count++;
     LEHR_PUSH(g->arena, words, (int64_t)(intptr_t)context->device);
     LEHR_PUSH(g->arena, words, context->device->ops->memory ? context->tf32 : 0);
+    LEHR_PUSH(g->arena, words, g->precision);
     LEHR_PUSH(g->arena, words, context->memory_budget > 0);
     LEHR_PUSH(g->arena, words, count);
     for (int id = 0; id < g->nodes.count; id++)

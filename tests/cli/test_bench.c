@@ -117,6 +117,13 @@ static void fixed_sizes_take_a_program_each(void **state) {
     assert_non_null(strstr(result.out, "\"graphs\": 2,"));
 }
 
+static void the_precision_may_be_bf16(void **state) {
+    const workspace *w = *state;
+    const scratch_result result = expect_success(run_lehr(w->files, "bench", "mnist", "--precision", "bf16", "--json"));
+    assert_string_not_equal(result.out, expect_success(run_lehr(w->files, "bench", "mnist", "--json")).out);
+    expect_one_line(run_lehr(w->files, "bench", "mnist", "--precision", "f16"), 2, "f32 or bf16");
+}
+
 static void wrong_files_get_one_line(void **state) {
     const workspace *w = *state;
     write_batches(w, 3);
@@ -131,6 +138,7 @@ int main(void) {
         workspace_test(given_batches_take_one_step_each),
         workspace_test(each_rank_takes_its_own_batch),
         workspace_test(fixed_sizes_take_a_program_each),
+        workspace_test(the_precision_may_be_bf16),
         workspace_test(wrong_files_get_one_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -208,6 +208,18 @@ static void the_resolved_recipe_repeats_the_run_from_any_folder(void **state) {
     assert_true(same_files(s, "run/model.safetensors", "run/again/model.safetensors"));
 }
 
+static void a_run_keeps_its_precision_until_it_is_given_another(void **state) {
+    scratch *s = with_recipe(state);
+    expect_success(train(s, "out=wide", "max_duration=4ba"));
+    expect_success(train(s, "out=narrow", "max_duration=4ba", "precision=bf16-mixed"));
+    assert_false(same_files(s, "wide/model.safetensors", "narrow/model.safetensors"));
+    expect_success(train(s, "max_duration=2ba", "precision=amp_bf16"));
+    expect_success(train(s, "resume=true", "max_duration=4ba"));
+    assert_true(same_files(s, "run/model.safetensors", "narrow/model.safetensors"));
+    expect_success(train(s, "resume=true", "max_duration=6ba", "precision=f32"));
+    expect_one_line(train(s, "out=other", "precision=16-mixed"), 2, "did you mean bf16-mixed?");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(fifty_kills_end_in_the_bits_of_the_unbroken_run),
@@ -215,6 +227,7 @@ int main(void) {
         scratch_test(a_save_that_is_cut_short_leaves_the_last_checkpoint_whole),
         scratch_test(a_damaged_checkpoint_gives_way_to_the_one_before),
         scratch_test(another_recipe_is_refused_or_named),
+        scratch_test(a_run_keeps_its_precision_until_it_is_given_another),
         scratch_test(a_callback_gets_all_of_its_state_back_or_none),
         scratch_test(results_are_overwritten_only_when_told),
         scratch_test(the_resolved_recipe_repeats_the_run_from_any_folder),
