@@ -2,10 +2,8 @@
 #ifndef LEHR_BACKEND_DEVICE_H
 #define LEHR_BACKEND_DEVICE_H
 
+#include "backend/allocator.h"
 #include "ir/program.h"
-
-/* Of every array that a program is given in a device's own memory. */
-enum { LEHR_DEVICE_ALIGNMENT = 16 };
 
 /* Memory that is not the host's. Copies and programs take effect in the order that they were asked for. A function that
  * fails sets the device's error. */
@@ -22,6 +20,8 @@ typedef struct {
     bool (*download)(lehr_device *device, void *to, const char *from, int64_t bytes);
     /* What is free, and what the device holds for programs' temporaries, which it can use again. */
     int64_t (*available_bytes)(lehr_device *device);
+    /* Of a shared device: later work goes on this stream, after all earlier work. */
+    void (*use_stream)(lehr_device *device, void *stream);
 } lehr_memory_ops;
 
 typedef struct {
@@ -67,8 +67,11 @@ struct lehr_device {
     lehr_device_request request;
     /* One line with the hardware and the versions of all that decides its results. */
     const char *identity;
-    int64_t peak_bytes; /* the most that it has held of its own memory at one time */
+    int64_t peak_bytes;       /* the most that it has held of its own memory at one time */
+    lehr_allocator allocator; /* of the library that it is shared with, if there is one */
 };
+
+static inline bool lehr_is_shared(const lehr_device *device) { return device->allocator.allocate != NULL; }
 
 /* The table of backends, by lehr_backend. NULL past its end. */
 const lehr_device_ops *lehr_backend_ops(lehr_backend backend);

@@ -8,6 +8,7 @@
 #include <lehr/step.h>
 
 #include "ops/custom_gradient.h"
+#include "runtime/shared_device.h"
 
 /* Macros do not survive the preprocessor. */
 enum { LEHR_FRONT_END_MAX_RANK = LEHR_MAX_RANK };

@@ -94,8 +94,12 @@ static const int *stages_of_outputs(const lehr_recording *r) {
     return stage_of;
 }
 
+/* The keys of random numbers are released at the first pause, so that a run's memory hands them on. */
 static const int *releases_by_slot(const lehr_recording *r) {
     int *released_at = LEHR_NEW(r->graph.arena, int, r->inputs.count);
+    LEHR_EACH (key, r->graph.key_inputs)
+        for (int word = 0; word < LEHR_LENGTH(key->word); word++)
+            released_at[LEHR_ATTRIBUTES(input, key->word[word])->slot] = 1;
     LEHR_EACH (argument, r->arguments)
         released_at[LEHR_ATTRIBUTES(input, argument->node)->slot] = argument->released_at;
     return released_at;
@@ -133,6 +137,7 @@ static void cut_at_pauses(void *argument) {
         LEHR_PUSH(g->arena, inputs, *input);
     LEHR_EACH (carried, cut.carried) {
         lehr_tensor *tensor = lehr_stand_in(g, carried->type.dtype);
+        tensor->mirror.device = lehr_is_shared(context->device) ? context->device : NULL;
         LEHR_PUSH(g->arena, step->carried, {tensor, &carried->type});
         LEHR_PUSH(g->arena, inputs, {.tensor = tensor});
     }
@@ -143,7 +148,7 @@ static void cut_at_pauses(void *argument) {
         s->bound.inputs = inputs.at;
         s->bound.input_count = inputs.count;
     }
-    r->inputs.at = inputs.at; /* so that all stages see the keys that a run draws */
+    r->inputs.at = inputs.at; /* so that the first stage sees the keys that a run draws */
     r->inputs.capacity = r->inputs.count;
 }
 

@@ -1,6 +1,7 @@
 /* On a device with its own memory, large tensors stay there between steps. Numbers, small tensors and borrowed ones
  * travel together in one block: what is only read, then what is assigned, then the outputs. So one copy brings in the
- * first two parts, and one copy, which is the step's only wait, brings back the last two. */
+ * first two parts, and one copy, which is the step's only wait, brings back the last two. A tensor that lies on a
+ * shared device is used where it is. */
 #include "runtime/launch.h"
 
 #include <string.h>
@@ -72,8 +73,22 @@ static int64_t bytes_of(const argument *a) {
     return a->binding.tensor ? lehr_bytes_in(a->binding.tensor) : (int64_t)sizeof(lehr_scalar);
 }
 
+/* A borrowed tensor has no mirror of its own. If that names a device all the same, the borrowed memory is there. */
+static bool lies_on_device(const argument *a) {
+    const lehr_tensor *tensor = a->binding.tensor;
+    return tensor && tensor->is_borrowed && tensor->mirror.device;
+}
+
 static bool is_in_block(const argument *a) {
-    return a->use != UNUSED && (!a->binding.tensor || lehr_travels_in_block(a->binding.tensor));
+    return a->use != UNUSED && !lies_on_device(a) && (!a->binding.tensor || lehr_travels_in_block(a->binding.tensor));
+}
+
+static char *aligned_address(const lehr_tensor *tensor) {
+    if (tensor->count > 0 && (uintptr_t)tensor->memory.bytes % LEHR_DEVICE_ALIGNMENT != 0)
+        lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                  "run: an array on the device lies at %p; give one that starts at a multiple of %d bytes",
+                  (void *)tensor->memory.bytes, LEHR_DEVICE_ALIGNMENT);
+    return tensor->memory.bytes;
 }
 
 /* Gives the arguments of one use their offsets from `start` on, and returns where they end. */
@@ -114,7 +129,8 @@ static bool run_on_device(lehr_context *context, lehr_program *program, const le
             if (a->use != OUTPUT)
                 memcpy(on_host + a->offset, host_address(a), (size_t)bytes_of(a));
         } else if (a->use != UNUSED) {
-            list.addresses[i] = lehr_mirror_on(device, a->binding.tensor, a->use == OUTPUT);
+            list.addresses[i] = lies_on_device(a) ? aligned_address(a->binding.tensor)
+                                                  : lehr_mirror_on(device, a->binding.tensor, a->use == OUTPUT);
         }
     }
     if (lehr_failed(context) || (outputs > 0 && !memory->upload(device, on_device, on_host, outputs)) ||
@@ -124,12 +140,16 @@ static bool run_on_device(lehr_context *context, lehr_program *program, const le
         context->while_running.call(context->while_running.user);
         context->error.status = LEHR_OK; /* the step is under way, and the next one meets the error again */
     }
-    const bool ok = memory->download(device, on_host + assigned, on_device + assigned, end - assigned);
-    LEHR_EACH (a, list)
-        if (a->use > READ && !is_in_block(a))
+    const bool waits = end > assigned || !lehr_is_shared(device);
+    const bool ok = !waits || memory->download(device, on_host + assigned, on_device + assigned, end - assigned);
+    LEHR_EACH (a, list) {
+        if (a->use <= READ || lies_on_device(a))
+            continue;
+        if (!is_in_block(a))
             lehr_mirror_was_written(a->binding.tensor);
-        else if (a->use > READ && ok)
+        else if (ok)
             memcpy(host_address(a), on_host + a->offset, (size_t)bytes_of(a));
+    }
     return !lehr_failed(context);
 }
 

@@ -1,7 +1,6 @@
 /* Running a kept step. The context's recording becomes the step's again, with this run's sizes, memory and keys, and
  * then runs as any other does. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/integers.h"
 #include "ops/checks.h"
@@ -153,16 +152,16 @@ static void lend_results(lehr_graph *g, const lehr_step *step, int stage, const 
     }
 }
 
-/* The memory starts with the run's keys, which the carried values follow. Gives its bytes. */
+/* Places the carried values in the memory, and gives its bytes. It is never empty, so that it has an address. */
 static int64_t lend_memory(lehr_graph *g, const lehr_step *step, char *memory) {
-    int64_t used = lehr_round_up(sizeof g->keys, LEHR_ALIGNMENT);
+    int64_t used = 0;
     LEHR_EACH (carried, step->carried) {
         const int64_t bytes = lend(g, carried->tensor, carried->type, memory ? memory + used : NULL);
         if (bytes > INT64_MAX / 2 - used)
             return lehr_error_no_memory(g->arena->error, SIZE_MAX);
         used += lehr_round_up(bytes, LEHR_ALIGNMENT);
     }
-    return used;
+    return lehr_max(used, LEHR_ALIGNMENT);
 }
 
 /* Running */
@@ -182,13 +181,10 @@ static void run_stage(lehr_graph *g, const lehr_step *step, int stage, char *mem
                     "the step pauses, and the memory is NULL; give it what lehr_step_memory_bytes asks for");
         return;
     }
-    if (stage == 0) {
-        memcpy(memory, &g->keys, sizeof g->keys);
-    } else {
+    if (stage == 0)
+        draw_keys(g);
+    else
         lehr_give_back_keys(g->context);
-        memcpy(&g->keys, memory, sizeof g->keys);
-    }
-    draw_keys(g);
     lend_memory(g, step, memory);
     if (!lehr_stopped(g))
         lehr_run_graph(g->context, &step->stages[stage].bound);

@@ -114,8 +114,7 @@ int64_t lehr_gpu_workspace_bytes(lehr_program *program, const lehr_arguments *ar
     return plan ? plan->arena_bytes : 0;
 }
 
-bool lehr_gpu_execute(lehr_program *program, const lehr_arguments *arguments) {
-    lehr_gpu_program *p = (lehr_gpu_program *)program;
+static bool queue_run(lehr_gpu_program *p, const lehr_arguments *arguments) {
     const lehr_gpu_plan *plan = lehr_gpu_plan_for(p, arguments->symbols, arguments->symbol_count);
     const bool is_logged = lehr_logs(p->gpu->base.request.logger, LEHR_LOG_PROFILE) && p->runs > 0;
     const bool is_timed = is_logged || arguments->seconds || lehr_is_tracing(arguments->trace);
@@ -126,4 +125,10 @@ bool lehr_gpu_execute(lehr_program *program, const lehr_arguments *arguments) {
            (plan->host_bytes == 0 ||
             lehr_memory_reserve(arguments->workspace, plan->host_bytes, 0, arguments->error)) &&
            (!is_timed || make_events(p)) && queue_launches(&(lehr_gpu_run){p, plan, arguments}, is_timed);
+}
+
+bool lehr_gpu_execute(lehr_program *program, const lehr_arguments *arguments) {
+    lehr_gpu_program *p = (lehr_gpu_program *)program;
+    const bool is_queued = queue_run(p, arguments);
+    return lehr_end_gpu_run(p->gpu) && is_queued;
 }

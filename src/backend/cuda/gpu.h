@@ -1,4 +1,5 @@
-/* An open GPU. All of its programs run on one stream, and share one arena. */
+/* An open GPU. All of its programs run on one stream, and share one arena. If it is shared, the stream is the other
+ * library's current one, and each run takes an arena from that library's allocator. */
 #ifndef LEHR_BACKEND_CUDA_GPU_H
 #define LEHR_BACKEND_CUDA_GPU_H
 
@@ -44,6 +45,8 @@ typedef struct {
 
     lehr_gpu_queue work, ahead;
     CUevent is_uploaded; /* all that was put on `ahead` */
+    CUevent has_run;     /* the latest program of a shared device */
+    bool borrows_stream; /* that of `work` */
     int64_t waits;       /* so far, for all queued work */
     lehr_map blocks;     /* by address */
     lehr_gpu_block *spare_blocks;

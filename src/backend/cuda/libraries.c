@@ -57,10 +57,17 @@ void *lehr_open_library_beside(const void *address, const char *name, int major)
     return open_near(address, ".", name, major);
 }
 
-void *lehr_open_nvidia_library(const char *name, int major) {
+static void *open_by_name(const char *name, int major, int flags) {
     char file[NAME_MAX];
     (void)snprintf(file, sizeof file, "%s.so.%d", name, major);
-    void *library = open_library(file);
+    return dlopen(file, RTLD_NOW | RTLD_LOCAL | flags);
+}
+
+void *lehr_open_nvidia_library(const char *name, int major) {
+    void *library = open_by_name(name, major, RTLD_NOLOAD);
+    if (library || open_by_name(name, major - 1, RTLD_NOLOAD))
+        return library;
+    library = open_by_name(name, major, 0);
     if (!library) /* lehr's wheel has its libraries in site-packages/lehr/_native */
         library = open_near(places, "../../" PACKAGE, name, major);
     for (int i = 0; !library && i < LEHR_LENGTH(places); i++) {

@@ -26,7 +26,10 @@ struct lehr_gpu_block {
 /* Blocks */
 
 static void free_bytes(lehr_gpu *gpu, char *address, int64_t bytes) {
-    (void)gpu->driver.release(lehr_device_address(address));
+    if (lehr_is_shared(&gpu->base))
+        gpu->base.allocator.release(gpu->base.allocator.user, address);
+    else
+        (void)gpu->driver.release(lehr_device_address(address));
     gpu->held_bytes -= bytes;
 }
 
@@ -57,12 +60,21 @@ static void report_shortage(const lehr_gpu *gpu, int64_t bytes, const char *user
                    (double)gpu->held_bytes / unit, name);
 }
 
+static CUresult ask_allocator(const lehr_gpu *gpu, CUdeviceptr *address, int64_t bytes) {
+    if (!lehr_is_shared(&gpu->base))
+        return gpu->driver.allocate(address, (size_t)bytes);
+    void *block = NULL;
+    gpu->base.allocator.allocate(gpu->base.allocator.user, bytes, &block);
+    *address = lehr_device_address(block);
+    return block ? LEHR_CUDA_SUCCESS : LEHR_CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 static char *new_bytes(lehr_gpu *gpu, int64_t bytes, const char *user) {
     CUdeviceptr address = 0;
-    CUresult result = gpu->driver.allocate(&address, (size_t)bytes);
+    CUresult result = ask_allocator(gpu, &address, bytes);
     if (result == LEHR_CUDA_ERROR_OUT_OF_MEMORY && gpu->spare_blocks) {
         free_spares_past(gpu, 0);
-        result = gpu->driver.allocate(&address, (size_t)bytes);
+        result = ask_allocator(gpu, &address, bytes);
     }
     if (result == LEHR_CUDA_ERROR_OUT_OF_MEMORY)
         report_shortage(gpu, bytes, user);
@@ -108,7 +120,7 @@ static void release(lehr_device *device, char *address) {
     block->next_spare = gpu->spare_blocks;
     gpu->spare_blocks = block;
     (void)gpu->driver.set_context(gpu->context);
-    free_spares_past(gpu, MOST_SPARE_BLOCKS);
+    free_spares_past(gpu, lehr_is_shared(device) ? 0 : MOST_SPARE_BLOCKS);
 }
 
 static int64_t available_bytes(lehr_device *device) {
@@ -132,6 +144,28 @@ bool lehr_reserve_workspace(lehr_gpu *gpu, int64_t bytes) {
     gpu->workspace = new_bytes(gpu, bytes, "the step");
     gpu->workspace_bytes = gpu->workspace ? bytes : 0;
     return gpu->workspace != NULL;
+}
+
+bool lehr_end_gpu_run(lehr_gpu *gpu) {
+    if (!lehr_is_shared(&gpu->base))
+        return true;
+    if (gpu->workspace)
+        free_bytes(gpu, gpu->workspace, gpu->workspace_bytes);
+    gpu->workspace = NULL;
+    gpu->workspace_bytes = 0;
+    return lehr_gpu_check(gpu, gpu->driver.record_event(gpu->has_run, gpu->work.stream), "run a step");
+}
+
+/* The earlier stream may have been destroyed, so only an event refers to it. */
+static void use_stream(lehr_device *device, void *stream) {
+    lehr_gpu *gpu = (lehr_gpu *)device;
+    if (stream == gpu->work.stream || !lehr_gpu_enter(gpu))
+        return;
+    if (!gpu->borrows_stream)
+        (void)gpu->driver.destroy_stream(gpu->work.stream);
+    gpu->borrows_stream = true;
+    gpu->work.stream = stream;
+    lehr_gpu_check(gpu, gpu->driver.order_after_event(stream, gpu->has_run, 0), "change its stream");
 }
 
 /* Copies */
@@ -212,6 +246,7 @@ const lehr_memory_ops lehr_gpu_memory = {
     .upload_ahead = upload_ahead,
     .download = download,
     .available_bytes = available_bytes,
+    .use_stream = use_stream,
 };
 
 /* Opening and closing */
@@ -229,14 +264,15 @@ static bool open_queue(const lehr_gpu *gpu, lehr_gpu_queue *q) {
 
 bool lehr_open_gpu_memory(lehr_gpu *gpu) {
     gpu->blocks.arena = &gpu->arena;
-    return open_queue(gpu, &gpu->work) && open_queue(gpu, &gpu->ahead) && open_event(gpu, &gpu->is_uploaded);
+    return open_queue(gpu, &gpu->work) && open_queue(gpu, &gpu->ahead) && open_event(gpu, &gpu->is_uploaded) &&
+           open_event(gpu, &gpu->has_run);
 }
 
-static void close_queue(const lehr_driver *driver, const lehr_gpu_queue *q) {
-    if (q->stream) {
+static void close_queue(const lehr_driver *driver, const lehr_gpu_queue *q, bool borrows_stream) {
+    if (q->stream || borrows_stream)
         (void)driver->wait_for_stream(q->stream);
+    if (q->stream && !borrows_stream)
         (void)driver->destroy_stream(q->stream);
-    }
     if (q->pinned)
         (void)driver->release_pinned(q->pinned);
     for (int half = 0; half < 2; half++)
@@ -246,8 +282,10 @@ static void close_queue(const lehr_driver *driver, const lehr_gpu_queue *q) {
 
 void lehr_close_gpu_memory(lehr_gpu *gpu) {
     free_spares_past(gpu, 0);
-    close_queue(&gpu->driver, &gpu->ahead);
-    close_queue(&gpu->driver, &gpu->work);
+    close_queue(&gpu->driver, &gpu->ahead, false);
+    close_queue(&gpu->driver, &gpu->work, gpu->borrows_stream);
+    if (gpu->has_run)
+        (void)gpu->driver.destroy_event(gpu->has_run);
     if (gpu->is_uploaded)
         (void)gpu->driver.destroy_event(gpu->is_uploaded);
     if (gpu->workspace)
