@@ -132,8 +132,8 @@ class Trial:
         return ("wrong", why) if why else None
 
 
-def new_context(compiles: bool) -> Context:
-    context = Context()
+def new_context(compiles: bool, gpu: Any) -> Context:
+    context = Context(gpu)
     context.use_compiler(compiles)
     return context
 
@@ -147,7 +147,7 @@ def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, 
     except Exception:
         return "not captured", "eager mode fails", 0
     try:
-        with mock.patch("lehr._step.lehr_updater.Context", lambda: new_context(not options.eager)):
+        with mock.patch("lehr._step.lehr_updater.Context", lambda gpu: new_context(not options.eager, gpu)):
             call = trial.step._rehearse((trial.batch(arguments),), {})
     except Unsupported as obstacle:
         return "falls back", str(obstacle), 0

@@ -207,6 +207,13 @@ class _CompiledGraph:
         return outputs
 
 
+def _backward_without_autocast() -> contextlib.AbstractContextManager[Any]:
+    """As PyTorch advises to call it. By default AOTAutograd would cast the gradients of float32 regions to 16 bits."""
+    config = torch._functorch.config
+    is_default = getattr(config, "backward_pass_autocast", None) == "same_as_forward"
+    return config.patch(backward_pass_autocast="off") if is_default else contextlib.nullcontext()
+
+
 def _through_aot_autograd(
     module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None, warns: bool
 ) -> Callable[..., Any]:
@@ -232,7 +239,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`observe` is told what has become of the graph. Without `warns`, single ops fall back with no line."""
     try:
-        with compiling():
+        with compiling(), _backward_without_autocast():
             hide_untraceable_calls(module)
             make_traceable(module)
             drop_unused_attention_weights(module)

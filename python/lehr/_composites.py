@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from lehr._autocast import cast_as_its_parts, current_autocast
 from lehr._context import Unsupported
 from lehr._internals import FunctionalTensor, at_import, tree_leaves
 from lehr._rules.registry import Op, gradients_of, rule, rule_for
@@ -153,7 +154,7 @@ def _can_keep(arguments: dict[str, Any]) -> bool:
 def _intercept(original: torch._ops.OpOverload, usual: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     arguments = in_schema_order(original, args, kwargs)
     if _can_keep(arguments) and _KEPT_WHOLE[original](arguments):
-        return _Whole.apply(_STAND_INS[original], *arguments.values())
+        return _Whole.apply(_STAND_INS[original], *cast_as_its_parts(original, arguments, current_autocast()).values())
     return usual(*args, **kwargs)
 
 

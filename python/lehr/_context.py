@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
+import os
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any, TypedDict
 
+import torch
+
+from lehr._gpu import Gpu
 from lehr._library import lib
 
 
@@ -45,30 +51,104 @@ def _write(_: int, message: bytes) -> None:
 _log_writer = lib.lehr_log_writer(_write)
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()
 _graphs_of_freed_contexts: list[int] = []
+_unusable_gpus: dict[Gpu | None, str] = {}  # with the reason, such as a failed self-test
 
 
-def _destroy(pointer: int) -> None:
+class _SharedGpu:
+    """Has a context work on PyTorch's current stream, in memory from PyTorch's allocator."""
+
+    def __init__(self, gpu: Gpu, context: int) -> None:
+        self.gpu, self._context, self._process = gpu, context, os.getpid()
+        self.shortage: BaseException | None = None  # what the allocator has raised
+        kinds = dict(lib.lehr_allocator._fields_)
+        self.allocator = lib.lehr_allocator(kinds["allocate"](self._allocate), kinds["release"](self._release))
+
+    def _allocate(self, _: int, count: int, block: Any) -> None:
+        try:
+            block[0] = self.gpu.allocate(count)
+        except BaseException as error:  # ctypes would print it, and go on
+            self.shortage = error
+
+    def take_shortage(self) -> BaseException:
+        """Kept here, its traceback would hold on to the batch."""
+        assert self.shortage
+        error, self.shortage = self.shortage, None
+        return error
+
+    def _release(self, _: int, block: int) -> None:
+        self.gpu.release(block)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        with self.gpu.current() as stream:
+            lib.lehr_set_stream(self._context, stream)
+            yield
+
+    def destroy_context(self) -> None:
+        if os.getpid() == self._process:  # a forked child may not use the GPU
+            with self.entered():
+                lib.lehr_context_destroy(self._context)
+
+
+def _destroy(pointer: int, shared: _SharedGpu | None) -> None:
     _graphs_of_freed_contexts.append(lib.lehr_graph_count(pointer))
-    lib.lehr_context_destroy(pointer)
+    if shared:
+        shared.destroy_context()
+    else:
+        lib.lehr_context_destroy(pointer)
 
 
 class Context:
-    """A lehr_context, which its tensors and steps keep alive. Hold `lock` around each use."""
+    """A lehr_context, which its tensors and steps keep alive. Its steps run on the GPU, if it has one.
 
-    def __init__(self) -> None:
+    Hold `lock` around each use. Record, run and explain within `entered`, which takes it.
+    """
+
+    def __init__(self, gpu: Gpu | None = None) -> None:
+        """Raises Unsupported if lehr cannot use the GPU."""
+        if gpu in _unusable_gpus:
+            raise Unsupported(_unusable_gpus[gpu], is_general=True)
         self.pointer: int = lib.lehr_context_create()
         if not self.pointer:
             raise MemoryError
-        self.lock = threading.RLock()
+        self.gpu, self.lock = gpu, threading.RLock()
+        self.device = gpu.device if gpu else torch.device("cpu")
+        self.address = gpu.address if gpu else torch.Tensor.data_ptr
+        self.alignment: int = lib.LEHR_DEVICE_ALIGNMENT if gpu else 1  # that a tensor's address needs
+        self._shared = _SharedGpu(gpu, self.pointer) if gpu else None
         lib.lehr_set_log_writer(self.pointer, _log_writer, None)
         _contexts.add(self)
-        weakref.finalize(self, _destroy, self.pointer).atexit = False
+        weakref.finalize(self, _destroy, self.pointer, self._shared).atexit = False
+        if self._shared:
+            self._open(self._shared)
+
+    def _open(self, shared: _SharedGpu) -> None:
+        try:
+            with shared.gpu.current():
+                lib.lehr_set_device(self.pointer, f"cuda:{shared.gpu.index}".encode())
+                self.check(lib.lehr_share_device(self.pointer, shared.allocator))
+        except Error as error:
+            reason = f"lehr cannot use the GPU ({error})"
+            if error.status != Status.MEMORY:  # which may pass
+                _unusable_gpus[shared.gpu] = reason
+            raise Unsupported(reason, is_general=True) from None
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        with self.lock, self._shared.entered() if self._shared else contextlib.nullcontext():
+            yield
+
+    def is_on_gpu(self, tensor: torch.Tensor) -> bool:
+        return self.gpu is not None and self.gpu.holds(tensor)
 
     def check(self, status: int | None = None) -> None:
         """Raises the error that a call has returned, or else the pending one."""
         status = lib.lehr_take_status(self.pointer) if status is None else status
-        if status:
-            raise Error(Status(status), lib.lehr_error_message(self.pointer).decode(errors="replace"))
+        if not status:
+            return
+        if self._shared and self._shared.shortage:
+            raise self._shared.take_shortage()
+        raise Error(Status(status), lib.lehr_error_message(self.pointer).decode(errors="replace"))
 
     def use_compiler(self, on: bool) -> None:
         """Without it, later recordings run on the op-by-op backend."""
@@ -76,6 +156,13 @@ class Context:
 
 
 shared_context = Context()
+_shared_context_on = functools.cache(Context)
+
+
+def context_for(gpu: Gpu | None) -> Context:
+    """The one that all of the backend's graphs there use. Raises Unsupported."""
+    return _shared_context_on(gpu) if gpu else shared_context
+
 
 _causes_told: set[str] = set()
 _fallback_ops: dict[str, None] = {}

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from lehr._autocast import autocast_as, current_autocast
+
 _library = torch.library.Library("lehr_eager", "DEF")
 Call = Callable[..., torch.Tensor]
 _calls: list[Call] = []  # an op can only be given the number of one
@@ -76,9 +78,7 @@ class _Operand:
 
 
 def _is_plain(example: Any) -> bool:
-    """Autocast would convert a narrower float while the call is traced, and not when it runs."""
-    is_dense = isinstance(example, torch.Tensor) and hasattr(example, "fake_mode") and example.layout == torch.strided
-    return is_dense and (not example.is_floating_point() or example.itemsize >= 4)
+    return isinstance(example, torch.Tensor) and hasattr(example, "fake_mode") and example.layout == torch.strided
 
 
 def hide(node: fx.Node, name: str) -> None:
@@ -94,8 +94,11 @@ def hide(node: fx.Node, name: str) -> None:
         return function(*args, **kwargs)
 
     def hidden_call(*inputs: torch.Tensor) -> torch.Tensor:
-        is_traced = any(type(x) not in (torch.Tensor, torch.nn.Parameter) for x in inputs)
-        return _Hidden.apply(name, number, *inputs) if is_traced else call(*inputs)
+        if all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in inputs):
+            return call(*inputs)
+        autocast = current_autocast()  # it is off when the traced graph runs
+        _calls[number] = lambda *inputs: autocast_as(autocast)(call)(*inputs)
+        return _Hidden.apply(name, number, *inputs)
 
     number = len(_calls)
     _calls.append(call)

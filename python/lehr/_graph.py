@@ -16,7 +16,7 @@ from lehr._layout import dense_layout, layout_of
 from lehr._library import array, lib
 from lehr._replay import Signature, Step
 from lehr._symbols import expression, symbol_hints
-from lehr._tensors import PART_DTYPES, Tensor, check_tensor, dtype_code
+from lehr._tensors import HALVES, PART_DTYPES, Tensor, check_device, check_tensor, dtype_code
 from lehr._values import Dynamic, Operand, Shape, Size, Value, c_shape, size_code, size_of_code
 
 # By the names of sympy's and PyTorch's functions.
@@ -42,8 +42,9 @@ class Graph:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.pointer: int = lib.lehr_begin(context.pointer)
         self.signature = Signature()
+        lib.lehr_set_tf32(context.pointer, self.signature.tf32)
+        self.pointer: int = lib.lehr_begin(context.pointer)
         self.numbers: dict[sympy.Symbol, Value] = {}  # what item() has read
         self._sizes: dict[sympy.Expr, Size] = {}
 
@@ -131,18 +132,23 @@ class Graph:
         return parts[0] if kind == "ToFloat" else parts[0].op("sqrt")
 
     def value(self, x: Operand, dtype: torch.dtype | None = None) -> Value:
-        """With no dtype, a number takes on that of the array that it meets."""
+        """With no dtype, a number takes on that of the array that it meets.
+
+        In place of 16 bits a scalar gets float32, as in PyTorch's kernels. It still leaves an array's dtype as it is.
+        """
         if isinstance(x, complex):
             raise Unsupported("lehr lacks complex constants")
         if not isinstance(x, Value):
             name = "size_value" if isinstance(x, Dynamic) else "integer" if isinstance(x, int) else "constant"
             x = self.op(name, x)
-        return x if dtype is None else x.to(dtype)
+        if dtype is None:
+            return x
+        return x.to(torch.float32 if dtype in HALVES and x.dtype != dtype and not x.rank else dtype)
 
     # New arrays
 
     def full(self, shape: Shape, fill: Operand, dtype: torch.dtype) -> Value:
-        return self.value(fill, dtype).expand(shape)
+        return self.value(fill).to(dtype).expand(shape)
 
     def arange(self, count: Size, dtype: torch.dtype = torch.int64) -> Value:
         return self.op("arange", count, dtype_code(dtype))
@@ -172,6 +178,7 @@ class Graph:
     def argument(self, example: torch.Tensor) -> Value:
         """A tensor that each run gives. The example may be fake, and its sizes symbolic."""
         check_tensor(example)
+        check_device(example, self.context)
         shape = self.shape_of(example)
         for stride in example.stride():
             self._declare_symbols(stride)
@@ -179,7 +186,8 @@ class Graph:
         extents = [self._size(extent) for extent in layout.extents]
         dtype = dtype_code(PART_DTYPES.get(example.dtype, example.dtype))
         has_gaps = extents[-1] != 1
-        x = self.op("step_argument", dtype, c_shape([*extents[: len(layout.order) + has_gaps], *pair]))
+        declare = "step_argument_on_device" if self.context.is_on_gpu(example) else "step_argument"
+        x = self.op(declare, dtype, c_shape([*extents[: len(layout.order) + has_gaps], *pair]))
         self.signature.arguments.append(layout)
         for i, axis in enumerate(layout.order):
             x = x.narrow(i, 0, shape[axis])
@@ -195,7 +203,8 @@ class Graph:
         layout, shape = dense_layout(example), self.shape_of(example)
         stored = [*layout.order, *range(example.dim(), len(shape))]
         value = value.expand(shape).permute([*(axis for axis in range(len(shape)) if axis not in stored), *stored])
-        lib.lehr_step_result(self.pointer, value.code)
+        declare = lib.lehr_step_result_on_device if self.context.is_on_gpu(example) else lib.lehr_step_result
+        declare(self.pointer, value.code)
         self.signature.results[-1].append(layout)
 
     def pause(self) -> None:
@@ -216,7 +225,7 @@ class Graph:
 
 @contextlib.contextmanager
 def record(context: Context = shared_context) -> Iterator[Graph]:
-    with context.lock:
+    with context.entered():
         try:
             yield Graph(context)
         finally:

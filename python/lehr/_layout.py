@@ -14,24 +14,31 @@ import torch
 from lehr._symbols import evaluate, expression, hint
 
 
+def is_plain_memory(tensor: torch.Tensor, alignment: int) -> bool:
+    """Whether its elements are in memory as they read, from a multiple of so many bytes on."""
+    address = tensor.data_ptr()
+    return address != 0 and address % alignment == 0 and not (tensor.is_neg() or tensor.is_conj())
+
+
 class Placement(NamedTuple):
     """A layout at one call's sizes."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    device: torch.device
 
-    def hold(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The tensor if it lies like this, and otherwise a copy that does."""
-        if tensor.dtype != self.dtype or tensor.shape != self.shape or not tensor.is_cpu:
+    def hold(self, tensor: torch.Tensor, alignment: int) -> torch.Tensor:
+        """The tensor if it lies like this, at a multiple of so many bytes, and otherwise a copy that does."""
+        if (tensor.dtype, tensor.shape, tensor.device) != (self.dtype, self.shape, self.device):
             raise RuntimeError(
-                f"lehr compiled for {self.dtype} {list(self.shape)} on the CPU, "
+                f"lehr compiled for {self.dtype} {list(self.shape)} on {self.device}, "
                 f"and was given {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
             )
         lies_well = all(size == 1 or a == b for size, a, b in zip(self.shape, tensor.stride(), self.strides))
-        if tensor.numel() == 0 or (lies_well and tensor.data_ptr() and not (tensor.is_neg() or tensor.is_conj())):
+        if tensor.numel() == 0 or (lies_well and is_plain_memory(tensor, alignment)):
             return tensor
-        copy = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+        copy = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
         once = tuple(slice(None if stride else 1) for stride in self.strides)
         copy[once].copy_(tensor[once])
         return copy
@@ -49,10 +56,11 @@ class Layout:
     strides: tuple[sympy.Expr, ...]
     order: tuple[int, ...]
     extents: tuple[sympy.Expr, ...]
+    device: torch.device
 
     def at(self, values: Mapping[sympy.Symbol, int]) -> Placement:
         shape, strides = (tuple(evaluate(number, values) for number in part) for part in (self.shape, self.strides))
-        return Placement(self.dtype, shape, strides)
+        return Placement(self.dtype, shape, strides, self.device)
 
 
 def _outermost_first(example: torch.Tensor, axes: list[int]) -> tuple[int, ...]:
@@ -82,7 +90,7 @@ def _nested(example: torch.Tensor, order: tuple[int, ...], extents: tuple[sympy.
     strides = [expression(stride) if size == 1 else sympy.S.Zero for size, stride in zip(shape, example.stride())]
     for i, axis in enumerate(order):
         strides[axis] = sympy.Mul(*extents[i + 1 :])
-    return Layout(example.dtype, shape, tuple(strides), order, extents)
+    return Layout(example.dtype, shape, tuple(strides), order, extents, example.device)
 
 
 def dense_layout(example: torch.Tensor) -> Layout:

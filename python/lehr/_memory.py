@@ -1,6 +1,6 @@
-"""Memory for a step's results. Large blocks are used again, since fresh pages can cost half of a step.
+"""Memory for a step's results. On the CPU large blocks are used again, since fresh pages can cost half of a step.
 
-A block goes back to the system when it has lain unused for two seconds, and at a full garbage collection.
+Such a block goes back to the system when it has lain unused for two seconds, and at a full garbage collection.
 """
 
 from __future__ import annotations
@@ -117,8 +117,8 @@ os.register_at_fork(after_in_child=_pool.start_afresh)
 
 def empty(placement: Placement) -> torch.Tensor:
     """For a dense placement."""
-    dtype, shape, strides = placement
+    dtype, shape, strides, device = placement
     count = math.prod(shape)
-    if count * dtype.itemsize < _WORTH_KEEPING:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    if count * dtype.itemsize < _WORTH_KEEPING or device.type != "cpu":
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
     return torch.frombuffer(_pool.lease(count * dtype.itemsize), dtype=dtype, count=count).as_strided_(shape, strides)

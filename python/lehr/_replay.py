@@ -14,10 +14,12 @@ import sympy
 import torch
 
 from lehr import _memory
-from lehr._context import Context
-from lehr._layout import Layout, Placement
+from lehr._context import Context, Error, Status
+from lehr._gpu import Gpu
+from lehr._layout import Layout, Placement, is_plain_memory
 from lehr._library import array, lib
 from lehr._tensors import Tensor
+from lehr._tf32 import allowed_tf32, is_allowed
 
 _SIZES_REMEMBERED = 256
 
@@ -30,6 +32,7 @@ class Signature:
     arguments: list[Layout] = field(default_factory=list)
     results: list[list[Layout]] = field(default_factory=lambda: [[]])  # by stage
     draws_random_numbers: bool = False
+    tf32: int = field(default_factory=allowed_tf32)
     tensors: list[Tensor] = field(default_factory=list)
     names: dict[bytes | None, bytes | None] = field(default_factory=dict)
 
@@ -58,13 +61,9 @@ def _destroy(context: Context, pointer: c_void_p, _: Signature) -> None:
         lib.lehr_step_destroy(pointer)
 
 
-def _lies_as(tensor: torch.Tensor, placement: Placement) -> bool:
-    return (tensor.dtype, tensor.shape, tensor.stride()) == placement and tensor.is_cpu and tensor.data_ptr() != 0
-
-
-def _draw_seed() -> int:
+def _draw_seed(gpu: Gpu | None) -> int:
     """From PyTorch's generator, so that torch.manual_seed governs lehr's random numbers."""
-    return torch.empty((), dtype=torch.int64, device="cpu").random_().item()
+    return gpu.draw_seed() if gpu else torch.empty((), dtype=torch.int64, device="cpu").random_().item()
 
 
 class Step:
@@ -87,13 +86,13 @@ class Step:
 
     def _point_at(self, numbers: Sequence[int], tensors: Sequence[torch.Tensor], sized: _Sized) -> list[torch.Tensor]:
         """Gives the tensors that have to stay alive."""
-        held = []
-        for i, tensor in zip(numbers, tensors, strict=True):
+        held, address, alignment = [], self.context.address, self.context.alignment
+        for i, x in zip(numbers, tensors, strict=True):
             placement = sized.arguments[i]
-            if not _lies_as(tensor, placement) or tensor.is_neg() or tensor.is_conj():
-                tensor = placement.hold(tensor)
-                held.append(tensor)
-            self._arguments[i] = tensor.data_ptr()
+            if (x.dtype, x.shape, x.stride(), x.device) != placement or not is_plain_memory(x, alignment):
+                x = placement.hold(x, alignment)
+                held.append(x)
+            self._arguments[i] = address(x)
         return held
 
     def new_memory(self, sizes: tuple[int, ...]) -> torch.Tensor:
@@ -106,7 +105,7 @@ class Step:
             with self.context.lock:
                 count = lib.lehr_step_memory_bytes(self.pointer, sized.sizes)
                 self.context.check()
-            sized.memory = Placement(torch.uint8, (count,), (1,))
+            sized.memory = Placement(torch.uint8, (count,), (1,), self.context.device)
         return sized.memory
 
     def run(
@@ -115,20 +114,29 @@ class Step:
         """Runs a stage on the arguments that `reads` lists for it, and gives its results."""
         sized = self._sized(sizes)
         results = [_memory.empty(placement) for placement in sized.results[stage]]
-        first = self._first_result[stage]
+        first, context = self._first_result[stage], self.context
         if stage > 0 and memory is not None:  # a hook on saved tensors may have replaced it
-            memory = self._memory_at(sizes).hold(memory)
-        with self.context.lock:
+            memory = self._memory_at(sizes).hold(memory, context.alignment)
+        with context.entered():
+            if context.gpu:
+                self._check_gpu(context.gpu, stage)
             if stage == 0 and self.signature.draws_random_numbers:
-                lib.lehr_manual_seed(self.context.pointer, _draw_seed())
+                lib.lehr_manual_seed(context.pointer, _draw_seed(context.gpu))
             held = self._point_at(self.reads[stage], tensors, sized)
-            self._results[first : first + len(results)] = [result.data_ptr() for result in results]
+            self._results[first : first + len(results)] = [*map(context.address, results)]
             call = lib.lehr_step_call(
-                sized.sizes, self._arguments, self._results, None if memory is None else memory.data_ptr()
+                sized.sizes, self._arguments, self._results, None if memory is None else context.address(memory)
             )
-            self.context.check(lib.lehr_step_run(self.pointer, stage, call))
+            context.check(lib.lehr_step_run(self.pointer, stage, call))
         del held
         return results
+
+    def _check_gpu(self, gpu: Gpu, stage: int) -> None:
+        """For what Dynamo puts no guard on."""
+        if gpu.is_capturing():  # a replay would miss what the host does in each run
+            raise Error(Status.DEVICE, "a CUDA graph is being captured; call lehr outside torch.cuda.graph")
+        if stage == 0 and not is_allowed(self.signature.tf32):
+            raise Error(Status.DEVICE, "TF32 was turned off after the compile; call torch.compiler.reset()")
 
     def explain(
         self, sizes: tuple[int, ...] | None = None, arguments: Sequence[torch.Tensor] = (), options: Any = None
@@ -136,7 +144,8 @@ class Step:
         """The lehr_report, which lasts until the context's next. Only a profile needs arguments: all of them."""
         sized = self._sized(tuple(self.signature.symbols.values()) if sizes is None else sizes)
         report = ctypes.POINTER(lib.lehr_report)()
-        with self.context.lock:
+        with self.context.entered():
+            lib.lehr_set_tf32(self.context.pointer, self.signature.tf32)
             held = self._point_at(range(len(arguments)), arguments, sized)
             call = lib.lehr_step_call(sized.sizes, self._arguments if arguments else None, None, None)
             self.context.check(lib.lehr_step_explain(self.pointer, call, options, ctypes.byref(report)))

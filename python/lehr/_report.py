@@ -14,7 +14,8 @@ from lehr._replay import Step
 
 _NO_LIMIT = (1 << 63) - 1
 _LABEL_COLUMNS = 13
-_OF_PROFILES_AND_GPUS = ("seconds", "flops_share", "bandwidth_share", "registers", "spill_bytes", "shared_bytes")
+_OF_PROFILES = ("seconds", "flops_share", "bandwidth_share")
+_OF_GPUS = ("registers", "spill_bytes", "shared_bytes")
 
 
 class Record(dict[str, Any]):
@@ -36,7 +37,7 @@ class Report(Record):
         return self.text
 
 
-def _copy(item: Any) -> Any:
+def _copy(item: Any, left_out: Sequence[str]) -> Any:
     """A list such as `kernels` has its length in `kernel_count`. A flag such as `is_pinned` loses its prefix."""
     if isinstance(item, bytes):
         return item.decode(errors="replace")
@@ -44,9 +45,10 @@ def _copy(item: Any) -> Any:
         return item
     record = Record()
     for name, *_ in item._fields_:
-        if name not in _OF_PROFILES_AND_GPUS and not name.endswith("_count"):
+        if name not in left_out and not name.endswith("_count"):
             value, count = getattr(item, name), getattr(item, f"{name[:-1]}_count", None)
-            record[name.removeprefix("is_")] = _copy(value) if count is None else list(map(_copy, value[:count]))
+            copy = _copy(value, left_out) if count is None else [_copy(part, left_out) for part in value[:count]]
+            record[name.removeprefix("is_")] = copy
     return record
 
 
@@ -63,7 +65,8 @@ class Program:
 def describe(step: Step, sizes: tuple[int, ...] | None = None) -> Program:
     with step.context.lock:
         report = step.explain(sizes)
-        facts, text = _copy(report), lib.lehr_report_text(report, _columns())
+        facts = _copy(report, _OF_PROFILES if step.context.gpu else _OF_PROFILES + _OF_GPUS)
+        text = lib.lehr_report_text(report, _columns())
         step.context.check()
     for symbol in facts.symbols:
         symbol["max"] = None if symbol.max == _NO_LIMIT else symbol.max
@@ -115,8 +118,13 @@ def make_report(
     for program in facts:
         first = len(kernels)
         kernels += [Record(kernel, sources=[first + source for source in kernel.sources]) for kernel in program.kernels]
+    backends = {program.backend for program in facts}
     report = Report(
-        backend="eager" if any(program.backend == lib.LEHR_BACKEND_EAGER for program in facts) else "cpu",
+        backend="cuda"
+        if lib.LEHR_BACKEND_CUDA in backends
+        else "eager"
+        if lib.LEHR_BACKEND_EAGER in backends
+        else "cpu",
         graphs=graphs,
         breaks=list(breaks),
         fallbacks=list(fallbacks),
@@ -128,5 +136,7 @@ def make_report(
         },
         threads=lib.lehr_thread_count(),
     )
+    if report.backend == "cuda":
+        report["launches"] = sum(program.launches for program in facts)
     report.text = _text(report, programs, ddp_buckets)
     return report

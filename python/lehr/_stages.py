@@ -6,6 +6,7 @@ between the forward and the backward pass. What is left for PyTorch is the host 
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ import torch
 from torch import fx
 
 from lehr._composites import is_stand_in, operands_read
-from lehr._context import Error, Unsupported
+from lehr._context import Error, Unsupported, context_for
+from lehr._gpu import gpu_of
 from lehr._graph import Graph, record
 from lehr._internals import detect_fake_mode, tree_leaves
 from lehr._replay import Step
@@ -31,6 +33,7 @@ from lehr._translate import (
     is_plain_number,
     is_view,
     op_name,
+    operands_of,
     source_line,
 )
 
@@ -97,8 +100,12 @@ def _evaluator(expr: sympy.Expr, symbols: Sequence[sympy.Symbol]) -> Callable[..
     return _named(lambda *values: evaluate(expr, dict(zip(symbols, values))), "evaluate_size")
 
 
+class _StartAgain(Exception):
+    """A node that has been recorded, wholly or in part, turns out to be one for PyTorch."""
+
+
 class _Stager:
-    """One attempt, which an error of the C library ends."""
+    """One attempt, which may end in _StartAgain."""
 
     def __init__(
         self, graph: Graph, source: fx.Graph, refused: dict[fx.Node, Unsupported], changeable: Collection[fx.Node]
@@ -154,7 +161,7 @@ class _Stager:
 
     def _translate(self, node: fx.Node) -> None:
         self.translator.check(node)
-        operands = {x: self._value_of(x) for x in node.all_input_nodes if isinstance(example_of(x), torch.Tensor)}
+        operands = {x: self._value_of(x) for x in operands_of(node) if isinstance(example_of(x), torch.Tensor)}
         self._open_stage()
         self.values[node] = self.translator.node(node, operands.__getitem__)
 
@@ -190,6 +197,11 @@ class _Stager:
         return copy
 
     def _end_stage(self, results: list[fx.Node]) -> None:
+        for node in results:
+            if self.values[node] is None:
+                call = node.args[0] if node.target is operator.getitem else node
+                self.refused[call] = Unsupported("lehr lacks one of its results")
+                raise _StartAgain
         self._open_stage()
         call = self.host.call_function(operator.call)  # filled in once the step exists
         for i, node in enumerate(results):
@@ -237,9 +249,8 @@ class _Stager:
         if node.meta.get(ON_HOST):
             return
         if node.target is operator.getitem:
-            part = self.values[node.args[0]][node.args[1]] if node.args[0] in self.values else None
-            if part is not None:
-                self.values[node] = part
+            if self.values.get(node.args[0]) is not None:
+                self.values[node] = self.values[node.args[0]][node.args[1]]
         elif node in self.refused:
             self._leave_to_host(node, self.refused[node])
         else:
@@ -259,7 +270,7 @@ class _Stager:
                 if node in self.refused:
                     raise Unsupported(str(error)) from None
                 self.refused[node] = Unsupported(f"lehr refuses it ({error})")
-                raise
+                raise _StartAgain from None
 
     def end_forward(self, outputs: Sequence[Any]) -> None:
         self.staged.forward_outputs = [*self.fetch([*outputs], ends_stage=True)]
@@ -273,7 +284,7 @@ class _Stager:
         with self.host.inserting_before(first):
             memory = self.host.call_function(_named(lambda sizes: step.new_memory(sizes), "new_memory"), (sizes,))
         with detect_fake_mode([example_of(node) for node in self.host.nodes]):
-            memory.meta["val"] = torch.empty(0, dtype=torch.uint8, device="cpu")
+            memory.meta["val"] = torch.empty(0, dtype=torch.uint8, device=step.context.device)
         if first in self.staged.forward:
             self.staged.forward.insert(self.staged.forward.index(first), memory)
         return memory
@@ -326,13 +337,11 @@ def stage(source: fx.Graph, forward_output_count: int | None = None) -> Staged:
     forward = _forward_nodes(source, outputs[:count])
     changeable = _changeable(source, forward, outputs, count)
     refused = nodes_with_visible_layouts(source)
+    context = context_for(gpu_of(tree_leaves([example_of(node) for node in source.nodes])))
     while True:
-        with record() as graph:
+        with record(context) as graph, contextlib.suppress(_StartAgain):
             stager = _Stager(graph, source, refused, changeable)
-            try:
-                stager.walk(node for node in source.nodes if node in forward)
-                stager.end_forward(outputs[:count])
-                stager.walk(node for node in source.nodes if node not in forward)
-            except Error:
-                continue  # with one more node refused
+            stager.walk(node for node in source.nodes if node in forward)
+            stager.end_forward(outputs[:count])
+            stager.walk(node for node in source.nodes if node not in forward)
             return stager.finish(outputs[count:])

@@ -16,19 +16,24 @@ from unittest import mock
 import torch
 from torch import fx
 
+from lehr._autocast import autocast_off
 from lehr._context import Error, Unsupported
 from lehr._graph import Graph
 from lehr._internals import TorchDispatchMode, disable_current_modes, enable_python_dispatcher, tree_leaves, tree_map
+from lehr._layout import is_plain_memory
 from lehr._rules import Op, decomposition_for, rule_for
-from lehr._symbols import SYMBOLIC, expression, symbol_hints
-from lehr._tensors import PART_DTYPES, Tensor, check_tensor
+from lehr._symbols import SYMBOLIC, expression, hint, symbol_hints
+from lehr._tensors import PART_DTYPES, Tensor, check_device, check_tensor
 from lehr._values import Value
 
 # What a result's example says already.
 _IMPLIED_ARGUMENTS = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+# What a GPU's attention hands on to its backward op. The rule for that gets None for each.
+_KERNELS_OWN_ARGUMENTS = {"logsumexp", "cum_seq_q", "cum_seq_k", "philox_seed", "philox_offset"}
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 _DEEPEST_DECOMPOSITION = 16
+_LARGEST_CPU_OP = 1 << 16  # elements, of one that a program on a GPU takes along
 
 aten = torch.ops.aten
 
@@ -59,6 +64,25 @@ def in_schema_order(target: torch._ops.OpOverload, args: Sequence[Any], kwargs: 
     }
 
 
+def _is_fused_attention(target: Any) -> bool:
+    return bool(re.fullmatch(r"aten\._scaled_dot_product_\w+_attention(_backward)?", op_name(target)))
+
+
+def _arguments_read(node: fx.Node) -> tuple[Any, Any]:
+    """Its args and kwargs, with None for each that no rule reads."""
+    if not _is_fused_attention(node.target):
+        return node.args, node.kwargs
+    named = in_schema_order(node.target, node.args, node.kwargs)
+    return (), {name: None if name in _KERNELS_OWN_ARGUMENTS else x for name, x in named.items()}
+
+
+def operands_of(node: fx.Node) -> list[fx.Node]:
+    """Those that its rule reads."""
+    found: dict[fx.Node, None] = {}
+    fx.map_arg(_arguments_read(node), found.setdefault)
+    return list(found)
+
+
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
@@ -75,7 +99,7 @@ def _tracing(fake_mode: Any) -> Iterator[None]:
     silenced = logging.root.manager.disable
     logging.disable(logging.ERROR)  # PyTorch logs such a failure
     try:
-        with fake_mode, enable_python_dispatcher(), torch.no_grad(), without_guards:
+        with fake_mode, enable_python_dispatcher(), torch.no_grad(), autocast_off(), without_guards:
             yield
     finally:
         logging.disable(silenced)
@@ -108,27 +132,40 @@ class Translator:
         """Raises Unsupported if that is plain before anything is recorded."""
         if not isinstance(node.target, torch._ops.OpOverload):
             raise Unsupported("lehr lacks it")
-        if any(example_of(operand) is None for operand in node.all_input_nodes):  # a rule would take it as left out
+        operands, result = [example_of(operand) for operand in operands_of(node)], example_of(node)
+        if any(operand is None for operand in operands):  # a rule would take it as left out
             raise Unsupported("PyTorch has no example of an operand")
-        self._check(node.target, [example_of(operand) for operand in node.all_input_nodes], example_of(node))
+        self._check(node.target, operands, result[0] if _is_fused_attention(node.target) else result)
 
     def node(self, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
-        """The value, or values, of a call. Raises Unsupported, or Error, which ends the recording."""
+        """The value, or values, of a call. Raises Unsupported, or Error, which ends the recording.
+
+        It is None for a result that the op's rule leaves out, and for a view of one.
+        """
         if node.target is operator.getitem:
             return value_of(node.args[0])[node.args[1]]
+        if is_view(node) and value_of(node.args[0]) is None:
+            return None
         self.check(node)
-        args, kwargs = fx.map_arg((node.args, node.kwargs), example_of)
-        operands = [operand for operand in node.all_input_nodes if isinstance(example_of(operand), torch.Tensor)]
+        args, kwargs = fx.map_arg(_arguments_read(node), example_of)
+        operands = [operand for operand in operands_of(node) if isinstance(example_of(operand), torch.Tensor)]
         self._known = {id(example_of(operand)): (example_of(operand), value_of(operand)) for operand in operands}
+        if any(value is None for _, value in self._known.values()):
+            raise Unsupported("lehr lacks one of its operands")
         with self.graph.line(*source_line(node)):
             values = self._call(node.target, args, kwargs, example_of(node))
         self.graph.context.check()
         return values
 
     def _check(self, target: torch._ops.OpOverload, arguments: Any, result: Any) -> None:
-        for tensor in tensors_in((arguments, result)):
+        tensors, context = tensors_in((arguments, result)), self.graph.context
+        for tensor in tensors:
             check_tensor(tensor)
+            check_device(tensor, context)
             self.graph.shape_of(tensor)
+        is_for_the_cpu = context.gpu and not any(map(context.is_on_gpu, tensors))
+        if is_for_the_cpu and any(hint(tensor.numel()) > _LARGEST_CPU_OP for tensor in tensors):
+            raise Unsupported(f"it is on the CPU, and lehr's program on {context.device}", is_general=True)
         if target._schema.is_mutable and not rule_for(target, False):
             raise Unsupported("lehr lacks it")
 
@@ -230,7 +267,9 @@ def _constant(graph: Graph, module: fx.GraphModule, node: fx.Node) -> Value | No
     if not isinstance(constant, torch.Tensor):
         return None
     with disable_current_modes():
-        return graph.input(Tensor(constant.contiguous(), graph.context))
+        is_usable = constant.is_contiguous() and is_plain_memory(constant, graph.context.alignment)
+        constant = constant if is_usable else constant.clone(memory_format=torch.contiguous_format)
+        return graph.input(Tensor(constant, graph.context))
 
 
 def translate(graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | None]) -> Any:
@@ -249,7 +288,13 @@ def translate(graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | Non
         elif node.op == "call_function" and not (is_arithmetic or is_plain_number(node) or is_check_of_metadata(node)):
             with _blaming(node):
                 values[node] = translator.node(node, values.__getitem__)
-    return fx.map_arg(module.graph.output_node().args[0], values.get)
+    outputs = module.graph.output_node().args[0]
+    if any(
+        isinstance(example_of(x), torch.Tensor) and values[x] is None
+        for x in module.graph.output_node().all_input_nodes
+    ):
+        raise Unsupported("lehr lacks one of its results")
+    return fx.map_arg(outputs, values.get)
 
 
 @contextlib.contextmanager

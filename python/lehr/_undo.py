@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from lehr._gpu import generators_restored
 from lehr._internals import tree_leaves
 
 
@@ -56,7 +57,7 @@ def undone(target: Any, arguments: Any) -> Iterator[Undo]:
     for argument in tree_leaves(arguments):
         undo.keep(argument)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with generators_restored():
             yield undo
     finally:
         undo.restore()

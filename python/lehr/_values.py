@@ -9,7 +9,7 @@ import torch
 
 from lehr._context import Unsupported
 from lehr._library import array, ints, lib
-from lehr._tensors import DTYPES, dtype_code
+from lehr._tensors import DTYPES, HALVES, dtype_code
 
 if TYPE_CHECKING:
     from lehr._graph import Graph
@@ -105,6 +105,10 @@ class Value:
 
     def to(self, dtype: torch.dtype) -> Value:
         return self.op("cast", dtype_code(dtype))
+
+    def widened(self) -> Value:
+        """In float32, if it has 16 bits."""
+        return self.to(torch.float32) if self.dtype in HALVES else self
 
     def reshape(self, shape: Shape) -> Value:
         return self.op("reshape", c_shape(shape))

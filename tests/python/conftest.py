@@ -33,8 +33,8 @@ def one_line(capfd, monkeypatch):
 def uncompiled(monkeypatch):
     """On the op-by-op backend, which needs no C compiler."""
 
-    def context():
-        made = Context()
+    def context(gpu):
+        made = Context(gpu)
         made.use_compiler(False)
         return made
 

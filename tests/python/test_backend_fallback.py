@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiling import Compiled, assert_close, check, fresh_start, leaf, use_compiler  # noqa: F401
-from torch import nn
 
 import lehr
 
@@ -46,13 +45,11 @@ def test_an_op_of_the_users_own():
 
 
 def test_a_dtype_costs_one_line(capfd):
-    model, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(3, 4)
-    compiled = Compiled(lambda x: model(x.sin()).float().exp())
-    with torch.autocast("cpu", torch.bfloat16):
-        assert_close(compiled(x), compiled.reference(x))
+    compiled, x = Compiled(lambda x: ((x.sin() * 9).short() * 2).float().exp()), torch.randn(3, 4)
+    assert_close(compiled(x), compiled.reference(x))
     (line,) = capfd.readouterr().err.splitlines()
-    assert "since lehr lacks torch.bfloat16" in line
-    assert "aten.addmm" in compiled.fallback_ops and compiled.graphs[0].step
+    assert "since lehr lacks torch.int16" in line
+    assert "aten.mul" in compiled.fallback_ops and compiled.graphs[0].step
 
 
 def test_another_device(capfd):

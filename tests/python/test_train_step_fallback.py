@@ -32,11 +32,6 @@ def checkpointed(model, x, y):
     return F.cross_entropy(checkpoint(model, x, use_reentrant=False), y)
 
 
-def autocast_inside(model, x, y):
-    with torch.autocast("cpu"):
-        return entropy(model, x, y)
-
-
 def hook_on_activation(model, x, y):
     logits = model(x)
     logits.register_hook(lambda grad: grad * 3)
@@ -82,7 +77,6 @@ BACKEND, PYTORCH = "compiles forward and backward", "in PyTorch"
         (missing_op, BACKEND, "erfinv"),
         (untraceable_gradient, BACKEND, "prod"),
         (checkpointed, PYTORCH, "checkpoint"),
-        (autocast_inside, PYTORCH, "autocast"),
         (hook_on_activation, PYTORCH, "hook"),
         (branch_on_data, PYTORCH, "test_train_step_fallback.py"),
         (write_behind_autograd, PYTORCH, "in place"),
@@ -160,14 +154,6 @@ def test_forward_hooks_and_attributes_are_captured_as_they_change(capfd):
         model[1].negative_slope = 0.7
     twins.train(*batch())
     assert capfd.readouterr().err == ""
-
-
-def test_autocast_around_the_step(one_line):
-    twins = Twins(mlp())
-    twins.train(*batch())
-    with torch.autocast("cpu", cache_enabled=False):
-        twins.train(*batch())
-    one_line("autocast")
 
 
 def test_a_batch_that_needs_a_gradient(one_line):

@@ -6,6 +6,7 @@ from lehr._rules import (  # noqa: F401 (importing a family registers its rules)
     branches,
     complex_numbers,
     creation,
+    cuda,
     indexing,
     losses,
     movement,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from lehr._rules.registry import Op, rule
+from lehr._rules.registry import Op, in_float32, rule
 from lehr._values import Operand, Value
 
 
@@ -24,6 +24,7 @@ def celu(op: Op, x: Value, alpha: Operand) -> Value:
 
 
 @rule("softplus")
+@in_float32
 def softplus(op: Op, x: Value, beta: Operand, threshold: Operand) -> Value:
     scaled = x * op.cast(beta)
     is_linear = scaled > op.cast(threshold)

@@ -8,7 +8,7 @@ from typing import Any
 
 from lehr._context import Unsupported
 from lehr._library import lib
-from lehr._rules.registry import Op, gradients, rule
+from lehr._rules.registry import Op, gradients, in_float32, rule
 from lehr._values import Operand, Value
 
 # ATen's numbers for reductions, and lehr's for each.
@@ -75,6 +75,7 @@ def _per_element(op: Op, dy: Value, x: Value, reduction: int) -> Value:
 
 
 @rule("smooth_l1_loss_backward.default")
+@in_float32
 def smooth_l1_loss_backward(op: Op, dy: Value, x: Value, target: Value, reduction: int, beta: Operand) -> Value:
     """PyTorch's decomposition gives 0 for a NaN."""
     error, beta, dy = op.cast(x) - op.cast(target), op.cast(beta), _per_element(op, dy, x, reduction)

@@ -42,6 +42,7 @@ def _affine(y: Value, weight: Maybe, bias: Maybe) -> Value:
 
 def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
     """The mean and the inverse deviation, as an op's second and third result. The second remembers eps."""
+    x = x.widened()
     found = [x.reduce("mean", axes), (x.op("var", ints(axes), 0, False) + eps).op("rsqrt")]
     found = [value.reshape(op.graph.shape_of(example)) for value, example in zip(found, op.result[1:])]
     op.notes[found[0]] = eps
@@ -49,9 +50,10 @@ def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value
 
 
 def _checked_statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
-    """For the norms that PyTorch sums in float64. lehr's float32 would overflow in silence, from about 1e19 on."""
-    variance = x.op("var", ints(axes), 0, False)
-    op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
+    """For the norms that a CPU sums in float64. lehr's float32 would overflow in silence, from about 1e19 on."""
+    if op.example.is_cpu:
+        variance = x.widened().op("var", ints(axes), 0, False)
+        op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
     return _statistics(op, x, axes, eps)
 
 
@@ -81,7 +83,7 @@ def layer_norm_backward(
 
 @rule("rms_norm")
 def rms_norm(op: Op, x: Value, shape: Sequence[Size], weight: Maybe, eps: float | None) -> Value:
-    eps = torch.finfo(x.dtype).eps if eps is None else eps
+    eps = torch.finfo(x.widened().dtype).eps if eps is None else eps
     return _affine(x.op("rms_normalize", ints(_last_axes(x, shape)), eps), weight, None)
 
 
@@ -135,7 +137,7 @@ def _normalize_batch(x: Value, weight: Maybe, bias: Maybe, running: Sequence[May
         y = x.op("standardize", ints(_batch_axes(x)), eps)
     else:
         mean, variance = _per_channel(x, *running)
-        y = (x - mean) * (variance + eps).op("rsqrt")
+        y = (x - mean) * (variance.widened() + eps).op("rsqrt")
     return _affine(y, *_per_channel(x, weight, bias))
 
 
@@ -150,7 +152,9 @@ def batch_norm_without_history(
 def batch_norm_by_history(
     op: Op, x: Value, weight: Maybe, bias: Maybe, mean: Value, variance: Value, _: float, eps: float
 ) -> list[Value]:
-    return [_normalize_batch(x, weight, bias, (mean, variance), eps), op.cast(0), op.cast(0)]
+    """Only a GPU hands back the statistics that it has used."""
+    used = [mean, (variance + eps).op("rsqrt")] if op.graph.shape_of(op.result[1]) != (0,) else [op.cast(0)] * 2
+    return [_normalize_batch(x, weight, bias, (mean, variance), eps), *used]
 
 
 @rule("_native_batch_norm_legit_functional")
@@ -159,9 +163,9 @@ def batch_norm(
 ) -> list[Value]:
     if not training:
         return [*batch_norm_by_history(op, x, weight, bias, mean, variance, *settings), mean, variance]
-    momentum, axes = settings[0], _batch_axes(x)
-    count = op.graph.value(math.prod(x.shape[axis] for axis in axes), x.dtype)
-    of_batch = (x.reduce("mean", axes), x.op("var", ints(axes), 0, False) * (count / (count - 1)))
+    momentum, axes, wide = settings[0], _batch_axes(x), x.widened()
+    count = op.graph.value(math.prod(x.shape[axis] for axis in axes), wide.dtype)
+    of_batch = (wide.reduce("mean", axes), wide.op("var", ints(axes), 0, False) * (count / (count - 1)))
     moved = [(old * (1 - momentum) + new * momentum).op("detach") for old, new in zip((mean, variance), of_batch)]
     return [*batch_norm_without_history(op, x, weight, bias, training, *settings), *moved]
 

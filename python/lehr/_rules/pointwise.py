@@ -79,7 +79,8 @@ def formula(op: Op, x: Value) -> Value:
 
 @rule("round.default floor ceil trunc")
 def rounding(op: Op, x: Value) -> Value:
-    return _ROUNDINGS[_name(op)](x) if x.dtype.is_floating_point else x
+    """The casts round a value of 16 bits that lehr has computed more exactly, which could cross a whole number."""
+    return _ROUNDINGS[_name(op)](x.widened().to(x.dtype).widened()) if x.dtype.is_floating_point else x
 
 
 @rule("sign sgn")
@@ -118,7 +119,7 @@ def div(op: Op, a: Operand, b: Operand, rounding_mode: str | None = None) -> Val
     if rounding_mode == "floor":
         return floor_divide(op, a, b)
     if op.dtype.is_floating_point:
-        return trunc(op.cast(a) / op.cast(b))
+        return trunc((op.cast(a) / op.cast(b)).widened().to(op.dtype).widened())
     a, b = op.cast(a), op.cast(b)
     below = floor_divide(op, a, b)
     return below + op.cast((below < 0) & (below * b).ne(a))
@@ -164,7 +165,7 @@ def compare(op: Op, a: Operand, b: Operand) -> Value:
     dtype = torch.result_type(*stand_ins)
     if not dtype.is_floating_point and not isinstance(b, Value):  # the number may not fit a narrow dtype
         dtype = torch.int64
-    return op.graph.value(a, dtype).pair(_name(op), op.graph.value(b, dtype))
+    return op.graph.value(a).to(dtype).pair(_name(op), op.graph.value(b).to(dtype))
 
 
 @rule("isnan")
@@ -258,11 +259,12 @@ def item(op: Op, x: Value) -> Value:
 @rule("_to_copy prims.convert_element_type")
 def convert(op: Op, x: Value) -> Value:
     """A float that fits no integer becomes what x86 makes of it, as in eager mode, where lehr's own cast saturates."""
-    if not _IS_X86 or not x.dtype.is_floating_point or op.dtype.is_floating_point or op.dtype == torch.bool:
+    is_on_x86 = _IS_X86 and op.example.is_cpu
+    if not is_on_x86 or not x.dtype.is_floating_point or op.dtype.is_floating_point or op.dtype == torch.bool:
         return x
     wide = torch.int32 if op.dtype == torch.int32 else torch.int64
     lowest = torch.iinfo(wide).min
-    return (x.op("abs") < -float(lowest)).where(x.to(wide), op.graph.value(lowest, wide))
+    return (x.widened().op("abs") < -float(lowest)).where(x.to(wide), op.graph.value(lowest, wide))
 
 
 @rule("_assert_async.msg _assert_async.default")

@@ -7,7 +7,7 @@ import math
 import torch
 
 from lehr._context import Unsupported
-from lehr._rules.registry import Op, rule
+from lehr._rules.registry import Op, in_float32, rule
 from lehr._tensors import dtype_code
 from lehr._values import Operand, Value, c_shape
 
@@ -30,6 +30,7 @@ def uniform(op: Op, _: Value, low: Operand, high: Operand, generator: object) ->
 
 
 @rule("randn.default randn_like.default")
+@in_float32
 def randn(op: Op, _: object) -> Value:
     """By Box and Muller."""
     radius = ((-_uniform(op, op.dtype)).op("log1p") * -2).op("sqrt")

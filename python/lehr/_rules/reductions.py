@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from lehr._library import ints
-from lehr._rules.registry import Op, at_least_1d, axis_of, rule
+from lehr._rules.registry import Op, at_least_1d, axis_of, in_float32, rule
 from lehr._values import Value
 
 Dims = Sequence[int] | int | None
@@ -73,9 +73,10 @@ def _variance(op: Op, x: Value, dims: Dims, correction: float | None, keepdim: b
 
 
 @rule("var.correction std.correction var_mean.correction std_mean.correction")
+@in_float32
 def spread(op: Op, x: Value, dims: Dims, correction: float | None, keepdim: bool) -> Value | tuple[Value, Value]:
-    """In float64, as PyTorch computes it on a CPU: the squares may overflow where the result does not."""
-    name, x = op.target.overloadpacket.__name__, x.to(torch.float64)
+    """On a CPU in float64, as PyTorch computes it there: the squares may overflow where the result does not."""
+    name, x = op.target.overloadpacket.__name__, x.to(torch.float64) if op.example.is_cpu else x
     y = _variance(op, x, dims, correction, keepdim)
     y = _root(y) if name.startswith("std") else y
     return (y, x.reduce("mean", _axes(x, dims), keepdim)) if name.endswith("mean") else y
@@ -87,6 +88,7 @@ def _root(x: Value) -> Value:
 
 
 @rule("linalg_vector_norm")
+@in_float32
 def vector_norm(op: Op, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
     axes, x = _axes(x, dims), op.cast(x)
     if order == 2:

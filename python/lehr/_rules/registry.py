@@ -5,13 +5,17 @@ A rule takes an Op, and then all arguments of the op's schema in order, but for 
 gives a Value, or one for each result, which is then cast and broadcast to what PyTorch would give. To decline it raises
 Unsupported. lehr may differentiate what a rule records, so its gradient must be PyTorch's too.
 
+Values of 16 bits need no casts: lehr computes in float32, and rounds what it stores or compares. So a rule that
+compares a value of its own making, which PyTorch's kernel would not round, needs `in_float32`.
+
 An op with no rule is taken apart by PyTorch's own decomposition, if it has one.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -19,6 +23,7 @@ import torch
 from lehr._context import Unsupported
 from lehr._graph import Graph
 from lehr._internals import decomposition_table
+from lehr._tensors import HALVES
 from lehr._values import Operand, Size, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -33,6 +38,7 @@ class Op:
     arguments: Sequence[Any]  # as fake tensors, like the result
     result: Any
     notes: dict[Value, Any]
+    is_widened: bool = False  # by `in_float32`
 
     @property
     def example(self) -> torch.Tensor:
@@ -41,7 +47,7 @@ class Op:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.example.dtype
+        return torch.float32 if self.is_widened and self.example.dtype in HALVES else self.example.dtype
 
     @property
     def shape(self) -> tuple[Size, ...]:
@@ -75,6 +81,16 @@ def rule(names: str, *, on_complex: bool = False) -> Callable[[R], R]:
         return function
 
     return register
+
+
+def in_float32(function: Rule) -> Rule:
+    """The rule sees float32 where its operands and its result have 16 bits."""
+
+    @functools.wraps(function)
+    def widening(op: Op, *arguments: Any) -> Any:
+        return function(replace(op, is_widened=True), *(x.widened() if isinstance(x, Value) else x for x in arguments))
+
+    return widening
 
 
 def rule_for(target: torch._ops.OpOverload, is_complex: bool) -> Rule | None:

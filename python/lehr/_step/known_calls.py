@@ -33,7 +33,6 @@ _DESCRIPTIONS = {
     "autograd_function": "an autograd.Function",
     "FunctionCtx": "an autograd.Function",
     "checkpoint": "activation checkpointing",
-    "autocast": "autocast",
     "hook": "a hook",
     "copy_data_": "an assignment to .data",
 }
@@ -49,14 +48,14 @@ def _is_known(node: fx.Node) -> bool:
     module = "torch" if node.op == "call_method" else getattr(node.target, "__module__", None) or "torch"
     if node.op == "call_module" or name in _OTHER_OPS:
         return False
-    if name == "_enter_autocast":
-        return node.args[2:3] == (False,)  # it is turned off
+    if name in ("_enter_autocast", "_exit_autocast"):
+        return True
     if any(f"{module}.".startswith(f"{known}.") for known in _KNOWN_MODULES):
         return name not in ("setattr", "delattr")
     if module == "torch._dynamo.utils":  # NumPy's functions, as Dynamo wraps them
         return name.startswith("wrapped_") or name in ("to_numpy_helper", "numpy_attr_wrapper", "numpy_to_tensor")
     if module not in ("torch", "torch._tensor", "torch._ops.aten", "torch._C", "torch._C._autograd"):
-        return name == "_exit_autocast"
+        return False
     return name in _KNOWN_NAMES or name.startswith("__") or hasattr(torch.ops.aten, name)
 
 

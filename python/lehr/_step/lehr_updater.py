@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from lehr._context import Context
+from lehr._gpu import gpu_of
 from lehr._graph import Graph, record
 from lehr._library import lib
 from lehr._replay import Step
@@ -19,6 +20,7 @@ from lehr._step.gradients import custom_gradient
 from lehr._step.mirror import Mirror, Trained, named_parameters, structure_of
 from lehr._step.options import Options
 from lehr._step.ranks import Collectives, Ranks
+from lehr._tf32 import allowed_tf32
 from lehr._values import Value
 
 # Records the arguments and the results of a program, and gives its loss's sum and weight.
@@ -37,8 +39,9 @@ class LehrUpdater:
     ) -> None:
         """Raises Unsupported."""
         self.parameters = named_parameters(model, optimizer)
-        obstacles.check_memory(self.parameters)
-        self._optimizer, self._structure, self._context = optimizer, structure_of(optimizer), Context()
+        self._optimizer, self._structure = optimizer, structure_of(optimizer)
+        self._context = Context(gpu_of(self.parameters.values()))
+        obstacles.check_memory(self.parameters, self._context.alignment)
         self._collectives = ranks and Collectives(ranks, self._context)
         self._mirror = Mirror(self.parameters, optimizer, options, self._context)
         self._programs: dict[tuple[bool, Hashable, Hashable], Program] = {}
@@ -50,7 +53,7 @@ class LehrUpdater:
         if self._structure != structure_of(self._optimizer):
             return False
         if self._mirror.has_moved():
-            obstacles.check_memory(self.parameters)
+            obstacles.check_memory(self.parameters, self._context.alignment)
         return True
 
     @property
@@ -64,7 +67,7 @@ class LehrUpdater:
 
     def follow(self) -> None:
         """Catches up with the torch optimizer. Call it before `program`."""
-        self._settings = self._mirror.follow()
+        self._settings = self._mirror.follow(), self._context.gpu and allowed_tf32()
 
     def program(self, source: Hashable, is_last: bool, recorder: Recorder) -> Program:
         """Compiles it if `source`, which stands for what the recorder records, is new."""
@@ -105,7 +108,7 @@ class LehrUpdater:
         def recorder(graph: Graph) -> tuple[Value, Value]:
             numbers = graph.argument(score)
             seed = numbers.select(0, 0).op("detach")
-            scaled = [graph.argument(gradient) * seed.to(gradient.dtype) for gradient in gradients]
+            scaled = [graph.argument(gradient) * graph.value(seed, gradient.dtype) for gradient in gradients]
             return custom_gradient(graph, seed, [graph.input(t.tensor) for t in used], scaled), numbers.select(0, 1)
 
         self.run(self.program(used, is_last, recorder), (), [score, *gradients])

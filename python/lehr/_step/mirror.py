@@ -17,7 +17,7 @@ from lehr._context import Context
 from lehr._library import array, lib
 from lehr._step.obstacles import memory_order, rule_of
 from lehr._step.options import Options
-from lehr._tensors import Tensor
+from lehr._tensors import Tensor, lend
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
@@ -37,7 +37,11 @@ def named_parameters(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict
 
 
 def _layout_of(x: torch.Tensor) -> Hashable:
-    return x.dtype, x.shape, x.stride(), x.is_cpu
+    return x.dtype, x.shape, x.stride(), x.device
+
+
+def _place_of(x: torch.Tensor) -> Hashable:
+    return x.data_ptr(), x.dtype, x.shape, x.stride()
 
 
 def structure_of(optimizer: torch.optim.Optimizer) -> Hashable:
@@ -69,7 +73,7 @@ class Trained:
         self.is_trained = False  # from when it requires a gradient to the end of that update
         self.is_used = False  # by a program of this rank, since the last update
         self.address = parameter.data_ptr()  # share_memory() moves a storage, so a tensor does not remember this
-        self._addresses: dict[str, int] = {}
+        self._lent: dict[str, Hashable] = {}  # where each piece of state was when lehr borrowed it
 
     def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().permute(self.order)
@@ -85,24 +89,35 @@ class Trained:
         """SGD has none for a parameter that has had no gradient. Another rank may have given it one."""
         return self.is_published or self.is_used or bool(self.moments["momentum_buffer"].any())
 
-    def lend(self, optimizer: int, name: str, address: int) -> None:
-        if self._addresses.get(name) != address:
-            lib.lehr_tensor_borrow(lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode()), address)
-            self._addresses[name] = address
+    def _state(self, optimizer: int, name: str) -> int:
+        return lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode())
 
-    def moment(self, state: dict[str, Any], name: str) -> torch.Tensor:
+    def lend_moment(self, optimizer: int, state: dict[str, Any], name: str) -> None:
+        moment, context = state.get(name), self.tensor.context
+        if moment is not None and moment is self.moments.get(name) and self._lent[name] == _place_of(moment):
+            return
+        moment = self.moments[name] = self._moment(state, name)
+        lend(moment, context, self._state(optimizer, name))
+        self._lent[name] = _place_of(moment)
+
+    def lend_steps(self, optimizer: int, count: int) -> None:
+        self.steps.value = count
+        if "step" not in self._lent:
+            lib.lehr_tensor_borrow(self._state(optimizer, "step"), ctypes.addressof(self.steps))
+            self._lent["step"] = None
+
+    def _moment(self, state: dict[str, Any], name: str) -> torch.Tensor:
         """The optimizer's own tensor, laid out like the parameter, or zeros that will become it."""
         found, held, p = state.get(name), self.moments.get(name), self.parameter
         if found is None:
             found = torch.zeros_like(p) if held is None or self.is_published else held
-        elif found.is_sparse or _layout_of(found) != _layout_of(p):
+        elif found.is_sparse or _layout_of(found) != _layout_of(p) or found.data_ptr() % self.tensor.context.alignment:
             if found.shape != p.shape:
                 raise ValueError(
                     f"the optimizer's {name} for {self.name} has the shape {list(found.shape)}, and not "
                     f"{list(p.shape)}; load the state of an optimizer over the same parameters"
                 )
             found = state[name] = torch.empty_like(p).copy_(found.to_dense())
-        self.moments[name] = found
         return found
 
 
@@ -124,6 +139,7 @@ class Mirror:
         lib.lehr_clip_grad_value(self.pointer, options.clip_grad_value or 0)
         context.check()
         self._settings: list[dict[int, float]] = [{} for _ in self._groups]
+        self._steps_before: dict[Trained, int] = {}  # the update under way
 
     def _module(self) -> int:
         """A tree that has only the parameters, for their names' sake."""
@@ -169,14 +185,17 @@ class Mirror:
             known.update(settings)
         for trained in self.trained.values():
             trained.follow()
+        counts = {}
         for trained, names, is_counted in self._with_state():
             state = self._optimizer.state.get(trained.parameter, {})
             for name in names:
-                trained.lend(self.pointer, name, trained.moment(state, name).data_ptr())
+                trained.lend_moment(self.pointer, state, name)
             trained.is_published = state.get(names[0]) is not None
             if is_counted:
-                trained.steps.value = int(state.get("step", trained.is_published))
-                trained.lend(self.pointer, "step", ctypes.addressof(trained.steps))
+                counts[trained] = state.get("step", trained.is_published)
+        self._steps_before = dict(zip(counts, _read_counts(list(counts.values()))))
+        for trained, count in self._steps_before.items():
+            trained.lend_steps(self.pointer, count)
         self._context.check()
         terms = (lib.LEHR_WEIGHT_DECAY, lib.LEHR_MOMENTUM, lib.LEHR_DAMPENING)
         zeros = [settings.get(term) == 0 for settings in self._settings for term in terms]
@@ -184,25 +203,36 @@ class Mirror:
 
     def publish(self) -> None:
         """After an update, leaves the torch optimizer as its own step would have."""
+        advanced = []
         for trained, names, is_counted in self._with_state():
             if not (trained.steps.value if is_counted else trained.has_momentum()):
                 continue
             state = self._optimizer.state[trained.parameter]
-            if "exp_avg" in names:
-                _set_step(state, trained.steps.value)
+            if "exp_avg" in names and not isinstance(state.get("step"), torch.Tensor):
+                state["step"] = self._new_step(trained)
+            elif "exp_avg" in names and trained.steps.value > self._steps_before[trained]:
+                advanced.append(state["step"])
             state.update(trained.moments)
             trained.is_published = True
+        if advanced:
+            torch._foreach_add_(advanced, 1)
         torch.autograd.graph.increment_version([t.parameter for t in self.trained.values() if t.is_trained])
         self._optimizer._opt_called = True  # or a scheduler warns that it was stepped first
         self.end_update()
+
+    def _new_step(self, trained: Trained) -> torch.Tensor:
+        """Where torch.optim would keep it."""
+        group = next(group for group, members in zip(self._optimizer.param_groups, self._groups) if trained in members)
+        device = trained.parameter.device if group.get("fused") or group.get("capturable") else "cpu"
+        return torch.full((), trained.steps.value, dtype=torch.float32, device=device)
 
     def end_update(self) -> None:
         for trained in self.trained.values():
             trained.is_trained = trained.is_used = False
 
 
-def _set_step(state: dict[str, Any], steps: int) -> None:
-    if isinstance(state.get("step"), torch.Tensor):
-        state["step"].fill_(steps)
-    else:
-        state["step"] = torch.tensor(steps, dtype=torch.float32, device="cpu")
+def _read_counts(counts: list[Any]) -> list[int]:
+    """Each is a number or a scalar tensor. A fused optimizer's are on the GPU, where one wait serves for all."""
+    on_gpu = [count.reshape(()) for count in counts if getattr(count, "is_cuda", False)]
+    fetched = iter(torch.stack(on_gpu).tolist() if on_gpu else ())
+    return [int(next(fetched) if getattr(count, "is_cuda", False) else count) for count in counts]

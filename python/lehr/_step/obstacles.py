@@ -16,6 +16,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW
 
 from lehr._context import Unsupported
+from lehr._tensors import HALVES
 
 _HOOKS_OF_ALL_MODULES = ("backward_pre", "backward", "forward_pre", "forward")
 # The options that lehr follows, or that only choose among PyTorch's implementations. Any other must be off.
@@ -50,8 +51,6 @@ def _saved_tensors_have_hooks() -> bool:
 @_reading_internals()
 def check_surroundings(model: nn.Module) -> None:
     """For what Dynamo puts no guard on."""
-    if torch.is_autocast_enabled("cpu"):
-        raise Unsupported("autocast is on")
     if not torch.is_grad_enabled() or torch.is_anomaly_enabled():
         raise Unsupported("autograd is off, or looks for anomalies")
     if torch._C._len_torch_dispatch_stack():
@@ -131,18 +130,22 @@ def check_kinds(parameters: Mapping[str, torch.Tensor]) -> None:
             raise Unsupported(f"{name} is a {type(p).__name__}")
         if p.layout != torch.strided:
             raise Unsupported(f"{name} is not dense")
-        if p.dtype not in (torch.float32, torch.float64) or not p.is_cpu:
+        if p.dtype not in (torch.float32, torch.float64, *HALVES) or not (p.is_cpu or p.is_cuda):
             raise Unsupported(f"{name} is {p.dtype} on {p.device}")
         if getattr(p, "grad_dtype", p.dtype) != p.dtype:
             raise Unsupported(f"{name} has a grad_dtype of its own")
+    if len(devices := {str(p.device) for p in parameters.values()}) > 1:
+        raise BackendCan(f"the parameters are on {' and '.join(sorted(devices))}")
 
 
-def check_memory(parameters: Mapping[str, torch.Tensor]) -> None:
+def check_memory(parameters: Mapping[str, torch.Tensor], alignment: int) -> None:
     """That lehr can update each of these in place."""
     stretches = []
     for name, p in parameters.items():
         if not p.permute(memory_order(p)).is_contiguous() or p.untyped_storage().nbytes() < p.nbytes:
             raise Unsupported(f"{name} has gaps in its memory")
+        if p.data_ptr() % alignment:
+            raise BackendCan(f"{name} does not start at a multiple of {alignment} bytes")
         stretches.append((p.data_ptr(), p.data_ptr() + p.nbytes, name))
     for (_, end, first), (start, _, second) in itertools.pairwise(sorted(stretches)):
         if start < end:

@@ -7,12 +7,13 @@ import contextlib
 import ctypes
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from lehr._context import Context
+from lehr._gpu import gpu_of
 from lehr._library import lib
 from lehr._step.obstacles import memory_order
 
@@ -32,9 +33,16 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
 class Ranks:
     """Every method is collective."""
 
-    def __init__(self, group: dist.ProcessGroup | None) -> None:
+    def __init__(self, group: dist.ProcessGroup | None, parameter: torch.Tensor) -> None:
+        """A group that takes no CPU tensors, as NCCL's, gets the host's data by way of the parameter's device."""
         self.group = group or dist.group.WORLD
         self.rank, self.count = dist.get_rank(self.group), dist.get_world_size(self.group)
+        self._gpu = gpu_of([parameter])
+        self._carrier = None if "cpu:" in dist.get_backend_config(self.group) else parameter.device
+
+    def carried(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor if the group takes it, and otherwise a copy that it takes."""
+        return tensor.to(self._carrier, copy=True) if self._carrier and tensor.is_cpu else tensor
 
     @staticmethod
     def are_several(group: dist.ProcessGroup | None) -> bool:
@@ -44,7 +52,8 @@ class Ranks:
         """lehr exchanges memory as it lies, so the order of the axes counts too."""
         mine = [f"{name} as {t.dtype} {list(t.shape)} in the order {memory_order(t)}" for name, t in tensors.items()]
         everyones: list[Any] = [None] * self.count
-        dist.all_gather_object(everyones, [*mine, "no more tensors"], self.group)
+        with self._gpu.current() if self._gpu else contextlib.nullcontext():  # NCCL sends objects from the current one
+            dist.all_gather_object(everyones, [*mine, "no more tensors"], self.group)
         for rank, theirs in enumerate(everyones):
             for first, other in zip(everyones[0], theirs):
                 if first != other:
@@ -57,13 +66,13 @@ class Ranks:
             if x.layout == torch.strided and not is_sharded(x):
                 bundles[(x.dtype, x.device) if x.nbytes < _WORTH_NO_COPY else i].append(x.data)
         for bundle in bundles.values():
-            flat = torch.cat([x.reshape(-1) for x in bundle])
+            flat = self.carried(torch.cat([x.reshape(-1) for x in bundle]))
             dist.broadcast(flat.view(torch.uint8), group=self.group, group_src=0)
             for x, part in zip(bundle, flat.split([x.numel() for x in bundle])) if self.rank else ():
                 x.copy_(part.view(x.shape))
 
-    def total(self, numbers: Sequence[float], device: torch.device) -> list[float]:
-        tensor = torch.tensor(numbers, dtype=torch.float64, device=device)
+    def total(self, numbers: Sequence[float]) -> list[float]:
+        tensor = self.carried(torch.tensor(numbers, dtype=torch.float64, device="cpu"))
         dist.all_reduce(tensor, group=self.group)
         return tensor.tolist()
 
@@ -78,12 +87,21 @@ def _bytes_at(address: int, count: int) -> torch.Tensor:
     return torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
 
 
+class _Transfer(NamedTuple):
+    works: list[dist.Work]
+    received: torch.Tensor
+    into: torch.Tensor  # the same, unless the group takes no CPU tensors
+
+
 class Collectives:
-    """A lehr_collectives. Each run of the context must be within `guard`, with Python's signal handlers held back."""
+    """A lehr_collectives. Each run of the context must be within `guard`, with Python's signal handlers held back.
+
+    It carries the host's memory. GPUs use it to set up NCCL among the group's ranks, and to agree on errors.
+    """
 
     def __init__(self, ranks: Ranks, context: Context) -> None:
         self._ranks = ranks
-        self._transfers: collections.deque[list[dist.Work]] = collections.deque()
+        self._transfers: collections.deque[_Transfer] = collections.deque()
         self._error: BaseException | None = None
         self._table = lib.lehr_collectives(rank=ranks.rank, rank_count=ranks.count)
         kinds = dict(self._table._fields_)
@@ -108,7 +126,9 @@ class Collectives:
         return [max(0, min(shard, count - rank * shard)) for rank in range(self._ranks.count)]
 
     def _exchange(self, into: torch.Tensor, source: torch.Tensor, coming: list[int], going: list[int]) -> None:
-        self._transfers.append([dist.all_to_all_single(into, source, coming, going, self._ranks.group, async_op=True)])
+        received, sent = self._ranks.carried(into), self._ranks.carried(source)
+        work = dist.all_to_all_single(received, sent, coming, going, self._ranks.group, async_op=True)
+        self._transfers.append(_Transfer([work], received, into))
 
     def _start_all_to_all(self, whole: int, shards: int, count: int, shard: int) -> None:
         sizes = self._shard_sizes(count, shard)
@@ -118,19 +138,20 @@ class Collectives:
     def _start_all_gather(self, whole: int, count: int, shard: int) -> None:
         """gloo's own takes equal shards only, and copies them twice."""
         sizes, tensor = self._shard_sizes(count, shard), _bytes_at(whole, count)
-        parts = tensor.split(sizes)
         if count < _WORTH_NO_COPY:
-            mine = parts[self._ranks.rank]
+            mine = tensor.split(sizes)[self._ranks.rank]
             self._exchange(tensor, mine.repeat(len(sizes)), sizes, [len(mine)] * len(sizes))
             return
-        group = self._ranks.group
-        self._transfers.append(
-            [dist.broadcast(part, group=group, async_op=True, group_src=rank) for rank, part in enumerate(parts)]
-        )
+        group, carried = self._ranks.group, self._ranks.carried(tensor)
+        works = [dist.broadcast(x, group=group, async_op=True, group_src=i) for i, x in enumerate(carried.split(sizes))]
+        self._transfers.append(_Transfer(works, carried, tensor))
 
     def _finish(self) -> None:
-        for work in self._transfers.popleft():
+        works, received, into = self._transfers.popleft()
+        for work in works:
             work.wait()
+        if received is not into:
+            into.copy_(received)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:

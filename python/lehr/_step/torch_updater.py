@@ -81,7 +81,7 @@ class TorchUpdater:
     def _require_finite_gradients(self, parameters: Sequence[torch.Tensor]) -> None:
         faults: Sequence[float] = [p.grad is not None and not _is_finite(p.grad) for p in parameters]
         if self._ranks and any(map(is_sharded, parameters)):  # each rank sees only its shards
-            faults = self._ranks.total(faults, parameters[0].device)
+            faults = self._ranks.total(faults)
         for p, is_faulty in zip(parameters, faults):
             if is_faulty:
                 name = next(name for name, q in named_parameters(self._model, self._optimizer).items() if q is p)
@@ -91,7 +91,7 @@ class TorchUpdater:
         replicated = [p for p in parameters if not is_sharded(p)]
         is_used = [p.grad is not None for p in replicated]
         is_sparse = [p.grad is not None and p.grad.is_sparse for p in replicated]
-        tally = ranks.total([self._sum, self._weight, *is_used, *is_sparse], parameters[0].device)
+        tally = ranks.total([self._sum, self._weight, *is_used, *is_sparse])
         self._sum, self._weight, *counts = tally
         for p, users, sparse_users in zip(replicated, counts, counts[len(is_used) :]):
             if users and p.grad is None:

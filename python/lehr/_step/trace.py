@@ -6,8 +6,9 @@ rule for, since lehr's form of the whole is the faster and the more exact.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import sympy
 import torch
 from torch import fx
 
+from lehr._autocast import Autocast, autocast_as, autocast_off, cast_as_its_parts, current_autocast, within
 from lehr._context import Unsupported
 from lehr._internals import (
     FunctionalTensor,
@@ -22,6 +24,7 @@ from lehr._internals import (
     PropagateUnbackedSymInts,
     TorchDispatchMode,
     at_import,
+    decomposition_table,
     enable_python_dispatcher,
     make_fx,
     tree_map_only,
@@ -29,6 +32,7 @@ from lehr._internals import (
 from lehr._layout import is_dense
 from lehr._rules import rule_for
 from lehr._step.gradients import reached_from, use_pytorchs_formulas
+from lehr._step.obstacles import BackendCan
 from lehr._step.outputs import Output, View
 from lehr._step.score import Score
 from lehr._strides import nodes_with_visible_layouts
@@ -101,6 +105,7 @@ class _Tracer(TorchDispatchMode):
         self._views = {id(tensor): _View(tensor, _Memory(tensor, tensor.requires_grad), False) for tensor in inputs}
         self._inputs = set(self._views)
         self.newborn: set[int] = set()  # the tensors that the current call of Dynamo's graph has made
+        self.autocast: Autocast = {}  # around the current op; PyTorch turns it off while a mode runs
 
     def memory_of(self, tensor: torch.Tensor) -> _Memory:
         return self._view(tensor).memory
@@ -123,14 +128,28 @@ class _Tracer(TorchDispatchMode):
             op = aten.alias.default  # how torch.zeros and its kin hand over their result, which may yet get a gradient
         named = in_schema_order(op, args, kwargs)
         _unify_sizes(op, named)
+        if op is aten.cudnn_batch_norm.default:  # its schema hides that it writes to the running statistics
+            with self._tracing_parts_of(op):
+                return decomposition_table[op](*args, **kwargs)
         if op._can_decompose():
             if _stays_whole(op, named):
-                return self._run(_opaque_twin(op), args, kwargs, named)
-            with self, torch._C._AutoDispatchBelowAutograd():
+                with self._tracing_parts_of(op):
+                    named = cast_as_its_parts(op, named, self.autocast)
+                return self._run(_opaque_twin(op), (), named, named)
+            with self._tracing_parts_of(op):
                 parts = op.decompose(*args, **kwargs)
             if parts is not NotImplemented:
                 return parts
         return self._run(op, args, kwargs, named)
+
+    @contextlib.contextmanager
+    def _tracing_parts_of(self, op: torch._ops.OpOverload) -> Iterator[None]:
+        outer, self.autocast = self.autocast, within(op, self.autocast)
+        try:
+            with self, torch._C._AutoDispatchBelowAutograd(), autocast_as(self.autocast):
+                yield
+        finally:
+            self.autocast = outer
 
     def _run(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
         aliased = [formal for formal in op._schema.arguments if formal.alias_info]
@@ -177,17 +196,34 @@ class _Interpreter(PropagateUnbackedSymInts):
     def __init__(self, captured: fx.GraphModule, tracer: _Tracer) -> None:
         super().__init__(captured)
         self.tracer, self.extra_traceback = tracer, False
+        self._open_regions: list[torch.autocast] = []
+
+    def run(self, *inputs: Any) -> Any:
+        try:
+            return super().run(*inputs)
+        finally:
+            for region in reversed(self._open_regions):  # after an error
+                region.__exit__(None, None, None)
 
     def run_node(self, node: fx.Node) -> Any:
         self.tracer.newborn.clear()
-        return super().run_node(node)
+        self.tracer.autocast = current_autocast()
+        result, expected = super().run_node(node), node.meta.get("example_value")
+        if isinstance(result, torch.Tensor) and isinstance(expected, torch.Tensor) and result.dtype != expected.dtype:
+            raise BackendCan(f"tracing {node.name} gives {result.dtype}, where eager mode has {expected.dtype}")
+        return result
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is mark_score:
             self.score = Score(*args)
         result = super().call_function(target, args, kwargs)
-        if getattr(target, "__name__", None) == "_get_data_attr":
+        name = getattr(target, "__name__", None)
+        if name == "_get_data_attr":
             self.tracer.note_data(result)
+        elif name == "_enter_autocast":
+            self._open_regions.append(result)
+        elif name == "_exit_autocast":
+            self._open_regions.remove(args[0])
         return result
 
 
@@ -306,7 +342,8 @@ def trace(captured: fx.GraphModule) -> Trace:
         inputs = module.graph.find_nodes(op="placeholder")
         trained = [x for x, example in zip(inputs, examples) if getattr(example, "requires_grad", False)]
         _check_old_values_unused(module.graph, trained, [inputs[i] for i in written_through_data])
-        use_pytorchs_formulas(module.graph, trained)
+        with autocast_off():
+            use_pytorchs_formulas(module.graph, trained)
     sources, reached = sources_of_symbols(examples), reached_from(module.graph.output_node().args[0][0])
     if any(output.view and not output.view.symbols <= sources.keys() for output in outputs):
         raise Unsupported("the loss function keeps a view whose place depends on the data")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 from torch import nn
 
+from lehr._autocast import autocast_off
 from lehr._context import Error, Unsupported, count_fallback, warn
 from lehr._step import obstacles
 from lehr._step.capture import Capture
@@ -224,7 +225,8 @@ class TrainStep:
                 update.failure = update.failure or error
         self._signals.hold()
         update.is_at_stake = True
-        score.sum.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
+        with autocast_off():
+            score.sum.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
         self._choose_updater(has_batch=True)
         self._hand_over(total, float(score.weight), is_last)
         return result
@@ -264,8 +266,7 @@ class TrainStep:
                 own = own or self._whole_step().updater
             batches, objections = float(has_batch), float(own is None)
             if self._ranks:
-                device = self._optimizer.param_groups[0]["params"][0].device
-                batches, objections = self._ranks.total([batches, objections], device)
+                batches, objections = self._ranks.total([batches, objections])
             if batches and objections:
                 update.updater = TorchUpdater(self._model, self._optimizer, self._options, self._ranks)
             elif batches:
@@ -295,7 +296,8 @@ class TrainStep:
         assert update.updater
         update.is_exchanging = is_last
         if not update.failure:
-            update.updater.add(total, weight, is_last)
+            with autocast_off():
+                update.updater.add(total, weight, is_last)
         elif is_last:
             self._clear_gradients()
             with contextlib.suppress(Error):
@@ -308,7 +310,7 @@ class TrainStep:
         if self._ranks is None and Ranks.are_several(self._group):
             if any(type(module).__name__ == "FullyShardedDataParallel" for module in self._model.modules()):
                 raise TypeError("TrainStep: the model is in a FullyShardedDataParallel; shard it with fully_shard")
-            ranks = Ranks(self._group)
+            ranks = Ranks(self._group, parameters_of(self._optimizer)[0])
             state = dict(self._model.named_parameters()) | named_parameters(self._model, self._optimizer)
             state |= dict(self._model.named_buffers())
             state = {name: x for name, x in state.items() if not is_sharded(x)}
@@ -333,6 +335,7 @@ class TrainStep:
     def _end(self) -> None:
         assert self._update.updater
         self._grad_norm, self._update = self._update.updater.grad_norm, _Update()
+        torch.clear_autocast_cache()  # an autocast around several calls would go on with the old weights
         if self._ranks:
             self._ranks.share(list(self._model.buffers()))
 

@@ -52,7 +52,7 @@ def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value
         graph.result(value, example_of(node))
     if not graph.signature.symbols.keys() <= trace.sources.keys():
         raise Unsupported("a dynamic size is no input's")
-    return total, weight
+    return total.widened(), weight.widened()
 
 
 def _gap(trace: Trace, reason: str, op: str | None = None) -> Unsupported:
@@ -106,6 +106,6 @@ class WholeStep:
             if error.status == Status.SHAPE:  # nothing has run
                 raise _gap(trace, f"its program does not fit these sizes: {error}") from None
             raise
-        for position, contents in zip(trace.written, results[len(results) - len(trace.written) :]):
-            inputs[position].detach().copy_(contents)
+        if trace.written:
+            torch._foreach_copy_([inputs[i].detach() for i in trace.written], results[-len(trace.written) :])
         return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]
