@@ -33,6 +33,14 @@ void lehr_append(lehr_text *text, const char *format, ...) {
     va_end(arguments);
 }
 
+void lehr_append_bytes(lehr_text *text, const void *bytes, size_t size) {
+    if (size == 0 || !reserve(text, size))
+        return;
+    memcpy(text->chars + text->length, bytes, size);
+    text->length += size;
+    text->chars[text->length] = '\0';
+}
+
 const char *lehr_string(const lehr_text *text) { return text->chars ? text->chars : ""; }
 
 const char *lehr_format(lehr_arena *arena, const char *format, ...) {

@@ -13,6 +13,8 @@ typedef struct {
 
 void lehr_append(lehr_text *text, const char *format, ...) LEHR_PRINTF(2);
 void lehr_vappend(lehr_text *text, const char *format, va_list arguments);
+/* They may hold a NUL. */
+void lehr_append_bytes(lehr_text *text, const void *bytes, size_t size);
 /* Never NULL. */
 const char *lehr_string(const lehr_text *text);
 

@@ -63,8 +63,10 @@ static void fill_rows(const text *t, const int64_t *indices, lehr_batch batch) {
     for (int64_t row = 0; row < shape.at[0]; row++) {
         const lehr_passage p = passage_of(t, indices[row]);
         for (int64_t i = 0; i < shape.at[1]; i++) {
-            *inputs++ = i < p.length ? token_at(t, p.start + i) : PADDING_TOKEN;
-            *targets++ = i < p.length ? token_at(t, p.start + i + 1) : LEHR_IGNORED_CLASS;
+            const int64_t input = i < p.length ? token_at(t, p.start + i) : PADDING_TOKEN;
+            const int64_t target = i < p.length ? token_at(t, p.start + i + 1) : LEHR_IGNORED_CLASS;
+            *inputs++ = input < 0 ? ~input : input;
+            *targets++ = target < 0 ? LEHR_IGNORED_CLASS : target;
         }
     }
 }

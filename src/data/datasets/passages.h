@@ -9,6 +9,9 @@ typedef struct {
     int64_t start, length;
 } lehr_passage;
 
+/* A token that is read but is no target, such as one of a user's turn, is stored as its complement. */
+static inline int32_t lehr_untrained_token(int32_t token) { return ~token; }
+
 typedef struct {
     const lehr_store *store;
     lehr_span tokens;

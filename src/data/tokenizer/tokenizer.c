@@ -53,6 +53,23 @@ int32_t lehr_find_token(const lehr_tokenizer *t, lehr_span text) {
     return place ? (int32_t)(place - t->texts) : LEHR_NO_TOKEN;
 }
 
+/* NULL if that round has no such token. */
+static const lehr_added_token *find_added(const lehr_tokenizer *t, int round, int32_t id) {
+    LEHR_EACH (token, t->added[round].tokens) {
+        if (token->id == id)
+            return token;
+    }
+    return NULL;
+}
+
+bool lehr_is_added_token(const lehr_tokenizer *t, int32_t id) { return find_added(t, 0, id) || find_added(t, 1, id); }
+
+bool lehr_is_cut_after(const lehr_tokenizer *t, lehr_span text, int32_t id) {
+    const lehr_added_token *token = find_added(t, 0, id);
+    return !t->path || (token && !token->rstrip && text.size >= token->text.size &&
+                        memcmp(text.bytes + text.size - token->text.size, token->text.bytes, token->text.size) == 0);
+}
+
 static bool append_token(lehr_store *tokens, int32_t id) { return lehr_store_append(tokens, &id, sizeof id); }
 
 /* From pieces to words. */
@@ -198,16 +215,20 @@ static bool encode_bytes(lehr_span text, lehr_store *tokens) {
     return well;
 }
 
-bool lehr_encode_into(lehr_tokenizer *t, lehr_span text, lehr_store *tokens) {
+bool lehr_encode_part(lehr_tokenizer *t, lehr_span text, bool is_at_start, lehr_store *tokens) {
     if (!t->path)
         return encode_bytes(text, tokens);
-    t->is_at_start = true;
-    const bool well = lehr_store_append(tokens, t->before.at, (size_t)t->before.count * sizeof(int32_t)) &&
-                      encode_around_added(t, 0, text, tokens) &&
-                      lehr_store_append(tokens, t->after.at, (size_t)t->after.count * sizeof(int32_t));
+    t->is_at_start = is_at_start;
+    const bool well = encode_around_added(t, 0, text, tokens);
     lehr_store_clear(t->normalized[0]);
     lehr_store_clear(t->normalized[1]);
     return well && !lehr_failed(t->context);
+}
+
+bool lehr_encode_into(lehr_tokenizer *t, lehr_span text, lehr_store *tokens) {
+    return lehr_store_append(tokens, t->before.at, (size_t)t->before.count * sizeof(int32_t)) &&
+           lehr_encode_part(t, text, true, tokens) &&
+           lehr_store_append(tokens, t->after.at, (size_t)t->after.count * sizeof(int32_t));
 }
 
 /* The public calls. */

@@ -58,9 +58,14 @@ lehr_tokenizer *lehr_read_tokenizer_0_1(lehr_context *context, const char *path)
 lehr_tokenizer *lehr_tokenizer_create(lehr_context *context);
 /* LEHR_NO_TOKEN unless one token has that text. */
 int32_t lehr_find_token(const lehr_tokenizer *tokenizer, lehr_span text);
+bool lehr_is_added_token(const lehr_tokenizer *tokenizer, int32_t id);
 /* Valid until the next call; empty on failure. */
 lehr_span lehr_normalize_text(lehr_tokenizer *tokenizer, lehr_span text);
+/* Whether the text ends with that token, and any text is cut after it before it is normalized and split. */
+bool lehr_is_cut_after(const lehr_tokenizer *tokenizer, lehr_span text, int32_t id);
 /* Appends a text's tokens as int32_t. Unless bytes are the tokens, the text must be valid UTF-8. */
 bool lehr_encode_into(lehr_tokenizer *tokenizer, lehr_span text, lehr_store *tokens);
+/* Likewise for the start of a text or a later part, without the tokens that the file puts around a text. */
+bool lehr_encode_part(lehr_tokenizer *tokenizer, lehr_span text, bool is_at_start, lehr_store *tokens);
 
 #endif

@@ -1,0 +1,39 @@
+/* Conversations, in the format that a model's chat template gives them. Part of liblehr_train. docs/language-models.md
+ * has more. */
+#ifndef LEHR_CHAT_H
+#define LEHR_CHAT_H
+
+#include "data.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    const char *role; /* "system", "user" or "assistant" */
+    const char *content;
+} lehr_message;
+
+typedef struct lehr_chat_template lehr_chat_template;
+
+typedef struct {
+    const char *path; /* of a Jinja file; default the template beside the tokenizer's file, or else a plain one */
+    const char *date; /* for a template that asks for it, as in "2025-12-31"; default today's */
+} lehr_chat_options;
+
+/* `options` may be NULL. */
+lehr_chat_template *lehr_read_chat_template(lehr_context *context, lehr_tokenizer *tokenizer,
+                                            const lehr_chat_options *options);
+/* The token that ends an assistant's turn; -1 if that has no token of its own. */
+int64_t lehr_end_of_turn(const lehr_chat_template *chat);
+/* Resizes the i64 tensor `ids` to [T], and fills it as apply_chat_template does with add_generation_prompt. */
+lehr_status lehr_encode_chat(lehr_chat_template *chat, const lehr_message *messages, int count, lehr_tensor *ids);
+
+/* A conversation on each line of a JSONL file, as its list of `messages`. Only what the assistant says, and its end of
+ * turn, are targets. A conversation is cut off after `max_length` tokens, which is 1024 if that is 0. */
+lehr_dataset *lehr_chat_dataset(lehr_context *context, const char *path, lehr_chat_template *chat, int64_t max_length);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

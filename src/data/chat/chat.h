@@ -1,0 +1,44 @@
+/* A chat template's parts. */
+#ifndef LEHR_DATA_CHAT_CHAT_H
+#define LEHR_DATA_CHAT_CHAT_H
+
+#include <lehr/chat.h>
+
+#include "data/jinja/jinja.h"
+#include "data/store.h"
+
+#define LEHR_CHAT_TEMPLATE_FILE "chat_template.jinja"
+#define LEHR_DATE_FORMAT "%Y-%m-%d"
+
+enum { LEHR_DEFAULT_CHAT_LENGTH = 1024 };
+
+struct lehr_chat_template {
+    lehr_context *context;
+    lehr_tokenizer *tokenizer;
+    lehr_span source;
+    bool is_plain; /* the model has no template, so this is lehr's own */
+    lehr_jinja jinja;
+    json_t *special_tokens; /* bos_token and so on */
+    lehr_span header;       /* that add_generation_prompt adds */
+    int32_t end_of_turn;
+
+    lehr_arena scratch;  /* for the conversation at hand */
+    lehr_store *encoded; /* likewise */
+};
+
+/* Valid until the template encodes again. */
+typedef struct {
+    int32_t *at;
+    int64_t count;
+} lehr_chat_tokens;
+
+/* A conversation is an object with `messages`, and perhaps `tools`. An error says what is wrong, but not where. */
+
+/* All of it. Each token that the assistant does not say has been through lehr_untrained_token. */
+bool lehr_encode_conversation(lehr_chat_template *chat, json_t *conversation, lehr_chat_tokens *tokens);
+/* All but the assistant's turns at its end, and then the start of its answer. */
+bool lehr_encode_prompt(lehr_chat_template *chat, json_t *conversation, lehr_tensor *ids);
+/* Finds the template's header and its end of turn, from a conversation of its own. */
+bool lehr_probe_template(lehr_chat_template *chat);
+
+#endif
