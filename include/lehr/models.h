@@ -21,6 +21,25 @@ typedef struct {
 /* torchvision's ResNet of depth 18, 34, 50, 101 or 152, from [N, in_channels, H, W] to [N, num_classes]. */
 lehr_module *lehr_resnet(lehr_context *context, int depth, const lehr_resnet_options *options);
 
+/* The fields have the names of Transformers' ViTConfig, and its defaults, but for the classes. */
+typedef struct {
+    int64_t num_classes;         /* default 1000 */
+    int64_t image_size;          /* of both sides; default 224 */
+    int64_t patch_size;          /* default 16 */
+    int64_t num_channels;        /* default 3 */
+    int64_t hidden_size;         /* default 768 */
+    int64_t intermediate_size;   /* default 4 hidden_size */
+    int64_t num_hidden_layers;   /* default 12 */
+    int64_t num_attention_heads; /* default 12 */
+    double layer_norm_eps;       /* default 1e-12; in timm's form 1e-6 */
+    double hidden_dropout_prob, attention_probs_dropout_prob;
+    bool no_qkv_bias;
+    bool as_in_timm; /* with the parameters of timm's VisionTransformer, whose queries, keys and values are one layer */
+} lehr_vit_options;
+
+/* Transformers' ViTForImageClassification, from [N, num_channels, image_size, image_size] to [N, num_classes]. */
+lehr_module *lehr_vit(lehr_context *context, const lehr_vit_options *options);
+
 typedef struct {
     bool no_activation;
 } lehr_mlp_options;

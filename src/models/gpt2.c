@@ -1,27 +1,33 @@
 /* GPT-2, as Transformers has it. */
 #include <math.h>
 
-#include "models/parts.h"
+#include "models/decoder.h"
+#include "nn/module.h"
 
 static const char name[] = "gpt2";
 #define INITIAL_DEVIATION 0.02
 
+typedef struct {
+    lehr_gpt2_options options;
+    const lehr_decoder *decoder;
+} gpt2_config;
+
 static lehr_value conv1d_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
-    const lehr_value weight = lehr_transpose(g, lehr_parameter(g, self, "weight"), 0, 1);
+    const lehr_value weight = lehr_transpose(g, lehr_layer_weight(g, self), 0, 1);
     return lehr_linear(g, x, weight, lehr_parameter(g, self, "bias"));
 }
 
 static lehr_value attention_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
-    const lehr_gpt2_options *o = lehr_module_config(self);
+    const gpt2_config *config = lehr_module_config(self);
+    const lehr_gpt2_options *o = &config->options;
     const lehr_value all = CALL(g, self, "c_attn", x);
     lehr_value qkv[3];
     for (int i = 0; i < 3; i++) {
         const lehr_value part = lehr_narrow(g, all, 2, lehr_fixed(i * o->n_embd), lehr_fixed(o->n_embd));
         qkv[i] = lehr_split_heads(g, part, o->n_head, o->n_embd / o->n_head);
     }
-    const lehr_attention_options causal = {.is_causal = true, .dropout = lehr_is_training(self) ? o->attn_pdrop : 0};
-    x = lehr_merge_heads(g, lehr_attention(g, qkv[0], qkv[1], qkv[2], &causal));
-    return CALL(g, self, "resid_dropout", CALL(g, self, "c_proj", x));
+    x = lehr_causal_attention(g, config->decoder, qkv[0], qkv[1], qkv[2], lehr_is_training(self) ? o->attn_pdrop : 0);
+    return CALL(g, self, "resid_dropout", CALL(g, self, "c_proj", lehr_merge_heads(g, x)));
 }
 
 static lehr_value mlp_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
@@ -35,19 +41,13 @@ static lehr_value block_forward(lehr_graph *g, lehr_module *self, lehr_value x) 
 }
 
 static lehr_value body_forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
-    const lehr_gpt2_options *o = lehr_module_config(self);
-    const lehr_size length = lehr_size_of(g, tokens, 1);
-    const lehr_value count = lehr_size_value(g, length);
-    lehr_require(g, lehr_le(g, count, lehr_integer(g, o->n_positions)), count,
+    const gpt2_config *config = lehr_module_config(self);
+    const lehr_value count = lehr_size_value(g, lehr_size_of(g, tokens, 1));
+    lehr_require(g, lehr_le(g, count, lehr_integer(g, config->options.n_positions)), count,
                  "a sequence has more tokens than GPT-2 has positions", "shorten it, or raise n_positions");
     const lehr_value words = CALL(g, self, "wte", tokens);
-    const lehr_value x = lehr_add(g, words, CALL(g, self, "wpe", lehr_arange(g, length, LEHR_I64)));
+    const lehr_value x = lehr_add(g, words, CALL(g, self, "wpe", lehr_token_positions(g, config->decoder, tokens)));
     return CALL(g, self, "ln_f", CALL(g, self, "h", CALL(g, self, "drop", x)));
-}
-
-static lehr_value forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
-    tokens = lehr_expect_rank(g, name, tokens, 2, "tokens of [N,T]");
-    return CALL(g, self, "lm_head", CALL(g, self, "transformer", tokens));
 }
 
 /* Despite its name, a linear layer: one whose weight is [inputs, outputs]. */
@@ -71,9 +71,10 @@ static lehr_module *embedding(lehr_context *context, const lehr_gpt2_options *o,
     return lehr_with_normal_weight(lehr_nn_embedding(context, rows, o->n_embd, NULL), INITIAL_DEVIATION);
 }
 
-static lehr_module *attention(lehr_context *context, const lehr_gpt2_options *o) {
+static lehr_module *attention(lehr_context *context, const gpt2_config *config) {
+    const lehr_gpt2_options *o = &config->options;
     lehr_module *module = lehr_module_create(context, "GPT2Attention", attention_forward);
-    lehr_module_set_config(module, o, sizeof *o);
+    lehr_module_set_config(module, config, sizeof *config);
     lehr_add_module(module, "c_attn", conv1d(context, o->n_embd, 3 * o->n_embd, INITIAL_DEVIATION));
     lehr_add_module(module, "c_proj", projection(context, o, o->n_embd));
     lehr_add_module(module, "resid_dropout", lehr_nn_dropout(context, o->resid_pdrop));
@@ -88,24 +89,26 @@ static lehr_module *mlp(lehr_context *context, const lehr_gpt2_options *o) {
     return module;
 }
 
-static lehr_module *block(lehr_context *context, const lehr_gpt2_options *o) {
+static lehr_module *block(lehr_context *context, const gpt2_config *config) {
+    const lehr_gpt2_options *o = &config->options;
     lehr_module *module = lehr_module_create(context, "GPT2Block", block_forward);
     lehr_add_module(module, "ln_1", norm(context, o));
-    lehr_add_module(module, "attn", attention(context, o));
+    lehr_add_module(module, "attn", attention(context, config));
     lehr_add_module(module, "ln_2", norm(context, o));
     lehr_add_module(module, "mlp", mlp(context, o));
     return module;
 }
 
-static lehr_module *body(lehr_context *context, const lehr_gpt2_options *o) {
+static lehr_module *body(lehr_context *context, const gpt2_config *config) {
+    const lehr_gpt2_options *o = &config->options;
     lehr_module *module = lehr_module_create(context, "GPT2Model", body_forward);
-    lehr_module_set_config(module, o, sizeof *o);
+    lehr_module_set_config(module, config, sizeof *config);
     lehr_add_module(module, "wte", embedding(context, o, o->vocab_size));
     lehr_add_module(module, "wpe", embedding(context, o, o->n_positions));
     lehr_add_module(module, "drop", lehr_nn_dropout(context, o->embd_pdrop));
     lehr_module *blocks = lehr_add_module(module, "h", lehr_nn_sequential(context, NULL, 0));
     for (int64_t i = 0; i < o->n_layer && !lehr_failed(context); i++)
-        lehr_add_numbered(blocks, i, block(context, o));
+        lehr_add_numbered(blocks, i, block(context, config));
     lehr_add_module(module, "ln_f", norm(context, o));
     return module;
 }
@@ -126,8 +129,9 @@ lehr_module *lehr_gpt2(lehr_context *context, const lehr_gpt2_options *options) 
     lehr_gpt2_options o = options ? *options : (lehr_gpt2_options){0};
     if (!lehr_settle_gpt2(context, &o))
         return NULL;
-    lehr_module *model = lehr_module_create(context, "GPT2LMHeadModel", forward);
-    lehr_add_module(model, "transformer", body(context, &o));
+    lehr_module *model =
+        lehr_causal_lm(context, "GPT2LMHeadModel", (lehr_decoder){name, "transformer", .positions = o.n_positions});
+    lehr_add_module(model, "transformer", body(context, &(gpt2_config){o, lehr_decoder_of(model)}));
     lehr_add_module(model, "lm_head", lehr_tied_head(context, lehr_get_module(model, "transformer.wte")));
     return lehr_failed(context) ? NULL : model;
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "models/parts.h"
+#include "models/decoder.h"
 
 static const char name[] = "llama";
 #define INITIAL_DEVIATION 0.02
@@ -10,6 +10,7 @@ static const char name[] = "llama";
 typedef struct {
     lehr_llama_options options;
     lehr_tensor *frequencies; /* NULL unless RoPE is scaled */
+    const lehr_decoder *decoder;
 } llama_config;
 
 static lehr_value attention_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
@@ -22,13 +23,14 @@ static lehr_value attention_forward(lehr_graph *g, lehr_module *self, lehr_value
         q = CALL(g, self, "q_norm", q);
         k = CALL(g, self, "k_norm", k);
     }
-    const lehr_rope_options rope = {
-        .base = o->rope_theta, .frequencies = config->frequencies ? lehr_input(g, config->frequencies) : LEHR_NO_VALUE};
+    const lehr_rope_options rope = {.base = o->rope_theta,
+                                    .offset = lehr_rope_offset(config->decoder),
+                                    .frequencies =
+                                        config->frequencies ? lehr_input(g, config->frequencies) : LEHR_NO_VALUE};
     q = lehr_rope(g, q, &rope);
     k = lehr_rope(g, k, &rope);
-    const lehr_attention_options causal = {.is_causal = true,
-                                           .dropout = lehr_is_training(self) ? o->attention_dropout : 0};
-    return CALL(g, self, "o_proj", lehr_merge_heads(g, lehr_attention(g, q, k, v, &causal)));
+    x = lehr_causal_attention(g, config->decoder, q, k, v, lehr_is_training(self) ? o->attention_dropout : 0);
+    return CALL(g, self, "o_proj", lehr_merge_heads(g, x));
 }
 
 static lehr_value mlp_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
@@ -43,10 +45,6 @@ static lehr_value layer_forward(lehr_graph *g, lehr_module *self, lehr_value x) 
 
 static lehr_value body_forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
     return CALL(g, self, "norm", CALL(g, self, "layers", CALL(g, self, "embed_tokens", tokens)));
-}
-
-static lehr_value forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
-    return CALL(g, self, "lm_head", CALL(g, self, "model", lehr_expect_rank(g, name, tokens, 2, "tokens of [N,T]")));
 }
 
 static lehr_module *linear(lehr_context *context, int64_t inputs, int64_t outputs, bool bias) {
@@ -122,8 +120,8 @@ static lehr_module *embedding(lehr_context *context, const lehr_llama_options *o
     return module;
 }
 
-static lehr_module *body(lehr_context *context, const lehr_llama_options *o) {
-    const llama_config config = {*o, o->rope_scaling.factor != 1 ? scaled_frequencies(context, o) : NULL};
+static lehr_module *body(lehr_context *context, const lehr_llama_options *o, const lehr_decoder *decoder) {
+    const llama_config config = {*o, o->rope_scaling.factor != 1 ? scaled_frequencies(context, o) : NULL, decoder};
     lehr_module *module = lehr_module_create(context, "LlamaModel", body_forward);
     lehr_add_module(module, "embed_tokens", embedding(context, o));
     lehr_module *layers = lehr_add_module(module, "layers", lehr_nn_sequential(context, NULL, 0));
@@ -179,8 +177,8 @@ lehr_module *lehr_llama(lehr_context *context, const lehr_llama_options *options
     lehr_llama_options o = options ? *options : (lehr_llama_options){0};
     if (!lehr_settle_llama(context, &o))
         return NULL;
-    lehr_module *model = lehr_module_create(context, "LlamaForCausalLM", forward);
-    lehr_add_module(model, "model", body(context, &o));
+    lehr_module *model = lehr_causal_lm(context, "LlamaForCausalLM", (lehr_decoder){name, .body = "model"});
+    lehr_add_module(model, "model", body(context, &o, lehr_decoder_of(model)));
     lehr_add_module(model, "lm_head",
                     o.tie_word_embeddings ? lehr_tied_head(context, lehr_get_module(model, "model.embed_tokens"))
                                           : linear(context, o.hidden_size, o.vocab_size, false));

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "nn/module.h"
+
 /* Small enough that the product of two sizes and a small factor cannot overflow. */
 enum { MAX_SIZE = 1 << 28 };
 
@@ -36,7 +38,7 @@ lehr_module *lehr_with_normal_weight(lehr_module *layer, double deviation) {
 }
 
 static lehr_value tied_head_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
-    return lehr_linear(g, x, lehr_parameter(g, self, "weight"), LEHR_NO_VALUE);
+    return lehr_linear(g, x, lehr_layer_weight(g, self), LEHR_NO_VALUE);
 }
 
 lehr_module *lehr_tied_head(lehr_context *context, lehr_module *embedding) {
@@ -52,6 +54,10 @@ lehr_value lehr_split_heads(lehr_graph *g, lehr_value x, int64_t heads, int64_t 
 }
 
 lehr_value lehr_merge_heads(lehr_graph *g, lehr_value x) { return lehr_flatten(g, lehr_transpose(g, x, 1, 2), 2, 3); }
+
+lehr_value lehr_last_token(lehr_graph *g, lehr_value x) {
+    return lehr_narrow(g, x, 1, lehr_size_sub(g, lehr_size_of(g, x, 1), lehr_fixed(1)), lehr_fixed(1));
+}
 
 lehr_value lehr_expect_rank(lehr_graph *g, const char *model, lehr_value x, int rank, const char *form) {
     const int found = lehr_shape_of(g, x).rank;

@@ -1,4 +1,4 @@
-/* What several models share. Like them, it stands on the public headers alone. */
+/* What several models share. */
 #ifndef LEHR_MODELS_PARTS_H
 #define LEHR_MODELS_PARTS_H
 
@@ -12,10 +12,14 @@
     lehr_settle_size(context, model, #field, &(options)->field, fallback)
 void lehr_settle_size(lehr_context *context, const char *model, const char *name, int64_t *size, int64_t fallback);
 
+#define LEHR_VIT_DEVIATION 0.02 /* of its initial weights */
+#define LEHR_TIMM_VIT_EPS 1e-6
+
 /* Fill in all of a model's defaults, and check its options. */
 bool lehr_settle_gpt2(lehr_context *context, lehr_gpt2_options *options);
 bool lehr_settle_llama(lehr_context *context, lehr_llama_options *options);
 bool lehr_settle_resnet(lehr_context *context, lehr_resnet_options *options);
+bool lehr_settle_vit(lehr_context *context, lehr_vit_options *options);
 
 /* Fails unless the option `part` divides the option `whole`. Whether no error is pending. */
 #define CHECK_DIVIDES(context, model, options, part, whole)                                                            \
@@ -34,6 +38,8 @@ lehr_module *lehr_tied_head(lehr_context *context, lehr_module *embedding);
 lehr_value lehr_split_heads(lehr_graph *g, lehr_value x, int64_t heads, int64_t head_size);
 /* And back. */
 lehr_value lehr_merge_heads(lehr_graph *g, lehr_value x);
+/* From [N, T, ...] to [N, 1, ...]. */
+lehr_value lehr_last_token(lehr_graph *g, lehr_value x);
 /* The value, or a refusal that names the `form` it should have, such as "[N,T]". */
 lehr_value lehr_expect_rank(lehr_graph *g, const char *model, lehr_value x, int rank, const char *form);
 

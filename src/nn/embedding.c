@@ -5,7 +5,7 @@
 
 static lehr_value embedding_forward(lehr_graph *g, lehr_module *self, lehr_value tokens) {
     const lehr_embedding_options options = {.padding_idx = self->config};
-    return lehr_embedding(g, tokens, lehr_parameter(g, self, "weight"), &options);
+    return lehr_embedding(g, tokens, lehr_layer_weight(g, self), &options);
 }
 
 static bool check_sizes(lehr_context *context, int64_t tokens, int64_t width, const int64_t *padding) {

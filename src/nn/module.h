@@ -36,6 +36,8 @@ lehr_module *lehr_layer_create(lehr_context *context, const char *kind, lehr_for
 lehr_module *lehr_layer_finish(lehr_module *layer);
 /* Adds an f32 parameter that holds one number throughout. */
 lehr_tensor *lehr_add_filled(lehr_module *layer, const char *name, lehr_ints shape, double value);
+/* The parameter "weight". One that is frozen may be kept in 16 bits, and is then read as f32. */
+lehr_value lehr_layer_weight(lehr_graph *g, lehr_module *layer);
 bool lehr_check_dropout(lehr_context *context, const char *call, double p);
 
 /* The two halves of lehr_call, for a layer that takes more than one value. The second has the nodes that follow name

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/integers.h"
+#include "ir/dtype.h"
 #include "nn/module.h"
 
 /* `shape` is the weight's: the outputs, then all that one output reads. */
@@ -17,8 +18,14 @@ static lehr_module *with_parameters(lehr_module *layer, lehr_ints shape, bool bi
     return lehr_layer_finish(layer);
 }
 
+lehr_value lehr_layer_weight(lehr_graph *g, lehr_module *layer) {
+    const lehr_value weight = lehr_parameter(g, layer, "weight");
+    const bool is_narrow = lehr_is_half(lehr_dtype_of(g, weight)) && lehr_is_frozen(lehr_get_tensor(layer, "weight"));
+    return is_narrow ? lehr_cast(g, weight, LEHR_F32) : weight;
+}
+
 static lehr_value linear_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
-    const lehr_value weight = lehr_parameter(g, self, "weight");
+    const lehr_value weight = lehr_layer_weight(g, self);
     return lehr_linear(g, x, weight, lehr_parameter(g, self, "bias"));
 }
 

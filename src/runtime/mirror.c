@@ -1,5 +1,7 @@
 #include "runtime/mirror.h"
 
+#include <string.h>
+
 #include "runtime/tensor.h"
 
 const void *lehr_tensor_for_reading(const lehr_tensor *tensor) {
@@ -19,6 +21,14 @@ void *lehr_tensor_for_writing(lehr_tensor *tensor) {
     if (tensor->mirror.freshness == LEHR_BOTH_ARE_CURRENT)
         tensor->mirror.freshness = LEHR_HOST_IS_NEWER;
     return tensor->memory.bytes;
+}
+
+void lehr_tensor_write_part(lehr_tensor *tensor, int64_t offset, const void *from, int64_t bytes) {
+    lehr_mirror *mirror = &tensor->mirror;
+    const bool is_on_device = mirror->freshness == LEHR_BOTH_ARE_CURRENT &&
+                              mirror->device->ops->memory->upload(mirror->device, mirror->bytes + offset, from, bytes);
+    char *on_host = is_on_device ? tensor->memory.bytes : lehr_tensor_for_writing(tensor);
+    memcpy(on_host + offset, from, (size_t)bytes);
 }
 
 /* The threads that load batches call this on tensors that they share, which it then only reads. */

@@ -21,6 +21,8 @@ typedef struct {
  * step, so the tensor can stay on its device. */
 const void *lehr_tensor_for_reading(const lehr_tensor *tensor);
 void *lehr_tensor_for_writing(lehr_tensor *tensor);
+/* Overwrites some bytes, and sends only those to a device that has the rest. */
+void lehr_tensor_write_part(lehr_tensor *tensor, int64_t offset, const void *from, int64_t bytes);
 
 /* A small or a borrowed tensor has no copy of its own. See launch.c. */
 bool lehr_travels_in_block(const lehr_tensor *tensor);
