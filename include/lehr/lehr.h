@@ -2,14 +2,17 @@
 #ifndef LEHR_H
 #define LEHR_H
 
+#include "chat.h"
 #include "context.h"
 #include "custom.h"
 #include "data.h"
 #include "dist.h"
 #include "explain.h"
 #include "fetch.h"
+#include "generate.h"
 #include "graph.h"
 #include "image.h"
+#include "lora.h"
 #include "models.h"
 #include "nn.h"
 #include "ops.h"

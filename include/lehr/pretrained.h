@@ -25,7 +25,7 @@ typedef struct {
  * may end in "@REVISION". A name's files are fetched into Hugging Face's cache, unless they are there. */
 const lehr_pretrained *lehr_find_pretrained(lehr_context *context, const char *source);
 
-typedef enum { LEHR_NO_ARCHITECTURE, LEHR_GPT2, LEHR_LLAMA, LEHR_RESNET } lehr_architecture;
+typedef enum { LEHR_NO_ARCHITECTURE, LEHR_GPT2, LEHR_LLAMA, LEHR_RESNET, LEHR_VIT } lehr_architecture;
 
 /* A model's architecture, and the options of that one. */
 typedef struct {
@@ -34,6 +34,7 @@ typedef struct {
     lehr_llama_options llama;
     lehr_resnet_options resnet;
     int resnet_depth;
+    lehr_vit_options vit;
     lehr_ints end_tokens;           /* at which a language model's text ends */
     const char *const *class_names; /* of a classifier's outputs */
     int64_t class_name_count;       /* 0 if they have no names */
@@ -52,8 +53,8 @@ lehr_module *lehr_model_from_config(lehr_context *context, const lehr_model_conf
 /* A pattern is as in the shell, and stands for each tensor whose name it matches, and for all in and below each module
  * whose path it matches: "fc", "transformer.h.[0-3]", "*.bias". One that matches nothing is an error. */
 
-/* lehr_load_state, which also takes shards and the names under which GPT-2, Llama and ResNets are published. What the
- * patterns name keeps its values, and so does the head of a ResNet that has other classes than the weights. */
+/* lehr_load_state, which also takes shards and the names under which its own models are published. What the
+ * patterns name keeps its values, and so does the head of a ResNet or a ViT that has other classes than the weights. */
 lehr_status lehr_load_pretrained(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
                                  const char *const *patterns, int count);
 /* lehr_set_frozen for the parameters that the pattern names. */

@@ -14,6 +14,7 @@ typedef struct {
     const char *name; /* a path within the folder */
     const void *bytes;
     size_t size;
+    bool is_saved_with_weights; /* it has no bytes, and save_weights writes it */
 } lehr_run_file;
 
 typedef struct {
@@ -30,6 +31,9 @@ typedef struct {
     const char *recipe; /* the run's settings as YAML, for resolved.yaml and the report; may be NULL */
     const lehr_run_file *files;
     int file_count;
+    /* Writes model.safetensors into the folder when the run ends, in place of lehr_save_state; may be NULL. */
+    lehr_status (*save_weights)(void *user, lehr_module *model, const char *folder);
+    void *user;
 } lehr_run_folder_options;
 
 /* Writes the logs, the checkpoints, the report and model.safetensors into `folder`. List it after the algorithms. Every

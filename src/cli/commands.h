@@ -9,11 +9,11 @@ typedef struct {
     int operand_count;
     int literal_count;                                         /* how many of them followed "--" */
     const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
-    const char *device, *architecture;                         /* likewise */
+    const char *device, *architecture, *system, *output;       /* likewise */
     lehr_precision precision;
     int rounds;
     int ranks, top, tokens; /* 0 unless given */
-    double temperature;
+    double temperature, top_p;
     bool json, profile, fixed_sizes;
 } lehr_command_line;
 

@@ -24,7 +24,7 @@ static const char general_help[] =
     "\n"
     "usage: lehr train RECIPE.yaml [KEY=VALUE ...]    train what a recipe describes\n"
     "       lehr eval RUN [KEY=VALUE ...]             evaluate a trained model\n"
-    "       lehr predict RUN IMAGE ... | TEXT         classify images, or continue a text\n"
+    "       lehr predict RUN FILE ... | TEXT          predict for a file, or continue a text\n"
     "       lehr explain RECIPE.yaml [KEY=VALUE ...]  show what its step compiles to\n"
     "       lehr bench WORKLOAD                       time a training step\n"
     "       lehr doctor                               test the CPU and each GPU\n"
@@ -72,17 +72,21 @@ static const char eval_help[] = "usage: lehr eval RUN [KEY=VALUE ...] [-n RANKS]
                                 "  --weights FILE   other weights, such as RUN/checkpoints/best.safetensors\n"
                                 "  --json           print one JSON object instead of text\n";
 
-static const char predict_help[] = "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE ...\n"
-                                   "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] [--] \"TEXT\" ...\n"
-                                   "\n"
-                                   "Gives the class of each image file, or continues each text. RUN is the\n"
-                                   "folder that lehr train wrote, its recipe or a checkpoint.\n"
-                                   "\n"
-                                   "  --top K           show K classes (default 1); draw from the K likeliest tokens\n"
-                                   "  --tokens N        write at most N tokens (default 64)\n"
-                                   "  --temperature T   draw each token at T, by seed=N (default 0: the likeliest)\n"
-                                   "  --weights FILE    other weights, such as RUN/checkpoints/best.safetensors\n"
-                                   "  --json            print one line of JSON for each image or text\n";
+static const char predict_help[] =
+    "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE ...\n"
+    "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] [--] \"TEXT\" ...\n"
+    "\n"
+    "Gives the class of each image file, or continues each text. RUN is the\n"
+    "folder that lehr train wrote, its recipe or a checkpoint.\n"
+    "\n"
+    "  --top K           show K classes (default 1); draw from the K likeliest tokens\n"
+    "  --tokens N        write at most N tokens (default 64, and 256 for a chat model)\n"
+    "  --temperature T   draw each token at T, by seed=N (default 0: the likeliest)\n"
+    "  --top-p P         draw from the likeliest tokens whose probabilities add up to P\n"
+    "  --system TEXT     a chat model's system message\n"
+    "  --output FILE     write to this file, and not to standard output\n"
+    "  --weights FILE    other weights, such as RUN/checkpoints/best.safetensors\n"
+    "  --json            print one line of JSON for each image or text\n";
 
 static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n RANKS] [OPTIONS]\n"
                                    "\n"
@@ -139,6 +143,9 @@ enum {
     TOP,
     TOKENS,
     TEMPERATURE,
+    TOP_P,
+    SYSTEM,
+    OUTPUT,
     DEVICE
 };
 
@@ -155,6 +162,9 @@ static const struct option predict_options[] = {
     {"top", required_argument, NULL, TOP},
     {"tokens", required_argument, NULL, TOKENS},
     {"temperature", required_argument, NULL, TEMPERATURE},
+    {"top-p", required_argument, NULL, TOP_P},
+    {"system", required_argument, NULL, SYSTEM},
+    {"output", required_argument, NULL, OUTPUT},
     {0},
 };
 static const struct option explain_options[] = {
@@ -254,6 +264,14 @@ static int parse_precision(const char *text, lehr_precision *precision) {
     return GO_ON;
 }
 
+static int parse_top_p(const char *text, double *top_p) {
+    char *end;
+    *top_p = strtod(text, &end);
+    if (*end || !(*top_p > 0 && *top_p <= 1))
+        return complain(EXIT_USAGE, "--top-p is \"%s\"; use a number above 0 and up to 1, such as 0.9", text);
+    return GO_ON;
+}
+
 static int parse_ranks(const command *c, const char *text, int *ranks) {
     const int outcome = parse_count("-n", text, 1, MAX_RANKS, ranks), started = lehr_ranks_of_job();
     if (*ranks > 1 && c->ranks == ONE_PROCESS)
@@ -316,6 +334,14 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
         return parse_count("--tokens", optarg, 1, MAX_COUNT, &arguments->tokens);
     case TEMPERATURE:
         return parse_temperature(optarg, &arguments->temperature);
+    case TOP_P:
+        return parse_top_p(optarg, &arguments->top_p);
+    case SYSTEM:
+        arguments->system = optarg;
+        return GO_ON;
+    case OUTPUT:
+        arguments->output = optarg;
+        return GO_ON;
     case ':':
         return complain(EXIT_USAGE, "%s needs a value; see lehr %s --help", word, c->name);
     default:

@@ -91,7 +91,8 @@ lehr_status lehr_predict_command(lehr_context *context, const lehr_command_line 
             context, LEHR_ERROR_ARGUMENT,
             "lehr predict needs image files or a text, after -- if it looks like KEY=VALUE; see lehr predict --help");
     const lehr_request request = {LEHR_TO_PREDICT, arguments->operands[0], words, overrides, arguments->weights};
-    const lehr_prediction_options options = {arguments->top, arguments->tokens, arguments->temperature,
+    const lehr_prediction_options options = {arguments->top,   arguments->tokens, arguments->temperature,
+                                             arguments->top_p, arguments->system, arguments->output,
                                              arguments->json};
     lehr_run_plan plan;
     if (lehr_failed(context) || !lehr_load_trained(&plan, context, &request) || !can_predict(&plan, request.run))

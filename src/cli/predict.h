@@ -8,7 +8,8 @@
 /* Each is 0 unless it was given. */
 typedef struct {
     int top, tokens;
-    double temperature;
+    double temperature, top_p;
+    const char *system, *output;
     bool json;
 } lehr_prediction_options;
 

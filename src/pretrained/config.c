@@ -27,7 +27,7 @@ static void read_field(lehr_config_section *s, const char *key, const lehr_model
         *(bool *)place = lehr_config_flag(s, key, false);
 }
 
-static void read_fields(lehr_config_section *s, const lehr_model_field *fields, void *options) {
+void lehr_read_config_fields(lehr_config_section *s, const lehr_model_field *fields, void *options) {
     for (const lehr_model_field *f = fields; f->key; f++)
         read_field(s, f->key, f, options);
 }
@@ -58,7 +58,7 @@ static lehr_ints end_tokens_of(lehr_config_section *s) {
 
 static void read_gpt2(lehr_config_section *s, lehr_model_config *config) {
     config->architecture = LEHR_GPT2;
-    read_fields(s, lehr_gpt2_fields, &config->gpt2);
+    lehr_read_config_fields(s, lehr_gpt2_fields, &config->gpt2);
     for (const lehr_model_field *f = lehr_gpt2_fields; f->key; f++)
         for (int i = 0; i < LEHR_LENGTH(gpt2_aliases); i++)
             if (strcmp(f->key, gpt2_aliases[i][1]) == 0 && lehr_config_value(s, gpt2_aliases[i][0]))
@@ -121,7 +121,7 @@ static void read_qwen(lehr_config_section *s, lehr_llama_options *o) {
 static void read_llama(lehr_config_section *s, lehr_model_config *config, lehr_llama_variant variant) {
     config->architecture = LEHR_LLAMA;
     config->llama.variant = variant;
-    read_fields(s, lehr_llama_fields, &config->llama);
+    lehr_read_config_fields(s, lehr_llama_fields, &config->llama);
     if (variant != LEHR_PLAIN_LLAMA)
         read_qwen(s, &config->llama);
     lehr_config_expect(s, "hidden_act", "\"silu\" or \"swish\"");
@@ -154,12 +154,16 @@ lehr_model_config lehr_read_model_config(lehr_context *context, const lehr_pretr
         read_llama(&s, &config, LEHR_QWEN3);
     else if (lehr_config_is(&s, "model_type", "resnet"))
         lehr_read_transformers_resnet(&s, &config);
+    else if (lehr_config_is(&s, "model_type", "vit"))
+        lehr_read_transformers_vit(&s, &config);
+    else if (lehr_is_timm_vit(&s))
+        lehr_read_timm_vit(&s, &config);
     else if (lehr_config_value(&s, "architecture"))
         lehr_read_timm_resnet(&s, &config);
     else
         lehr_config_refuse(
             &s, "model_type",
-            "lehr has gpt2, llama, qwen2, qwen3 and resnet, so use one of those, or write the model in C");
+            "lehr has gpt2, llama, qwen2, qwen3, resnet and vit, so use one of those, or write the model in C");
     config.end_tokens = end_tokens_of(&s);
     json_decref(s.object);
     return lehr_failed(context) ? (lehr_model_config){0} : config;
@@ -173,6 +177,8 @@ lehr_module *lehr_model_from_config(lehr_context *context, const lehr_model_conf
         return lehr_llama(context, &config->llama);
     case LEHR_RESNET:
         return lehr_resnet(context, config->resnet_depth, &config->resnet);
+    case LEHR_VIT:
+        return lehr_vit(context, &config->vit);
     default:
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "the model's config has no architecture; set one");
         return NULL;
@@ -181,7 +187,7 @@ lehr_module *lehr_model_from_config(lehr_context *context, const lehr_model_conf
 
 /* Writing. Each function gives whether memory sufficed. */
 
-static bool write_fields(json_t *object, const lehr_model_field *fields, const void *options) {
+bool lehr_write_config_fields(json_t *object, const lehr_model_field *fields, const void *options) {
     bool whole = object != NULL;
     for (const lehr_model_field *f = fields; whole && f->key; f++) {
         const void *place = (const char *)options + f->offset;
@@ -193,10 +199,14 @@ static bool write_fields(json_t *object, const lehr_model_field *fields, const v
     return whole;
 }
 
+bool lehr_write_model_type(json_t *root, const char *type, const char *class_name) {
+    return json_object_update_new(root, json_pack("{s:s, s:[s], s:s, s:s}", "model_type", type, "architectures",
+                                                  class_name, "dtype", "float32", "torch_dtype", "float32")) == 0;
+}
+
 /* Transformers' default for a token that is not named may lie outside the vocabulary. */
 static bool write_language_model(json_t *root, const char *type, const char *class_name) {
-    return json_object_update_new(root, json_pack("{s:s, s:[s], s:s, s:s}", "model_type", type, "architectures",
-                                                  class_name, "dtype", "float32", "torch_dtype", "float32")) == 0 &&
+    return lehr_write_model_type(root, type, class_name) &&
            json_object_update_missing_new(root, json_pack("{s:n, s:n}", "bos_token_id", "eos_token_id")) == 0;
 }
 
@@ -210,17 +220,18 @@ static bool write_llama(json_t *root, const lehr_llama_options *o) {
     (void)json_object_del(root, "original_max_position_embeddings");
     return json_object_set_new(root, "rope_scaling", scaling) == 0 &&
            (json_is_null(scaling) ||
-            write_fields(scaling, is_llama3 ? lehr_llama3_rope_fields : lehr_linear_rope_fields, &o->rope_scaling)) &&
+            lehr_write_config_fields(scaling, is_llama3 ? lehr_llama3_rope_fields : lehr_linear_rope_fields,
+                                     &o->rope_scaling)) &&
            json_object_set_new(root, "pad_token_id", o->pad_token_id ? json_integer(*o->pad_token_id) : json_null()) ==
                0 &&
-           write_fields(root, lehr_llama_fields, o) &&
+           lehr_write_config_fields(root, lehr_llama_fields, o) &&
            write_language_model(root, lehr_llama_names[o->variant], classes[o->variant]);
 }
 
 static bool write_gpt2(json_t *root, const lehr_gpt2_options *o) {
     for (int i = 0; i < LEHR_LENGTH(gpt2_aliases); i++)
         (void)json_object_del(root, gpt2_aliases[i][0]);
-    return write_fields(root, lehr_gpt2_fields, o) && write_language_model(root, "gpt2", "GPT2LMHeadModel");
+    return lehr_write_config_fields(root, lehr_gpt2_fields, o) && write_language_model(root, "gpt2", "GPT2LMHeadModel");
 }
 
 static bool write_config(lehr_context *context, json_t *root, lehr_model_config config) {
@@ -228,6 +239,8 @@ static bool write_config(lehr_context *context, json_t *root, lehr_model_config 
         return lehr_settle_gpt2(context, &config.gpt2) && write_gpt2(root, &config.gpt2);
     if (config.architecture == LEHR_LLAMA)
         return lehr_settle_llama(context, &config.llama) && write_llama(root, &config.llama);
+    if (config.architecture == LEHR_VIT)
+        return lehr_settle_vit(context, &config.vit) && lehr_write_vit(context, root, &config);
     return lehr_settle_resnet(context, &config.resnet) && lehr_write_timm_resnet(context, root, &config);
 }
 

@@ -27,12 +27,40 @@ static inline int64_t lehr_config_size(lehr_config_section *s, const char *key, 
     return lehr_config_integer(s, key, fallback, 1, LEHR_MAX_MODEL_SIZE);
 }
 
+void lehr_read_config_fields(lehr_config_section *s, const lehr_model_field *fields, void *options);
+
+/* Gives how many classes there are, and puts their names into the config. */
+int64_t lehr_read_transformers_classes(lehr_config_section *s, lehr_model_config *config);
+
+typedef struct {
+    lehr_config_section arguments, stated; /* model_args, whose other keys are the caller's, and pretrained_cfg */
+    int64_t classes, channels;
+} lehr_timm_config;
+
+/* What any of timm's configs has. It refuses top-level keys that have not been asked for. `poolings` are the values of
+ * global_pool, as for lehr_config_expect. */
+lehr_timm_config lehr_read_timm_config(lehr_config_section *s, const char *poolings, lehr_model_config *config);
+
 void lehr_read_transformers_resnet(lehr_config_section *s, lehr_model_config *config);
 void lehr_read_timm_resnet(lehr_config_section *s, lehr_model_config *config);
-/* Replaces all that `root` holds. Gives whether memory sufficed. */
+void lehr_read_transformers_vit(lehr_config_section *s, lehr_model_config *config);
+bool lehr_is_timm_vit(lehr_config_section *s);
+void lehr_read_timm_vit(lehr_config_section *s, lehr_model_config *config);
+
+/* Each of the writers gives whether memory sufficed. Those for timm replace all that `root` holds. */
+
+bool lehr_write_config_fields(json_t *object, const lehr_model_field *fields, const void *options);
+bool lehr_write_model_type(json_t *root, const char *type, const char *class_name);
+bool lehr_write_transformers_classes(lehr_context *context, json_t *root, const lehr_model_config *config,
+                                     int64_t classes);
+bool lehr_write_timm_config(lehr_context *context, json_t *root, const lehr_model_config *config,
+                            const char *architecture, int64_t classes, int64_t channels);
 bool lehr_write_timm_resnet(lehr_context *context, json_t *root, const lehr_model_config *config);
+bool lehr_write_vit(lehr_context *context, json_t *root, const lehr_model_config *config);
 
 /* The options as a pretrained_cfg, as far as it can state them. NULL if memory is short. */
 json_t *lehr_timm_preprocessing(const lehr_image_options *options, int64_t channels);
+/* Likewise as a preprocessor_config.json. */
+json_t *lehr_transformers_preprocessing(const lehr_image_options *options);
 
 #endif

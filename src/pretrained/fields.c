@@ -13,6 +13,7 @@
 
 #define GPT2(key) #key, offsetof(lehr_gpt2_options, key)
 #define LLAMA(key) #key, offsetof(lehr_llama_options, key)
+#define VIT(key) #key, offsetof(lehr_vit_options, key)
 #define ROPE(key) #key, offsetof(lehr_rope_scaling, key)
 
 const lehr_model_field lehr_gpt2_fields[] = {
@@ -43,6 +44,20 @@ const lehr_model_field lehr_llama_fields[] = {
     {LLAMA(attention_bias), 0, FLAG},
     {LLAMA(mlp_bias), 0, FLAG},
     {LLAMA(tie_word_embeddings), 0, FLAG},
+    {0},
+};
+
+const lehr_model_field lehr_vit_fields[] = {
+    {VIT(image_size), 224, SIZE},
+    {VIT(patch_size), 16, SIZE},
+    {VIT(num_channels), 3, SIZE},
+    {VIT(hidden_size), 768, SIZE},
+    {VIT(intermediate_size), 3072, SIZE},
+    {VIT(num_hidden_layers), 12, LAYERS},
+    {VIT(num_attention_heads), 12, SIZE},
+    {VIT(layer_norm_eps), 1e-12, POSITIVE},
+    {VIT(hidden_dropout_prob), 0, SHARE},
+    {VIT(attention_probs_dropout_prob), 0, SHARE},
     {0},
 };
 

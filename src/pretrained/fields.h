@@ -1,4 +1,4 @@
-/* The options of the language models, which have the same names in C, in config.json and in a recipe. */
+/* The options of the Transformers, which have the same names in C, in config.json and in a recipe. */
 #ifndef LEHR_PRETRAINED_FIELDS_H
 #define LEHR_PRETRAINED_FIELDS_H
 
@@ -18,7 +18,7 @@ typedef struct {
 } lehr_model_field;
 
 /* Each ends with a NULL key. The last two are of lehr_rope_scaling. */
-extern const lehr_model_field lehr_gpt2_fields[], lehr_llama_fields[];
+extern const lehr_model_field lehr_gpt2_fields[], lehr_llama_fields[], lehr_vit_fields[];
 extern const lehr_model_field lehr_linear_rope_fields[], lehr_llama3_rope_fields[];
 
 /* By lehr_llama_variant. */

@@ -7,7 +7,9 @@
 #include "base/files.h"
 #include "base/map.h"
 #include "data/support.h"
-#include "pretrained/pretrained.h"
+#include "pretrained/config.h"
+#include "pretrained/images.h"
+#include "pretrained/lora.h"
 #include "runtime/context.h"
 
 enum { MAX_SMALL_FILE_BYTES = 256 << 20, FOLDER_MODE = 0777 };
@@ -125,6 +127,9 @@ bool lehr_list_model_files(lehr_context *context, const lehr_model_config *confi
     const char *text = config && config->architecture ? lehr_config_text(context, config, origin) : NULL;
     if (text)
         LEHR_PUSH(&context->arena, *files, {LEHR_CONFIG_FILE, text, strlen(text)});
+    if (text && config->architecture == LEHR_VIT && !config->vit.as_in_timm && config->images.channels > 0 &&
+        (text = lehr_json_text(context, lehr_transformers_preprocessing(&config->images))))
+        LEHR_PUSH(&context->arena, *files, {LEHR_PROCESSOR_FILE, text, strlen(text)});
     for (const char *const *name = lehr_companion_files; origin && *name; name++) {
         const bool is_tokenizer = strcmp(*name, LEHR_TOKENIZER_FILE) == 0;
         const char *path = is_tokenizer ? origin->tokenizer : lehr_pretrained_file(context, origin, *name);
@@ -138,12 +143,14 @@ lehr_status lehr_save_pretrained(lehr_context *context, lehr_module *model, cons
                                  const lehr_pretrained *origin, const char *folder) {
     lehr_run_files files = {0};
     lehr_model_config stated = config ? *config : (lehr_model_config){0};
-    if (stated.architecture == LEHR_RESNET && stated.images.channels == 0)
+    if ((stated.architecture == LEHR_RESNET || stated.architecture == LEHR_VIT) && stated.images.channels == 0)
         stated.images = lehr_read_image_options(context, origin);
     bool well = lehr_list_model_files(context, &stated, origin, &files) &&
                 lehr_make_folders(folder, FOLDER_MODE, &context->error);
     for (int i = 0; well && i < files.count; i++)
         well = lehr_write_file(lehr_format(&context->arena, "%s/%s", folder, files.at[i].name), files.at[i].bytes,
                                files.at[i].size, &context->error);
-    return lehr_save_state(context, model, lehr_format(&context->arena, "%s/" LEHR_WEIGHTS_FILE, folder));
+    if (well)
+        lehr_save_merged(context, model, lehr_format(&context->arena, "%s/" LEHR_WEIGHTS_FILE, folder));
+    return lehr_take_status(context);
 }

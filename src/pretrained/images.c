@@ -145,7 +145,8 @@ static const processor processors[] = {
     {"CLIP", USUAL_SIDE, false, true, false, LEHR_BICUBIC, &clip},
 };
 
-static const processor *processor_of(lehr_config_section *s) {
+/* A file that names no class is of the model's own. */
+static const processor *processor_of(lehr_config_section *s, bool is_of_vit) {
     const char *older = "feature_extractor_type", *newer = "image_processor_type";
     const char *key = lehr_config_value(s, newer) ? newer : older, *name = json_string_value(lehr_config_value(s, key));
     for (const processor *p = processors; name && p < processors + LEHR_LENGTH(processors); p++) {
@@ -157,7 +158,7 @@ static const processor *processor_of(lehr_config_section *s) {
         lehr_config_refuse(
             s, key,
             "lehr does not implement that, so set data.resize, data.interpolation, data.mean and data.std yourself");
-    return processors;
+    return &processors[is_of_vit];
 }
 
 /* {side, 0} for the shorter side. */
@@ -196,20 +197,19 @@ static void read_processor_size(lehr_config_section *s, const processor *p, lehr
                               "*data_format device return_tensors disable_grouping");
 }
 
-/* The numbers are Pillow's. */
+static const int pillow_filters[] = {[LEHR_BILINEAR] = 2, [LEHR_BICUBIC] = 3, [LEHR_LANCZOS] = 1};
+
 static lehr_interpolation resample_of(lehr_config_section *s, lehr_interpolation fallback) {
-    static const json_int_t numbers[] = {[LEHR_BILINEAR] = 2, [LEHR_BICUBIC] = 3, [LEHR_LANCZOS] = 1};
     const json_t *value = lehr_config_value(s, "resample");
-    for (int i = 0; i < LEHR_LENGTH(numbers); i++)
-        if (json_integer_value(value) == numbers[i])
+    for (int i = 0; i < LEHR_LENGTH(pillow_filters); i++)
+        if (json_integer_value(value) == pillow_filters[i])
             return (lehr_interpolation)i;
     if (value)
         lehr_config_refuse(s, "resample", SET_INTERPOLATION);
     return fallback;
 }
 
-static void read_processor(lehr_config_section *s, lehr_image_parts wanted, lehr_image_options *o) {
-    const processor *p = processor_of(s);
+static void read_processor(lehr_config_section *s, const processor *p, lehr_image_parts wanted, lehr_image_options *o) {
     if (wanted.size)
         read_processor_size(s, p, o);
     if (wanted.interpolation)
@@ -224,6 +224,29 @@ static void read_processor(lehr_config_section *s, lehr_image_parts wanted, lehr
         o->normalization =
             (lehr_normalization){1, LEHR_NEW(&s->context->arena, double, 1),
                                  lehr_arena_copy(&s->context->arena, &(double){1 / white}, sizeof(double))};
+}
+
+static json_t *sides_of(int64_t height, int64_t width) {
+    return width ? json_pack("{s:I, s:I}", "height", (json_int_t)height, "width", (json_int_t)width)
+                 : json_pack("{s:I}", "shortest_edge", (json_int_t)height);
+}
+
+/* A mean and a std for all channels are single numbers. */
+static json_t *statistic_of(const double *numbers, int count) {
+    return count == 1 ? json_real(*numbers) : list_of(numbers, count);
+}
+
+/* ViT's own processor does not crop. */
+json_t *lehr_transformers_preprocessing(const lehr_image_options *o) {
+    const int64_t *size = o->resize[0] ? o->resize : o->crop, *crop = o->crop[0] ? o->crop : o->resize;
+    const bool crops = o->crop[0] || !o->resize[1];
+    const lehr_normalization n = o->normalization.count ? o->normalization : halves;
+    return json_pack("{s:s, s:b, s:o, s:i, s:b, s:o, s:b, s:o, s:o}", "image_processor_type",
+                     crops ? "BitImageProcessor" : "ViTImageProcessor", "do_resize", o->resize[0] > 0, "size",
+                     sides_of(size[0], size[1]), "resample", pillow_filters[o->interpolation], "do_center_crop", crops,
+                     "crop_size", sides_of(crop[0], crop[1] ? crop[1] : crop[0]), "do_normalize",
+                     o->normalization.count > 0, "image_mean", statistic_of(n.mean, n.count), "image_std",
+                     statistic_of(n.std, n.count));
 }
 
 /* A run's preprocessing.json. */
@@ -292,7 +315,7 @@ static void read_beside_config(lehr_config_section *config, lehr_image_parts wan
         return;
     lehr_config_section s = lehr_open_config(context, config->pretrained, path);
     o->channels = lehr_config_size(config, "num_channels", 3);
-    read_processor(&s, wanted, o);
+    read_processor(&s, processor_of(&s, lehr_config_is(config, "model_type", "vit")), wanted, o);
     json_decref(s.object);
 }
 

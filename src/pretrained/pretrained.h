@@ -49,9 +49,21 @@ bool lehr_hub_may_have(lehr_context *context, const lehr_pretrained *pretrained,
 
 /* Whether a pattern of lehr/pretrained.h stands for the tensor of that name. */
 bool lehr_pattern_matches(const char *pattern, const char *name);
-/* The rows of a ResNet's head in the weights' files; 0 if they have none. */
+/* Whether the name is the module's path, or that of something within it. The root's path is empty. */
+bool lehr_is_within_module(const char *name, const char *path);
+/* What Transformers 5 calls a module or a tensor in memory, which for a ViT is not its name in a file. */
+const char *lehr_name_in_transformers(lehr_arena *arena, const lehr_module *model, const char *name);
+
+/* The path of the layer that gives a ResNet's or a ViT's logits; NULL for another model. */
+const char *lehr_head_of(const lehr_module *model);
+/* The rows of such a head in the weights' files; 0 if they have none. */
 int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained);
-/* Gives each class of a ResNet the row of that head that `rows` names for it. */
+/* BF16 or F16, if all the matrices in those files have that dtype; else F32. */
+lehr_dtype lehr_stored_dtype(lehr_context *context, const lehr_pretrained *pretrained);
+/* Gives that dtype to the frozen weights of linear layers and embeddings, whose values are lost. So it comes before
+ * they are loaded. */
+void lehr_narrow_frozen_weights(lehr_module *model, lehr_dtype dtype);
+/* Gives each class of the model the row of that head that `rows` names for it. */
 bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
                          const int64_t *rows);
 

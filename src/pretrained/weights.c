@@ -7,8 +7,10 @@
 #include "base/text.h"
 #include "data/formats/safetensors.h"
 #include "data/state.h"
+#include "pretrained/lora.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
+#include "runtime/tensor.h"
 #include "train/messages.h"
 
 /* Names. */
@@ -69,6 +71,33 @@ static const char *resnet_name(lehr_arena *arena, const char *name) {
     return name;
 }
 
+/* Parts of a ViT's names: in files, and in the memory of Transformers 5. */
+static const char *const vit_parts[][2] = {
+    {".encoder.layer.", ".layers."},
+    {".attention.attention.query", ".attention.q_proj"},
+    {".attention.attention.key", ".attention.k_proj"},
+    {".attention.attention.value", ".attention.v_proj"},
+    {".attention.output.dense", ".attention.o_proj"},
+    {".intermediate.dense", ".mlp.fc1"},
+    {".output.dense", ".mlp.fc2"},
+};
+
+static const char *with_vit_parts(lehr_arena *arena, const char *name, bool as_in_memory) {
+    for (int i = 0; i < LEHR_LENGTH(vit_parts); i++) {
+        const char *from = vit_parts[i][!as_in_memory], *at = strstr(name, from);
+        if (at)
+            name =
+                lehr_format(arena, "%.*s%s%s", (int)(at - name), name, vit_parts[i][as_in_memory], at + strlen(from));
+    }
+    return name;
+}
+
+/* A classifier uses neither the pooler nor the token for masked patches. */
+static const char *vit_name(lehr_arena *arena, const char *name) {
+    name = after(name, "classifier.") ? name : with_body(arena, "vit.", name);
+    return after(name, "vit.pooler.") || ends_with(name, ".mask_token") ? NULL : with_vit_parts(arena, name, false);
+}
+
 /* BlurPool adds filters, which are constant, and puts each convolution that it replaces into a module of its own. */
 static const char *name_before_blurpool(lehr_arena *arena, const char *name) {
     if (ends_with(name, ".blur_filter") || ends_with(name, ".filt2d"))
@@ -80,6 +109,38 @@ static const char *name_before_blurpool(lehr_arena *arena, const char *name) {
 }
 
 static bool is_kind(const lehr_module *model, const char *kind) { return strcmp(lehr_module_kind(model), kind) == 0; }
+
+const char *lehr_name_in_transformers(lehr_arena *arena, const lehr_module *model, const char *name) {
+    return is_kind(model, "ViTForImageClassification") ? with_vit_parts(arena, name, true) : name;
+}
+
+/* By the kind of module. */
+static const struct published_model {
+    const char *kind;
+    const char *(*rename)(lehr_arena *arena, const char *name);
+    const char *head; /* of a classifier */
+} published_models[] = {
+    {"GPT2LMHeadModel", gpt2_name, NULL}, {"LlamaForCausalLM", llama_name, NULL},
+    {"ResNet", resnet_name, "fc"},        {"ViTForImageClassification", vit_name, "classifier"},
+    {"VisionTransformer", NULL, "head"},  {0},
+};
+
+static const struct published_model *published_model_of(const lehr_module *model) {
+    const struct published_model *row = published_models;
+    while (row->kind && !is_kind(model, row->kind))
+        row++;
+    return row;
+}
+
+const char *lehr_head_of(const lehr_module *model) { return published_model_of(model)->head; }
+
+/* The name within any classifier's head; NULL for a tensor of its body. */
+static const char *head_name(lehr_arena *arena, const char *name) {
+    const char *own = resnet_name(arena, name), *rest = NULL;
+    for (const struct published_model *row = published_models; row->kind && !rest; row++)
+        rest = row->head ? after(after(own, row->head), ".") : NULL;
+    return rest;
+}
 
 /* Patterns. */
 
@@ -100,6 +161,11 @@ bool lehr_pattern_matches(const char *pattern, const char *name) {
             return true;
     }
     return false;
+}
+
+bool lehr_is_within_module(const char *name, const char *path) {
+    const char *rest = after(name, path);
+    return rest && (!*path || !*rest || *rest == '.');
 }
 
 static bool find_one(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
@@ -130,13 +196,14 @@ void lehr_freeze_matching(lehr_module *model, const char *pattern, bool frozen) 
 
 /* Loading. */
 
-/* Files from before PyTorch 0.4 have no count of batches, and it lets them pass. */
+/* Files from before PyTorch 0.4 have no count of batches, and it lets them pass. Adapters start as no change. */
 static lehr_tensor_need need_of(const void *user, const char *name) {
     LEHR_EACH (pattern, *(const lehr_names *)user) {
         if (lehr_pattern_matches(*pattern, name))
             return LEHR_TENSOR_UNTOUCHED;
     }
-    return ends_with(name, ".num_batches_tracked") ? LEHR_TENSOR_OPTIONAL : LEHR_TENSOR_REQUIRED;
+    return ends_with(name, ".num_batches_tracked") || lehr_is_adapter_name(name) ? LEHR_TENSOR_OPTIONAL
+                                                                                 : LEHR_TENSOR_REQUIRED;
 }
 
 static bool list_paths(lehr_context *context, const lehr_pretrained *pretrained, lehr_names *paths) {
@@ -148,31 +215,74 @@ static bool list_paths(lehr_context *context, const lehr_pretrained *pretrained,
     return !lehr_failed(context);
 }
 
-int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained) {
+typedef struct {
+    int64_t classes;
+    lehr_dtype dtype;
+} stored_facts;
+
+static bool is_head_weight(lehr_arena *arena, const char *name) {
+    const char *own = resnet_name(arena, name);
+    return ends_with(own, "fc.weight") || ends_with(own, "classifier.weight") || ends_with(own, "head.weight");
+}
+
+static stored_facts facts_of(lehr_context *context, const lehr_pretrained *pretrained) {
     lehr_names paths = {0};
     list_paths(context, pretrained, &paths);
-    int64_t classes = 0;
+    int64_t classes = 0, matrices = 0, of_bf16 = 0, of_f16 = 0;
     LEHR_EACH (path, paths) {
         lehr_safetensors file;
         if (lehr_safetensors_open(&file, context, *path))
-            LEHR_EACH (stored, file.tensors)
-                if (ends_with(resnet_name(&file.arena, stored->name), "fc.weight") && stored->shape.count > 0)
-                    classes = stored->shape.at[0];
+            LEHR_EACH (stored, file.tensors) {
+                if (stored->shape.count != 2)
+                    continue;
+                classes = is_head_weight(&file.arena, stored->name) ? stored->shape.at[0] : classes;
+                matrices++;
+                of_bf16 += strcmp(stored->dtype, "BF16") == 0;
+                of_f16 += strcmp(stored->dtype, "F16") == 0;
+            }
         lehr_safetensors_close(&file);
     }
-    return classes;
+    return (stored_facts){classes, of_bf16 == matrices ? LEHR_BF16 : of_f16 == matrices ? LEHR_F16 : LEHR_F32};
+}
+
+int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained) {
+    return facts_of(context, pretrained).classes;
+}
+
+lehr_dtype lehr_stored_dtype(lehr_context *context, const lehr_pretrained *pretrained) {
+    return facts_of(context, pretrained).dtype;
+}
+
+/* Those layers read their weight through lehr_layer_weight, which widens it. */
+static bool narrow_weight(void *dtype, const char *path, lehr_module *layer) {
+    (void)path;
+    if (!is_kind(layer, "Linear") && !is_kind(layer, "Conv1D") && !is_kind(layer, "Embedding") &&
+        !lehr_adapter_of(layer))
+        return true;
+    lehr_tensor *weight = lehr_get_tensor(layer, "weight");
+    if (!lehr_is_frozen(weight) || weight->dtype != LEHR_F32)
+        return weight != NULL;
+    lehr_tensor *narrow = lehr_tensor_create(weight->context, *(lehr_dtype *)dtype, lehr_tensor_shape(weight));
+    if (narrow)
+        lehr_take_storage(weight, narrow);
+    return narrow != NULL;
+}
+
+void lehr_narrow_frozen_weights(lehr_module *model, lehr_dtype dtype) {
+    if (lehr_is_half(dtype))
+        lehr_visit_modules(model, narrow_weight, &dtype);
 }
 
 static void keep_new_head(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
                           lehr_names *untouched) {
     const int64_t stored = lehr_stored_classes(context, pretrained);
-    const lehr_tensor *head =
-        need_of(untouched, "fc.weight") == LEHR_TENSOR_REQUIRED ? lehr_get_tensor(model, "fc.weight") : NULL;
-    if (!head || lehr_failed(context) || lehr_tensor_shape(head).at[0] == stored)
+    const char *head = lehr_head_of(model), *name = lehr_format(&context->arena, "%s.weight", head);
+    const lehr_tensor *weight = need_of(untouched, name) == LEHR_TENSOR_REQUIRED ? lehr_get_tensor(model, name) : NULL;
+    if (!weight || lehr_failed(context) || lehr_tensor_shape(weight).at[0] == stored)
         return;
-    LEHR_PUSH(&context->arena, *untouched, "fc");
-    lehr_say(context, "the pretrained weights have %" PRId64 " classes and the model has %" PRId64 ", so fc is new",
-             stored, lehr_tensor_shape(head).at[0]);
+    LEHR_PUSH(&context->arena, *untouched, head);
+    lehr_say(context, "the pretrained weights have %" PRId64 " classes and the model has %" PRId64 ", so %s is new",
+             stored, lehr_tensor_shape(weight).at[0], head);
 }
 
 static bool load(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained, lehr_names *untouched,
@@ -180,13 +290,10 @@ static bool load(lehr_context *context, lehr_module *model, const lehr_pretraine
     lehr_names paths = {0};
     if (!list_paths(context, pretrained, &paths))
         return false;
-    if (is_kind(model, "ResNet"))
+    if (lehr_head_of(model))
         keep_new_head(context, model, pretrained, untouched);
     const lehr_state_rules rules = {
-        .rename = is_kind(model, "GPT2LMHeadModel")    ? gpt2_name
-                  : is_kind(model, "LlamaForCausalLM") ? llama_name
-                  : is_kind(model, "ResNet")           ? resnet_name
-                                                       : NULL,
+        .rename = published_model_of(model)->rename,
         .rename_again = gets_blurpool ? name_before_blurpool : NULL,
         .need = need_of,
         .user = untouched,
@@ -194,8 +301,6 @@ static bool load(lehr_context *context, lehr_module *model, const lehr_pretraine
     };
     return lehr_load_shards(context, model, pretrained->weights, paths.at, paths.count, &rules);
 }
-
-static const char *head_name(lehr_arena *arena, const char *name) { return after(resnet_name(arena, name), "fc."); }
 
 static void copy_rows(const lehr_tensor *from, const int64_t *rows, lehr_tensor *to) {
     const int64_t count = lehr_tensor_shape(to).at[0], width = lehr_tensor_count(to) / count;
@@ -205,7 +310,8 @@ static void copy_rows(const lehr_tensor *from, const int64_t *rows, lehr_tensor 
 
 bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,
                          const int64_t *rows) {
-    lehr_tensor *weight = lehr_get_tensor(model, "fc.weight"), *bias = lehr_get_tensor(model, "fc.bias");
+    lehr_module *head = lehr_get_module(model, lehr_head_of(model));
+    lehr_tensor *weight = lehr_get_tensor(head, "weight"), *bias = lehr_get_tensor(head, "bias");
     lehr_names paths = {0};
     if (!weight || !bias || !list_paths(context, pretrained, &paths))
         return false;

@@ -5,6 +5,7 @@
 #ifndef LEHR_RECIPE_CATALOG_H
 #define LEHR_RECIPE_CATALOG_H
 
+#include <lehr/chat.h>
 #include <lehr/image.h>
 #include <lehr/pretrained.h>
 #include <lehr/run_folder.h>
@@ -42,9 +43,10 @@ typedef struct {
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
     const char *classes_key;    /* the model's setting for that; "" for an own model's; NULL if only the loss tells */
     int64_t positions;          /* the longest sequence that the model takes; 0 for any */
-    lehr_tokenizer *tokenizer;  /* the model's own, if it has one; the builder of a text replaces it or fills it in */
+    lehr_tokenizer *tokenizer;  /* NULL unless the data is text */
     lehr_image_options images;  /* how the data's images reach the model */
     const char *tokenizer_path; /* NULL for bytes */
+    lehr_chat_template *chat;   /* NULL unless the data is conversations */
     lehr_texts class_names;
     const char *out;
     lehr_run_folder_options results;
@@ -100,7 +102,7 @@ void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);
-/* A stored run's own; else the one at `path`, which may be NULL, or else the pretrained model's. */
-void lehr_choose_tokenizer(lehr_run_plan *plan, const char *path);
+/* For a language model's plan that skips its data: the tokenizer and the chat template of its run. */
+void lehr_recall_tokens(lehr_run_plan *plan);
 
 #endif

@@ -11,7 +11,6 @@
 #include "data/image/picture.h"
 #include "data/release_0_1.h"
 #include "data/support.h"
-#include "data/tokenizer/tokenizer.h"
 #include "pretrained/images.h"
 #include "recipe/data_source.h"
 #include "recipe/published.h"
@@ -162,66 +161,11 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
     array_reader *read = plan->reads_as_0_1 ? lehr_array_dataset_0_1 : lehr_array_dataset;
     const lehr_dataset *data = read(plan->context, s.path, &train);
     if (data && data->input_dtype == LEHR_U8 && plan->pretrained) { /* floats have been prepared by their owner */
-        lehr_take_published_preprocessing(plan, section, plan->config.resnet.in_channels == 3 ? 3 : 1);
+        lehr_take_published_preprocessing(
+            plan, section, plan->config.resnet.in_channels == 3 || plan->config.vit.num_channels == 3 ? 3 : 1);
         get_image_keys(&s);
     }
     use_transformed(&s, data, eval.inputs ? read(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
-}
-
-/* Text. */
-
-typedef lehr_dataset *text_reader(lehr_context *context, const char *path, const lehr_text_options *options);
-
-void lehr_choose_tokenizer(lehr_run_plan *plan, const char *path) {
-    lehr_context *context = plan->context;
-    if (plan->record.resolved)
-        path = lehr_record_path(&context->arena, &plan->record, LEHR_TOKENIZER_FILE);
-    else if (!path)
-        path = lehr_published_tokenizer(plan);
-    else if (strcmp(path, "bytes") == 0 && !lehr_is_file(path) && !lehr_is_folder(path))
-        path = NULL;
-    plan->tokenizer_path = path;
-    plan->tokenizer = !path                ? lehr_byte_tokenizer(context)
-                      : plan->reads_as_0_1 ? lehr_read_tokenizer_0_1(context, path)
-                                           : lehr_read_tokenizer(context, path);
-}
-
-static void use_text(lehr_data_source *s, lehr_text_options options, text_reader *read) {
-    lehr_run_plan *plan = s->plan;
-    options.pack = lehr_get_flag(s->section, "pack", false);
-    const char *tokenizer = lehr_get_path(s->section, "tokenizer", NULL);
-    if (plan->positions > 0 && options.max_length > plan->positions)
-        lehr_refuse_setting(s->section,
-                            "data.max_length is %" PRId64 ", but model.n_positions is %" PRId64
-                            "; lower the first or raise the second",
-                            options.max_length, plan->positions);
-    if (!lehr_has_its_keys(s, options.field ? "documents.jsonl" : "/usr/share/common-licenses/GPL-3"))
-        return;
-    lehr_choose_tokenizer(plan, tokenizer);
-    lehr_spare_training_data(s);
-    options.tokenizer = plan->tokenizer;
-    lehr_dataset *train = read(plan->context, s->path, &options);
-    lehr_use_data(s, train, s->eval_path ? read(plan->context, s->eval_path, &options) : NULL,
-                  options.field && !options.pack ? LEHR_HOLD_OUT_END : LEHR_HOLD_OUT_END_OF_STREAM);
-}
-
-static int64_t get_max_length(lehr_setting *section) {
-    return lehr_get_integer(section, "max_length", 256, 1, INT32_MAX);
-}
-
-/* Its end is held out, as the neighbours of a passage give too much of it away. */
-static void text(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_data_source s = lehr_get_file_keys(plan, section, false);
-    lehr_text_options options = {.max_length = get_max_length(section)};
-    options.min_length = lehr_get_integer(section, "min_length", (options.max_length + 1) / 2, 1, options.max_length);
-    use_text(&s, options, plan->reads_as_0_1 ? lehr_text_dataset_0_1 : lehr_text_dataset);
-}
-
-static void jsonl(lehr_run_plan *plan, lehr_setting *section) {
-    lehr_data_source s = lehr_get_file_keys(plan, section, true);
-    lehr_text_options options = {.max_length = get_max_length(section)};
-    options.field = lehr_get_text(section, "field", "text");
-    use_text(&s, options, lehr_jsonl_dataset);
 }
 
 /* Noise, of the kinds that the model and the loss take. */
@@ -243,8 +187,9 @@ static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
 }
 
 static const lehr_kind datasets[] = {
-    {"mnist", mnist},        {"cifar10", cifar10}, {"cifar100", cifar100}, {"images", image_folder}, {"arrays", arrays},
-    {"csv", lehr_build_csv}, {"text", text},       {"jsonl", jsonl},       {"synthetic", synthetic},
+    {"mnist", mnist},          {"cifar10", cifar10},     {"cifar100", cifar100},    {"images", image_folder},
+    {"arrays", arrays},        {"csv", lehr_build_csv},  {"text", lehr_build_text}, {"jsonl", lehr_build_jsonl},
+    {"chat", lehr_build_chat}, {"synthetic", synthetic},
 };
 
 static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {

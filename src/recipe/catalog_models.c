@@ -5,6 +5,7 @@
 #include "data/support.h"
 #include "models/parts.h"
 #include "pretrained/fields.h"
+#include "recipe/catalog_lora.h"
 #include "recipe/own_model.h"
 #include "recipe/published.h"
 #include "runtime/context.h"
@@ -46,6 +47,7 @@ static void mnist_model(lehr_run_plan *plan, lehr_setting *section) {
 /* The name of a config's model, in a recipe. */
 static const char *name_of(lehr_context *context, const lehr_model_config *config) {
     return config->architecture == LEHR_GPT2    ? "gpt2"
+           : config->architecture == LEHR_VIT   ? "vit"
            : config->architecture == LEHR_LLAMA ? lehr_llama_names[config->llama.variant]
                                                 : lehr_format(&context->arena, "resnet%d", config->resnet_depth);
 }
@@ -87,6 +89,19 @@ static void resnet34(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, 
 static void resnet50(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, section, 50); }
 static void resnet101(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, section, 101); }
 static void resnet152(lehr_run_plan *plan, lehr_setting *section) { resnet(plan, section, 152); }
+
+static void vit(lehr_run_plan *plan, lehr_setting *section) {
+    lehr_model_config defaults = {.architecture = LEHR_VIT};
+    lehr_settle_vit(plan->context, &defaults.vit);
+    defaults.vit.intermediate_size = 0; /* it follows from hidden_size */
+    lehr_vit_options *o = &start_from(plan, section, defaults)->vit;
+    o->num_classes = get_classes(plan, section, o->num_classes);
+    get_fields(section, lehr_vit_fields, o);
+    o->no_qkv_bias = !lehr_get_flag(section, "qkv_bias", !o->no_qkv_bias);
+    build_from_config(plan, section);
+    if (plan->pretrained && plan->options.model) /* no weight was drawn, and the head may not be loaded */
+        lehr_with_normal_weight(lehr_get_module(plan->options.model, lehr_published_head(plan)), LEHR_VIT_DEVIATION);
+}
 
 static void mlp(lehr_run_plan *plan, lehr_setting *section) {
     const lehr_ints widths = lehr_get_integers(section, "widths", 1, LEHR_MAX_MODEL_SIZE);
@@ -163,6 +178,7 @@ static const lehr_kind models[] = {
     {"gpt2", gpt2},
     {"qwen2", qwen2},
     {"qwen3", qwen3},
+    {"vit", vit},
 };
 
 static void name_after_config(lehr_run_plan *plan, lehr_setting *section) {
@@ -197,6 +213,8 @@ void lehr_build_model(lehr_run_plan *plan, lehr_setting *section) {
     plan->options.loss = lehr_score_cross_entropy;
     build_architecture(plan, section);
     lehr_load_published(plan, fresh);
+    if (lehr_predicts_as_published(plan))
+        return;
     LEHR_EACH (pattern, frozen)
         lehr_freeze_matching(plan->options.model, *pattern, true);
     LEHR_EACH (pattern, thawed)

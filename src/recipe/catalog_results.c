@@ -2,8 +2,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "data/chat/chat.h"
 #include "data/support.h"
 #include "pretrained/pretrained.h"
+#include "recipe/catalog_lora.h"
 #include "recipe/preprocessing.h"
 #include "recipe/resolved.h"
 #include "runtime/context.h"
@@ -45,13 +47,13 @@ void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root) {
     o->overwrite = lehr_get_flag(root, "overwrite", false);
 }
 
-/* So that no file of an earlier run's model stays to be taken for this one's. */
-static void add_if_unlisted(lehr_context *context, lehr_run_files *files, const char *name) {
+/* Gives the file of that name; NULL on failure. One without bytes keeps an earlier run's from being taken for it. */
+static lehr_run_file *add_if_unlisted(lehr_context *context, lehr_run_files *files, const char *name) {
     LEHR_EACH (file, *files) {
         if (strcmp(file->name, name) == 0)
-            return;
+            return file;
     }
-    LEHR_PUSH(&context->arena, *files, {.name = name});
+    return LEHR_PUSH(&context->arena, *files, {.name = name}) ? &files->at[files->count - 1] : NULL;
 }
 
 /* The pretrained model's files, but with the tokenizer that the run has used. */
@@ -78,6 +80,9 @@ static void list_model_files(const lehr_run_plan *plan, lehr_run_files *files) {
     config.class_names = plan->class_names.at;
     config.class_name_count = plan->class_names.count;
     lehr_list_model_files(plan->context, &config, &origin, files);
+    lehr_run_file *template = plan->chat ? add_if_unlisted(plan->context, files, LEHR_CHAT_TEMPLATE_FILE) : NULL;
+    if (template)
+        *template = (lehr_run_file){LEHR_CHAT_TEMPLATE_FILE, plan->chat->source.bytes, .size = plan->chat->source.size};
 }
 
 /* So that the resolved recipe names the same model wherever its branch moves. */
@@ -125,6 +130,7 @@ lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan) {
     for (const char *const *name = lehr_companion_files; *name; name++)
         add_if_unlisted(context, &files, *name);
     lehr_run_folder_options options = plan->results;
+    lehr_plan_lora_results(plan, &options, &files);
     options.recipe = plan->record.resolved;
     options.files = files.at;
     options.file_count = files.count;

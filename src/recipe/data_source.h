@@ -31,6 +31,11 @@ void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset 
 
 /* The builders that have files of their own. */
 void lehr_build_csv(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_text(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_jsonl(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_chat(lehr_run_plan *plan, lehr_setting *section);
+/* The most tokens in a sample of those three. */
+int64_t lehr_get_max_length(const lehr_run_plan *plan, lehr_setting *data);
 /* Where the recipe leaves a CSV's columns open, tells the user which were taken. */
 void lehr_say_csv_columns(const lehr_run_plan *plan, const lehr_setting *section);
 

@@ -94,8 +94,8 @@ bool lehr_build_plan(lehr_run_plan *plan) {
     if (plan->skips_data)
         recall_preprocessing(plan);
     build(plan, plan->recipe);
-    if (plan->skips_data && plan->options.per_token && !lehr_failed(plan->context))
-        lehr_choose_tokenizer(plan, NULL);
+    if (plan->skips_data && plan->options.per_token && !plan->tokenizer && !lehr_failed(plan->context))
+        lehr_recall_tokens(plan);
     if (!lehr_failed(plan->context))
         lehr_complete_record(plan);
     return !lehr_failed(plan->context);

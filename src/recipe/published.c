@@ -159,21 +159,39 @@ static lehr_names published_classes(const lehr_run_plan *plan) {
     return names;
 }
 
-static bool is_resnet(const lehr_run_plan *plan) { return plan->config.architecture == LEHR_RESNET; }
+const char *lehr_published_head(const lehr_run_plan *plan) {
+    return plan->config.architecture ? lehr_head_of(plan->options.model) : NULL;
+}
+
+bool lehr_predicts_as_published(const lehr_run_plan *plan) {
+    return plan->request.purpose == LEHR_TO_PREDICT && starts_from_published(plan) && plan->config.architecture &&
+           plan->options.per_token && !plan->request.weights && !plan->record.name &&
+           !lehr_is_file(lehr_format(&plan->context->arena, "%s/" LEHR_WEIGHTS_FILE, plan->out));
+}
+
+/* Generation is bound by the speed of memory, so weights of 16 bits double its speed. */
+static void keep_published_dtype(const lehr_run_plan *plan) {
+    lehr_set_all_frozen(plan->options.model, true);
+    lehr_narrow_frozen_weights(plan->options.model, lehr_stored_dtype(plan->context, plan->pretrained));
+}
 
 void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh) {
     if (!starts_from_published(plan))
         return;
-    bool keeps_head = is_resnet(plan);
+    if (lehr_predicts_as_published(plan))
+        keep_published_dtype(plan);
+    const char *head = lehr_published_head(plan);
+    bool keeps_head = head != NULL;
     LEHR_EACH (pattern, fresh)
-        keeps_head &= !lehr_pattern_matches(*pattern, "fc.weight");
+        keeps_head =
+            keeps_head && !lehr_pattern_matches(*pattern, lehr_format(&plan->context->arena, "%s.weight", head));
     if (keeps_head && lehr_stored_classes(plan->context, plan->pretrained) != plan->classes)
         plan->new_head = "the pretrained model has another number of classes";
     const lehr_names names = published_classes(plan);
     plan->head_is_pending = keeps_head && names.count > 0 && !plan->matches_by_position &&
                             names.count == lehr_stored_classes(plan->context, plan->pretrained);
     if (plan->head_is_pending)
-        LEHR_PUSH(&plan->context->arena, fresh, "fc");
+        LEHR_PUSH(&plan->context->arena, fresh, head);
     const lehr_setting *blurpool = lehr_find_setting(lehr_find_setting(plan->recipe, "algorithms"), "blurpool");
     lehr_load_before_surgery(plan->context, plan->options.model, plan->pretrained, fresh.at, fresh.count,
                              !lehr_is_unset(blurpool));
@@ -234,7 +252,7 @@ static void match_head(lehr_run_plan *plan) {
     else if (plan->class_names.count > 0 && plan->classes <= published.count)
         plan->new_head = NULL;
     if (plan->new_head) {
-        lehr_say(context, "%s, so fc is new", plan->new_head);
+        lehr_say(context, "%s, so %s is new", plan->new_head, lehr_published_head(plan));
         return;
     }
     add_other_classes(plan, published, rows);
@@ -242,7 +260,8 @@ static void match_head(lehr_run_plan *plan) {
         lehr_load_head_rows(context, plan->options.model, plan->pretrained, rows);
 }
 
-/* Only a ResNet's head can be rearranged. Another model trains from its head as it is, but cannot name the classes. */
+/* Only a ResNet's or a ViT's head can be rearranged. Another model trains from its head as it is, but cannot name the
+ * classes. */
 static void compare_classes(lehr_run_plan *plan) {
     const lehr_names published = published_classes(plan);
     for (int i = 0; i < published.count && i < plan->class_names.count && !plan->new_head; i++)
@@ -254,6 +273,6 @@ static void compare_classes(lehr_run_plan *plan) {
 void lehr_match_published_classes(lehr_run_plan *plan) {
     if (starts_from_published(plan) && plan->head_is_pending)
         match_head(plan);
-    else if (starts_from_published(plan) && !is_resnet(plan) && !plan->matches_by_position)
+    else if (starts_from_published(plan) && !lehr_published_head(plan) && !plan->matches_by_position)
         compare_classes(plan);
 }

@@ -12,6 +12,10 @@ void lehr_find_published(lehr_run_plan *plan, lehr_setting *model);
 void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, int64_t channels);
 /* The path of the model's tokenizer.json, or NULL for bytes. It fails if the model has tokens that it cannot tell. */
 const char *lehr_published_tokenizer(const lehr_run_plan *plan);
+/* The path of the layer that gives a ResNet's or a ViT's logits; NULL for another model. */
+const char *lehr_published_head(const lehr_run_plan *plan);
+/* Whether the plan is to predict with a language model's published weights, as its recipe has not been trained. */
+bool lehr_predicts_as_published(const lehr_run_plan *plan);
 /* Loads the weights of a built model, but for those that `fresh` names, and for a head whose classes have names. */
 void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh);
 /* Once the data is built, gives each of its classes that class's row of such a head. */

@@ -495,6 +495,9 @@ void lehr_normalize_recipe(lehr_setting *root) {
         if (is_one_of((*section)->key, switches))
             settle_switch(*section);
     }
+    const lehr_setting *model = lehr_find_setting(root, "model");
+    if (model && lehr_find_setting(model, "pretrained") && lehr_find_setting(model, "lora"))
+        settle_switch(lehr_find_setting(model, "lora"));
     lehr_setting *algorithms = lehr_find_setting(root, "algorithms");
     if (algorithms && algorithms->is_list)
         list_to_section(algorithms);

@@ -4,7 +4,9 @@
 
 #include <lehr/dist.h>
 
+#include "data/state.h"
 #include "data/support.h"
+#include "pretrained/lora.h"
 #include "runtime/context.h"
 #include "train/checkpoints/checkpoint.h"
 #include "train/messages.h"
@@ -29,6 +31,17 @@ static bool is_outdated(const char *weights, const char *checkpoint) {
            of_weights.st_mtime < of_checkpoint.st_mtime;
 }
 
+static lehr_tensor_need need_of(const void *unused, const char *name) {
+    (void)unused;
+    return lehr_is_adapter_name(name) ? LEHR_TENSOR_OPTIONAL : LEHR_TENSOR_REQUIRED;
+}
+
+/* A checkpoint has the adapters. The final weights have them merged, and leave the model's at no change. */
+static bool load_file(const lehr_run_plan *plan, const char *path) {
+    const lehr_state_rules rules = {.need = lehr_has_adapters(plan->options.model) ? need_of : NULL};
+    return lehr_load_shards(plan->context, plan->options.model, path, &path, 1, &rules);
+}
+
 /* A run that was killed has only checkpoints. */
 static void load_own_weights(const lehr_run_plan *plan) {
     lehr_context *context = plan->context;
@@ -40,7 +53,7 @@ static void load_own_weights(const lehr_run_plan *plan) {
     if (path && path != final && lehr_check_checkpoint(context, path) != LEHR_CHECKPOINT_SOUND)
         return;
     if (path) {
-        if (lehr_check(context, lehr_load_state(context, plan->options.model, path)) && (!is_folder || path != final))
+        if (load_file(plan, path) && (!is_folder || path != final))
             lehr_say(context, "the weights are those of %s", path);
         if (is_outdated(path, record->checkpoint) && !lehr_failed(context))
             lehr_say(context, "%s is older than the latest checkpoint; for that, add --weights %s", path,
@@ -56,7 +69,7 @@ static void load_own_weights(const lehr_run_plan *plan) {
 
 static void load_weights(const lehr_run_plan *plan) {
     if (plan->request.weights)
-        lehr_check(plan->context, lehr_load_state(plan->context, plan->options.model, plan->request.weights));
+        load_file(plan, plan->request.weights);
     else
         load_own_weights(plan);
 }
@@ -69,5 +82,7 @@ lehr_trainer *lehr_load_trained(lehr_run_plan *plan, lehr_context *context, cons
     lehr_trainer *trainer = lehr_plan_trainer(plan, NULL, 0);
     if (lehr_rank(context) == 0 && !lehr_failed(context))
         load_weights(plan);
+    if (request->purpose == LEHR_TO_PREDICT && !lehr_failed(context))
+        lehr_merge_lora(plan->options.model);
     return lehr_check(context, lehr_share_state(plan->options.model)) ? trainer : NULL;
 }

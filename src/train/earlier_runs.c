@@ -156,6 +156,8 @@ static void move_result(lehr_context *context, const char *folder, const char *n
         refuse(context, "move", from);
 }
 
+static bool is_written(const lehr_run_file *file) { return file->bytes || file->is_saved_with_weights; }
+
 /* Without a manifest nothing is known to be lehr's, so nothing is removed. */
 bool lehr_clear_folder(lehr_context *context, const char *folder, const lehr_run_folder_options *options) {
     name_list names = {0};
@@ -164,7 +166,7 @@ bool lehr_clear_folder(lehr_context *context, const char *folder, const lehr_run
     const bool had_a_run = names.count > 0, has_manifest = add_manifest(context, folder, &names);
     const int removed = has_manifest && options->overwrite ? names.count : 0;
     for (int i = 0; i < options->file_count; i++)
-        if (options->files[i].bytes || (had_a_run && !has_manifest))
+        if (is_written(&options->files[i]) || (had_a_run && !has_manifest))
             add_if_there(context, folder, options->files[i].name, &names);
     const char *archive = names.count > removed && !lehr_failed(context) ? make_archive(context, folder) : NULL;
     for (int i = 0; i < names.count && !lehr_failed(context); i++) {
@@ -189,7 +191,7 @@ static void write_manifest(lehr_context *context, const char *folder, const lehr
     if (lehr_failed(context) || !lehr_new_file_open(&manifest, path, &context->error))
         return;
     for (int i = 0; i < options->file_count; i++)
-        if (options->files[i].bytes)
+        if (is_written(&options->files[i]))
             lehr_new_file_write(&manifest, options->files[i].name, strlen(options->files[i].name) + 1);
     lehr_new_file_commit(&manifest, &context->error);
 }
