@@ -127,6 +127,24 @@ static void run_product_task(const region *r, const lehr_round *round, int64_t t
     }
 }
 
+static void run_winograd_task(const region *r, const lehr_round *round, int64_t task, void *scratch) {
+    const lehr_launch *l = round->launch;
+    const lehr_winograd_tasks *tasks = r->p->isa->winograd;
+    void *const *operands = l->buffers + l->compiled->buffer_count - 2;
+    const lehr_winograd_memory memory = {operands[0], operands[1], (float *)(r->arena + l->shared_offset), scratch};
+    if (round->kind != LEHR_ROUND_BLOCKS) {
+        tasks->prepare(l->winograd, &memory, task);
+        return;
+    }
+    const int64_t runs = round->tasks / l->column_tasks;
+    for (lehr_range left = lehr_shard_of(l->row_tasks, l->blocks_per_task, (int)(task % runs)); left.count > 0;
+         left.start++, left.count--) {
+        lehr_block block;
+        tasks->finish(l->winograd, &memory, left, task / runs, &block);
+        run_loop(r, l, left.start, &block);
+    }
+}
+
 static void run_task(void *user, int number, int64_t task, int thread) {
     const region *r = user;
     const lehr_round *round = &r->rounds[number];
@@ -142,6 +160,8 @@ static void run_task(void *user, int number, int64_t task, int thread) {
         l->compiled->routine->run(&l->call, task, scratch);
     else if (round->kind == LEHR_ROUND_LOOP)
         run_loop_task(r, round, task);
+    else if (l->winograd)
+        run_winograd_task(r, round, task, scratch);
     else
         run_product_task(r, round, task, scratch);
 }
@@ -164,8 +184,7 @@ static void set_reach(const region *r, const lehr_launch *l, void (*mark)(void *
         return;
     for (int i = 0; i < l->compiled->buffer_count; i++)
         mark(r->arena + plan->offsets[l->compiled->buffers[i]], (size_t)plan->bytes[l->compiled->buffers[i]]);
-    if (l->product)
-        mark(r->arena + l->shared_offset, (size_t)l->product->shared_bytes);
+    mark(r->arena + l->shared_offset, (size_t)l->shared_bytes);
 }
 
 static void turn(void *user, int next) {

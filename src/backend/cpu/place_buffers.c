@@ -35,8 +35,8 @@ static void need_all(memory_needs *m, lehr_range kernels, int kernel, int first,
     lehr_launch *l = &m->p->plan.launches[kernel];
     for (int j = first; j < end; j++)
         need_buffer(m, kernels, c->buffers[j]);
-    if (l->product)
-        need(m, m->p->buffer_count + kernel, kernels, l->product->shared_bytes, &l->shared_offset);
+    if (lehr_is_contraction(&c->kernel))
+        need(m, m->p->buffer_count + kernel, kernels, l->shared_bytes, &l->shared_offset);
 }
 
 /* All that a chain touches is alive throughout, since its kernels take turns. */

@@ -11,6 +11,8 @@
 enum {
     TASK_ELEMENTS = 1 << 14, /* some microseconds of work */
     TASKS_PER_THREAD = 4,
+    WINOGRAD_TASKS_PER_THREAD = 12,
+    LONGEST_RUN_OF_BLOCKS = 8, /* each prefetches for the next */
     FEWEST_THREADS = 16,
     FEWEST_ROWS_PER_SLOT = 32, /* or the slots would be a large part of what they sum */
 };
@@ -55,7 +57,20 @@ static void plan_contraction(lehr_cpu_program *p, lehr_launch *l) {
     l->rows_per_task = product->rows.range * product->rows.inner;
     l->column_tasks = product->column_blocks;
     need_scratch(plan, product->thread_bytes);
+    l->shared_bytes = product->shared_bytes;
     l->row_tasks = product->blocks / product->column_blocks;
+    l->kind = LEHR_ROUND_BLOCKS;
+}
+
+static void plan_winograd(lehr_plan *plan, lehr_launch *l, const lehr_winograd *w) {
+    l->winograd = lehr_arena_copy(&plan->arena, w, sizeof *w);
+    l->rows_per_task = w->rows_per_block;
+    l->row_tasks = w->row_blocks;
+    l->column_tasks = w->column_blocks;
+    l->blocks_per_task = lehr_bound(w->row_blocks * w->column_blocks / WINOGRAD_TASKS_PER_THREAD / plan->threads, 1,
+                                    LONGEST_RUN_OF_BLOCKS);
+    l->shared_bytes = w->shared_bytes;
+    need_scratch(plan, w->thread_bytes);
     l->kind = LEHR_ROUND_BLOCKS;
 }
 
@@ -79,6 +94,7 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
     *l = (lehr_launch){.compiled = c,
                        .row_tasks = 1,
                        .column_tasks = 1,
+                       .blocks_per_task = 1,
                        .rows = lehr_planned_size(p, c->kernel.rows),
                        .columns = lehr_planned_size(p, c->kernel.columns)};
     l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
@@ -90,10 +106,13 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
         plan_invocation(p, l);
         return;
     }
-    if (lehr_is_contraction(&c->kernel))
-        plan_contraction(p, l);
-    else
+    lehr_winograd winograd;
+    if (!lehr_is_contraction(&c->kernel))
         plan_loop(p, l);
+    else if (lehr_plan_winograd(&c->kernel, p->sizes, plan->symbols, p->isa, &winograd))
+        plan_winograd(plan, l, &winograd);
+    else
+        plan_contraction(p, l);
     if (!lehr_is(c->kernel.slots, 0)) {
         l->slots_per_task = lehr_ceil_div(l->rows_per_task, LEHR_ROWS_PER_SLOT);
         plan->symbols[lehr_atom_of(p->sizes, c->kernel.slots)->number] = l->row_tasks * l->slots_per_task;
@@ -115,12 +134,15 @@ static void add_round(lehr_plan *plan, lehr_round round) {
 static void add_packing(lehr_plan *plan, const lehr_launch *l) {
     if (l->product && l->product->blocks)
         add_round(plan, (lehr_round){LEHR_ROUND_PACK, l, .tasks = l->product->pack_tasks});
+    if (l->winograd)
+        add_round(plan, (lehr_round){l->winograd->is_weight_gradient ? LEHR_ROUND_PARTS : LEHR_ROUND_PACK, l,
+                                     .tasks = l->winograd->first_tasks});
 }
 
 /* For the rows from `first_row` on, which lie in `pieces`. */
 static void add_rounds(lehr_plan *plan, const lehr_launch *l, lehr_range pieces, int64_t first_row) {
     const lehr_product *product = l->product;
-    const int64_t blocks = pieces.count * l->column_tasks;
+    const int64_t blocks = lehr_ceil_div(pieces.count, l->blocks_per_task) * l->column_tasks;
     if (product && product->parts > 1)
         add_round(plan, (lehr_round){LEHR_ROUND_PARTS, l, blocks * product->parts, pieces, first_row});
     add_round(plan, (lehr_round){l->kind, l, blocks * (product ? product->slices : 1), pieces, first_row});

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/product.h"
 #include "backend/cpu/team.h"
+#include "backend/cpu/winograd.h"
 #include "codegen/library.h"
 #include "ir/program.h"
 
@@ -47,10 +48,12 @@ typedef struct {
     lehr_round_kind kind; /* of its last round */
     int64_t rows_per_task, row_tasks, columns_per_task, column_tasks;
     int64_t slots_per_task;
-    lehr_product *product;
+    lehr_product *product; /* a contraction has one of these two */
+    lehr_winograd *winograd;
+    int64_t blocks_per_task; /* down the rows; more than 1 only for Winograd's */
     lehr_routine_call call;
-    int64_t *starts;       /* of the call's arrays in their buffers */
-    int64_t shared_offset; /* of the product's own memory */
+    int64_t *starts;                     /* of the call's arrays in their buffers */
+    int64_t shared_offset, shared_bytes; /* of a contraction's own memory */
     int64_t *symbols;
     void **buffers; /* set in each run */
 } lehr_launch;

@@ -1,27 +1,35 @@
 /* Attention that never holds more than a block of its scores.
  *
  * The block is transposed: a row for each key, and a lane for each query. So the softmax's maxima and sums are plain
- * vector operations, K and V are read where they lie, and a narrow head wastes no lanes. */
+ * vector operations, and a narrow head wastes no lanes. A task copies a batch of queries into its scratch, and then
+ * takes the keys past them, a block at a time. */
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/simd/simd.h"
-#include "base/integers.h"
+#include "backend/cpu/simd/dense.h"
+#include "backend/cpu/simd/matrix.h"
+#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/strides.h"
 #include "ops/attention.h"
 
-typedef int32_t words __attribute__((vector_size(sizeof(lehr_vector))));
 typedef uint32_t unsigned_words __attribute__((vector_size(sizeof(lehr_vector))));
 typedef uint64_t word_pairs __attribute__((vector_size(sizeof(lehr_vector))));
+
+enum { Q = LEHR_ATTENTION_Q, K = LEHR_ATTENTION_K, V = LEHR_ATTENTION_V };
 
 enum {
     QUERIES = 64,
     VECTORS = QUERIES / LEHR_LANES,
-    GROUP = 4,
-    TASK_QUERIES = 4 * QUERIES, /* which then find the keys in their own core's cache */
-    KEYS = 48,                  /* two blocks fit a first-level cache */
+    KEYS = 48,            /* two blocks fit a first-level cache */
+    MOST_BLOCKS = 4,      /* in a batch of queries */
+    GROUP = 4,            /* of keys, or of a head's columns; they are padded to whole groups */
+    COLUMNS_PER_LINE = 4, /* memory delivers a line while a tile multiplies this many of both widths */
+    QUERY_GROUP = LEHR_LANES > 8 ? LEHR_LANES : 8,
 };
 
-#define EACH_OF_GROUP(j) _Pragma("GCC unroll 4") for (int j = 0; (j) < GROUP; (j)++)
+#define EACH_OF_GROUP(j)                                                                                               \
+    LEHR_UNROLLED                                                                                                      \
+    for (int j = 0; (j) < GROUP; (j)++)
 
 typedef union {
     lehr_vector vector[VECTORS];
@@ -29,66 +37,59 @@ typedef union {
 } line;
 
 typedef struct {
-    float *data;
-    int64_t rows, columns, row_stride, column_stride;
-} matrix;
-
-/* Some queries of one head. */
-typedef struct {
     const lehr_routine_call *call;
     const lehr_attention_attributes *a;
+    int64_t queries, keys;
+    int64_t d, e;  /* the widths of Q and of V, padded */
+    int64_t batch; /* how many queries */
+    float scale;
+    lehr_prefetcher *ahead;
+} problem;
+
+/* Some queries of one head, and the keys at hand that they see. */
+typedef struct {
     int64_t head; /* counted through all leading axes */
-    int64_t first, count;
-    int vectors;
-    matrix k, v;
-    float *spare; /* for the tile */
-} queries;
+    int64_t first_query, queries, first_key, keys;
+    int64_t rows;   /* the keys, padded */
+    int first, end; /* the vectors that see any of them */
+} block;
+
+#define EACH_VECTOR(v, b) for (int v = (b)->first; (v) < (b)->end; (v)++)
 
 /* Vectors */
 
-static inline lehr_vector all(float x) { return x - (lehr_vector){0}; }
-static inline lehr_vector choose(words mask, lehr_vector a, lehr_vector b) {
-    return (lehr_vector)((mask & (words)a) | (~mask & (words)b));
+#define ITSELF(lane, unused) (lane)
+
+LEHR_INLINE lehr_lane_ints lane_numbers(int64_t first) {
+    return (lehr_lane_ints)((unsigned_words){LEHR_EACH_LANE(ITSELF, 0)} + (uint32_t)first);
 }
 
-static inline words lane_numbers(int32_t first) {
-    words numbers;
-    for (int l = 0; l < LEHR_LANES; l++)
-        numbers[l] = l;
-    return (words)((unsigned_words)numbers + (uint32_t)first);
-}
-
-/* b, if either is NaN. */
-static inline lehr_vector larger(lehr_vector a, lehr_vector b) {
-#ifdef __AVX__
-    __asm__("vmaxps %0, %1, %0" : "+v"(b) : "v"(a));
-    return b;
-#else
-    return choose(a > b, a, b);
-#endif
-}
-
-/* exp(x) for x <= 0, as exact as x's own rounding allows: 2^n times a polynomial fitted on |r| <= ln(2) / 2. A weight
- * too small to matter becomes 0, since subnormal numbers are slow to multiply on some processors. Each step waits for
- * the last, so a group of vectors takes them together. */
-static inline void exponentiate_group(lehr_vector *x) {
-    static const float coefficients[] = {0.00836878084F, 0.0416683927F, 0.166665196F, 0.49999994F, 1, 1};
+/* exp(x) for x <= 0, as exact as x's own rounding allows: 2^n times a polynomial for 2^r, fitted on |r| <= 1/2. A
+ * weight too small to matter becomes 0, since subnormal numbers are slow to multiply on some processors. Each step
+ * waits for the last, so a group of vectors takes them together. */
+LEHR_INLINE void exponentiate_group(lehr_vector *x) {
+    static const float coefficients[] = {0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1};
     const float rounder = 0x1.8p23F + 127; /* leaves n, with the exponent's bias, in the lowest bits */
     lehr_vector r[GROUP], sum[GROUP];
     EACH_OF_GROUP (j) {
-        const lehr_vector bounded = larger(all(-88), x[j]); /* where n is -127, whose power has the bits of 0 */
-        const lehr_vector rounded = bounded * 1.44269504F + rounder, n = rounded - rounder;
-        r[j] = bounded - n * 0.693147181F;
+        const lehr_vector bounded = lehr_larger(lehr_splat(-88), x[j]); /* n is then -127, whose power's bits are 0 */
+        const lehr_vector rounded = bounded * (float)M_LOG2E + rounder;
+        r[j] = bounded * (float)M_LOG2E - (rounded - rounder);
         x[j] = (lehr_vector)((unsigned_words)rounded << 23);
-        sum[j] = all(0.00138144672F);
+        sum[j] = lehr_splat(0.00132647273F);
     }
-    _Pragma("GCC unroll 6") for (int i = 0; i < LEHR_LENGTH(coefficients); i++) EACH_OF_GROUP (j) sum[j] =
-        sum[j] * r[j] + coefficients[i];
+    LEHR_UNROLLED
+    for (int i = 0; i < LEHR_LENGTH(coefficients); i++)
+        EACH_OF_GROUP (j)
+            sum[j] = sum[j] * r[j] + coefficients[i];
     EACH_OF_GROUP (j)
         x[j] = x[j] * sum[j];
 }
 
-/* Matrices */
+/* The operands */
+
+static int64_t length_of(const lehr_routine_array *x) { return x->size[x->rank - 2]; }
+static int64_t width_of(const lehr_routine_array *x) { return x->size[x->rank - 1]; }
 
 static int64_t count_heads(const lehr_routine_array *x) {
     int64_t count = 1;
@@ -97,196 +98,263 @@ static int64_t count_heads(const lehr_routine_array *x) {
     return count;
 }
 
-static matrix head_of(const lehr_routine_array *x, int64_t head) {
-    const int rows = x->rank - 2;
-    matrix m = {x->data, x->size[rows], x->size[rows + 1], x->stride[rows], x->stride[rows + 1]};
-    for (int axis = rows - 1; axis >= 0; axis--) {
-        m.data += head % x->size[axis] * x->stride[axis];
-        head /= x->size[axis];
-    }
-    return m;
-}
-
-static matrix rows_of(matrix m, int64_t first, int64_t count) {
-    m.data += first * m.row_stride;
-    m.rows = count;
-    return m;
-}
-
-static matrix transposed(matrix m) { return (matrix){m.data, m.columns, m.rows, m.column_stride, m.row_stride}; }
-static matrix of_lines(line *lines, int64_t rows, int64_t columns) {
-    return (matrix){(float *)lines, rows, columns, QUERIES, 1};
-}
-static matrix part_for(const queries *b, const lehr_routine_array *x) {
-    return rows_of(head_of(x, b->head), b->first, b->count);
-}
-
-/* Rows of `width` elements, filled up with zeros. */
-static void pack(matrix from, float *to, int64_t width) {
-    LEHR_FOR_ISA(lehr_pack)
-    (&(lehr_packing){from.data, to, from.rows, from.row_stride, from.columns, from.column_stride, width, width, 0});
-}
-
-static void copy(matrix from, matrix to) {
-    if (to.column_stride == 1) {
-        LEHR_FOR_ISA(lehr_pack)
-        (&(lehr_packing){from.data, to.data, from.rows, from.row_stride, from.columns, from.column_stride, from.columns,
-                         to.row_stride, 0});
-        return;
-    }
-    for (int64_t i = 0; i < from.rows; i++)
-        for (int64_t j = 0; j < from.columns; j++)
-            to.data[i * to.row_stride + j * to.column_stride] = from.data[i * from.row_stride + j * from.column_stride];
-}
-
-static int64_t padded(int64_t columns) {
-    return lehr_round_up(columns, (int64_t)LEHR_FOR_ISA(lehr_choose_vectors)(columns) * LEHR_LANES);
-}
-
-/* c = (or +=) a b, where b and c have the same `columns`, and their rows are `stride` apart and padded. */
-static void multiply(const queries *q, matrix a, const float *b, float *c, int64_t columns, int64_t stride,
-                     bool accumulates) {
-    lehr_offsets rows[KEYS];
-    const int vectors = LEHR_FOR_ISA(lehr_choose_vectors)(columns);
-    const int64_t width = (int64_t)vectors * LEHR_LANES;
-    lehr_tiles t = {.b = b,
-                    .rows = rows,
-                    .runs = &(lehr_offsets){0, 0},
-                    .run_count = 1,
-                    .steps = a.columns,
-                    .a_step = a.column_stride,
-                    .b_step = stride,
-                    .panels = lehr_ceil_div(columns, width),
-                    .b_panel_stride = width,
-                    .vectors = vectors,
-                    .accumulates = accumulates,
-                    .spare = q->spare};
-    t.packed_a = t.panels > 1 && t.a_step >= LEHR_FAR_STEP ? q->spare + width : NULL;
-    for (int i = 0; i < lehr_min(KEYS, a.rows); i++)
-        rows[i] = (lehr_offsets){i * a.row_stride, i * stride};
-    for (int64_t first = 0; first < a.rows; first += KEYS) {
-        t.a = a.data + first * a.row_stride;
-        t.c = c + first * stride;
-        t.row_count = lehr_min(KEYS, a.rows - first);
-        LEHR_FOR_ISA(lehr_multiply)(&t);
-    }
-}
-
-static void scale_lines(line *lines, int64_t count, const line *factor) {
-    for (int64_t i = 0; i < count; i++)
-        for (int v = 0; v < VECTORS; v++)
-            lines[i].vector[v] *= factor->vector[v];
-}
-
-static void scale_floats(float *x, int64_t count, float factor) {
-    for (int64_t i = 0; i < count; i++)
-        x[i] *= factor;
-}
-
-/* What forward and backward share */
-
-static float float_operand(const lehr_routine_call *call, int operand) {
-    return *(const float *)call->operand[operand].data;
-}
-static int32_t word_operand(const lehr_routine_call *call, int operand) {
-    return *(const int32_t *)call->operand[operand].data;
-}
-static int64_t length_of(const lehr_routine_call *call, int operand) {
-    return call->operand[operand].size[call->operand[operand].rank - 2];
-}
-static int64_t width_of(const lehr_routine_call *call, int operand) {
-    return call->operand[operand].size[call->operand[operand].rank - 1];
-}
-
+/* How many query heads share a key head. */
 static int64_t group_size(const lehr_routine_call *call) {
-    return count_heads(&call->operand[LEHR_ATTENTION_Q]) / count_heads(&call->operand[LEHR_ATTENTION_K]);
+    return count_heads(&call->operand[Q]) / count_heads(&call->operand[K]);
 }
 
 /* Narrow heads share cache lines, so a task takes several neighbours where there are tasks enough. */
-static int64_t heads_per_task(const lehr_routine_call *call, int operand) {
+static int64_t heads_per_task(const lehr_routine_array *x) {
     enum { ENOUGH_TASKS = 128, MOST = 4 };
     int64_t count = MOST;
-    while (count > 1 && (count_heads(&call->operand[operand]) % count ||
-                         count_heads(&call->operand[operand]) < count * ENOUGH_TASKS))
+    while (count > 1 && (count_heads(x) % count || count_heads(x) < count * ENOUGH_TASKS))
         count /= 2;
     return count;
 }
 
-/* Every task's scratch starts with this many. */
-static int64_t spare_floats(const lehr_routine_call *call) {
-    const int64_t steps =
-        lehr_max(QUERIES, lehr_max(width_of(call, LEHR_ATTENTION_K), width_of(call, LEHR_ATTENTION_V)));
-    return KEYS * steps + (int64_t)LEHR_MAX_VECTORS * LEHR_LANES;
+static lehr_matrix head_of(const lehr_routine_array *x, int64_t head) {
+    const int rows = x->rank - 2;
+    int64_t start = 0;
+    for (int axis = rows - 1; axis >= 0; axis--) {
+        start += head % x->size[axis] * x->stride[axis];
+        head /= x->size[axis];
+    }
+    char *data = (char *)x->data + start * lehr_float_bytes(x->dtype);
+    return (lehr_matrix){data, x->dtype, length_of(x), width_of(x), x->stride[rows], x->stride[rows + 1]};
 }
 
-static queries queries_at(const lehr_routine_call *call, int64_t head, int64_t first, float *scratch) {
-    const int64_t count = lehr_min(QUERIES, length_of(call, LEHR_ATTENTION_Q) - first),
-                  key_head = head / group_size(call);
-    return (queries){call,
-                     call->attributes,
-                     head,
-                     first,
-                     count,
-                     (int)(padded(count) / LEHR_LANES),
-                     head_of(&call->operand[LEHR_ATTENTION_K], key_head),
-                     head_of(&call->operand[LEHR_ATTENTION_V], key_head),
-                     scratch};
+static lehr_matrix queries_of(const lehr_routine_array *x, const block *b) {
+    return lehr_matrix_rows(head_of(x, b->head), b->first_query, b->queries);
 }
 
-static int64_t keys_seen(const queries *b) {
-    return b->a->is_causal ? lehr_min(b->k.rows, b->first + b->count) : b->k.rows;
+static float float_operand(const problem *p, int operand) { return *(const float *)p->call->operand[operand].data; }
+static int32_t word_operand(const problem *p, int operand) { return *(const int32_t *)p->call->operand[operand].data; }
+
+static problem problem_of(const lehr_routine_call *call, lehr_prefetcher *ahead) {
+    enum { WIDE = 160 }; /* of both, past which a whole batch would crowd the second-level cache */
+    problem p = {call, call->attributes, length_of(&call->operand[Q]), length_of(&call->operand[K]), .ahead = ahead};
+    p.d = lehr_round_up(lehr_max(width_of(&call->operand[Q]), 1), GROUP);
+    p.e = lehr_round_up(lehr_max(width_of(&call->operand[V]), 1), GROUP);
+    p.batch = (int64_t)QUERIES * (p.d + p.e > WIDE ? MOST_BLOCKS / 2 : MOST_BLOCKS);
+    p.scale = call->operand[LEHR_ATTENTION_SCALE].data ? float_operand(&p, LEHR_ATTENTION_SCALE) : 0;
+    return p;
 }
 
-static void pack_scaled_queries(const queries *b, line *qt) {
-    const matrix q = part_for(b, &b->call->operand[LEHR_ATTENTION_Q]);
-    pack(transposed(q), (float *)qt, QUERIES);
-    scale_floats((float *)qt, q.columns * QUERIES, float_operand(b->call, LEHR_ATTENTION_SCALE));
+/* Blocks */
+
+static int64_t keys_seen(const problem *p, int64_t end_of_queries) {
+    return p->a->is_causal ? lehr_min(p->keys, end_of_queries) : p->keys;
 }
 
-static void score(const queries *b, line *qt, int64_t first_key, int64_t keys, line *s) {
-    if (b->a->has_bias)
-        pack(rows_of(transposed(part_for(b, &b->call->operand[LEHR_ATTENTION_BIAS])), first_key, keys), (float *)s,
-             QUERIES);
-    multiply(b, rows_of(b->k, first_key, keys), (float *)qt, (float *)s, b->count, QUERIES, b->a->has_bias);
-    for (int64_t i = keys; i % GROUP; i++) /* the last group is filled up with keys that no query sees */
-        for (int v = 0; v < b->vectors; v++)
-            s[i].vector[v] = all(-INFINITY);
-    for (int64_t i = lehr_max(0, b->first + 1 - first_key); b->a->is_causal && i < keys; i++)
-        for (int v = 0; v < b->vectors; v++)
-            s[i].vector[v] = choose(lane_numbers(v * LEHR_LANES) < (int32_t)(first_key + i - b->first), all(-INFINITY),
-                                    s[i].vector[v]);
+/* It has no keys if its queries see none of them. */
+static block block_at(const problem *p, int64_t head, int64_t first_query, int64_t first_key) {
+    block b = {head, first_query, lehr_min(QUERIES, p->queries - first_query), first_key};
+    b.keys = lehr_bound(keys_seen(p, first_query + b.queries) - first_key, 0, KEYS);
+    b.rows = lehr_round_up(b.keys, GROUP);
+    b.end = (int)(lehr_round_up(b.queries, QUERY_GROUP) / LEHR_LANES);
+    if (p->a->is_causal && first_key > first_query)
+        b.first = (int)((first_key - first_query) / QUERY_GROUP * QUERY_GROUP / LEHR_LANES);
+    return b;
+}
+
+/* Scratch */
+
+typedef struct {
+    float *memory; /* NULL if it only counts */
+    int64_t floats;
+} carver;
+
+static void *carve(carver *c, int64_t floats) {
+    float *start = c->memory ? c->memory + c->floats : NULL;
+    c->floats += lehr_round_up(floats, LEHR_LINE_FLOATS);
+    return start;
+}
+
+static lehr_matrix of_lines(line *lines, int64_t rows, const block *b) {
+    return lehr_matrix_of_floats(lines->lane, rows, (int64_t)b->end * LEHR_LANES, QUERIES);
+}
+
+static lehr_matrix of_rows(float *rows, int64_t count, int64_t width) {
+    return lehr_matrix_of_floats(rows, count, lehr_round_up(width, LEHR_LANES), lehr_spread_stride(width));
+}
+
+static void copy(lehr_matrix from, lehr_matrix to) { LEHR_FOR_ISA(lehr_copy_matrix)(from, to); }
+
+static void read_lines(const problem *p, int operand, const block *b, line *to, int64_t rows) {
+    copy(lehr_transposed_matrix(queries_of(&p->call->operand[operand], b)), of_lines(to, rows, b));
+}
+
+static void write_lines(const lehr_routine_array *result, const block *b, line *from) {
+    if (result->data)
+        copy(lehr_transposed_matrix(of_lines(from, width_of(result), b)), queries_of(result, b));
+}
+
+static void read_keys(lehr_matrix head, int64_t first, float *to, int64_t width) {
+    const int64_t count = lehr_min(KEYS, head.rows - first);
+    copy(lehr_matrix_rows(head, first, count), of_rows(to, lehr_round_up(count, GROUP), width));
+}
+
+/* Prefetching. While a batch meets one block of keys, it asks for the next block, and for a share of the rows that it
+ * will write and that the next batch will read. */
+
+/* Some queries of one head. */
+typedef struct {
+    int64_t head, first, end;
+} batch;
+
+static batch batch_at(const problem *p, int64_t head, int64_t first) {
+    return (batch){head, first, lehr_min(first + p->batch, p->queries)};
+}
+
+static void want_rows(const problem *p, const lehr_routine_array *x, int64_t head, int64_t first, int64_t end) {
+    if (!x->data || x->stride[x->rank - 1] != 1 || first >= end)
+        return;
+    const lehr_matrix m = head_of(x, head);
+    const int64_t bytes = lehr_float_bytes(m.dtype);
+    lehr_want_rows(p->ahead, (lehr_memory_rows){lehr_matrix_element(&m, first, 0), end - first,
+                                                lehr_round_up(m.columns, LEHR_LANES) * bytes, m.row_stride * bytes});
+}
+
+/* `next` has no queries if there is none. */
+static void want_next_keys(const problem *p, const batch *now, const batch *next, int64_t key) {
+    const bool is_last = key + KEYS >= keys_seen(p, now->end);
+    const batch *user = is_last ? next : now;
+    const int64_t first = is_last ? 0 : key + KEYS;
+    lehr_start_prefetching(p->ahead, (p->d + p->e) / COLUMNS_PER_LINE + 1);
+    for (int operand = K; operand <= V && user->end > user->first; operand++)
+        want_rows(p, &p->call->operand[operand], user->head / group_size(p->call), first,
+                  lehr_min(first + KEYS, p->keys));
+}
+
+static void want_share(const problem *p, const lehr_routine_array *x, const batch *of, const batch *now, int64_t key) {
+    const int64_t share = lehr_ceil_div(of->end - of->first, lehr_ceil_div(keys_seen(p, now->end), KEYS));
+    const int64_t first = of->first + key / KEYS * share;
+    want_rows(p, x, of->head, first, lehr_min(first + share, of->end));
+}
+
+/* Products */
+
+static void multiply_lines(const problem *p, const block *b, lehr_dense_product product) {
+    product.b += (int64_t)b->first * LEHR_LANES;
+    product.c += (int64_t)b->first * LEHR_LANES;
+    product.b_stride = product.c_stride = QUERIES;
+    product.ahead = p->ahead;
+    product.vectors = b->end - b->first;
+    LEHR_FOR_ISA(lehr_multiply_dense)(&product);
+}
+
+/* to[key] = (or +=) factor * the sum over i of keys[key][i] * lines[i] */
+static void multiply_by_key(const problem *p, const block *b, const float *keys, int64_t width, const line *lines,
+                            float factor, bool accumulates, line *to) {
+    multiply_lines(p, b,
+                   (lehr_dense_product){keys, lines->lane, to->lane, lehr_spread_stride(width), .rows = b->rows,
+                                        .steps = width, .order = LEHR_A_BY_ROWS, .factor = factor,
+                                        .accumulates = accumulates});
+}
+
+/* to[i] += factor * the sum over the keys of keys[key][i] * lines[key] */
+static void sum_over_keys(const problem *p, const block *b, const float *keys, int64_t width, const line *lines,
+                          float factor, line *to) {
+    multiply_lines(p, b,
+                   (lehr_dense_product){keys, lines->lane, to->lane, lehr_spread_stride(width), .rows = width,
+                                        .steps = b->rows, .order = LEHR_A_BY_STEPS, .factor = factor,
+                                        .accumulates = true});
+}
+
+/* What forward and backward share */
+
+static void score(const problem *p, const block *b, const float *k, const line *qt, line *s) {
+    if (p->a->has_bias) {
+        const lehr_matrix bias = lehr_transposed_matrix(queries_of(&p->call->operand[LEHR_ATTENTION_BIAS], b));
+        copy(lehr_matrix_rows(bias, b->first_key, b->keys), of_lines(s, b->rows, b));
+    }
+    multiply_by_key(p, b, k, p->d, qt, p->scale, p->a->has_bias, s);
+    for (int64_t i = b->keys; i < b->rows; i++)
+        EACH_VECTOR (v, b)
+            s[i].vector[v] = lehr_splat(-INFINITY);
+    if (!p->a->is_causal)
+        return;
+    EACH_VECTOR (v, b) {
+        const int64_t first = b->first_query + (int64_t)v * LEHR_LANES - b->first_key; /* the first lane's last key */
+        for (int64_t i = lehr_max(0, first + 1); i < b->keys; i++)
+            s[i].vector[v] = lehr_choose(lane_numbers(first) < (int32_t)i, lehr_splat(-INFINITY), s[i].vector[v]);
+    }
 }
 
 /* The factor that dropout gives one key in one vector of queries. */
-static lehr_vector drop_factor(const queries *b, int64_t key, int v) {
-    const lehr_routine_call *call = b->call;
-    const int64_t row =
-        word_operand(call, LEHR_ATTENTION_DROP_FIRST_ROW) + b->head * length_of(call, LEHR_ATTENTION_Q) + b->first;
-    const words none = {0}, rows = lane_numbers((int32_t)(row + (int64_t)v * LEHR_LANES));
-    const words bits = (words)LEHR_PHILOX(unsigned_words, word_pairs, none + (int32_t)key, rows,
-                                          none + word_operand(call, LEHR_ATTENTION_DROP_KEY));
-    return choose(bits >= word_operand(call, LEHR_ATTENTION_DROP_THRESHOLD),
-                  all(float_operand(call, LEHR_ATTENTION_DROP_BOOST)), all(0));
+static lehr_vector drop_factor(const problem *p, const block *b, int64_t key, int v) {
+    const int64_t row = word_operand(p, LEHR_ATTENTION_DROP_FIRST_ROW) + b->head * p->queries + b->first_query;
+    const lehr_lane_ints none = {0}, rows = lane_numbers(row + (int64_t)v * LEHR_LANES);
+    const lehr_lane_ints bits =
+        (lehr_lane_ints)LEHR_PHILOX(unsigned_words, word_pairs, none + (int32_t)(b->first_key + key), rows,
+                                    none + word_operand(p, LEHR_ATTENTION_DROP_KEY));
+    return lehr_choose(bits >= word_operand(p, LEHR_ATTENTION_DROP_THRESHOLD),
+                       lehr_splat(float_operand(p, LEHR_ATTENTION_DROP_BOOST)), lehr_splat(0));
 }
 
-/* Forward: the softmax runs along the keys, and rescales what it has whenever the maximum grows.
- */
+/* Forward: the softmax runs along the keys, and rescales what it has whenever the maximum grows. */
 
 typedef struct {
-    line largest, total, rescale;
-} running_softmax;
+    line *qt, *yt;
+    line *largest, *total;
+} forward_queries;
 
-static void exponentiate(const queries *b, line *s, int64_t keys, running_softmax *m) {
-    for (int v = 0; v < b->vectors; v++) {
-        lehr_vector x[GROUP], total = {0};
+typedef struct {
+    line *s;
+    float *k, *v;
+    forward_queries queries[MOST_BLOCKS];
+} forward_scratch;
+
+static forward_scratch carve_forward(const problem *p, carver *c) {
+    forward_scratch m;
+    m.s = carve(c, (int64_t)KEYS * QUERIES);
+    m.k = carve(c, KEYS * lehr_spread_stride(p->d));
+    m.v = carve(c, KEYS * lehr_spread_stride(p->e));
+    for (forward_queries *q = m.queries; q < m.queries + p->batch / QUERIES; q++) {
+        q->qt = carve(c, p->d * QUERIES);
+        q->yt = carve(c, p->e * QUERIES);
+        q->largest = carve(c, QUERIES);
+        q->total = carve(c, QUERIES);
+    }
+    return m;
+}
+
+static void start_forward(const problem *p, const block *b, const forward_queries *q) {
+    read_lines(p, Q, b, q->qt, p->d);
+    memset(q->yt, 0, (size_t)p->e * sizeof(line));
+    EACH_VECTOR (v, b) {
+        q->largest->vector[v] = lehr_splat(-INFINITY);
+        q->total->vector[v] = lehr_splat(0);
+    }
+}
+
+static void scale_column(line *lines, int64_t rows, int v, lehr_vector factor) {
+    for (int64_t i = 0; i < rows; i += GROUP)
         EACH_OF_GROUP (j)
-            x[j] = m->largest.vector[v];
-        for (int64_t i = 0; i < keys; i += GROUP)
+            lines[i + j].vector[v] *= factor;
+}
+
+static void exponentiate(const problem *p, const block *b, line *s, const forward_queries *q) {
+    const int64_t rows = b->rows;
+    lehr_vector x[GROUP];
+    line before = *q->largest;
+    EACH_VECTOR (v, b) {
+        EACH_OF_GROUP (j)
+            x[j] = before.vector[v];
+        for (int64_t i = 0; i < rows; i += GROUP)
             EACH_OF_GROUP (j)
-                x[j] = larger(s[i + j].vector[v], x[j]);
-        const lehr_vector largest = larger(larger(x[0], x[1]), larger(x[2], x[3]));
-        const lehr_vector shift = choose(largest == -INFINITY, all(0), largest);
-        for (int64_t i = 0; i < keys; i += GROUP) {
+                x[j] = lehr_larger(x[j], s[i + j].vector[v]); /* a NaN may get lost here, but reaches the total */
+        q->largest->vector[v] = lehr_larger(lehr_larger(x[0], x[1]), lehr_larger(x[2], x[3]));
+    }
+    EACH_VECTOR (v, b) {
+        const lehr_vector largest = q->largest->vector[v];
+        const lehr_vector shift = lehr_choose(largest == -INFINITY, lehr_splat(0), largest);
+        EACH_OF_GROUP (j)
+            x[j] = before.vector[v] - shift;
+        exponentiate_group(x);
+        const lehr_vector rescale = x[0];
+        lehr_vector total = {0};
+        for (int64_t i = 0; i < rows; i += GROUP) {
             EACH_OF_GROUP (j)
                 x[j] = s[i + j].vector[v] - shift;
             exponentiate_group(x);
@@ -294,177 +362,298 @@ static void exponentiate(const queries *b, line *s, int64_t keys, running_softma
                 s[i + j].vector[v] = x[j];
             total += (x[0] + x[1]) + (x[2] + x[3]);
         }
-        EACH_OF_GROUP (j)
-            x[j] = m->largest.vector[v] - shift;
-        exponentiate_group(x);
-        m->rescale.vector[v] = x[0];
-        m->total.vector[v] = m->total.vector[v] * x[0] + total;
-        m->largest.vector[v] = largest;
+        q->total->vector[v] = q->total->vector[v] * rescale + total;
+        if (b->first_key > 0)
+            scale_column(q->yt, p->e, v, rescale);
     }
 }
 
-static int64_t query_blocks(const lehr_routine_call *call) {
-    return lehr_ceil_div(length_of(call, LEHR_ATTENTION_Q), TASK_QUERIES);
+static void forward_block(const problem *p, const block *b, const forward_scratch *m, const forward_queries *q) {
+    score(p, b, m->k, q->qt, m->s);
+    exponentiate(p, b, m->s, q);
+    for (int64_t i = 0; p->a->has_dropout && i < b->keys; i++)
+        EACH_VECTOR (v, b)
+            m->s[i].vector[v] *= drop_factor(p, b, i, v);
+    sum_over_keys(p, b, m->v, p->e, m->s, 1, q->yt);
 }
+
+static void finish_forward(const problem *p, const block *b, const forward_queries *q) {
+    EACH_VECTOR (v, b) {
+        const lehr_vector total = q->total->vector[v];
+        scale_column(q->yt, p->e, v, lehr_choose(total == 0, lehr_splat(0), 1 / total));
+    }
+    write_lines(&p->call->result[0], b, q->yt);
+    if (!p->call->result[1].data)
+        return;
+    line normalizer[2] = {0};
+    for (int64_t i = 0; i < b->queries; i++) {
+        const float total = q->total->lane[i];
+        normalizer[0].lane[i] = total == 0 ? 0 : q->largest->lane[i];
+        normalizer[1].lane[i] = total == 0 ? INFINITY : logf(total);
+    }
+    write_lines(&p->call->result[1], b, normalizer);
+}
+
+static void forward_batch(const problem *p, const batch *now, const batch *next, const forward_scratch *m) {
+    const int64_t head = now->head, first = now->first, end = now->end, blocks = lehr_ceil_div(end - first, QUERIES);
+    const int64_t key_head = head / group_size(p->call);
+    const lehr_matrix k = head_of(&p->call->operand[K], key_head), v = head_of(&p->call->operand[V], key_head);
+    for (int64_t i = 0; i < blocks; i++) {
+        const block b = block_at(p, head, first + i * QUERIES, 0);
+        start_forward(p, &b, &m->queries[i]);
+    }
+    for (int64_t key = 0; key < keys_seen(p, end); key += KEYS) {
+        read_keys(k, key, m->k, p->d);
+        read_keys(v, key, m->v, p->e);
+        want_next_keys(p, now, next, key);
+        want_share(p, &p->call->result[0], now, now, key);
+        want_share(p, &p->call->operand[Q], next, now, key);
+        for (int64_t i = 0; i < blocks; i++) {
+            const block b = block_at(p, head, first + i * QUERIES, key);
+            if (b.keys > 0)
+                forward_block(p, &b, m, &m->queries[i]);
+        }
+    }
+    for (int64_t i = 0; i < blocks; i++) {
+        const block b = block_at(p, head, first + i * QUERIES, 0);
+        finish_forward(p, &b, &m->queries[i]);
+    }
+}
+
 static int64_t forward_tasks(const lehr_routine_call *call) {
-    return count_heads(&call->operand[LEHR_ATTENTION_Q]) / heads_per_task(call, LEHR_ATTENTION_Q) * query_blocks(call);
+    const problem p = problem_of(call, NULL);
+    return count_heads(&call->operand[Q]) / heads_per_task(&call->operand[Q]) * lehr_ceil_div(p.queries, p.batch);
 }
 
 static int64_t forward_scratch_bytes(const lehr_routine_call *call) {
-    return (width_of(call, LEHR_ATTENTION_Q) + width_of(call, LEHR_ATTENTION_V) + KEYS) * (int64_t)sizeof(line) +
-           spare_floats(call) * (int64_t)sizeof(float);
+    const problem p = problem_of(call, NULL);
+    carver c = {0};
+    carve_forward(&p, &c);
+    return c.floats * (int64_t)sizeof(float);
 }
 
-static void forward_block(const queries b) {
-    const lehr_routine_call *call = b.call;
-    line *s = (line *)(b.spare + spare_floats(call)), *qt = s + KEYS, *yt = qt + b.k.columns;
-    running_softmax m = {0};
-    for (int v = 0; v < VECTORS; v++)
-        m.largest.vector[v] = all(-INFINITY);
-    pack_scaled_queries(&b, qt);
-    memset(yt, 0, (size_t)b.v.columns * sizeof *yt);
-    for (int64_t first = 0; first < keys_seen(&b); first += KEYS) {
-        const int64_t keys = lehr_min(KEYS, keys_seen(&b) - first);
-        score(&b, qt, first, keys, s);
-        exponentiate(&b, s, keys, &m);
-        for (int64_t i = 0; b.a->has_dropout && i < keys; i++)
-            for (int v = 0; v < b.vectors; v++)
-                s[i].vector[v] *= drop_factor(&b, first + i, v);
-        scale_lines(yt, b.v.columns, &m.rescale);
-        multiply(&b, transposed(rows_of(b.v, first, keys)), (float *)s, (float *)yt, b.count, QUERIES, true);
-    }
-    for (int v = 0; v < VECTORS; v++)
-        m.rescale.vector[v] = choose(m.total.vector[v] == 0, all(0), 1 / m.total.vector[v]);
-    scale_lines(yt, b.v.columns, &m.rescale);
-    if (call->result[0].data)
-        copy(transposed(of_lines(yt, b.v.columns, b.count)), part_for(&b, &call->result[0]));
-    if (!call->result[1].data)
-        return;
-    line normalizer[2];
-    for (int64_t i = 0; i < b.count; i++) {
-        normalizer[0].lane[i] = m.total.lane[i] == 0 ? 0 : m.largest.lane[i];
-        normalizer[1].lane[i] = m.total.lane[i] == 0 ? INFINITY : logf(m.total.lane[i]);
-    }
-    copy(transposed(of_lines(normalizer, 2, b.count)), part_for(&b, &call->result[1]));
-}
-
+/* A head's last queries come first, since they see the most keys. */
 static void forward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
-    const int64_t start = task % query_blocks(call) * TASK_QUERIES,
-                  end = lehr_min(start + TASK_QUERIES, length_of(call, LEHR_ATTENTION_Q));
-    const int64_t heads = heads_per_task(call, LEHR_ATTENTION_Q);
-    for (int64_t i = 0; i < heads; i++)
-        for (int64_t first = start; first < end; first += QUERIES)
-            forward_block(queries_at(call, task / query_blocks(call) * heads + i, first, scratch));
+    const problem p = problem_of(call, &(lehr_prefetcher){0});
+    const forward_scratch m = carve_forward(&p, &(carver){scratch});
+    const int64_t batches = lehr_ceil_div(p.queries, p.batch), heads = heads_per_task(&call->operand[Q]);
+    const int64_t first = (batches - 1 - task % batches) * p.batch, end_of_heads = (task / batches + 1) * heads;
+    for (int64_t head = end_of_heads - heads; head < end_of_heads; head++) {
+        const batch now = batch_at(&p, head, first),
+                    next = head + 1 < end_of_heads ? batch_at(&p, head + 1, first) : (batch){0};
+        forward_batch(&p, &now, &next, &m);
+    }
 }
 
-/* Backward: a task has whole key heads, so that it alone adds to their gradients. It computes the scores again. */
+/* Backward: a task has whole key heads, so that it alone adds to their gradients. It computes the scores again.
+ *
+ * The gradients of K and V are sums over the queries, with the vectors along a head's columns. They take two queries
+ * at a time, in alternate lanes, which fills the vectors at any width that is a multiple of half of one. */
 
 typedef struct {
-    line *p, *ds, *qt, *dyt, *dqt;
-    float *q, *dy, *dk, *dv; /* with padded rows */
-    int64_t floats;
+    line *qt, *dyt, *dqt;
+    line *normalizer, *delta;
+    float *q, *dy; /* [two queries][column][2] */
+} backward_queries;
+
+/* The gradient of K or of V. */
+typedef struct {
+    int64_t width;
+    float *halves; /* [key at hand][column][2] */
+    float *total;  /* [key][column] */
+} key_gradient;
+
+typedef struct {
+    line *weights, *ds;
+    float *k, *v;
+    float *rows; /* a block of queries, on its way into alternate lanes */
+    key_gradient dk, dv;
+    backward_queries queries[MOST_BLOCKS];
 } backward_scratch;
 
-/* With no memory it only counts. */
-static backward_scratch carve(const lehr_routine_call *call, float *memory) {
-    const int64_t d = width_of(call, LEHR_ATTENTION_K), e = width_of(call, LEHR_ATTENTION_V),
-                  keys = length_of(call, LEHR_ATTENTION_K);
-    const int64_t floats[] = {
-        (int64_t)KEYS * QUERIES, (int64_t)KEYS * QUERIES, d * QUERIES,      e * QUERIES,     d * QUERIES,
-        padded(d) * QUERIES,     padded(e) * QUERIES,     padded(d) * keys, padded(e) * keys};
-    void *start[LEHR_LENGTH(floats)];
-    int64_t total = spare_floats(call);
-    for (int i = 0; i < LEHR_LENGTH(floats); i++) {
-        start[i] = memory ? memory + total : NULL;
-        total += floats[i];
+static int64_t stride_in_twos(int64_t width) { return lehr_spread_stride(2 * lehr_round_up(width, LEHR_LANES)); }
+
+static key_gradient carve_key_gradient(const problem *p, carver *c, int64_t width) {
+    float *halves = carve(c, KEYS * stride_in_twos(width));
+    return (key_gradient){width, halves, carve(c, p->keys * lehr_spread_stride(width))};
+}
+
+static backward_scratch carve_backward(const problem *p, carver *c) {
+    backward_scratch m;
+    m.weights = carve(c, (int64_t)KEYS * QUERIES);
+    m.ds = carve(c, (int64_t)KEYS * QUERIES);
+    m.k = carve(c, KEYS * lehr_spread_stride(p->d));
+    m.v = carve(c, KEYS * lehr_spread_stride(p->e));
+    m.rows = carve(c, QUERIES * lehr_spread_stride(lehr_max(p->d, p->e)));
+    m.dk = carve_key_gradient(p, c, p->d);
+    m.dv = carve_key_gradient(p, c, p->e);
+    for (backward_queries *q = m.queries; q < m.queries + p->batch / QUERIES; q++) {
+        q->qt = carve(c, p->d * QUERIES);
+        q->dyt = carve(c, p->e * QUERIES);
+        q->dqt = carve(c, p->d * QUERIES);
+        q->normalizer = carve(c, 2L * QUERIES);
+        q->delta = carve(c, QUERIES);
+        q->q = carve(c, QUERIES / 2 * stride_in_twos(p->d));
+        q->dy = carve(c, QUERIES / 2 * stride_in_twos(p->e));
     }
-    return (backward_scratch){start[0], start[1], start[2], start[3], start[4],
-                              start[5], start[6], start[7], start[8], total};
+    return m;
+}
+
+#define ALTERNATE(lane, first) ((first) + (lane) / 2 + (lane) % 2 * LEHR_LANES)
+#define EVERY_OTHER(lane, first) (2 * (lane) + (first))
+
+static void read_in_twos(const problem *p, int operand, const block *b, float *rows, float *to, int64_t width) {
+    const int64_t count = (int64_t)b->end * LEHR_LANES, stride = lehr_spread_stride(width);
+    copy(queries_of(&p->call->operand[operand], b), of_rows(rows, count, width));
+    for (int64_t i = 0; i < count; i += 2, to += stride_in_twos(width))
+        for (int64_t j = 0; j < width; j += LEHR_LANES) {
+            const lehr_vector even = *(lehr_vector *)(rows + i * stride + j),
+                              odd = *(lehr_vector *)(rows + (i + 1) * stride + j);
+            lehr_vector *both = (lehr_vector *)(to + 2 * j);
+            both[0] = LEHR_SHUFFLE(even, odd, ALTERNATE, 0);
+            both[1] = LEHR_SHUFFLE(even, odd, ALTERNATE, LEHR_LANES / 2);
+        }
+}
+
+/* halves[key] += factor * the sum over the queries of lines[key][query] * queries[query] */
+static void sum_over_queries(const problem *p, const block *b, const line *lines, const float *queries, float factor,
+                             const key_gradient *to) {
+    const int64_t first = (int64_t)b->first * LEHR_LANES, stride = stride_in_twos(to->width);
+    LEHR_FOR_ISA(lehr_multiply_dense)
+    (&(lehr_dense_product){lines->lane + first, queries + first / 2 * stride, to->halves, QUERIES, stride, stride,
+                           .rows = b->rows, .steps = (b->end - b->first) * LEHR_LANES / 2,
+                           .vectors = lehr_ceil_div(2 * to->width, LEHR_LANES), .order = LEHR_A_IN_TWOS,
+                           .factor = factor, .accumulates = true, .ahead = p->ahead});
+}
+
+/* Moves the halves into the total, and leaves them zero. */
+static void add_halves(const problem *p, const key_gradient *g, int64_t first_key) {
+    const int64_t width = g->width, count = lehr_min(KEYS, p->keys - first_key);
+    const int64_t stride = lehr_spread_stride(width), halves_stride = stride_in_twos(width);
+    for (int64_t i = 0; i < count; i++) {
+        lehr_vector *both = (lehr_vector *)(g->halves + i * halves_stride);
+        lehr_vector *total = (lehr_vector *)(g->total + (first_key + i) * stride);
+        for (int64_t j = 0; j < width; j += LEHR_LANES, both += 2) {
+            *total++ += LEHR_SHUFFLE(both[0], both[1], EVERY_OTHER, 0) + LEHR_SHUFFLE(both[0], both[1], EVERY_OTHER, 1);
+            both[0] = both[1] = lehr_splat(0);
+        }
+    }
 }
 
 /* Turns scores into weights, and the weights' gradients into the scores'. */
-static void differentiate_softmax(const queries *b, const backward_scratch *m, const line *normalizer,
-                                  const line *delta, int64_t first_key, int64_t keys) {
-    const bool drops = b->a->has_dropout;
-    line *const weights = m->p, *const ds = m->ds;
-    for (int v = 0; v < b->vectors; v++) {
-        const lehr_vector largest = normalizer[0].vector[v], log_total = normalizer[1].vector[v],
-                          shift = delta->vector[v];
-        for (int64_t i = 0; i < keys; i += GROUP) {
-            lehr_vector p[GROUP];
+LEHR_INLINE void differentiate_softmax(const problem *p, const block *b, line *weights, line *ds,
+                                       const backward_queries *q, const bool drops) {
+    const int64_t rows = b->rows;
+    EACH_VECTOR (v, b) {
+        const lehr_vector largest = q->normalizer[0].vector[v], log_total = q->normalizer[1].vector[v],
+                          delta = q->delta->vector[v];
+        for (int64_t i = 0; i < rows; i += GROUP) {
+            lehr_vector x[GROUP];
             EACH_OF_GROUP (j)
-                p[j] = weights[i + j].vector[v] - largest - log_total;
-            exponentiate_group(p);
-            if (drops)
-                EACH_OF_GROUP (j) {
-                    const lehr_vector factor = drop_factor(b, first_key + i + j, v);
-                    ds[i + j].vector[v] = p[j] * (ds[i + j].vector[v] * factor - shift);
-                    weights[i + j].vector[v] = p[j] * factor;
-                }
-            if (!drops)
-                EACH_OF_GROUP (j) {
-                    ds[i + j].vector[v] = p[j] * (ds[i + j].vector[v] - shift);
-                    weights[i + j].vector[v] = p[j];
-                }
+                x[j] = weights[i + j].vector[v] - largest - log_total;
+            exponentiate_group(x);
+            EACH_OF_GROUP (j) {
+                const lehr_vector factor = drops ? drop_factor(p, b, i + j, v) : lehr_splat(1);
+                ds[i + j].vector[v] = x[j] * (ds[i + j].vector[v] * factor - delta);
+                weights[i + j].vector[v] = x[j] * factor;
+            }
         }
     }
 }
 
-static void backward_block(const queries *b, const backward_scratch *m) {
-    const lehr_routine_array *operand = b->call->operand;
-    const int64_t d = b->k.columns, e = b->v.columns;
-    const matrix dy = part_for(b, &operand[LEHR_ATTENTION_DY]);
-    line normalizer[2], delta;
-    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_NORMALIZER])), (float *)normalizer, QUERIES);
-    pack(transposed(part_for(b, &operand[LEHR_ATTENTION_DELTA])), delta.lane, QUERIES);
-    pack_scaled_queries(b, m->qt);
-    pack(part_for(b, &operand[LEHR_ATTENTION_Q]), m->q, padded(d));
-    pack(transposed(dy), (float *)m->dyt, QUERIES);
-    pack(dy, m->dy, padded(e));
-    memset(m->dqt, 0, (size_t)d * sizeof(line));
-    for (int64_t first = 0; first < keys_seen(b); first += KEYS) {
-        const int64_t keys = lehr_min(KEYS, keys_seen(b) - first);
-        score(b, m->qt, first, keys, m->p);
-        multiply(b, rows_of(b->v, first, keys), (float *)m->dyt, (float *)m->ds, b->count, QUERIES, false);
-        differentiate_softmax(b, m, normalizer, &delta, first, keys);
-        multiply(b, of_lines(m->p, keys, b->count), m->dy, m->dv + first * padded(e), e, padded(e), true);
-        multiply(b, of_lines(m->ds, keys, b->count), m->q, m->dk + first * padded(d), d, padded(d), true);
-        multiply(b, transposed(rows_of(b->k, first, keys)), (float *)m->ds, (float *)m->dqt, b->count, QUERIES, true);
+static void start_backward(const problem *p, const block *b, const backward_scratch *m, const backward_queries *q) {
+    read_in_twos(p, Q, b, m->rows, q->q, p->d);
+    read_lines(p, Q, b, q->qt, p->d);
+    read_in_twos(p, LEHR_ATTENTION_DY, b, m->rows, q->dy, p->e);
+    read_lines(p, LEHR_ATTENTION_DY, b, q->dyt, p->e);
+    read_lines(p, LEHR_ATTENTION_NORMALIZER, b, q->normalizer, 2);
+    read_lines(p, LEHR_ATTENTION_DELTA, b, q->delta, 1);
+    memset(q->dqt, 0, (size_t)p->d * sizeof(line));
+}
+
+static void backward_block(const problem *p, const block *b, const backward_scratch *m, const backward_queries *q) {
+    score(p, b, m->k, q->qt, m->weights);
+    multiply_by_key(p, b, m->v, p->e, q->dyt, 1, false, m->ds);
+    if (p->a->has_dropout)
+        differentiate_softmax(p, b, m->weights, m->ds, q, true);
+    else
+        differentiate_softmax(p, b, m->weights, m->ds, q, false);
+    sum_over_queries(p, b, m->weights, q->dy, 1, &m->dv);
+    sum_over_keys(p, b, m->k, p->d, m->ds, p->scale, q->dqt);
+    sum_over_queries(p, b, m->ds, q->q, p->scale, &m->dk);
+}
+
+static void backward_batch(const problem *p, const batch *now, const batch *next, const backward_scratch *m) {
+    const int64_t head = now->head, first = now->first, end = now->end, blocks = lehr_ceil_div(end - first, QUERIES);
+    const int64_t key_head = head / group_size(p->call);
+    const lehr_matrix k = head_of(&p->call->operand[K], key_head), v = head_of(&p->call->operand[V], key_head);
+    for (int64_t i = 0; i < blocks; i++) {
+        const block b = block_at(p, head, first + i * QUERIES, 0);
+        start_backward(p, &b, m, &m->queries[i]);
     }
-    scale_floats((float *)m->dqt, d * QUERIES, float_operand(b->call, LEHR_ATTENTION_SCALE));
-    if (b->call->result[LEHR_ATTENTION_Q].data)
-        copy(transposed(of_lines(m->dqt, d, b->count)), part_for(b, &b->call->result[LEHR_ATTENTION_Q]));
+    for (int64_t key = 0; key < keys_seen(p, end); key += KEYS) {
+        read_keys(k, key, m->k, p->d);
+        read_keys(v, key, m->v, p->e);
+        want_next_keys(p, now, next, key);
+        want_share(p, &p->call->result[Q], now, now, key);
+        for (int result = K; result <= V && end == p->queries; result++)
+            want_rows(p, &p->call->result[result], key_head, key, lehr_min(key + KEYS, p->keys));
+        want_share(p, &p->call->operand[Q], next, now, key);
+        want_share(p, &p->call->operand[LEHR_ATTENTION_DY], next, now, key);
+        for (int64_t i = 0; i < blocks; i++) {
+            const block b = block_at(p, head, first + i * QUERIES, key);
+            if (b.keys > 0)
+                backward_block(p, &b, m, &m->queries[i]);
+        }
+        add_halves(p, &m->dk, key);
+        add_halves(p, &m->dv, key);
+    }
+    for (int64_t i = 0; i < blocks; i++) {
+        const block b = block_at(p, head, first + i * QUERIES, 0);
+        write_lines(&p->call->result[Q], &b, m->queries[i].dqt);
+    }
+}
+
+static void clear_key_gradient(const problem *p, const key_gradient *g) {
+    const int64_t rows = lehr_min(KEYS, lehr_round_up(p->keys, GROUP));
+    memset(g->halves, 0, (size_t)(rows * stride_in_twos(g->width)) * sizeof(float));
+    memset(g->total, 0, (size_t)(p->keys * lehr_spread_stride(g->width)) * sizeof(float));
+}
+
+static void write_key_gradient(const problem *p, int result, int64_t key_head, const key_gradient *g) {
+    if (p->call->result[result].data)
+        copy(of_rows(g->total, p->keys, g->width), head_of(&p->call->result[result], key_head));
 }
 
 static int64_t backward_tasks(const lehr_routine_call *call) {
-    return count_heads(&call->operand[LEHR_ATTENTION_K]) / heads_per_task(call, LEHR_ATTENTION_K);
-}
-static int64_t backward_scratch_bytes(const lehr_routine_call *call) {
-    return carve(call, NULL).floats * (int64_t)sizeof(float);
+    return count_heads(&call->operand[K]) / heads_per_task(&call->operand[K]);
 }
 
-static void backward_head(const lehr_routine_call *call, int64_t key_head, void *scratch) {
-    const backward_scratch m = carve(call, scratch);
-    const int64_t keys = length_of(call, LEHR_ATTENTION_K), d = width_of(call, LEHR_ATTENTION_K),
-                  e = width_of(call, LEHR_ATTENTION_V);
-    memset(m.dk, 0, (size_t)(keys * padded(d)) * sizeof(float));
-    memset(m.dv, 0, (size_t)(keys * padded(e)) * sizeof(float));
-    for (int64_t head = key_head * group_size(call); head < (key_head + 1) * group_size(call); head++)
-        for (int64_t first = 0; first < length_of(call, LEHR_ATTENTION_Q); first += QUERIES) {
-            const queries b = queries_at(call, head, first, scratch);
-            backward_block(&b, &m);
-        }
-    scale_floats(m.dk, keys * padded(d), float_operand(call, LEHR_ATTENTION_SCALE));
-    if (call->result[LEHR_ATTENTION_K].data)
-        copy((matrix){m.dk, keys, d, padded(d), 1}, head_of(&call->result[LEHR_ATTENTION_K], key_head));
-    if (call->result[LEHR_ATTENTION_V].data)
-        copy((matrix){m.dv, keys, e, padded(e), 1}, head_of(&call->result[LEHR_ATTENTION_V], key_head));
+static int64_t backward_scratch_bytes(const lehr_routine_call *call) {
+    const problem p = problem_of(call, NULL);
+    carver c = {0};
+    carve_backward(&p, &c);
+    return c.floats * (int64_t)sizeof(float);
 }
 
 static void backward_task(const lehr_routine_call *call, int64_t task, void *scratch) {
-    const int64_t heads = heads_per_task(call, LEHR_ATTENTION_K);
-    for (int64_t i = 0; i < heads; i++)
-        backward_head(call, task * heads + i, scratch);
+    const problem p = problem_of(call, &(lehr_prefetcher){0});
+    const backward_scratch m = carve_backward(&p, &(carver){scratch});
+    const int64_t heads = heads_per_task(&call->operand[K]), group = group_size(call);
+    for (int64_t key_head = task * heads; key_head < (task + 1) * heads; key_head++) {
+        clear_key_gradient(&p, &m.dk);
+        clear_key_gradient(&p, &m.dv);
+        for (int64_t head = key_head * group; head < (key_head + 1) * group; head++)
+            for (int64_t first = 0; first < p.queries; first += p.batch) {
+                const batch now = batch_at(&p, head, first);
+                const batch next = now.end < p.queries                     ? batch_at(&p, head, now.end)
+                                   : head + 1 < (task + 1) * heads * group ? batch_at(&p, head + 1, 0)
+                                                                           : (batch){0};
+                backward_batch(&p, &now, &next, &m);
+            }
+        write_key_gradient(&p, K, key_head, &m.dk);
+        write_key_gradient(&p, V, key_head, &m.dv);
+    }
 }
 
 const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {forward_tasks, forward_task, forward_scratch_bytes};

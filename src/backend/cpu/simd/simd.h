@@ -13,6 +13,7 @@ typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float))
 typedef float lehr_quad __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
 
 extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(lehr_attention_backward);
+extern const struct lehr_winograd_tasks LEHR_FOR_ISA(lehr_winograd);
 int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns);
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
 void LEHR_FOR_ISA(lehr_multiply_by_dots)(const lehr_tiles *tiles, int64_t columns, int64_t column_stride);

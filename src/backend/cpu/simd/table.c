@@ -3,6 +3,7 @@
 #include <sleef.h>
 
 #include "backend/cpu/simd/simd.h"
+#include "backend/cpu/winograd.h"
 
 #if LEHR_LANES == 16
 #define SLEEF(function) Sleef_##function##f16_u10avx512f
@@ -66,5 +67,6 @@ const lehr_isa LEHR_FOR_ISA(lehr_isa) = {.name = QUOTE(LEHR_ISA),
                                          .spin = LEHR_FOR_ISA(lehr_spin),
                                          .attention = &LEHR_FOR_ISA(lehr_attention_forward),
                                          .attention_backward = &LEHR_FOR_ISA(lehr_attention_backward),
+                                         .winograd = &LEHR_FOR_ISA(lehr_winograd),
                                          .math = &math,
                                          .flags = flags};
