@@ -3,7 +3,7 @@
 
 Usage: check_pretrained.py LEHR [CASE ...]
 
-It needs torch, timm and transformers, and fetches about 800 MB from the Hugging Face Hub.
+It needs torch, timm and transformers, and fetches about 1.1 GB from the Hugging Face Hub.
 """
 
 import json
@@ -130,7 +130,7 @@ def transformers_logits(source: str, image: Image.Image) -> torch.Tensor:
     return transformers.AutoModelForImageClassification.from_pretrained(source)(**inputs).logits[0]
 
 
-def check_resnet(source: str, folder: Path) -> None:
+def check_classifier(source: str, last_layers: list[str], folder: Path) -> None:
     """From an image file to the probabilities, each library with its own preprocessing."""
     torch.manual_seed(0)
     pixels = torch.nn.functional.interpolate(torch.rand(8, 3, 9, 12), size=(300, 403)).mul(255).byte()
@@ -140,21 +140,23 @@ def check_resnet(source: str, folder: Path) -> None:
     first = folder / "images/0/0.png"
     out = train(
         folder,
-        model={"pretrained": source, "freeze": "*", "unfreeze": ["layer4", "fc"]},
+        model={"pretrained": source, "freeze": "*", "unfreeze": last_layers},
         data={"name": "images", "path": str(folder / "images")},
         optimizer={"lr": 0.001},
         batch_size=2,
         max_duration="1ba",
     )
-    is_timm, image = source.startswith("timm/"), Image.open(first)
+    is_timm, is_vit, image = source.startswith("timm/"), "/vit-" in source, Image.open(first)
     with torch.no_grad():
         published = timm_logits(f"hf-hub:{source}", image) if is_timm else transformers_logits(source, image)
-        trained = timm_logits(f"local-dir:{out}", image)
+        trained = transformers_logits(str(out), image) if is_vit else timm_logits(f"local-dir:{out}", image)
     as_published = ("model.num_classes=1000", "model.match_classes=position", f"out={folder}/none")
     got = probabilities(folder / "recipe.yaml", first, 1000, *as_published)
     require_close(got.log(), published.log_softmax(0), "the published model's log-probabilities")
-    if is_timm:  # its config cannot state that Transformers rounds a central crop the other way
-        require_close(probabilities(out, first, 2).log(), trained.log_softmax(0), "with a new head, timm's")
+    if is_timm or is_vit:  # timm's config cannot state that Transformers rounds a central crop the other way
+        require_close(
+            probabilities(out, first, 2).log(), trained.log_softmax(0), "with a new head, those of the result"
+        )
 
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
@@ -176,8 +178,9 @@ CASES: dict[str, Callable[[Path], None]] = {
     ),
     "qwen2": partial(check_variant, "qwen2", torch.bfloat16, num_key_value_heads=2, tie_word_embeddings=True),
     "qwen3": partial(check_variant, "qwen3", torch.bfloat16, num_key_value_heads=2, head_dim=12),
-    "resnet18": partial(check_resnet, "timm/resnet18.a1_in1k"),
-    "resnet50": partial(check_resnet, "microsoft/resnet-50"),
+    "resnet18": partial(check_classifier, "timm/resnet18.a1_in1k", ["layer4", "fc"]),
+    "resnet50": partial(check_classifier, "microsoft/resnet-50", ["layer4", "fc"]),
+    "vit": partial(check_classifier, "google/vit-base-patch16-224", ["vit.encoder.layer.11", "classifier"]),
 }
 
 

@@ -50,6 +50,13 @@ bool lehr_is_timm_vit(lehr_config_section *s) {
     return name && (strncmp(name, "vit_", strlen("vit_")) == 0 || strncmp(name, "deit_", strlen("deit_")) == 0);
 }
 
+/* One number, or two that are equal. */
+static int64_t side_of(lehr_config_section *s, const char *key, int64_t fallback) {
+    const json_t *pair = lehr_config_value(s, key), *first = json_array_get(pair, 0);
+    const bool is_square = json_array_size(pair) == 2 && json_equal(first, json_array_get(pair, 1));
+    return is_square && json_integer_value(first) > 0 ? json_integer_value(first) : lehr_config_size(s, key, fallback);
+}
+
 /* The arguments of timm's VisionTransformer, at the values that build lehr's. */
 #define PLAIN_ARGUMENTS                                                                                                \
     "qk_norm=false proj_bias=true class_token=true pos_embed=\"learn\" no_embed_class=false reg_tokens=0 "             \
@@ -67,8 +74,8 @@ void lehr_read_timm_vit(lehr_config_section *s, lehr_model_config *config) {
     o->layer_norm_eps = LEHR_TIMM_VIT_EPS;
     o->num_classes = t.classes;
     o->num_channels = t.channels;
-    o->image_size = lehr_config_size(&t.arguments, "img_size", side > 0 ? side : o->image_size);
-    o->patch_size = lehr_config_size(&t.arguments, "patch_size", o->patch_size);
+    o->image_size = side_of(&t.arguments, "img_size", side > 0 ? side : o->image_size);
+    o->patch_size = side_of(&t.arguments, "patch_size", o->patch_size);
     o->hidden_size = lehr_config_size(&t.arguments, "embed_dim", o->hidden_size);
     o->num_hidden_layers = lehr_config_integer(&t.arguments, "depth", o->num_hidden_layers, 1, LEHR_MAX_LAYERS);
     o->num_attention_heads = lehr_config_size(&t.arguments, "num_heads", o->num_attention_heads);

@@ -70,6 +70,14 @@ static void a_token_that_straddles_the_header_is_a_target(void **state) {
                         "user: a<|endoftext|>assistant:[ to<|endoftext|>]");
 }
 
+/* Two line feeds are one token at the end of a prompt, and two before a word. */
+static void a_header_is_no_target_whatever_its_tokens(void **state) {
+    const char *source = "{% for m in messages %}{{ m.role + '\\n\\n' + m.content + eos_token }}{% endfor %}"
+                         "{{ 'assistant\\n\\n' }}";
+    assert_contains(marked_line(*state, source, LINE(USER("a") "," ASSISTANT("b")), 0),
+                    "assistant\n\n[b<|endoftext|>]");
+}
+
 static void keep_warning(void *text, const char *message) { lehr_append(text, "%s", message); }
 
 static void long_conversations_are_cut_with_a_warning(void **state) {
@@ -106,6 +114,8 @@ static void a_bad_line_is_named_with_its_cause(void **state) {
     }
     assert_null(template_of(w, tokenizer_of(w), "{{ messages[-1].content }}"));
     assert_pending(w->context, LEHR_ERROR_FILE, "does not write each of the assistant's turns in a loop");
+    assert_null(template_of(w, tokenizer_of(w), "{% for m in messages %}{{ m.content[0].text }}.{% endfor %}"));
+    assert_pending(w->context, LEHR_ERROR_FILE, "leaves out a content");
 }
 
 static const char *prompt_of(const workspace *w, lehr_tokenizer *t, const lehr_chat_options *options, int64_t end) {
@@ -135,6 +145,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(only_the_assistants_content_and_end_are_targets),
         workspace_test(a_token_that_straddles_the_header_is_a_target),
+        workspace_test(a_header_is_no_target_whatever_its_tokens),
         workspace_test(long_conversations_are_cut_with_a_warning),
         workspace_test(a_bad_line_is_named_with_its_cause),
         workspace_test(the_template_is_found_where_transformers_looks),

@@ -1,4 +1,4 @@
-/* Files that people write: tables, JSONL and plain text. And a run's logs, which a resume reads. */
+/* Files that people write: tables, JSONL, chat templates and plain text. And a run's logs, which a resume reads. */
 #include <string.h>
 
 #include "base/files.h"
@@ -60,6 +60,25 @@ static void seed_documents(scratch *s) {
     add_text_seed(35, "{'text':'ab'}\r{'text':'c'}");
 }
 
+/* The file is a chat template, a zero byte, and conversations. */
+static void read_conversations(fuzz_input in) {
+    const lehr_chat_options options = {put_file(in, "t.jinja", lehr_span_of(take_string(&in))), .date = "2025-01-31"};
+    lehr_chat_template *chat = lehr_read_chat_template(in.context, lehr_byte_tokenizer(in.context), &options);
+    load_some(in, lehr_chat_dataset(in.context, put_file(in, "t.jsonl", in.file), chat, 0));
+}
+
+static void seed_conversations(scratch *s) {
+    (void)s;
+    add_text_seed(0,
+                  "{#- a #}{% set n = namespace(i=0, l=[1, {'k': none}]) %}{{ strftime_now('%d') ~ tools | tojson }}\n"
+                  "{%- for m in messages[::1] if m.role in ('user', 'assistant') %}{% set n.i = n.i * 2 - 1 %}\n"
+                  "  {% if loop.first or m.x is not defined %}{{ m['role'][0] | upper + '\\u00e9' }}"
+                  "{% elif n.i % 2 >= 1 %}{% continue %}{% endif +%}{{ m.content.split(',')[-1] | trim }}"
+                  "{{ eos_token }}{% endfor %}{{ range(3) | join('') if add_generation_prompt }}^"
+                  "{'tools': [0.5], 'messages': [{'role': 'user', 'content': 'a,b'}, "
+                  "{'role': 'assistant', 'content': ' c'}]}");
+}
+
 /* Logs. */
 
 /* TensorBoard's masked CRC-32C follows the bytes. */
@@ -97,4 +116,5 @@ const fuzz_reader fuzz_readers[] = {{read_table, seed_tables},
                                     {read_text, seed_texts},
                                     {read_documents, seed_documents},
                                     {resume_logs, seed_logs},
+                                    {read_conversations, seed_conversations},
                                     {0}};

@@ -2,6 +2,7 @@
  * it: they are what the template's loop writes for an assistant's message, from the header to the end of turn. */
 #include <string.h>
 
+#include "base/integers.h"
 #include "base/utf8.h"
 #include "data/chat/chat.h"
 #include "data/datasets/passages.h"
@@ -103,13 +104,21 @@ typedef struct {
     int64_t token;
 } cut;
 
-/* How many of the tokens lie wholly before `place`. */
+/* How many of the tokens lie wholly before `place`. The text up to there may end in other tokens than it has within the
+ * whole, so those are compared by their bytes. */
 static int64_t tokens_before(lehr_chat_template *chat, lehr_chat_tokens all, cut from, const char *place) {
     const lehr_chat_tokens part = encode_briefly(chat, lehr_span_between(from.byte, place), from.token == 0);
-    int64_t count = 0;
-    while (count < part.count && from.token + count < all.count && part.at[count] == all.at[from.token + count])
-        count++;
-    return from.token + count;
+    const lehr_span *texts = chat->tokenizer->texts;
+    int64_t same = 0;
+    while (same < part.count && from.token + same < all.count && part.at[same] == all.at[from.token + same])
+        same++;
+    size_t left = 0;
+    for (int64_t i = same; i < part.count; i++)
+        left += texts[part.at[i]].size;
+    int64_t count = from.token + same;
+    while (count < all.count && left > 0 && texts[all.at[count]].size <= left)
+        left -= texts[all.at[count++]].size;
+    return count;
 }
 
 /* Gives how many turns it found. Each is encoded from the end of the last, which keeps the cost linear. */
@@ -214,13 +223,42 @@ lehr_status lehr_encode_chat(lehr_chat_template *chat, const lehr_message *messa
 
 /* Probing. */
 
-static bool find_header(lehr_chat_template *chat, json_t *question) {
-    json_t *messages = json_object_get(question, "messages");
-    lehr_jinja_output plain, prompt;
-    if (!render(chat, messages, NULL, false, &plain) || !render(chat, messages, NULL, true, &prompt))
+static const lehr_message probe[] = {{"user", "Hello"}, {"assistant", "Welcome"}};
+
+/* Empty if there is none. */
+static lehr_span last_answer(const lehr_jinja_output *output) {
+    lehr_span turn = lehr_span_of("");
+    LEHR_EACH (pass, output->passes)
+        if (is_assistants(pass->item))
+            turn = lehr_span_between(output->text.bytes + pass->start, output->text.bytes + pass->end);
+    return turn;
+}
+
+/* The longest end of the first that starts the second. */
+static lehr_span overlap(lehr_span first, lehr_span second) {
+    enum { LONGEST_HEADER = 1024 };
+    size_t size = (size_t)lehr_min(lehr_min((int64_t)first.size, (int64_t)second.size), LONGEST_HEADER);
+    while (memcmp(first.bytes + first.size - size, second.bytes, size) != 0)
+        size--;
+    return (lehr_span){second.bytes, size};
+}
+
+/* A template may write the header whether it is asked to or not. */
+static bool find_header(lehr_chat_template *chat, json_t *question, json_t *exchange) {
+    json_t *asked = json_object_get(question, "messages");
+    lehr_jinja_output plain, prompt, whole;
+    if (!render(chat, asked, NULL, false, &plain) || !render(chat, asked, NULL, true, &prompt) ||
+        !render(chat, json_object_get(exchange, "messages"), NULL, false, &whole))
         return false;
-    const size_t start = common_bytes(prompt.text, plain.text), size = prompt.text.size - start;
-    chat->header = (lehr_span){lehr_arena_copy(&chat->context->arena, prompt.text.bytes + start, size), size};
+    if (!memmem(whole.text.bytes, whole.text.size, probe[1].content, strlen(probe[1].content)))
+        return lehr_fail(
+            chat->context, LEHR_ERROR_FILE,
+            "the chat template in %s leaves out a content that is a string; name another with data.template",
+            chat->jinja.name);
+    const size_t start = common_bytes(prompt.text, plain.text);
+    const lehr_span header = start < prompt.text.size ? (lehr_span){prompt.text.bytes + start, prompt.text.size - start}
+                                                      : overlap(prompt.text, last_answer(&whole));
+    chat->header = (lehr_span){lehr_arena_copy(&chat->context->arena, header.bytes, header.size), header.size};
     return chat->header.bytes != NULL;
 }
 
@@ -238,10 +276,9 @@ static bool find_end_of_turn(lehr_chat_template *chat, json_t *exchange) {
 }
 
 bool lehr_probe_template(lehr_chat_template *chat) {
-    static const lehr_message messages[] = {{"user", "Hello"}, {"assistant", "Hello"}};
-    json_t *question = conversation_of(chat->context, messages, 1);
-    json_t *exchange = conversation_of(chat->context, messages, 2);
-    const bool well = exchange && find_header(chat, question) && find_end_of_turn(chat, exchange);
+    json_t *question = conversation_of(chat->context, probe, 1);
+    json_t *exchange = conversation_of(chat->context, probe, 2);
+    const bool well = exchange && find_header(chat, question, exchange) && find_end_of_turn(chat, exchange);
     json_decref(question);
     json_decref(exchange);
     return well;
