@@ -41,8 +41,8 @@ lehr_sources(core_sources base ir kernel ops passes schedule codegen backend run
 add_library(lehr SHARED ${core_sources})
 target_include_directories(lehr PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(lehr PRIVATE LEHR_NO_SOURCE_LINES)
-target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::XXHASH lehr_openblas ${CMAKE_DL_LIBS}
-                           PUBLIC m)
+target_link_libraries(lehr PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF PkgConfig::XXHASH PkgConfig::KISSFFT lehr_openblas
+                           ${CMAKE_DL_LIBS} PUBLIC m)
 lehr_add_simd_sources(lehr)
 lehr_export(lehr)
 lehr_embed_interface(lehr)

@@ -19,7 +19,7 @@ fetch_arm_libraries() {
         -o Dir::State::status=/dev/null -o "Dir::Cache=$state/cache" -o "APT::Sandbox::User=$(id -un)"
     apt-get "$@" update || true # one unreachable source fails the update, while another may hold the packages
     (cd "$state" && apt-get "$@" download libsleef3 libsleef-dev libxxhash0 libxxhash-dev libcmocka0 libcmocka-dev \
-        libopenblas0-serial libopenblas-serial-dev libgfortran5)
+        libopenblas0-serial libopenblas-serial-dev libgfortran5 libkissfft-float131 libkissfft-dev)
     for package in "$state"/*.deb; do
         dpkg-deb --extract "$package" "$root"
     done

@@ -5,7 +5,7 @@ set -eu
 
 build="gcc libc6-dev make cmake pkgconf libsleef-dev libopenblas-serial-dev libxxhash-dev libyaml-dev libjansson-dev
        zlib1g-dev libarchive-dev libjpeg-dev libpng-dev libwebp-dev libgif-dev libtiff-dev libcurl4-openssl-dev
-       ca-certificates nettle-dev libonig-dev libutf8proc-dev"
+       ca-certificates nettle-dev libonig-dev libutf8proc-dev libkissfft-dev"
 mpi="libopenmpi-dev openmpi-bin" # one process needs neither
 demo="$build $mpi dataset-fashion-mnist"
 tests="$demo libcmocka-dev clang libclang-rt-dev g++ python3"

@@ -48,6 +48,13 @@ typedef struct {
 /* `op` is copied. */
 lehr_value lehr_custom(lehr_graph *g, const lehr_custom_op *op, const lehr_value *in, int count);
 
+/* A gradient of your own for a value made of ops. It gives the value of `seed`, through which gradients flow to
+ * `inputs` alone. `gradients[i]` is a formula for the gradient of `inputs[i]`, in which `seed` stands for the gradient
+ * of the result. So `seed` must be a new value, such as lehr_detach gives, that nothing else reads. A formula is
+ * computed only if its gradient is needed. */
+lehr_value lehr_custom_gradient(lehr_graph *g, lehr_value seed, const lehr_value *inputs, const lehr_value *gradients,
+                                int count);
+
 #ifdef __cplusplus
 }
 #endif

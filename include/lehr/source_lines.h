@@ -6,8 +6,12 @@
 
 #include "custom.h"
 #include "dist.h"
+#include "fft.h"
+#include "indexing.h"
 #include "nn.h"
 #include "optim.h"
+#include "sequence.h"
+#include "special.h"
 
 #define LEHR_HERE_WITH(leave, f, g, ...) leave(g, (lehr_enter_line(g, __FILE__, __LINE__), (f)(g, __VA_ARGS__)))
 #define LEHR_HERE(...) LEHR_HERE_WITH(lehr_leave_line, __VA_ARGS__)
@@ -141,5 +145,47 @@ static inline double lehr_leave_line_with_real(lehr_graph *g, double result) {
 #define lehr_adaptive_avg_pool1d(...) LEHR_HERE(lehr_adaptive_avg_pool1d, __VA_ARGS__)
 #define lehr_adaptive_max_pool1d(...) LEHR_HERE(lehr_adaptive_max_pool1d, __VA_ARGS__)
 #define lehr_cross_entropy(...) LEHR_HERE(lehr_cross_entropy, __VA_ARGS__)
+#define lehr_custom_gradient(...) LEHR_HERE(lehr_custom_gradient, __VA_ARGS__)
+#define lehr_fft(...) LEHR_HERE(lehr_fft, __VA_ARGS__)
+#define lehr_ifft(...) LEHR_HERE(lehr_ifft, __VA_ARGS__)
+#define lehr_rfft(...) LEHR_HERE(lehr_rfft, __VA_ARGS__)
+#define lehr_irfft(...) LEHR_HERE(lehr_irfft, __VA_ARGS__)
+#define lehr_stft(...) LEHR_HERE(lehr_stft, __VA_ARGS__)
+#define lehr_istft(...) LEHR_HERE(lehr_istft, __VA_ARGS__)
+#define lehr_sort(...) LEHR_HERE(lehr_sort, __VA_ARGS__)
+#define lehr_argsort(...) LEHR_HERE(lehr_argsort, __VA_ARGS__)
+#define lehr_topk(...) LEHR_HERE(lehr_topk, __VA_ARGS__)
+#define lehr_argtopk(...) LEHR_HERE(lehr_argtopk, __VA_ARGS__)
+#define lehr_searchsorted(...) LEHR_HERE(lehr_searchsorted, __VA_ARGS__)
+#define lehr_bincount(...) LEHR_HERE(lehr_bincount, __VA_ARGS__)
+#define lehr_histc(...) LEHR_HERE(lehr_histc, __VA_ARGS__)
+#define lehr_scatter(...) LEHR_HERE(lehr_scatter, __VA_ARGS__)
+#define lehr_scatter_reduce(...) LEHR_HERE(lehr_scatter_reduce, __VA_ARGS__)
+#define lehr_index_copy(...) LEHR_HERE(lehr_index_copy, __VA_ARGS__)
+#define lehr_index_add(...) LEHR_HERE(lehr_index_add, __VA_ARGS__)
+#define lehr_index_put(...) LEHR_HERE(lehr_index_put, __VA_ARGS__)
+#define lehr_grouped_matmul(...) LEHR_HERE(lehr_grouped_matmul, __VA_ARGS__)
+#define lehr_embedding_bag(...) LEHR_HERE(lehr_embedding_bag, __VA_ARGS__)
+#define lehr_grid_sample(...) LEHR_HERE(lehr_grid_sample, __VA_ARGS__)
+#define lehr_linear_scan(...) LEHR_HERE(lehr_linear_scan, __VA_ARGS__)
+#define lehr_cumprod(...) LEHR_HERE(lehr_cumprod, __VA_ARGS__)
+#define lehr_logcumsumexp(...) LEHR_HERE(lehr_logcumsumexp, __VA_ARGS__)
+#define lehr_cummax(...) LEHR_HERE(lehr_cummax, __VA_ARGS__)
+#define lehr_cummin(...) LEHR_HERE(lehr_cummin, __VA_ARGS__)
+#define lehr_argcummax(...) LEHR_HERE(lehr_argcummax, __VA_ARGS__)
+#define lehr_argcummin(...) LEHR_HERE(lehr_argcummin, __VA_ARGS__)
+#define lehr_recurrence(...) LEHR_HERE(lehr_recurrence, __VA_ARGS__)
+#define lehr_ctc_loss(...) LEHR_HERE(lehr_ctc_loss, __VA_ARGS__)
+#define lehr_tan(...) LEHR_HERE(lehr_tan, __VA_ARGS__)
+#define lehr_asin(...) LEHR_HERE(lehr_asin, __VA_ARGS__)
+#define lehr_acos(...) LEHR_HERE(lehr_acos, __VA_ARGS__)
+#define lehr_atan(...) LEHR_HERE(lehr_atan, __VA_ARGS__)
+#define lehr_atan2(...) LEHR_HERE(lehr_atan2, __VA_ARGS__)
+#define lehr_sinh(...) LEHR_HERE(lehr_sinh, __VA_ARGS__)
+#define lehr_cosh(...) LEHR_HERE(lehr_cosh, __VA_ARGS__)
+#define lehr_asinh(...) LEHR_HERE(lehr_asinh, __VA_ARGS__)
+#define lehr_acosh(...) LEHR_HERE(lehr_acosh, __VA_ARGS__)
+#define lehr_atanh(...) LEHR_HERE(lehr_atanh, __VA_ARGS__)
+#define lehr_special(...) LEHR_HERE(lehr_special, __VA_ARGS__)
 
 #endif

@@ -28,4 +28,7 @@ typedef struct lehr_routine {
     bool on_host;     /* has one task, which the calling thread runs outside any parallel region */
 } lehr_routine;
 
+/* Runs all tasks at once, for a backend that has no threads or scratch of its own to give them. */
+bool lehr_run_routine(const lehr_routine *routine, const lehr_routine_call *call, lehr_error *error);
+
 #endif

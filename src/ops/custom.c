@@ -7,45 +7,24 @@
 
 #include <lehr/custom.h>
 
-#include "kernel/routine.h"
-#include "ops/checks.h"
+#include "ops/routines.h"
 
-enum { NAME_BYTES = 32 };
 /* A gradient may use the op that it belongs to, so recording gradients of gradients has to stop somewhere. */
 enum { GRADIENT_ORDERS = 2 };
 
 typedef struct {
     void (*compute)(const lehr_custom_array *in, int count, const lehr_custom_array *out, void *user);
     void *user;
-    char name[NAME_BYTES];
+    char name[LEHR_OP_NAME_BYTES];
     int64_t has_grad;
 } lehr_custom_attributes;
 
-static bool has_operands(lehr_graph *g, const lehr_node *n) {
-    (void)g;
-    return n->in_count > 0;
-}
-
-/* missing_gradient: the backward pass makes gradients that nobody asked for, so only one that stays is an error. */
-
-static lehr_value missing_decompose(lehr_graph *g, const lehr_node *n) {
-    const lehr_custom_attributes *a = n->attributes;
-    return lehr_refuse(g, LEHR_ERROR_ARGUMENT, a->name, "%s",
-                       a->has_grad ? "a custom op has first and second gradients only; write it with lehr's ops"
-                                   : "the custom op has no gradient; give it one, or stop gradients with lehr_detach");
-}
-
-static lehr_value missing_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy);
-
-static const lehr_op missing_op = {.name = "missing_gradient",
-                                   .kind = LEHR_OP_COMPOSITE,
-                                   .attribute_bytes = sizeof(lehr_custom_attributes),
-                                   .verify = has_operands,
-                                   .grad = missing_grad,
-                                   .decompose = missing_decompose};
-
 static lehr_value missing_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
-    return lehr_emit(g, &missing_op, LEHR_OPERANDS(dy), &n->in[wrt]->type, n->attributes);
+    const lehr_custom_attributes *a = n->attributes;
+    return lehr_emit_missing_gradient(
+        g, dy, &n->in[wrt]->type, a->name,
+        a->has_grad ? "a custom op has first and second gradients only; write it with lehr's ops"
+                    : "the custom op has no gradient; give it one, or stop gradients with lehr_detach");
 }
 
 /* custom */
@@ -83,7 +62,7 @@ static const lehr_op custom_op = {.name = "custom",
                                   .kind = LEHR_OP_ROUTINE,
                                   .attribute_bytes = sizeof(lehr_custom_attributes),
                                   .routine = &custom_routine,
-                                  .verify = has_operands,
+                                  .verify = lehr_has_operands,
                                   .describe = custom_describe,
                                   .grad = missing_grad};
 
@@ -125,7 +104,7 @@ static lehr_value with_gradient_grad(lehr_graph *g, const lehr_node *n, int wrt,
 
 static const lehr_op with_gradient_op = {.name = "with_gradient",
                                          .kind = LEHR_OP_COMPOSITE,
-                                         .verify = has_operands,
+                                         .verify = lehr_has_operands,
                                          .grad = with_gradient_grad,
                                          .decompose = with_gradient_decompose};
 

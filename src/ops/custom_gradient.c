@@ -1,6 +1,6 @@
 /* The operands of custom_gradient are the seed, and then each input with its formula. The seed and the formulas are
  * behind a detach, so that lehr_has_grad sees no way through them. */
-#include "ops/custom_gradient.h"
+#include <lehr/custom.h>
 
 #include "ops/checks.h"
 
@@ -54,6 +54,9 @@ static const lehr_op custom_gradient_op = {.name = "custom_gradient",
 lehr_value lehr_custom_gradient(lehr_graph *g, lehr_value seed, const lehr_value *inputs, const lehr_value *gradients,
                                 int count) {
     const char *op = custom_gradient_op.name;
+    if (count < 0 || (count > 0 && (!inputs || !gradients)))
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op,
+                           "the count is %d, or a list is NULL; pass a formula for each input", count);
     const lehr_node *result = lehr_check_float(g, op, seed);
     lehr_value *operands = result ? LEHR_NEW(g->arena, lehr_value, 1 + 2 * count) : NULL;
     if (!operands)

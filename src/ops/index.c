@@ -1,7 +1,7 @@
 /* gather and scatter_add, each the other's gradient. */
-#include <inttypes.h>
+#include "ops/index.h"
 
-#include "ops/checks.h"
+#include <inttypes.h>
 
 static int axis_of(const lehr_node *n) { return LEHR_ATTRIBUTES(axis, n)->axis; }
 /* How many of the index's axes stand for the indexed one. */
@@ -49,18 +49,18 @@ lehr_point lehr_indexed_point(lehr_lowering *l, const lehr_node *n, const lehr_p
     return target;
 }
 
-static lehr_value emit_gather(lehr_graph *g, lehr_value x, int axis, lehr_value index) {
+lehr_value lehr_emit_gather(lehr_graph *g, lehr_value x, int axis, lehr_value index) {
     const lehr_type type = lehr_with_dtype(lehr_type_of(g, index), lehr_dtype_of(g, x));
     return lehr_emit(g, &lehr_op_gather, LEHR_OPERANDS(x, index), &type, &(lehr_axis_attributes){axis});
 }
 
-static lehr_value emit_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source) {
+lehr_value lehr_emit_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source) {
     return lehr_emit(g, &lehr_op_scatter_add, LEHR_OPERANDS(x, index, source), lehr_type_of(g, x),
                      &(lehr_axis_attributes){axis});
 }
 
 static lehr_value gather_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
-    return emit_scatter_add(g, lehr_full_like(g, n->in[wrt]->out, 0), axis_of(n), n->in[1]->out, dy);
+    return lehr_emit_scatter_add(g, lehr_full_like(g, n->in[wrt]->out, 0), axis_of(n), n->in[1]->out, dy);
 }
 
 static const lehr_expr *gather_lower(lehr_lowering *l, const lehr_node *n, const lehr_point *at) {
@@ -89,7 +89,7 @@ const lehr_op lehr_op_gather = {.name = "gather",
                                 .wants_stored = gather_wants_stored};
 
 static lehr_value scatter_add_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy) {
-    return wrt == 0 ? dy : emit_gather(g, dy, axis_of(n), n->in[1]->out);
+    return wrt == 0 ? dy : lehr_emit_gather(g, dy, axis_of(n), n->in[1]->out);
 }
 
 static int scatter_add_source_axis(lehr_graph *g, const lehr_node *n, int operand, int axis) {
@@ -110,18 +110,37 @@ const lehr_op lehr_op_scatter_add = {.name = "scatter_add",
 
 /* The public functions */
 
-/* The index as i64, with the step bound to fail if an element is outside [0, size). */
-static lehr_value checked_index(lehr_graph *g, const char *op, lehr_value index, lehr_size size) {
-    const lehr_node *n = lehr_node_of(g, index);
-    if (!n)
-        return LEHR_NO_VALUE;
-    if (lehr_is_float(n->type.dtype) || n->type.dtype == LEHR_BOOL)
-        return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the index is %s; convert it to i64 with lehr_cast",
+lehr_value lehr_checked_integers(lehr_graph *g, const char *op, const char *name, lehr_value x) {
+    const lehr_node *n = lehr_node_of(g, x);
+    if (n && (lehr_is_float(n->type.dtype) || n->type.dtype == LEHR_BOOL))
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "%s is %s; convert it to i64 with lehr_cast", name,
                            lehr_type_text(g, &n->type));
-    index = lehr_cast(g, index, LEHR_I64);
+    return lehr_cast(g, x, LEHR_I64);
+}
+
+lehr_value lehr_checked_index(lehr_graph *g, const char *op, lehr_value index, lehr_size size) {
+    index = lehr_checked_integers(g, op, "the index", index);
+    if (lehr_stopped(g))
+        return LEHR_NO_VALUE;
     lehr_require_for(g, op, lehr_is_within(g, index, size), index, "an index is out of range",
                      lehr_format(g->arena, "it must be at least 0 and below %" PRId64, lehr_peek_size(g, size)));
     return index;
+}
+
+lehr_value lehr_emit_previous(lehr_graph *g, lehr_value x, int axis, double first) {
+    const lehr_value longer = lehr_pad(g, x, axis, lehr_fixed(1), lehr_fixed(0), first);
+    return lehr_emit_slice(g, longer, axis, lehr_fixed(0), lehr_type_of(g, x)->size[axis]);
+}
+
+lehr_value lehr_checked_offsets(lehr_graph *g, const char *op, lehr_value offsets, lehr_size limit) {
+    offsets = lehr_checked_integers(g, op, "the vector of offsets", offsets);
+    if (!lehr_stopped(g) && lehr_type_of(g, offsets)->rank != 1)
+        return lehr_refuse(g, LEHR_ERROR_SHAPE, op, "the offsets are %s; give a vector",
+                           lehr_type_text(g, lehr_type_of(g, offsets)));
+    const lehr_value rises = lehr_le(g, lehr_emit_previous(g, offsets, 0, 0), offsets);
+    lehr_require_for(g, op, lehr_logical_and(g, rises, lehr_le(g, offsets, lehr_size_value(g, limit))), offsets,
+                     "an offset is out of order", "none may be below 0 or the one before it, or past the last element");
+    return offsets;
 }
 
 lehr_value lehr_is_within(lehr_graph *g, lehr_value index, lehr_size size) {
@@ -141,14 +160,12 @@ lehr_value lehr_gather(lehr_graph *g, lehr_value x, int axis, lehr_value index) 
         if (other != axis)
             x = lehr_emit_slice(g, x, other, lehr_fixed(0), shape->size[other]);
     }
-    return emit_gather(g, x, axis, checked_index(g, "gather", index, array->size[axis]));
+    return lehr_emit_gather(g, x, axis, lehr_checked_index(g, "gather", index, array->size[axis]));
 }
 
-lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, int axis, lehr_value index) {
+lehr_value lehr_emit_slices(lehr_graph *g, lehr_value x, int axis, lehr_value index) {
     const lehr_type *array = lehr_type_of(g, x);
     lehr_type column = *lehr_type_of(g, index), picked = {0};
-    if (!lehr_check_axis(g, op, array->rank, &axis) || !lehr_check_rank(g, op, array->rank - 1 + column.rank))
-        return LEHR_NO_VALUE;
     for (int i = 0; i < axis; i++)
         lehr_append_axis(&picked, array->size[i]);
     for (int i = 0; i < column.rank; i++)
@@ -157,8 +174,15 @@ lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, i
         lehr_append_axis(&picked, array->size[i]);
         lehr_append_axis(&column, lehr_fixed(1));
     }
-    index = checked_index(g, op, index, array->size[axis]);
-    return emit_gather(g, x, axis, lehr_emit_broadcast(g, lehr_emit_reshape(g, index, &column), &picked));
+    return lehr_emit_gather(g, x, axis, lehr_emit_broadcast(g, lehr_emit_reshape(g, index, &column), &picked));
+}
+
+lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, int axis, lehr_value index) {
+    const lehr_type *array = lehr_type_of(g, x);
+    if (!lehr_check_axis(g, op, array->rank, &axis) ||
+        !lehr_check_rank(g, op, array->rank - 1 + lehr_type_of(g, index)->rank))
+        return LEHR_NO_VALUE;
+    return lehr_emit_slices(g, x, axis, lehr_checked_index(g, op, index, array->size[axis]));
 }
 
 lehr_value lehr_index_select(lehr_graph *g, lehr_value x, int axis, lehr_value index) {
@@ -176,8 +200,8 @@ lehr_value lehr_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value in
                            "x is %s, the index %s and the source %s; give the last two one shape, which is x's but on "
                            "axis %d, and the source x's dtype, which is not bool",
                            lehr_type_text(g, array), lehr_type_text(g, shape), lehr_type_text(g, added), axis);
-    index = lehr_emit_assume(g, checked_index(g, "scatter_add", index, array->size[axis]), &wanted);
-    return emit_scatter_add(g, x, axis, index, lehr_emit_assume(g, source, &wanted));
+    index = lehr_emit_assume(g, lehr_checked_index(g, "scatter_add", index, array->size[axis]), &wanted);
+    return lehr_emit_scatter_add(g, x, axis, index, lehr_emit_assume(g, source, &wanted));
 }
 
 lehr_value lehr_emit_is_class(lehr_graph *g, lehr_value index, int axis, lehr_size classes) {
@@ -192,6 +216,6 @@ lehr_value lehr_one_hot(lehr_graph *g, lehr_value index, lehr_size classes, lehr
     const int rank = lehr_type_of(g, index)->rank;
     if (!lehr_check_shape(g, "one_hot", LEHR_SHAPE(classes), &row) || !lehr_check_rank(g, "one_hot", rank + 1))
         return LEHR_NO_VALUE;
-    index = lehr_unsqueeze(g, checked_index(g, "one_hot", index, classes), -1);
+    index = lehr_unsqueeze(g, lehr_checked_index(g, "one_hot", index, classes), -1);
     return lehr_cast(g, lehr_emit_is_class(g, index, rank, classes), dtype);
 }

@@ -3,11 +3,15 @@
 #ifndef LEHR_RUNTIME_FRONT_END_H
 #define LEHR_RUNTIME_FRONT_END_H
 
+#include <lehr/custom.h>
 #include <lehr/dist.h>
+#include <lehr/fft.h>
+#include <lehr/indexing.h>
 #include <lehr/optim.h>
+#include <lehr/sequence.h>
+#include <lehr/special.h>
 #include <lehr/step.h>
 
-#include "ops/custom_gradient.h"
 #include "runtime/shared_device.h"
 
 /* Macros do not survive the preprocessor. */

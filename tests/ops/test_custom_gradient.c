@@ -1,7 +1,5 @@
 #include "support/steps.h"
 
-#include "ops/custom_gradient.h"
-
 static lehr_value total(lehr_graph *g, lehr_value x) { return lehr_sum(g, x, LEHR_ALL_AXES, false); }
 
 /* a * b, with gradients that are not its own: dy + b for a, and none for b. */

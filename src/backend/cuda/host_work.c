@@ -1,12 +1,12 @@
-/* What the host does in the midst of a step: custom ops, and transfers between ranks. Each waits for the GPU, and
- * copies its arrays through the host's workspace, but for a transfer that NCCL carries, which is only queued. */
+/* What the host does in the midst of a step: routines that have no kernel, and transfers between ranks. Each waits for
+ * the GPU, and copies its arrays through the host's workspace, but for a transfer that NCCL carries, which is only
+ * queued. */
 #include "backend/cuda/compile.h"
 #include "backend/cuda/data_link.h"
 #include "backend/cuda/execute.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/plan.h"
 #include "base/integers.h"
-#include "base/threads.h"
 #include "kernel/invocation.h"
 #include "ops/transfer.h"
 
@@ -53,9 +53,8 @@ static bool run_routine(const lehr_gpu_run *run, const void *details) {
         if (i < operands && !fetch(run, &r->arrays[i]))
             return false;
     }
-    const lehr_float_mode mode = lehr_float_mode_enter();
-    r->routine->run(&r->call, 0, NULL);
-    lehr_float_mode_leave(&mode);
+    if (!lehr_run_routine(r->routine, &r->call, run->arguments->error))
+        return false;
     for (int i = operands; i < count; i++)
         if (run->arguments->error->status != LEHR_OK || !send(run, &r->arrays[i]))
             return false;

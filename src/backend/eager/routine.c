@@ -1,9 +1,7 @@
-/* Routines that have no decomposition run here as they are. Each has one result, and needs no scratch. */
+/* Routines that have no decomposition run here as they are. Each has one result. */
 #include <string.h>
 
 #include "backend/eager/evaluate.h"
-#include "base/machine.h"
-#include "base/threads.h"
 #include "kernel/routine.h"
 
 static lehr_routine_array for_routine(const lehr_array *a) {
@@ -26,22 +24,6 @@ static bool make_dense(lehr_array *dense, const lehr_array *a, lehr_error *error
     return true;
 }
 
-static void run_tasks(const lehr_routine *routine, const lehr_routine_call *call) {
-    const int64_t tasks = routine->tasks(call);
-    if (tasks == 1) { /* outside any parallel region, as a routine on the host needs */
-        routine->run(call, 0, NULL);
-        return;
-    }
-#pragma omp parallel num_threads(lehr_team_size())
-    {
-        const lehr_float_mode callers = lehr_float_mode_enter();
-#pragma omp for schedule(static)
-        for (int64_t task = 0; task < tasks; task++)
-            routine->run(call, task, NULL);
-        lehr_float_mode_leave(&callers);
-    }
-}
-
 bool lehr_evaluate_routine(const lehr_evaluation *e, lehr_array *out) {
     const int count = e->node->in_count;
     lehr_error *error = e->arguments->error;
@@ -55,7 +37,8 @@ bool lehr_evaluate_routine(const lehr_evaluation *e, lehr_array *out) {
     }
     if (ok) {
         arrays[count] = for_routine(out);
-        run_tasks(e->node->op->routine, &(lehr_routine_call){e->node->attributes, count, 1, arrays, arrays + count});
+        const lehr_routine_call call = {e->node->attributes, count, 1, arrays, arrays + count};
+        ok = lehr_run_routine(e->node->op->routine, &call, error);
     }
     for (int i = 0; dense && i < count; i++)
         lehr_array_release(&dense[i]);

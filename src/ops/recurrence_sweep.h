@@ -1,0 +1,230 @@
+/* The sweeps of a recurrent layer over time, forward and backward. A task takes some samples through all steps.
+ *
+ * This is a template, for single f64s and for vectors of f32. Before including it, a file defines
+ *   number, lanes and WIDTH   a scalar, what is computed at once, and how many scalars that is
+ *   load and store            move up to `count` scalars between an array and lanes
+ *   sigmoid, tangent (tanh) and if_positive
+ *   padded, pack_weight and multiply, for the product with the weight
+ * It then has sweep_tasks, sweep_scratch_bytes and sweep_run for its routine. */
+#ifndef LEHR_OPS_RECURRENCE_SWEEP_H
+#define LEHR_OPS_RECURRENCE_SWEEP_H
+
+#include <string.h>
+
+#include "base/integers.h"
+#include "ops/recurrence.h"
+
+typedef struct {
+    const lehr_routine_call *call;
+    const lehr_routine_array *tape;
+    lehr_recurrence_attributes a;
+    lehr_cell_counts counts;
+    bool is_backward;
+    int64_t steps, samples, hidden, plane; /* the last is the size of one of the tape's */
+    int64_t terms, columns;                /* of the product */
+    int64_t most_rows;
+} sweep;
+
+static sweep sweep_of(const lehr_routine_call *call) {
+    sweep s = {call, .a = *(const lehr_recurrence_attributes *)call->attributes,
+               .is_backward = call->result->rank == 3};
+    s.tape = s.is_backward ? &call->operand[LEHR_RECURRENT_TAPE] : call->result;
+    s.counts = lehr_counts_of(s.a.cell);
+    s.steps = s.tape->size[1] - 1;
+    s.samples = s.tape->size[2];
+    s.hidden = s.tape->size[3];
+    s.plane = (s.steps + 1) * s.samples * s.hidden;
+    s.terms = s.hidden * (s.is_backward ? s.counts.gates : 1);
+    s.columns = s.hidden * (s.is_backward ? 1 : s.counts.gates);
+    /* Each task reads the whole weight at each step, so more rows cost less, while fewer leave work for more threads.
+     */
+    s.most_rows = s.samples <= 16 ? 8 : s.samples <= 256 ? 16 : 32;
+    return s;
+}
+
+/* Some neighbouring elements of one sample's state, at one step. */
+typedef struct {
+    int64_t count;
+    int64_t before, after; /* their places in the tape's first plane */
+    int64_t column, row;   /* the row of the inputs, and of the backward result */
+    const number *product; /* theirs for the first gate */
+    number *carried;       /* backward: the gradient that does not pass through the weight */
+} cell;
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Forward */
+
+INLINE lanes from_input(const sweep *s, const cell *c, int gate) {
+    return load(&s->call->operand[LEHR_RECURRENT_INPUTS], c->row * s->columns + gate * s->hidden + c->column, c->count);
+}
+
+INLINE lanes from_hidden(const sweep *s, const cell *c, int gate) {
+    const lanes bias = load(&s->call->operand[LEHR_RECURRENT_BIAS], gate * s->hidden + c->column, c->count);
+    return *(const lanes *)(c->product + gate * s->hidden) + bias;
+}
+
+INLINE lanes sum_of(const sweep *s, const cell *c, int gate) {
+    return from_input(s, c, gate) + from_hidden(s, c, gate);
+}
+
+INLINE lanes old_state(const sweep *s, const cell *c, int plane) {
+    return load(s->tape, plane * s->plane + c->before, c->count);
+}
+
+INLINE lanes keep(const sweep *s, const cell *c, int plane, lanes x) {
+    store(s->tape, plane * s->plane + c->after, c->count, x);
+    return x;
+}
+
+enum { H, C, INPUT_GATE, FORGET_GATE, CANDIDATE, OUTPUT_GATE };
+enum { RESET_GATE = 1, UPDATE_GATE, NEW, NEW_FROM_HIDDEN };
+
+INLINE void step_forward(const sweep *s, const cell *c) {
+    if (s->a.cell == LEHR_CELL_LSTM) {
+        const lanes i = keep(s, c, INPUT_GATE, sigmoid(sum_of(s, c, 0)));
+        const lanes f = keep(s, c, FORGET_GATE, sigmoid(sum_of(s, c, 1)));
+        const lanes g = keep(s, c, CANDIDATE, tangent(sum_of(s, c, 2)));
+        const lanes o = keep(s, c, OUTPUT_GATE, sigmoid(sum_of(s, c, 3)));
+        keep(s, c, H, o * tangent(keep(s, c, C, f * old_state(s, c, C) + i * g)));
+    } else if (s->a.cell == LEHR_CELL_GRU) {
+        const lanes r = keep(s, c, RESET_GATE, sigmoid(sum_of(s, c, 0)));
+        const lanes z = keep(s, c, UPDATE_GATE, sigmoid(sum_of(s, c, 1)));
+        const lanes n =
+            keep(s, c, NEW, tangent(from_input(s, c, 2) + r * keep(s, c, NEW_FROM_HIDDEN, from_hidden(s, c, 2))));
+        keep(s, c, H, (old_state(s, c, H) - n) * z + n);
+    } else {
+        const lanes sum = sum_of(s, c, 0);
+        keep(s, c, H, s->a.cell == LEHR_CELL_TANH ? tangent(sum) : if_positive(sum, sum));
+    }
+}
+
+INLINE void write_initial(const sweep *s, const cell *c, int64_t sample) {
+    const lehr_routine_array *initial = &s->call->operand[LEHR_RECURRENT_INITIAL];
+    for (int plane = 0; plane < s->counts.planes; plane++) {
+        const int64_t at = (plane * s->samples + sample) * s->hidden + c->column;
+        keep(s, c, plane, plane < s->counts.states ? load(initial, at, c->count) : (lanes){0});
+    }
+}
+
+/* Backward */
+
+INLINE lanes kept(const sweep *s, const cell *c, int plane) {
+    return load(s->tape, plane * s->plane + c->after, c->count);
+}
+
+/* From the layer's readers and from the later step. The last of a cell's states is the one that carries. */
+INLINE lanes state_gradient(const sweep *s, const cell *c, int state) {
+    lanes d = load(&s->call->operand[LEHR_RECURRENT_DY], state * s->plane + c->after, c->count);
+    if (state == H)
+        d += *(const lanes *)c->product;
+    if (state == s->counts.states - 1)
+        d += *(const lanes *)c->carried;
+    return d;
+}
+
+INLINE void give(const sweep *s, const cell *c, int part, lanes x) {
+    store(s->call->result, (c->row * s->counts.parts + part) * s->hidden + c->column, c->count, x);
+}
+
+INLINE void step_backward(const sweep *s, const cell *c) {
+    const lanes dh = state_gradient(s, c, H);
+    if (s->a.cell == LEHR_CELL_LSTM) {
+        const lanes i = kept(s, c, INPUT_GATE), f = kept(s, c, FORGET_GATE), g = kept(s, c, CANDIDATE);
+        const lanes o = kept(s, c, OUTPUT_GATE), squashed = tangent(kept(s, c, C));
+        const lanes dc = state_gradient(s, c, C) + dh * o * (1 - squashed * squashed);
+        give(s, c, 0, dc * g * (i * (1 - i)));
+        give(s, c, 1, dc * old_state(s, c, C) * (f * (1 - f)));
+        give(s, c, 2, dc * i * (1 - g * g));
+        give(s, c, 3, dh * squashed * (o * (1 - o)));
+        *(lanes *)c->carried = dc * f;
+    } else if (s->a.cell == LEHR_CELL_GRU) {
+        const lanes r = kept(s, c, RESET_GATE), z = kept(s, c, UPDATE_GATE), n = kept(s, c, NEW);
+        const lanes dn = dh * (1 - z) * (1 - n * n);
+        give(s, c, 0, dn * kept(s, c, NEW_FROM_HIDDEN) * (r * (1 - r)));
+        give(s, c, 1, dh * (old_state(s, c, H) - n) * (z * (1 - z)));
+        give(s, c, 2, dn * r);
+        give(s, c, 3, dn);
+        *(lanes *)c->carried = dh * z;
+    } else if (s->a.cell == LEHR_CELL_TANH) {
+        give(s, c, 0, dh * (1 - kept(s, c, H) * kept(s, c, H)));
+    } else {
+        give(s, c, 0, if_positive(kept(s, c, H), dh));
+    }
+}
+
+INLINE void give_initial(const sweep *s, const cell *c) {
+    for (int part = 0; part < s->counts.parts; part++)
+        give(s, c, part, part < s->counts.states ? state_gradient(s, c, part) : (lanes){0});
+}
+
+/* The task */
+
+typedef struct {
+    int64_t first, rows;
+    number *products, *carried, *weight;
+} share;
+
+static int64_t carried_stride(const sweep *s) { return lehr_round_up(s->hidden, WIDTH); }
+/* The last lanes of a row may reach past its end. */
+static int64_t products_count(const sweep *s) { return s->most_rows * padded(s->columns) + WIDTH; }
+
+/* The step numbered T stands for the initial states. */
+static void visit_cells(const sweep *s, const share *own, int64_t t) {
+    const bool is_initial = t == s->steps;
+    const int64_t after = is_initial ? s->a.reverse * s->steps : t + !s->a.reverse, stride = padded(s->columns);
+    for (int64_t i = 0, sample = own->first; i < own->rows; i++, sample++)
+        for (int64_t column = 0; column < s->hidden; column += WIDTH) {
+            const cell c = {s->hidden - column,
+                            ((t + s->a.reverse) * s->samples + sample) * s->hidden + column,
+                            (after * s->samples + sample) * s->hidden + column,
+                            column,
+                            t * s->samples + sample,
+                            own->products + i * stride + column,
+                            own->carried + i * carried_stride(s) + column};
+            if (s->is_backward)
+                is_initial ? give_initial(s, &c) : step_backward(s, &c);
+            else
+                is_initial ? write_initial(s, &c, sample) : step_forward(s, &c);
+        }
+}
+
+static void multiply_rows(const sweep *s, const share *own, int64_t time) {
+    const int64_t stride = s->hidden * (s->is_backward ? s->counts.parts : 1);
+    multiply(s->call->result, (time * s->samples + own->first) * stride, stride, own->rows, s->terms, own->weight,
+             s->columns, own->products);
+}
+
+static void sweep_run(const lehr_routine_call *call, int64_t task, void *scratch) {
+    const sweep s = sweep_of(call);
+    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), scratch};
+    own.carried = own.products + products_count(&s);
+    own.weight = own.carried + s.most_rows * carried_stride(&s);
+    memset(scratch, 0, (size_t)(own.weight - own.products) * sizeof(number));
+    pack_weight(&call->operand[LEHR_RECURRENT_WEIGHT], s.terms, s.columns, !s.is_backward, own.weight);
+    if (!s.is_backward)
+        visit_cells(&s, &own, s.steps);
+    for (int64_t i = 0; i < s.steps; i++) {
+        const int64_t t = s.is_backward == (bool)s.a.reverse ? i : s.steps - 1 - i;
+        if (!s.is_backward)
+            multiply_rows(&s, &own, t + s.a.reverse);
+        visit_cells(&s, &own, t);
+        if (s.is_backward)
+            multiply_rows(&s, &own, t);
+    }
+    if (s.is_backward)
+        visit_cells(&s, &own, s.steps);
+}
+
+static int64_t sweep_tasks(const lehr_routine_call *call) {
+    const sweep s = sweep_of(call);
+    return s.hidden ? lehr_ceil_div(s.samples, s.most_rows) : 0;
+}
+
+static int64_t sweep_scratch_bytes(const lehr_routine_call *call) {
+    const sweep s = sweep_of(call);
+    return (products_count(&s) + s.most_rows * carried_stride(&s) + s.terms * padded(s.columns)) *
+           (int64_t)sizeof(number);
+}
+
+#endif

@@ -1,0 +1,21 @@
+/* Introsort, introselect and heap selection.
+ *
+ * They choose their pivots and move their items as GCC's C++ library does, which PyTorch calls on a CPU. So among equal
+ * scores, a router picks the experts that it picks in eager mode. */
+#ifndef LEHR_OPS_SELECTION_H
+#define LEHR_OPS_SELECTION_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Items are ordered by `key`, and then by `tiebreak`. */
+typedef struct {
+    uint64_t key;
+    int64_t tiebreak, position;
+} lehr_sort_item;
+
+void lehr_sort_items(lehr_sort_item *items, int64_t count);
+/* Brings the least `wanted` items to the front, where 0 < wanted <= count. */
+void lehr_select_items(lehr_sort_item *items, int64_t count, int64_t wanted, bool sorts_them);
+
+#endif
