@@ -14,6 +14,8 @@ typedef struct {
 static bool runs_routine(const lehr_node *n) { return n->type.dtype == LEHR_F32; }
 
 static const lehr_target target = {
+    .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,
+    .converts_operands = true,
     .stores_halves = true,
     .fuses = true,
     .runs_routine = runs_routine,

@@ -168,7 +168,9 @@ static void add_chain(lehr_cpu_program *p, lehr_range members) {
                 add_rounds(plan, l, pieces_within(row, l->rows_per_task, l->row_tasks), row);
             else
                 add_round(plan, (lehr_round){LEHR_ROUND_TERMS, l, l->product->blocks,
-                                             pieces_within(row, l->product->sum.range, l->product->sum.pieces), row});
+                                             pieces_within(row, l->product->sum.range * lehr_terms_per_word(l->product),
+                                                           l->product->sum.pieces),
+                                             row});
         }
 }
 

@@ -89,6 +89,7 @@ typedef struct {
     box block, chunk;
     int64_t columns;
     lehr_tiles tiles; /* with a, b and c at their origins */
+    int64_t a_origin; /* which for a staged A lies outside its copy */
     lehr_offsets *row_list, *run_list;
     lehr_series rows[LEHR_MAX_RANK], terms[LEHR_MAX_RANK]; /* of the group at hand */
 } work;
@@ -97,7 +98,7 @@ static void multiply_group(const work *w) {
     const lehr_product *p = w->p;
     lehr_tiles t = w->tiles;
     nest rows = {0}, terms = {0};
-    int64_t a = 0, b = p->packs == LEHR_PACK_IN_TASK ? -w->chunk.start * p->width : 0;
+    int64_t a = w->a_origin, b = p->packs == LEHR_PACK_IN_TASK ? -w->chunk.start * p->width : 0;
     int64_t c_row = -w->block.start, rows_after = p->rows.size;
     for (int i = 0; i < p->rows.rank; i++) {
         const lehr_bound_axis *axis = &p->rows.axis[i];
@@ -129,7 +130,7 @@ static void multiply_group(const work *w) {
     if (has_terms) {
         const struct level run = take_run(&terms);
         t.a += a;
-        t.b += b;
+        t.b += p->uses_dots ? 0 : b;
         t.steps = run.count;
         t.a_step = run.step.first;
         t.b_step = run.step.second;
@@ -140,7 +141,8 @@ static void multiply_group(const work *w) {
     t.c += c_row * p->block_stride;
     t.row_count = expand(&rows, w->row_list);
     if (p->uses_dots)
-        p->isa->multiply_by_dots(&t, w->columns, p->source_column_stride);
+        p->isa->multiply_by_dots(&t, &(lehr_columns){(const char *)t.b + b * lehr_stored_bytes(&p->b_reading),
+                                                     w->columns, p->source_column_stride, p->b_reading});
     else
         p->isa->multiply(&t);
 }
@@ -169,17 +171,25 @@ static void each_group(work *w, int i) {
     }
 }
 
+static const void *element_of(const void *operand, const lehr_reading *reading, int64_t index) {
+    return (const char *)operand + index * lehr_stored_bytes(reading);
+}
+
 static void multiply_block(const lehr_product *p, const lehr_product_memory *m, lehr_block_place at, lehr_range chunks,
                            bool accumulates, float *c) {
     const int64_t first_panel = at.column_piece * p->panels_per_block;
     float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
-    const float *all_of_b = p->packs == LEHR_PACK_AHEAD ? m->shared : m->b + p->b_start;
+    float *copy_of_a = spare + p->width;
+    const float *b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b
+                     : p->packs == LEHR_PACK_AHEAD
+                         ? m->shared + first_panel * p->panel_stride
+                         : element_of(m->b, &p->b_reading, p->b_start + first_panel * p->panel_stride);
     work w = {.p = p, .block = box_of(&p->rows, at.row_piece)};
     w.columns = lehr_min(p->panels_per_block * p->width, p->columns - first_panel * p->width);
-    w.row_list = (lehr_offsets *)(spare + p->width + p->a_floats);
+    w.row_list = (lehr_offsets *)(copy_of_a + p->a_floats);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
-    w.tiles = (lehr_tiles){.a = m->a + p->a_start,
-                           .b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b : all_of_b + first_panel * p->panel_stride,
+    w.tiles = (lehr_tiles){.a = p->stages_a ? copy_of_a : element_of(m->a, &p->a_reading, p->a_start),
+                           .b = b,
                            .c = c,
                            .rows = w.row_list,
                            .runs = w.run_list,
@@ -187,16 +197,18 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            .b_panel_stride = p->panel_stride,
                            .vectors = p->vectors,
                            .accumulates = accumulates,
+                           .pairs = p->a_reading.pairs,
                            .spare = spare,
-                           .packed_a = p->packs_a ? spare + p->width : NULL};
+                           .packed_a = p->packs_a ? copy_of_a : NULL};
     if (p->is_direct)
         w.tiles.missing = (int)(w.tiles.panels * p->width - w.columns);
     for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
         w.chunk = box_of(&p->sum, chunk);
         memcpy(w.terms, w.chunk.along, (size_t)p->sum.rank * sizeof *w.terms);
         if (p->packs == LEHR_PACK_IN_TASK && w.tiles.panels > 0)
-            lehr_pack_terms(p, m->b, (lehr_range){first_panel, w.tiles.panels}, w.chunk.start,
-                            w.chunk.start + w.chunk.count, chunk_of_b);
+            lehr_pack_terms(p, m->b, (lehr_range){first_panel, w.tiles.panels}, w.chunk.along, chunk_of_b);
+        if (p->stages_a && w.block.count > 0 && w.chunk.count > 0)
+            w.a_origin = lehr_stage_a(p, m->a, w.block.along, w.chunk.along, copy_of_a);
         each_group(&w, 0);
         w.tiles.accumulates = true;
     }

@@ -28,7 +28,7 @@ typedef struct {
 } lehr_span;
 
 typedef struct {
-    int64_t row_factor, sum_factor, shift, divisor, a_stride;
+    int64_t row_factor, sum_factor, shift, divisor, a_stride, extent;
     int sum_axis;
     int64_t first_used, end_of_used; /* terms outside meet only padding, for every row */
     LEHR_LIST(lehr_span) spans;
@@ -36,8 +36,9 @@ typedef struct {
 
 typedef struct {
     int64_t extent, a_stride, b_stride;
-    int64_t source_stride;           /* B's before it is packed */
-    const lehr_bound_window *window; /* NULL for a plain axis */
+    int64_t source_stride;     /* B's before it is packed */
+    lehr_bound_window *window; /* NULL for a plain axis */
+    bool ends_alone;           /* its terms are pairs, and the last has no second element */
 } lehr_bound_axis;
 
 /* Some axes, cut into pieces of consecutive positions: one position on each axis before `split`, a range on that one,
@@ -51,6 +52,12 @@ typedef struct {
     int64_t pieces;
 } lehr_cut;
 
+/* An axis of A, in the copy that a task makes of it. A window has both a row axis and a summed one. */
+typedef struct {
+    int row, term; /* its places in the cuts, or -1 */
+    int64_t source_stride, stride;
+} lehr_staged_axis;
+
 typedef enum {
     LEHR_PACK_NEVER,
     LEHR_PACK_AHEAD,   /* all of B, in a round of its own */
@@ -59,7 +66,8 @@ typedef enum {
 
 typedef struct {
     const lehr_isa *isa;
-    int64_t a_start, b_start;
+    lehr_reading a_reading, b_reading;
+    int64_t a_start, b_start; /* in elements */
     lehr_cut rows, sum;
 
     int64_t columns, source_column_stride;
@@ -70,6 +78,12 @@ typedef struct {
     bool packs_a;    /* a chunk at a time, in scratch */
     int64_t batches; /* how many different matrices B holds */
     int64_t panels_per_pack, pack_pieces, pack_tasks;
+    int pack_axis; /* of the sum, along which those pieces are cut */
+
+    /* An A that does not lie in memory as words is converted into scratch: the part that a block meets in a chunk. */
+    bool stages_a;
+    int staged_rank;
+    lehr_staged_axis staged[2 * LEHR_MAX_RANK]; /* innermost first */
 
     int64_t panels_per_block, column_blocks, blocks;
     bool is_direct;                     /* the blocks are computed where they are to end up */
@@ -93,15 +107,25 @@ typedef struct {
 lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols,
                                const lehr_product_setting *setting, lehr_arena *arena);
 
+/* Two steps of that plan. The first needs bound axes, and the second needs the cuts. */
+void lehr_choose_words(lehr_product *p);
+void lehr_plan_staging(lehr_product *p);
+
+static inline int64_t lehr_terms_per_word(const lehr_product *p) { return p->a_reading.pairs ? 2 : 1; }
+
 typedef struct {
-    const float *a, *b;
+    const void *a, *b;
     float *direct;
     float *shared; /* packed B, and then the parts */
     void *scratch; /* the thread's own */
 } lehr_product_memory;
 
-/* Packs the terms from `first` up to `end` of some panels of one batch, counted through all batches. */
-void lehr_pack_terms(const lehr_product *p, const float *b, lehr_range panels, int64_t first, int64_t end, float *to);
+/* Packs a range of each axis of the sum, for some panels of one batch, counted through all batches. `to` is the place
+ * of the first of those terms. */
+void lehr_pack_terms(const lehr_product *p, const void *b, lehr_range panels, const lehr_series *terms, float *to);
+/* Stages what those rows meet in those terms. Gives the offset from `to` that A's first element would have. */
+int64_t lehr_stage_a(const lehr_product *p, const void *a, const lehr_series *rows, const lehr_series *terms,
+                     float *to);
 void lehr_pack_task(const lehr_product *p, const lehr_product_memory *m, int64_t task);
 
 /* A block of the product, or of a plain loop. */

@@ -13,7 +13,6 @@ enum {
     PACKED_BLOCK_COLUMNS = 1024, /* where A is packed, which each block does for itself */
     PACKED_BLOCK_ROWS = 384,
     CHUNK_TERMS = 256,
-    DOT_TERMS = 1024,
     TILE_ROWS = 24, /* a multiple of every tile's */
     STRIP_FLOATS = 12 << 10,
     ENOUGH_TASKS = 32,
@@ -37,25 +36,39 @@ static int64_t value_of(const binder *b, lehr_size size) { return lehr_sizes_eva
 
 static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a < 0 ? -a : a; }
 
-static lehr_series terms_in_bounds(const lehr_bound_window *w, int64_t row, int64_t terms, int64_t extent) {
+static lehr_series terms_in_bounds(const lehr_bound_window *w, int64_t row, int64_t terms) {
     lehr_series found = {.step = w->divisor / gcd(w->sum_factor, w->divisor)};
     for (int64_t k = 0; k < terms; k++) {
         const int64_t scaled = w->row_factor * row + w->sum_factor * k + w->shift;
-        if (scaled >= 0 && scaled < extent * w->divisor && scaled % w->divisor == 0 && found.count++ == 0)
+        if (scaled >= 0 && scaled < w->extent * w->divisor && scaled % w->divisor == 0 && found.count++ == 0)
             found.first = k;
     }
     return found;
 }
 
+/* An input gradient's taps run backwards through A. Reversed, they continue the channels, which makes longer runs. */
+static void reverse_taps(const binder *b, lehr_contraction *c, lehr_product_window *w, int64_t *b_start) {
+    lehr_product_axis *taps = &c->sum[w->sum_axis];
+    const int64_t last = lehr_max(value_of(b, taps->extent) - 1, 0), b_stride = value_of(b, taps->b_stride);
+    w->shift += w->sum_factor * last;
+    w->sum_factor = -w->sum_factor;
+    *b_start += last * b_stride;
+    taps->b_stride = lehr_fixed(-b_stride);
+}
+
 static lehr_bound_window *bind_window(const binder *b, const lehr_contraction *c, const lehr_product_window *from) {
     lehr_bound_window *w = LEHR_NEW(b->arena, lehr_bound_window, 1);
-    *w = (lehr_bound_window){from->row_factor, from->sum_factor, from->shift, from->divisor,
-                             .a_stride = value_of(b, from->a_stride)};
+    *w = (lehr_bound_window){from->row_factor,
+                             from->sum_factor,
+                             from->shift,
+                             from->divisor,
+                             .a_stride = value_of(b, from->a_stride),
+                             .extent = value_of(b, from->extent)};
     const int64_t rows = value_of(b, c->row[from->row_axis].extent), terms = value_of(b, c->sum[from->sum_axis].extent);
-    const int64_t extent = value_of(b, from->extent), period = w->divisor / gcd(w->row_factor, w->divisor);
+    const int64_t period = w->divisor / gcd(w->row_factor, w->divisor);
     for (int64_t phase = 0; phase < lehr_min(period, rows); phase++)
         for (int64_t row = phase; row < rows; row += period) {
-            const lehr_series found = terms_in_bounds(w, row, terms, extent);
+            const lehr_series found = terms_in_bounds(w, row, terms);
             lehr_span *last = row == phase ? NULL : &w->spans.at[w->spans.count - 1];
             if (last && last->terms.first == found.first && last->terms.count == found.count)
                 last->rows.count++;
@@ -73,8 +86,7 @@ static lehr_bound_window *bind_window(const binder *b, const lehr_contraction *c
 }
 
 /* Drops an axis of one position, and merges one that continues the last in both operands. */
-static void append_axis(const binder *b, lehr_cut *cut, const lehr_product_axis *from,
-                        const lehr_bound_window *window) {
+static void append_axis(const binder *b, lehr_cut *cut, const lehr_product_axis *from, lehr_bound_window *window) {
     const int64_t b_stride = value_of(b, from->b_stride);
     const lehr_bound_axis next = {value_of(b, from->extent), value_of(b, from->a_stride), b_stride, b_stride, window};
     cut->size *= next.extent;
@@ -88,10 +100,14 @@ static void append_axis(const binder *b, lehr_cut *cut, const lehr_product_axis 
         cut->axis[cut->rank++] = next;
 }
 
-static void bind_axes(const binder *b, const lehr_contraction *c, lehr_product *p) {
+static void bind_axes(const binder *b, const lehr_contraction *given, lehr_product *p) {
+    lehr_contraction *c = lehr_arena_copy(b->arena, given, sizeof *given);
     lehr_bound_window *of_row[LEHR_MAX_RANK] = {0}, *of_sum[LEHR_MAX_RANK] = {0};
-    for (const lehr_product_window *w = c->window; w < c->window + c->window_count; w++)
+    for (lehr_product_window *w = c->window; w < c->window + c->window_count; w++) {
+        if (w->sum_factor < 0)
+            reverse_taps(b, c, w, &p->b_start);
         of_row[w->row_axis] = of_sum[w->sum_axis] = bind_window(b, c, w);
+    }
     p->rows.size = p->sum.size = 1;
     for (int i = 0; i < c->row_rank; i++)
         append_axis(b, &p->rows, &c->row[i], of_row[i]);
@@ -129,13 +145,22 @@ static int64_t farthest_rows_in_place(const lehr_product *p) {
     return p->packs_a && p->sum.size > PACK_TASK_FLOATS / lehr_max(p->columns, 1) ? p->width : NEAR;
 }
 
+static int outermost_in_b(const lehr_cut *sum) {
+    int outermost = 0;
+    for (int i = 1; i < sum->rank; i++)
+        if (llabs(sum->axis[i].source_stride) * (sum->axis[i].extent - 1) >
+            llabs(sum->axis[outermost].source_stride) * (sum->axis[outermost].extent - 1))
+            outermost = i;
+    return outermost;
+}
+
 /* Packed, B is [batch][panel][term][column]. */
 static void plan_packing(lehr_product *p) {
     p->panel_stride = p->uses_dots ? p->width * p->source_column_stride : p->width;
     if (p->uses_dots)
         return;
-    if (p->source_column_stride == 1 && p->columns % p->width == 0 &&
-        p->sum.axis[p->sum.rank - 1].b_stride <= farthest_rows_in_place(p))
+    if (!lehr_converts(&p->b_reading) && p->source_column_stride == 1 && p->columns % p->width == 0 &&
+        llabs(p->sum.axis[p->sum.rank - 1].b_stride) <= farthest_rows_in_place(p))
         return;
     int64_t stride = p->width;
     for (int i = p->sum.rank - 1; i >= 0; i--) {
@@ -158,7 +183,9 @@ static void plan_packing(lehr_product *p) {
         }
     p->packed_floats = stride;
     p->panels_per_pack = p->source_column_stride == 1 ? lehr_bound(p->panels, 1, BLOCK_COLUMNS / p->width) : 1;
-    p->pack_pieces = lehr_ceil_div(p->panel_stride * p->panels_per_pack, PACK_TASK_FLOATS);
+    p->pack_axis = outermost_in_b(&p->sum);
+    p->pack_pieces = lehr_min(lehr_ceil_div(p->panel_stride * p->panels_per_pack, PACK_TASK_FLOATS),
+                              p->sum.axis[p->pack_axis].extent);
     p->pack_tasks = p->batches * lehr_ceil_div(p->panels, p->panels_per_pack) * p->pack_pieces;
 }
 
@@ -170,8 +197,8 @@ static int64_t cached_floats(void) {
 }
 
 /* So that each pass of a chain has whole pieces. The cut has one axis. */
-static void fit_chain(lehr_cut *cut, int64_t unit) {
-    while (LEHR_CHAIN_ROWS % cut->range != 0)
+static void fit_chain(lehr_cut *cut, int64_t positions_in_pass, int64_t unit) {
+    while (positions_in_pass % cut->range != 0)
         cut->range -= unit;
     cut->pieces = cut->ranges = lehr_ceil_div(cut->size, cut->range);
 }
@@ -181,7 +208,7 @@ static void cut_blocks(lehr_product *p, const lehr_product_setting *setting, int
     p->column_blocks = p->panels ? lehr_ceil_div(p->panels, p->panels_per_block) : 1;
     cut_into(&p->rows, rows, TILE_ROWS);
     if (setting->is_member)
-        fit_chain(&p->rows, TILE_ROWS);
+        fit_chain(&p->rows, LEHR_CHAIN_ROWS, TILE_ROWS);
     p->blocks = p->rows.size ? p->rows.pieces * p->column_blocks : 0;
 }
 
@@ -211,10 +238,13 @@ static int64_t step_in_a(const lehr_product *p, const lehr_cut *cut) {
 
 /* Transposing B into panels pays only if many rows use them, or if the sum is too short to hide the adding of lanes. */
 static bool should_use_dots(const lehr_product *p) {
-    enum { FEW_ROWS = 48, TERMS_PER_ROW = 8, SHORTEST = 64 };
+    enum { FEW_ROWS = 48, FEW_ROWS_FOR_PAIRS = 8, TERMS_PER_ROW = 8, SHORTEST = 64 };
+    const bool could_pair = p->isa->multiplies_pairs && p->a_reading.factor == LEHR_BF16;
     const lehr_bound_axis *terms = p->sum.axis;
     return p->sum.rank == 1 && !terms->window && terms->a_stride == 1 && terms->b_stride == 1 &&
-           terms->extent >= SHORTEST && p->rows.size <= p->batches * lehr_min(terms->extent / TERMS_PER_ROW, FEW_ROWS);
+           terms->extent >= SHORTEST &&
+           p->rows.size <=
+               p->batches * lehr_min(terms->extent / TERMS_PER_ROW, could_pair ? FEW_ROWS_FOR_PAIRS : FEW_ROWS);
 }
 
 /* A copy of A pays if many panels use it, or if a few do and it lies badly. */
@@ -239,15 +269,16 @@ static int64_t count_parts(const lehr_product *p, const lehr_product_setting *se
 /* All that decides how sums are grouped. */
 static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
     p->uses_dots = should_use_dots(p);
-    p->packs_a = !p->uses_dots && should_pack_a(p);
+    lehr_choose_words(p);
+    p->packs_a = !p->uses_dots && !p->stages_a && should_pack_a(p);
     /* Long runs of an A that is read in place stream best. */
-    const bool streams = !p->packs_a && step_in_a(p, &p->sum) == 1 && !k->whole_rows;
+    const bool streams = !p->packs_a && !p->stages_a && step_in_a(p, &p->sum) == 1 && !k->whole_rows;
     if (p->uses_dots)
-        cut_into(&p->sum, DOT_TERMS, p->isa->lanes);
+        cut_into(&p->sum, LEHR_DOT_TERMS, p->isa->lanes);
     else
         cut_into(&p->sum, streams ? 2 * CHUNK_TERMS : CHUNK_TERMS, 1);
     if (setting->is_tail)
-        fit_chain(&p->sum, 1);
+        fit_chain(&p->sum, LEHR_CHAIN_ROWS / lehr_terms_per_word(p), 1);
     const int64_t cached = cached_floats(), terms = lehr_max(p->sum.range * p->sum.inner, CHUNK_TERMS);
     const int64_t widest = streams ? lehr_min(cached / terms, BLOCK_COLUMNS) : BLOCK_COLUMNS;
     cut_blocks(p, setting, TILE_ROWS, k->whole_rows ? p->panels : lehr_max(widest, LEHR_NARROWEST_TASK) / p->width);
@@ -259,6 +290,8 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
     /* With one chunk, B stays in cache from task to task, and a small block leaves it the room. */
     if (p->sum.pieces == 1 && !has_windows(&p->rows) && p->rows.size > 8L * TILE_ROWS)
         rows = lehr_min(rows, lehr_max(STRIP_FLOATS / columns, 2L * TILE_ROWS));
+    if (p->stages_a && !has_windows(&p->rows))
+        rows = lehr_min(rows, PACKED_BLOCK_ROWS);
     cut_blocks(p, setting, rows, p->panels_per_block);
     p->parts = count_parts(p, setting);
     if (p->packs_a && p->parts == 1) /* with column sums, more threads cannot have shorter blocks */
@@ -314,6 +347,8 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     const binder b = {sizes, symbols, arena};
     const lehr_contraction *c = k->contraction;
     lehr_product p = {.isa = isa,
+                      .a_reading = {c->a->dtype, c->dtype},
+                      .b_reading = {c->b->dtype, c->dtype},
                       .a_start = value_of(&b, c->a_start),
                       .b_start = value_of(&b, c->b_start),
                       .columns = value_of(&b, k->columns),
@@ -332,7 +367,10 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
     p.shared_bytes =
         (p.packed_floats + (p.is_in_memory ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
-    p.a_floats = p.packs_a ? lehr_round_up(rows, TILE_ROWS) * terms : 0;
+    if (p.packs_a)
+        p.a_floats = lehr_round_up(rows, TILE_ROWS) * terms;
+    else if (p.stages_a)
+        lehr_plan_staging(&p);
     p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + p.a_floats) * (int64_t)sizeof(float) +
                      (rows + terms) * (int64_t)sizeof(lehr_offsets);
     return p;

@@ -1,7 +1,6 @@
 /* The tile for a few rows whose B lies along the sum, as a linear layer's weights do. Turning all of B into panels
  * would cost more than the product, so here the vectors run along the sum, and their lanes are added up at the end. */
-#include "backend/cpu/simd/simd.h"
-#include "base/integers.h"
+#include "backend/cpu/simd/halves.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -20,27 +19,40 @@ INLINE float add_lanes(lehr_vector v) {
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, const float *const b[COLUMNS], float *c) {
+/* The first `count` elements from k on. */
+INLINE lehr_vector load(const void *column, int64_t k, int64_t count, const lehr_dtype dtype) {
+    if (dtype == LEHR_F32)
+        return lehr_load_first((const float *)column + k, LEHR_F32, count);
+    const lehr_halves halves = lehr_load_first_halves((const uint16_t *)column + k, count);
+    return dtype == LEHR_BF16 ? lehr_widen_bf16(halves) : lehr_widen_f16(halves);
+}
+
+INLINE void add_terms(lehr_vector sums[ROWS][COLUMNS], const float *const *a, const int rows, const void *const *b,
+                      int64_t k, int64_t count, const lehr_dtype dtype) {
+    UNROLLED
+    for (int j = 0; j < COLUMNS; j++) {
+        const lehr_vector column = load(b[j], k, count, dtype);
+        UNROLLED
+        for (int i = 0; i < rows; i++)
+            sums[i][j] += load(a[i], k, count, LEHR_F32) * column;
+    }
+}
+
+INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, const void *const b[COLUMNS], float *c,
+                          const lehr_dtype dtype) {
     const int64_t steps = t->steps, whole = steps / LEHR_LANES * LEHR_LANES;
     const float *a[ROWS];
     lehr_vector sums[ROWS][COLUMNS] = {0};
     UNROLLED
     for (int i = 0; i < rows; i++)
         a[i] = t->a + t->rows[first + i].first;
-    for (int64_t k = 0; k < whole; k += LEHR_LANES) {
-        UNROLLED
-        for (int j = 0; j < COLUMNS; j++) {
-            const lehr_vector column = *(const lehr_vector *)(b[j] + k);
-            UNROLLED
-            for (int i = 0; i < rows; i++)
-                sums[i][j] += *(const lehr_vector *)(a[i] + k) * column;
-        }
-    }
+    for (int64_t k = 0; k < whole; k += LEHR_LANES)
+        add_terms(sums, a, rows, b, k, LEHR_LANES, dtype);
+    if (whole < steps)
+        add_terms(sums, a, rows, b, whole, steps - whole, dtype);
     UNROLLED
     for (int i = 0; i < rows; i++) {
         lehr_quad total = {add_lanes(sums[i][0]), add_lanes(sums[i][1]), add_lanes(sums[i][2]), add_lanes(sums[i][3])};
-        for (int64_t k = whole; k < steps; k++)
-            total += a[i][k] * (lehr_quad){b[0][k], b[1][k], b[2][k], b[3][k]};
         lehr_quad *to = (lehr_quad *)(c + t->rows[first + i].second);
         if (t->accumulates)
             total += *to;
@@ -48,18 +60,37 @@ INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, co
     }
 }
 
-/* Columns past the last real one repeat it. */
-void LEHR_FOR_ISA(lehr_multiply_by_dots)(const lehr_tiles *t, int64_t columns, int64_t column_stride) {
-    for (int64_t column = 0; column < columns; column += COLUMNS) {
-        const float *b[COLUMNS];
-        for (int j = 0; j < COLUMNS; j++)
-            b[j] = t->b + lehr_min(column + j, columns - 1) * column_stride;
-        int64_t first = 0;
-        for (; first + ROWS <= t->row_count; first += ROWS)
-            multiply_tile(t, first, ROWS, b, t->c + column);
-        for (; first + 2 <= t->row_count; first += 2)
-            multiply_tile(t, first, 2, b, t->c + column);
-        if (first < t->row_count)
-            multiply_tile(t, first, 1, b, t->c + column);
+INLINE void multiply_rows(const lehr_tiles *t, const void *const b[COLUMNS], float *c, const lehr_dtype dtype) {
+    int64_t first = 0;
+    for (; first + ROWS <= t->row_count; first += ROWS)
+        multiply_tile(t, first, ROWS, b, c, dtype);
+    for (; first + 2 <= t->row_count; first += 2)
+        multiply_tile(t, first, 2, b, c, dtype);
+    if (first < t->row_count)
+        multiply_tile(t, first, 1, b, c, dtype);
+}
+
+/* Columns past the last real one repeat it. Those that need rounding get it once for all rows. */
+void LEHR_FOR_ISA(lehr_multiply_by_dots)(const lehr_tiles *t, const lehr_columns *b) {
+    const lehr_reading *how = &b->reading;
+    const bool rounds = how->factor != LEHR_F32 && how->factor != how->stored;
+    _Alignas(sizeof(lehr_vector)) float rounded[COLUMNS][LEHR_DOT_TERMS];
+    for (int64_t column = 0; column < b->count; column += COLUMNS) {
+        const int64_t count = lehr_min(COLUMNS, b->count - column);
+        const char *start = (const char *)b->start + column * b->stride * lehr_stored_bytes(how);
+        const void *four[COLUMNS];
+        for (int j = 0; j < COLUMNS; j++) {
+            const int64_t real = lehr_min(j, count - 1);
+            four[j] = rounds ? (const char *)rounded[real] : start + real * b->stride * lehr_stored_bytes(how);
+        }
+        if (rounds)
+            LEHR_FOR_ISA(lehr_pack)
+        (&(lehr_packing){start, rounded[0], count, b->stride, t->steps, 1, t->steps, LEHR_DOT_TERMS, 0, *how});
+        if (rounds || how->stored == LEHR_F32)
+            multiply_rows(t, four, t->c + column, LEHR_F32);
+        else if (how->stored == LEHR_BF16)
+            multiply_rows(t, four, t->c + column, LEHR_BF16);
+        else
+            multiply_rows(t, four, t->c + column, LEHR_F16);
     }
 }

@@ -9,14 +9,16 @@
 /* lehr_multiply becomes lehr_multiply_avx2. */
 #define LEHR_FOR_ISA(name) LEHR_JOIN(name, LEHR_ISA)
 
-typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float)), aligned(sizeof(float)), may_alias));
-typedef float lehr_quad __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+/* A word is an f32, or a pair of bf16 that may start at any element of an array. */
+typedef float lehr_word __attribute__((aligned(2), may_alias));
+typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float)), aligned(2), may_alias));
+typedef float lehr_quad __attribute__((vector_size(4 * sizeof(float)), aligned(2), may_alias));
 
 extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(lehr_attention_backward);
 extern const struct lehr_winograd_tasks LEHR_FOR_ISA(lehr_winograd);
 int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns);
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);
-void LEHR_FOR_ISA(lehr_multiply_by_dots)(const lehr_tiles *tiles, int64_t columns, int64_t column_stride);
+void LEHR_FOR_ISA(lehr_multiply_by_dots)(const lehr_tiles *tiles, const lehr_columns *b);
 void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing);
 /* Fills `packed_a`, as [tile][run][step][row]. */
 void LEHR_FOR_ISA(lehr_pack_rows)(const lehr_tiles *tiles, int tile_rows);

@@ -59,6 +59,7 @@ static const char *const flags[] = {
 
 const lehr_isa LEHR_FOR_ISA(lehr_isa) = {.name = QUOTE(LEHR_ISA),
                                          .lanes = LEHR_LANES,
+                                         .multiplies_pairs = LEHR_MULTIPLIES_PAIRS,
                                          .choose_vectors = LEHR_FOR_ISA(lehr_choose_vectors),
                                          .multiply = LEHR_FOR_ISA(lehr_multiply),
                                          .multiply_by_dots = LEHR_FOR_ISA(lehr_multiply_by_dots),

@@ -1,11 +1,6 @@
 /* The register tile: a few rows by a few vectors of sums, which stay in registers through all of a chunk's terms.
  * A is read one element at a time, so its rows may lie anywhere, which is what lets a convolution skip im2col. */
-#include "backend/cpu/simd/simd.h"
-#include "base/integers.h"
-
-#if LEHR_LANES > 4
-#include <immintrin.h>
-#endif
+#include "backend/cpu/simd/halves.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -30,25 +25,47 @@ typedef lehr_vector tile_sums[LEHR_MAX_TILE_ROWS][LEHR_MAX_VECTORS];
 typedef struct {
     int rows, vectors;
     lie a;
+    bool pairs;
 } shape;
 
+/* Eight sums are too few to hide the latency of their additions, so the odd terms then have sums of their own. */
+INLINE int banks_of(const shape s) { return s.vectors == 1 && LEHR_REGISTERS >= 32 ? 2 : 1; }
+
 /* Left to itself, GCC lets the sums of an unrolled loop wander from register to register. */
-INLINE lehr_vector multiply_add(float a, lehr_vector b, lehr_vector sum) {
+INLINE lehr_vector multiply_add(const lehr_word *a, lehr_vector b, lehr_vector sum, const shape s) {
+#if LEHR_LANES == 16
+    if (s.vectors == 1 && !s.pairs) { /* a word that is used once is loaded by the same instruction */
+        __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));
+        return sum;
+    }
+#endif
+#ifdef __AVX512BF16__
+    if (s.vectors == 1) {
+        __asm__("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));
+        return sum;
+    }
+#endif
+#if LEHR_MULTIPLIES_PAIRS
+    typedef uint32_t pair __attribute__((aligned(2), may_alias));
+    if (s.pairs)
+        return lehr_add_pairs(sum, *(const pair *)a + (lehr_pairs){0}, (lehr_pairs)b);
+#endif
+    (void)s;
 #ifdef __FMA__
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a - (lehr_vector){0}), "v"(b));
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(lehr_splat(*a)), "v"(b));
     return sum;
 #else
-    return sum + a * b;
+    return sum + *a * b;
 #endif
 }
 
-INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, const shape s) {
+INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, int bank, const shape s) {
     UNROLLED
     for (int i = 0; i < s.rows; i++) {
-        const float factor = s.a == PACKED ? a[0][k + i] : a[i][k];
+        const float *word = s.a == PACKED ? &a[0][k + i] : &a[i][k];
         UNROLLED
         for (int j = 0; j < s.vectors; j++)
-            sums[i][j] = multiply_add(factor, ((const lehr_vector *)b)[j], sums[i][j]);
+            sums[i][j + bank] = multiply_add(word, ((const lehr_vector *)b)[j], sums[i][j + bank], s);
     }
     __asm__ volatile("" ::: "memory"); /* or the next term's loads are hoisted, and push sums out of their registers */
 }
@@ -97,7 +114,7 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
         if (s.a == PACKED)
             __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i], 1);
         UNROLLED
-        for (int j = 0; j < s.vectors; j++)
+        for (int j = 0; j < s.vectors * banks_of(s); j++)
             sums[i][j] = (lehr_vector){0};
     }
     const int64_t a_step = s.a == PACKED ? s.rows : s.a == ALONG_THE_SUM ? 1 : t->a_step;
@@ -115,14 +132,18 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
                 ONE_INDEX(b);
                 if (s.a == STRIDED)
                     ONE_INDEX(k);
-                add_term(sums, a, k, b, s);
+                add_term(sums, a, k, b, step % banks_of(s), s);
             }
         }
         for (; left > 0; left--, k += a_step, b += b_step) {
             ONE_INDEX(k);
-            add_term(sums, a, k, b, s);
+            add_term(sums, a, k, b, 0, s);
         }
     }
+    UNROLLED
+    for (int i = 0; i < s.rows; i++)
+        if (banks_of(s) > 1)
+            sums[i][0] += sums[i][1];
     if (__builtin_expect(t->missing && panel + 1 == t->panels, 0))
         store_sums(at, panel, sums, false, t->missing, s);
     else
@@ -180,14 +201,21 @@ INLINE void multiply_packed(const lehr_tiles *t, const shape s) {
     }
 }
 
+INLINE void multiply_as_a_lies(const lehr_tiles *t, const int rows, const int vectors, const bool pairs) {
+    if (t->packed_a)
+        multiply_packed(t, (shape){rows, vectors, PACKED, pairs});
+    else if (t->a_step == 1)
+        multiply_in_place(t, (shape){rows, vectors, ALONG_THE_SUM, pairs});
+    else
+        multiply_in_place(t, (shape){rows, vectors, STRIDED, pairs});
+}
+
 #define TILE(rows, vectors)                                                                                            \
     static __attribute__((noinline)) void multiply_##vectors(const lehr_tiles *t) {                                    \
-        if (t->packed_a)                                                                                               \
-            multiply_packed(t, (shape){rows, vectors, PACKED});                                                        \
-        else if (t->a_step == 1)                                                                                       \
-            multiply_in_place(t, (shape){rows, vectors, ALONG_THE_SUM});                                               \
+        if (LEHR_MULTIPLIES_PAIRS && t->pairs)                                                                         \
+            multiply_as_a_lies(t, rows, vectors, true);                                                                \
         else                                                                                                           \
-            multiply_in_place(t, (shape){rows, vectors, STRIDED});                                                     \
+            multiply_as_a_lies(t, rows, vectors, false);                                                               \
     }
 
 /* Each leaves room, beside its sums, for one row of B and an element of A. A narrow one loses time to its loads. */
