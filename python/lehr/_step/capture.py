@@ -48,11 +48,18 @@ class SymbolicGap(Gap):
     """The graph has symbolic sizes, and with fixed ones it might do."""
 
 
-def _loss(loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> tuple[Any, None]:
+# Dynamo compiles one of these two. Where it has no graph for a call, they run as they are, but only if `must_run`.
+
+
+def _loss(must_run: bool, loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
+    if not (torch.compiler.is_dynamo_compiling() or must_run):
+        return None
     return loss_fn(model, *args, **kwargs), None
 
 
-def _loss_and_mark(loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> tuple[Any, torch.Tensor]:
+def _loss_and_mark(must_run: bool, loss_fn: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
+    if not (torch.compiler.is_dynamo_compiling() or must_run):
+        return None
     result = loss_fn(model, *args, **kwargs)
     return result, mark_score(*score_of(result))
 
@@ -175,6 +182,7 @@ class _Attempt:
         with compiling():
             function = _own_copy(_loss_and_mark if backend.is_whole else _loss)
             self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
+            self._if_compiled = torch._dynamo.run(function)
             self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
 
     def __call__(self, runner: Runner | None, loss_fn: Any, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
@@ -182,13 +190,8 @@ class _Attempt:
             raise _obstacle_of(self.obstacle)
         self._backend.runner, self._backend.has_run = runner, False
         try:
-            with (
-                changing_axes_marked((args, kwargs) if self._marks_axes else ()),
-                torch._dynamo.config.patch(self._settings),
-                _without_torchs_logs(),
-                _without_partial_graphs(),
-            ):
-                return self._compiled(loss_fn, model, args, kwargs)[0], self._backend.has_run
+            results = self._if_compiled(False, loss_fn, model, args, kwargs) or self._compile(loss_fn, model, args, kwargs)
+            return results[0], self._backend.has_run
         except Exception as error:
             if self._backend.has_run:
                 raise
@@ -196,6 +199,16 @@ class _Attempt:
             raise _obstacle_of(error) from None
         finally:
             self._backend.runner = None
+
+    def _compile(self, loss_fn: Any, model: Any, args: Any, kwargs: Any) -> Any:
+        """And runs. What it sets up for Dynamo is too slow for every call."""
+        with (
+            changing_axes_marked((args, kwargs) if self._marks_axes else ()),
+            torch._dynamo.config.patch(self._settings),
+            _without_torchs_logs(),
+            _without_partial_graphs(),
+        ):
+            return self._compiled(True, loss_fn, model, args, kwargs)
 
 
 class Capture:

@@ -69,6 +69,9 @@ class LehrUpdater:
         """Catches up with the torch optimizer. Call it before `program`."""
         self._settings = self._mirror.follow(), self._context.gpu and allowed_tf32()
 
+    def compiled(self, source: Hashable, is_last: bool) -> Program | None:
+        return self._programs.get((is_last, source, self._settings))
+
     def program(self, source: Hashable, is_last: bool, recorder: Recorder) -> Program:
         """Compiles it if `source`, which stands for what the recorder records, is new."""
         key = (is_last, source, self._settings)

@@ -40,16 +40,16 @@ def _layout_of(x: torch.Tensor) -> Hashable:
     return x.dtype, x.shape, x.stride(), x.device
 
 
-def _place_of(x: torch.Tensor) -> Hashable:
-    return x.data_ptr(), x.dtype, x.shape, x.stride()
+def storage_of(x: torch.Tensor) -> int:
+    return x.untyped_storage().data_ptr() if x.layout == torch.strided else 0
 
 
-def structure_of(optimizer: torch.optim.Optimizer) -> Hashable:
+def structure_of(optimizer: torch.optim.Optimizer) -> object:
     """What a mirror cannot follow a change of."""
-    return tuple(
-        (rule_of(optimizer, group), *((id(p), _layout_of(p)) for p in group["params"]))
+    return [
+        (rule_of(optimizer, group), [(id(p), p.dtype, p.shape, p.stride(), p.device) for p in group["params"]])
         for group in optimizer.param_groups
-    )
+    ]
 
 
 def _settings_of(group: dict[str, Any]) -> dict[int, float]:
@@ -73,7 +73,9 @@ class Trained:
         self.is_trained = False  # from when it requires a gradient to the end of that update
         self.is_used = False  # by a program of this rank, since the last update
         self.address = parameter.data_ptr()  # share_memory() moves a storage, so a tensor does not remember this
-        self._lent: dict[str, Hashable] = {}  # where each piece of state was when lehr borrowed it
+        self.storage = storage_of(parameter)
+        self._is_frozen = False  # as lehr knows it
+        self._lent: dict[str, int] = {}  # where each piece of state was when lehr borrowed it
 
     def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().permute(self.order)
@@ -81,30 +83,32 @@ class Trained:
     def follow(self) -> None:
         if self.parameter.data_ptr() != self.address:
             self.tensor.borrow(self.as_stored(self.parameter))
-            self.address = self.parameter.data_ptr()
+            self.address, self.storage = self.parameter.data_ptr(), storage_of(self.parameter)
         self.is_trained |= self.parameter.requires_grad
-        lib.lehr_set_frozen(self.tensor.pointer, not self.is_trained)
+        if self._is_frozen == self.is_trained:
+            self._is_frozen = not self.is_trained
+            lib.lehr_set_frozen(self.tensor.pointer, self._is_frozen)
 
     def has_momentum(self) -> bool:
         """SGD has none for a parameter that has had no gradient. Another rank may have given it one."""
-        return self.is_published or self.is_used or bool(self.moments["momentum_buffer"].any())
+        return self.is_used or bool(self.moments["momentum_buffer"].any())
 
     def _state(self, optimizer: int, name: str) -> int:
         return lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode())
 
     def lend_moment(self, optimizer: int, state: dict[str, Any], name: str) -> None:
-        moment, context = state.get(name), self.tensor.context
-        if moment is not None and moment is self.moments.get(name) and self._lent[name] == _place_of(moment):
+        moment = state.get(name)
+        if moment is not None and moment is self.moments.get(name) and self._lent[name] == moment.data_ptr():
             return
         moment = self.moments[name] = self._moment(state, name)
-        lend(moment, context, self._state(optimizer, name))
-        self._lent[name] = _place_of(moment)
+        lend(moment, self.tensor.context, self._state(optimizer, name))
+        self._lent[name] = moment.data_ptr()
 
     def lend_steps(self, optimizer: int, count: int) -> None:
         self.steps.value = count
         if "step" not in self._lent:
             lib.lehr_tensor_borrow(self._state(optimizer, "step"), ctypes.addressof(self.steps))
-            self._lent["step"] = None
+            self._lent["step"] = ctypes.addressof(self.steps)
 
     def _moment(self, state: dict[str, Any], name: str) -> torch.Tensor:
         """The optimizer's own tensor, laid out like the parameter, or zeros that will become it."""
@@ -205,7 +209,7 @@ class Mirror:
         """After an update, leaves the torch optimizer as its own step would have."""
         advanced = []
         for trained, names, is_counted in self._with_state():
-            if not (trained.steps.value if is_counted else trained.has_momentum()):
+            if not (trained.steps.value if is_counted else not trained.is_published and trained.has_momentum()):
                 continue
             state = self._optimizer.state[trained.parameter]
             if "exp_avg" in names and not isinstance(state.get("step"), torch.Tensor):

@@ -5,11 +5,11 @@ Each check raises Unsupported, or finds nothing.
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -18,7 +18,9 @@ from torch.optim import SGD, Adam, AdamW
 from lehr._context import Unsupported
 from lehr._tensors import HALVES
 
-_HOOKS_OF_ALL_MODULES = ("backward_pre", "backward", "forward_pre", "forward")
+T = TypeVar("T")
+
+_HOOKS_OF_ALL_MODULES = [f"_global_{kind}_hooks" for kind in ("backward_pre", "backward", "forward_pre", "forward")]
 # The options that lehr follows, or that only choose among PyTorch's implementations. Any other must be off.
 _KNOWN_OPTIONS = {
     *("lr", "weight_decay", "momentum", "dampening", "nesterov", "betas", "eps", "decoupled_weight_decay"),
@@ -31,13 +33,17 @@ class BackendCan(Unsupported):
     """An obstacle to the whole step that the backend is known to handle as eager mode does."""
 
 
-@contextlib.contextmanager
-def _reading_internals() -> Iterator[None]:
+def _reading_internals(check: Callable[[T], None]) -> Callable[[T], None]:
     """Hooks can be seen only through private attributes, which a new PyTorch may lack."""
-    try:
-        yield
-    except AttributeError as error:
-        raise Unsupported(f"lehr cannot look for hooks in PyTorch {torch.__version__} ({error})") from None
+
+    @functools.wraps(check)
+    def careful_check(subject: T) -> None:
+        try:
+            check(subject)
+        except AttributeError as error:
+            raise Unsupported(f"lehr cannot look for hooks in PyTorch {torch.__version__} ({error})") from None
+
+    return careful_check
 
 
 def _saved_tensors_have_hooks() -> bool:
@@ -48,7 +54,18 @@ def _saved_tensors_have_hooks() -> bool:
         return True
 
 
-@_reading_internals()
+def _modules_in(model: nn.Module) -> list[nn.Module]:
+    """As `modules()`, which takes several times as long to make up their names."""
+    found, seen = [model], {id(model), id(None)}
+    for module in found:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return found
+
+
+@_reading_internals
 def check_surroundings(model: nn.Module) -> None:
     """For what Dynamo puts no guard on."""
     if not torch.is_grad_enabled() or torch.is_anomaly_enabled():
@@ -57,9 +74,9 @@ def check_surroundings(model: nn.Module) -> None:
         raise Unsupported("a TorchDispatchMode is on")
     if _saved_tensors_have_hooks():
         raise Unsupported("there is a hook on saved tensors")
-    if any(getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in _HOOKS_OF_ALL_MODULES):
+    if any(getattr(nn.modules.module, name) for name in _HOOKS_OF_ALL_MODULES):
         raise Unsupported("there is a hook on all modules")
-    for module in model.modules():
+    for module in _modules_in(model):
         if module._backward_hooks or module._backward_pre_hooks:
             raise Unsupported(f"a {type(module).__name__} has a backward hook")
         if isinstance(module, nn.parallel.DistributedDataParallel):
@@ -75,7 +92,7 @@ def _accumulator_has_hooks(parameter: torch.Tensor) -> bool:
         return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
 
-@_reading_internals()
+@_reading_internals
 def check_gradient_hooks(parameters: Mapping[str, torch.Tensor]) -> None:
     for name, p in parameters.items():
         if p.requires_grad and (p._backward_hooks or p._post_accumulate_grad_hooks or _accumulator_has_hooks(p)):
@@ -104,7 +121,7 @@ def _check_group(group: dict[str, Any], options: Mapping[str, Any]) -> None:
             raise BackendCan(f"the optimizer's {option} is negative")
 
 
-@_reading_internals()
+@_reading_internals
 def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
     if type(optimizer) not in (SGD, Adam, AdamW):
         raise BackendCan(f"the optimizer is {type(optimizer).__name__}, and not torch.optim's SGD, Adam or AdamW")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` makes enums of results, which costs more than the calls
 import signal
 import threading
 from types import FrameType
@@ -22,9 +23,9 @@ class Signals:
         if self._handlers or threading.current_thread() is not threading.main_thread():
             return
         for number in _SIGNALS:
-            if callable(handler := signal.getsignal(number)):
+            if callable(handler := _signal.getsignal(number)):
                 self._handlers[number] = handler
-                signal.signal(number, self._arrived.__setitem__)  # Dynamo would try to compile a Python function
+                _signal.signal(number, self._arrived.__setitem__)  # Dynamo would try to compile a Python function
 
     def __enter__(self) -> None:
         pass
@@ -32,7 +33,7 @@ class Signals:
     def __exit__(self, *_: object) -> None:
         handlers, self._handlers = self._handlers, {}
         for number, handler in reversed(handlers.items()):
-            signal.signal(number, handler)
+            _signal.signal(number, handler)
         arrived, self._arrived = self._arrived, {}
         for number, frame in arrived.items():
             handlers[number](number, frame)

@@ -238,6 +238,15 @@ class Trace:
     reached: frozenset[int]  # the inputs that the loss's gradient may flow to
     sources: Mapping[sympy.Symbol, Source]
 
+    @functools.cached_property
+    def trainable(self) -> list[int]:
+        """The inputs that require a gradient, which Dynamo guards."""
+        return [i for i, x in enumerate(self.examples) if isinstance(x, torch.Tensor) and x.requires_grad]
+
+    @functools.cached_property
+    def tensors(self) -> list[int]:
+        return [i for i, x in enumerate(self.examples) if isinstance(x, torch.Tensor)]
+
 
 def _as_tensor(output: Any) -> torch.Tensor:
     if isinstance(output, torch.Tensor):

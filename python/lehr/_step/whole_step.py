@@ -14,7 +14,7 @@ from lehr._internals import compiling
 from lehr._replay import Step
 from lehr._step.capture import Gap, SymbolicGap
 from lehr._step.lehr_updater import LehrUpdater, Program
-from lehr._step.mirror import Trained
+from lehr._step.mirror import Trained, storage_of
 from lehr._step.obstacles import BackendCan
 from lehr._step.outputs import make_output
 from lehr._step.trace import Trace
@@ -32,10 +32,6 @@ class Call(NamedTuple):
     @property
     def step(self) -> Step:
         return self.program.step
-
-
-def _storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else 0
 
 
 def _value_of(graph: Graph, trained: Trained) -> Value:
@@ -64,35 +60,36 @@ class WholeStep:
         self._model, self.updater = model, updater
         self._gaps: dict[Trace, tuple[str, str | None]] = {}
 
-    def _role_of(self, x: Any, is_reached: bool) -> Trained | None:
-        if not (isinstance(x, torch.Tensor) and x.requires_grad):
-            return None
-        trained = self.updater.trained.get(id(x))
-        if trained is None and is_reached:
-            name = next((name for name, p in self._model.named_parameters() if p is x), "a tensor of the loss")
-            raise BackendCan(f"{name} requires a gradient, and is not in the optimizer")
-        return trained
+    def _roles(self, trace: Trace, inputs: Sequence[Any]) -> Roles:
+        roles: list[Trained | None] = [None] * len(inputs)
+        for i in trace.trainable:
+            roles[i] = self.updater.trained.get(id(inputs[i]))
+            if roles[i] is None and i in trace.reached:
+                names = (name for name, p in self._model.named_parameters() if p is inputs[i])
+                raise BackendCan(f"{next(names, 'a tensor of the loss')} requires a gradient, and is not in the optimizer")
+        return tuple(roles)
 
     def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
         """Compiles the program if it is new. Raises Unsupported."""
-        roles = tuple(self._role_of(x, i in trace.reached) for i, x in enumerate(inputs))
+        roles = self._roles(trace, inputs)
         self.updater.follow()
-        if trace not in self._gaps:
+        program = self.updater.compiled((trace, roles), is_last)
+        if not program and trace not in self._gaps:
             try:
                 with compiling():
                     program = self.updater.program((trace, roles), is_last, lambda g: _record_loss(g, trace, roles))
             except Unsupported as gap:
                 refusal = gap.__cause__ if isinstance(gap.__cause__, Error) else None
                 self._gaps[trace] = (f"lehr cannot compile it ({refusal})" if refusal else str(gap), gap.op)
-        if trace in self._gaps:
+        if not program:
             raise _gap(trace, *self._gaps[trace])
         sizes = tuple(trace.sources[symbol].read(inputs) for symbol in program.step.signature.symbols)
         return Call(program, sizes, self._arguments(trace, inputs, roles))
 
     def _arguments(self, trace: Trace, inputs: Sequence[Any], roles: Roles) -> list[torch.Tensor]:
         """None may change while the program runs, and the graph takes each input that it writes to for unshared."""
-        weights = {_storage(trained.parameter) for trained in self.updater.trained.values() if trained.is_trained}
-        storages = {i: _storage(x) for i, x in enumerate(inputs) if isinstance(x, torch.Tensor) and not roles[i]}
+        weights = {trained.storage for trained in self.updater.trained.values() if trained.is_trained}
+        storages = {i: storage_of(inputs[i]) for i in trace.tensors if not roles[i]}
         written = {storages.get(i) for i in trace.written} - {0}
         if written & weights or sum(storage in written for storage in storages.values()) > len(written):
             raise Unsupported("the loss writes to a tensor that shares its memory with another")
@@ -107,5 +104,6 @@ class WholeStep:
                 raise _gap(trace, f"its program does not fit these sizes: {error}") from None
             raise
         if trace.written:
-            torch._foreach_copy_([inputs[i].detach() for i in trace.written], results[-len(trace.written) :])
+            with torch.no_grad():
+                torch._foreach_copy_([inputs[i] for i in trace.written], results[-len(trace.written) :])
         return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]
