@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Time lehr's three routes beside PyTorch, and print the ratios. Above 1, lehr is ahead.
 
-    python routes.py build/lehr [WORKLOAD ...] [-n 2] [--routes backend step] [--reuse FILE]
+    python routes.py build/lehr [WORKLOAD ...] [-n 2] [--precision bf16] [--device cuda] [--routes step] [--reuse FILE]
 
 The routes are `command` (lehr bench), `backend` (torch.compile) and `step` (lehr.TrainStep). Each is
-timed once, as is each peer. Speed is against the fastest peer, compile time against Inductor, and
-`step_to_command` is TrainStep's time over the command's. The Python that runs this needs lehr's wheel.
+timed once, as is each peer, all in one precision. Speed is against the fastest peer, compile time against
+Inductor, and `step_to_command` is TrainStep's time over the command's.
+The Python that runs this needs lehr's wheel.
 
 The single results go to standard error, as race.py's do. --reuse reads such a log, and does not time
 again the peers that it holds, so take it only from the same machine in the same state.
@@ -21,7 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from race import BENCH, NAMES, run
+from race import BENCH, NAMES, options, run
 
 Result = dict[str, Any]
 ROUTES = ["command", "backend", "step"]
@@ -34,14 +35,15 @@ def logged_results(log: Path) -> Iterator[Result]:
             yield json.loads(line)
 
 
-def command_for(contestant: str, lehr: str, name: str, ranks: int) -> list[str]:
+def command_for(contestant: str, lehr: str, ranks: int) -> list[str]:
+    """Without the workload and its options."""
     if contestant == "command":
-        return [lehr, "bench", name, "-n", str(ranks)]
+        return [lehr, "bench", "-n", str(ranks)]
     launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     python = [sys.executable, *(launcher if ranks > 1 else [])]
     if contestant == "step":
-        return [*python, STEP, name]
-    return [*python, BENCH, name, "--backend", "lehr" if contestant == "backend" else contestant]
+        return [*python, STEP]
+    return [*python, BENCH, "--backend", "lehr" if contestant == "backend" else contestant]
 
 
 def ratios(theirs: list[Result], ours: dict[str, Result]) -> dict[str, float]:
@@ -59,12 +61,15 @@ def ratios(theirs: list[Result], ours: dict[str, Result]) -> dict[str, float]:
 
 def race(name: str, args: argparse.Namespace) -> dict[str, float]:
     def measure(contestant: str) -> Result:
-        result = run(command_for(contestant, args.lehr, name, args.ranks), args.ranks)
+        result = run(
+            [*command_for(contestant, args.lehr, args.ranks), *options(name, args, args.precision)], args.ranks
+        )
         print(json.dumps(result), file=sys.stderr)
         return result
 
     logged = logged_results(args.reuse) if args.reuse else ()
-    theirs = [r for r in logged if (r["workload"], r["ranks"]) == (name, args.ranks) and r["backend"] in args.peers]
+    setting = {"workload": name, "ranks": args.ranks, "precision": args.precision, "device": args.device}
+    theirs = [result for result in logged if setting.items() <= result.items() and result["backend"] in args.peers]
     theirs += [measure(peer) for peer in args.peers if all(result["backend"] != peer for result in theirs)]
     return ratios(theirs, {route: measure(route) for route in args.routes})
 
@@ -78,6 +83,8 @@ def main() -> None:
     parser.add_argument("lehr")
     parser.add_argument("workloads", nargs="*", default=NAMES)
     parser.add_argument("-n", "--ranks", type=int, default=1)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--peers", nargs="*", default=["eager", "inductor"])
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     parser.add_argument("--reuse", type=Path, metavar="FILE")

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Time models that lehr was not tuned for through torch.compile, beside PyTorch. Above 1, lehr is ahead.
 
-    python untuned.py [MODEL ...] [--peers eager]
+    python untuned.py [MODEL ...] [--peers eager] [--precision bf16]
 
 Each has its published size and random weights, and takes an SGD step with its dropout on. The method is that of
-bench.py, and speed is against the fastest peer. The Python that runs this needs lehr's wheel.
+bench.py, and speed is against the fastest peer. With bf16, all run under autocast.
+The Python that runs this needs lehr's wheel.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def image_model(name: str) -> tuple[Any, Callable[[Any], Any]]:
     return model, lambda model: torch.nn.functional.cross_entropy(model(images), labels)
 
 
-def measure(name: str, backend: str) -> dict[str, object]:
+def measure(name: str, backend: str, precision: str) -> dict[str, object]:
     import torch
 
     torch.manual_seed(0)
@@ -64,7 +65,9 @@ def measure(name: str, backend: str) -> dict[str, object]:
     def step() -> float:
         start = time.perf_counter()
         optimizer.zero_grad()
-        loss_of(model).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = loss_of(model)
+        loss.backward()
         optimizer.step()
         return time.perf_counter() - start
 
@@ -74,6 +77,7 @@ def measure(name: str, backend: str) -> dict[str, object]:
     return {
         "model": name,
         "backend": backend,
+        "precision": precision,
         "step_ms": round(1000 * steady, 1),
         "compile_s": round(first - steady, 1),
     }
@@ -83,16 +87,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=NAMES)
     parser.add_argument("--peers", nargs="+", default=["eager", "inductor"])
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--only", metavar="BACKEND", help="print this backend's time for the first model, and no ratio")
     args = parser.parse_args()
     if args.only:
         tune_allocator()
         if "LEHR_CACHE_DIR" in os.environ:  # which race.run leaves empty
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["LEHR_CACHE_DIR"]
-        print(json.dumps(measure(args.models[0], args.only)))
+        print(json.dumps(measure(args.models[0], args.only, args.precision)))
         return
     for name in args.models:
-        *theirs, ours = (run([sys.executable, __file__, name, "--only", b], 1) for b in (*args.peers, "lehr"))
+        command = [sys.executable, __file__, name, "--precision", args.precision, "--only"]
+        *theirs, ours = (run([*command, backend], 1) for backend in (*args.peers, "lehr"))
         print(*map(json.dumps, (*theirs, ours)), sep="\n", file=sys.stderr)
         speed = min(result["step_ms"] for result in theirs) / ours["step_ms"]
         print(json.dumps({"model": name, "speed": round(speed, 2)}), flush=True)

@@ -1,6 +1,7 @@
 """A small network on MNIST with Composer, evaluated after each epoch, with lehr as the compiler.
 
 python composer_mnist.py
+python composer_mnist.py --device cuda --precision bf16
 """
 
 import argparse
@@ -19,10 +20,13 @@ import lehr
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="Composer has bf16 only on a GPU")
 parser.add_argument("--data", default="data", help="where MNIST is kept")
 parser.add_argument("--batch-size", type=int, default=128)
 parser.add_argument("--duration", default="2ep")
 args = parser.parse_args()
+device = "gpu" if args.device == "cuda" else "cpu"
 
 
 class Net(nn.Module):
@@ -60,7 +64,8 @@ trainer = Trainer(
     max_duration=args.duration,
     algorithms=[LabelSmoothing(0.1), CutMix(1.0), ChannelsLast()],
     callbacks=[PrintScores()],
-    device="cpu",
+    device=device,
+    precision="amp_bf16" if args.precision == "bf16" else "fp32",
     seed=0,
     progress_bar=False,
     compile_config=None if args.backend == "none" else {"backend": args.backend},

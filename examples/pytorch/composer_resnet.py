@@ -2,6 +2,7 @@
 
 composer -n 2 composer_resnet.py
 composer -n 2 composer_resnet.py --synthetic 512 --batch-size 32     # downloads nothing
+composer -n 2 composer_resnet.py --device cuda --precision bf16
 """
 
 import argparse
@@ -19,12 +20,15 @@ import lehr
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="Composer has bf16 only on a GPU")
 parser.add_argument("--data", default="data", help="where CIFAR-10 is kept")
 parser.add_argument("--synthetic", type=int, metavar="N", help="train on N random images instead")
 parser.add_argument("--batch-size", type=int, default=128, help="of each rank")
 parser.add_argument("--lr", type=float, default=0.05)
 parser.add_argument("--duration", default="2ep")
 args = parser.parse_args()
+device = "gpu" if args.device == "cuda" else "cpu"
 
 # BlurPool reads a tensor as an integer. Without this line Dynamo breaks the graph at each place that it does.
 torch._dynamo.config.capture_scalar_outputs = True
@@ -35,7 +39,7 @@ class PrintLoss(Callback):
         print(f"step {state.timestamp.batch.value} loss {state.loss.item():.6f}")
 
 
-dist.initialize_dist("cpu")
+dist.initialize_dist(device)
 reproducibility.seed_all(0)
 
 transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.49, 0.48, 0.45), (0.25, 0.24, 0.26))])
@@ -54,7 +58,8 @@ trainer = Trainer(
     max_duration=args.duration,
     algorithms=[BlurPool(), LabelSmoothing(0.1), CutMix(1.0), ChannelsLast()],
     callbacks=[PrintLoss()],
-    device="cpu",
+    device=device,
+    precision="amp_bf16" if args.precision == "bf16" else "fp32",
     seed=0,
     progress_bar=False,
     compile_config=None if args.backend == "none" else {"backend": args.backend},

@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node 2 explain_ddp.py
 """
 
 import argparse
+import os
 
 import torch
 import torch.distributed as dist
@@ -14,6 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 import lehr
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
 parser.add_argument("--hidden", type=int, default=10240)
 args = parser.parse_args()
 
@@ -31,14 +34,16 @@ def loss_fn(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     return F.mse_loss(model(x), y)
 
 
-dist.init_process_group("gloo")
-x, y = torch.randn(320), torch.randn(320)
+if args.device == "cuda":
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl" if args.device == "cuda" else "gloo")
+x, y = torch.randn(320, device=args.device), torch.randn(320, device=args.device)
 
-pieces = lehr.explain(DistributedDataParallel(Mlp(args.hidden), bucket_cap_mb=1), x)
-
-model = Mlp(args.hidden)
+ddp = DistributedDataParallel(Mlp(args.hidden).to(args.device), bucket_cap_mb=1)
+model = Mlp(args.hidden).to(args.device)
 step = lehr.TrainStep(model, torch.optim.SGD(model.parameters(), lr=1e-3), loss_fn, bucket_cap_mb=1)
-whole = lehr.explain(step, x, y)
+with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
+    pieces, whole = lehr.explain(ddp, x), lehr.explain(step, x, y)
 
 if dist.get_rank() == 0:
     print(f"Under DistributedDataParallel\n\n{pieces}\n\nAs a TrainStep\n\n{whole}")

@@ -1,6 +1,7 @@
 """A network that separates speakers in a spectrogram, with Lightning's DDP strategy and lehr as the compiler.
 
 python lightning_spatialnet.py --devices 2
+python lightning_spatialnet.py --devices 2 --device cuda --precision bf16
 
 The spectrograms are random, so that the example needs no corpus.
 """
@@ -51,7 +52,7 @@ class Separator(L.LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         mixture, target = batch
-        estimate = torch.view_as_complex(self.net(mixture)).permute(0, 3, 1, 2)
+        estimate = torch.view_as_complex(self.net(mixture).float()).permute(0, 3, 1, 2)
         loss = (target - estimate).abs().mean()
         self.print(f"step {self.global_step + 1} loss {loss.item():.6f}")
         return loss
@@ -63,6 +64,8 @@ class Separator(L.LightningModule):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--devices", type=int, default=1, help="how many processes")
     parser.add_argument("--samples", type=int, default=16)
     parser.add_argument("--bins", type=int, default=129)
@@ -73,7 +76,8 @@ def main() -> None:
     mixtures = torch.randn(args.samples, args.bins, args.frames, 2 * MICROPHONES)
     targets = torch.randn(args.samples, SPEAKERS, args.bins, args.frames, dtype=torch.complex64)
     trainer = L.Trainer(
-        accelerator="cpu",
+        accelerator=args.device,
+        precision="bf16-mixed" if args.precision == "bf16" else "32-true",
         devices=args.devices,
         strategy="ddp",
         max_epochs=1,

@@ -1,11 +1,13 @@
 """A language model on batches of varying length, under torchrun: compiled with DDP, or as one TrainStep.
 
 torchrun --standalone --nproc-per-node 2 varying_lengths.py --model llama --route step --dynamic mark
+torchrun --standalone --nproc-per-node 2 varying_lengths.py --device cuda --precision bf16
 
 The tokens are random, so that the example needs no corpus.
 """
 
 import argparse
+import os
 from collections.abc import Callable
 
 import torch
@@ -20,6 +22,8 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("--model", choices=["embedhead", "llama"], default="llama")
 parser.add_argument("--route", choices=["eager", "backend", "step"], default="step")
 parser.add_argument("--dynamic", choices=["mark", "true", "auto"], default="mark", help="auto is dynamic=None")
+parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
 parser.add_argument("--vocab", type=int, default=4096)
 parser.add_argument("--width", type=int, default=256)
 parser.add_argument("--layers", type=int, default=4)
@@ -54,11 +58,11 @@ def make_model(args: argparse.Namespace) -> nn.Module:
     return LlamaForCausalLM(config)
 
 
-def loss_fn(model: nn.Module, tokens: Tensor) -> Tensor:
-    return model(input_ids=tokens, labels=tokens)["loss"]
-
-
 def make_step(model: nn.Module, args: argparse.Namespace) -> Callable[[Tensor], Tensor]:
+    def loss_fn(model: nn.Module, tokens: Tensor) -> Tensor:
+        with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
+            return model(input_ids=tokens, labels=tokens)["loss"]
+
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     dynamic = True if args.dynamic == "true" else None
     if args.route == "step":
@@ -80,10 +84,10 @@ def make_step(model: nn.Module, args: argparse.Namespace) -> Callable[[Tensor], 
 
 def train(args: argparse.Namespace) -> None:
     torch.manual_seed(0)
-    step = make_step(make_model(args), args)
+    step = make_step(make_model(args).to(args.device), args)
     data = torch.Generator().manual_seed(dist.get_rank())
     for length in args.lengths:
-        tokens = torch.randint(args.vocab, (3, length), generator=data)
+        tokens = torch.randint(args.vocab, (3, length), generator=data).to(args.device)
         if args.dynamic == "mark":
             torch._dynamo.mark_dynamic(tokens, 1)
         loss = step(tokens)
@@ -93,6 +97,8 @@ def train(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     arguments = parser.parse_args()
-    dist.init_process_group("gloo")
+    if arguments.device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl" if arguments.device == "cuda" else "gloo")
     train(arguments)
     dist.destroy_process_group()

@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "pytorch"
 
 # For a slow test whose use of PyTorch other tests cover with both versions.
 once = pytest.mark.skipif(bool(find_spec("composer")), reason="it runs with the newest PyTorch")
+whole = pytest.mark.skipif(not os.environ.get("LEHR_TEST_WHOLE"), reason="it is slow; set LEHR_TEST_WHOLE=1")
 
 
 def free_port():

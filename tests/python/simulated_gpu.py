@@ -2,12 +2,16 @@
 
 PyTorch's tensors stay on the CPU. Each storage that lehr is given gets a twin in the simulator's memory, and lehr sees
 only that. Twins are uploaded on the current stream when lehr enters, and downloaded when it leaves.
+
+`python simulated_gpu.py SCRIPT ARGUMENT...` runs a script so, under a launcher too.
 """
 
 import contextlib
 import ctypes
 import functools
 import os
+import runpy
+import sys
 import weakref
 from ctypes import byref, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -129,3 +133,16 @@ class SimulatedGpu:
 def install(gpu, patch=setattr):
     """From now on lehr takes the CPU's tensors for this GPU's."""
     patch(lehr._gpu, "_gpu_at", lambda _: gpu)
+
+
+def install_for_rank(patch=setattr):
+    """With no TF32, so that results are the CPU's. The process has NVIDIA's own NCCL loaded, by PyTorch."""
+    os.environ["LEHR_NCCL"] = str(FOLDER.resolve() / "libnccl.so.2")
+    patch(torch.backends.cudnn, "allow_tf32", False)
+    install(SimulatedGpu(int(os.environ.get("LOCAL_RANK", "0"))), patch)
+
+
+if __name__ == "__main__":
+    install_for_rank()
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")

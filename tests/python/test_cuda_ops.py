@@ -20,12 +20,7 @@ from lehr._stages import stage
 from lehr._translate import example_of, translate
 
 aten = torch.ops.aten
-
-
-def traceable(name, overload="default"):
-    op = getattr(getattr(aten, name, None), overload, None)
-    has_example = op and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "Meta")
-    return pytest.mark.skipif(not has_example, reason=f"this PyTorch cannot trace {name}")
+newer = pytest.mark.skipif(torch.__version__ < "2.8", reason="PyTorch 2.7 lacks the op, or cannot trace it")
 
 
 def check(on_gpu, on_cpu, *inputs):
@@ -141,7 +136,7 @@ def test_native_dropout():
     assert_close((y, torch.autograd.grad(y.sum(), x)[0]), (x * mask / 0.75, mask / 0.75))
 
 
-@traceable("_fused_rms_norm_backward")
+@newer
 def test_fused_rms_norm():
     def both_ways(x, weight, dy):
         y, inverse = aten._fused_rms_norm.default(x, [5], weight, 1e-3)
@@ -156,7 +151,7 @@ def test_fused_rms_norm():
     assert_close(run(module, *inputs), expected)
 
 
-@traceable("mm", "dtype")
+@newer
 def test_products_with_a_wider_result():
     def products(a, b, term):
         return [
@@ -184,12 +179,11 @@ def test_lstm_cell(results):
     check(
         lambda x, h, c, w, u, *biases: aten._thnn_fused_lstm_cell(x @ w.T, h @ u.T, c, *biases)[results],
         lambda x, h, c, *parameters: torch.lstm_cell(x, (h, c), *parameters)[results],
-        *(leaf(3, 2), leaf(3, 4), leaf(3, 4), leaf(16, 2), leaf(16, 4)),
-        *([leaf(16), leaf(16)] if results == slice(2) else []),
+        *(leaf(3, 2), leaf(3, 4), leaf(3, 4), leaf(16, 2), leaf(16, 4), leaf(16), leaf(16)),
     )
 
 
-@traceable("_thnn_fused_gru_cell")
+@newer
 @pytest.mark.parametrize("biases", [2, 0])
 def test_gru_cell(biases):
     check(

@@ -8,10 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from launching import COMPOSER, EXAMPLES, TORCHRUN, launch, once
+from launching import COMPOSER, EXAMPLES, TORCHRUN, launch, once, whole
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-BOTH_BACKENDS = Path(__file__).with_name("both_backends.py")
+BOTH_BACKENDS, SIMULATED_GPU = (Path(__file__).with_name(name) for name in ("both_backends.py", "simulated_gpu.py"))
+# In bf16 a loss has about three digits.
+PRECISIONS = pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-4), ("bf16", 1e-2)])
 
 
 def needs(package):
@@ -48,6 +50,19 @@ def test_composer_resnet_is_one_dynamo_graph():
     assert len(re.findall(r"\[rank0\].*Step 2: calling compiler function", err)) == 1
 
 
+def on_gpu(precision):
+    """Composer has no autocast of its own on a CPU."""
+    return {"ON_SIMULATED_GPU": "1", "UNDER_AUTOCAST": "1" if precision == "bf16" else ""}
+
+
+@whole
+@needs("composer")
+@PRECISIONS
+def test_composer_resnet_on_a_gpu(precision, tolerance):
+    arguments = ["--synthetic=16", "--batch-size=8", "--duration=1ep", "--lr=1e-4"]
+    compare_with_eager("composer_resnet.py", *arguments, count=2, tolerance=max(tolerance, 1e-3), **on_gpu(precision))
+
+
 def write_small_mnist(folder, count=96):
     folder.mkdir(parents=True)
     for source in FASHION_MNIST.glob("*.gz"):
@@ -67,6 +82,23 @@ def test_composer_mnist_evaluates(tmp_path):
     assert accuracies == re.findall(r"accuracy (\S+)", expected)
 
 
+@whole
+@needs("composer")
+@PRECISIONS
+def test_composer_mnist_on_a_gpu(tmp_path, precision, tolerance):
+    write_small_mnist(tmp_path / "MNIST" / "raw", count=32)
+    arguments = [f"--data={tmp_path}", "--batch-size=16", "--duration=1ep"]
+    compare_with_eager("composer_mnist.py", *arguments, count=3, tolerance=tolerance, **on_gpu(precision))
+
+
+@whole
+@needs("lightning")
+@PRECISIONS
+def test_lightning_spatialnet_on_a_gpu(precision, tolerance):
+    arguments = [f"--precision={precision}", "--samples=3", "--bins=5", "--frames=11"]
+    compare_with_eager("lightning_spatialnet.py", *arguments, count=3, tolerance=tolerance, ON_SIMULATED_GPU="1")
+
+
 @needs("lightning")
 @pytest.mark.parametrize("devices", [1, 2])
 def test_lightning_spatialnet(devices):
@@ -83,6 +115,17 @@ def test_explain_gives_each_of_ddps_splits_a_reason():
     assert re.search(r"^graphs +1\nbreaks +none$", whole, re.MULTILINE)
 
 
+@whole
+@once
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_explain_on_gpus(precision):
+    arguments = [EXAMPLES / "explain_ddp.py", "--hidden=1024", f"--precision={precision}"]
+    out, err = launch(SIMULATED_GPU, *arguments, launcher=TORCHRUN, COLUMNS="300")
+    assert "lehr: warning" not in err
+    assert re.findall(r"^graphs +(\d)$", out, re.MULTILINE) == ["3", "1"]
+    assert len(re.findall(r"^fallbacks +none$", out, re.MULTILINE)) == 2 and "launches" in out
+
+
 # Starting two ranks costs more than most of these runs do, so one launch makes them all.
 EVERY_WAY = """
 import itertools
@@ -92,12 +135,12 @@ sys.path.insert(0, sys.argv[1])
 import varying_lengths as example
 
 torch.distributed.init_process_group("gloo")
-ways = [("eager", "auto"), *itertools.product(("backend", "step"), ("mark", "true", "auto"))]
+ways = [("eager", "auto"), *itertools.product(("backend", "step"), sys.argv[3].split())]
 for model, (route, dynamic) in itertools.product(sys.argv[2].split(), ways):
     torch._dynamo.reset()
     if torch.distributed.get_rank() == 0:
         print("way", route, dynamic, model, example.lehr.stats())
-    example.train(example.parser.parse_args([*sys.argv[3:], "--model", model, "--route", route, "--dynamic", dynamic]))
+    example.train(example.parser.parse_args([*sys.argv[4:], "--model", model, "--route", route, "--dynamic", dynamic]))
 torch.distributed.destroy_process_group()
 """
 # The head just fills a bucket, so that DDP cuts the graph.
@@ -108,7 +151,8 @@ def test_varying_lengths_stop_compiling(tmp_path):
     models = ["embedhead", "llama"] if find_spec("transformers") else ["embedhead"]
     script = tmp_path / "every_way.py"
     script.write_text(EVERY_WAY)
-    out, err = launch(script, EXAMPLES, " ".join(models), *SMALL, launcher=TORCHRUN, TORCH_LOGS="recompiles")
+    arguments = [EXAMPLES, " ".join(models), "mark true auto", *SMALL]
+    out, err = launch(script, *arguments, launcher=TORCHRUN, TORCH_LOGS="recompiles")
     assert "lehr: warning" not in err
     # Only at the second length with dynamic=None: in DDP's own wrapper, and in the model within it.
     assert len(re.findall(r"\[rank0\].*Recompiling", err)) == 2 * len(models)
@@ -122,3 +166,18 @@ def test_varying_lengths_stop_compiling(tmp_path):
             assert losses(way) == pytest.approx(losses(eager), rel=1e-4), way
             assert not all_stats(way)[-1]["fallback_ops"], way
             assert last == (before + 1 if route == "step" else second if dynamic == "auto" else first), way
+
+
+@whole
+@needs("transformers")
+@PRECISIONS
+def test_varying_lengths_on_gpus(tmp_path, precision, tolerance):
+    script = tmp_path / "every_way.py"
+    script.write_text(EVERY_WAY)
+    sizes = ["--vocab=100", "--width=64", "--layers=1", "--lengths", 7, 12, 33]
+    arguments = [script, EXAMPLES, "llama", "mark", f"--precision={precision}", *sizes]
+    out, err = launch(SIMULATED_GPU, *arguments, launcher=TORCHRUN)
+    assert "lehr: warning" not in err
+    eager, backend, step = map(losses, out.split("way ")[1:])
+    assert len(eager) == 3 and not all_stats(out)[-1]["fallback_ops"]
+    assert (backend, step) == (pytest.approx(eager, rel=tolerance), pytest.approx(eager, rel=tolerance))

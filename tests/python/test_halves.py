@@ -204,7 +204,7 @@ def edges(x, y):
             x[:, ::2],
             torch.stack([x[0, 0], y[0, 0]]),
         ),
-        "losses": (F.smooth_l1_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid()), x.logsumexp(1)),
+        "losses": (F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid()), x.logsumexp(1)),
         "indices": (x.index_add(1, torch.tensor([0, 0]), y[:, :2], alpha=0.1), x[:, torch.tensor([3, 3, 1])]),
     }
 

@@ -10,6 +10,7 @@ import os
 import signal
 
 import pytest
+import simulated_gpu
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -233,6 +234,22 @@ def rank_0_explains_alone(rank):
     twins.step(*parts[rank])
     learn(twins, parts)
     twins.check()
+
+
+@case
+def gpus_with_a_group_that_takes_no_cpu_tensors(rank):
+    group = dist.new_group([0, 1])
+    with pytest.MonkeyPatch.context() as patch:
+        simulated_gpu.install_for_rank(patch.setattr)
+        patch.setattr(dist, "get_backend_config", lambda _: "cuda:nccl")
+        twins = Twins(mlp(), adamw, bucket_cap_mb=1e-4, process_group=group)
+        for is_bad in (False, True, False):
+            parts = [batch(), batch()]
+            parts[1][1][0] = 3 if is_bad else 0
+            with pytest.raises(lehr.Error, match=r"rank 1: .*out of range") if is_bad else contextlib.nullcontext():
+                twins.step(*parts[rank])
+                learn(twins, parts)
+            twins.check()
 
 
 @once

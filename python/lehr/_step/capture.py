@@ -190,7 +190,9 @@ class _Attempt:
             raise _obstacle_of(self.obstacle)
         self._backend.runner, self._backend.has_run = runner, False
         try:
-            results = self._if_compiled(False, loss_fn, model, args, kwargs) or self._compile(loss_fn, model, args, kwargs)
+            results = self._if_compiled(False, loss_fn, model, args, kwargs) or self._compile(
+                loss_fn, model, args, kwargs
+            )
             return results[0], self._backend.has_run
         except Exception as error:
             if self._backend.has_run:

@@ -66,7 +66,9 @@ class WholeStep:
             roles[i] = self.updater.trained.get(id(inputs[i]))
             if roles[i] is None and i in trace.reached:
                 names = (name for name, p in self._model.named_parameters() if p is inputs[i])
-                raise BackendCan(f"{next(names, 'a tensor of the loss')} requires a gradient, and is not in the optimizer")
+                raise BackendCan(
+                    f"{next(names, 'a tensor of the loss')} requires a gradient, and is not in the optimizer"
+                )
         return tuple(roles)
 
     def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
