@@ -17,8 +17,15 @@ lehr_status lehr_join_ranks(lehr_context *context);
 int lehr_rank(const lehr_context *context);
 int lehr_rank_count(const lehr_context *context);
 
+/* Has each rank keep only its 1/N of every parameter that is made from now on, but for biases and other small vectors.
+ * A step gathers a weight just before it is used. Call it between lehr_join_ranks and making the model, with one seed
+ * on all ranks. Every step that reads such a parameter is collective, and so is lehr_save_state. lehr_tensor_data and
+ * lehr_tensor_get work on it only until it is loaded or first used. With one rank it does nothing. */
+void lehr_shard_parameters(lehr_context *context);
+
 /* Gives every rank the parameters and buffers of rank 0. It fails on all ranks, and names the difference, unless their
- * models have the same names, shapes, dtypes and frozen parameters. Collective. */
+ * models have the same names, shapes, dtypes and frozen parameters. A sharded parameter stays as it is, so all ranks
+ * must have drawn or loaded it alike. Collective. */
 lehr_status lehr_share_state(lehr_module *model);
 /* Likewise the buffers alone, such as BatchNorm's statistics, which each rank updates from its own data. */
 lehr_status lehr_share_buffers(lehr_module *model);

@@ -73,6 +73,8 @@ typedef struct {
     double flops;
     int64_t bytes;
     int64_t peak_bytes, tensor_bytes; /* the second is the part that inputs and outputs take */
+    int64_t sharded_bytes;            /* of the step's sharded parameters, if they were whole */
+    int64_t sent_bytes;               /* to other ranks */
 
     bool is_profile;
     int threads;

@@ -76,7 +76,7 @@ typedef struct {
  * that quotient. A rank with no data passes a score of zeros. */
 lehr_value lehr_minimize_score(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss);
 /* Records the backward pass of a microbatch, and keeps its gradients for the next update. It exchanges nothing, so
- * ranks may have different numbers of microbatches. */
+ * ranks may have different numbers of microbatches; but with sharded parameters or rank_invariant it is collective. */
 void lehr_accumulate(lehr_graph *g, lehr_optimizer *optimizer, lehr_score loss);
 /* Forgets what has been accumulated, as each update does. */
 void lehr_zero_grad(lehr_optimizer *optimizer);
@@ -94,6 +94,9 @@ double lehr_grad_norm(const lehr_optimizer *optimizer);
 typedef struct {
     double bucket_cap_mb; /* how many MiB of gradients travel together; default a sixteenth, within 1 to 25 */
     bool whole_state;     /* each rank keeps all of the state and makes all of the update, and not only its share */
+    /* The update has the same bits on any number of ranks, if the same microbatches are dealt out to them in turn: the
+     * first to rank 0, the second to rank 1, and so on. Gradients then travel in every microbatch. */
+    bool rank_invariant;
 } lehr_exchange_options;
 
 /* Call it before the first step. */

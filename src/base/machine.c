@@ -134,6 +134,18 @@ double lehr_machine_bytes(void) {
     return fmin((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE), lehr_control_group_bytes(""));
 }
 
+double lehr_available_bytes(void) {
+    static const char label[] = "MemAvailable:";
+    FILE *file = fopen("/proc/meminfo", "re");
+    double kibibytes = 0;
+    for (char line[256]; file && fgets(line, sizeof line, file);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            kibibytes = strtod(line + strlen(label), NULL);
+    if (file)
+        (void)fclose(file);
+    return 1024 * kibibytes;
+}
+
 /* It is read once, as every step asks for it. */
 int lehr_quota_cores(void) {
     static atomic_int cores;

@@ -4,6 +4,8 @@
 
 /* Its memory. What others use of it is not taken off, so that a run that resumes gets the same answer. */
 double lehr_machine_bytes(void);
+/* What the whole machine could hand out now without swapping; 0 if that is unknown. */
+double lehr_available_bytes(void);
 /* Its quota of processor time, in whole cores; INT_MAX if it has none. */
 int lehr_quota_cores(void);
 /* No more threads than cores, unless OMP_NUM_THREADS has chosen them. */

@@ -32,6 +32,12 @@ bool lehr_memory_reserve(lehr_memory *memory, int64_t bytes, int64_t keep, lehr_
     return true;
 }
 
+void lehr_memory_clear(lehr_memory *memory, int64_t bytes) {
+    const int64_t pages = (uintptr_t)memory->bytes % HUGE_PAGE == 0 ? bytes / HUGE_PAGE * HUGE_PAGE : 0;
+    const int64_t dropped = pages > 0 && madvise(memory->bytes, (size_t)pages, MADV_DONTNEED) == 0 ? pages : 0;
+    memset(memory->bytes + dropped, 0, (size_t)(bytes - dropped));
+}
+
 void lehr_memory_release(lehr_memory *memory) {
     free(memory->bytes);
     *memory = (lehr_memory){0};

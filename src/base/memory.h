@@ -15,6 +15,8 @@ typedef struct {
 
 /* Makes room for `bytes`, and keeps the first `keep` if the block has to move. New bytes are not cleared. */
 bool lehr_memory_reserve(lehr_memory *memory, int64_t bytes, int64_t keep, lehr_error *error);
+/* Zeroes the first `bytes`. A large block's pages go back to the system, and take no memory until they are written. */
+void lehr_memory_clear(lehr_memory *memory, int64_t bytes);
 void lehr_memory_release(lehr_memory *memory);
 
 #endif

@@ -64,7 +64,7 @@ static bool make_batches(bench *b, const char *path) {
         return false;
     }
     const int rank = lehr_rank(b->context);
-    lehr_manual_seed(b->context, (uint64_t)rank);
+    lehr_manual_seed(b->context, (uint64_t)rank + 1); /* the model has the seed 0 */
     for (int step = 0; step < b->batch_count; step++) {
         b->batches[step] = path ? (lehr_batch){.inputs = stored_tensor(file, 'x', rank, step),
                                                .targets = stored_tensor(file, 'y', rank, step)}
@@ -93,6 +93,9 @@ static lehr_status set_up(bench *b, const lehr_command_line *arguments) {
     lehr_set_precision(b->context, arguments->precision);
     if (arguments->fixed_sizes)
         lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
+    if (arguments->shards_parameters)
+        lehr_shard_parameters(b->context);
+    lehr_manual_seed(b->context, 0);
     b->model = b->workload->model(b->context);
     b->optimizer = b->workload->optimizer(b->model);
     b->loss = lehr_tensor_create(b->context, LEHR_F32, LEHR_SCALAR);
@@ -200,7 +203,7 @@ static void print_result(const bench *b, bool with_losses) {
 
 static lehr_status measure(bench *b, const lehr_command_line *arguments) {
     lehr_status status = run_first_pass(b);
-    if (status == LEHR_OK && arguments->save && lehr_rank(b->context) == 0)
+    if (status == LEHR_OK && arguments->save && (lehr_rank(b->context) == 0 || b->context->sharded_weights > 0))
         status = lehr_save_state(b->context, b->model, arguments->save);
     if (status == LEHR_OK && arguments->rounds > 0)
         status = time_rounds(b, arguments->rounds);

@@ -14,7 +14,7 @@ typedef struct {
     int rounds;
     int ranks, top, tokens; /* 0 unless given */
     double temperature, top_p;
-    bool json, profile, fixed_sizes;
+    bool json, profile, fixed_sizes, shards_parameters;
 } lehr_command_line;
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments);

@@ -110,6 +110,7 @@ static const char bench_help[] = "usage: lehr bench WORKLOAD [-n RANKS] [OPTIONS
                                  "  --device NAME    cpu (the default), cuda, cuda:N or auto; a GPU uses TF32\n"
                                  "  --precision P    f32 (the default), or bf16 for mixed precision\n"
                                  "  --fixed-sizes    compile a program for each shape, not one for all\n"
+                                 "  --shard          each rank keeps 1/RANKS of the weights, as shard_parameters\n"
                                  "  --weights FILE   start from these weights\n"
                                  "  --batches FILE   step on each x.RANK.STEP, y.RANK.STEP, and print the losses\n"
                                  "  --save FILE      write the weights after the first pass over the batches\n"
@@ -132,6 +133,7 @@ enum {
     ROUNDS = 256,
     PRECISION,
     FIXED_SIZES,
+    SHARD,
     WEIGHTS,
     BATCHES,
     SAVE,
@@ -178,6 +180,7 @@ static const struct option bench_options[] = {
     {"device", required_argument, NULL, DEVICE},
     {"precision", required_argument, NULL, PRECISION},
     {"fixed-sizes", no_argument, NULL, FIXED_SIZES},
+    {"shard", no_argument, NULL, SHARD},
     {"weights", required_argument, NULL, WEIGHTS},
     {"batches", required_argument, NULL, BATCHES},
     {"save", required_argument, NULL, SAVE},
@@ -294,6 +297,9 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
         return print(c->help);
     case 'n':
         return parse_ranks(c, optarg, &arguments->ranks);
+    case SHARD:
+        arguments->shards_parameters = true;
+        return GO_ON;
     case FIXED_SIZES:
         arguments->fixed_sizes = true;
         return GO_ON;

@@ -97,6 +97,8 @@ char *lehr_report_json(const lehr_report *r) {
     object = joined(object, json_pack("{s:o, s:I, s:I, s:I, s:i}", "flops", count_json(r->flops), "bytes",
                                       (json_int_t)r->bytes, "peak_bytes", (json_int_t)r->peak_bytes, "tensor_bytes",
                                       (json_int_t)r->tensor_bytes, "threads", r->threads));
+    object = joined(object, json_pack("{s:I, s:I}", "sharded_bytes", (json_int_t)r->sharded_bytes, "sent_bytes",
+                                      (json_int_t)r->sent_bytes));
     if (is_on_gpu(r))
         object = joined(object, json_pack("{s:i}", "launches", r->launches));
     if (r->is_profile)

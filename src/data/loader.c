@@ -45,6 +45,10 @@ int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start) {
 
 lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch) {
     const int64_t length = lehr_batch_length(loader, start);
+    if (loader->deals_in_turn) {
+        const int64_t before = lehr_min((microbatch * loader->rank_count + loader->rank) * most_rows(loader), length);
+        return (lehr_places){start + before, lehr_min(most_rows(loader), length - before)};
+    }
     const int64_t even = length / loader->rank_count, spare = length % loader->rank_count;
     const int64_t first = start + loader->rank * even + lehr_min(loader->rank, spare);
     const int64_t share = even + (loader->rank < spare), skipped = lehr_min(microbatch * most_rows(loader), share);

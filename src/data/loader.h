@@ -17,6 +17,7 @@ typedef struct {
     int64_t epoch_size;      /* how many samples of the order an epoch takes; default all */
     int rank, rank_count;    /* default 0 of 1 */
     bool training, shuffle;
+    bool deals_in_turn; /* the batch is cut into microbatches first, and the ranks take those in turn */
     uint64_t seed;
 
     lehr_batch batch;
@@ -41,7 +42,7 @@ bool lehr_loader_start(lehr_loader *loader);
 int64_t lehr_batch_length(const lehr_loader *loader, int64_t start);
 /* At least 1, and the same on all ranks. */
 int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start);
-/* This rank's. Shares differ by at most one sample, and the lower ranks have the larger, so it may be empty. */
+/* This rank's. The lower ranks have the larger shares, so it may be empty. */
 lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch);
 /* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
 bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);

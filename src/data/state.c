@@ -8,7 +8,8 @@
 #include "base/integers.h"
 #include "data/formats/safetensors.h"
 #include "data/support.h"
-#include "runtime/context.h"
+#include "runtime/ranks.h"
+#include "runtime/sharding.h"
 
 typedef struct {
     lehr_arena arena;
@@ -31,7 +32,8 @@ static bool collect_state(lehr_context *context, lehr_module *module, module_sta
 
 lehr_status lehr_save_state(lehr_context *context, lehr_module *module, const char *path) {
     module_state state;
-    if (collect_state(context, module, &state))
+    collect_state(context, module, &state);
+    if (lehr_agree_if_sharded(context))
         lehr_safetensors_write(context, path, state.tensors.at, state.tensors.count);
     lehr_arena_release(&state.arena);
     return lehr_take_status(context);
@@ -173,22 +175,43 @@ static bool match_file(loading *l, lehr_safetensors *file, const char *path) {
     return well;
 }
 
+static void read_own(const loading *l) {
+    for (const match *m = l->matches; m < l->matches + l->state.tensors.count; m++)
+        if (m == m->first && m->stored && !lehr_safetensors_read(m->file, m->stored, m->tensor))
+            return;
+}
+
+static void deal_out(const loading *l) {
+    LEHR_EACH (named, l->state.tensors)
+        lehr_settle_sharding(named->tensor);
+    lehr_reserve_staging(l->context);
+    if (!lehr_agree_on_error(l->context))
+        return;
+    for (const match *m = l->matches; m < l->matches + l->state.tensors.count; m++)
+        if (m == m->first)
+            lehr_safetensors_deal_out(m->file, m->stored, m->tensor);
+    lehr_agree_on_error(l->context);
+}
+
 bool lehr_load_shards(lehr_context *context, lehr_module *module, const char *name, const char *const *paths, int count,
                       const lehr_state_rules *rules) {
     loading l = {.context = context, .rules = rules};
+    const bool reads = !rules->is_from_rank_0 || lehr_rank(context) == 0;
     bool well = collect_state(context, module, &l.state) && list_matches(&l);
-    lehr_safetensors *files = well ? LEHR_NEW(&l.state.arena, lehr_safetensors, count) : NULL;
+    lehr_safetensors *files = well && reads ? LEHR_NEW(&l.state.arena, lehr_safetensors, count) : NULL;
     well = files != NULL;
     int opened = 0;
     for (; well && opened < count; opened++)
         well = match_file(&l, &files[opened], paths[opened]);
     well = well && settle_ties(&l) && lacks_none(&l, name);
-    for (const match *m = l.matches; well && m < l.matches + l.state.tensors.count; m++)
-        well = m != m->first || !m->stored || lehr_safetensors_read(m->file, m->stored, m->tensor);
+    if (rules->is_from_rank_0)
+        deal_out(&l);
+    else if (well)
+        read_own(&l);
     for (int i = 0; i < opened; i++)
         lehr_safetensors_close(&files[i]);
     lehr_arena_release(&l.state.arena);
-    return well;
+    return !lehr_failed(context);
 }
 
 lehr_status lehr_load_state(lehr_context *context, lehr_module *module, const char *path) {

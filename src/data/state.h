@@ -16,7 +16,7 @@ typedef enum {
     LEHR_TENSOR_UNTOUCHED /* it keeps its values, whatever the files hold */
 } lehr_tensor_need;
 
-/* Each field may be NULL. */
+/* Each field may be zero. */
 typedef struct {
     /* The module's name for a file's tensor; NULL to pass the tensor over. */
     const char *(*rename)(lehr_arena *arena, const char *name);
@@ -24,7 +24,8 @@ typedef struct {
     const char *(*rename_again)(lehr_arena *arena, const char *name);
     lehr_tensor_need (*need)(const void *user, const char *name);
     const void *user;
-    const char *remedy; /* for a tensor of the module that the files lack, or have in another shape */
+    const char *remedy;  /* for a tensor of the module that the files lack, or have in another shape */
+    bool is_from_rank_0; /* which alone reads, and has the paths. Collective */
 } lehr_state_rules;
 
 /* lehr_load_state for the shards at `paths`, which are called `name` together. It leaves an error pending. */

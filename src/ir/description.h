@@ -26,7 +26,7 @@ typedef struct {
     LEHR_LIST(lehr_kernel_report) kernels; /* without `where` and times */
     LEHR_LIST(lehr_described_transfer) transfers;
     int launches;
-    int64_t workspace_bytes;
+    int64_t workspace_bytes, sent_bytes;
     LEHR_LIST(lehr_listing) listings;
 } lehr_description;
 

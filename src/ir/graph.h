@@ -101,6 +101,7 @@ struct lehr_graph {
     int recompute_level;   /* how much of the forward pass is repeated to save memory; 0 for none */
     lehr_tf32 tf32;
     lehr_precision precision;  /* until the autocast pass has written it into the graph */
+    uint64_t *transfer_order;  /* if set, the passes leave lehr_transfer_order of their result there */
     const lehr_target *target; /* that the passes compile for; NULL in a recording */
 
     lehr_place place; /* given to new nodes */

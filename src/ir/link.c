@@ -1,6 +1,7 @@
 #include "ir/link.h"
 
 #include <omp.h>
+#include <string.h>
 
 bool lehr_lose_contact(lehr_link *link, lehr_error *error) {
     link->is_broken = true;
@@ -44,6 +45,11 @@ static bool finish_oldest(lehr_link *link, lehr_error *error) {
 
 bool lehr_start_transfer(lehr_link *link, const lehr_transfer *t, lehr_error *error) {
     const lehr_collectives *c = &link->table;
+    if (c->rank_count == 1) { /* which may have no transport */
+        if (t->kind == LEHR_ALL_TO_ALL && t->bytes > 0)
+            memcpy(t->shards, t->whole, (size_t)t->bytes);
+        return true;
+    }
     open_span(link, t->name);
     if (link->is_broken ||
         !(t->kind == LEHR_ALL_TO_ALL ? c->start_all_to_all(c->user, t->whole, t->shards, t->bytes, t->shard_bytes)
@@ -53,7 +59,9 @@ bool lehr_start_transfer(lehr_link *link, const lehr_transfer *t, lehr_error *er
     return link->overlaps || finish_oldest(link, error);
 }
 
-bool lehr_finish_transfer(lehr_link *link, lehr_error *error) { return !link->overlaps || finish_oldest(link, error); }
+bool lehr_finish_transfer(lehr_link *link, lehr_error *error) {
+    return link->table.rank_count == 1 || !link->overlaps || finish_oldest(link, error);
+}
 
 bool lehr_make_transfer(lehr_link *link, const lehr_transfer *transfer, lehr_error *error) {
     return lehr_start_transfer(link, transfer, error) && lehr_finish_transfer(link, error);

@@ -28,7 +28,9 @@ struct lehr_program {
     void (*destroy)(lehr_program *program);
     /* What a run at these sizes would take. Absent if the backend makes no plan. */
     int64_t (*workspace_bytes)(lehr_program *program, const lehr_arguments *arguments);
-    lehr_device *device; /* set by the runtime */
+    /* Set by the runtime: */
+    lehr_device *device;
+    uint64_t transfer_order; /* a hash of its transfers, which all ranks must have alike; 0 if it makes none */
 };
 
 #endif

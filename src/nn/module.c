@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "ir/graph.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 enum { MOST_NAMES_LISTED = 12 };
 
@@ -143,11 +143,25 @@ static bool may_train(const lehr_module *module, const char *name, const lehr_te
                      name ? name : "", module->kind, lehr_dtype_name(tensor->dtype));
 }
 
+/* Tells of a model that is too large before its weights fill the memory. One that will be loaded may yet get 16 bits.
+ */
+static bool count_parameter(lehr_tensor *tensor) {
+    enum { GIB = 1 << 30 };
+    lehr_context *context = tensor->context;
+    lehr_shard_parameter(tensor);
+    context->parameter_bytes += (double)lehr_bytes_in(tensor) / (context->skips_draws ? 2 : 1);
+    if (context->room_for_parameters > 0 && context->parameter_bytes > context->room_for_parameters)
+        lehr_fail(context, LEHR_ERROR_MEMORY, "the model's weights take more than the %.3g GiB that a rank has; %s",
+                  context->room_for_parameters / GIB, lehr_sharding_remedy(context));
+    return !lehr_failed(context);
+}
+
 lehr_tensor *lehr_add_parameter(lehr_module *module, const char *name, lehr_tensor *tensor) {
     if (!module || (tensor && !may_train(module, name, tensor)))
         return NULL;
     const lehr_member member = {.name = name, .role = LEHR_MEMBER_PARAMETER, .tensor = tensor};
-    return add_member(module, "add_parameter", member) ? tensor : NULL;
+    const bool is_new = tensor && !tensor->is_state;
+    return add_member(module, "add_parameter", member) && (!is_new || count_parameter(tensor)) ? tensor : NULL;
 }
 
 lehr_tensor *lehr_add_filled(lehr_module *layer, const char *name, lehr_ints shape, double value) {

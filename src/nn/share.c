@@ -1,10 +1,11 @@
 /* Gives every rank the state of rank 0's model, once it is sure that they have the same model. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "nn/module.h"
 #include "runtime/ranks.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 typedef struct {
     lehr_context *context;
@@ -12,8 +13,16 @@ typedef struct {
     bool wants_parameters;
     lehr_text outline; /* a line for each name */
     lehr_map first_names;
-    LEHR_LIST(lehr_tensor *) tensors; /* each once */
+    LEHR_LIST(lehr_tensor *) tensors; /* each once, but for the sharded ones */
 } inventory;
+
+/* No rank has a sharded parameter to give, so all must have come by theirs alike. */
+static void describe_origin(lehr_text *outline, const lehr_tensor *tensor) {
+    if (tensor->loads > 0)
+        lehr_append(outline, ", sharded and loaded %d time%s", tensor->loads, tensor->loads == 1 ? "" : "s");
+    else
+        lehr_append(outline, ", sharded and drawn with the seed %" PRIu64, tensor->fill.stream.seed);
+}
 
 static bool take_stock(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     inventory *stock = user;
@@ -22,9 +31,11 @@ static bool take_stock(void *user, const char *name, lehr_tensor *tensor, bool i
     void **first_name = lehr_map_slot(&stock->first_names, (const void *)&tensor, sizeof(lehr_tensor *));
     if (!first_name)
         return false;
+    lehr_settle_sharding(tensor);
+    const lehr_ints shape = lehr_tensor_shape(tensor);
     lehr_type type = {.dtype = tensor->dtype};
-    for (int axis = 0; axis < tensor->rank; axis++)
-        lehr_append_axis(&type, lehr_fixed(tensor->shape[axis]));
+    for (int axis = 0; axis < shape.count; axis++)
+        lehr_append_axis(&type, lehr_fixed(shape.at[axis]));
     lehr_append(&stock->outline, "the %s%s %s of ", tensor->is_frozen ? "frozen " : "",
                 is_parameter ? "parameter" : "buffer", name);
     lehr_write_type(&stock->outline, &stock->context->sizes, &type);
@@ -32,7 +43,10 @@ static bool take_stock(void *user, const char *name, lehr_tensor *tensor, bool i
         lehr_append(&stock->outline, ", tied to %s", (const char *)*first_name);
     } else {
         *first_name = lehr_arena_string(&stock->scratch, name);
-        LEHR_PUSH(&stock->scratch, stock->tensors, tensor);
+        if (lehr_is_sharded(tensor))
+            describe_origin(&stock->outline, tensor);
+        else
+            LEHR_PUSH(&stock->scratch, stock->tensors, tensor);
     }
     lehr_append(&stock->outline, "\n");
     return !lehr_failed(stock->context);

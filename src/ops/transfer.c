@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include <xxhash.h>
+
 #include "ops/checks.h"
 
 static lehr_type result_type(const lehr_op *op, lehr_dtype dtype, const lehr_transfer_attributes *a) {
@@ -38,19 +40,55 @@ lehr_value lehr_emit_transfer(lehr_graph *g, const lehr_op *op, lehr_dtype dtype
     return lehr_emit(g, op, in, &type, attributes);
 }
 
+static const char *name_of(const lehr_node *n, lehr_arena *arena) {
+    const lehr_transfer_attributes *a = n->attributes;
+    if (a->weight > 0)
+        return n->place.module ? lehr_format(arena, "%s of %s", n->op->name, n->place.module)
+                               : lehr_format(arena, "%s of weight %" PRId64, n->op->name, a->weight);
+    return a->bucket == LEHR_NO_BUCKET ? "sum over ranks"
+                                       : lehr_format(arena, "%s of bucket %" PRId64, n->op->name, a->bucket);
+}
+
 lehr_transfer lehr_transfer_of(const lehr_node *n, lehr_arena *arena) {
     const lehr_transfer_attributes *a = n->attributes;
     const int64_t element = (int64_t)lehr_dtype_bytes(n->type.dtype);
     return (lehr_transfer){.kind = n->op == &lehr_op_all_gather ? LEHR_ALL_GATHER : LEHR_ALL_TO_ALL,
                            .bytes = a->count * element,
                            .shard_bytes = a->shard * element,
-                           .name = a->bucket == LEHR_NO_BUCKET
-                                       ? "sum over ranks"
-                                       : lehr_format(arena, "%s of bucket %" PRId64, n->op->name, a->bucket)};
+                           .name = name_of(n, arena)};
+}
+
+int64_t lehr_bytes_sent_by(const lehr_node *n) {
+    const lehr_transfer_attributes *a = n->attributes;
+    const int64_t own = lehr_own_shard(a).count;
+    return (n->op == &lehr_op_all_gather ? own * (a->ranks - 1) : a->count - own) *
+           (int64_t)lehr_dtype_bytes(n->type.dtype);
 }
 
 int64_t lehr_first_operand_at(const lehr_node *n) {
     return n->op == &lehr_op_all_gather ? lehr_own_shard(n->attributes).start : 0;
+}
+
+uint64_t lehr_transfer_order(const lehr_graph *g) {
+    uint64_t hash = 0;
+    LEHR_EACH (node, g->nodes) {
+        if ((*node)->op->kind != LEHR_OP_TRANSFER)
+            continue;
+        const lehr_transfer_attributes *a = (*node)->attributes;
+        const int64_t words[] = {(*node)->op == &lehr_op_all_gather, (*node)->type.dtype, a->count, a->shard,
+                                 a->weight};
+        hash = XXH3_64bits_withSeed(words, sizeof words, hash) | 1;
+    }
+    return hash;
+}
+
+lehr_value lehr_stack_ranks(lehr_graph *g, lehr_value x) {
+    const lehr_type *type = lehr_type_of(g, x);
+    const int64_t count = type->size[0].code;
+    const lehr_transfer_attributes a = {count * g->rank_count, count, g->rank, g->rank_count, LEHR_NO_BUCKET};
+    if (g->rank_count > 1)
+        x = lehr_emit_transfer(g, &lehr_op_all_gather, type->dtype, LEHR_OPERANDS(x), &a);
+    return lehr_reshape(g, x, LEHR_SHAPE(lehr_fixed(a.ranks), lehr_fixed(count)));
 }
 
 /* sum_over_ranks. It is for small arrays: every rank gets every other's, and adds them up in the same order. */

@@ -12,6 +12,7 @@ typedef struct {
     int64_t count, shard; /* in elements, of the whole and of a full shard */
     int rank, ranks;
     int64_t bucket; /* its number in the step, or LEHR_NO_BUCKET */
+    int64_t weight; /* the number of the sharded weight that travels, or whose gradient does; else 0 */
 } lehr_transfer_attributes;
 
 enum { LEHR_NO_BUCKET = -1 };
@@ -20,11 +21,21 @@ static inline lehr_range lehr_own_shard(const lehr_transfer_attributes *a) {
     return lehr_shard_of(a->count, a->shard, a->rank);
 }
 
+static inline bool lehr_gathers_weight(const lehr_node *n) {
+    return n->op == &lehr_op_all_gather && LEHR_ATTRIBUTES(transfer, n)->weight > 0;
+}
+
 lehr_value lehr_emit_transfer(lehr_graph *g, const lehr_op *op, lehr_dtype dtype, lehr_operands in,
                               const lehr_transfer_attributes *attributes);
 /* The node's transfer in bytes, with a name in the arena and as yet no memory. */
 lehr_transfer lehr_transfer_of(const lehr_node *n, lehr_arena *arena);
+int64_t lehr_bytes_sent_by(const lehr_node *n);
 /* Where in the whole its first operand lies. */
 int64_t lehr_first_operand_at(const lehr_node *n);
+/* A hash of all that the ranks must have alike in the graph's transfers; 0 if it has none. */
+uint64_t lehr_transfer_order(const lehr_graph *g);
+
+/* Every rank's x, a vector of fixed size, as the rows of a matrix. No gradient flows through it. */
+lehr_value lehr_stack_ranks(lehr_graph *g, lehr_value x);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "optim/optimizer.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 enum {
     MEBIBYTE = 1 << 20,
@@ -13,6 +13,11 @@ enum {
     SHARD_ALIGNMENT = 16, /* elements, which keeps vectors within cache lines */
 };
 
+static bool are_same(const lehr_exchange_options *a, const lehr_exchange_options *b) {
+    return a->bucket_cap_mb == b->bucket_cap_mb && a->whole_state == b->whole_state &&
+           a->rank_invariant == b->rank_invariant;
+}
+
 void lehr_set_exchange(lehr_optimizer *optimizer, const lehr_exchange_options *options) {
     if (!optimizer)
         return;
@@ -20,8 +25,12 @@ void lehr_set_exchange(lehr_optimizer *optimizer, const lehr_exchange_options *o
     if (!(o.bucket_cap_mb >= 0))
         lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
                   "set_exchange: bucket_cap_mb is %g; use a positive size, or 0 for the default", o.bucket_cap_mb);
-    else if (optimizer->buckets.count > 0 &&
-             (o.bucket_cap_mb != optimizer->exchange.bucket_cap_mb || o.whole_state != optimizer->exchange.whole_state))
+    else if (o.whole_state && (o.rank_invariant || optimizer->context->shards_parameters))
+        lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
+                  "set_exchange: whole_state does not go with %s; leave it out",
+                  o.rank_invariant ? "rank_invariant" : "sharded parameters");
+    else if (optimizer->is_planned && (lehr_exchanges(optimizer) || o.rank_invariant) &&
+             !are_same(&o, &optimizer->exchange))
         lehr_fail(optimizer->context, LEHR_ERROR_ARGUMENT,
                   "set_exchange: the optimizer's state is dealt out already; call it before the first step");
     else
@@ -33,7 +42,7 @@ static double cap_of(const lehr_optimizer *optimizer) {
         return optimizer->exchange.bucket_cap_mb * MEBIBYTE;
     double bytes = 0;
     LEHR_EACH (p, optimizer->parameters)
-        bytes += p->weight->is_frozen ? 0 : (double)lehr_bytes_in(p->weight);
+        bytes += p->weight->is_frozen || lehr_is_sharded(p->weight) ? 0 : (double)lehr_bytes_in(p->weight);
     return fmin(fmax(bytes / DEFAULT_BUCKETS, MEBIBYTE), LARGEST_DEFAULT);
 }
 
@@ -44,7 +53,7 @@ static bool fill_buckets(lehr_optimizer *optimizer, bool frozen, double cap) {
     double filled = 0;
     for (int i = optimizer->parameters.count - 1; i >= 0; i--) {
         lehr_trained *p = &optimizer->parameters.at[i];
-        if (p->weight->is_frozen != frozen)
+        if (p->weight->is_frozen != frozen || lehr_is_sharded(p->weight))
             continue;
         if (!b || b->dtype != p->weight->dtype || filled + (double)lehr_bytes_in(p->weight) > cap) {
             if (!LEHR_PUSH(arena, optimizer->buckets, {.dtype = p->weight->dtype}))
@@ -88,10 +97,15 @@ static bool rename_parameter(void *user, const char *name, lehr_tensor *tensor, 
 bool lehr_plan_buckets(lehr_optimizer *optimizer) {
     if (optimizer->is_planned || !lehr_visit_state(optimizer->model, rename_parameter, optimizer))
         return !lehr_failed(optimizer->context);
+    LEHR_EACH (p, optimizer->parameters) {
+        lehr_settle_sharding(p->weight);
+        optimizer->has_sharded_weights |= lehr_is_sharded(p->weight);
+    }
+    if (lehr_failed(optimizer->context))
+        return false;
     const double cap = cap_of(optimizer);
     /* Frozen parameters get buckets of their own, which are not exchanged until one of them is unfrozen. */
-    if (lehr_rank_count(optimizer->context) > 1 &&
-        !(fill_buckets(optimizer, false, cap) && fill_buckets(optimizer, true, cap))) {
+    if (lehr_exchanges(optimizer) && !(fill_buckets(optimizer, false, cap) && fill_buckets(optimizer, true, cap))) {
         optimizer->buckets.count = 0;
         return false;
     }

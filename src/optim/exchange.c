@@ -1,10 +1,11 @@
 /* The exchange between ranks. A bucket's shards travel by all-to-all, each rank adds up its own in rank order and
  * updates it, and the new weights are gathered: the traffic of an all-reduce, with 1/N of the optimizer's work and
- * state. With whole_state the summed gradients are gathered instead. */
+ * state. With whole_state the summed gradients are gathered instead. A sharded weight is in no bucket: its gradient
+ * arrives by differentiation, and its new value stays where it is. */
 #include "ops/transfer.h"
 #include "optim/descent.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 typedef struct {
     const lehr_bucket *bucket;
@@ -18,7 +19,10 @@ static lehr_value part_of(lehr_graph *g, lehr_value x, int axis, int64_t start, 
 
 /* A reduction is stored until the gate opens, in 1/N of the shards' memory. With two ranks that saves too little for
  * the extra trip to memory, and a plain addition is computed within the update. */
-static lehr_value add_shards(lehr_graph *g, lehr_value shards) {
+static lehr_value add_shards(const lehr_descent *step, lehr_value shards) {
+    lehr_graph *g = step->g;
+    if (step->optimizer->exchange.rank_invariant)
+        return shards;
     if (g->rank_count > 2)
         return lehr_sum(g, shards, LEHR_INTS(0), false);
     return lehr_flatten(g, lehr_add(g, part_of(g, shards, 0, 0, 1), part_of(g, shards, 0, 1, 1)), 0, 1);
@@ -38,7 +42,7 @@ static void scatter(lehr_descent *step, const exchange *e) {
     LEHR_EACH (member, b->members) {
         const lehr_range piece = step->optimizer->parameters.at[*member].piece;
         lehr_stepped *s = &step->parameters[*member];
-        s->grad = piece.count > 0 ? add_shards(g, part_of(g, shards, 1, start, piece.count)) : LEHR_NO_VALUE;
+        s->grad = piece.count > 0 ? add_shards(step, part_of(g, shards, 1, start, piece.count)) : LEHR_NO_VALUE;
         start += piece.count;
     }
 }
@@ -51,7 +55,7 @@ static lehr_value own_piece(lehr_graph *g, const lehr_trained *p) {
 /* This rank's part of the all-gather: its piece of the updated weight or, with whole_state, of the summed gradient. */
 static lehr_value contribution(lehr_descent *step, int member) {
     lehr_stepped *s = &step->parameters[member];
-    if (!lehr_is_sharded(step->optimizer))
+    if (!lehr_splits_state(step->optimizer))
         return s->grad;
     const bool is_frozen = !lehr_has_value(s->weight);
     s->weight = own_piece(step->g, &step->optimizer->parameters.at[member]);
@@ -68,7 +72,7 @@ static void gather(lehr_descent *step, const exchange *e) {
         const lehr_trained *p = &optimizer->parameters.at[*member];
         if (p->piece.count > 0)
             e->operands[count++] = contribution(step, *member);
-        else if (lehr_is_sharded(optimizer) && !p->weight->is_frozen)
+        else if (lehr_splits_state(optimizer) && !p->weight->is_frozen)
             lehr_update_parameter(step, *member);
     }
     const lehr_value whole =
@@ -80,7 +84,7 @@ static void gather(lehr_descent *step, const exchange *e) {
             continue;
         const lehr_value flat = part_of(g, whole, 0, p->offset, p->weight->count);
         const lehr_value value = lehr_reshape(g, flat, lehr_shape_of(g, lehr_input(g, p->weight)));
-        if (lehr_is_sharded(optimizer))
+        if (lehr_splits_state(optimizer))
             lehr_assign(g, p->weight, value);
         else
             step->parameters[*member].grad = value;
@@ -127,10 +131,21 @@ void lehr_reduce_scatter(lehr_descent *step) {
     for_each_bucket(step, scatter);
 }
 
+static void update_sharded_weights(lehr_descent *step) {
+    for (int i = 0; i < step->optimizer->parameters.count; i++) {
+        lehr_tensor *weight = step->optimizer->parameters.at[i].weight;
+        if (lehr_is_sharded(weight) && lehr_has_value(step->parameters[i].grad)) {
+            lehr_update_parameter(step, i);
+            lehr_local_assign(step->g, weight, step->parameters[i].weight);
+        }
+    }
+}
+
 void lehr_update_and_gather(lehr_descent *step) {
-    if (lehr_is_sharded(step->optimizer))
+    if (lehr_splits_state(step->optimizer))
         lehr_clip_by_norm(step);
     for_each_bucket(step, gather);
-    if (!lehr_is_sharded(step->optimizer))
+    update_sharded_weights(step);
+    if (!lehr_splits_state(step->optimizer))
         lehr_update_all(step);
 }

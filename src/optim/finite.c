@@ -4,6 +4,8 @@
 #include <float.h>
 #include <math.h>
 
+#include <lehr/dist.h>
+
 #include "ops/magnitude.h"
 #include "optim/descent.h"
 #include "runtime/tensor.h"
@@ -55,12 +57,12 @@ static lehr_value range_of(const lehr_descent *step) {
     return lehr_constant(step->g, range);
 }
 
-lehr_value lehr_check_gradients(const lehr_descent *step) {
-    const lehr_value magnitudes = magnitudes_of(step, GRADIENTS);
+lehr_value lehr_gradient_magnitudes(const lehr_descent *step) { return magnitudes_of(step, GRADIENTS); }
+
+void lehr_require_finite_gradients(const lehr_descent *step, lehr_value magnitudes) {
     require_of_each(step, lehr_le(step->g, magnitudes, range_of(step)), magnitudes, "the gradient is not finite",
                     "look for a root, a logarithm or a division at 0, also in the branch that a where does not take, "
                     "or lower the learning rate");
-    return magnitudes;
 }
 
 static lehr_value largest_rate(const lehr_descent *step) {
@@ -98,8 +100,11 @@ void lehr_check_update(const lehr_descent *step, lehr_value magnitudes) {
         lehr_maximum(g, clipped(g, clipped(g, grad, optimizer->max_norm), optimizer->max_value), lehr_constant(g, 1));
     lehr_value weight = lehr_times(g, lehr_mul(g, grad, largest_rate(step)), headroom);
     const double growth = weight_growth(optimizer);
-    if (growth > 0)
-        weight = lehr_add(g, weight, lehr_mul(g, magnitudes_of(step, WEIGHTS), lehr_number(g, growth)));
+    if (growth > 0) {
+        const lehr_value own = magnitudes_of(step, WEIGHTS);
+        const lehr_value old = optimizer->has_sharded_weights ? lehr_sum_over_ranks(g, own) : own;
+        weight = lehr_add(g, weight, lehr_mul(g, old, lehr_number(g, growth)));
+    }
     reach = lehr_maximum(g, reach, weight);
     if (optimizer->rule->state_names[LEHR_SECOND_MOMENT])
         reach = lehr_maximum(g, reach, lehr_mul(g, grad, grad));

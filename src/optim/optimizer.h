@@ -3,6 +3,7 @@
 #ifndef LEHR_OPTIM_OPTIMIZER_H
 #define LEHR_OPTIM_OPTIMIZER_H
 
+#include <lehr/dist.h>
 #include <lehr/optim.h>
 
 #include "base/map.h"
@@ -50,9 +51,9 @@ typedef struct {
     int group;
     lehr_tensor *state[LEHR_STATE_COUNT];
     lehr_tensor *accumulated; /* the gradients of microbatches */
-    int bucket;
-    int64_t offset;   /* in the bucket */
-    lehr_range piece; /* its elements that lie in this rank's shard of the bucket */
+    int bucket;               /* a sharded weight is in none */
+    int64_t offset;           /* in the bucket */
+    lehr_range piece;         /* its elements that lie in this rank's shard of the bucket */
 } lehr_trained;
 
 /* Parameters whose gradients lie end to end, and travel together. */
@@ -77,14 +78,24 @@ struct lehr_optimizer {
     lehr_tensor *pending;                     /* the tally of the microbatches so far; see minimize.c */
 
     lehr_exchange_options exchange;
-    bool is_planned;
-    LEHR_LIST(lehr_bucket) buckets; /* in the order that they start; none with one rank */
+    bool is_planned, has_sharded_weights;
+    LEHR_LIST(lehr_bucket) buckets; /* in the order that they start; none unless it exchanges */
 };
 
-/* Whether this rank updates, and keeps the state of, only its pieces. */
-static inline bool lehr_is_sharded(const lehr_optimizer *optimizer) {
-    return optimizer->buckets.count > 0 && !optimizer->exchange.whole_state;
+/* Whether its steps have transfers. With rank_invariant a single rank makes them too, so as to run the same kernels. */
+static inline bool lehr_exchanges(const lehr_optimizer *optimizer) {
+    return lehr_rank_count(optimizer->context) > 1 || optimizer->exchange.rank_invariant;
 }
+
+/* Whether this rank updates, and keeps the state of, only its pieces. */
+static inline bool lehr_splits_state(const lehr_optimizer *optimizer) {
+    return lehr_exchanges(optimizer) && !optimizer->exchange.whole_state;
+}
+
+/* Whether lehr_accumulate is collective. The buckets must be planned. */
+bool lehr_exchanges_each_microbatch(const lehr_optimizer *optimizer);
+/* With rank_invariant: records the update from the microbatches so far, and gives their mean loss in f64. */
+lehr_value lehr_update_from_accumulated(lehr_graph *g, lehr_optimizer *optimizer);
 
 /* NULL for a tensor that is not one of the optimizer's. lehr_find_trained then sets an error that names `call`. */
 lehr_trained *lehr_trained_of(lehr_optimizer *optimizer, const lehr_tensor *weight);
@@ -92,6 +103,10 @@ lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, con
 lehr_settings lehr_settings_of(const lehr_optimizer *optimizer, const lehr_trained *p);
 /* A tensor of zeros whose axes never become dynamic unless they are marked. */
 lehr_tensor *lehr_state_tensor(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
+/* Zeros for the elements of the parameter that this rank updates. The buckets must be planned. */
+lehr_tensor *lehr_state_of_piece(const lehr_optimizer *optimizer, const lehr_trained *p);
+/* lehr_visit_optimizer_state with the tensors as this rank holds them, which may be sharded. It is not collective. */
+bool lehr_visit_local_state(lehr_optimizer *optimizer, lehr_state_visitor *visit, void *user);
 /* Creates the state tensors that the parameter's settings need, if it lacks them. The buckets must be planned. */
 bool lehr_ensure_state(lehr_optimizer *optimizer, lehr_trained *p);
 /* Assigns the parameters to buckets. Only the first call does anything. */

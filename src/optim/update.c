@@ -1,40 +1,16 @@
-/* From gradients to new weights: clipping, the optimizer's rule, and leaving unused parameters alone. */
-#include <lehr/dist.h>
-
+/* From gradients to new weights: clipping by value, the optimizer's rule, and leaving unused parameters alone. */
 #include "optim/descent.h"
+#include "runtime/recording.h"
 
 static lehr_value number_in(lehr_graph *g, lehr_tensor *number) { return lehr_as_number(g, lehr_input(g, number)); }
 
-static lehr_value times(lehr_graph *g, lehr_value x, lehr_value factor) {
+lehr_value lehr_scaled(lehr_graph *g, lehr_value x, lehr_value factor) {
     return lehr_has_value(factor) ? lehr_mul(g, x, lehr_cast(g, factor, lehr_dtype_of(g, x))) : x;
-}
-
-bool lehr_measures_norm(const lehr_optimizer *optimizer) { return lehr_tensor_get(optimizer->max_norm, 0) > 0; }
-
-void lehr_clip_by_norm(lehr_descent *step) {
-    lehr_graph *g = step->g;
-    const lehr_optimizer *optimizer = step->optimizer;
-    if (!lehr_measures_norm(optimizer))
-        return;
-    lehr_value squares = lehr_full(g, (lehr_shape){0}, 0, LEHR_F64);
-    for (int i = 0; i < optimizer->parameters.count; i++)
-        if (lehr_has_value(step->parameters[i].grad)) {
-            const lehr_value grad = times(g, step->parameters[i].grad, step->scale);
-            squares = lehr_add(g, squares,
-                               lehr_cast(g, lehr_sum(g, lehr_mul(g, grad, grad), LEHR_ALL_AXES, false), LEHR_F64));
-        }
-    const lehr_value norm =
-        lehr_sqrt(g, lehr_is_sharded(optimizer) ? lehr_sum_over_ranks(g, lehr_detach(g, squares)) : squares);
-    lehr_require(g, lehr_isfinite(g, norm), norm, "the gradients' norm is not finite",
-                 "lower the learning rate, or scale the inputs down");
-    lehr_assign(g, optimizer->norm, norm);
-    const lehr_value share = lehr_div(g, number_in(g, optimizer->max_norm), lehr_add(g, norm, lehr_constant(g, 1e-6)));
-    step->scale = times(g, lehr_minimum(g, share, lehr_constant(g, 1)), step->scale);
 }
 
 static lehr_value final_grad(const lehr_descent *step, lehr_value grad) {
     lehr_graph *g = step->g;
-    grad = times(g, grad, step->scale);
+    grad = lehr_scaled(g, grad, step->scale);
     if (lehr_tensor_get(step->optimizer->max_value, 0) == 0)
         return grad;
     const lehr_value limit = lehr_cast(g, number_in(g, step->optimizer->max_value), lehr_dtype_of(g, grad));
@@ -58,7 +34,7 @@ void lehr_update_parameter(lehr_descent *step, int parameter) {
     const bool has_elements = lehr_has_value(s->grad); /* a rank with no piece of it still counts its updates */
     for (int i = 0; i < LEHR_STATE_COUNT; i++)
         if ((has_elements || i == LEHR_STEP_COUNT) && (!rule->keeps || rule->keeps(&u.settings, i)))
-            u.state[i] = lehr_input(g, p->state[i]);
+            u.state[i] = lehr_local_input(g, p->state[i]);
     const lehr_update old = u;
     if (lehr_has_value(u.state[LEHR_STEP_COUNT]))
         u.state[LEHR_STEP_COUNT] = lehr_add(g, u.state[LEHR_STEP_COUNT], lehr_integer(g, 1));
@@ -72,7 +48,7 @@ void lehr_update_parameter(lehr_descent *step, int parameter) {
     }
     for (int i = 0; i < LEHR_STATE_COUNT; i++)
         if (lehr_has_value(u.state[i]))
-            lehr_assign(g, p->state[i], if_used(g, s, u.state[i], old.state[i]));
+            lehr_local_assign(g, p->state[i], if_used(g, s, u.state[i], old.state[i]));
 }
 
 void lehr_update_all(lehr_descent *step) {

@@ -12,6 +12,7 @@ lehr_describer lehr_start_describing(lehr_description *description, lehr_backend
     description->backend = backend;
     description->kernels.count = 0;
     description->transfers.count = 0;
+    description->sent_bytes = 0;
     bool *reads_input = LEHR_NEW(g->arena, bool, g->nodes.count);
     LEHR_EACH (node, g->nodes) {
         const lehr_node *n = *node;
@@ -95,8 +96,10 @@ void lehr_describe_transfer(lehr_describer *d, const lehr_node *n, bool starts, 
     LEHR_PUSH(description->arena, d->kernel.ops, d->kernel.name);
     add_origin(d, (lehr_origin){.module = name});
     const int kernel = description->kernels.count;
-    if (starts)
+    if (starts) {
         LEHR_PUSH(description->arena, description->transfers, {LEHR_ATTRIBUTES(transfer, n)->bucket, kernel, kernel});
+        description->sent_bytes += lehr_bytes_sent_by(n);
+    }
     if (finishes)
         description->transfers.at[d->finished_transfers++].finish = kernel;
 }

@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include "ops/transfer.h"
 #include "passes/describer.h"
 
 static bool if_fused(const lehr_graph *g) { return g->target->fuses; }
@@ -22,6 +23,7 @@ static const struct {
     {"split_reductions", lehr_split_reductions, if_fused},
     {"simplify", lehr_simplify, if_fused},
     {"recompute", lehr_recompute, if_saving_memory},
+    {"gather_weights", lehr_gather_weights, lehr_has_sharded_weights},
 };
 
 static void inspect(lehr_graph *g, const char *stage, const lehr_logger *logger, lehr_description *description) {
@@ -54,5 +56,8 @@ lehr_graph lehr_run_passes(const lehr_graph *recorded, const lehr_target *target
                                passes[i].name);
             inspect(&g, passes[i].name, logger, description);
         }
-    return lehr_graph_copy(&g, arena); /* without the nodes that the last pass left dead */
+    g = lehr_graph_copy(&g, arena); /* without the nodes that the last pass left dead */
+    if (recorded->transfer_order)
+        *recorded->transfer_order = lehr_transfer_order(&g);
+    return g;
 }

@@ -28,6 +28,9 @@ void lehr_lower_small_contractions(lehr_graph *g);
 void lehr_split_reductions(lehr_graph *g);
 /* Has the backward pass compute parts of the forward pass again, as the graph's recompute_level asks. */
 void lehr_recompute(lehr_graph *g);
+/* Gathers each sharded weight shortly before the nodes that read it. */
+void lehr_gather_weights(lehr_graph *g);
+bool lehr_has_sharded_weights(const lehr_graph *g);
 
 /* A copy of the recorded graph in `arena`, taken through the passes that the target needs and verified after each. */
 lehr_graph lehr_run_passes(const lehr_graph *recorded, const lehr_target *target, lehr_arena *arena,

@@ -10,7 +10,7 @@
 #include "nn/module.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 enum { DEFAULT_RANK = 8 };
 
@@ -147,7 +147,7 @@ void lehr_apply_lora(lehr_module *model, const lehr_lora_options *options) {
 
 static void widen(const lehr_tensor *tensor, float *to) {
     const uint16_t *halves = lehr_tensor_for_reading(tensor);
-    if (!lehr_is_half(tensor->dtype) && (const void *)to != halves)
+    if (!lehr_is_half(tensor->dtype))
         memcpy(to, lehr_tensor_for_reading(tensor), (size_t)lehr_bytes_in(tensor));
     for (int64_t i = 0; lehr_is_half(tensor->dtype) && i < tensor->count; i++)
         to[i] = tensor->dtype == LEHR_BF16 ? lehr_from_bf16(halves[i]) : lehr_from_f16(halves[i]);
@@ -159,34 +159,57 @@ typedef struct {
     int64_t down, across;
 } matrix;
 
-static matrix factor_of(lehr_module *layer, const char *name, bool is_transposed) {
-    const lehr_tensor *weight = lehr_get_tensor(layer, name);
-    const float *at = lehr_tensor_for_reading(weight);
-    return is_transposed ? (matrix){at, 1, weight->shape[1]} : (matrix){at, weight->shape[1], 1};
+/* A whole copy, as an adapter is small. NULL on failure. */
+static lehr_tensor *factor_of(lehr_module *layer, const char *name) {
+    const lehr_tensor *factor = lehr_get_tensor(layer, name);
+    lehr_tensor *whole = lehr_tensor_create(layer->context, LEHR_F32, lehr_tensor_shape(factor));
+    if (lehr_agree_if_sharded(layer->context)) {
+        lehr_collect_into(whole, factor);
+        return whole;
+    }
+    lehr_tensor_destroy(whole);
+    return NULL;
 }
 
-void lehr_merged_weight(const lehr_tensor *weight, lehr_module *layer, float *merged) {
-    widen(weight, merged);
-    const lehr_adapter *a = lehr_adapter_of(layer);
-    if (!a)
-        return;
-    const matrix left = factor_of(layer, a->is_transposed ? "lora_A.weight" : "lora_B.weight", a->is_transposed);
-    const matrix right = factor_of(layer, a->is_transposed ? "lora_B.weight" : "lora_A.weight", a->is_transposed);
+static matrix matrix_of(const lehr_tensor *factor, bool is_transposed) {
+    const float *at = lehr_tensor_for_reading(factor);
+    return is_transposed ? (matrix){at, 1, factor->shape[1]} : (matrix){at, factor->shape[1], 1};
+}
+
+/* To the elements that this rank holds. */
+static void add_product(lehr_tensor *weight, const lehr_adapter *a, matrix left, matrix right) {
     const float scale = (float)(a->alpha / (double)a->rank);
-    const int64_t rows = weight->shape[0], columns = weight->shape[1];
-    for (int64_t row = 0; row < rows; row++)
+    const lehr_range own = lehr_own_piece(weight);
+    const int64_t columns = lehr_tensor_shape(weight).at[1];
+    float *elements = lehr_tensor_for_writing(weight);
+    for (int64_t done = 0, count; done < own.count; done += count) {
+        const int64_t row = (own.start + done) / columns, first = (own.start + done) % columns;
+        count = lehr_min(columns - first, own.count - done);
         for (int64_t r = 0; r < a->rank; r++) {
-            const float factor = scale * left.at[row * left.down + r * left.across], *from = right.at + r * right.down;
-            float *restrict to = merged + row * columns;
-            for (int64_t column = 0; factor != 0 && column < columns; column++)
+            const float factor = scale * left.at[row * left.down + r * left.across];
+            const float *from = right.at + r * right.down + first * right.across;
+            float *restrict to = elements + done;
+            for (int64_t column = 0; factor != 0 && column < count; column++)
                 to[column] += factor * from[column * right.across];
         }
+    }
 }
 
-void lehr_take_storage(lehr_tensor *weight, lehr_tensor *other) {
-    lehr_swap_storage(weight, other);
-    weight->dtype = other->dtype;
-    lehr_tensor_destroy(other);
+void lehr_add_adapter(lehr_tensor *weight, lehr_module *layer) {
+    const lehr_adapter *a = lehr_adapter_of(layer);
+    lehr_tensor *down = factor_of(layer, "lora_A.weight"), *up = factor_of(layer, "lora_B.weight");
+    if (down && up)
+        add_product(weight, a, matrix_of(a->is_transposed ? down : up, a->is_transposed),
+                    matrix_of(a->is_transposed ? up : down, a->is_transposed));
+    lehr_tensor_destroy(down);
+    lehr_tensor_destroy(up);
+}
+
+lehr_tensor *lehr_widened(const lehr_tensor *tensor) {
+    lehr_tensor *wide = lehr_zeros_like(tensor, LEHR_F32);
+    if (wide)
+        widen(tensor, lehr_tensor_for_writing(wide));
+    return wide;
 }
 
 static bool merge(void *model, const char *path, lehr_module *layer) {
@@ -194,14 +217,10 @@ static bool merge(void *model, const char *path, lehr_module *layer) {
     if (!a)
         return true;
     lehr_tensor *weight = lehr_get_tensor(layer, "weight");
-    const bool is_wide = weight->dtype == LEHR_F32;
-    lehr_tensor *merged = is_wide ? weight : lehr_tensor_create(layer->context, LEHR_F32, lehr_tensor_shape(weight));
-    if (!merged)
-        return false;
-    lehr_merged_weight(weight, layer, lehr_tensor_for_writing(merged));
-    if (!is_wide)
-        lehr_take_storage(weight, merged);
-    return lehr_replace_module(model, path, a->base) != NULL;
+    if (weight->dtype != LEHR_F32)
+        lehr_take_storage(weight, lehr_widened(weight));
+    lehr_add_adapter(weight, layer);
+    return !lehr_failed(layer->context) && lehr_replace_module(model, path, a->base) != NULL;
 }
 
 void lehr_merge_lora(lehr_module *model) { lehr_visit_modules(model, merge, model); }

@@ -21,10 +21,10 @@ const lehr_adapter *lehr_adapter_of(const lehr_module *layer);
 bool lehr_has_adapters(lehr_module *model);
 /* Whether a tensor of that name is an adapter's. */
 bool lehr_is_adapter_name(const char *name);
-/* Writes the weight as f32, with the adapter's product added if `layer` is not NULL. */
-void lehr_merged_weight(const lehr_tensor *weight, lehr_module *layer, float *merged);
-/* Gives the weight the dtype and the elements of `other`, which has its shape and is destroyed. */
-void lehr_take_storage(lehr_tensor *weight, lehr_tensor *other);
+/* A new tensor with the elements as f32, sharded if this one is. NULL on failure. */
+lehr_tensor *lehr_widened(const lehr_tensor *tensor);
+/* Adds the product of the layer's adapter to an f32 weight, unless an error is pending. Collective if it is sharded. */
+void lehr_add_adapter(lehr_tensor *weight, lehr_module *layer);
 
 /* Each leaves an error pending. */
 

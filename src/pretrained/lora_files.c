@@ -9,7 +9,7 @@
 #include "pretrained/lora.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 typedef struct {
     const char *path;
@@ -144,7 +144,7 @@ bool lehr_save_adapter_weights(lehr_context *context, lehr_module *model, const 
         if (lehr_is_adapter_name(named->name) || trained_module_of(&s, named->name))
             LEHR_PUSH(&s.arena, saved,
                       {lehr_format(&s.arena, "base_model.model.%s", peft_name(&s, named->name)), named->tensor});
-    const bool well = !lehr_failed(context) && lehr_safetensors_write(context, path, saved.at, saved.count);
+    const bool well = lehr_agree_if_sharded(context) && lehr_safetensors_write(context, path, saved.at, saved.count);
     lehr_arena_release(&s.arena);
     return well;
 }
@@ -152,9 +152,10 @@ bool lehr_save_adapter_weights(lehr_context *context, lehr_module *model, const 
 lehr_status lehr_save_adapter(lehr_context *context, lehr_module *model, const char *base, const char *folder) {
     lehr_arena *arena = &context->arena;
     const char *config = lehr_adapter_config_text(context, model, base ? base : "");
-    if (config && lehr_make_folders(folder, ACCESSPERMS, &context->error) &&
+    if (config && lehr_writes_model_files(context) && lehr_make_folders(folder, ACCESSPERMS, &context->error))
         lehr_write_file(lehr_format(arena, "%s/" LEHR_ADAPTER_CONFIG_FILE, folder), config, strlen(config),
-                        &context->error))
+                        &context->error);
+    if (lehr_agree_if_sharded(context))
         lehr_save_adapter_weights(context, model, lehr_format(arena, "%s/" LEHR_ADAPTER_WEIGHTS_FILE, folder));
     return lehr_take_status(context);
 }
@@ -176,11 +177,11 @@ static void put_merged(const survey *s, lehr_safetensors_writer *writer, lehr_na
         lehr_safetensors_put(writer, named.name, named.tensor);
         return;
     }
-    lehr_tensor *merged = lehr_tensor_create(s->context, LEHR_F32, lehr_tensor_shape(named.tensor));
-    if (!merged)
-        return;
-    lehr_merged_weight(named.tensor, layer, lehr_tensor_for_writing(merged));
-    lehr_safetensors_put(writer, named.name, merged);
+    lehr_tensor *merged = lehr_widened(named.tensor);
+    if (layer)
+        lehr_add_adapter(merged, layer);
+    if (lehr_agree_if_sharded(s->context))
+        lehr_safetensors_put(writer, named.name, merged);
     lehr_tensor_destroy(merged);
 }
 
@@ -194,11 +195,11 @@ bool lehr_save_merged(lehr_context *context, lehr_module *model, const char *pat
         if (!lehr_is_adapter_name(named->name))
             lehr_safetensors_declare(&writer, named->name, &wide);
     }
-    if (lehr_safetensors_lay_out(&writer) && lehr_safetensors_begin(&writer, path, NULL, 0))
+    if (lehr_safetensors_start(&writer, context, path))
         LEHR_EACH (named, s.tensors)
             if (!lehr_is_adapter_name(named->name))
                 put_merged(&s, &writer, *named);
-    const bool well = lehr_safetensors_end(&writer);
+    const bool well = lehr_safetensors_commit(&writer, context);
     lehr_arena_release(&s.arena);
     return well;
 }

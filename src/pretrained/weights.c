@@ -10,7 +10,7 @@
 #include "pretrained/lora.h"
 #include "pretrained/pretrained.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 #include "train/messages.h"
 
 /* Names. */
@@ -262,7 +262,7 @@ static bool narrow_weight(void *dtype, const char *path, lehr_module *layer) {
     lehr_tensor *weight = lehr_get_tensor(layer, "weight");
     if (!lehr_is_frozen(weight) || weight->dtype != LEHR_F32)
         return weight != NULL;
-    lehr_tensor *narrow = lehr_tensor_create(weight->context, *(lehr_dtype *)dtype, lehr_tensor_shape(weight));
+    lehr_tensor *narrow = lehr_zeros_like(weight, *(lehr_dtype *)dtype);
     if (narrow)
         lehr_take_storage(weight, narrow);
     return narrow != NULL;
@@ -317,6 +317,8 @@ bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_p
         return false;
     lehr_module *stored =
         lehr_nn_linear(context, lehr_tensor_shape(weight).at[1], lehr_stored_classes(context, pretrained), true);
+    if (stored) /* each rank picks rows from it */
+        lehr_make_whole(lehr_get_tensor(stored, "weight"));
     if (!lehr_load_shards(context, stored, pretrained->weights, paths.at, paths.count,
                           &(lehr_state_rules){.rename = head_name}))
         return false;

@@ -4,7 +4,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/machine.h"
 #include "recipe/catalog.h"
+#include "runtime/context.h"
 
 static lehr_time get_max_duration(lehr_setting *root) {
     const lehr_time time = lehr_get_period(root, "max_duration");
@@ -61,6 +63,16 @@ static void scheduler(lehr_run_plan *plan, lehr_setting *section) {
 static const lehr_kind sections[] = {
     {"scheduler", scheduler}, {"early_stopping", early_stopping}, {"model_summary", model_summary}};
 
+/* One rank has nothing to gain, but with rank_invariant it must run the kernels that several would. */
+static void read_sharding(const lehr_run_plan *plan, lehr_setting *root) {
+    lehr_context *context = plan->context;
+    const bool is_wanted = lehr_get_flag(root, "shard_parameters", false);
+    const bool trains_alike = plan->exchange.rank_invariant && plan->request.purpose == LEHR_TO_TRAIN;
+    context->shards_parameters = is_wanted && (lehr_rank_count(context) > 1 || trains_alike);
+    if (plan->request.purpose != LEHR_TO_EXPLAIN)
+        context->room_for_parameters = lehr_machine_bytes() / fmax(context->local_rank_count, 1);
+}
+
 void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_trainer_options *options = &plan->options;
     options->batch_size = lehr_get_integer(root, "batch_size", 0, 1, INT32_MAX);
@@ -68,6 +80,8 @@ void lehr_read_loop_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_set_memory_budget(plan->context, lehr_get_bytes(root, "memory_budget"));
     options->sync_batchnorm = lehr_get_flag(root, "sync_batchnorm", false);
     plan->exchange.bucket_cap_mb = lehr_get_number(root, "bucket_cap_mb", 0, 1e-6, INFINITY);
+    plan->exchange.rank_invariant = lehr_get_flag(root, "rank_invariant", false) && !plan->skips_data;
+    read_sharding(plan, root);
     options->max_duration = get_max_duration(root);
     const lehr_time interval = lehr_get_time(root, "eval_interval", (lehr_time){1, LEHR_EPOCHS});
     options->eval_interval = interval.amount > 0 ? interval : (lehr_time){1, LEHR_DURATION};

@@ -21,7 +21,7 @@ static const struct {
     /* The record knows the samples themselves, so it does not matter where they lie. */
     {"data.@(path|download|mirror|eval_path|eval_inputs|eval_targets)", LEHR_KEY_FREE},
     {"data.@(workers|shuffle|padding|min_area|flip)", LEHR_KEY_FREE},
-    {"data.@(inputs|targets|classes|coarse|channels|mean|std|tokenizer|eval_fraction)", LEHR_KEY_FIXED},
+    {"data.@(inputs|targets|classes|coarse|channels|mean|std|tokenizer|template|eval_fraction)", LEHR_KEY_FIXED},
     {"@(data|loss)?(.*)", LEHR_KEY_FIXED_UNLESS_ASKED},
 };
 

@@ -7,7 +7,8 @@
 #include "data/state.h"
 #include "data/support.h"
 #include "pretrained/lora.h"
-#include "runtime/context.h"
+#include "runtime/ranks.h"
+#include "runtime/sharding.h"
 #include "train/checkpoints/checkpoint.h"
 #include "train/messages.h"
 
@@ -36,14 +37,8 @@ static lehr_tensor_need need_of(const void *unused, const char *name) {
     return lehr_is_adapter_name(name) ? LEHR_TENSOR_OPTIONAL : LEHR_TENSOR_REQUIRED;
 }
 
-/* A checkpoint has the adapters. The final weights have them merged, and leave the model's at no change. */
-static bool load_file(const lehr_run_plan *plan, const char *path) {
-    const lehr_state_rules rules = {.need = lehr_has_adapters(plan->options.model) ? need_of : NULL};
-    return lehr_load_shards(plan->context, plan->options.model, path, &path, 1, &rules);
-}
-
-/* A run that was killed has only checkpoints. */
-static void load_own_weights(const lehr_run_plan *plan) {
+/* NULL for the pretrained weights, or on failure. A run that was killed has only checkpoints. */
+static const char *choose_own_weights(const lehr_run_plan *plan) {
     lehr_context *context = plan->context;
     const lehr_run_record *record = &plan->record;
     const bool is_folder = lehr_is_folder(plan->request.run);
@@ -51,27 +46,40 @@ static void load_own_weights(const lehr_run_plan *plan) {
         lehr_format(&context->arena, "%s/" LEHR_WEIGHTS_FILE, is_folder ? plan->request.run : plan->out);
     const char *path = lehr_is_file(final) ? final : record->checkpoint;
     if (path && path != final && lehr_check_checkpoint(context, path) != LEHR_CHECKPOINT_SOUND)
-        return;
-    if (path) {
-        if (load_file(plan, path) && (!is_folder || path != final))
-            lehr_say(context, "the weights are those of %s", path);
-        if (is_outdated(path, record->checkpoint) && !lehr_failed(context))
-            lehr_say(context, "%s is older than the latest checkpoint; for that, add --weights %s", path,
-                     record->checkpoint);
-    } else if (plan->new_head) {
+        return NULL;
+    if (path)
+        return path;
+    if (plan->new_head)
         lehr_fail(context, LEHR_ERROR_FILE, "there is no %s yet, and %s; train first", final, plan->new_head);
-    } else if (plan->pretrained && !plan->skips_pretrained_weights) {
+    else if (plan->pretrained && !plan->skips_pretrained_weights)
         lehr_say(context, "there is no %s yet, so the weights are the pretrained ones", final);
-    } else {
+    else
         lehr_fail(context, LEHR_ERROR_FILE, "there is no %s; train first, or name a checkpoint with --weights", final);
-    }
+    return NULL;
 }
 
+static void tell_of_own_weights(const lehr_run_plan *plan, const char *path) {
+    const char *checkpoint = plan->record.checkpoint;
+    if (!lehr_is_folder(plan->request.run) || path == checkpoint)
+        lehr_say(plan->context, "the weights are those of %s", path);
+    if (is_outdated(path, checkpoint))
+        lehr_say(plan->context, "%s is older than the latest checkpoint; for that, add --weights %s", path, checkpoint);
+}
+
+/* Only rank 0 sees the run's folder. A checkpoint has the adapters. The final weights have them merged, and leave the
+ * model's at no change. */
 static void load_weights(const lehr_run_plan *plan) {
-    if (plan->request.weights)
-        load_file(plan, plan->request.weights);
-    else
-        load_own_weights(plan);
+    lehr_context *context = plan->context;
+    const bool reads = lehr_rank(context) == 0 && !lehr_failed(context);
+    const char *path = !reads ? NULL : plan->request.weights ? plan->request.weights : choose_own_weights(plan);
+    const lehr_state_rules rules = {.need = lehr_has_adapters(plan->options.model) ? need_of : NULL,
+                                    .is_from_rank_0 = context->sharded_weights > 0};
+    bool loads = path != NULL;
+    if (rules.is_from_rank_0)
+        loads = lehr_agree_on_error(context) && lehr_max_over_ranks(context, loads);
+    if (loads && lehr_load_shards(context, plan->options.model, path, &path, 1, &rules) && reads &&
+        !plan->request.weights)
+        tell_of_own_weights(plan, path);
 }
 
 lehr_trainer *lehr_load_trained(lehr_run_plan *plan, lehr_context *context, const lehr_request *request) {
@@ -80,8 +88,7 @@ lehr_trainer *lehr_load_trained(lehr_run_plan *plan, lehr_context *context, cons
     if (plan->skips_data)
         stand_in_for_data(plan);
     lehr_trainer *trainer = lehr_plan_trainer(plan, NULL, 0);
-    if (lehr_rank(context) == 0 && !lehr_failed(context))
-        load_weights(plan);
+    load_weights(plan);
     if (request->purpose == LEHR_TO_PREDICT && !lehr_failed(context))
         lehr_merge_lora(plan->options.model);
     return lehr_check(context, lehr_share_state(plan->options.model)) ? trainer : NULL;

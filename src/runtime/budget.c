@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "passes/describer.h"
 #include "passes/flops.h"
+#include "runtime/sharding.h"
 
 enum { MEBIBYTE = 1 << 20 };
 
@@ -39,16 +40,23 @@ static double tensor_bytes(const lehr_graph *g, const int64_t *symbols) {
     return bytes;
 }
 
+/* NULL on an error. */
+static lehr_program *program_at(budgeted *b, int level) {
+    b->graph.recompute_level = level;
+    if (!b->by_level[level])
+        b->by_level[level] = lehr_compile_on(b->context, b->base.device, &b->graph, NULL);
+    return b->by_level[level];
+}
+
 /* The first that fits, or else the smallest. -1 on an error. */
 static int choose_level(budgeted *b, const lehr_arguments *arguments, double *peak) {
     lehr_context *context = b->context;
     const double tensors = tensor_bytes(&b->graph, arguments->symbols);
     int best = 0;
     for (int level = 0; level <= LEHR_MAX_RECOMPUTE_LEVEL; level++) {
-        b->graph.recompute_level = level;
-        if (!b->by_level[level] && !(b->by_level[level] = lehr_compile_on(context, b->base.device, &b->graph, NULL)))
+        lehr_program *program = program_at(b, level);
+        if (!program)
             return -1;
-        lehr_program *program = b->by_level[level];
         const double bytes =
             program->workspace_bytes ? tensors + (double)program->workspace_bytes(program, arguments) : 0;
         if (lehr_failed(context))
@@ -67,7 +75,7 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
     budgeted *b = (budgeted *)program;
     lehr_context *context = b->context;
     double peak = 0;
-    const int level = choose_level(b, arguments, &peak);
+    int level = choose_level(b, arguments, &peak);
     if (level < 0)
         return false;
     if (context->memory_budget && peak > (double)context->memory_budget && lehr_first_time(context, "over the budget"))
@@ -75,7 +83,12 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
                   "a step takes %.4g MiB at the least, and the memory budget is %.4g MiB; it runs all the same, so use "
                   "smaller microbatches or raise the budget",
                   peak / MEBIBYTE, (double)context->memory_budget / MEBIBYTE);
-    return b->by_level[level]->run(b->by_level[level], arguments);
+    /* A layer that is computed again gathers its weights again, so the ranks must take one level. */
+    const bool is_collective = arguments->link && context->shards_parameters && b->by_level[0]->transfer_order;
+    if (is_collective)
+        level = (int)lehr_max_over_ranks(context, level);
+    lehr_program *chosen = program_at(b, level);
+    return chosen && (!is_collective || lehr_check_transfer_order(context, chosen)) && chosen->run(chosen, arguments);
 }
 
 static void destroy(lehr_program *program) {

@@ -57,6 +57,9 @@ struct lehr_context {
     lehr_status *rank_statuses;
     char *rank_messages;
     bool has_optimizer;
+    bool shards_parameters;
+    int sharded_weights;
+    double parameter_bytes, room_for_parameters; /* on this rank; the second is 0 for no limit */
     lehr_trace trace;
 };
 

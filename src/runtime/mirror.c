@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 const void *lehr_tensor_for_reading(const lehr_tensor *tensor) {
     if (!tensor)
@@ -18,6 +18,8 @@ const void *lehr_tensor_for_reading(const lehr_tensor *tensor) {
 void *lehr_tensor_for_writing(lehr_tensor *tensor) {
     if (!lehr_tensor_for_reading(tensor))
         return NULL;
+    if (tensor->is_as_filled)
+        tensor->is_as_filled = false;
     if (tensor->mirror.freshness == LEHR_BOTH_ARE_CURRENT)
         tensor->mirror.freshness = LEHR_HOST_IS_NEWER;
     return tensor->memory.bytes;
@@ -34,7 +36,9 @@ void lehr_tensor_write_part(lehr_tensor *tensor, int64_t offset, const void *fro
 /* The threads that load batches call this on tensors that they share, which it then only reads. */
 void *lehr_tensor_data(const lehr_tensor *tensor) {
     lehr_tensor *exposed = (lehr_tensor *)tensor;
-    if (exposed && !exposed->mirror.is_exposed)
+    if (!exposed || !lehr_need_whole(exposed, "tensor_data"))
+        return NULL;
+    if (!exposed->mirror.is_exposed)
         exposed->mirror.is_exposed = true;
     return lehr_tensor_for_writing(exposed);
 }

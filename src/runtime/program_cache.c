@@ -65,10 +65,15 @@ static void look_up(void *argument) {
 lehr_program *lehr_compile_on(lehr_context *context, lehr_device *device, const lehr_graph *g,
                               lehr_description *description) {
     const char *earlier_excuse = lehr_set_excuse(&context->link, "compiling");
-    lehr_program *program = lehr_failed(context) ? NULL : device->ops->compile(device, g, description);
+    uint64_t transfer_order = 0;
+    lehr_graph watched = *g;
+    watched.transfer_order = &transfer_order;
+    lehr_program *program = lehr_failed(context) ? NULL : device->ops->compile(device, &watched, description);
     lehr_set_excuse(&context->link, earlier_excuse);
-    if (program)
+    if (program) {
         program->device = device;
+        program->transfer_order = transfer_order;
+    }
     if (context->error.status != LEHR_ERROR_FILE || !device->ops->falls_back_to_eager)
         return program;
     context->error.status = LEHR_OK;

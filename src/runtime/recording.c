@@ -1,9 +1,10 @@
 #include "runtime/recording.h"
 
 #include "ops/checks.h"
+#include "ops/unshard.h"
 #include "runtime/context.h"
+#include "runtime/sharding.h"
 #include "runtime/symbols.h"
-#include "runtime/tensor.h"
 
 lehr_graph *lehr_begin(lehr_context *context) {
     if (!context)
@@ -38,11 +39,10 @@ static bool enrol(lehr_graph *g, const char *op, lehr_tensor *tensor) {
     if (!lehr_check_tensor(g, op, tensor))
         return false;
     if (tensor->recorded.stamp != g->stamp) {
-        tensor->recorded.stamp = g->stamp;
-        tensor->recorded.input = tensor->recorded.latest = LEHR_NO_VALUE;
-        tensor->recorded.is_output = false;
+        lehr_settle_sharding(tensor);
+        tensor->recorded = (lehr_tensor_role){.stamp = g->stamp};
     }
-    return true;
+    return !lehr_stopped(g);
 }
 
 lehr_value lehr_add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type) {
@@ -59,7 +59,7 @@ static lehr_value refuse_two_roles(lehr_graph *g, const char *op) {
         "of its own, and change an input with lehr_assign");
 }
 
-lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
+lehr_value lehr_local_input(lehr_graph *g, lehr_tensor *tensor) {
     if (!enrol(g, "input", tensor))
         return LEHR_NO_VALUE;
     if (tensor->recorded.is_output)
@@ -70,6 +70,24 @@ lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
             lehr_add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
     }
     return tensor->recorded.latest;
+}
+
+static lehr_type whole_type(const lehr_tensor *tensor) {
+    lehr_type type = {.dtype = tensor->dtype};
+    for (int axis = 0; axis < tensor->sharding.rank; axis++)
+        lehr_append_axis(&type, lehr_fixed(tensor->sharding.shape[axis]));
+    return type;
+}
+
+lehr_value lehr_input(lehr_graph *g, lehr_tensor *tensor) {
+    const lehr_value local = lehr_local_input(g, tensor);
+    if (!lehr_has_value(local) || !lehr_is_sharded(tensor))
+        return local;
+    if (!lehr_has_value(tensor->recorded.whole)) {
+        const lehr_type type = whole_type(tensor);
+        tensor->recorded.whole = lehr_emit_unshard(g, local, &type, tensor->sharding.shard, tensor->weight_number);
+    }
+    return tensor->recorded.whole;
 }
 
 lehr_value lehr_number(lehr_graph *g, double number) {
@@ -92,16 +110,34 @@ void lehr_output(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
     LEHR_PUSH(g->arena, g->context->recording.outputs, tensor);
 }
 
-void lehr_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
-    const lehr_type *held = lehr_type_of(g, lehr_input(g, tensor));
+static lehr_value as_contents(lehr_graph *g, lehr_value value, const lehr_type *held) {
     const lehr_node *n = lehr_node_of(g, value);
     if (!n)
-        return;
+        return LEHR_NO_VALUE;
     if (n->is_number && (lehr_is_float(held->dtype) || !lehr_is_float(n->type.dtype)))
         value = lehr_cast(g, value, held->dtype);
     if (lehr_dtype_of(g, value) != held->dtype || !lehr_shapes_agree(g, "assign", &n->type, held))
         lehr_refuse(g, LEHR_ERROR_SHAPE, "assign", "the tensor is %s and the value is %s; cast or reshape the value",
                     lehr_type_text(g, held), lehr_type_text(g, &n->type));
+    return lehr_emit_assume(g, value, held);
+}
+
+void lehr_local_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
+    const lehr_type *held = lehr_type_of(g, lehr_local_input(g, tensor));
     /* What reads the tensor from here on sees new data, with no history to differentiate. */
-    tensor->recorded.latest = lehr_detach(g, lehr_emit_assume(g, value, held));
+    value = lehr_detach(g, as_contents(g, value, held));
+    if (!lehr_has_value(value))
+        return;
+    tensor->recorded.latest = value;
+    tensor->recorded.whole = LEHR_NO_VALUE;
+}
+
+void lehr_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
+    if (lehr_has_value(lehr_local_input(g, tensor)) && lehr_is_sharded(tensor)) {
+        const lehr_type type = whole_type(tensor);
+        const lehr_range piece = lehr_own_piece(tensor);
+        value = lehr_reshape(g, as_contents(g, value, &type), LEHR_SHAPE(lehr_fixed(tensor->sharding.count)));
+        value = lehr_narrow(g, value, 0, lehr_fixed(piece.start), lehr_fixed(piece.count));
+    }
+    lehr_local_assign(g, tensor, value);
 }

@@ -56,6 +56,9 @@ typedef struct {
 } lehr_recording;
 
 lehr_value lehr_add_input(lehr_graph *g, lehr_recorded_input input, const lehr_type *type);
+/* lehr_input and lehr_assign for what this rank holds of a tensor: of a sharded one, its piece, as a vector. */
+lehr_value lehr_local_input(lehr_graph *g, lehr_tensor *tensor);
+void lehr_local_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value);
 /* Lets the next step draw the random numbers that this recording would have. */
 void lehr_give_back_keys(lehr_context *context);
 

@@ -7,7 +7,7 @@
 #include "runtime/context.h"
 #include "runtime/launch.h"
 #include "runtime/ranks.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 /* What a requirement hands back. */
 typedef struct {
@@ -100,7 +100,8 @@ void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound) {
         outputs[bound->output_count + 2 * i + 1].number = &verdicts[i].found;
     }
     const lehr_bindings bindings = {bound->graph, inputs, outputs, bound->input_count};
-    if (!lehr_stopped(g) && lehr_launch_program(context, program, &bindings))
+    if (!lehr_stopped(g) && lehr_check_transfer_order(context, program) &&
+        lehr_launch_program(context, program, &bindings))
         judge(context, bound->requirements, verdicts, bound->requirement_count);
 }
 

@@ -108,7 +108,8 @@ lehr_type lehr_bind_input(lehr_recording *r, const lehr_tensor *tensor) {
     lehr_type type = {.dtype = tensor->dtype};
     for (int axis = 0; axis < tensor->rank; axis++) {
         const int64_t value = tensor->shape[axis];
-        if (may_vary && lehr_is_marked(tensor, axis))
+        /* With sharded weights, a rank whose batch is empty must gather them as the others do. */
+        if ((may_vary || tensor->context->shards_parameters) && lehr_is_marked(tensor, axis))
             lehr_append_axis(&type, bind_marked(&r->graph, &tensor->mark[axis], axis, value));
         else
             lehr_append_axis(&type, h ? bind_unmarked(r, h, axis, value) : lehr_fixed(value));

@@ -13,6 +13,7 @@
 #include "base/machine.h"
 #include "ops/checks.h"
 #include "runtime/context.h"
+#include "runtime/sharding.h"
 
 static bool count_elements(lehr_context *context, lehr_dtype dtype, lehr_ints shape, int64_t *count) {
     if (!lehr_is_dtype(dtype))
@@ -43,15 +44,19 @@ static bool make_room(lehr_tensor *tensor, int64_t bytes) {
                          "tensor: it would need %" PRId64 " bytes, and has borrowed %" PRId64 "; wrap a larger array",
                          bytes, tensor->memory.capacity);
     const int64_t kept = lehr_min(bytes, lehr_bytes_in(tensor));
+    const bool is_new = !tensor->memory.bytes;
     if (!lehr_memory_reserve(&tensor->memory, bytes, kept, &tensor->context->error))
         return false;
-    memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
+    if (is_new)
+        lehr_memory_clear(&tensor->memory, bytes);
+    else
+        memset(tensor->memory.bytes + kept, 0, (size_t)(bytes - kept));
     return true;
 }
 
 bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape) {
     int64_t count = 0;
-    if (!count_elements(tensor->context, dtype, shape, &count) ||
+    if (!lehr_need_whole(tensor, "tensor") || !count_elements(tensor->context, dtype, shape, &count) ||
         !make_room(tensor, count * (int64_t)lehr_dtype_bytes(dtype)))
         return false;
     if (shape.count != tensor->rank)
@@ -83,15 +88,17 @@ lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_in
     if (context->tensors)
         context->tensors->previous = tensor;
     context->tensors = tensor;
-    if (lehr_tensor_reshape(tensor, dtype, shape))
+    if (lehr_tensor_reshape(tensor, dtype, shape)) {
+        tensor->is_as_filled = true;
         return tensor;
+    }
     lehr_tensor_destroy(tensor);
     return NULL;
 }
 
 void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
     static char nothing;
-    if (!tensor)
+    if (!tensor || !lehr_need_whole(tensor, "tensor_borrow"))
         return;
     if ((!data && tensor->count > 0) || (uintptr_t)data % lehr_dtype_bytes(tensor->dtype) != 0) {
         lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
@@ -104,6 +111,7 @@ void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
         lehr_memory_release(&tensor->memory);
     tensor->memory = (lehr_memory){data ? data : &nothing, lehr_bytes_in(tensor)};
     tensor->is_borrowed = true;
+    tensor->is_on_device = false;
 }
 
 lehr_tensor *lehr_tensor_wrap(lehr_context *context, lehr_dtype dtype, lehr_ints shape, void *data) {
@@ -152,63 +160,79 @@ lehr_status lehr_tensor_resize(lehr_tensor *tensor, lehr_ints shape) {
 
 lehr_context *lehr_tensor_context(const lehr_tensor *tensor) { return tensor ? tensor->context : NULL; }
 lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor) { return tensor ? tensor->dtype : LEHR_F32; }
-int64_t lehr_tensor_count(const lehr_tensor *tensor) { return tensor ? tensor->count : 0; }
+
+int64_t lehr_tensor_count(const lehr_tensor *tensor) {
+    return !tensor ? 0 : lehr_is_sharded(tensor) ? tensor->sharding.count : tensor->count;
+}
 
 lehr_ints lehr_tensor_shape(const lehr_tensor *tensor) {
+    if (tensor && lehr_is_sharded(tensor))
+        return (lehr_ints){tensor->sharding.rank, tensor->sharding.shape};
     return tensor ? (lehr_ints){tensor->rank, tensor->shape} : LEHR_SCALAR;
 }
 
-static char *element_at(const lehr_tensor *tensor, int64_t position) {
-    if (!tensor)
-        return NULL;
-    if (position >= 0 && position < tensor->count)
-        return tensor->memory.bytes + position * (int64_t)lehr_dtype_bytes(tensor->dtype);
-    lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
-              "tensor: there is no element %" PRId64 " among %" PRId64 "; count from 0, in row-major order", position,
-              tensor->count);
-    return NULL;
+static bool has_element(const lehr_tensor *tensor, int64_t position) {
+    return tensor &&
+           ((position >= 0 && position < lehr_tensor_count(tensor)) ||
+            lehr_fail(tensor->context, LEHR_ERROR_ARGUMENT,
+                      "tensor: there is no element %" PRId64 " among %" PRId64 "; count from 0, in row-major order",
+                      position, lehr_tensor_count(tensor)));
+}
+
+static int64_t byte_offset(const lehr_tensor *tensor, int64_t position) {
+    return position * (int64_t)lehr_dtype_bytes(tensor->dtype);
 }
 
 double lehr_tensor_get(const lehr_tensor *tensor, int64_t position) {
-    const char *element = element_at(tensor, position);
-    if (!element)
+    if (!has_element(tensor, position) || !lehr_need_whole((lehr_tensor *)tensor, "tensor_get"))
         return NAN;
-    lehr_tensor_for_reading(tensor);
+    const char *elements = lehr_tensor_for_reading(tensor);
     lehr_scalar number;
-    lehr_scalars_load(&number, tensor->dtype, element, 1, 1);
+    lehr_scalars_load(&number, tensor->dtype, elements + byte_offset(tensor, position), 1, 1);
     return lehr_scalar_cast(number, tensor->dtype, LEHR_F64).real;
 }
 
+/* All ranks make the same calls on a sharded tensor, and each keeps what falls in its piece. */
 void lehr_tensor_set(lehr_tensor *tensor, int64_t position, double value) {
-    char *element = element_at(tensor, position);
-    if (!element)
+    if (!has_element(tensor, position))
         return;
-    lehr_tensor_for_writing(tensor);
+    if (!lehr_make_whole(tensor))
+        position -= lehr_own_piece(tensor).start;
+    char *elements = lehr_tensor_for_writing(tensor);
     const lehr_scalar number = lehr_scalar_from_real(tensor->dtype, value);
-    lehr_scalars_store(&number, tensor->dtype, element, 1, 1);
+    if (position >= 0 && position < tensor->count)
+        lehr_scalars_store(&number, tensor->dtype, elements + byte_offset(tensor, position), 1, 1);
 }
 
-typedef double distribution(lehr_random *random);
-
-/* offset + scale * draw. Each block has a place of its own in the tensor's stream, so threads change nothing. */
-static void fill(lehr_tensor *tensor, distribution *draw, double offset, double scale) {
+/* Each block of the whole has a place of its own in the stream, so neither threads nor sharding change a number. */
+void lehr_repeat_fill(lehr_tensor *tensor) {
     enum { BLOCK = 1024, POSITIONS_PER_BLOCK = 4 * BLOCK, WORTH_THREADS = 64 * BLOCK };
-    if (!tensor)
-        return;
-    const lehr_random stream = {.seed = tensor->context->seed, .stream = draw ? tensor->context->draws++ : 0};
-    if (draw && tensor->context->skips_draws)
-        return;
+    const lehr_fill f = tensor->fill;
+    const lehr_range own = lehr_own_piece(tensor);
+    const int64_t end = own.start + own.count;
     tensor->mirror.freshness = LEHR_HOST_IS_NEWER;
+    tensor->is_as_filled = !tensor->mirror.is_exposed;
 #pragma omp parallel for schedule(static) if (tensor->count >= WORTH_THREADS) num_threads(lehr_team_size())
-    for (int64_t start = 0; start < tensor->count; start += BLOCK) {
-        lehr_random random = stream;
+    for (int64_t start = own.start / BLOCK * BLOCK; start < end; start += BLOCK) {
+        lehr_random random = f.stream;
         random.position = (uint64_t)(start / BLOCK) * POSITIONS_PER_BLOCK;
         lehr_scalar numbers[BLOCK];
-        const int64_t count = lehr_min(BLOCK, tensor->count - start);
+        const int64_t count = lehr_min(BLOCK, end - start), skipped = lehr_max(own.start - start, 0);
         for (int64_t i = 0; i < count; i++)
-            numbers[i] = lehr_scalar_from_real(tensor->dtype, draw ? offset + scale * draw(&random) : offset);
-        lehr_scalars_store(numbers, tensor->dtype, element_at(tensor, start), 1, count);
+            numbers[i] = lehr_scalar_from_real(tensor->dtype, f.draw ? f.offset + f.scale * f.draw(&random) : f.offset);
+        lehr_scalars_store(numbers + skipped, tensor->dtype,
+                           tensor->memory.bytes + byte_offset(tensor, start + skipped - own.start), 1, count - skipped);
     }
+}
+
+static void fill(lehr_tensor *tensor, double (*draw)(lehr_random *random), double offset, double scale) {
+    if (!tensor)
+        return;
+    const lehr_random stream = draw ? (lehr_random){tensor->context->seed, tensor->context->draws++} : (lehr_random){0};
+    if (draw && tensor->context->skips_draws)
+        return;
+    tensor->fill = (lehr_fill){draw, offset, scale, stream};
+    lehr_repeat_fill(tensor);
 }
 
 void lehr_tensor_fill(lehr_tensor *tensor, double value) { fill(tensor, NULL, value, 0); }

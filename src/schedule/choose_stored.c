@@ -2,7 +2,7 @@
  *
  * Storing costs nothing if all readers end up in the kernel that stores, since the buffer is then dropped. */
 #include "base/integers.h"
-#include "ops/ops.h"
+#include "ops/transfer.h"
 #include "schedule/fuse.h"
 
 enum {
@@ -88,6 +88,18 @@ static bool is_converted_on_reading(const lehr_graph *g, const lehr_node *n) {
     return n->op == &lehr_op_input;
 }
 
+/* Computed anew in the backward pass, an embedding's rows would keep all of its gathered table in memory. */
+static bool reads_gathered_weight(const lehr_node *n) {
+    for (int i = 0; i < n->in_count; i++) {
+        const lehr_node *x = n->in[i];
+        while (x->op->kind == LEHR_OP_VIEW || lehr_is_widening(x))
+            x = x->in[0];
+        if (lehr_gathers_weight(x))
+            return true;
+    }
+    return false;
+}
+
 static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) {
     if (f->depth > DEEPEST_VIEWS)
         return true;
@@ -98,6 +110,8 @@ static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) 
         return true;
     if (lehr_is_widening(n))
         return false;
+    if (reads_gathered_weight(n))
+        return true;
     if (is_narrowing(n) && f->source && f->source->op->kind == LEHR_OP_KERNEL)
         return true; /* in place of the kernel's f32 result */
     const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;

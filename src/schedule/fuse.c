@@ -267,11 +267,12 @@ static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *ch
     }
 }
 
-/* An output that lies in a temporary as it should is computed straight into its place. */
+/* An output that lies in a temporary as it should is computed straight into its place. A transfer's result cannot be,
+ * as other temporaries lie within it. */
 static bool take_over_temporary(lehr_fuser *f, const lehr_node *n, int slot) {
     lehr_strided view;
     if (!lehr_strides_of(&f->lowering, n, &view) || view.buffer->kind != LEHR_BUFFER_TEMPORARY ||
-        !lehr_is(view.start, 0))
+        !lehr_is(view.start, 0) || lehr_is_transfer(&f->placement.uses.at[view.buffer->id].writer->kernel))
         return false;
     lehr_size stride = lehr_fixed(1);
     for (int axis = n->type.rank - 1; axis >= 0; axis--) {

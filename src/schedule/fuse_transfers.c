@@ -53,7 +53,11 @@ static void compute_parts(lehr_fuser *f, const lehr_node *n, lehr_transfer_step 
         start += part->count.code;
         lehr_pending_statement pending = lehr_pending_copy(f, n->in[i], part);
         pending.target = lehr_row_major();
-        lehr_place_statement(f, &pending);
+        if (lehr_gathers_weight(
+                n)) /* with the copy for an earlier gather, it would keep the whole alive from then on */
+            lehr_place_statement_alone(f, &pending, NULL, &(lehr_axes){0});
+        else
+            lehr_place_statement(f, &pending);
         LEHR_PUSH(f->g->arena, step->sources, part);
     }
 }

@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "data/support.h"
+#include "runtime/context.h"
 #include "train/trainer.h"
 
 static bool record(lehr_trainer *t) {
@@ -22,12 +23,15 @@ static bool record(lehr_trainer *t) {
 bool lehr_record_evaluation(lehr_trainer *t) { return lehr_load_microbatch(t, &t->eval, 0, 0) && record(t); }
 
 static bool evaluate_microbatch(lehr_trainer *t, int64_t start, int64_t microbatch) {
+    const bool is_collective = t->state.context->shards_parameters;
     if (!lehr_load_microbatch(t, &t->eval, start, microbatch) || !lehr_fire(t, LEHR_EVENT_EVAL_BATCH_START) ||
-        !record(t))
+        !record(t) || (is_collective && !lehr_meet(t)))
         return false;
-    if (!lehr_run_microbatch(t, &t->state.eval_graphs))
-        return lehr_locate_error(t->state.context, "evaluating batch %" PRId64 " of %s", start / t->eval.batch_size + 1,
-                                 t->eval.data->name);
+    if (!lehr_run_microbatch(t, &t->state.eval_graphs)) {
+        lehr_locate_error(t->state.context, "evaluating batch %" PRId64 " of %s", start / t->eval.batch_size + 1,
+                          t->eval.data->name);
+        return is_collective && lehr_part_if_memory_is_short(t);
+    }
     return lehr_fire(t, LEHR_EVENT_EVAL_BATCH_END);
 }
 

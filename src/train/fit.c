@@ -144,7 +144,8 @@ lehr_graph *lehr_record_step(lehr_trainer *t, bool training) {
     const bool was_training = lehr_is_training(t->options.model);
     lehr_set_training(t->options.model, training);
     const int64_t last = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch) - 1;
-    const bool well = training ? lehr_record_training(t, last, true) : has_eval_data(t) && lehr_record_evaluation(t);
+    const bool well = training ? lehr_record_training(t, last, true) && lehr_check_room(t)
+                               : has_eval_data(t) && lehr_record_evaluation(t);
     lehr_set_training(t->options.model, was_training);
     rest_loaders(t);
     return well ? t->state.graph : NULL;

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "data/support.h"
 #include "runtime/context.h"
+#include "runtime/sharding.h"
 #include "train/messages.h"
 #include "train/trainer.h"
 
@@ -100,13 +101,12 @@ static int64_t size_within_budget(lehr_trainer *t) {
         lehr_fail(
             context, LEHR_ERROR_MEMORY,
             "one sample at a time takes %.4g MiB, and the GPU has room for %.4g MiB; free some, set memory_budget "
-            "to compute activations twice, or use a smaller model",
-            peak, t->budget);
+            "to compute activations twice, %s",
+            peak, t->budget, lehr_sharding_remedy(context));
     else if (peak > t->budget)
-        lehr_fail(
-            context, LEHR_ERROR_MEMORY,
-            "one sample at a time takes %.4g MiB, and memory_budget is %.4g MiB; raise it, or use a smaller model",
-            peak, t->budget);
+        lehr_fail(context, LEHR_ERROR_MEMORY,
+                  "one sample at a time takes %.4g MiB, and memory_budget is %.4g MiB; raise it, %s", peak, t->budget,
+                  lehr_sharding_remedy(context));
     return lehr_max(size, 1);
 }
 
@@ -126,6 +126,22 @@ static int64_t automatic_size(lehr_trainer *t) {
 bool lehr_plan_microbatches(lehr_trainer *t) {
     const int64_t size = t->options.microbatch_size;
     return use_size(t, size == LEHR_AUTO_MICROBATCH ? automatic_size(t) : size) && !lehr_failed(t->state.context);
+}
+
+bool lehr_check_room(lehr_trainer *t) {
+    lehr_context *context = t->state.context;
+    const lehr_memory_ops *memory = context->device->ops->memory;
+    if (context->room_for_parameters == 0)
+        return true;
+    double bytes = 0;
+    LEHR_EACH (input, context->recording.inputs)
+        bytes += input->tensor ? (double)lehr_bytes_in(input->tensor) : 0;
+    const double room = memory ? (double)memory->available_bytes(context->device) : context->room_for_parameters;
+    return bytes <= room ||
+           lehr_fail(context, LEHR_ERROR_MEMORY,
+                     "the weights and the optimizer's state take %.3g GiB, and %s has room for %.3g GiB; %s",
+                     bytes / MIB / 1024, memory ? "the GPU" : "a rank", room / MIB / 1024,
+                     lehr_sharding_remedy(context));
 }
 
 bool lehr_settle_microbatches(lehr_trainer *t) {

@@ -11,7 +11,7 @@
 #include "base/utf8.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "train/checkpoints/checkpoint.h"
+#include "train/checkpoints/saver.h"
 #include "train/checkpoints/shelf.h"
 #include "train/earlier_runs.h"
 #include "train/logs/logs.h"
@@ -46,6 +46,7 @@ typedef struct {
     lehr_lock lock;
     lehr_arena scratch;
     lehr_run_logs logs;
+    lehr_saver saver;
     double reported_at;
 } run_folder;
 
@@ -104,34 +105,54 @@ static bool is_due(const run_folder *self, const lehr_train_state *state) {
                                                          lehr_interval_passed(state, self->rule.interval)));
 }
 
-static bool write_checkpoint(run_folder *self, lehr_train_state *state) {
+static const char *prepare_path(run_folder *self, const lehr_train_state *state) {
     const lehr_shelf shelf = shelf_of(self);
     if (writes(self) && !lehr_is_folder(shelf.folder) &&
         lehr_make_folders(shelf.folder, ACCESSPERMS, &self->context->error))
         lehr_sync_name(shelf.folder, &self->context->error);
-    if (!lehr_write_checkpoint(lehr_trainer_of(state), lehr_shelf_path(shelf, state->position.step)))
-        return false;
-    self->saved_step = state->position.step;
-    return true;
+    return lehr_shelf_path(shelf, state->position.step);
 }
 
-/* The logs reach the disk first, so that they never end before a checkpoint. Older ones go only after it is there. */
+static void wait_for_saver(run_folder *self) {
+    if (!lehr_wait_for_saver(&self->saver, self->context))
+        self->saved_step = 0;
+}
+
+/* No step follows the last, so that needs no copy. */
 static void save(run_folder *self, lehr_train_state *state) {
-    if (writes(self))
-        lehr_run_logs_sync(&self->logs);
-    if (write_checkpoint(self, state) && writes(self))
-        lehr_tidy_shelf(shelf_of(self), self->options.keep_checkpoints, best_step(self));
+    lehr_context *context = self->context;
+    wait_for_saver(self);
+    const double room = writes(self) && !state->stop ? lehr_room_for_checkpoint(context) : 0;
+    lehr_save job = {.logs = {self->logs.jsonl, self->logs.events},
+                     .keep = self->options.keep_checkpoints,
+                     .best_step = best_step(self)};
+    (void)snprintf(job.folder, sizeof job.folder, "%s", shelf_of(self).folder);
+    if (!lehr_draft_checkpoint(lehr_trainer_of(state), prepare_path(self, state), room, &job.draft) || !job.draft)
+        return;
+    lehr_start_saving(&self->saver, context, &job);
+    self->saved_step = lehr_failed(context) ? 0 : state->position.step;
+}
+
+/* Whether the latest step is on the disk, as rank 0 knows. A save that has failed is tried once more. */
+static bool is_saved(run_folder *self, const lehr_train_state *state) {
+    wait_for_saver(self);
+    (void)lehr_take_status(self->context);
+    bool is_there = self->saved_step == state->position.step;
+    lehr_check(self->context, lehr_broadcast_bytes(self->context, 0, &is_there, sizeof is_there));
+    return is_there;
 }
 
 /* The logs may be what has failed. Older checkpoints stay, as this one may be close to a divergence. */
 static void save_after_failure(run_folder *self, lehr_train_state *state) {
-    if (!lehr_meet(lehr_trainer_of(state)) || self->saved_step == state->position.step)
+    if (!lehr_meet(lehr_trainer_of(state)) || is_saved(self, state))
         return;
     if (has_logs(self) && !lehr_run_logs_sync(&self->logs))
         (void)lehr_take_status(self->context);
-    if (write_checkpoint(self, state))
-        lehr_say(self->context, "saved step %" PRId64 " in %s; once the error is mended, resume=true goes on from it",
-                 state->position.step, shelf_of(self).folder);
+    if (!lehr_write_checkpoint(lehr_trainer_of(state), prepare_path(self, state)))
+        return;
+    self->saved_step = state->position.step;
+    lehr_say(self->context, "saved step %" PRId64 " in %s; once the error is mended, resume=true goes on from it",
+             state->position.step, shelf_of(self).folder);
 }
 
 static void attach_files(const run_folder *self, lehr_trainer *t) {
@@ -225,6 +246,8 @@ static void log_values(run_folder *self, const lehr_train_state *state) {
 
 /* The meeting spreads a `stop` that an earlier callback has just set on some rank. */
 static void end_step(run_folder *self, lehr_train_state *state) {
+    if (self->saver.has_ended)
+        wait_for_saver(self);
     if (lehr_meet(lehr_trainer_of(state)) && is_due(self, state))
         save(self, state);
     if (writes(self) && lehr_seconds() - self->reported_at >= SECONDS_BETWEEN_REPORTS)
@@ -232,13 +255,19 @@ static void end_step(run_folder *self, lehr_train_state *state) {
     lehr_arena_reset(&self->scratch);
 }
 
-static void end(run_folder *self, const lehr_train_state *state) {
-    if (writes(self))
-        self->has_ended = lehr_check(
-            self->context, lehr_save_state(self->context, state->options->model, path_of(self, LEHR_WEIGHTS_FILE)));
+static void end(run_folder *self, lehr_train_state *state) {
+    wait_for_saver(self);
+    if (!(self->context->sharded_weights > 0 ? lehr_meet(lehr_trainer_of(state)) : writes(self)))
+        return;
+    const lehr_run_folder_options *o = &self->options;
+    lehr_module *model = state->options->model;
+    self->has_ended = lehr_check(
+        self->context, o->save_weights ? o->save_weights(o->user, model, self->path)
+                                       : lehr_save_state(self->context, model, path_of(self, LEHR_WEIGHTS_FILE)));
 }
 
 static void close_folder(run_folder *self, const lehr_train_state *state) {
+    wait_for_saver(self);
     if (has_logs(self))
         report(self, state,
                !self->has_ended     ? "Failed after"

@@ -6,6 +6,7 @@
 #include <lehr/dist.h>
 
 #include "ir/dtype.h"
+#include "optim/optimizer.h"
 #include "runtime/context.h"
 #include "train/buffer_backup.h"
 #include "train/trainer.h"
@@ -44,28 +45,51 @@ bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates) {
     return lehr_fire(t, LEHR_EVENT_AFTER_BACKWARD);
 }
 
-static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates, lehr_buffer_backup *backup) {
+/* Runs what has been recorded. */
+static bool run(lehr_trainer *t, bool is_collective, bool updates) {
     lehr_train_state *s = &t->state;
-    const bool is_collective = updates || t->options.sync_batchnorm;
-    if (!lehr_record_training(t, microbatch, updates) ||
-        (!updates && !lehr_back_up_buffers(backup, t->options.model)) || (is_collective && !lehr_meet(t)))
+    if (is_collective && !lehr_meet(t))
         return false;
     if (!lehr_run_microbatch(t, &s->train_graphs)) {
         lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
         return is_collective && lehr_part_if_memory_is_short(t);
     }
     t->is_within_update = updates;
+    return true;
+}
+
+static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates, lehr_buffer_backup *backup) {
+    const lehr_trainer_options *o = &t->options;
+    if (!lehr_record_training(t, microbatch, updates) || (!updates && !lehr_back_up_buffers(backup, o->model)) ||
+        !run(t, updates || o->sync_batchnorm || lehr_exchanges_each_microbatch(o->optimizer), updates))
+        return false;
     t->tokens += (int64_t)lehr_tensor_get(t->token_count, 0);
     return true;
 }
 
+/* Which microbatches are a rank's last depends on the number of ranks. So with rank_invariant all run one program, and
+ * the update is another. */
+static bool update_apart(lehr_trainer *t, const lehr_buffer_backup *backup) {
+    static const char warning[] = "the model updates buffers, such as BatchNorm's statistics, from each rank's own "
+                                  "samples; rank_invariant covers its weights, but not those, nor evaluation";
+    lehr_context *context = t->state.context;
+    if (backup->saved.count > 0 && lehr_rank(context) == 0 && lehr_first_time(context, warning))
+        lehr_warn(context, "%s", warning);
+    lehr_graph *g = t->state.graph = lehr_begin(context);
+    t->values.outlets_in_use = 0;
+    lehr_output(g, t->loss, lehr_cast(g, lehr_update_from_accumulated(g, t->options.optimizer), LEHR_F32));
+    return run(t, true, true);
+}
+
 static bool train_microbatches(lehr_trainer *t) {
     const int64_t count = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch);
+    const bool is_invariant = t->options.optimizer->exchange.rank_invariant;
     lehr_buffer_backup backup = {.arena.error = &t->state.context->error};
     bool well = true;
     t->tokens = 0;
     for (int64_t microbatch = 0; well && microbatch < count; microbatch++)
-        well = train_microbatch(t, microbatch, microbatch == count - 1, &backup);
+        well = train_microbatch(t, microbatch, microbatch == count - 1 && !is_invariant, &backup);
+    well = well && (!is_invariant || update_apart(t, &backup));
     if (!well) {
         lehr_zero_grad(t->options.optimizer);
         lehr_restore_buffers(&backup);

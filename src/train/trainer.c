@@ -9,6 +9,7 @@
 
 #include "base/integers.h"
 #include "base/utf8.h"
+#include "optim/optimizer.h"
 #include "runtime/context.h"
 
 #define MAX_STEPS 1e15
@@ -41,6 +42,10 @@ static const char *fault_of(const lehr_trainer_options *o) {
         return "set batch_size to 1 or more";
     if (o->microbatch_size < LEHR_AUTO_MICROBATCH)
         return "microbatch_size may not be negative";
+    if (o->optimizer->exchange.rank_invariant && o->microbatch_size < 1)
+        return "rank_invariant needs microbatches of a fixed size; set microbatch_size to a number";
+    if (o->optimizer->exchange.rank_invariant && o->sync_batchnorm)
+        return "sync_batchnorm's statistics depend on the number of ranks; leave it out, or rank_invariant";
     if (!is_time(o->max_duration) || o->max_duration.amount == 0 || o->max_duration.unit == LEHR_DURATION)
         return "set max_duration to some seconds, or to a whole number of epochs, batches, samples or tokens";
     if (!is_time(o->eval_interval))
@@ -105,6 +110,7 @@ static bool start_loader(lehr_trainer *t, lehr_loader *loader, const lehr_datase
                             .rank_count = lehr_rank_count(context),
                             .training = training,
                             .shuffle = training && o->shuffle,
+                            .deals_in_turn = o->optimizer->exchange.rank_invariant,
                             .seed = o->seed};
     return lehr_loader_start(loader);
 }

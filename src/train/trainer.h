@@ -100,6 +100,8 @@ bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates);
 /* microbatch_size.c. */
 /* Gives the loaders the options' size, or the one that this rank's memory allows, and readies the optimizer. */
 bool lehr_plan_microbatches(lehr_trainer *t);
+/* For a recipe: fails if the tensors of the recorded step alone are more than a rank has room for. */
+bool lehr_check_room(lehr_trainer *t);
 /* If the size is automatic, all ranks take the smallest. Follows a meeting. */
 bool lehr_settle_microbatches(lehr_trainer *t);
 

@@ -19,7 +19,7 @@ typedef struct {
     microbatch share[4][MOST_MICROBATCHES]; /* by rank */
     bool adam, whole_state, freezes, has_batch_norm;
     double cap_bytes, max_norm;
-    bool on_cpu_too;
+    bool on_cpu_too, shards, rank_invariant;
 } scenario;
 
 static const scenario scenarios[] = {
@@ -46,6 +46,35 @@ static const scenario scenarios[] = {
     {"clipping of whole state", 2, {{{3, "p"}, {1, "p"}}, {{4, "q"}}}, .whole_state = true, .max_norm = 0.05},
     {"freezing and thawing", 2, {{{3, "p"}}, {{4, "p"}}}, .adam = true, .freezes = true},
     {"synchronised BatchNorm", 3, {{{1, "p"}}, {{6, "p"}}, {{0, "p"}}}, .has_batch_norm = true, .on_cpu_too = true},
+    {"sharded weights, with an empty batch and an unused head",
+     3,
+     {{{3, "p"}}, {{4, "p"}}, {{0, "p"}}},
+     .adam = true,
+     .max_norm = 0.05,
+     .shards = true,
+     .on_cpu_too = true},
+    {"sharded weights in microbatches", 2, {{{3, "p"}, {2, "q"}}, {{1, "p"}, {5, "q"}}}, .shards = true},
+    {"sharded weights that freeze and thaw",
+     2,
+     {{{3, "p"}}, {{4, "p"}}},
+     .adam = true,
+     .freezes = true,
+     .shards = true},
+    {"sharded weights with BatchNorm", 3, {{{1, "p"}}, {{6, "p"}}, {{0, "p"}}}, .has_batch_norm = true, .shards = true},
+    {"sums in order, with branches and clipping",
+     3,
+     {{{3, "p"}, {2, "q"}}, {{1, "q"}, {5, ""}}, {{2, "p"}, {0, "p"}}},
+     .adam = true,
+     .cap_bytes = 600,
+     .max_norm = 0.05,
+     .rank_invariant = true,
+     .on_cpu_too = true},
+    {"sums in order, of sharded weights that freeze and thaw",
+     2,
+     {{{3, "p"}, {2, "q"}}, {{1, "p"}, {5, "q"}}},
+     .freezes = true,
+     .shards = true,
+     .rank_invariant = true},
 };
 
 typedef struct {
@@ -59,7 +88,10 @@ typedef struct {
 } trial;
 
 static lehr_module *create_model(lehr_context *context, const scenario *s) {
-    lehr_manual_seed(context, (uint64_t)lehr_rank(context)); /* only rank 0's values may count */
+    if (s->shards)
+        lehr_shard_parameters(context);
+    else
+        lehr_manual_seed(context, (uint64_t)lehr_rank(context)); /* only rank 0's values may count */
     lehr_module *model = lehr_module_create(context, "Heads", NULL);
     lehr_add_module(model, "trunk", lehr_nn_linear(context, INPUTS, HIDDEN, !s->has_batch_norm));
     lehr_add_module(model, "between",
@@ -132,6 +164,14 @@ static bool collect(void *user, const char *name, lehr_tensor *tensor, bool is_p
     return true;
 }
 
+/* A step reads a sharded parameter whole. */
+static bool collect_through_step(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
+    lehr_tensor *whole = lehr_tensor_create(lehr_tensor_context(tensor), LEHR_F32, LEHR_SCALAR);
+    lehr_graph *g = lehr_begin(lehr_tensor_context(tensor));
+    lehr_output(g, whole, lehr_input(g, tensor));
+    return lehr_run(g) == LEHR_OK && collect(user, name, whole, is_parameter);
+}
+
 typedef lehr_status stepper(const scenario *s, lehr_module *model, lehr_optimizer *optimizer, int first,
                             lehr_tensor *loss);
 
@@ -141,7 +181,8 @@ static lehr_status train(lehr_context *context, const scenario *s, stepper *step
     lehr_optimizer *optimizer = s->adam
                                     ? lehr_adamw(model, 0.01, 0.1, &(lehr_adam_options){.eps = 1e-3})
                                     : lehr_sgd(model, 0.01, &(lehr_sgd_options){.momentum = 0.9, .weight_decay = 0.1});
-    lehr_set_exchange(optimizer, &(lehr_exchange_options){s->cap_bytes / (1 << 20), s->whole_state});
+    const bool is_invariant = s->rank_invariant && step == step_of_rank;
+    lehr_set_exchange(optimizer, &(lehr_exchange_options){s->cap_bytes / (1 << 20), s->whole_state, is_invariant});
     lehr_clip_grad_norm(optimizer, s->max_norm);
     lehr_tensor *loss = lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR);
     o->count = 0;
@@ -154,7 +195,7 @@ static lehr_status train(lehr_context *context, const scenario *s, stepper *step
     }
     if (status != LEHR_OK)
         return status;
-    lehr_visit_state(model, collect, o);
+    lehr_visit_state(model, s->shards ? collect_through_step : collect, o);
     lehr_visit_optimizer_state(optimizer, collect, o);
     return lehr_take_status(context);
 }

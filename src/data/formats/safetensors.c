@@ -11,8 +11,8 @@
 #include "base/halves.h"
 #include "base/integers.h"
 #include "data/formats/json_file.h"
-#include "runtime/context.h"
-#include "runtime/mirror.h"
+#include "runtime/ranks.h"
+#include "runtime/sharding.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian, and is copied as it is");
 
@@ -222,13 +222,13 @@ bool lehr_safetensors_fits(const lehr_stored_tensor *stored, const lehr_tensor *
     return fits;
 }
 
-static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored, float *numbers, int64_t count) {
+static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_range elements, float *numbers) {
     enum { CHUNK = 1 << 14 };
     const bool is_brain = dtype_of(stored) == LEHR_BF16;
     uint16_t halves[CHUNK] = {0};
-    for (int64_t done = 0; done < count; done += CHUNK) {
-        const int64_t now = lehr_min(CHUNK, count - done);
-        if (!lehr_safetensors_read_bytes(file, stored->begin + 2 * done, halves, 2 * (size_t)now))
+    for (int64_t done = 0; done < elements.count; done += CHUNK) {
+        const int64_t now = lehr_min(CHUNK, elements.count - done);
+        if (!lehr_safetensors_read_bytes(file, stored->begin + 2 * (elements.start + done), halves, 2 * (size_t)now))
             return false;
         for (int64_t i = 0; i < now; i++)
             numbers[done + i] = is_brain ? lehr_from_bf16(halves[i]) : lehr_from_f16(halves[i]);
@@ -236,16 +236,41 @@ static bool read_halves(lehr_safetensors *file, const lehr_stored_tensor *stored
     return true;
 }
 
+/* A stored tensor, and the one that it is read for. */
+typedef struct {
+    lehr_safetensors *file;
+    const lehr_stored_tensor *stored;
+    const lehr_tensor *tensor;
+    bool has_failed;
+} source;
+
+static void read_part(void *user, lehr_range elements, void *to) {
+    source *s = user;
+    const int64_t width = (int64_t)lehr_dtype_bytes(s->tensor->dtype);
+    s->has_failed =
+        s->has_failed || !(is_widened(s->stored, s->tensor)
+                               ? read_halves(s->file, s->stored, elements, to)
+                               : lehr_safetensors_read_bytes(s->file, s->stored->begin + elements.start * width, to,
+                                                             (size_t)(elements.count * width)));
+    uint8_t *truths = to;
+    for (int64_t i = 0; s->tensor->dtype == LEHR_BOOL && i < elements.count; i++)
+        truths[i] = truths[i] != 0;
+}
+
 bool lehr_safetensors_read(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_tensor *tensor) {
-    if (is_widened(stored, tensor))
-        return read_halves(file, stored, lehr_tensor_for_writing(tensor), lehr_tensor_count(tensor));
-    uint8_t *bytes = lehr_tensor_for_writing(tensor);
-    const size_t size = lehr_tensor_bytes(tensor);
-    const bool whole = lehr_safetensors_read_bytes(file, stored->begin, bytes, size);
-    if (lehr_tensor_dtype(tensor) == LEHR_BOOL)
-        for (size_t i = 0; i < size; i++)
-            bytes[i] = bytes[i] != 0;
-    return whole;
+    source s = {file, stored, tensor};
+    tensor->loads++;
+    read_part(&s, lehr_own_piece(tensor), lehr_tensor_for_writing(tensor));
+    return !s.has_failed;
+}
+
+bool lehr_safetensors_deal_out(lehr_safetensors *file, const lehr_stored_tensor *stored, lehr_tensor *tensor) {
+    bool is_stored = stored != NULL;
+    if (!lehr_gather_shards(tensor->context, &is_stored, sizeof is_stored, sizeof is_stored) || !is_stored)
+        return false;
+    tensor->loads++;
+    lehr_deal_out_tensor(tensor, read_part, &(source){file, stored, tensor});
+    return true;
 }
 
 /* A whole file in memory. */

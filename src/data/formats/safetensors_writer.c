@@ -8,7 +8,7 @@
 #include "data/formats/safetensors.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 enum { HEADER_ALIGNMENT = 8 };
 
@@ -50,6 +50,14 @@ bool lehr_safetensors_lay_out(lehr_safetensors_writer *writer) {
     return is_well(writer);
 }
 
+const lehr_stored_tensor *lehr_safetensors_find(const lehr_safetensors_writer *writer, const char *name) {
+    return lehr_map_find(&writer->by_name, name, strlen(name));
+}
+
+int64_t lehr_safetensors_data_bytes(const lehr_safetensors_writer *writer) {
+    return writer->tensors.count > 0 ? writer->tensors.at[writer->tensors.count - 1].end : 0;
+}
+
 static json_t *describe(const lehr_stored_tensor *tensor) {
     json_t *sizes = json_array();
     for (int axis = 0; axis < tensor->shape.count; axis++) {
@@ -76,6 +84,11 @@ static char *header_text(const lehr_safetensors_writer *writer, const lehr_metad
     return text;
 }
 
+static void seek(lehr_new_file *file, int64_t position) {
+    if (!file->write_errno && fseeko(file->stream, position, SEEK_SET) != 0)
+        file->write_errno = errno;
+}
+
 bool lehr_safetensors_begin(lehr_safetensors_writer *writer, const char *path, const lehr_metadata *metadata,
                             int count) {
     if (!is_well(writer))
@@ -87,7 +100,8 @@ bool lehr_safetensors_begin(lehr_safetensors_writer *writer, const char *path, c
                               path);
     const uint64_t length = strlen(header), padding = -length % HEADER_ALIGNMENT, padded = length + padding;
     writer->data_start = (int64_t)(sizeof padded + padded);
-    if (lehr_new_file_open(&writer->file, path, writer->arena->error)) {
+    if (writer->file.stream || lehr_new_file_open(&writer->file, path, writer->arena->error)) {
+        seek(&writer->file, 0);
         lehr_new_file_write(&writer->file, &padded, sizeof padded);
         lehr_new_file_write(&writer->file, header, length);
         lehr_new_file_write(&writer->file, "        ", padding);
@@ -96,24 +110,38 @@ bool lehr_safetensors_begin(lehr_safetensors_writer *writer, const char *path, c
     return is_well(writer);
 }
 
+void lehr_safetensors_put_bytes(lehr_safetensors_writer *writer, int64_t offset, const void *bytes, int64_t size) {
+    seek(&writer->file, writer->data_start + offset);
+    lehr_new_file_write(&writer->file, bytes, (size_t)size);
+    writer->put_bytes += size;
+}
+
+typedef struct {
+    lehr_safetensors_writer *writer;
+    int64_t begin, width;
+} destination;
+
+static void put_part(void *user, lehr_range elements, void *bytes) {
+    const destination *to = user;
+    lehr_safetensors_put_bytes(to->writer, to->begin + elements.start * to->width, bytes, elements.count * to->width);
+}
+
 void lehr_safetensors_put(lehr_safetensors_writer *writer, const char *name, const lehr_tensor *tensor) {
-    lehr_new_file *file = &writer->file;
-    void **slot = file->stream ? lehr_map_slot(&writer->by_name, name, strlen(name)) : NULL;
-    const lehr_stored_tensor *stored = slot ? *slot : NULL;
-    if (!stored || !lehr_safetensors_fits(stored, tensor))
-        return;
-    if (!file->write_errno && fseeko(file->stream, writer->data_start + stored->begin, SEEK_SET) != 0)
-        file->write_errno = errno;
-    lehr_new_file_write(file, lehr_tensor_for_reading(tensor), lehr_tensor_bytes(tensor));
-    if (tensor->mirror.freshness == LEHR_DEVICE_IS_NEWER) /* the GPU failed, so those were old numbers */
-        file->write_errno = EIO;
-    writer->put_count++;
+    const lehr_stored_tensor *stored = writer->file.stream ? lehr_safetensors_find(writer, name) : NULL;
+    const bool writes = stored && lehr_safetensors_fits(stored, tensor);
+    destination to = {writer, writes ? stored->begin : 0, (int64_t)lehr_dtype_bytes(tensor->dtype)};
+    if (lehr_is_sharded(tensor))
+        lehr_collect_tensor(tensor, false, writes ? put_part : NULL, &to);
+    else if (writes)
+        put_part(&to, (lehr_range){0, tensor->count}, (void *)lehr_tensor_for_reading(tensor));
+    if (writes && tensor->mirror.freshness == LEHR_DEVICE_IS_NEWER) /* the GPU failed, so those were old numbers */
+        writer->file.write_errno = EIO;
 }
 
 bool lehr_safetensors_end(lehr_safetensors_writer *writer) {
     if (!writer->file.stream)
         return false;
-    if (writer->put_count != writer->tensors.count)
+    if (writer->put_bytes != lehr_safetensors_data_bytes(writer))
         lehr_error_set(writer->arena->error, LEHR_ERROR_INTERNAL,
                        "cannot write %s: its tensors changed while it was written", writer->file.path);
     if (is_well(writer))
@@ -123,15 +151,27 @@ bool lehr_safetensors_end(lehr_safetensors_writer *writer) {
     return false;
 }
 
+bool lehr_safetensors_start(lehr_safetensors_writer *writer, lehr_context *context, const char *path) {
+    if (lehr_writes_model_files(context) && lehr_safetensors_lay_out(writer))
+        lehr_safetensors_begin(writer, path, NULL, 0);
+    return lehr_agree_if_sharded(context);
+}
+
+bool lehr_safetensors_commit(lehr_safetensors_writer *writer, lehr_context *context) {
+    lehr_agree_if_sharded(context); /* a rank whose GPU has failed has sent old numbers */
+    lehr_safetensors_end(writer);
+    return lehr_agree_if_sharded(context);
+}
+
 bool lehr_safetensors_write(lehr_context *context, const char *path, const lehr_named_tensor *tensors, int count) {
     lehr_arena arena = {.error = &context->error};
     lehr_safetensors_writer writer = {.arena = &arena};
     for (int i = 0; i < count; i++)
         lehr_safetensors_declare(&writer, tensors[i].name, tensors[i].tensor);
-    if (lehr_safetensors_lay_out(&writer) && lehr_safetensors_begin(&writer, path, NULL, 0))
+    if (lehr_safetensors_start(&writer, context, path))
         for (int i = 0; i < count; i++)
             lehr_safetensors_put(&writer, tensors[i].name, tensors[i].tensor);
-    const bool written = lehr_safetensors_end(&writer);
+    const bool written = lehr_safetensors_commit(&writer, context);
     lehr_arena_release(&arena);
     return written;
 }

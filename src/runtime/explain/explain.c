@@ -110,6 +110,10 @@ static void add_memory(explanation *e) {
     LEHR_EACH (input, e->recording->inputs)
         if (input->tensor)
             bytes = lehr_add_bytes(error, bytes, (double)input->tensor->count, input->tensor->dtype);
+    LEHR_EACH (input, e->recording->inputs)
+        if (input->tensor && input->tensor->weight_number > 0)
+            e->report->sharded_bytes = lehr_add_bytes(error, e->report->sharded_bytes,
+                                                      (double)input->tensor->sharding.count, input->tensor->dtype);
     for (int i = 0; i < e->recording->outputs.count; i++)
         bytes = lehr_add_bytes(error, bytes, lehr_elements_of(g, g->outputs.at[i], g->symbol_values.at),
                                g->outputs.at[i]->type.dtype);
@@ -123,6 +127,7 @@ static void make_report(void *argument) {
     *e->report = (lehr_report){.context = e->recording->graph.context,
                                .backend = e->description.backend,
                                .launches = e->description.launches,
+                               .sent_bytes = e->description.sent_bytes,
                                .threads = lehr_thread_count()};
     add_breaks(e);
     add_symbols(e);

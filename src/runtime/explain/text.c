@@ -174,6 +174,16 @@ static void write_buckets(const page *p) {
     }
 }
 
+static void write_exchange(const page *p) {
+    const lehr_report *r = p->report;
+    if (r->sharded_bytes > 0)
+        write_fact(p, "sharded", "%s of parameters, of which a rank holds 1/%d",
+                   lehr_amount_text(p->arena, (double)r->sharded_bytes, "B"), lehr_rank_count(r->context));
+    if (r->sent_bytes > 0)
+        write_fact(p, "traffic", "a rank sends %s, and receives as much",
+                   lehr_amount_text(p->arena, (double)r->sent_bytes, "B"));
+}
+
 static void write_profile(const page *p) {
     const lehr_report *r = p->report;
     lehr_arena *a = p->arena;
@@ -200,6 +210,7 @@ static void write_totals(const page *p) {
     write_breaks(p);
     write_symbols(p);
     write_buckets(p);
+    write_exchange(p);
     write_fact(p, "kernels", "%d, which do %s and move %s", r->kernel_count, lehr_amount_text(a, r->flops, "FLOP"),
                lehr_amount_text(a, (double)r->bytes, "B"));
     write_fact(p, "peak memory", "%s%s: %s of tensors, and %s for the step's own use", is_eager ? "about " : "",

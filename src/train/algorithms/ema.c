@@ -5,7 +5,7 @@
 #include <lehr/train.h>
 
 #include "runtime/context.h"
-#include "runtime/tensor.h"
+#include "runtime/sharding.h"
 
 #define DEFAULT_HALF_LIFE ((lehr_time){1000, LEHR_BATCHES})
 
@@ -32,9 +32,7 @@ static bool add_twin(void *user, const char *name, lehr_tensor *tensor, bool is_
     LEHR_EACH (known, self->pairs)
         if (known->in_model == tensor)
             return true;
-    const pair both = {tensor, lehr_tensor_create(context, lehr_tensor_dtype(tensor), lehr_tensor_shape(tensor))};
-    if (both.twin)
-        both.twin->is_state = true;
+    const pair both = {tensor, lehr_state_like(tensor)};
     lehr_keep_tensor(self->state, lehr_format(&context->arena, "ema.twin.%s", name), both.twin);
     return !lehr_failed(context) && LEHR_PUSH(&context->arena, self->pairs, both);
 }
@@ -68,8 +66,8 @@ static lehr_status update(const ema *self, double smoothing) {
     lehr_give_back_keys(self->state->context);
     const lehr_value rate = lehr_number(g, 1 - smoothing);
     LEHR_EACH (p, self->pairs) {
-        const lehr_value now = lehr_input(g, p->in_model), average = lehr_input(g, p->twin);
-        lehr_assign(g, p->twin, lehr_is_float(p->twin->dtype) ? move_toward(g, average, now, rate) : now);
+        const lehr_value now = lehr_local_input(g, p->in_model), average = lehr_local_input(g, p->twin);
+        lehr_local_assign(g, p->twin, lehr_is_float(p->twin->dtype) ? move_toward(g, average, now, rate) : now);
     }
     return lehr_run(g);
 }

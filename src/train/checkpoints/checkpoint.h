@@ -22,10 +22,22 @@ enum { LEHR_CHECKPOINT_VERSION = 1 };
 #define LEHR_CHECKPOINT_OPTIMIZER "optimizer/"
 #define LEHR_CHECKPOINT_CALLBACK "callback/"
 
-/* `part` is one of the prefixes, and `name` starts with it. It must leave no error pending. */
-typedef void lehr_checkpoint_visitor(void *user, const char *part, const char *name, lehr_tensor *tensor);
-/* Visits every tensor of a checkpoint, and keeps what the visitor writes into any but a setting. Collective. */
-bool lehr_visit_checkpoint(lehr_trainer *t, lehr_checkpoint_visitor *visit, void *user);
+typedef struct {
+    const char *part, *name; /* the first is one of the prefixes, and the second starts with it */
+    lehr_tensor *tensor;     /* which may be sharded */
+} lehr_checkpoint_entry;
+
+/* Writing into an entry's tensor changes the run, but for the settings and owes_evaluation, which are copies. */
+typedef struct {
+    lehr_arena arena;
+    LEHR_LIST(lehr_checkpoint_entry) entries;
+    LEHR_LIST(lehr_tensor *) numbers; /* the tensors that were made for the list */
+    int64_t owes_evaluation;
+} lehr_checkpoint_contents;
+
+/* Ends with a meeting, after which tensors can be moved between ranks. Release the contents even after a failure. */
+bool lehr_list_checkpoint(lehr_trainer *t, lehr_checkpoint_contents *contents);
+void lehr_release_checkpoint_contents(lehr_checkpoint_contents *contents);
 
 /* header.c: the values of the metadata. */
 const char *lehr_header_checksum(lehr_arena *arena, const lehr_stored_tensor *tensors, int tensor_count,
@@ -35,6 +47,14 @@ const char *lehr_names_checksum(lehr_arena *arena, const lehr_dataset *data);
 const char *lehr_optimizer_name(const lehr_trainer *t);
 
 bool lehr_write_checkpoint(lehr_trainer *t, const char *path);
+
+/* That in two halves. A draft no longer depends on the run, and has not yet taken its name on the disk. */
+typedef struct lehr_checkpoint_draft lehr_checkpoint_draft;
+/* It is a copy in memory if that takes at most `room` bytes, and else a temporary file. Only rank 0 gets one. */
+bool lehr_draft_checkpoint(lehr_trainer *t, const char *path, double room, lehr_checkpoint_draft **draft);
+bool lehr_is_copy_in_memory(const lehr_checkpoint_draft *draft);
+/* On any thread. It frees the draft, and only discards it if `error` is set already. */
+bool lehr_finish_checkpoint(lehr_checkpoint_draft *draft, lehr_error *error);
 
 typedef enum { LEHR_CHECKPOINT_SOUND, LEHR_CHECKPOINT_DAMAGED, LEHR_CHECKPOINT_UNREADABLE } lehr_checkpoint_health;
 

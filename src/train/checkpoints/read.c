@@ -1,4 +1,4 @@
-/* One walk checks that the file fits the run, and only then does a second change anything. */
+/* Rank 0 checks that the file fits the run, and only then does anything change. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +12,8 @@
 #include "data/state.h"
 #include "data/support.h"
 #include "optim/optimizer.h"
-#include "runtime/context.h"
-#include "runtime/mirror.h"
+#include "runtime/ranks.h"
+#include "runtime/sharding.h"
 #include "train/checkpoints/checkpoint.h"
 
 #define MAX_POSITION 0x1p53
@@ -83,25 +83,12 @@ lehr_checkpoint_health lehr_check_checkpoint(lehr_context *context, const char *
 typedef struct {
     lehr_context *context;
     bool reads;
-    lehr_error error; /* kept out of the context during a walk, as a pending one would keep this rank out of it */
     lehr_safetensors file;
     lehr_map by_name;
     bool *is_wanted; /* for each of the file's tensors */
     LEHR_LIST(lehr_tensor *) thawed;
     bool has_warned_of_callback;
 } loading;
-
-static void set_error_aside(loading *l) {
-    const lehr_status status = lehr_take_status(l->context);
-    if (status != LEHR_OK)
-        lehr_error_set(&l->error, status, "%s", lehr_error_message(l->context));
-}
-
-static bool take_up_error(loading *l, lehr_trainer *t) {
-    if (l->error.status != LEHR_OK)
-        lehr_fail(l->context, l->error.status, "%s", l->error.message);
-    return lehr_meet(t);
-}
 
 static bool is_in(const char *name, const char *part) { return strncmp(name, part, strlen(part)) == 0; }
 
@@ -144,8 +131,7 @@ static void check_metadata(loading *l, const lehr_trainer *t) {
 }
 
 static const lehr_stored_tensor *find(loading *l, const char *name) {
-    void **slot = l->reads ? lehr_map_slot(&l->by_name, name, strlen(name)) : NULL;
-    return slot ? *slot : NULL;
+    return l->reads ? lehr_map_find(&l->by_name, name, strlen(name)) : NULL;
 }
 
 /* An optimizer has no state for a parameter that has always been frozen. So one that has been trained, and is frozen
@@ -155,11 +141,9 @@ static bool thaw_if_trained(void *user, const char *name, lehr_tensor *tensor, b
     if (!is_parameter || !lehr_is_frozen(tensor))
         return true;
     bool has_state = l->reads && find(l, lehr_format(&l->file.arena, LEHR_CHECKPOINT_OPTIMIZER "%s.", name));
-    set_error_aside(l);
-    if (lehr_check(l->context, lehr_broadcast_bytes(l->context, 0, &has_state, sizeof has_state)) && has_state &&
+    if (lehr_gather_shards(l->context, &has_state, sizeof has_state, sizeof has_state) && has_state &&
         LEHR_PUSH(&l->context->arena, l->thawed, tensor))
         lehr_set_frozen(tensor, false);
-    set_error_aside(l);
     return true;
 }
 
@@ -203,10 +187,9 @@ static void check_position(loading *l, const lehr_stored_tensor *stored, const l
                   l->file.path, stored->name, number);
 }
 
-static void check_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
-    loading *l = user;
+static void check_tensor(loading *l, const char *part, const char *name, const lehr_tensor *tensor) {
     const lehr_stored_tensor *stored = find(l, name);
-    if (!l->reads || l->error.status != LEHR_OK || (!stored && is_in(part, LEHR_CHECKPOINT_PENDING)) ||
+    if (!l->reads || lehr_failed(l->context) || (!stored && is_in(part, LEHR_CHECKPOINT_PENDING)) ||
         (!stored && is_in(part, LEHR_CHECKPOINT_OPTIMIZER) && was_frozen(l, name)))
         return;
     if (stored)
@@ -224,33 +207,28 @@ static void check_tensor(void *user, const char *part, const char *name, lehr_te
         compare_setting(l, stored, tensor);
     else if (is_in(part, LEHR_CHECKPOINT_POSITION))
         check_position(l, stored, tensor);
-    set_error_aside(l);
 }
 
 /* Other parts are those of a later release, which raises the version if they may not be passed over. */
 static void check_leftovers(loading *l) {
-    for (int i = 0; l->reads && l->error.status == LEHR_OK && i < l->file.tensors.count; i++) {
+    for (int i = 0; l->reads && !lehr_failed(l->context) && i < l->file.tensors.count; i++) {
         const char *name = l->file.tensors.at[i].name;
         if (l->is_wanted[i])
             continue;
         if (is_in(name, LEHR_CHECKPOINT_CALLBACK))
             warn_of_callback(l, name, "has an unused");
         else if (is_in(name, LEHR_CHECKPOINT_MODEL) || is_in(name, LEHR_CHECKPOINT_OPTIMIZER))
-            lehr_error_set(&l->error, LEHR_ERROR_SHAPE, "%s has %s, which this run lacks; " REMEDY, l->file.path, name);
+            lehr_fail(l->context, LEHR_ERROR_SHAPE, "%s has %s, which this run lacks; " REMEDY, l->file.path, name);
     }
 }
 
-static void read_tensor(void *user, const char *part, const char *name, lehr_tensor *tensor) {
-    loading *l = user;
-    const lehr_stored_tensor *stored = find(l, name);
-    if (stored)
-        lehr_safetensors_read(&l->file, stored, tensor);
-    else if (is_in(part, LEHR_CHECKPOINT_OPTIMIZER) || is_in(part, LEHR_CHECKPOINT_PENDING))
-        lehr_tensor_fill(tensor, 0);
-    set_error_aside(l);
-    lehr_check(l->context, lehr_broadcast_bytes(l->context, 0, lehr_tensor_for_writing(tensor),
-                                                (int64_t)lehr_tensor_bytes(tensor)));
-    set_error_aside(l);
+/* A callback's tensor that the file lacks stays as it is. */
+static void read_contents(loading *l, lehr_trainer *t, const lehr_checkpoint_contents *contents) {
+    LEHR_EACH (entry, contents->entries)
+        if (!lehr_safetensors_deal_out(&l->file, find(l, entry->name), entry->tensor) &&
+            !is_in(entry->part, LEHR_CHECKPOINT_CALLBACK))
+            lehr_tensor_fill(entry->tensor, 0);
+    t->owes_evaluation = contents->owes_evaluation != 0;
 }
 
 bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
@@ -262,14 +240,19 @@ bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
     lehr_plan_buckets(t->options.optimizer); /* by what is frozen now, as in the run that saved */
     if (lehr_meet(t))
         lehr_visit_state(t->options.model, thaw_if_trained, &l);
-    if (lehr_visit_checkpoint(t, check_tensor, &l))
+    lehr_checkpoint_contents contents;
+    if (lehr_list_checkpoint(t, &contents)) {
+        LEHR_EACH (entry, contents.entries)
+            check_tensor(&l, entry->part, entry->name, entry->tensor);
         check_leftovers(&l);
-    if (take_up_error(&l, t))
-        lehr_visit_checkpoint(t, read_tensor, &l);
+    }
+    if (lehr_meet(t))
+        read_contents(&l, t, &contents);
+    lehr_release_checkpoint_contents(&contents);
     LEHR_EACH (tensor, l.thawed)
         lehr_set_frozen(*tensor, true);
     lehr_safetensors_close(&l.file);
-    return take_up_error(&l, t);
+    return lehr_meet(t);
 }
 
 lehr_status lehr_load_checkpoint(lehr_trainer *trainer, const char *path) {

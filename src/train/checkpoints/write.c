@@ -1,4 +1,6 @@
-/* The optimizer has its whole state only one tensor at a time. So one walk makes the header, and a second the data. */
+/* The tensors come to rank 0 a few MiB at a time. They go straight into the file, or into a copy in memory that is
+ * written later. The header holds their checksum, so it is written again at the end. */
+#include <stdlib.h>
 #include <string.h>
 
 #include <lehr/dist.h>
@@ -9,80 +11,129 @@
 #include "data/state.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "runtime/mirror.h"
+#include "runtime/sharding.h"
 #include "train/checkpoints/checkpoint.h"
 
-/* Its error stays out of the context until the walks are over, as a pending one would keep this rank out of them. */
-typedef struct {
-    bool writes;
+/* It has an error of its own, so that another thread can finish it. */
+struct lehr_checkpoint_draft {
     lehr_error error;
     lehr_arena arena;
+    const char *path, *optimizer, *names_checksum;
     lehr_safetensors_writer writer;
-    lehr_map checksums;
-} saving;
+    lehr_memory copy; /* of the data; empty if that goes straight into the file */
+    uLong checksum;
+};
 
-static void declare(void *user, const char *part, const char *name, lehr_tensor *tensor) {
-    (void)part;
-    saving *s = user;
-    if (!s->writes || !lehr_safetensors_declare(&s->writer, name, tensor))
-        return;
-    const uLong checksum = crc32_z(0, lehr_tensor_for_reading(tensor), lehr_tensor_bytes(tensor));
-    void **slot = lehr_map_slot(&s->checksums, name, strlen(name));
-    if (slot)
-        *slot = lehr_arena_copy(&s->arena, &checksum, sizeof checksum);
-}
-
-static void put(void *user, const char *part, const char *name, lehr_tensor *tensor) {
-    (void)part;
-    lehr_safetensors_put(&((saving *)user)->writer, name, tensor);
-}
-
-static uLong checksum_of_data(saving *s) {
-    uLong whole = 0;
-    LEHR_EACH (stored, s->writer.tensors) {
-        void **slot = lehr_map_slot(&s->checksums, stored->name, strlen(stored->name));
-        if (slot && *slot)
-            whole = crc32_combine(whole, *(const uLong *)*slot, stored->end - stored->begin);
-    }
-    return whole;
-}
-
-static void begin(saving *s, const lehr_trainer *t, const char *path) {
-    if (!s->writes || !lehr_safetensors_lay_out(&s->writer))
-        return;
+static bool write_header(lehr_checkpoint_draft *d) {
     lehr_metadata metadata[] = {
         {LEHR_HEADER_CHECKSUM_KEY, NULL},
-        {LEHR_CHECKPOINT_KEY, lehr_format(&s->arena, "%d", LEHR_CHECKPOINT_VERSION)},
-        {LEHR_CHECKSUM_KEY, lehr_format(&s->arena, "%08lx", checksum_of_data(s))},
-        {LEHR_OPTIMIZER_KEY, lehr_optimizer_name(t)},
-        {LEHR_NAMES_KEY, lehr_names_checksum(&s->arena, t->options.train_data)},
+        {LEHR_CHECKPOINT_KEY, lehr_format(&d->arena, "%d", LEHR_CHECKPOINT_VERSION)},
+        {LEHR_CHECKSUM_KEY, lehr_format(&d->arena, "%08lx", d->checksum)},
+        {LEHR_OPTIMIZER_KEY, d->optimizer},
+        {LEHR_NAMES_KEY, d->names_checksum},
         {"lehr_version", LEHR_VERSION},
     };
     metadata[0].value =
-        lehr_header_checksum(&s->arena, s->writer.tensors.at, s->writer.tensors.count, metadata, LEHR_LENGTH(metadata));
-    lehr_safetensors_begin(&s->writer, path, metadata, LEHR_LENGTH(metadata));
+        lehr_header_checksum(&d->arena, d->writer.tensors.at, d->writer.tensors.count, metadata, LEHR_LENGTH(metadata));
+    return lehr_safetensors_begin(&d->writer, d->path, metadata, LEHR_LENGTH(metadata));
 }
 
-static bool visit_with_attachments(lehr_trainer *t, lehr_checkpoint_visitor *visit, saving *s) {
-    LEHR_EACH (attachment, t->attachments)
-        visit(s, LEHR_CHECKPOINT_FILE, attachment->name, attachment->tensor);
-    return lehr_visit_checkpoint(t, visit, s);
+/* A CRC is linear, so the parts can come in any order: each is shifted by the bytes that follow it. */
+static void write_data(lehr_checkpoint_draft *d, int64_t offset, const void *bytes, int64_t size) {
+    const int64_t following = lehr_safetensors_data_bytes(&d->writer) - offset - size;
+    d->checksum ^= crc32_combine(crc32_z(0, bytes, (size_t)size), 0, following);
+    lehr_safetensors_put_bytes(&d->writer, offset, bytes, size);
 }
+
+typedef struct {
+    lehr_checkpoint_draft *draft;
+    int64_t begin, width;
+} destination;
+
+static void take_part(void *user, lehr_range elements, void *bytes) {
+    const destination *to = user;
+    const int64_t offset = to->begin + elements.start * to->width, size = elements.count * to->width;
+    if (to->draft->copy.bytes)
+        memcpy(to->draft->copy.bytes + offset, bytes, (size_t)size);
+    else
+        write_data(to->draft, offset, bytes, size);
+}
+
+/* `d` is NULL on a rank that only sends. */
+static void take_tensor(lehr_checkpoint_draft *d, const char *name, const lehr_tensor *tensor) {
+    const lehr_stored_tensor *stored = d ? lehr_safetensors_find(&d->writer, name) : NULL;
+    destination to = {d, stored ? stored->begin : 0, (int64_t)lehr_dtype_bytes(tensor->dtype)};
+    lehr_collect_tensor(tensor, false, stored ? take_part : NULL, &to);
+}
+
+static bool lay_out(lehr_checkpoint_draft *d, const lehr_trainer *t, const lehr_checkpoint_contents *contents) {
+    LEHR_EACH (attachment, t->attachments)
+        lehr_safetensors_declare(&d->writer, attachment->name, attachment->tensor);
+    LEHR_EACH (entry, contents->entries)
+        lehr_safetensors_declare(&d->writer, entry->name, entry->tensor);
+    return lehr_safetensors_lay_out(&d->writer);
+}
+
+static lehr_checkpoint_draft *create_draft(const lehr_trainer *t, const char *path) {
+    lehr_checkpoint_draft *d = calloc(1, sizeof *d);
+    if (!d) {
+        lehr_error_no_memory(&t->state.context->error, sizeof *d);
+        return NULL;
+    }
+    d->arena.error = &d->error;
+    d->writer.arena = &d->arena;
+    d->path = lehr_arena_string(&d->arena, path);
+    d->optimizer = lehr_optimizer_name(t);
+    d->names_checksum = lehr_names_checksum(&d->arena, t->options.train_data);
+    return d;
+}
+
+static bool make_room_for_copy(lehr_checkpoint_draft *d, double room) {
+    const int64_t bytes = lehr_safetensors_data_bytes(&d->writer);
+    return (double)bytes <= room && lehr_memory_reserve(&d->copy, bytes, 0, &(lehr_error){0});
+}
+
+bool lehr_finish_checkpoint(lehr_checkpoint_draft *d, lehr_error *error) {
+    if (error->status != LEHR_OK)
+        d->error = *error;
+    if (d->copy.bytes && write_header(d))
+        write_data(d, 0, d->copy.bytes, lehr_safetensors_data_bytes(&d->writer));
+    lehr_memory_release(&d->copy);
+    write_header(d);
+    lehr_safetensors_end(&d->writer);
+    *error = d->error;
+    lehr_arena_release(&d->arena);
+    free(d);
+    return error->status == LEHR_OK;
+}
+
+bool lehr_draft_checkpoint(lehr_trainer *t, const char *path, double room, lehr_checkpoint_draft **draft) {
+    lehr_context *context = t->state.context;
+    lehr_checkpoint_draft *d = lehr_rank(context) == 0 ? create_draft(t, path) : NULL;
+    lehr_checkpoint_contents contents;
+    if (lehr_list_checkpoint(t, &contents)) {
+        const bool is_ready = d && lay_out(d, t, &contents) && (make_room_for_copy(d, room) || write_header(d));
+        LEHR_EACH (attachment, t->attachments)
+            take_tensor(is_ready ? d : NULL, attachment->name, attachment->tensor);
+        LEHR_EACH (entry, contents.entries)
+            take_tensor(is_ready ? d : NULL, entry->name, entry->tensor);
+    }
+    lehr_release_checkpoint_contents(&contents);
+    if (d && d->error.status != LEHR_OK)
+        lehr_fail(context, d->error.status, "%s", d->error.message);
+    const bool well = lehr_meet(t); /* a rank whose GPU has failed has sent old numbers */
+    if (d && !well)
+        lehr_finish_checkpoint(d, &context->error);
+    *draft = well ? d : NULL;
+    return well;
+}
+
+bool lehr_is_copy_in_memory(const lehr_checkpoint_draft *draft) { return draft->copy.bytes != NULL; }
 
 bool lehr_write_checkpoint(lehr_trainer *t, const char *path) {
-    lehr_context *context = t->state.context;
-    saving s = {.writes = lehr_rank(context) == 0,
-                .arena.error = &s.error,
-                .writer.arena = &s.arena,
-                .checksums.arena = &s.arena};
-    if (visit_with_attachments(t, declare, &s)) {
-        begin(&s, t, path);
-        visit_with_attachments(t, put, &s);
-    }
-    lehr_safetensors_end(&s.writer);
-    if (s.error.status != LEHR_OK)
-        lehr_fail(context, s.error.status, "%s", s.error.message);
-    lehr_arena_release(&s.arena);
+    lehr_checkpoint_draft *draft;
+    if (lehr_draft_checkpoint(t, path, 0, &draft) && draft)
+        lehr_finish_checkpoint(draft, &t->state.context->error);
     return lehr_meet(t);
 }
 
