@@ -106,6 +106,9 @@ static void sweep(lehr_emitter *e, int stage) {
         else
             *next++ = start_row_reduction(e, s);
     }
+    EACH_ROW_AT_ONCE(e)
+    if (e->rows == e->source.rows_at_once)
+        lehr_emit_prefetches(e, stage);
     lehr_close_loop(&e->printer, LEHR_LOOP_COLUMN, each_row, column_loop());
     next = accumulators;
     EACH_ROW_AT_ONCE(e)
@@ -167,8 +170,8 @@ static int count_statements(const lehr_kernel *k, lehr_statement_kind kind) {
     return count;
 }
 
-/* A light loop that reduces long rows waits for its one stream of memory and its one chain of additions. Several rows
- * side by side are several of each, and give the same bits. */
+/* A light loop that reduces long rows waits for its one chain of additions. Two rows side by side are two chains, and
+ * give the same bits. More would be more streams than memory serves well. */
 static int rows_to_take(const lehr_emitter *plain) {
     enum { LONG_ROW = 1024, VECTORS_IN_ALL = 24 };
     const lehr_kernel *k = plain->kernel;
@@ -176,10 +179,7 @@ static int rows_to_take(const lehr_emitter *plain) {
     if (!reduces || lehr_is_contraction(k) || plain->source.is_strided || count_statements(k, LEHR_SCATTER_ADD) ||
         !lehr_is_fixed(k->columns) || k->columns.code < LONG_ROW || lehr_at_most(k->rows, LEHR_MOST_ROWS_AT_ONCE))
         return 1;
-    int rows = LEHR_MOST_ROWS_AT_ONCE;
-    while (rows > 1 && rows * plain->printer.vectors > VECTORS_IN_ALL)
-        rows /= 2;
-    return rows;
+    return LEHR_MOST_ROWS_AT_ONCE * plain->printer.vectors <= VECTORS_IN_ALL ? LEHR_MOST_ROWS_AT_ONCE : 1;
 }
 
 lehr_loop_source lehr_emit_loop(const lehr_kernel *k, const lehr_exprs *exprs, int lanes) {

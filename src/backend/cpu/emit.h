@@ -12,7 +12,7 @@ typedef struct {
     int rows_at_once;
 } lehr_loop_source;
 
-enum { LEHR_MOST_ROWS_AT_ONCE = 4 };
+enum { LEHR_MOST_ROWS_AT_ONCE = 2 };
 
 /* No task takes fewer columns than this, if there are as many. */
 enum { LEHR_NARROWEST_TASK = 64 };

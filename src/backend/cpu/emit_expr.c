@@ -19,8 +19,7 @@ static const char *pointer_to(lehr_emitter *e, const lehr_buffer *buffer) {
 
 /* Indices */
 
-/* The generated loop that runs over one of the kernel's. */
-static int loop_for(const lehr_emitter *e, int loop) {
+int lehr_loop_for(const lehr_emitter *e, int loop) {
     return e->source.is_flipped && loop <= LEHR_LOOP_COLUMN ? LEHR_LOOP_ROW + LEHR_LOOP_COLUMN - loop : loop;
 }
 
@@ -35,14 +34,14 @@ static lehr_code variable_code(lehr_printer *p, const lehr_atom *atom, bool by_l
     lehr_emitter *e = (lehr_emitter *)p;
     const lehr_expr *computed = lehr_computed_value(e->printer.exprs, atom);
     if (!computed)
-        return counter_code(e, loop_for(e, atom->number), by_lane);
+        return counter_code(e, lehr_loop_for(e, atom->number), by_lane);
     const lehr_code value = lehr_value_code(&e->printer, computed);
     return (lehr_code){lehr_is_vector(value) ? TEXT("%s[l]", value.text) : value.text, value.loops};
 }
 
-static bool is_contiguous(lehr_emitter *e, lehr_size index) {
+bool lehr_is_contiguous(lehr_emitter *e, lehr_size index) {
     lehr_size stride;
-    return lehr_sizes_stride(e->printer.exprs->sizes, index, LEHR_LOOP(loop_for(e, LEHR_LOOP_COLUMN)), &stride) &&
+    return lehr_sizes_stride(e->printer.exprs->sizes, index, LEHR_LOOP(lehr_loop_for(e, LEHR_LOOP_COLUMN)), &stride) &&
            lehr_is(stride, 1);
 }
 
@@ -52,7 +51,7 @@ static const char *lane_by_lane(lehr_emitter *e, lehr_dtype dtype, const char *e
 
 static lehr_code position_code(lehr_emitter *e, const lehr_expr *expr) {
     const char *type = lehr_dtype_name(expr->dtype);
-    const bool counts_up = is_contiguous(e, expr->index);
+    const bool counts_up = lehr_is_contiguous(e, expr->index);
     lehr_code code = lehr_lane_index_code(&e->printer, expr->index, !counts_up);
     if (counts_up)
         code.text = TEXT("(s%s)(%s) + v_convert(%s, LANE_NUMBERS)", type, code.text, type);
@@ -62,7 +61,7 @@ static lehr_code position_code(lehr_emitter *e, const lehr_expr *expr) {
 }
 
 static lehr_code in_range_code(lehr_emitter *e, const lehr_expr *expr) {
-    const bool counts_up = is_contiguous(e, expr->index);
+    const bool counts_up = lehr_is_contiguous(e, expr->index);
     lehr_code code = lehr_lane_index_code(&e->printer, expr->index, !counts_up);
     code.text = TEXT("%s(%s, %s)", counts_up ? "lanes_within" : "is_within", code.text,
                      lehr_index_code(&e->printer, expr->limit).text);
@@ -74,7 +73,7 @@ static lehr_code in_range_code(lehr_emitter *e, const lehr_expr *expr) {
 /* Memory */
 
 lehr_access lehr_access_to(lehr_emitter *e, const lehr_buffer *buffer, lehr_size index, const lehr_expr *guard) {
-    lehr_access a = {.pointer = pointer_to(e, buffer), .is_contiguous = is_contiguous(e, index)};
+    lehr_access a = {.pointer = pointer_to(e, buffer), .is_contiguous = lehr_is_contiguous(e, index)};
     const lehr_code at = lehr_lane_index_code(&e->printer, index, !a.is_contiguous);
     a.index = at.text;
     a.loops = at.loops;

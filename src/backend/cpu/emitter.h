@@ -1,4 +1,4 @@
-/* What the two halves of the emitter share: emit.c writes statements and loops, and emit_expr.c values. */
+/* What the parts of the emitter share: emit.c writes statements and loops, and emit_expr.c values. */
 #ifndef LEHR_BACKEND_CPU_EMITTER_H
 #define LEHR_BACKEND_CPU_EMITTER_H
 
@@ -20,6 +20,11 @@ extern const lehr_dialect lehr_simd_dialect;
 #define LEHR_EVERY_LANE (LEHR_LOOP(LEHR_LOOP_ROW) | LEHR_LOOP(LEHR_LOOP_COLUMN))
 static inline bool lehr_is_vector(lehr_code code) { return code.loops & LEHR_LOOP(LEHR_LOOP_COLUMN); }
 
+/* The generated loop that runs over one of the kernel's. */
+int lehr_loop_for(const lehr_emitter *e, int loop);
+/* Whether a vector's lanes are neighbours at the index. */
+bool lehr_is_contiguous(lehr_emitter *e, lehr_size index);
+
 const char *lehr_as_vector(lehr_emitter *e, lehr_dtype dtype, lehr_code code);
 /* The prelude's macro for a function on operands of the dtype. */
 const char *lehr_macro_for(lehr_emitter *e, lehr_function function, lehr_dtype dtype);
@@ -37,6 +42,9 @@ lehr_access lehr_access_to(lehr_emitter *e, const lehr_buffer *buffer, lehr_size
 /* Vectors, regardless of the condition. The second gives a C statement. */
 const char *lehr_load_text(lehr_emitter *e, lehr_dtype dtype, const lehr_access *a);
 const char *lehr_store_text(lehr_emitter *e, lehr_dtype dtype, const lehr_access *a, const char *value);
+
+/* For one row of the open sweep. */
+void lehr_emit_prefetches(lehr_emitter *e, int stage);
 
 /* A running result. A long f32 sum moves into an f64 total every few terms, or it would lose its digits. */
 typedef struct {

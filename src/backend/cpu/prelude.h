@@ -189,6 +189,14 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define v_max_i64 any_max
 #define v_max_i32 any_max
 #define v_max_u8 any_max
+#define any_abs(P, T, a) P##_where(T, P##_truth((a) <= 0), 0 - (a), a)
+#define s_abs_f32 __builtin_fabsf
+#define v_abs_f32(a) ((vf32)((vi32)(a)&0x7FFFFFFF))
+#define abs_f32(P, T, a) P##_abs_f32(a)
+#define abs_f64 any_abs
+#define abs_i64 any_abs
+#define abs_i32 any_abs
+#define abs_u8 any_abs
 INLINE si64 s_floor_div(si64 a, si64 b) {
     return b == 0 ? 0 : b == -1 ? (si64)(0 - (__UINT64_TYPE__)a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
@@ -202,7 +210,7 @@ INLINE si64 s_floor_div(si64 a, si64 b) {
 /* The pointwise functions. T is the dtype of the operands. */
 
 #define fn_neg(P, T, a) (-(a))
-#define fn_abs(P, T, a) P##_where(T, P##_truth((a) <= 0), 0 - (a), a)
+#define fn_abs(P, T, a) abs_##T(P, T, a)
 #define fn_exp(P, T, a) P##_exp_##T(a)
 #define fn_log(P, T, a) P##_math_##T(log, a, a)
 #define fn_expm1(P, T, a) P##_math_##T(expm1, a, a)
@@ -400,6 +408,18 @@ typedef short vshorts VECTOR(short);
 #define store_some_u8 store_by_lane
 #define load_some_bool load_by_lane
 #define store_some_bool store_by_lane
+
+/* With narrow vectors, prefetches would ask for each line many times. */
+#if LANES > 4
+#define fetch(p, i) __builtin_prefetch((p) + (i))
+#define fetch_early(p, i) __builtin_prefetch((p) + (i), 0, 2)
+#else
+#define fetch(p, i)
+#define fetch_early(p, i)
+#endif
+/* From an element to the one that a block reaches about `count` elements later. */
+#define distance_ahead(count, row_stride, columns)                                                                     \
+    ((columns) >= 2 * (count) || (columns) == (row_stride) ? (count) : (row_stride) * (1 + (count) / ((columns) + 1)))
 
 /* For a row that may end within a vector. `live` marks the lanes before its end. */
 #define IS_WHOLE __builtin_expect(i1 + LANES <= column_end, 1)
