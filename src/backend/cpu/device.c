@@ -5,13 +5,16 @@
 #include "backend/cpu/compile.h"
 #include "backend/cpu/peak.h"
 #include "backend/cpu/product.h"
+#include "ops/attention.h"
 
 typedef struct {
     lehr_device base;
     const lehr_isa *isa;
 } cpu;
 
-static bool runs_routine(const lehr_node *n) { return n->type.dtype == LEHR_F32; }
+static bool runs_routine(const lehr_node *n) { 
+    const bool is_attention = n->op == &lehr_op_attention || n->op == &lehr_op_attention_backward;
+    return n->type.dtype == LEHR_F32 || (is_attention && lehr_is_half(n->type.dtype)); }
 
 static const lehr_target target = {
     .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,

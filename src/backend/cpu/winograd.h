@@ -22,13 +22,14 @@ enum {
 
 /* A pixel's channels are neighbours. */
 typedef struct {
+    lehr_dtype dtype;
     int64_t height, width, channels;
     int64_t start, image_stride, row_stride, column_stride;
 } lehr_images;
 
 typedef struct lehr_winograd {
     bool is_weight_gradient;
-    lehr_dtype dtype, weight_dtype; /* of the factors, and of the weights in memory */
+    lehr_dtype dtype, weight_dtype; /* of the factors, and of the weights before they are rounded to that */
     lehr_images x, y;               /* y is an operand of the weight gradient; otherwise only its sizes count */
     int64_t top, left;              /* the pixel of x that y's first pixel meets with the first tap */
     /* Where the weights lie in B; or for their gradient, which rows of the product they are. */

@@ -2,23 +2,23 @@
 
 #include <string.h>
 
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/halves.h"
 
 enum { MOST_ROWS = LEHR_TALLEST_DENSE_TILE, MOST_VECTORS = LEHR_REGISTERS / 8 };
 
 typedef struct {
     int rows, vectors;
     lehr_dense_order order;
+    bool pairs;
 } shape;
 
 typedef lehr_vector tile_sums[MOST_ROWS][MOST_VECTORS];
 
-#define SAME(lane, x) (x)
-
 LEHR_INLINE lehr_vector broadcast(const float *a, const shape s) {
+    typedef uint32_t word __attribute__((may_alias));
     typedef uint64_t twos __attribute__((vector_size(sizeof(lehr_vector))));
     if (s.order != LEHR_A_IN_TWOS)
-        return (lehr_vector){LEHR_EACH_LANE(SAME, *a)};
+        return (lehr_vector)(*(const word *)a + (lehr_pairs){0});
     uint64_t both;
     memcpy(&both, a, sizeof both);
     return (lehr_vector)(both + (twos){0});
@@ -26,6 +26,10 @@ LEHR_INLINE lehr_vector broadcast(const float *a, const shape s) {
 
 /* Left to itself, GCC lets the sums wander from register to register. With one vector, A is an operand in memory. */
 LEHR_INLINE lehr_vector multiply_add(lehr_vector a, lehr_vector b, lehr_vector sum, const shape s) {
+#if LEHR_MULTIPLIES_PAIRS
+    if (s.pairs)
+        return lehr_add_pairs(sum, (lehr_pairs)a, (lehr_pairs)b);
+#endif
 #ifdef __FMA__
     if (s.vectors > 1) {
         __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -44,8 +48,10 @@ LEHR_INLINE void add_term(tile_sums sums, const float *a, int64_t row_stride, co
         LEHR_UNROLLED
         for (int j = 0; j < s.vectors; j++) {
             const lehr_vector other = ((const lehr_vector *)b)[j];
-            if (is_first)
+            if (is_first && !s.pairs)
                 sums[i][j] = factor * other;
+            else if (is_first)
+                sums[i][j] = multiply_add(factor, other, (lehr_vector){0}, s);
             else
                 sums[i][j] = multiply_add(factor, other, sums[i][j], s);
         }
@@ -93,24 +99,31 @@ LEHR_INLINE void multiply_tile(const lehr_dense_product *p, int64_t first_row, c
 }
 
 /* Tall tiles, for as long as they leave a whole number of short ones. */
-LEHR_INLINE void multiply_rows(const lehr_dense_product *p, const int vectors, const lehr_dense_order order) {
+LEHR_INLINE void multiply_rows(const lehr_dense_product *p, const int vectors, const lehr_dense_order order, const bool pairs) {
     const int tall = vectors == MOST_VECTORS ? 6 : MOST_ROWS;
     int64_t end = p->rows / tall * tall, row = 0;
     end -= end % LEHR_DENSE_ROWS ? tall : 0;
     for (; row < end; row += tall)
-        multiply_tile(p, row, (shape){tall, vectors, order});
+        multiply_tile(p, row, (shape){tall, vectors, order, pairs});
     for (; row < p->rows; row += LEHR_DENSE_ROWS)
-        multiply_tile(p, row, (shape){LEHR_DENSE_ROWS, vectors, order});
+        multiply_tile(p, row, (shape){LEHR_DENSE_ROWS, vectors, order, pairs});
 }
 
-#define PANEL(vectors)                                                                                                 \
-    static __attribute__((noinline)) void multiply_##vectors(const lehr_dense_product *p) {                            \
-        if (p->order == LEHR_A_BY_ROWS)                                                                                \
-            multiply_rows(p, vectors, LEHR_A_BY_ROWS);                                                                 \
-        else if (p->order == LEHR_A_BY_STEPS)                                                                          \
-            multiply_rows(p, vectors, LEHR_A_BY_STEPS);                                                                \
-        else                                                                                                           \
-            multiply_rows(p, vectors, LEHR_A_IN_TWOS);                                                                 \
+LEHR_INLINE void multiply_in_order(const lehr_dense_product *p, const int vectors, const bool pairs) {
+    if (p->order == LEHR_A_BY_ROWS)
+        multiply_rows(p, vectors, LEHR_A_BY_ROWS, pairs);
+    else if (p->order == LEHR_A_BY_STEPS)
+        multiply_rows(p, vectors, LEHR_A_BY_STEPS, pairs);
+    else
+        multiply_rows(p, vectors, LEHR_A_IN_TWOS, pairs);
+}
+
+#define PANEL(vectors) \
+    static __attribute__((noinline)) void multiply_panel_of_##vectors(const lehr_dense_product *p) { \
+        if (LEHR_MULTIPLIES_PAIRS && p->pairs) \
+            multiply_in_order(p, vectors, true); \
+        else \
+            multiply_in_order(p, vectors, false); \
     }
 
 PANEL(1)
@@ -118,9 +131,9 @@ PANEL(2)
 #if LEHR_REGISTERS >= 32
 PANEL(3)
 PANEL(4)
-static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_1, multiply_2, multiply_3, multiply_4};
+static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_panel_of_1, multiply_panel_of_2, multiply_panel_of_3, multiply_panel_of_4};
 #else
-static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_1, multiply_2};
+static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_panel_of_1, multiply_panel_of_2};
 #endif
 
 void LEHR_FOR_ISA(lehr_multiply_dense)(const lehr_dense_product *p) {

@@ -28,6 +28,7 @@ typedef struct {
     lehr_dense_order order;
     float factor;
     bool accumulates;
+    bool pairs; /* each element of a and b is two bf16, which add two products; only with LEHR_MULTIPLIES_PAIRS */
     lehr_prefetcher *ahead;
 } lehr_dense_product;
 

@@ -76,6 +76,36 @@ LEHR_INLINE lehr_halves lehr_load_first_halves(const uint16_t *from, int64_t cou
 #endif
 }
 
+LEHR_INLINE void lehr_store_first_halves(uint16_t *to, lehr_halves x, int64_t count) {
+    if (count >= LEHR_LANES) {
+        *(lehr_halves *)to = x;
+        return;
+    }
+#if LEHR_LANES == 16 && !defined LEHR_SANITIZE
+    _mm256_mask_storeu_epi16(to, (__mmask16)((1U << count) - 1), (__m256i)x);
+#else
+    for (int64_t lane = 0; lane < count; lane++)
+        to[lane] = x[lane];
+#endif
+}
+
+/* The same for f32, bf16 or f16. */
+
+LEHR_INLINE lehr_vector lehr_load_first(const void *from, lehr_dtype dtype, int64_t count) {
+    if (dtype == LEHR_F32)
+        return lehr_load_first_floats(from, count);
+    if (dtype == LEHR_BF16)
+        return lehr_widen_bf16(lehr_load_first_halves(from, count));
+    return lehr_widen_f16(lehr_load_first_halves(from, count));
+}
+
+LEHR_INLINE void lehr_store_first(void *to, lehr_dtype dtype, lehr_vector x, int64_t count) {
+    if (dtype == LEHR_F32)
+        lehr_store_first_floats(to, x, count);
+    else
+        lehr_store_first_halves(to, dtype == LEHR_BF16 ? lehr_narrow_bf16(x) : lehr_narrow_f16(x), count);
+}
+
 /* Of numbers that bf16 holds exactly. */
 LEHR_INLINE lehr_pairs lehr_pair_rounded(lehr_vector even, lehr_vector odd) {
     return (lehr_pairs)even >> 16 | (lehr_pairs)odd;
@@ -83,6 +113,26 @@ LEHR_INLINE lehr_pairs lehr_pair_rounded(lehr_vector even, lehr_vector odd) {
 
 LEHR_INLINE lehr_pairs lehr_pair_up(lehr_vector even, lehr_vector odd) {
     return lehr_pair_rounded(lehr_round_bf16(even), lehr_round_bf16(odd));
+}
+
+/* These two are for factors of lehr_add_pairs, and may take a subnormal number for 0 as it does. */
+
+LEHR_INLINE lehr_pairs lehr_pair_factors(lehr_vector even, lehr_vector odd) {
+#ifdef __AVX512BF16__
+#define LEHR_FROM_BOTH_HALVES(lane, unused) (lane) | (LEHR_LANES + (lane)) << 16
+    const lehr_pairs sources = {LEHR_EACH_LANE(LEHR_FROM_BOTH_HALVES, 0)};
+    return (lehr_pairs)_mm512_permutexvar_epi16((__m512i)sources, (__m512i)_mm512_cvtne2ps_pbh(odd, even));
+#else
+    return lehr_pair_up(even, odd);
+#endif
+}
+
+LEHR_INLINE lehr_halves lehr_narrow_factors(lehr_vector x) {
+#ifdef __AVX512BF16__
+    return (lehr_halves)_mm512_cvtneps_pbh(x);
+#else
+    return lehr_narrow_bf16(x);
+#endif
 }
 
 #if LEHR_MULTIPLIES_PAIRS

@@ -8,11 +8,11 @@ typedef uint32_t unsigned_words __attribute__((vector_size(sizeof(lehr_vector)))
 enum { WIDTH = LEHR_LANES };
 
 LEHR_INLINE lanes load(const lehr_routine_array *a, int64_t at, int64_t count) {
-    return lehr_load_first((const float *)a->data + at, LEHR_F32, count);
+    return lehr_load_first_floats((const float *)a->data + at, count);
 }
 
 LEHR_INLINE void store(const lehr_routine_array *a, int64_t at, int64_t count, lanes x) {
-    lehr_store_first((float *)a->data + at, LEHR_F32, x, count);
+    lehr_store_first_floats((float *)a->data + at, x, count);
 }
 
 LEHR_INLINE lanes if_positive(lanes test, lanes x) { return lehr_choose(test <= 0, lehr_splat(0), x); }

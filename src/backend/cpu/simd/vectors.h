@@ -74,8 +74,7 @@ LEHR_INLINE bool lehr_any(lehr_lane_ints mask) {
 
 /* These two touch only the first `count` elements, which is at least 1 and may be more than a vector has. */
 
-LEHR_INLINE lehr_vector lehr_load_first(const void *from, lehr_dtype dtype, int64_t count) {
-    (void)dtype;
+LEHR_INLINE lehr_vector lehr_load_first_floats(const float *from, int64_t count) {
     if (count >= LEHR_LANES) /* some processors prefetch nothing for a masked load */
         return *(const lehr_vector *)from;
 #if LEHR_LANES == 16 && !defined LEHR_SANITIZE /* the sanitizers cannot see masked instructions */
@@ -83,13 +82,12 @@ LEHR_INLINE lehr_vector lehr_load_first(const void *from, lehr_dtype dtype, int6
 #else
     lehr_vector x = {0};
     for (int64_t lane = 0; lane < count; lane++)
-        x[lane] = ((const float *)from)[lane];
+        x[lane] = from[lane];
     return x;
 #endif
 }
 
-LEHR_INLINE void lehr_store_first(void *to, lehr_dtype dtype, lehr_vector x, int64_t count) {
-    (void)dtype;
+LEHR_INLINE void lehr_store_first_floats(float *to, lehr_vector x, int64_t count) {
     if (count >= LEHR_LANES) {
         *(lehr_vector *)to = x;
         return;
@@ -98,7 +96,7 @@ LEHR_INLINE void lehr_store_first(void *to, lehr_dtype dtype, lehr_vector x, int
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
 #else
     for (int64_t lane = 0; lane < count; lane++)
-        ((float *)to)[lane] = x[lane];
+        to[lane] = x[lane];
 #endif
 }
 

@@ -14,7 +14,7 @@
 
 #include "backend/cpu/simd/dense.h"
 #include "backend/cpu/simd/matrix.h"
-#include "backend/cpu/simd/vectors.h"
+#include "backend/cpu/simd/halves.h"
 #include "backend/cpu/strides.h"
 
 enum { TILE = LEHR_TILE_SIDE, TAPS = LEHR_TAPS_SIDE, PATCH = LEHR_PATCH_SIDE };
@@ -99,6 +99,7 @@ static int64_t row_of(const lehr_winograd *w, tile t) { return (t.image * w->y.h
 /* Some channels of a square of pixels, which may reach beyond its image. */
 typedef struct {
     const char *corner;
+    lehr_dtype dtype;
     int64_t row_bytes, column_bytes, channels;
     unsigned rows, columns; /* a bit for each that is inside */
 } square;
@@ -107,12 +108,12 @@ static unsigned bits_inside(int64_t first, int side, int64_t extent) {
     return ((1U << lehr_bound(extent - first, 0, side)) - 1) & ~((1U << lehr_bound(-first, 0, side)) - 1);
 }
 
-LEHR_INLINE square square_at(const lehr_winograd *w, const lehr_images *in, const void *data, tile t, int side,
+LEHR_INLINE square square_at(const lehr_images *in, const void *data, tile t, int side,
                              lehr_range channels) {
-    const int64_t bytes = lehr_float_bytes(w->dtype);
+    const int64_t bytes = lehr_float_bytes(in->dtype);
     const int64_t corner = in->start + t.image * in->image_stride + t.top * in->row_stride + t.left * in->column_stride;
-    return (square){(const char *)data + (corner + channels.start) * bytes,
-                    in->row_stride * bytes,
+    return (square){(const char *)data + (corner + channels.start) * bytes, in->dtype,
+ in->row_stride * bytes,
                     in->column_stride * bytes,
                     channels.count,
                     bits_inside(t.top, side, in->height),
@@ -120,21 +121,20 @@ LEHR_INLINE square square_at(const lehr_winograd *w, const lehr_images *in, cons
 }
 
 LEHR_INLINE square patch_of(const lehr_winograd *w, const void *x, tile t, lehr_range channels) {
-    return square_at(w, &w->x, x, (tile){t.image, t.top + w->top, t.left + w->left}, PATCH, channels);
+    return square_at(&w->x, x, (tile){t.image, t.top + w->top, t.left + w->left}, PATCH, channels);
 }
 
 LEHR_INLINE bool is_inside(const square *s, int i, int j) { return (s->rows >> i & 1) && (s->columns >> j & 1); }
 
 /* Pixels of `stride` floats, with zeros outside the image and after the last channel. */
-static void gather(const square *s, int side, lehr_dtype dtype, float *to, int64_t stride) {
+static void gather(const square *s, int side, float *to, int64_t stride) {
     for (int i = 0; i < side; i++)
         for (int j = 0; j < side; j++, to += stride)
             for (int64_t channel = 0; channel < stride; channel += LEHR_LANES) {
                 lehr_vector x = {0};
                 if (is_inside(s, i, j) && channel < s->channels)
                     x = lehr_load_first(s->corner + i * s->row_bytes + j * s->column_bytes +
-                                            channel * lehr_float_bytes(dtype),
-                                        dtype, s->channels - channel);
+                                            channel * lehr_float_bytes(s->dtype), s->dtype, s->channels - channel);
                 lehr_store_first(to + channel, LEHR_F32, x, stride - channel);
             }
 }
@@ -171,24 +171,33 @@ LEHR_INLINE void transform_vectors(square s, const int side, const lehr_dtype dt
     }
 }
 
-static void transform_floats(const square *s, int side, float *to, int64_t point_stride) {
-    if (side == PATCH)
-        transform_vectors(*s, PATCH, LEHR_F32, to, point_stride);
+LEHR_INLINE void transform_stored(const square *s, const int side, float *to, int64_t point_stride) {
+    if (s->dtype == LEHR_F32)
+        transform_vectors(*s, side, LEHR_F32, to, point_stride);
+    else if (s->dtype == LEHR_BF16)
+        transform_vectors(*s, side, LEHR_BF16, to, point_stride);
     else
-        transform_vectors(*s, TILE, LEHR_F32, to, point_stride);
+        transform_vectors(*s, side, LEHR_F16, to, point_stride);
+}
+
+static __attribute__((noinline)) void transform_whole(const square *s, int side, float *to, int64_t point_stride) {
+    if (side == PATCH)
+        transform_stored(s, PATCH, to, point_stride);
+    else
+        transform_stored(s, TILE, to, point_stride);
 }
 
 static void transform(const lehr_winograd *w, square s, int side, float *to) {
     const int64_t whole = s.channels / LEHR_LANES * LEHR_LANES;
-    transform_floats(&s, side, to, w->point_stride);
+    transform_whole(&s, side, to, w->point_stride);
     if (whole == s.channels)
         return;
     lehr_vector pixels[LEHR_POINTS];
-    s.corner += whole * lehr_float_bytes(w->dtype);
+    s.corner += whole * lehr_float_bytes(s.dtype);
     s.channels -= whole;
-    gather(&s, side, w->dtype, (float *)pixels, LEHR_LANES);
-    s = (square){(char *)pixels, side * (int64_t)sizeof *pixels, sizeof *pixels, LEHR_LANES, ~0U, ~0U};
-    transform_floats(&s, side, to + whole, w->point_stride);
+    gather(&s, side, (float *)pixels, LEHR_LANES);
+    s = (square){(char *)pixels, LEHR_F32, side * (int64_t)sizeof *pixels, sizeof *pixels, LEHR_LANES, ~0U, ~0U};
+    transform_whole(&s, side, to + whole, w->point_stride);
 }
 
 /* The way back, to a square of `side`. With a side of 3 it applies G's scales, and adds up the points' squares. */
@@ -235,7 +244,7 @@ static lehr_memory_rows pixels_of(const lehr_winograd *w, const lehr_images *in,
     const tile first = tile_at(w, tiles.start), last = tile_at(w, tiles.start + tiles.count - 1);
     const int64_t start = first.image * in->image_stride + lehr_max(first.top + top, 0) * in->row_stride;
     const int64_t end = last.image * in->image_stride + lehr_min(last.top + top + side, in->height) * in->row_stride;
-    const int64_t bytes = lehr_float_bytes(w->dtype);
+    const int64_t bytes = lehr_float_bytes(in->dtype);
     return (lehr_memory_rows){(const char *)data + (in->start + start + channels.start) * bytes,
                               lehr_min((end - start) / in->column_stride, tiles.count * LEHR_POINTS),
                               channels.count * bytes, in->column_stride * bytes};
@@ -270,6 +279,15 @@ static float *weights_at(const lehr_winograd *w, const lehr_winograd_memory *m, 
     return m->shared + (panel * (LEHR_POINTS + LEHR_TAPS) + point) * w->x.channels * w->width;
 }
 
+static lehr_vector round_in_place(float *at, lehr_dtype dtype) {
+    lehr_vector *x = (lehr_vector *)at;
+    if (dtype == LEHR_BF16)
+        *x = lehr_round_bf16(*x);
+    else if (dtype == LEHR_F16)
+        *x = lehr_widen_f16(lehr_narrow_f16(*x));
+    return *x;
+}
+
 static void transform_weights(const lehr_winograd *w, const lehr_winograd_memory *m, int64_t task) {
     const int64_t panel = task % w->panels, point_stride = w->x.channels * w->width;
     const lehr_range outputs = piece_of(w->y.channels, w->width, panel);
@@ -292,7 +310,7 @@ static void transform_weights(const lehr_winograd *w, const lehr_winograd_memory
         lehr_vector half[TAPS][PATCH], x[TAPS], column[PATCH];
         EACH_OF (i, TAPS) {
             EACH_OF (j, TAPS)
-                x[j] = *(lehr_vector *)(taps + (i * TAPS + j) * point_stride + at);
+                x[j] = round_in_place(taps + (i * TAPS + j) * point_stride + at, w->dtype);
             evaluate(x, TAPS, half[i]);
         }
         EACH_OF (j, PATCH) {
@@ -370,7 +388,7 @@ static void convolve_plainly(const convolution *c, tile t, float *to, int64_t he
     const int64_t inputs = w->x.channels;
     float *sums = c->plain, *pixels = sums + LEHR_TILE_PIXELS * w->y_stride;
     const square patch = patch_of(w, c->m->a, t, (lehr_range){0, inputs});
-    gather(&patch, PATCH, w->dtype, pixels, inputs);
+    gather(&patch, PATCH, pixels, inputs);
     for (int64_t i = 0; i < height; i++) {
         for (int64_t column = 0; column < c->columns.count; column += w->width)
             for (int row = 0; row < TAPS; row++)
@@ -466,7 +484,7 @@ static void sum_points(const gradient *g) {
         fetch_now(pixels_of(w, &w->y, g->m->b, now, 0, TILE, g->outputs));
         for (int64_t i = 0; i < count; i++, t = next_tile(w, t)) {
             transform(w, patch_of(w, g->m->a, t, g->inputs), PATCH, g->x_points + i * w->x_stride);
-            transform(w, square_at(w, &w->y, g->m->b, t, TILE, g->outputs), TILE, g->y_points + i * w->y_stride);
+            transform(w, square_at(&w->y, g->m->b, t, TILE, g->outputs), TILE, g->y_points + i * w->y_stride);
         }
         const lehr_range next = {g->tiles.start + done + count, lehr_min(w->chunk, g->tiles.count - done - count)};
         const lehr_memory_rows next_x = pixels_of(w, &w->x, g->m->a, next, w->top, PATCH, g->inputs),
@@ -506,9 +524,9 @@ static void sum_plainly(const gradient *g) {
     tile t = tile_at(w, g->tiles.start);
     for (int64_t done = 0; done < g->tiles.count; done++, t = next_tile(w, t)) {
         const square patch = patch_of(w, g->m->a, t, g->inputs),
-                     of_y = square_at(w, &w->y, g->m->b, t, TILE, g->outputs);
-        gather(&patch, PATCH, w->dtype, x, w->x_stride);
-        gather(&of_y, TILE, w->dtype, y, w->y_stride);
+                     of_y = square_at(&w->y, g->m->b, t, TILE, g->outputs);
+        gather(&patch, PATCH, x, w->x_stride);
+        gather(&of_y, TILE, y, w->y_stride);
         for (int tap = 0; tap < LEHR_TAPS; tap++)
             for (int64_t row = 0; row < lehr_min(TILE, w->y.height - t.top); row++)
                 add_products(g, x + ((row + tap / TAPS) * PATCH + tap % TAPS) * w->x_stride,
