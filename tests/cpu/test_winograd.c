@@ -7,6 +7,7 @@
 
 typedef struct {
     int64_t images, height, width, inputs, outputs, padding[2];
+    lehr_dtype half; /* in which the images are stored and the weights multiplied; f32 for none */
 } sizes;
 
 enum { X, WEIGHT, DY, OPERANDS };
@@ -26,7 +27,7 @@ static convolution create(lehr_backend backend, const sizes *s) {
         LEHR_INTS(s->images, s->height, s->width, s->inputs), LEHR_INTS(s->outputs, s->inputs, 3, 3),
         LEHR_INTS(s->images, s->height + 2 * s->padding[0] - 2, s->width + 2 * s->padding[1] - 2, s->outputs)};
     for (int i = 0; i < OPERANDS; i++) {
-        c.operand[i] = lehr_tensor_create(c.context, LEHR_F32, shapes[i]);
+        c.operand[i] = lehr_tensor_create(c.context, i == WEIGHT ? LEHR_F32 : s->half, shapes[i]);
         lehr_tensor_fill_normal(c.operand[i], 0, 1);
     }
     return c;
@@ -36,7 +37,7 @@ static lehr_graph *record(convolution *c, const sizes *s, lehr_dtype dtype) {
     lehr_graph *g = lehr_begin(c->context);
     lehr_value in[OPERANDS];
     for (int i = 0; i < OPERANDS; i++)
-        in[i] = lehr_cast(g, lehr_input(g, c->operand[i]), dtype);
+        in[i] = lehr_cast(g, lehr_cast(g, lehr_input(g, c->operand[i]), s->half), dtype);
     const lehr_conv2d_options options = {.padding = {s->padding[0], s->padding[1]}};
     const lehr_value x = lehr_permute(g, in[X], LEHR_INTS(0, 3, 1, 2));
     const lehr_value y = lehr_permute(g, lehr_conv2d(g, x, in[WEIGHT], LEHR_NO_VALUE, &options), LEHR_INTS(0, 2, 3, 1));
@@ -77,7 +78,7 @@ static void check(const sizes *s, void (*spoil)(const convolution *c), double to
         spoil(&got);
         spoil(&want);
     }
-    lehr_graph *g = record(&got, s, LEHR_F32);
+    lehr_graph *g = record(&got, s, s->half);
     if (count_winograd_kernels(g) != 3)
         fail_msg("%d inputs: a direction does not take the method", (int)s->inputs);
     run_step(g);
@@ -105,6 +106,13 @@ static void all_three_directions_match_f64(void **state) {
         scratch_setenv(*state, "LEHR_ISA", lesser[i]);
         check(&(sizes){5, 11, 14, 37, 70, {1, 1}}, NULL, 1e-5);
     }
+}
+
+/* Only the results are rounded, so the error is that of one rounding. */
+static void it_takes_operands_of_16_bits(void **state) {
+    (void)state;
+    check(&(sizes){40, 12, 12, 70, 90, {1, 1}, LEHR_BF16}, NULL, 0x1p-8);
+    check(&(sizes){13, 11, 14, 40, 72, {1, 1}, LEHR_F16}, NULL, 0x1p-11);
 }
 
 static int64_t place_of(int64_t image, int64_t row, int64_t column, int64_t channels) {
@@ -168,6 +176,7 @@ static void it_is_left_out_where_it_would_not_gain(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(all_three_directions_match_f64),
+        cmocka_unit_test(it_takes_operands_of_16_bits),
         cmocka_unit_test(an_infinity_reaches_only_what_depends_on_it),
         cmocka_unit_test(a_huge_number_leaves_its_neighbours_exact),
         cmocka_unit_test(threads_change_no_bit),

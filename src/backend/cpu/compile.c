@@ -5,7 +5,7 @@
 
 #include "backend/cpu/describe.h"
 #include "backend/cpu/emit.h"
-#include "backend/cpu/program.h"
+#include "backend/cpu/in_place.h"
 #include "ops/attention.h"
 #include "ops/transfer.h"
 #include "passes/passes.h"
@@ -143,6 +143,7 @@ static void generate(void *argument) {
     p->kernels = LEHR_NEW(&p->arena, lehr_compiled_kernel, schedule->kernels.count);
     LEHR_EACH (k, schedule->kernels)
         p->kernels[p->kernel_count++] = compile_kernel(c, schedule, *k);
+    lehr_find_overwrites(p, schedule);
     lehr_append(&c->source, "\nlehr_loop *const lehr_loops[] = {");
     for (size_t i = 0; i < c->function_by_body.count; i++)
         lehr_append(&c->source, "loop%zu, ", i);

@@ -12,9 +12,10 @@ typedef struct {
     const lehr_isa *isa;
 } cpu;
 
-static bool runs_routine(const lehr_node *n) { 
+static bool runs_routine(const lehr_node *n) {
     const bool is_attention = n->op == &lehr_op_attention || n->op == &lehr_op_attention_backward;
-    return n->type.dtype == LEHR_F32 || (is_attention && lehr_is_half(n->type.dtype)); }
+    return n->type.dtype == LEHR_F32 || (is_attention && lehr_is_half(n->type.dtype));
+}
 
 static const lehr_target target = {
     .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,

@@ -6,6 +6,7 @@
 typedef struct {
     lehr_cpu_program *p;
     lehr_memory_needs blocks; /* keyed by buffer, and then by kernel for a product's own memory */
+    int *owner;               /* by buffer: the first one in its block */
 } memory_needs;
 
 static void need(memory_needs *m, int key, lehr_range kernels, int64_t bytes, int64_t *offset) {
@@ -26,7 +27,7 @@ static void need_buffer(memory_needs *m, lehr_range kernels, int id) {
     if (__builtin_mul_overflow(count, lehr_dtype_bytes(buffer->dtype), &plan->bytes[id]))
         lehr_error_no_memory(plan->arena.error, SIZE_MAX);
     plan->row_bytes[id] = rows ? plan->bytes[id] / LEHR_CHAIN_ROWS : 0;
-    need(m, id, kernels, plan->bytes[id], &plan->offsets[id]);
+    need(m, m->owner[id], kernels, plan->bytes[id], &plan->offsets[m->owner[id]]);
 }
 
 /* Some of the kernel's buffers, and its product's own memory. */
@@ -50,12 +51,25 @@ static void need_for_chain(memory_needs *m, lehr_range members) {
     }
 }
 
+/* A product that is computed in its result's memory would overwrite the operand before the loop has read it. */
+static int *find_owners(lehr_cpu_program *p) {
+    int *owner = LEHR_NEW(&p->plan.arena, int, p->buffer_count);
+    for (int id = 0; id < p->buffer_count; id++)
+        owner[id] = id;
+    LEHR_EACH (o, p->overwrites) {
+        const lehr_product *product = p->plan.launches[o->kernel].product;
+        if (!product || !product->is_direct || p->kernels[o->kernel].direct.buffer->id != o->result)
+            owner[o->result] = owner[o->operand];
+    }
+    return owner;
+}
+
 void lehr_place_buffers(lehr_cpu_program *p) {
     lehr_plan *plan = &p->plan;
     plan->offsets = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
     plan->bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
     plan->row_bytes = LEHR_NEW(&plan->arena, int64_t, p->buffer_count);
-    memory_needs m = {p, lehr_start_needs(p->buffer_count + p->kernel_count, &plan->arena)};
+    memory_needs m = {p, lehr_start_needs(p->buffer_count + p->kernel_count, &plan->arena), find_owners(p)};
     for (int i = 0; i < p->kernel_count;) {
         const lehr_compiled_kernel *c = &p->kernels[i];
         const lehr_range together = lehr_kernels_with(p, i);
@@ -66,6 +80,8 @@ void lehr_place_buffers(lehr_cpu_program *p) {
         i += (int)together.count;
     }
     plan->arena_bytes = lehr_place_blocks(&m.blocks, LEHR_ALIGNMENT);
+    for (int id = 0; id < p->buffer_count; id++)
+        plan->offsets[id] = plan->offsets[m.owner[id]];
     for (const lehr_buffer *b = p->buffers; b < p->buffers + p->buffer_count; b++)
         if (b->is_part) {
             const int64_t element = (int64_t)lehr_dtype_bytes(b->dtype);

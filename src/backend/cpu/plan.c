@@ -10,10 +10,12 @@
 
 enum {
     TASK_ELEMENTS = 1 << 14, /* some microseconds of work */
+    LONG_TASK_ELEMENTS = 1 << 17,
     TASKS_PER_THREAD = 4,
+    LONG_TASKS_PER_THREAD = 16,
     WINOGRAD_TASKS_PER_THREAD = 12,
     LONGEST_RUN_OF_BLOCKS = 8, /* each prefetches for the next */
-    FEWEST_THREADS = 16,
+    MANY_THREADS = 16,
     FEWEST_ROWS_PER_SLOT = 32, /* or the slots would be a large part of what they sum */
 };
 
@@ -21,11 +23,21 @@ static void need_scratch(lehr_plan *plan, int64_t bytes) {
     plan->thread_bytes = lehr_max(plan->thread_bytes, lehr_round_up(bytes, LEHR_ALIGNMENT));
 }
 
+/* A task's first elements are not prefetched, so a large loop gets long tasks. */
+static int64_t elements_per_task(const lehr_cpu_program *p, const lehr_launch *l) {
+    const lehr_kernel *k = &l->compiled->kernel;
+    const int64_t rows = p->plan.chain_rows[k->chain] ? LEHR_CHAIN_ROWS : l->rows;
+    const int threads = lehr_is(k->slots, 0) ? p->plan.threads : MANY_THREADS; /* the cut decides the sums' bits */
+    const double share = (double)rows * (double)l->columns / (LONG_TASKS_PER_THREAD * threads);
+    const int64_t longest = share < LONG_TASK_ELEMENTS ? (int64_t)share : LONG_TASK_ELEMENTS;
+    return lehr_max(lehr_max(TASK_ELEMENTS, longest) / lehr_max(lehr_planned_size(p, l->compiled->terms), 1), 1);
+}
+
 static void plan_loop(lehr_cpu_program *p, lehr_launch *l) {
     const lehr_kernel *k = &l->compiled->kernel;
-    const int64_t elements = lehr_max(TASK_ELEMENTS / lehr_max(lehr_planned_size(p, l->compiled->terms), 1), 1);
+    const int64_t elements = elements_per_task(p, l);
     const int64_t fewest =
-        lehr_bound(l->rows / TASKS_PER_THREAD / FEWEST_THREADS, FEWEST_ROWS_PER_SLOT, LEHR_ROWS_PER_SLOT);
+        lehr_bound(l->rows / TASKS_PER_THREAD / MANY_THREADS, FEWEST_ROWS_PER_SLOT, LEHR_ROWS_PER_SLOT);
     l->rows_per_task = lehr_max(elements / lehr_max(l->columns, 1), lehr_is(k->slots, 0) ? 1 : fewest);
     if (l->compiled->runs_in_strips)
         l->rows_per_task = lehr_max(l->rows_per_task, LEHR_STRIP_ROWS);
@@ -36,11 +48,10 @@ static void plan_loop(lehr_cpu_program *p, lehr_launch *l) {
         l->rows_per_task--;
     const int64_t row_tasks = l->row_tasks = lehr_ceil_div(l->rows, l->rows_per_task);
     const int64_t worthwhile = l->columns / lehr_max(elements / l->rows_per_task, 1);
-    const int64_t pieces = k->whole_rows
-                               ? 1
-                               : lehr_bound(worthwhile, 1,
-                                            lehr_ceil_div(TASKS_PER_THREAD * lehr_max(p->plan.threads, FEWEST_THREADS),
-                                                          lehr_max(row_tasks, 1)));
+    const int64_t pieces =
+        k->whole_rows ? 1
+                      : lehr_bound(worthwhile, 1,
+                                   lehr_ceil_div(TASKS_PER_THREAD * (int64_t)p->plan.threads, lehr_max(row_tasks, 1)));
     l->columns_per_task = lehr_round_up(lehr_max(lehr_ceil_div(l->columns, pieces), 1), LEHR_NARROWEST_TASK);
     l->column_tasks = lehr_max(lehr_ceil_div(l->columns, l->columns_per_task), 1);
     l->kind = LEHR_ROUND_LOOP;

@@ -84,6 +84,11 @@ typedef struct {
     bool is_parallel;
 } lehr_plan;
 
+/* A kernel may store one buffer in the memory of another. */
+typedef struct {
+    int kernel, result, operand;
+} lehr_overwrite;
+
 typedef struct {
     lehr_program base;
     lehr_arena arena;
@@ -94,6 +99,7 @@ typedef struct {
     int kernel_count, buffer_count, symbol_count;
     lehr_compiled_kernel *kernels;
     lehr_buffer *buffers;
+    LEHR_LIST(lehr_overwrite) overwrites; /* in the order of their kernels */
     lehr_plan plan;
     int64_t runs;
 } lehr_cpu_program;

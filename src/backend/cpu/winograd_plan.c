@@ -79,16 +79,17 @@ static bool match(const binder *b, lehr_size columns, lehr_winograd *w, int64_t 
     const bool of_weights = !are_taps(&sum);
     const three_axes *taps = of_weights ? &rows : &sum, *pixels = of_weights ? &sum : &rows;
     *images = pixels->other.extent;
-    *w = (lehr_winograd){
-        of_weights,
-        c->dtype,
-        c->b->dtype,
-        .x = {c->a->dtype, value_of(b, down->extent), value_of(b, across->extent), taps->other.extent, value_of(b, c->a_start),
-              pixels->other.a_stride, value_of(b, down->a_stride), value_of(b, across->a_stride)},
-        .y = {c->b->dtype, pixels->down.extent, pixels->across.extent, value_of(b, columns), value_of(b, c->b_start),
-              pixels->other.b_stride, pixels->down.b_stride, pixels->across.b_stride},
-        .top = down->shift,
-        .left = across->shift};
+    *w = (lehr_winograd){of_weights,
+                         c->dtype,
+                         c->b->dtype,
+                         .x = {c->a->dtype, value_of(b, down->extent), value_of(b, across->extent), taps->other.extent,
+                               value_of(b, c->a_start), pixels->other.a_stride, value_of(b, down->a_stride),
+                               value_of(b, across->a_stride)},
+                         .y = {c->b->dtype, pixels->down.extent, pixels->across.extent, value_of(b, columns),
+                               value_of(b, c->b_start), pixels->other.b_stride, pixels->down.b_stride,
+                               pixels->across.b_stride},
+                         .top = down->shift,
+                         .left = across->shift};
     if (!are_taps(taps) || is_rounded(c, c->a))
         return false;
     if (of_weights) {
@@ -175,7 +176,14 @@ static double pairs_in_bounds(int64_t outputs, int64_t inputs, int64_t first) {
 /* Times are in multiply-adds of a vector. The method is a little less exact, so a small gain does not count. It always
  * multiplies in f32, since transformed numbers would lose too much in 16 bits. */
 static bool is_faster(const lehr_winograd *w, int64_t images, const lehr_isa *isa) {
-    enum { TRANSFORM = 400, WEIGHT = 80, WEIGHT_VECTOR = 600, SMALLEST = 1 << 18, PERCENT = 75, PERCENT_AGAINST_PAIRS = 50 };
+    enum {
+        TRANSFORM = 400,
+        WEIGHT = 80,
+        WEIGHT_VECTOR = 600,
+        SMALLEST = 1 << 18,
+        PERCENT = 75,
+        PERCENT_AGAINST_PAIRS = 50
+    };
     const double inputs = (double)w->x.channels, outputs = (double)w->y.channels;
     const double x_vectors = (double)lehr_ceil_div(w->x.channels, isa->lanes),
                  y_vectors = (double)lehr_ceil_div(w->y.channels, isa->lanes);
@@ -185,7 +193,8 @@ static bool is_faster(const lehr_winograd *w, int64_t images, const lehr_isa *is
     const double weights = w->is_weight_gradient ? (double)w->parts * inputs * y_vectors * WEIGHT_VECTOR
                                                  : inputs * (outputs * WEIGHT + y_vectors * WEIGHT_VECTOR);
     const double own = (double)w->tiles * (LEHR_POINTS * inputs * y_vectors + TRANSFORM * transforms) + weights;
-    return plain >= SMALLEST && 100 * own <= (isa->multiplies_pairs && w->dtype == LEHR_BF16 ? PERCENT_AGAINST_PAIRS : PERCENT) * plain;
+    return plain >= SMALLEST &&
+           100 * own <= (isa->multiplies_pairs && w->dtype == LEHR_BF16 ? PERCENT_AGAINST_PAIRS : PERCENT) * plain;
 }
 
 bool lehr_plan_winograd(const lehr_kernel *k, const lehr_sizes *sizes, const int64_t *symbols, const lehr_isa *isa,

@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "backend/cpu/simd/dense.h"
-#include "backend/cpu/simd/matrix.h"
 #include "backend/cpu/simd/halves.h"
+#include "backend/cpu/simd/matrix.h"
 #include "backend/cpu/strides.h"
 #include "ops/attention.h"
 
@@ -59,7 +59,9 @@ typedef struct {
 
 #define EACH_VECTOR(v, b) for (int v = (b)->first; (v) < (b)->end; (v)++)
 
-static inline bool takes_pairs(const problem *p) { return LEHR_MULTIPLIES_PAIRS && p->call->operand[Q].dtype == LEHR_BF16; }
+static inline bool takes_pairs(const problem *p) {
+    return LEHR_MULTIPLIES_PAIRS && p->call->operand[Q].dtype == LEHR_BF16;
+}
 
 /* Vectors */
 
@@ -132,8 +134,12 @@ static inline lehr_matrix queries_of(const lehr_routine_array *x, const block *b
     return lehr_matrix_rows(head_of(x, b->head), b->first_query, b->queries);
 }
 
-static inline float float_operand(const problem *p, int operand) { return *(const float *)p->call->operand[operand].data; }
-static inline int32_t word_operand(const problem *p, int operand) { return *(const int32_t *)p->call->operand[operand].data; }
+static inline float float_operand(const problem *p, int operand) {
+    return *(const float *)p->call->operand[operand].data;
+}
+static inline int32_t word_operand(const problem *p, int operand) {
+    return *(const int32_t *)p->call->operand[operand].data;
+}
 
 static inline problem problem_of(const lehr_routine_call *call, lehr_prefetcher *ahead) {
     enum { WIDE = 160 }; /* of both, past which a whole batch would crowd the second-level cache */
@@ -226,7 +232,8 @@ static inline void want_next_keys(const problem *p, const batch *now, const batc
                   lehr_min(first + KEYS, p->keys));
 }
 
-static inline void want_share(const problem *p, const lehr_routine_array *x, const batch *of, const batch *now, int64_t key) {
+static inline void want_share(const problem *p, const lehr_routine_array *x, const batch *of, const batch *now,
+                              int64_t key) {
     const int64_t share = lehr_ceil_div(of->end - of->first, lehr_ceil_div(keys_seen(p, now->end), KEYS));
     const int64_t first = of->first + key / KEYS * share;
     want_rows(p, x, of->head, first, lehr_min(first + share, of->end));
@@ -263,7 +270,8 @@ static inline void read_factor_lines(const problem *p, int operand, const block 
 }
 
 /* A block of K or V, for multiply_by_key and for sum_over_keys. Either may be NULL, and without pairs they are one. */
-static inline void read_keys(const problem *p, lehr_matrix head, int64_t first, int64_t width, float *by_key, float *over_keys) {
+static inline void read_keys(const problem *p, lehr_matrix head, int64_t first, int64_t width, float *by_key,
+                             float *over_keys) {
     const int64_t count = lehr_min(KEYS, head.rows - first);
     const lehr_matrix to = of_rows(by_key ? by_key : over_keys, lehr_round_up(count, GROUP), width);
     copy(lehr_matrix_rows(head, first, count), to);
@@ -285,8 +293,8 @@ static inline void multiply_lines(const problem *p, const block *b, lehr_dense_p
 }
 
 /* to[key] = (or +=) factor * the sum over i of keys[key][i] * lines[i] */
-static inline void multiply_by_key(const problem *p, const block *b, const float *keys, int64_t width, const line *lines,
-                            float factor, bool accumulates, line *to) {
+static inline void multiply_by_key(const problem *p, const block *b, const float *keys, int64_t width,
+                                   const line *lines, float factor, bool accumulates, line *to) {
     multiply_lines(p, b,
                    (lehr_dense_product){keys, lines->lane, to->lane, lehr_spread_stride(width), .rows = b->rows,
                                         .steps = width, .order = LEHR_A_BY_ROWS, .factor = factor,
@@ -295,7 +303,7 @@ static inline void multiply_by_key(const problem *p, const block *b, const float
 
 /* to[i] += factor * the sum over the keys of keys[key][i] * lines[key] */
 static inline void sum_over_keys(const problem *p, const block *b, const float *keys, int64_t width, const line *lines,
-                          float factor, line *to) {
+                                 float factor, line *to) {
     multiply_lines(p, b,
                    (lehr_dense_product){keys, lines->lane, to->lane, lehr_spread_stride(width), .rows = width,
                                         .steps = b->rows, .order = LEHR_A_BY_STEPS, .factor = factor,

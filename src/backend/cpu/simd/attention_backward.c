@@ -1,4 +1,5 @@
-/* Attention's backward pass. A task has whole key heads, so that it alone adds to their gradients. It computes the scores again.
+/* Attention's backward pass. A task has whole key heads, so that it alone adds to their gradients. It computes the
+ * scores again.
  *
  * The gradients of K and V are sums over the queries, with the vectors along a head's columns. They take two queries
  * at a time, in alternate lanes, which fills the vectors at any width that is a multiple of half of one. */
@@ -14,7 +15,7 @@ typedef struct {
 typedef struct {
     int64_t width;
     float *alternate; /* [key at hand][column][2] */
-    float *total;  /* [key][column] */
+    float *total;     /* [key][column] */
 } key_gradient;
 
 typedef struct {
@@ -80,8 +81,8 @@ static void sum_over_queries(const problem *p, const block *b, line *lines, cons
     if (takes_pairs(p))
         pair_columns(lines->lane, b->rows, QUERIES, first, end);
     LEHR_FOR_ISA(lehr_multiply_dense)
-    (&(lehr_dense_product){lines->lane + skipped, queries + skipped / 2 * stride, to->alternate, QUERIES, stride, stride,
-                           .rows = b->rows, .steps = words_for(p, end - first) / 2,
+    (&(lehr_dense_product){lines->lane + skipped, queries + skipped / 2 * stride, to->alternate, QUERIES, stride,
+                           stride, .rows = b->rows, .steps = words_for(p, end - first) / 2,
                            .vectors = lehr_ceil_div(2 * to->width, LEHR_LANES), .order = LEHR_A_IN_TWOS,
                            .factor = factor, .accumulates = true, .pairs = takes_pairs(p), .ahead = p->ahead});
 }

@@ -99,7 +99,8 @@ LEHR_INLINE void multiply_tile(const lehr_dense_product *p, int64_t first_row, c
 }
 
 /* Tall tiles, for as long as they leave a whole number of short ones. */
-LEHR_INLINE void multiply_rows(const lehr_dense_product *p, const int vectors, const lehr_dense_order order, const bool pairs) {
+LEHR_INLINE void multiply_rows(const lehr_dense_product *p, const int vectors, const lehr_dense_order order,
+                               const bool pairs) {
     const int tall = vectors == MOST_VECTORS ? 6 : MOST_ROWS;
     int64_t end = p->rows / tall * tall, row = 0;
     end -= end % LEHR_DENSE_ROWS ? tall : 0;
@@ -118,12 +119,12 @@ LEHR_INLINE void multiply_in_order(const lehr_dense_product *p, const int vector
         multiply_rows(p, vectors, LEHR_A_IN_TWOS, pairs);
 }
 
-#define PANEL(vectors) \
-    static __attribute__((noinline)) void multiply_panel_of_##vectors(const lehr_dense_product *p) { \
-        if (LEHR_MULTIPLIES_PAIRS && p->pairs) \
-            multiply_in_order(p, vectors, true); \
-        else \
-            multiply_in_order(p, vectors, false); \
+#define PANEL(vectors)                                                                                                 \
+    static __attribute__((noinline)) void multiply_panel_of_##vectors(const lehr_dense_product *p) {                   \
+        if (LEHR_MULTIPLIES_PAIRS && p->pairs)                                                                         \
+            multiply_in_order(p, vectors, true);                                                                       \
+        else                                                                                                           \
+            multiply_in_order(p, vectors, false);                                                                      \
     }
 
 PANEL(1)
@@ -131,7 +132,8 @@ PANEL(2)
 #if LEHR_REGISTERS >= 32
 PANEL(3)
 PANEL(4)
-static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_panel_of_1, multiply_panel_of_2, multiply_panel_of_3, multiply_panel_of_4};
+static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_panel_of_1, multiply_panel_of_2,
+                                                                     multiply_panel_of_3, multiply_panel_of_4};
 #else
 static void (*const multiply_panel[])(const lehr_dense_product *) = {multiply_panel_of_1, multiply_panel_of_2};
 #endif

@@ -11,7 +11,8 @@ typedef struct {
 
 LEHR_INLINE strip strip_of(const lehr_matrix *m, int64_t column) {
     const bool is_past = column >= m->columns;
-    return (strip){lehr_matrix_element(m, 0, column), m->dtype, is_past ? 0 : m->rows, m->row_stride * lehr_float_bytes(m->dtype), m->columns - column};
+    return (strip){lehr_matrix_element(m, 0, column), m->dtype, is_past ? 0 : m->rows,
+                   m->row_stride * lehr_float_bytes(m->dtype), m->columns - column};
 }
 
 LEHR_INLINE lehr_vector load(const strip *s, int64_t row) {

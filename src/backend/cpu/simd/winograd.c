@@ -13,8 +13,8 @@
 #include <string.h>
 
 #include "backend/cpu/simd/dense.h"
-#include "backend/cpu/simd/matrix.h"
 #include "backend/cpu/simd/halves.h"
+#include "backend/cpu/simd/matrix.h"
 #include "backend/cpu/strides.h"
 
 enum { TILE = LEHR_TILE_SIDE, TAPS = LEHR_TAPS_SIDE, PATCH = LEHR_PATCH_SIDE };
@@ -108,12 +108,12 @@ static unsigned bits_inside(int64_t first, int side, int64_t extent) {
     return ((1U << lehr_bound(extent - first, 0, side)) - 1) & ~((1U << lehr_bound(-first, 0, side)) - 1);
 }
 
-LEHR_INLINE square square_at(const lehr_images *in, const void *data, tile t, int side,
-                             lehr_range channels) {
+LEHR_INLINE square square_at(const lehr_images *in, const void *data, tile t, int side, lehr_range channels) {
     const int64_t bytes = lehr_float_bytes(in->dtype);
     const int64_t corner = in->start + t.image * in->image_stride + t.top * in->row_stride + t.left * in->column_stride;
-    return (square){(const char *)data + (corner + channels.start) * bytes, in->dtype,
- in->row_stride * bytes,
+    return (square){(const char *)data + (corner + channels.start) * bytes,
+                    in->dtype,
+                    in->row_stride * bytes,
                     in->column_stride * bytes,
                     channels.count,
                     bits_inside(t.top, side, in->height),
@@ -134,7 +134,8 @@ static void gather(const square *s, int side, float *to, int64_t stride) {
                 lehr_vector x = {0};
                 if (is_inside(s, i, j) && channel < s->channels)
                     x = lehr_load_first(s->corner + i * s->row_bytes + j * s->column_bytes +
-                                            channel * lehr_float_bytes(s->dtype), s->dtype, s->channels - channel);
+                                            channel * lehr_float_bytes(s->dtype),
+                                        s->dtype, s->channels - channel);
                 lehr_store_first(to + channel, LEHR_F32, x, stride - channel);
             }
 }
@@ -523,8 +524,7 @@ static void sum_plainly(const gradient *g) {
     memset(g->sums, 0, (size_t)(LEHR_TAPS * g->sums_stride) * sizeof(float));
     tile t = tile_at(w, g->tiles.start);
     for (int64_t done = 0; done < g->tiles.count; done++, t = next_tile(w, t)) {
-        const square patch = patch_of(w, g->m->a, t, g->inputs),
-                     of_y = square_at(&w->y, g->m->b, t, TILE, g->outputs);
+        const square patch = patch_of(w, g->m->a, t, g->inputs), of_y = square_at(&w->y, g->m->b, t, TILE, g->outputs);
         gather(&patch, PATCH, x, w->x_stride);
         gather(&of_y, TILE, y, w->y_stride);
         for (int tap = 0; tap < LEHR_TAPS; tap++)
