@@ -36,6 +36,9 @@ endfunction()
 
 add_custom_target(gpu_sim)
 lehr_add_gpu_sim_library(nccl nccl 2)
+lehr_add_gpu_sim_library(cublas cublasLt 13)
+target_include_directories(gpu_sim_cublas PRIVATE src)
+target_link_libraries(gpu_sim_cublas PRIVATE lehr_openblas)
 
 # execute/ is compiled once for each instruction set. The further arguments are the compiler's flags for it.
 function(lehr_add_gpu_sim_interpreter name words)

@@ -23,7 +23,10 @@
     X(CUDA_ERROR_ILLEGAL_ADDRESS, 700, "an illegal memory access was encountered")                                     \
     X(CUDA_ERROR_ILLEGAL_INSTRUCTION, 715, "an illegal instruction was encountered")                                   \
     X(CUDA_ERROR_MISALIGNED_ADDRESS, 716, "misaligned address")                                                        \
-    X(CUDA_ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")
+    X(CUDA_ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")                                                     \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "operation not permitted when stream is capturing")                  \
+    X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901, "operation failed due to a previous error during capture")           \
+    X(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, 903, "the capture was not initiated in this stream")
 
 #define SIM_ENUMERATOR(name, code, text) name = code,
 typedef enum { SIM_RESULTS(SIM_ENUMERATOR) } CUresult;

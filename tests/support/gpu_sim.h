@@ -20,6 +20,7 @@ static inline void use_gpu_sim(void) {
         return;
     library = dlopen(GPU_SIM_FOLDER "/libcuda.so.1", RTLD_NOW);
     if (!library || !dlopen(GPU_SIM_FOLDER "/libnccl.so.2", RTLD_NOW) ||
+        !dlopen(GPU_SIM_FOLDER "/libcublasLt.so.13", RTLD_NOW) ||
         asprintf(&joined, GPU_SIM_FOLDER "%s%s", folders ? ":" : "", folders ? folders : "") < 0) {
         (void)fprintf(stderr, "cannot load the GPU's simulator from %s; build the target gpu_sim\n", GPU_SIM_FOLDER);
         exit(1);

@@ -34,6 +34,8 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     sim_install_guard();
     *address = size <= available_bytes() ? sim_memory_allocate(sim_current_device(), size) : 0;
     gpu_sim_counts.allocations += *address != 0;
+    if (*address && sim_driver.settings.sample != SIM_NO_SAMPLE) /* most blocks will not write their part */
+        memset(sim_shadow_at(*address), SIM_WRITTEN, size);
     return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 

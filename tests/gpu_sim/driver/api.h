@@ -11,11 +11,13 @@ typedef struct sim_stream *CUstream;
 typedef struct sim_event *CUevent;
 typedef struct sim_module *CUmodule;
 typedef struct sim_entry *CUfunction;
+typedef struct sim_graph *CUgraph, *CUgraphExec;
 typedef struct {
     char bytes[16];
 } CUuuid;
 
 enum { CU_STREAM_NON_BLOCKING = 1, CU_EVENT_DISABLE_TIMING = 2, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+enum { CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1 };
 
 #pragma GCC visibility push(default)
 
@@ -80,6 +82,13 @@ CUresult cuFuncSetAttribute(CUfunction function, int attribute, int value);
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
                         void **extra);
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, unsigned mode);
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
+CUresult cuGraphDestroy(CUgraph graph);
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags);
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream);
+CUresult cuGraphExecDestroy(CUgraphExec executable);
 
 #pragma GCC visibility pop
 

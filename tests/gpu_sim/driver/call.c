@@ -12,12 +12,13 @@ CUresult gpu_sim_queue_call(CUstream stream, gpu_sim_function *function, const v
             return sim_report(CUDA_ERROR_INVALID_VALUE, "a library's call on %zu bytes is out of bounds, from %s",
                               (size_t)r->size, sim_describe_address(r->address).text);
     const sim_call call = {function, sim_duplicate(details, detail_bytes),
-                           sim_duplicate(ranges, count * sizeof *ranges), count};
-    sim_enqueue(stream, (sim_work){SIM_CALL, .call = call});
-    return CUDA_SUCCESS;
+                           sim_duplicate(ranges, count * sizeof *ranges), count, detail_bytes};
+    return sim_enqueue_or_capture(stream, (sim_work){SIM_CALL, .call = call});
 }
 
 CUresult sim_run_call(const sim_call *call) {
+    if (sim_driver.settings.sample != SIM_NO_SAMPLE)
+        return CUDA_SUCCESS;
     for (gpu_sim_range *r = call->ranges; r < call->ranges + call->count; r++) {
         r->bytes = sim_data_at(r->address);
         const uint8_t *shadow = sim_shadow_at(r->address);

@@ -27,6 +27,7 @@ CUresult sim_check_context(const char *call) {
         return sim_report(CUDA_ERROR_INVALID_CONTEXT, "%s: this thread has no current context", call);
     if (!stack[depth - 1]->references)
         return sim_report(CUDA_ERROR_INVALID_CONTEXT, "%s: the current context was released", call);
+    SIM_TRY(sim_check_capture(call));
     return sim_driver.sticky_error;
 }
 

@@ -9,7 +9,8 @@ typedef struct {
     int64_t waits;              /* calls that block the host until the device has done something */
     int64_t uploads, uploaded_bytes;
     int64_t downloads, downloaded_bytes;
-    int64_t launches, modules;
+    int64_t launches, modules;                 /* the first of kernels and of the libraries' calls, in graphs too */
+    int64_t graphs, destroyed_graphs, replays; /* of executable graphs */
 } gpu_sim_counters;
 
 __attribute__((visibility("default"))) extern gpu_sim_counters gpu_sim_counts;

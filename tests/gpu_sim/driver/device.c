@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "driver/driver.h"
+#include "driver/trace.h"
 #include "machine/memory.h"
 #include "ptx/forms.h"
 
@@ -60,6 +61,8 @@ static CUresult read_settings(sim_settings *settings) {
     SIM_TRY(read_setting("GPU_SIM_MEMORY_MB", 81559, 0, SIM_ADDRESS_SPACE >> 20, &mebibytes));
     SIM_TRY(read_setting("GPU_SIM_VECTOR_BITS", 512, 128, 512, &settings->vector_bits));
     SIM_TRY(read_setting("GPU_SIM_RACE_MILLIONS", 2, 0, INT32_MAX, &settings->race_millions));
+    SIM_TRY(read_setting("GPU_SIM_SAMPLE", SIM_NO_SAMPLE, SIM_NO_SAMPLE, INT32_MAX, &settings->sample));
+    SIM_TRY(sim_start_trace(getenv("GPU_SIM_TRACE")));
     choose_visible_devices(settings);
     settings->ptx_version = newest_ptx(driver_version);
     settings->memory_bytes = (uint64_t)mebibytes << 20;

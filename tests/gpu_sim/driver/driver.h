@@ -12,6 +12,7 @@
 typedef struct {
     int architecture, device_count, threads, vector_bits;
     int race_millions; /* each kernel's budget for races on global memory */
+    int sample;        /* see sim_launch */
     int ptx_version;   /* the newest that the driver reads */
     uint64_t memory_bytes;
     int visible[SIM_MAX_DEVICES]; /* each device's number in the machine */
@@ -33,6 +34,7 @@ int sim_max_shared_bytes(void); /* of a block that opts in */
 CUresult sim_check_device(CUdevice device);
 int sim_current_device(void);
 CUresult sim_check_context(const char *call);
+CUresult sim_check_capture(const char *call);
 
 int sim_lock(void);
 void sim_unlock(const int *held);

@@ -80,6 +80,13 @@ static CUresult check_function(CUfunction function) {
                       (void *)function);
 }
 
+bool sim_is_loaded(const sim_kernel *kernel) {
+    for (const sim_module *m = modules; m; m = m->next)
+        if ((uintptr_t)kernel - (uintptr_t)m->program.kernels.items < m->program.kernels.count * sizeof *kernel)
+            return true;
+    return false;
+}
+
 static uint32_t max_threads(const sim_kernel *kernel) {
     return kernel->max_threads ? SIM_MIN(kernel->max_threads, SIM_MAX_BLOCK_THREADS) : SIM_MAX_BLOCK_THREADS;
 }
@@ -165,7 +172,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                          {grid_x, grid_y, grid_z},
                          {block_x, block_y, block_z},
                          shared_bytes,
-                         .race_budget = &function->race_budget};
+                         .parameter_bytes = kernel->parameter_bytes,
+                         .race_budget = &function->race_budget,
+                         .sample = sim_driver.settings.sample};
     SIM_TRY(check_limits(function, &launch));
     if (extra || (kernel->parameters.count && !parameters))
         return sim_report(CUDA_ERROR_INVALID_VALUE, "kernel %s: the simulator needs a pointer to each parameter",
@@ -173,7 +182,5 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     launch.parameters = sim_allocate(kernel->parameter_bytes);
     for (size_t i = 0; i < kernel->parameters.count; i++)
         memcpy(launch.parameters + kernel->parameters.items[i].start, parameters[i], kernel->parameters.items[i].size);
-    gpu_sim_counts.launches++;
-    sim_enqueue(stream, (sim_work){SIM_KERNEL, .launch = launch});
-    return CUDA_SUCCESS;
+    return sim_enqueue_or_capture(stream, (sim_work){SIM_KERNEL, .launch = launch});
 }

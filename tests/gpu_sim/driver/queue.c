@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "driver/host_guard.h"
+#include "driver/trace.h"
 #include "machine/memory.h"
 
 typedef struct {
@@ -96,14 +97,22 @@ static CUresult check_races(const sim_work *work, const hazard_list *hazards) {
                 : CUDA_SUCCESS;
 }
 
+static CUresult run_kernel(sim_launch launch, const hazard_list *hazards) {
+    sim_traffic traffic = {0};
+    launch.hazards = hazards->items;
+    launch.hazard_count = hazards->count;
+    launch.traffic = sim_is_tracing() || launch.sample != SIM_NO_SAMPLE ? &traffic : NULL;
+    const CUresult result = sim_run_launch(&launch, sim_driver.settings.threads);
+    sim_trace_kernel(&launch);
+    return result;
+}
+
 static CUresult run(item *it) {
     hazard_list hazards = hazards_for(it);
     CUresult result = check_races(&it->work, &hazards);
     switch (it->work.kind) {
     case SIM_KERNEL:
-        it->work.launch.hazards = hazards.items;
-        it->work.launch.hazard_count = hazards.count;
-        result = sim_run_launch(&it->work.launch, sim_driver.settings.threads);
+        result = run_kernel(it->work.launch, &hazards);
         break;
     case SIM_COPY:
         result = result ? result : sim_run_copy(&it->work.copy);
@@ -175,6 +184,7 @@ CUresult sim_run_until(const sim_moment *moment) {
     pending.count = kept;
     sim_restore_guards();
     forget_old_copies();
+    sim_trace_wait();
     return sim_driver.sticky_error;
 }
 

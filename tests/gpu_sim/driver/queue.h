@@ -39,7 +39,7 @@ typedef struct {
     gpu_sim_function *function;
     void *details;
     gpu_sim_range *ranges;
-    size_t count;
+    size_t count, detail_bytes;
 } sim_call;
 
 typedef enum { SIM_KERNEL, SIM_COPY, SIM_CALL, SIM_RECORD } sim_work_kind;
@@ -61,6 +61,9 @@ CUresult sim_find_stream(CUstream *stream);
 
 void sim_join(sim_moment *moment, const sim_moment *other);
 void sim_enqueue(sim_stream *stream, sim_work work); /* takes the work's memory */
+/* The same for a kernel or a call, which goes into the graph instead if this thread captures one. */
+CUresult sim_enqueue_or_capture(sim_stream *stream, sim_work work);
+bool sim_is_loaded(const sim_kernel *kernel);
 bool sim_has_passed(const sim_moment *moment);
 
 /* These run work, and return the sticky error. */

@@ -49,6 +49,8 @@ INLINE span survey(sim_warp *w, const sim_instruction *in, const sim_access *acc
     }
     span touched = {first, first + SIM_LANES * size, gaps == 0};
     const sim_launch *launch = w->block->launch;
+    if (launch->traffic)
+        sim_count_global(launch->traffic, access->address, access->lanes, size);
     if (gaps && (launch->hazard_count || use == SIM_WRITES)) {
         for (int l = 0; l < SIM_LANES; l++) {
             lowest = SIM_MIN(lowest, (s64)access->address[l]);

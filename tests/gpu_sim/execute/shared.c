@@ -20,6 +20,8 @@ static chunks survey(sim_warp *w, const sim_instruction *in, const sim_access *a
     if (bits & (access->size - 1) || bits >> 32 || highest >= w->block->shared.size) {
         SIM_EACH_BIT(l, access->lanes) { sim_check_shared_bounds(w, in, l, access->address[l], access->size); }
     }
+    if (w->block->launch->traffic)
+        sim_count_shared(w->block->launch->traffic, access->address, access->lanes, access->size);
     w->clock.has_accessed = true;
     return (chunks){lowest / SIM_CHUNK, highest / SIM_CHUNK - lowest / SIM_CHUNK + 1};
 }

@@ -1,5 +1,6 @@
 /* Deals a grid's blocks out to the host's threads. */
 #include <fenv.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -47,17 +48,42 @@ static void *help(void *argument) {
     return NULL;
 }
 
+/* A small grid runs whole, since its results may be the indices of a later kernel. */
+static CUresult run_sample(const sim_launch *launch) {
+    enum { SMALL_GRID = 32 };
+    const double golden_section = 0.6180339887498949;
+    const uint64_t count = sim_block_count(launch);
+    const bool is_whole = count <= SMALL_GRID && launch->sample > 0;
+    sim_traffic *t = launch->traffic;
+    sim_block *block = sim_new_block(launch);
+    CUresult result = CUDA_SUCCESS;
+    uint64_t done = 0;
+    for (; !result && done < count && (is_whole || t->sectors < launch->sample); done++) {
+        const double share = fmod((double)(done + 1) * golden_section, 1);
+        result = sim_run_block(block, is_whole ? done : (uint64_t)(share * (double)count));
+    }
+    const double scale = (double)count / (double)SIM_MAX(done, 1);
+    *t = (sim_traffic){t->shared_accesses * scale, t->conflicts * scale, t->sectors * scale, t->whole_sectors * scale,
+                       t->used_bytes * scale};
+    if (result)
+        sim_report(result, "%s", block->message);
+    sim_free_block(block);
+    return result;
+}
+
 CUresult sim_run_launch(const sim_launch *launch, int threads) {
+    if (launch->sample != SIM_NO_SAMPLE)
+        return run_sample(launch);
+
     /* The caller may flush subnormals, or round otherwise. New threads inherit what is set here. */
     fenv_t callers;
     (void)fegetenv(&callers);
     (void)fesetenv(FE_DFL_ENV);
 
-    grid_run run = {.launch = launch,
-                    .block_count = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2],
-                    .lock = PTHREAD_MUTEX_INITIALIZER};
-    /* What atomics return depends on the order of the blocks, which one thread keeps fixed. */
-    int helpers_wanted = launch->kernel->has_global_atomics ? 0 : SIM_MIN(threads, MAX_THREADS) - 1;
+    grid_run run = {.launch = launch, .block_count = sim_block_count(launch), .lock = PTHREAD_MUTEX_INITIALIZER};
+    /* What atomics return depends on the order of the blocks, which one thread keeps fixed. Traffic is counted by one
+     * too. */
+    int helpers_wanted = launch->kernel->has_global_atomics || launch->traffic ? 0 : SIM_MIN(threads, MAX_THREADS) - 1;
     pthread_t helpers[MAX_THREADS];
     int helper_count = 0;
     sim_block *block = sim_new_block(launch);
