@@ -16,6 +16,8 @@ typedef struct {
      * work, which must not use `to`, and before any later work. */
     bool (*upload)(lehr_device *device, char *to, const void *from, int64_t bytes);
     bool (*upload_ahead)(lehr_device *device, char *to, const void *from, int64_t bytes);
+    /* Between two blocks that do not overlap. It does not wait. */
+    bool (*copy)(lehr_device *device, char *to, const char *from, int64_t bytes);
     /* Waits for the copy, and so for all earlier programs, whose faults it reports. With 0 bytes it only waits. */
     bool (*download)(lehr_device *device, void *to, const char *from, int64_t bytes);
     /* What is free, and what the device holds for programs' temporaries, which it can use again. */

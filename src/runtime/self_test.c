@@ -14,9 +14,13 @@
 
 enum { MOST_OPERANDS = 3, MOST_AXES = 4, SEED = 1 };
 
-/* As shares of an array's largest magnitude. */
-#define F32_TOLERANCE 1e-4
-#define TF32_TOLERANCE 1e-2
+/* One step of the test. Only a device with its own memory takes those after the first. */
+typedef enum { IN_F32, IN_TF32, IN_BF16, MODE_COUNT } mode;
+
+static const struct {
+    const char *text;
+    double tolerance; /* as a share of an array's largest magnitude */
+} modes[MODE_COUNT] = {{"", 1e-4}, {" in TF32", 1e-2}, {" in bf16", 3e-2}};
 
 static lehr_value maths(lehr_graph *g, const lehr_value *x) {
     const lehr_value turned = lehr_mul(g, lehr_sin(g, x[0]), lehr_tanh(g, lehr_transpose(g, x[1], 0, 1)));
@@ -52,15 +56,16 @@ typedef struct {
     const char *name;
     lehr_value (*record)(lehr_graph *g, const lehr_value *operands);
     int64_t shapes[MOST_OPERANDS][MOST_AXES];
-    bool multiplies;
+    mode last_mode; /* that it is tested in */
 } family;
 
 static const family families[] = {
     {"elementwise maths", maths, {{45, 67}, {67, 45}}},
     {"a reduction", reductions, {{150, 301}}},
-    {"matmul", matmul, {{141, 76}, {135, 76}, {135}}, .multiplies = true},
-    {"convolution", convolution, {{3, 20, 11, 9}, {36, 20, 3, 3}, {36}}, .multiplies = true},
-    {"attention", attention, {{1, 4, 75, 32}, {1, 2, 75, 32}, {1, 2, 75, 32}}, .multiplies = true},
+    {"a reduction of aligned rows", reductions, {{70, 72}}},
+    {"matmul", matmul, {{141, 76}, {135, 76}, {135}}, IN_BF16},
+    {"convolution", convolution, {{3, 20, 11, 9}, {36, 20, 3, 3}, {36}}, IN_TF32},
+    {"attention", attention, {{1, 4, 75, 32}, {1, 2, 75, 32}, {1, 2, 75, 32}}, IN_BF16},
     {"gather and scatter", gather, {{17, 45}}},
     {"cumsum", cumsum, {{5, 300}}},
     {"dropout", dropout, {{33, 50}}},
@@ -100,14 +105,15 @@ static void record_family(lehr_graph *g, const family *f, lehr_tensor **outputs)
         outputs[1 + i] = output(g, lehr_grad(g, loss, operands[i]));
 }
 
-/* All families are one step, which costs one compile. TF32 changes only those that multiply. */
-static bool run_families(lehr_context *context, lehr_device *device, lehr_tf32 tf32, results *out) {
+/* All families are one step, which costs one compile. */
+static bool run_families(lehr_context *context, lehr_device *device, mode m, results *out) {
     context->device = device;
-    lehr_set_tf32(context, tf32);
+    lehr_set_tf32(context, m == IN_F32 ? LEHR_TF32_NEVER : LEHR_TF32_ALWAYS);
+    lehr_set_precision(context, m == IN_BF16 ? LEHR_PRECISION_BF16 : LEHR_PRECISION_F32);
     lehr_manual_seed(context, SEED);
     lehr_graph *g = lehr_begin(context);
     for (int i = 0; i < FAMILY_COUNT; i++)
-        if (tf32 == LEHR_TF32_NEVER || families[i].multiplies)
+        if (m <= families[i].last_mode)
             record_family(g, &families[i], out->at[i]);
     context->error.status = lehr_run(g); /* it stays pending */
     return !lehr_failed(context);
@@ -124,23 +130,22 @@ static int64_t first_mismatch(const lehr_tensor *got, const lehr_tensor *want, d
     return -1;
 }
 
-static bool compare(lehr_context *context, lehr_device *device, lehr_tf32 tf32) {
+static bool compare(lehr_context *context, lehr_device *device, mode m) {
     results got = {0}, want = {0};
-    if (!run_families(context, lehr_open_device(context, LEHR_BACKEND_EAGER, 0, NULL), tf32, &want) ||
-        !run_families(context, device, tf32, &got))
+    if (!run_families(context, lehr_open_device(context, LEHR_BACKEND_EAGER, 0, NULL), m, &want) ||
+        !run_families(context, device, m, &got))
         return false;
     if (context->programs.at[context->programs.count - 1]->device != device) /* the eager backend stood in */
         return lehr_fail(context, LEHR_ERROR_FILE, "%s", context->error.message);
-    const bool is_exact = tf32 == LEHR_TF32_NEVER;
     for (int f = 0; f < FAMILY_COUNT; f++)
         for (int i = 0; i <= MOST_OPERANDS; i++) {
-            const int64_t at = first_mismatch(got.at[f][i], want.at[f][i], is_exact ? F32_TOLERANCE : TF32_TOLERANCE);
+            const int64_t at = first_mismatch(got.at[f][i], want.at[f][i], modes[m].tolerance);
             if (at >= 0)
                 return lehr_fail(context, LEHR_ERROR_DEVICE,
                                  "%s failed its self-test: %s%s%s gave %g at element %" PRId64
                                  ", not %g; use another device, and report this with the output of lehr doctor",
                                  lehr_device_name(&context->arena, device->ops, device->request.index),
-                                 i ? "the gradient of " : "", families[f].name, is_exact ? "" : " in TF32",
+                                 i ? "the gradient of " : "", families[f].name, modes[m].text,
                                  lehr_tensor_get(got.at[f][i], at), at, lehr_tensor_get(want.at[f][i], at));
         }
     return !lehr_failed(context);
@@ -156,8 +161,9 @@ bool lehr_self_test(const lehr_device *device) {
     lehr_set_log_writer(context, discard, NULL);
     lehr_set_dynamic(context, LEHR_DYNAMIC_FALSE);
     lehr_device *own = context ? lehr_open_device(context, device->ops->backend, device->request.index, NULL) : NULL;
-    const bool passed = own && compare(context, own, LEHR_TF32_NEVER) &&
-                        (!device->ops->memory || compare(context, own, LEHR_TF32_ALWAYS));
+    bool passed = own != NULL;
+    for (mode m = IN_F32; passed && m < (device->ops->memory ? MODE_COUNT : IN_TF32); m++)
+        passed = compare(context, own, m);
     if (!passed)
         lehr_error_set(device->request.error, lehr_take_status(context), "%s", lehr_error_message(context));
     lehr_context_destroy(context);

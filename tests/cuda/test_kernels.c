@@ -11,6 +11,7 @@ typedef struct {
     const char *name;
     lehr_value (*record)(lehr_graph *g, const lehr_value *x);
     int64_t shapes[MOST_OPERANDS][MOST_AXES]; /* a 0 ends a shape; the first operand's first axis is dynamic */
+    lehr_dtype dtype;
     bool uses_tf32;
     bool is_exact; /* its result has the bits of a serial loop */
     bool is_forward_only;
@@ -51,6 +52,20 @@ static lehr_value column_norm(lehr_graph *g, const lehr_value *x) {
     return lehr_standardize(g, x[0], LEHR_INTS(0), 1e-5);
 }
 
+static lehr_value row_norm(lehr_graph *g, const lehr_value *x) {
+    return lehr_mul(g, lehr_standardize(g, x[0], LEHR_INTS(1), 1e-5), x[1]);
+}
+
+static lehr_value transposition(lehr_graph *g, const lehr_value *x) {
+    return lehr_mul(g, x[0], lehr_transpose(g, x[1], 0, 1));
+}
+
+/* The second part starts at an odd element. */
+static lehr_value shifted_rows(lehr_graph *g, const lehr_value *x) {
+    const lehr_size length = lehr_fixed(64);
+    return lehr_mul(g, lehr_narrow(g, x[0], 1, lehr_fixed(8), length), lehr_narrow(g, x[0], 1, lehr_fixed(3), length));
+}
+
 static const path paths[] = {
     {"a scatter of elements whose sort merges runs", scatter, {{1100, 3}, {7, 3}}, .is_exact = true},
     {"a split sum under a reducing epilogue", classifier, {{9, 800}, {10, 800}, {10}}},
@@ -65,13 +80,22 @@ static const path paths[] = {
      .uses_tf32 = true},
     {"the widest head that fits a tile", attention, {{1, 2, 70, 128}, {1, 1, 70, 128}, {1, 1, 70, 128}}},
     {"a head in chunks", attention, {{1, 1, 70, 132}, {1, 1, 70, 132}, {1, 1, 70, 67}}},
+    {"whole rows in packs", row_norm, {{70, 264}, {264}}},
+    {"a transposition in packs", transposition, {{1, 72, 100}, {100, 72}}},
+    {"rows that are not aligned", shifted_rows, {{70, 72}}},
+    {"columns in packs of bf16", column_norm, {{300, 48}}, LEHR_BF16},
+    {"each layout of a tile in bf16", linear, {{70, 72}, {200, 72}, {200}}, LEHR_BF16},
+    {"narrow copies of f16", linear, {{33, 35}, {22, 35}, {22}}, LEHR_F16},
+    {"convolutions in bf16", two_convolutions, {{64, 4, 3, 3}, {16, 64, 3, 3}, {64, 4, 1, 1}}, LEHR_BF16},
+    {"attention in bf16", attention, {{1, 2, 150, 24}, {1, 1, 150, 24}, {1, 1, 150, 24}}, LEHR_BF16},
+    {"an odd head of f16 in chunks", attention, {{1, 1, 40, 131}, {1, 1, 40, 131}, {1, 1, 40, 67}}, LEHR_F16},
 };
 
 static lehr_value operand_of(lehr_graph *g, const path *p, int number) {
     int rank = 0;
     while (rank < MOST_AXES && p->shapes[number][rank])
         rank++;
-    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, (lehr_ints){rank, p->shapes[number]});
+    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), p->dtype, (lehr_ints){rank, p->shapes[number]});
     lehr_tensor_fill_normal(tensor, 0, 1);
     if (number == 0 && p->shapes[0][0] > 1)
         lehr_mark_dynamic(tensor, 0, "batch");
@@ -89,8 +113,8 @@ static void run_path(lehr_context *context, const path *p, const lehr_tensor **r
         x[count] = operand_of(g, p, count);
     const lehr_value y = p->record(g, x);
     results[0] = output_of(g, y);
-    const lehr_value loss =
-        lehr_sum(g, lehr_mul(g, y, lehr_rand(g, lehr_shape_of(g, y), LEHR_F32)), LEHR_ALL_AXES, false);
+    const lehr_value loss = lehr_sum(
+        g, lehr_mul(g, lehr_cast(g, y, LEHR_F32), lehr_rand(g, lehr_shape_of(g, y), LEHR_F32)), LEHR_ALL_AXES, false);
     for (int i = 0; !p->is_forward_only && i < count; i++)
         results[1 + i] = output_of(g, lehr_grad(g, loss, x[i]));
     run_step(g);
@@ -100,7 +124,10 @@ static void compare(const path *p, int result, const lehr_tensor *got, const leh
     double largest = 0;
     for (int64_t i = 0; i < lehr_tensor_count(want); i++)
         largest = fmax(largest, fabs(lehr_tensor_get(want, i)));
-    const double tolerance = p->is_exact ? 0 : largest * (p->uses_tf32 ? 2e-3 : 1e-5);
+    const double tolerance = p->is_exact ? 0
+                                         : largest * (p->dtype == LEHR_BF16                  ? 1.6e-2
+                                                      : p->uses_tf32 || p->dtype == LEHR_F16 ? 2e-3
+                                                                                             : 1e-5);
     for (int64_t i = 0; i < lehr_tensor_count(want); i++)
         if (!is_close(lehr_tensor_get(got, i), lehr_tensor_get(want, i), tolerance))
             fail_msg("%s: result %d has %.9g at %d, want %.9g", p->name, result, lehr_tensor_get(got, i), (int)i,

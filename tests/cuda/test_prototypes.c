@@ -1,4 +1,4 @@
-/* What the backend restates of the driver's and NVRTC's headers is what they say. */
+/* What the backend restates of NVIDIA's headers is what they say. */
 #include <string.h>
 
 #include "support/scratch.h"
@@ -8,12 +8,14 @@
 #define CUresult restated_result
 #define CUdevice_attribute restated_device_attribute
 #define CUfunction_attribute restated_function_attribute
+#define CUstreamCaptureMode restated_capture_mode
 #define nvrtcResult restated_nvrtc_result
 #include "backend/cuda/driver.h"
 #include "backend/cuda/nvrtc.h"
 #undef CUresult
 #undef CUdevice_attribute
 #undef CUfunction_attribute
+#undef CUstreamCaptureMode
 #undef nvrtcResult
 
 #if __has_include(<cuda.h>) && __has_include(<nvrtc.h>)
@@ -72,7 +74,65 @@ static void nccl_s_header_agrees(void **state) {
 }
 #endif
 
+#if __has_include(<cublasLt.h>) && __has_include(<cuda_runtime.h>)
+#include <cublasLt.h>
+
+#define cublasStatus_t restated_status
+#define cublasComputeType_t restated_arithmetic
+#define cudaDataType restated_type
+#define cublasLtMatmulDescAttributes_t restated_operation_attribute
+#define cublasLtMatmulPreferenceAttributes_t restated_preference_attribute
+#define cublasLtMatrixLayout_t restated_layout
+#define cublasLtMatmulDesc_t restated_operation
+#define cublasLtMatmulPreference_t restated_preference
+#define cublasLtMatmulAlgo_t restated_algorithm
+#define cublasLtMatmulHeuristicResult_t restated_choice
+#include "backend/cuda/cublas.h"
+#undef cublasStatus_t
+#undef cublasComputeType_t
+#undef cudaDataType
+#undef cublasLtMatmulDescAttributes_t
+#undef cublasLtMatmulPreferenceAttributes_t
+#undef cublasLtMatrixLayout_t
+#undef cublasLtMatmulDesc_t
+#undef cublasLtMatmulPreference_t
+#undef cublasLtMatmulAlgo_t
+#undef cublasLtMatmulHeuristicResult_t
+
+/* Its structs have no tags to restate. So the table is declared again with the real types, which are then compared. */
+typedef struct {
+#define FIELD(field, name, parameters) cublasStatus_t(*field) parameters;
+    LEHR_CUBLAS_FUNCTIONS(FIELD)
+} cublas_with_real_types;
+
+#define CHECK_CUBLAS(field, name, parameters) CHECK_FUNCTION(cublas_with_real_types, field, name, #name)
+#define CHECK_ENUM(restated, type) assert_true(__builtin_types_compatible_p(restated, type));
+#define CHECK_OFFSET(field)                                                                                            \
+    assert_int_equal(offsetof(restated_choice, field), offsetof(cublasLtMatmulHeuristicResult_t, field));
+
+static void cublas_s_header_agrees(void **state) {
+    (void)state;
+    LEHR_CUBLAS_FUNCTIONS(CHECK_CUBLAS)
+    LEHR_CUBLAS_CONSTANTS(CHECK_CONSTANT)
+    CHECK_ENUM(restated_status, cublasStatus_t)
+    CHECK_ENUM(restated_arithmetic, cublasComputeType_t)
+    CHECK_ENUM(restated_type, cudaDataType)
+    CHECK_ENUM(restated_operation_attribute, cublasLtMatmulDescAttributes_t)
+    CHECK_ENUM(restated_preference_attribute, cublasLtMatmulPreferenceAttributes_t)
+    CHECK_OFFSET(algo)
+    CHECK_OFFSET(state)
+    assert_int_equal(sizeof(restated_algorithm), sizeof(cublasLtMatmulAlgo_t));
+    assert_int_equal(sizeof(restated_choice), sizeof(cublasLtMatmulHeuristicResult_t));
+}
+#else
+static void cublas_s_header_agrees(void **state) {
+    (void)state;
+    skip();
+}
+#endif
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_headers_agree), cmocka_unit_test(nccl_s_header_agrees)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_headers_agree), cmocka_unit_test(nccl_s_header_agrees),
+                                       cmocka_unit_test(cublas_s_header_agrees)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

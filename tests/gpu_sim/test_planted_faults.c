@@ -31,7 +31,18 @@ static lehr_value scatter(lehr_graph *g, const lehr_value *x) {
     return lehr_grad(g, lehr_sum(g, lehr_mul(g, picked, picked), LEHR_ALL_AXES, false), x[0]);
 }
 
-typedef enum { PRODUCT, CONVOLUTION, ATTENTION, LONG_ROWS, SHORT_ROWS, COLUMNS, SCAN, SCATTER, STEP_COUNT } step_name;
+typedef enum {
+    PRODUCT,
+    CONVOLUTION,
+    ATTENTION,
+    EXACT_ATTENTION,
+    LONG_ROWS,
+    SHORT_ROWS,
+    COLUMNS,
+    SCAN,
+    SCATTER,
+    STEP_COUNT
+} step_name;
 
 /* A 0 ends a shape, and an empty shape ends the operands. */
 static const struct {
@@ -41,6 +52,7 @@ static const struct {
     [PRODUCT] = {product, {{141, 76}, {76, 132}}},
     [CONVOLUTION] = {convolution, {{2, 8, 9, 9}, {20, 8, 3, 3}}},
     [ATTENTION] = {attention, {{1, 2, 150, 128}, {1, 2, 150, 128}, {1, 2, 150, 128}}},
+    [EXACT_ATTENTION] = {attention, {{1, 1, 20, 16}, {1, 1, 20, 16}, {1, 1, 20, 16}}},
     [LONG_ROWS] = {row_sums, {{3, 5000}}},
     [SHORT_ROWS] = {row_sums, {{50, 40}}},
     [COLUMNS] = {column_sums, {{300, 40}}},
@@ -82,18 +94,17 @@ static const fault faults[] = {
     {PRODUCT, "wait_for_copies<0>();\n        if (has_work)", "if (has_work)", "race"},
     {PRODUCT, "multiply(a, b);\n        __syncthreads();", "multiply(a, b);", "race"},
     {PRODUCT, "least(first_line + run_in(round), count - 1)", "first_line + run_in(round)", "out of bounds"},
-    {PRODUCT, "ALONG_TERMS ? SLICE + 4 :", "ALONG_TERMS ? SLICE + 2 :", "misaligned access"},
+    {PRODUCT, "ALONG_TERMS ? SLICE + SLICE / 4 :", "ALONG_TERMS ? SLICE + 2 :", "misaligned access"},
     {PRODUCT, "modulo(started++, STAGES)", "started++", "out of bounds"},
-    {PRODUCT, "if constexpr (TERMS_ARE_ADJACENT) {\n            const unsigned address",
-     "if constexpr (TERMS_ARE_ADJACENT) {\n if (lane == 31) return; const unsigned address", "never reaches this"},
+    {PRODUCT, "static_assert(!IN_PAIRS);", "if (lane == 31) return;", "never reaches this"},
     {CONVOLUTION, "exists && is_within(position, end)", "exists", "out of bounds"},
     /* Attention */
-    {ATTENTION, "weights.store(of_warp);\n        __syncwarp();", "weights.store(of_warp);", "no __syncwarp since"},
-    {ATTENTION, "__syncthreads();\n            keep<STEP>(k, h.k, first_key);\n            start_copies",
-     "keep<STEP>(k, h.k, first_key); start_copies", "read this with no"},
-    {ATTENTION, "*(float4 *)to.at(row, column) = make_float4(0, 0, 0, 0);", ";", "read of what was never written"},
+    {EXACT_ATTENTION, "weights.store(of_warp);\n            __syncwarp();", "weights.store(of_warp);",
+     "no __syncwarp since"},
+    {ATTENTION, "finish_copies(); /* and all are done", "/*", "read this with no"},
+    {ATTENTION, "pack_at<COUNT>(to.at(row, column)) = {};", ";", "read of what was never written"},
     {ATTENTION, "now = largest_of_row(now);", "if (query < h.q.rows) now = largest_of_row(now);", "never reaches this"},
-    {ATTENTION, "if (b.first + own_row(i) < to.rows && ", "if (", "another block wrote this"},
+    {ATTENTION, "if (row >= to.rows || ", "if (", "another block wrote this"},
     /* Loops */
     {LONG_ROWS, "__syncthreads(); /* until all have read the previous reduction's */\n        if (threadIdx.x % WARP",
      "if (threadIdx.x % WARP", "read this with no"},
@@ -172,7 +183,7 @@ static int run_step(step_name name, const fault *f) {
         context->device = device;
         if (f)
             plant((lehr_gpu *)device, f);
-        lehr_set_tf32(context, LEHR_TF32_ALWAYS);
+        lehr_set_tf32(context, name == EXACT_ATTENTION ? LEHR_TF32_NEVER : LEHR_TF32_ALWAYS);
         lehr_tensor *result = lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR);
         lehr_graph *g = lehr_begin(context);
         record(g, name, result);

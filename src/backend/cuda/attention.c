@@ -3,6 +3,7 @@
 
 #include "backend/cuda/emitter.h"
 #include "backend/cuda/plan.h"
+#include "backend/cuda/vector_access.h"
 #include "base/integers.h"
 
 #define TEXT(...) LEHR_TEXT(e, __VA_ARGS__)
@@ -30,7 +31,8 @@ typedef struct {
     lehr_gpu_compilation *c;
     const lehr_attention_attributes *a;
     const lehr_strided *operand, *result;
-    int width; /* of a tile */
+    lehr_dtype dtype; /* of q, k and v */
+    int width;        /* of a tile */
     bool is_chunked;
 } attention;
 
@@ -43,11 +45,12 @@ static lehr_size heads_of(const attention *t, const lehr_strided *x) {
 }
 
 static bool is_aligned(const attention *t, const lehr_strided *x) {
-    const int last = x->type.rank - 1;
-    bool is_so = !x->buffer->is_part && lehr_is(x->stride[last], 1) && lehr_is_multiple(t->c, columns_of(x), 4) &&
-                 lehr_is_multiple(t->c, x->start, 4);
+    const int last = x->type.rank - 1, vector = LEHR_VECTOR_BYTES / (int)lehr_dtype_bytes(x->type.dtype);
+    bool is_so = t->c->program->gpu->uses.vectors && lehr_is_aligned(x->buffer, LEHR_VECTOR_BYTES) &&
+                 lehr_is(x->stride[last], 1) && lehr_is_multiple(t->c, columns_of(x), vector) &&
+                 lehr_is_multiple(t->c, x->start, vector);
     for (int axis = 0; axis < last; axis++)
-        is_so = is_so && lehr_is_multiple(t->c, x->stride[axis], 4);
+        is_so = is_so && lehr_is_multiple(t->c, x->stride[axis], vector);
     return is_so;
 }
 
@@ -72,7 +75,7 @@ static void write_matrix(const attention *t, lehr_cuda_emitter *e, const char *f
 }
 
 static void write_head_at(const attention *t, lehr_cuda_emitter *e, pass_kind kind) {
-    lehr_put(&e->printer, in_lambda, "head h{};");
+    lehr_put(&e->printer, in_lambda, "head_of<%s> h{};", lehr_cuda_type(t->dtype));
     lehr_put(&e->printer, in_lambda, "index rest;");
     write_matrix(t, e, "q", &t->operand[Q], "of_queries");
     write_matrix(t, e, "k", &t->operand[K], "of_keys");
@@ -107,26 +110,50 @@ static const char *numbers_text(const attention *t, lehr_cuda_emitter *e, int fi
 
 static const char *truth(bool value) { return value ? "true" : "false"; }
 
+/* How a block goes through the other side's rows. */
+typedef struct {
+    int step, stages;
+    bool on_tensor_cores;
+} pipeline;
+
+static int shared_bytes_for(const attention *t, pass_kind kind, pipeline p) {
+    const int rows = (kind == FORWARD ? OWN : 2 * OWN) + p.stages * 2 * p.step;
+    const int weights = p.on_tensor_cores ? 0 : OWN * (p.step + 8) * (int)sizeof(float);
+    return weights + rows * (t->width * (int)lehr_dtype_bytes(t->dtype) + LEHR_VECTOR_BYTES);
+}
+
+/* A longer step would not leave a wide head's gradients within the registers, or the 99 KB that some GPUs give a block.
+ * A second stage is for blocks of which three still fit a multiprocessor. */
+static pipeline pipeline_for(const attention *t, pass_kind kind) {
+    enum { WIDE_HEAD = 96, MOST_BYTES_WITH_TWO_STAGES = 72 << 10 };
+    const bool is_half = lehr_is_half(t->dtype);
+    pipeline p = {.step = kind != FORWARD && t->width > WIDE_HEAD               ? 16
+                          : kind == FORWARD && is_half && t->width <= WIDE_HEAD ? 64
+                                                                                : 32,
+                  .stages = 2,
+                  .on_tensor_cores = is_half || t->c->g->tf32 == LEHR_TF32_ALWAYS};
+    if (t->is_chunked || shared_bytes_for(t, kind, p) > MOST_BYTES_WITH_TWO_STAGES)
+        p.stages = 1;
+    return p;
+}
+
 static pass emit_pass(const attention *t, pass_kind kind) {
     static const char *const names[] = {"forward", "gradient_of_queries", "gradient_of_keys"};
     lehr_sizes *sizes = t->c->g->sizes;
     const lehr_strided *q = &t->operand[Q], *k = &t->operand[K], *v = &t->operand[V];
-    /* With more, a wide head's gradients would not fit the 99 KB that some GPUs give a block. */
-    const int step = kind != FORWARD && t->width > 96 ? 16 : 32;
-    const int rows_in_tiles = kind == FORWARD ? OWN + 2 * step : 2 * (OWN + step);
-    const int shared_bytes = (int)sizeof(float) * (OWN * (step + 4) + rows_in_tiles * (t->width + 4));
+    const pipeline p = pipeline_for(t, kind);
     lehr_cuda_emitter *e = lehr_start_function(t->c);
     write_head_at(t, e, kind);
     const char *scale = numbers_text(t, e, LEHR_ATTENTION_SCALE, LEHR_ATTENTION_SCALE);
     const char *group = lehr_cuda_index(e, lehr_sizes_div(sizes, heads_of(t, q), heads_of(t, k))).text;
     const char *drop = t->a->has_dropout ? numbers_text(t, e, LEHR_ATTENTION_DROP_KEY, LEHR_ATTENTION_DROP_BOOST) : "";
     lehr_note_index(e, heads_of(t, q));
-    lehr_put(&e->printer, 0, "attention<%d, %d, %s, %s, %s, %s, %s>{%s(index)(%s), {%s}}.%s(head_at);", t->width, step,
-             truth(t->is_chunked), truth(t->c->g->tf32 == LEHR_TF32_ALWAYS), truth(t->a->is_causal),
-             truth(t->a->has_bias), truth(t->a->has_dropout), scale, group, drop, names[kind]);
+    lehr_put(&e->printer, 0, "attention<%s, %d, %d, %d, %s, %s, %s, %s, %s>{%s(index)(%s), {%s}}.%s(head_at);",
+             lehr_cuda_type(t->dtype), t->width, p.step, p.stages, truth(t->is_chunked), truth(p.on_tensor_cores),
+             truth(t->a->is_causal), truth(t->a->has_bias), truth(t->a->has_dropout), scale, group, drop, names[kind]);
     const lehr_strided *owned = kind == OF_KEYS ? k : q;
-    return (pass){lehr_finish_function(e, &family, THREADS, shared_bytes, (const char *[]){NULL}), heads_of(t, owned),
-                  rows_of(owned),
+    return (pass){lehr_finish_function(e, &family, THREADS, shared_bytes_for(t, kind, p), (const char *[]){NULL}),
+                  heads_of(t, owned), rows_of(owned),
                   kind == FORWARD      ? columns_of(v)
                   : kind == OF_QUERIES ? columns_of(q)
                                        : lehr_sizes_max(sizes, columns_of(k), columns_of(v))};
@@ -145,6 +172,7 @@ void lehr_compile_attention(lehr_gpu_compilation *c, const lehr_invocation *invo
     enum { WIDEST = 128, CHUNK = 64, GRAIN = 16 };
     attention t = {c, invocation->node->attributes, invocation->arrays, invocation->arrays + invocation->operand_count};
     const lehr_size widest = lehr_sizes_max(c->g->sizes, columns_of(&t.operand[K]), columns_of(&t.operand[V]));
+    t.dtype = t.operand[Q].type.dtype;
     t.is_chunked = !lehr_at_most(widest, WIDEST);
     t.width = t.is_chunked ? CHUNK : (int)lehr_round_up(lehr_max(widest.code, 1), GRAIN);
     gpu_attention compiled = {.width = t.width};

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/execute.h"
 #include "backend/cuda/plan.h"
+#include "backend/cuda/replay.h"
 #include "base/integers.h"
 #include "kernel/routine.h"
 #include "ops/attention.h"
@@ -22,14 +23,42 @@ typedef struct {
     const lehr_gpu_plan *plan; /* for the description's sizes */
 } compilation;
 
-void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
-                    const void *details, size_t bytes) {
-    const lehr_gpu_planner planner = {plan, lehr_arena_copy(&c->program->arena, details, bytes)};
-    LEHR_PUSH(&c->program->arena, c->kernel->planners, planner);
+void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer) {
+    LEHR_PUSH(&c->program->arena, c->used, buffer->id);
 }
 
-void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer) {
-    LEHR_PUSH(&c->program->arena, c->kernel->buffers, buffer->id);
+static void add_id(const lehr_gpu_compilation *c, lehr_ids *ids, const lehr_buffer *buffer) {
+    if (buffer)
+        LEHR_PUSH(c->g->arena, *ids, buffer->id);
+}
+
+static lehr_pending_command *add_command(lehr_gpu_compilation *c, const lehr_kernel *k) {
+    lehr_pending_command pending = {.command.buffers = c->used, .is_transfer = lehr_is_transfer(k)};
+    c->used = (lehr_ids){0};
+    LEHR_PUSH(&c->program->arena, pending.command.kernels, c->kernel);
+    LEHR_EACH (s, k->statements) {
+        add_id(c, &pending.written, s->buffer);
+        add_id(c, &pending.awaited, s->waits_for);
+    }
+    for (int i = 0; lehr_is_routine(k) && i < k->invocation->result_count; i++)
+        add_id(c, &pending.written, k->invocation->arrays[k->invocation->operand_count + i].buffer);
+    LEHR_PUSH(c->g->arena, c->commands, pending);
+    return &c->commands.at[c->commands.count - 1];
+}
+
+/* Such a command is taken to write all scratch that it uses. */
+void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
+                    const void *details, size_t bytes) {
+    lehr_pending_command *pending = add_command(c, c->schedule->kernels.at[c->kernel]);
+    pending->command.plan = plan;
+    pending->command.details = lehr_arena_copy(&c->program->arena, details, bytes);
+    LEHR_EACH (id, pending->command.buffers)
+        if (*id >= c->schedule->buffers.count)
+            LEHR_PUSH(c->g->arena, pending->written, *id);
+}
+
+void lehr_add_loop_command(lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_gpu_loop *loop) {
+    add_command(c, k)->loop = loop;
 }
 
 lehr_buffer *lehr_new_scratch(lehr_gpu_compilation *c, lehr_dtype dtype, lehr_size count) {
@@ -44,6 +73,12 @@ lehr_size lehr_new_planned_size(lehr_gpu_compilation *c) { /* no user's symbol s
 }
 
 double lehr_guess(const lehr_gpu_compilation *c, lehr_size size) { return lehr_magnitude(c->g->sizes, size, NULL); }
+
+lehr_size lehr_dense_index(const lehr_gpu_compilation *c, const lehr_kernel *k) {
+    lehr_exprs *x = &c->schedule->exprs;
+    const lehr_size row_start = lehr_sizes_mul(x->sizes, lehr_loop_counter(x, LEHR_LOOP_ROW, k->rows), k->columns);
+    return lehr_sizes_add(x->sizes, row_start, lehr_loop_counter(x, LEHR_LOOP_COLUMN, k->columns));
+}
 
 bool lehr_is_multiple(const lehr_gpu_compilation *c, lehr_size size, int64_t factor) {
     const lehr_polynomial *p = lehr_polynomial_of(c->g->sizes, size);
@@ -64,12 +99,9 @@ static void compile_routine(lehr_gpu_compilation *c, const lehr_invocation *invo
 }
 
 static void compile_kernel(lehr_gpu_compilation *c, const lehr_kernel *k) {
-    const bool scatters = k->kind == LEHR_KERNEL_LOOP && k->statements.at[0].kind == LEHR_SCATTER_ADD;
-    if (k->kind != LEHR_KERNEL_LOOP || scatters)
-        lehr_flush_small_loops(c);
     switch (k->kind) {
     case LEHR_KERNEL_LOOP:
-        (scatters ? lehr_compile_scatter : lehr_compile_loop)(c, k);
+        (k->statements.at[0].kind == LEHR_SCATTER_ADD ? lehr_compile_scatter : lehr_compile_loop)(c, k);
         break;
     case LEHR_KERNEL_CONTRACTION:
         lehr_compile_contraction(c, k);
@@ -83,6 +115,20 @@ static void compile_kernel(lehr_gpu_compilation *c, const lehr_kernel *k) {
     }
 }
 
+static void keep_commands(const lehr_gpu_compilation *c) {
+    lehr_gpu_program *p = c->program;
+    bool *is_listed = LEHR_NEW(c->g->arena, bool, p->buffers.count);
+    LEHR_EACH (pending, c->commands) {
+        LEHR_PUSH(&p->arena, p->commands, pending->command);
+        LEHR_EACH (id, pending->command.buffers) {
+            if (!is_listed[*id] && p->buffers.at[*id].kind != LEHR_BUFFER_TEMPORARY)
+                LEHR_PUSH(&p->arena, p->arguments, *id);
+            is_listed[*id] = true;
+        }
+    }
+    p->replay_key = LEHR_NEW(&p->arena, intptr_t, LEHR_FIXED_WORDS_OF_KEY + p->arguments.count);
+}
+
 static void generate(void *argument) {
     compilation *c = argument;
     lehr_gpu_program *p = c->shared.program;
@@ -90,7 +136,6 @@ static void generate(void *argument) {
     c->g = lehr_run_passes(c->recorded, p->gpu->base.ops->target, &c->scratch, logger, c->description);
     c->shared.g = &c->g;
     const lehr_schedule *schedule = c->shared.schedule = lehr_fuse(&c->g);
-    lehr_gather_small_loops(&c->shared);
     if (lehr_logs(logger, LEHR_LOG_KERNELS))
         lehr_log_detail(logger, LEHR_LOG_KERNELS, "the schedule\n%s", lehr_schedule_text(schedule, &c->scratch));
     if (lehr_wants_listings(c->description))
@@ -100,18 +145,21 @@ static void generate(void *argument) {
     LEHR_EACH (k, schedule->kernels)
         LEHR_PUSH(&p->arena, p->kernels, {.name = lehr_arena_string(&p->arena, lehr_kernel_name(*k, &c->scratch))});
     for (int i = 0; i < p->kernels.count; i++) {
-        c->shared.kernel = &p->kernels.at[i];
+        c->shared.kernel = i;
         compile_kernel(&c->shared, schedule->kernels.at[i]);
     }
-    lehr_flush_small_loops(&c->shared);
+    lehr_merge_loops(&c->shared);
+    keep_commands(&c->shared);
     p->symbol_count = c->g.sizes->symbol_count;
 }
 
 /* A kernel of several launches is reported with the most that any of them takes. */
 static void add_launch_to(lehr_kernel_report *report, const lehr_gpu_launch *l) {
+    report->tasks = lehr_max(report->tasks, l->call ? l->blocks : 1);
+    if (!l->call)
+        return;
     const lehr_gpu_function *f = l->call->function;
     const lehr_kernel_resources *used = &f->variant[l->width].resources;
-    report->tasks = lehr_max(report->tasks, l->blocks);
     report->registers = lehr_max(report->registers, used->registers);
     report->spill_bytes = lehr_max(report->spill_bytes, used->spill_bytes);
     report->shared_bytes = lehr_max(report->shared_bytes, used->shared_bytes + f->shared_bytes);
@@ -125,10 +173,8 @@ static void describe(void *argument) {
     description->workspace_bytes = c->plan->arena_bytes;
     description->launches = 0;
     LEHR_EACH (l, c->plan->launches) {
-        if (!l->call)
-            reports[l->kernel].tasks = 1;
-        for (int i = 0; l->call && i <= l->call->earlier_kernels; i++)
-            add_launch_to(&reports[l->kernel - i], l);
+        LEHR_EACH (kernel, c->shared.program->commands.at[l->command].kernels)
+            add_launch_to(&reports[*kernel], l);
         description->launches += l->call != NULL;
     }
 }
@@ -149,6 +195,9 @@ static void destroy(lehr_program *program) {
     for (int i = 0; p->runs > 1 && i < p->kernels.count; i++)
         lehr_log_detail(p->gpu->base.request.logger, LEHR_LOG_PROFILE, "%9.3f ms  %d. %s",
                         1e3 * p->kernels.at[i].seconds / (double)(p->runs - 1), i, p->kernels.at[i].name);
+    if (p->gpu->context)
+        (void)p->gpu->driver.set_context(p->gpu->context);
+    lehr_forget_replays(p);
     lehr_unload_functions(&p->functions);
     LEHR_EACH (event, p->events)
         (void)p->gpu->driver.destroy_event(*event);

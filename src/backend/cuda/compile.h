@@ -9,22 +9,29 @@ enum { LEHR_WIDEST_TILE = 128 };
 
 lehr_program *lehr_cuda_compile(lehr_device *device, const lehr_graph *recorded, lehr_description *description);
 
+typedef struct lehr_gpu_loop lehr_gpu_loop;
+
+/* A command whose place in the order is not final. */
+typedef struct {
+    lehr_gpu_command command;
+    lehr_ids written;
+    lehr_ids awaited; /* it runs after their writers, though it may not read them */
+    bool is_transfer;
+    const lehr_gpu_loop *loop; /* if set, it has no function yet, since it may share one */
+} lehr_pending_command;
+
 /* What the kinds of kernel share while they are compiled, which is within lehr_protect. */
 typedef struct {
     lehr_gpu_program *program;
     lehr_graph *g;
     lehr_schedule *schedule;
-    lehr_gpu_kernel *kernel; /* the one in hand */
-    /* Loops that wait to become one launch, and the kernels that the first and the last of them belong to. */
-    LEHR_LIST(const lehr_kernel *) small_loops;
-    lehr_gpu_kernel *first_small, *last_small;
+    int kernel; /* the one in hand */
+    LEHR_LIST(lehr_pending_command) commands;
+    lehr_ids used; /* by the next command */
     int scratch_symbols;
     int started_transfers, finished_transfers;
     int64_t finished_transfer_bytes; /* of the host's workspace */
 } lehr_gpu_compilation;
-
-/* Reorders the schedule, before any kernel is compiled. */
-void lehr_gather_small_loops(lehr_gpu_compilation *c);
 
 /* Each compiles the kernel in hand, and is in a file of its name. */
 void lehr_compile_loop(lehr_gpu_compilation *c, const lehr_kernel *k);
@@ -35,20 +42,25 @@ void lehr_compile_scan(lehr_gpu_compilation *c, const lehr_invocation *invocatio
 /* These two are in host_work.c. */
 void lehr_compile_host_routine(lehr_gpu_compilation *c, const lehr_invocation *invocation);
 void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *step);
-/* lehr_compile_loop holds small loops back. This compiles them, as it must be before any other launch is added. */
-void lehr_flush_small_loops(lehr_gpu_compilation *c);
 
-/* Adds to how the kernel in hand is planned. The details are copied. */
+/* Reorders the commands once all kernels are compiled, and gives the loops their functions. */
+void lehr_merge_loops(lehr_gpu_compilation *c);
+
+/* The next command reads or writes it. */
+void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer);
+/* Adds a command for the kernel in hand. The details are copied. */
 void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
                     const void *details, size_t bytes);
-/* The kernel in hand reads or writes it. */
-void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer);
+/* The same for a loop, which may be one of the backend's own. */
+void lehr_add_loop_command(lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_gpu_loop *loop);
 /* A temporary that the schedule does not know of. */
 lehr_buffer *lehr_new_scratch(lehr_gpu_compilation *c, lehr_dtype dtype, lehr_size count);
 /* A size that each plan sets. */
 lehr_size lehr_new_planned_size(lehr_gpu_compilation *c);
 /* Sizes are symbolic, so a kernel's shape is chosen for middling ones. */
 double lehr_guess(const lehr_gpu_compilation *c, lehr_size size);
+/* Where the kernel's element lies in an array of its rows and columns. */
+lehr_size lehr_dense_index(const lehr_gpu_compilation *c, const lehr_kernel *k);
 /* Whether that can be proved. */
 bool lehr_is_multiple(const lehr_gpu_compilation *c, lehr_size size, int64_t factor);
 

@@ -1,16 +1,18 @@
 /* A contraction as a call of kernels/contraction.cuh. This writes where the operands' elements lie, and the epilogue.
  */
 #include <inttypes.h>
+#include <string.h>
 
 #include "backend/cuda/loop.h"
+#include "backend/cuda/plain_product.h"
 #include "backend/cuda/plan.h"
-#include "backend/cuda/product_form.h"
+#include "backend/cuda/vector_access.h"
 #include "base/integers.h"
 
 #define TEXT(...) LEHR_TEXT(e, __VA_ARGS__)
 
 /* These are as in the header. */
-enum { THREADS = 128, SLICE = 16 };
+enum { THREADS = 128, SLICE_BYTES = 64 };
 enum { WHOLE_SUM, PARTS, TOTAL_OF_PARTS };
 
 static const lehr_function_family family = {"contraction", "contraction.cuh", .per_module = 1, .needs_registers = true};
@@ -18,45 +20,10 @@ static const lehr_function_family family = {"contraction", "contraction.cuh", .p
 typedef struct {
     const lehr_gpu_call *call;
     lehr_size batches, rows, columns, terms;
-    int tile_rows, tile_columns, slots_per_region;
+    int tile_rows, tile_columns, slice, slots_per_region;
     lehr_size slots, floats_of_parts;
+    lehr_plain_product *plain; /* may be NULL */
 } gpu_contraction;
-
-/* Packing */
-
-/* Goes through the group's axes from the innermost on. Each takes its digit of `*position`, adds its part to `*offset`,
- * and gets the next stride of a dense array. */
-static void pack_axes(lehr_sizes *s, lehr_product_axis *axes, const lehr_axis_group *group, lehr_size *position,
-                      lehr_size *offset, lehr_size *stride) {
-    for (int i = group->rank - 1; i >= 0; i--) {
-        lehr_product_axis *x = &axes[group->axis[i]];
-        const lehr_size outer = lehr_sizes_div(s, *position, x->extent);
-        const lehr_size digit = lehr_sizes_sub(s, *position, lehr_sizes_mul(s, outer, x->extent));
-        *offset = lehr_sizes_add(s, *offset, lehr_sizes_mul(s, digit, x->b_stride));
-        *position = outer;
-        x->b_stride = *stride;
-        *stride = lehr_sizes_mul(s, *stride, x->extent);
-    }
-}
-
-/* A convolution's weights would be gathered by every block, a float at a time. So a loop first copies them to
- * [batch, term, column], which the contraction then reads. */
-static void pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form, lehr_size columns) {
-    lehr_exprs *x = &c->schedule->exprs;
-    lehr_sizes *s = x->sizes;
-    lehr_kernel loop = {.rows = lehr_sizes_mul(s, form->batch.extent, form->terms.extent), .columns = columns};
-    const lehr_size row = lehr_loop_counter(x, LEHR_LOOP_ROW, loop.rows);
-    const lehr_size column = lehr_loop_counter(x, LEHR_LOOP_COLUMN, columns);
-    lehr_size position = row, stride = columns;
-    lehr_size offset = lehr_sizes_add(s, p->b_start, lehr_sizes_mul(s, column, p->b_column_stride));
-    pack_axes(s, p->sum, &form->terms, &position, &offset, &stride);
-    pack_axes(s, p->row, &form->batch, &position, &offset, &stride);
-    p->b = lehr_store_in_scratch(c, &loop, lehr_expr_load(x, p->b, offset, NULL)).buffer;
-    p->b_start = lehr_fixed(0);
-    p->b_column_stride = lehr_fixed(1);
-    lehr_compile_loop(c, &loop);
-    lehr_flush_small_loops(c);
-}
 
 /* Where elements lie. The position along row axis 2 is r2, and that along summed axis 0 is s0. */
 
@@ -154,9 +121,7 @@ static void write_shares_of_b(const geometry *g) {
 static void write_row_in_kernel(const geometry *g) {
     lehr_cuda_emitter *e = g->e;
     const lehr_axis_group *rows = &g->form->rows;
-    bool is_in_order = g->form->batch.rank == 0;
-    for (int i = 1; i < rows->rank; i++)
-        is_in_order = is_in_order && (rows->axis[i - 1] < rows->axis[i] || lehr_is(axis_of(g, rows, i - 1)->extent, 1));
+    const bool is_in_order = lehr_keeps_row_order(g->p, g->form);
     const char *row = is_in_order ? "number" : "0";
     for (int axis = 0; !is_in_order && axis < g->p->row_rank; axis++)
         row = TEXT("(%s * %s + r%d)", row, size_text(e, g->p->row[axis].extent), axis);
@@ -179,32 +144,31 @@ static void write_geometry(const geometry *g) {
 /* The function */
 
 static int stages_for(const lehr_product_form *form) { return form->a.lines + form->b.lines > 192 ? 3 : 4; }
-static int floats_of_slice(lehr_operand_form f) {
-    return f.along_terms ? f.lines * (SLICE + 4) : SLICE * (f.lines + 8);
+static int bytes_of_slice(lehr_operand_form f) {
+    return f.along_terms ? f.lines * (SLICE_BYTES + SLICE_BYTES / 4) : SLICE_BYTES * (f.lines + 8);
 }
 
 static int shared_bytes_for(const lehr_product_form *form) {
-    const int slices = stages_for(form) * (floats_of_slice(form->a) + floats_of_slice(form->b));
-    return (int)sizeof(float) * (int)lehr_max(slices, (int64_t)form->a.lines * (form->b.lines + 8));
+    const int slices = stages_for(form) * (bytes_of_slice(form->a) + bytes_of_slice(form->b));
+    return (int)lehr_max(slices, (int64_t)sizeof(float) * form->a.lines * (form->b.lines + 8));
 }
 
-static const char *copies_text(lehr_cuda_emitter *e, lehr_operand_form f) {
-    return TEXT("copies<%d, %s, %d>", f.lines, f.along_terms ? "true" : "false", f.floats);
+static const char *copies_text(lehr_cuda_emitter *e, lehr_operand_form f, lehr_dtype dtype) {
+    return TEXT("copies<%s, %d, %s, %d>", lehr_cuda_type(dtype), f.lines, f.along_terms ? "true" : "false", f.width);
 }
 
 static void write_product(lehr_cuda_emitter *e, const lehr_kernel *k, const lehr_product_form *form,
                           const lehr_buffer *parts) {
     const lehr_contraction *p = k->contraction;
-    const lehr_tf32 where = e->c->g->tf32;
-    const bool uses_tf32 = where == LEHR_TF32_ALWAYS || (where == LEHR_TF32_CONVOLUTIONS && p->window_count > 0);
+    const bool on_tensor_cores = lehr_is_half(p->dtype) || lehr_uses_tf32(e->c, p);
     const lehr_size sizes[] = {form->batch.extent, form->rows.extent,       k->columns,
                                form->terms.extent, form->rows.per_position, form->terms.per_position};
     lehr_text list = {.arena = e->printer.arena};
     for (int i = 0; i < LEHR_LENGTH(sizes); i++)
         lehr_append(&list, "(index)%s, ", size_text(e, sizes[i]));
-    lehr_put(&e->printer, 0, "const contraction<%s, %s, %d, %d, %s, %d> product(", copies_text(e, form->a),
-             copies_text(e, form->b), (int)lehr_max(form->b.lines / 2, 16), stages_for(form),
-             uses_tf32 ? "true" : "false", shared_bytes_for(form));
+    lehr_put(&e->printer, 0, "const contraction<%s, %s, %d, %d, %s, %d> product(", copies_text(e, form->a, p->dtype),
+             copies_text(e, form->b, p->dtype), (int)lehr_max(form->b.lines / 2, 16), stages_for(form),
+             on_tensor_cores ? "true" : "false", shared_bytes_for(form));
     lehr_put(&e->printer, 0, "    {%s}, {(index)phase, (index)rows_per_block, (index)terms_per_part, %s});", list.chars,
              lehr_cuda_pointer(e, parts));
     write_geometry(&(geometry){e, p, form});
@@ -223,14 +187,34 @@ static int64_t parts_for(int64_t tiles, int64_t terms) {
                : lehr_bound(terms / FEWEST_TERMS, 1, LEHR_ENOUGH_BLOCKS / tiles);
 }
 
-static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
+static int64_t tiles_of(const lehr_gpu_plan *plan, const gpu_contraction *p) {
+    return lehr_planned(plan, p->batches) * lehr_ceil_div(lehr_planned(plan, p->rows), p->tile_rows) *
+           lehr_ceil_div(lehr_planned(plan, p->columns), p->tile_columns);
+}
+
+/* The library's result is the output, or else the one part of a sum, to which a second launch applies the epilogue. */
+static void plan_with_library(lehr_gpu_plan *plan, const gpu_contraction *p, lehr_library_product *product) {
+    const int64_t rows = lehr_planned(plan, p->rows), columns = lehr_planned(plan, p->columns);
+    const int64_t terms = lehr_round_up(lehr_planned(plan, p->terms), p->slice), tiles = tiles_of(plan, p);
+    const bool has_epilogue = p->plain->result == p->plain->parts;
+    product->first_elements = lehr_min(rows, p->tile_rows) * columns;
+    lehr_set_symbol(plan, p->slots, lehr_ceil_div(rows, p->tile_rows) * p->slots_per_region);
+    lehr_set_symbol(plan, p->floats_of_parts, has_epilogue ? rows * columns : product->first_elements);
+    product->first_tiles = lehr_make_launch(plan, p->call, lehr_ceil_div(columns, p->tile_columns),
+                                            (int64_t[]){PARTS, p->tile_rows, terms});
+    lehr_add_launch(plan, p->call, tiles, (int64_t[]){has_epilogue ? PARTS : WHOLE_SUM, p->tile_rows, terms});
+    plan->launches.at[plan->launches.count - 1].product = product;
+    if (has_epilogue)
+        lehr_add_launch(plan, p->call, tiles, (int64_t[]){TOTAL_OF_PARTS, p->tile_rows, terms});
+}
+
+static void plan_with_tiles(lehr_gpu_plan *plan, const gpu_contraction *p) {
     enum { FEWEST_ROWS = 4 };
-    const gpu_contraction *p = details;
     const int64_t batches = lehr_planned(plan, p->batches), rows = lehr_planned(plan, p->rows),
                   columns = lehr_planned(plan, p->columns), terms = lehr_planned(plan, p->terms);
-    const int64_t column_blocks = lehr_ceil_div(columns, p->tile_columns);
-    const int64_t tiles = batches * lehr_ceil_div(rows, p->tile_rows) * column_blocks;
-    const int64_t terms_per_part = lehr_round_up(lehr_max(lehr_ceil_div(terms, parts_for(tiles, terms)), 1), SLICE);
+    const int64_t column_blocks = lehr_ceil_div(columns, p->tile_columns), tiles = tiles_of(plan, p);
+    const int64_t wanted_parts = plan->program->gpu->uses.splits ? parts_for(tiles, terms) : 1;
+    const int64_t terms_per_part = lehr_round_up(lehr_max(lehr_ceil_div(terms, wanted_parts), 1), p->slice);
     const int64_t parts = lehr_ceil_div(terms, terms_per_part);
     const int64_t rows_per_block =
         parts <= 1 ? p->tile_rows
@@ -244,30 +228,85 @@ static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
                     (int64_t[]){parts > 1 ? TOTAL_OF_PARTS : WHOLE_SUM, rows_per_block, terms_per_part});
 }
 
-void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k) {
-    lehr_contraction p = *k->contraction;
-    lehr_kernel own = *k; /* which may get a packed B */
-    own.contraction = &p;
-    lehr_product_form form = lehr_product_form_of(c, &own);
-    gpu_contraction compiled = {.batches = form.batch.extent,
-                                .rows = form.rows.extent,
+static void plan_contraction(lehr_gpu_plan *plan, const void *details) {
+    const gpu_contraction *p = details;
+    lehr_library_product *product = p->plain ? lehr_plan_library_product(plan, p->plain) : NULL;
+    if (product)
+        plan_with_library(plan, p, product);
+    else
+        plan_with_tiles(plan, p);
+}
+
+/* The epilogue */
+
+enum { WIDEST_PACK = LEHR_VECTOR_BYTES / sizeof(float) };
+
+/* A heavy epilogue stays narrow, since it does not wait for memory. */
+static lehr_loop_shape shape_of_epilogue(const lehr_gpu_compilation *c, const lehr_kernel *k, int tile_columns) {
+    enum { CROSSING_LANES = 2 };
+    if (k->whole_rows) {
+        const int lanes = lehr_lanes_for_row(lehr_guess(c, k->columns));
+        return (lehr_loop_shape){lanes, THREADS / lanes, 1};
+    }
+    const lehr_vector_form form = lehr_vector_form_of(c, k, WIDEST_PACK);
+    if (form.crossing_bytes)
+        return (lehr_loop_shape){CROSSING_LANES, THREADS / CROSSING_LANES, form.width, .sweeps_columns = true};
+    const int width = form.cost <= LEHR_LIGHT_COST ? form.width : 1, lanes = tile_columns / width;
+    return (lehr_loop_shape){lanes, THREADS / lanes, width};
+}
+
+/* Leaves the kernel only a store of its product, and returns a loop that does the rest. */
+static lehr_kernel detach_epilogue(lehr_gpu_compilation *c, lehr_kernel *k) {
+    lehr_exprs *x = &c->schedule->exprs;
+    lehr_kernel loop = {.rows = k->rows, .columns = k->columns}, whole = *k;
+    memset(&k->statements, 0, sizeof k->statements);
+    const lehr_statement stored = lehr_store_in_scratch(c, k, lehr_expr_product(x));
+    LEHR_EACH (s, whole.statements) {
+        lehr_statement moved = *s;
+        if (s->value->kind == LEHR_EXPR_PRODUCT)
+            moved.value = lehr_expr_load(x, stored.buffer, stored.index, NULL);
+        LEHR_PUSH(x->arena, loop.statements, moved);
+    }
+    return loop;
+}
+
+static void compile_tiles(lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_product_form *form) {
+    const lehr_loop_shape shape = shape_of_epilogue(c, k, form->b.lines);
+    gpu_contraction compiled = {.batches = form->batch.extent,
+                                .rows = form->rows.extent,
                                 .columns = k->columns,
-                                .terms = form.terms.extent,
-                                .tile_rows = form.a.lines,
-                                .tile_columns = form.b.lines,
+                                .terms = form->terms.extent,
+                                .tile_rows = form->a.lines,
+                                .tile_columns = form->b.lines,
+                                .slice = SLICE_BYTES / (int)lehr_dtype_bytes(k->contraction->dtype),
+                                .slots_per_region = lehr_slots_per_region(k->whole_rows, shape),
                                 .slots = k->slots,
                                 .floats_of_parts = lehr_new_planned_size(c)};
+    const lehr_buffer *parts = lehr_new_scratch(c, LEHR_F32, compiled.floats_of_parts);
+    lehr_cuda_emitter *e = lehr_start_function(c);
+    write_product(e, k, form, parts);
+    lehr_write_statements(e, k, shape);
+    const char *const settings[] = {"phase", "rows_per_block", "terms_per_part", NULL};
+    compiled.call = lehr_finish_function(e, &family, THREADS, shared_bytes_for(form), settings);
+    compiled.plain = lehr_find_plain_product(c, k, form, parts);
+    lehr_plan_with(c, plan_contraction, &compiled, sizeof compiled);
+}
+
+/* A tile of a convolution's weight gradient has one tap of many channels, and so no two neighbours in the weights. An
+ * epilogue that updates them would use a sector for each element, so it becomes a loop of its own. */
+void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k) {
+    lehr_contraction p = *k->contraction;
+    lehr_kernel own = *k; /* which may get a packed B, and lose its epilogue */
+    own.contraction = &p;
+    lehr_product_form form = lehr_product_form_of(c, &own);
     if (form.b_lies_badly && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
-        pack_b(c, &p, &form, k->columns);
+        lehr_pack_b(c, &p, &form, k->columns);
         form.b = lehr_form_of_b(c, &own, &form);
     }
-    const int lanes = k->whole_rows ? lehr_lanes_for_row(lehr_guess(c, k->columns)) : form.b.lines;
-    const lehr_loop_shape shape = {lanes, THREADS / lanes};
-    lehr_cuda_emitter *e = lehr_start_function(c);
-    write_product(e, &own, &form, lehr_new_scratch(c, LEHR_F32, compiled.floats_of_parts));
-    lehr_write_statements(e, &own, shape);
-    const char *const settings[] = {"phase", "rows_per_block", "terms_per_part", NULL};
-    compiled.call = lehr_finish_function(e, &family, THREADS, shared_bytes_for(&form), settings);
-    compiled.slots_per_region = lehr_slots_per_region(k->whole_rows, shape);
-    lehr_plan_with(c, plan_contraction, &compiled, sizeof compiled);
+    const bool scatters = p.window_count > 0 && !lehr_keeps_row_order(&p, &form) && form.batch.rank == 0 &&
+                          lehr_vector_form_of(c, k, WIDEST_PACK).crossing_bytes > 0;
+    const lehr_kernel rest = scatters ? detach_epilogue(c, &own) : (lehr_kernel){0};
+    compile_tiles(c, &own, &form);
+    if (scatters)
+        lehr_compile_loop(c, &rest);
 }

@@ -9,15 +9,20 @@
 #include "backend/cuda/memory.h"
 #include "backend/cuda/peak.h"
 #include "base/environment.h"
+#include "ops/attention.h"
 
 enum {
     OLDEST_ARCHITECTURE = 80, /* the first with cp.async and TF32 */
     USUAL_ARCHITECTURE = 90,
 };
 
-static bool runs_routine(const lehr_node *n) { return n->type.dtype == LEHR_F32; }
+static bool runs_routine(const lehr_node *n) {
+    return lehr_is_attention(n) && lehr_compute_dtype(n->type.dtype) == LEHR_F32;
+}
 
 static const lehr_target target = {
+    .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,
+    .stores_halves = true,
     .fuses = true,
     .runs_routine = runs_routine,
     .widest_reducing_epilogue = LEHR_WIDEST_TILE,
@@ -92,10 +97,22 @@ static bool choose_gpu(lehr_gpu *gpu) {
     return true;
 }
 
+static bool is_on(const char *variable, bool by_default) {
+    const char *value = lehr_variable(variable);
+    return value ? strcmp(value, "0") != 0 : by_default;
+}
+
+static void read_switches(lehr_gpu *gpu) {
+    gpu->waits_after_each_launch = is_on("LEHR_CUDA_SYNC", false);
+    gpu->uses = (lehr_gpu_features){.merging = is_on("LEHR_CUDA_MERGE", true),
+                                    .vectors = is_on("LEHR_CUDA_VECTORS", true),
+                                    .splits = is_on("LEHR_CUDA_SPLIT", true),
+                                    .graphs = is_on("LEHR_CUDA_GRAPHS", true) && !gpu->waits_after_each_launch,
+                                    .cublas = is_on("LEHR_CUBLASLT", true)};
+}
+
 /* The primary context is the one that PyTorch uses too. */
 static bool open_for_running(lehr_gpu *gpu) {
-    const char *waits = lehr_variable("LEHR_CUDA_SYNC");
-    gpu->waits_after_each_launch = waits && strcmp(waits, "0") != 0;
     return lehr_load_driver(&gpu->driver, gpu->base.request.error) && choose_gpu(gpu) &&
            lehr_gpu_check(gpu, gpu->driver.retain_context(&gpu->context, gpu->number), "open") && lehr_gpu_enter(gpu) &&
            lehr_open_gpu_memory(gpu);
@@ -107,6 +124,7 @@ static void close_gpu(lehr_device *device) {
         (void)gpu->driver.set_context(gpu->context);
         lehr_close_data_link(gpu);
         lehr_close_gpu_memory(gpu);
+        lehr_close_cublas(&gpu->cublas);
         (void)gpu->driver.release_context(gpu->number);
     }
     lehr_arena_release(&gpu->arena);
@@ -120,6 +138,7 @@ static lehr_device *open_gpu(const lehr_device_request *request) {
         return NULL;
     }
     *gpu = (lehr_gpu){.base = {&lehr_cuda_device, *request}, .arena = {.error = request->error}};
+    read_switches(gpu);
     if ((request->architecture ? open_for_compiling(gpu) : open_for_running(gpu)) && request->error->status == LEHR_OK)
         return &gpu->base;
     close_gpu(&gpu->base);

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-typedef unsigned CUresult, CUdevice_attribute, CUfunction_attribute;
+typedef unsigned CUresult, CUdevice_attribute, CUfunction_attribute, CUstreamCaptureMode;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
@@ -13,6 +13,8 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphExec_st *CUgraphExec;
 #ifndef CU_UUID_HAS_BEEN_DEFINED
 #define CU_UUID_HAS_BEEN_DEFINED
 typedef struct CUuuid_st {
@@ -31,6 +33,7 @@ typedef struct CUuuid_st {
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                                \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                              \
     X(CU_STREAM_NON_BLOCKING, 1)                                                                                       \
+    X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                                                                          \
     X(CU_EVENT_DISABLE_TIMING, 2)
 
 #define LEHR_CONSTANT(name, value) LEHR_##name = (value),
@@ -58,6 +61,7 @@ enum { LEHR_DRIVER_CONSTANTS(LEHR_CONSTANT) };
     X(release_pinned, cuMemFreeHost, (void *block))                                                                    \
     X(upload, cuMemcpyHtoDAsync_v2, (CUdeviceptr to, const void *from, size_t bytes, CUstream stream))                 \
     X(download, cuMemcpyDtoHAsync_v2, (void *to, CUdeviceptr from, size_t bytes, CUstream stream))                     \
+    X(copy, cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream))                   \
     X(fill, cuMemsetD8Async, (CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream))                      \
     X(create_stream, cuStreamCreate, (CUstream *stream, unsigned flags))                                               \
     X(destroy_stream, cuStreamDestroy_v2, (CUstream stream))                                                           \
@@ -73,6 +77,12 @@ enum { LEHR_DRIVER_CONSTANTS(LEHR_CONSTANT) };
     X(unload_module, cuModuleUnload, (CUmodule module))                                                                \
     X(get_function, cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name))                    \
     X(set_function_attribute, cuFuncSetAttribute, (CUfunction function, CUfunction_attribute attribute, int value))    \
+    X(begin_capture, cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode))                             \
+    X(end_capture, cuStreamEndCapture, (CUstream stream, CUgraph *graph))                                              \
+    X(destroy_graph, cuGraphDestroy, (CUgraph graph))                                                                  \
+    X(instantiate, cuGraphInstantiateWithFlags, (CUgraphExec *executable, CUgraph graph, unsigned long long flags))    \
+    X(destroy_executable, cuGraphExecDestroy, (CUgraphExec executable))                                                \
+    X(launch_graph, cuGraphLaunch, (CUgraphExec executable, CUstream stream))                                          \
     X(launch, cuLaunchKernel, (CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,                 \
                                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,            \
                                CUstream stream, void **arguments, void **extra))

@@ -1,5 +1,6 @@
 #include "backend/cuda/emitter.h"
 
+#include "backend/cuda/vector_access.h"
 #include "ops/ops.h"
 
 #define TEXT(...) LEHR_TEXT(e, __VA_ARGS__)
@@ -7,6 +8,15 @@
 /* The printer's loop that runs over one of the kernel's. */
 static int loop_for(const lehr_cuda_emitter *e, int loop) {
     return e->columns_are_outer && loop <= LEHR_LOOP_COLUMN ? LEHR_LOOP_ROW + LEHR_LOOP_COLUMN - loop : loop;
+}
+
+const char *lehr_cuda_type(lehr_dtype dtype) {
+    return lehr_is_half(dtype) ? lehr_dtype_name(dtype) : lehr_dtype_in_c(dtype);
+}
+
+/* A byte in memory that stands for true need not be 1. */
+const char *lehr_cuda_element_type(const lehr_buffer *buffer) {
+    return lehr_cuda_type(buffer->dtype == LEHR_BOOL ? LEHR_U8 : buffer->dtype);
 }
 
 /* Indices and memory */
@@ -27,8 +37,12 @@ static lehr_code variable_code(lehr_printer *p, const lehr_atom *atom, bool by_l
     (void)by_lane;
     lehr_cuda_emitter *e = (lehr_cuda_emitter *)p;
     const lehr_expr *computed = lehr_computed_value(p->exprs, atom);
-    if (!computed)
-        return (lehr_code){TEXT("i%d", atom->number), LEHR_LOOP(loop_for(e, atom->number))};
+    if (!computed) {
+        const lehr_loops loop = LEHR_LOOP(loop_for(e, atom->number));
+        return atom->number == LEHR_LOOP_COLUMN && e->width > 1 && !e->locates_pack
+                   ? (lehr_code){"(i1 + element)", loop | LEHR_LOOP(LEHR_IN_PACK)}
+                   : (lehr_code){TEXT("i%d", atom->number), loop};
+    }
     const lehr_code value = lehr_value_code(p, computed);
     return (lehr_code){TEXT("(index)%s", value.text), value.loops};
 }
@@ -44,14 +58,40 @@ lehr_code lehr_cuda_element(lehr_cuda_emitter *e, const lehr_buffer *buffer, leh
     return (lehr_code){TEXT("%s[%s]", pointer, at.text), at.loops};
 }
 
-/* Values. Each is defined with its type, which converts it: a byte to a bool, or a sum of bytes to a byte. */
+lehr_code lehr_cuda_pack(lehr_cuda_emitter *e, const lehr_buffer *buffer, lehr_size index) {
+    e->locates_pack = true;
+    const lehr_code first = lehr_cuda_element(e, buffer, index);
+    e->locates_pack = false;
+    return (lehr_code){TEXT("pack_at<%d>(&%s)", e->width, first.text), first.loops};
+}
+
+/* Values. Each is defined with its type, which converts it: a byte to a bool, or a float to 16 bits. */
+
+/* Loads the pack before the loop over its elements. */
+static lehr_code element_of(lehr_cuda_emitter *e, lehr_code pack) {
+    const char *name = lehr_new_name(&e->printer);
+    lehr_put(&e->printer, pack.loops, "const auto %s = %s;", name, pack.text);
+    return (lehr_code){TEXT("%s.at[element]", name), pack.loops | LEHR_LOOP(LEHR_IN_PACK)};
+}
 
 static lehr_code load_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
-    const lehr_code element = lehr_cuda_element(e, expr->buffer, expr->index);
-    if (!expr->in[0])
-        return element;
-    const lehr_code guard = lehr_value_code(&e->printer, expr->in[0]);
-    return (lehr_code){TEXT("%s ? %s : 0", guard.text, element.text), guard.loops | element.loops};
+    const lehr_expr *guard = expr->in[0];
+    const bool is_packed = e->width > 1 && !(guard && guard->loops & LEHR_LOOP(LEHR_LOOP_COLUMN)) &&
+                           lehr_lies_in_packs(e->c, expr->buffer, expr->index, e->width);
+    lehr_code loaded = (is_packed ? lehr_cuda_pack : lehr_cuda_element)(e, expr->buffer, expr->index);
+    if (guard) {
+        const lehr_code holds = lehr_value_code(&e->printer, guard);
+        const char *type = lehr_cuda_element_type(expr->buffer);
+        const char *zero = is_packed ? TEXT("pack<%s, %d>{}", type, e->width) : TEXT("(%s)0", type);
+        loaded = (lehr_code){TEXT("%s ? %s : %s", holds.text, loaded.text, zero), holds.loops | loaded.loops};
+    }
+    return is_packed ? element_of(e, loaded) : loaded;
+}
+
+static lehr_code product_code(lehr_cuda_emitter *e) {
+    const lehr_loops both = LEHR_LOOP(LEHR_LOOP_ROW) | LEHR_LOOP(LEHR_LOOP_COLUMN);
+    return e->width > 1 ? element_of(e, (lehr_code){TEXT("pack_at<%d>(&product.at(row, i1))", e->width), both})
+                        : (lehr_code){"product.at(row, i1)", both};
 }
 
 static lehr_code in_range_code(lehr_cuda_emitter *e, const lehr_expr *expr) {
@@ -120,7 +160,7 @@ static lehr_code value_code(lehr_printer *p, const lehr_expr *expr) {
     case LEHR_EXPR_LOAD:
         return load_code(e, expr);
     case LEHR_EXPR_PRODUCT:
-        return (lehr_code){"product.at(row, i1)", expr->loops};
+        return product_code(e);
     case LEHR_EXPR_APPLY:
         return apply_code(e, expr);
     case LEHR_EXPR_REDUCE:
@@ -131,7 +171,7 @@ static lehr_code value_code(lehr_printer *p, const lehr_expr *expr) {
 
 static const char *type_of(lehr_printer *p, lehr_dtype dtype, bool is_vector) {
     (void)p, (void)is_vector;
-    return lehr_dtype_in_c(dtype);
+    return lehr_cuda_type(dtype);
 }
 
 static const lehr_dialect dialect = {
@@ -147,7 +187,7 @@ static const lehr_dialect dialect = {
 
 lehr_cuda_emitter *lehr_start_function(lehr_gpu_compilation *c) {
     lehr_cuda_emitter *e = LEHR_NEW(c->g->arena, lehr_cuda_emitter, 1);
-    *e = (lehr_cuda_emitter){lehr_start_printing(&dialect, &c->schedule->exprs), c};
+    *e = (lehr_cuda_emitter){lehr_start_printing(&dialect, &c->schedule->exprs), c, .width = 1};
     return e;
 }
 
@@ -164,62 +204,66 @@ typedef struct {
 
 typedef LEHR_LIST(parameter) parameter_list;
 
-/* A byte in memory that stands for true need not be 1. No two buffers of a kernel overlap. */
+/* No two buffers of a kernel overlap. */
 static parameter_list parameters_of(const lehr_cuda_emitter *e, const char *const *settings) {
     const lehr_printer *p = &e->printer;
     parameter_list list = {0};
     for (; *settings; settings++)
         LEHR_PUSH(p->arena, list, {"long long", *settings});
-    for (int i = 0; i < p->buffers.count; i++) {
-        const lehr_dtype dtype = p->buffers.at[i]->dtype;
+    for (int i = 0; i < p->buffers.count; i++)
         LEHR_PUSH(p->arena, list,
-                  {TEXT("%s *", lehr_dtype_in_c(dtype == LEHR_BOOL ? LEHR_U8 : dtype)),
+                  {TEXT("%s *", lehr_cuda_element_type(p->buffers.at[i])),
                    TEXT("%sp%d", e->has_barriers_on_memory ? "" : "__restrict__ ", i)});
-    }
     for (int i = 0; i < p->symbols.count; i++)
         LEHR_PUSH(p->arena, list, {"long long", TEXT("symbol%d", i)});
     return list;
 }
 
-static const char *function_text(const lehr_cuda_emitter *e, parameter_list parameters, bool has_table) {
+const char *lehr_parameters_text(const lehr_cuda_emitter *e, const char *const *settings) {
+    const parameter_list parameters = parameters_of(e, settings);
     lehr_text text = {.arena = e->printer.arena};
-    lehr_append(&text, "(%s", has_table ? "const long long *table) {\n" : "");
-    for (int i = 0; i < parameters.count; i++) {
-        const parameter *p = &parameters.at[i];
-        if (has_table)
-            lehr_append(&text, "    %s %s = (%s)table[%d];\n", p->type, p->name, p->type, i);
-        else
-            lehr_append(&text, "%s%s %s", i ? ", " : "", p->type, p->name);
-    }
-    lehr_append(&text, "%s%s}\n", has_table ? "" : ") {\n", lehr_string(&e->printer.scope[0].text));
+    LEHR_EACH (p, parameters)
+        lehr_append(&text, "%s%s %s", p > parameters.at ? ", " : "", p->type, p->name);
     return lehr_string(&text);
+}
+
+static const char *head_with_table(const lehr_cuda_emitter *e, parameter_list parameters) {
+    lehr_text text = {.arena = e->printer.arena};
+    lehr_append(&text, "(const long long *table) {\n");
+    LEHR_EACH (p, parameters)
+        lehr_append(&text, "    %s %s = (%s)table[%d];\n", p->type, p->name, p->type, (int)(p - parameters.at));
+    return lehr_string(&text);
+}
+
+void lehr_add_arguments(lehr_gpu_call *call, const lehr_cuda_emitter *e) {
+    lehr_arena *kept = &e->c->program->arena;
+    LEHR_EACH (buffer, e->printer.buffers) {
+        LEHR_PUSH(kept, call->buffers, (*buffer)->id);
+        lehr_use_buffer(e->c, *buffer);
+    }
+    LEHR_EACH (symbol, e->printer.symbols)
+        LEHR_PUSH(kept, call->symbols, *symbol);
+    LEHR_EACH (index, e->indices)
+        LEHR_PUSH(kept, call->indices, *index);
 }
 
 lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
                                     int shared_bytes, const char *const *settings) {
-    enum { MOST_PARAMETERS = 4096 / sizeof(int64_t) };
     const lehr_printer *p = &e->printer;
     lehr_gpu_program *program = e->c->program;
-    lehr_arena *kept = &program->arena;
     const parameter_list parameters = parameters_of(e, settings);
-    lehr_gpu_call *call = LEHR_NEW(kept, lehr_gpu_call, 1);
+    lehr_gpu_call *call = LEHR_NEW(&program->arena, lehr_gpu_call, 1);
     call->setting_count = parameters.count - p->buffers.count - p->symbols.count;
-    call->has_table = parameters.count > MOST_PARAMETERS;
-    call->function = lehr_add_function(
-        &program->functions,
-        (lehr_gpu_function){family, function_text(e, parameters, call->has_table), threads, shared_bytes});
+    call->has_table = parameters.count > LEHR_MOST_WORDS;
+    const char *head =
+        call->has_table ? head_with_table(e, parameters) : TEXT("(%s) {\n", lehr_parameters_text(e, settings));
+    const char *text = TEXT("%s%s}\n", head, lehr_string(&p->scope[0].text));
+    call->function = lehr_add_function(&program->functions, (lehr_gpu_function){family, text, threads, shared_bytes});
     if (call->has_table) {
         const lehr_buffer *table = lehr_new_scratch(e->c, LEHR_I64, lehr_fixed(parameters.count));
         lehr_use_buffer(e->c, table);
         call->table = table->id;
     }
-    LEHR_EACH (buffer, p->buffers) {
-        LEHR_PUSH(kept, call->buffers, (*buffer)->id);
-        lehr_use_buffer(e->c, *buffer);
-    }
-    LEHR_EACH (symbol, p->symbols)
-        LEHR_PUSH(kept, call->symbols, *symbol);
-    LEHR_EACH (index, e->indices)
-        LEHR_PUSH(kept, call->indices, *index);
+    lehr_add_arguments(call, e);
     return call;
 }

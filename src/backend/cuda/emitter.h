@@ -11,8 +11,15 @@ typedef struct {
     lehr_gpu_compilation *c;
     bool columns_are_outer;      /* the printer's loop of rows then runs over the kernel's columns, and the reverse */
     bool has_barriers_on_memory; /* global memory; __restrict__ would let the compiler move loads across them */
+    /* A thread takes so many adjacent columns. If they are several, i1 is the first, and LEHR_IN_PACK goes through
+     * them. */
+    int width;
+    bool locates_pack; /* an index is that of its first column */
     LEHR_LIST(lehr_size) indices;
 } lehr_cuda_emitter;
+
+/* The loop of `element`. A kernel that has it has no serial loop. */
+enum { LEHR_IN_PACK = LEHR_LOOP_SERIAL };
 
 #define LEHR_TEXT(e, ...) lehr_format((e)->printer.arena, __VA_ARGS__)
 
@@ -21,6 +28,14 @@ lehr_cuda_emitter *lehr_start_function(lehr_gpu_compilation *c);
 lehr_gpu_call *lehr_finish_function(lehr_cuda_emitter *e, const lehr_function_family *family, int threads,
                                     int shared_bytes, const char *const *settings);
 
+/* Its parts, for a function that holds several bodies. */
+const char *lehr_parameters_text(const lehr_cuda_emitter *e, const char *const *settings);
+void lehr_add_arguments(lehr_gpu_call *call, const lehr_cuda_emitter *e);
+
+/* The types of a value, and of a buffer's element. */
+const char *lehr_cuda_type(lehr_dtype dtype);
+const char *lehr_cuda_element_type(const lehr_buffer *buffer);
+
 /* The size or index, which is noted as one that the function computes. */
 lehr_code lehr_cuda_index(lehr_cuda_emitter *e, lehr_size index);
 /* Notes a bound on numbers that the function's header computes. */
@@ -28,6 +43,8 @@ void lehr_note_index(lehr_cuda_emitter *e, lehr_size bound);
 const char *lehr_cuda_pointer(lehr_cuda_emitter *e, const lehr_buffer *buffer);
 /* "p0[i1]" */
 lehr_code lehr_cuda_element(lehr_cuda_emitter *e, const lehr_buffer *buffer, lehr_size index);
+/* "pack_at<4>(&p0[i1])": this thread's columns, which must lie in a pack. */
+lehr_code lehr_cuda_pack(lehr_cuda_emitter *e, const lehr_buffer *buffer, lehr_size index);
 
 /* Takes all that was written within the loop's scope, as the body of a lambda with that name. */
 void lehr_close_lambda(lehr_cuda_emitter *e, int loop, const char *name, const char *parameters);

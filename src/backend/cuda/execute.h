@@ -1,4 +1,4 @@
-/* Runs a step: points its launches at this step's memory, and queues them. */
+/* Runs a step: finds its plan and its memory, and queues its launches. */
 #ifndef LEHR_BACKEND_CUDA_EXECUTE_H
 #define LEHR_BACKEND_CUDA_EXECUTE_H
 

@@ -3,6 +3,7 @@
 #ifndef LEHR_BACKEND_CUDA_GPU_H
 #define LEHR_BACKEND_CUDA_GPU_H
 
+#include "backend/cuda/cublas.h"
 #include "backend/cuda/driver.h"
 #include "backend/cuda/nccl.h"
 #include "backend/cuda/nvrtc.h"
@@ -29,6 +30,11 @@ typedef struct {
     LEHR_LIST(CUevent) events; /* by a transfer's number */
 } lehr_data_link;
 
+/* The ways to speed that a variable of the environment turns off. So does a failure, for the last two. */
+typedef struct {
+    bool merging, vectors, splits, graphs, cublas;
+} lehr_gpu_features;
+
 typedef struct lehr_gpu_block lehr_gpu_block;
 
 typedef struct {
@@ -36,6 +42,7 @@ typedef struct {
     lehr_arena arena;
     lehr_nvrtc nvrtc;
     int architecture; /* that is compiled for, as in 90 */
+    lehr_gpu_features uses;
 
     /* A device that only compiles has none of the rest. */
     lehr_driver driver;
@@ -54,6 +61,7 @@ typedef struct {
     char *workspace; /* the arena of temporaries */
     int64_t workspace_bytes;
     lehr_data_link data_link;
+    lehr_cublas cublas;
 } lehr_gpu;
 
 static inline CUdeviceptr lehr_device_address(const void *pointer) { return (uintptr_t)pointer; }

@@ -4,14 +4,15 @@
 
 #include "backend/cuda/emitter.h"
 
-/* A block is `depth` teams of `lanes` threads. Lanes take columns, and teams take rows. */
+/* A block is `depth` teams of `lanes` threads. A lane takes `width` columns at a time, and teams take rows. */
 typedef struct {
-    int lanes, depth;
+    int lanes, depth, width;
+    bool sweeps_columns;      /* of a region that is wider than a team; only for a loop with no reduction */
     bool shares_serial_loops; /* instead, a block takes one row, and its teams divide each long serial reduction */
 } lehr_loop_shape;
 
-/* Writes the statements for the region `block`. Unless the kernel has whole rows, that has at most `lanes` columns.
- * In a contraction's epilogue, `row_in_kernel` turns the region's rows into the kernel's. */
+/* Writes the statements for the region `block`. Unless the kernel has whole rows or sweeps columns, that is no wider
+ * than a team. In a contraction's epilogue, `row_in_kernel` turns the region's rows into the kernel's. */
 void lehr_write_statements(lehr_cuda_emitter *e, const lehr_kernel *k, lehr_loop_shape shape);
 
 /* How many slots each region fills, if the kernel reduces columns. */
@@ -22,8 +23,22 @@ int lehr_lanes_for_row(double columns);
 /* Whether a block's teams may divide the terms of the statement's value among them. */
 bool lehr_may_share_terms(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_statement *s);
 
-/* Whether it shares a launch with its neighbours, if they are small too. */
-bool lehr_is_small_loop(const lehr_gpu_compilation *c, const lehr_kernel *k);
+typedef struct {
+    lehr_size rows, columns, slots;
+    bool whole_rows;
+    lehr_loop_shape shape;
+} lehr_loop_space;
+
+/* A loop whose body is written, for the block `block_number` of its own. */
+struct lehr_gpu_loop {
+    lehr_loop_space space;
+    lehr_cuda_emitter *emitter;
+};
+
+/* How many of a launch's arguments the loop takes, if it shares one. */
+int lehr_words_of_loop(const lehr_gpu_loop *loop);
+/* Adds one command that runs the loops side by side. */
+void lehr_finish_loops(lehr_gpu_compilation *c, const lehr_gpu_loop *const *loops, int count);
 
 /* Adds a statement to a loop of the backend's own, which stores the value in a new, dense buffer. */
 lehr_statement lehr_store_in_scratch(lehr_gpu_compilation *c, lehr_kernel *k, const lehr_expr *value);

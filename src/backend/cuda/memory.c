@@ -222,6 +222,14 @@ static bool upload_ahead(lehr_device *device, char *to, const void *from, int64_
            lehr_gpu_check(gpu, gpu->driver.order_after_event(gpu->work.stream, gpu->is_uploaded, 0), "upload");
 }
 
+static bool copy(lehr_device *device, char *to, const char *from, int64_t bytes) {
+    lehr_gpu *gpu = (lehr_gpu *)device;
+    return lehr_gpu_enter(gpu) && lehr_gpu_check(gpu,
+                                                 gpu->driver.copy(lehr_device_address(to), lehr_device_address(from),
+                                                                  (size_t)bytes, gpu->work.stream),
+                                                 "copy memory");
+}
+
 /* It may use both halves, since the stream is done with earlier uploads by the time that it gets to this copy. */
 static bool download(lehr_device *device, void *to, const char *from, int64_t bytes) {
     lehr_gpu *gpu = (lehr_gpu *)device;
@@ -244,6 +252,7 @@ const lehr_memory_ops lehr_gpu_memory = {
     .release = release,
     .upload = upload,
     .upload_ahead = upload_ahead,
+    .copy = copy,
     .download = download,
     .available_bytes = available_bytes,
     .use_stream = use_stream,

@@ -60,15 +60,15 @@ static lehr_index_width width_for(const lehr_gpu_plan *plan, const lehr_gpu_call
     return LEHR_NARROW;
 }
 
-void lehr_add_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blocks, const int64_t *settings) {
-    if (blocks == 0)
-        return;
+lehr_gpu_launch lehr_make_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blocks,
+                                 const int64_t *settings) {
+    const lehr_gpu_program *p = plan->program;
     if (blocks > INT32_MAX)
         lehr_error_set(plan->arena.error, LEHR_ERROR_MEMORY,
                        "%s would take %" PRId64 " blocks, which is more than a GPU can run; use a smaller batch",
-                       plan->program->kernels.at[plan->kernel].name, blocks);
+                       p->kernels.at[p->commands.at[plan->command].kernels.at[0]].name, blocks);
     const int count = call->setting_count + call->buffers.count + call->symbols.count;
-    const lehr_gpu_launch launch = {.kernel = plan->kernel,
+    const lehr_gpu_launch launch = {.command = plan->command,
                                     .call = call,
                                     .width = width_for(plan, call),
                                     .blocks = blocks,
@@ -80,17 +80,22 @@ void lehr_add_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blo
         launch.words[i] = settings[i];
     for (int i = 0; i < call->symbols.count; i++)
         launch.words[count - call->symbols.count + i] = plan->symbols[call->symbols.at[i]];
-    LEHR_PUSH(&plan->arena, plan->launches, launch);
+    return launch;
+}
+
+void lehr_add_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blocks, const int64_t *settings) {
+    if (blocks > 0)
+        LEHR_PUSH(&plan->arena, plan->launches, lehr_make_launch(plan, call, blocks, settings));
 }
 
 void lehr_add_host_work(lehr_gpu_plan *plan, bool (*work)(const lehr_gpu_run *run, const void *details),
                         const void *details) {
-    LEHR_PUSH(&plan->arena, plan->launches, {.kernel = plan->kernel, .on_host = work, .details = details});
+    LEHR_PUSH(&plan->arena, plan->launches, {.command = plan->command, .on_host = work, .details = details});
 }
 
 /* Memory */
 
-static void need_buffer(lehr_gpu_plan *plan, lehr_memory_needs *needs, int kernel, const lehr_buffer *buffer) {
+static void need_buffer(lehr_gpu_plan *plan, lehr_memory_needs *needs, int command, const lehr_buffer *buffer) {
     if (buffer->kind != LEHR_BUFFER_TEMPORARY)
         return;
     if (buffer->is_part)
@@ -98,15 +103,15 @@ static void need_buffer(lehr_gpu_plan *plan, lehr_memory_needs *needs, int kerne
     int64_t bytes;
     if (__builtin_mul_overflow(lehr_planned(plan, buffer->count), lehr_dtype_bytes(buffer->dtype), &bytes))
         lehr_error_no_memory(plan->arena.error, SIZE_MAX);
-    lehr_need_block(needs, buffer->id, kernel, kernel, bytes, &plan->offsets[buffer->id]);
+    lehr_need_block(needs, buffer->id, command, command, bytes, &plan->offsets[buffer->id]);
 }
 
 static void place_buffers(lehr_gpu_plan *plan) {
     const lehr_gpu_program *p = plan->program;
     plan->offsets = LEHR_NEW(&plan->arena, int64_t, p->buffers.count);
     lehr_memory_needs needs = lehr_start_needs(p->buffers.count, &plan->arena);
-    for (int i = 0; i < p->kernels.count; i++)
-        LEHR_EACH (id, p->kernels.at[i].buffers)
+    for (int i = 0; i < p->commands.count; i++)
+        LEHR_EACH (id, p->commands.at[i].buffers)
             need_buffer(plan, &needs, i, &p->buffers.at[*id]);
     plan->arena_bytes = lehr_place_blocks(&needs, ARENA_ALIGNMENT);
     LEHR_EACH (b, p->buffers)
@@ -123,15 +128,17 @@ static void make_plan(void *argument) {
     plan->symbols = LEHR_NEW(&plan->arena, int64_t, p->symbol_count);
     memcpy(plan->symbols, plan->given, plan->given_bytes);
     plan->host_bytes = p->transfer_bytes;
-    for (plan->kernel = 0; plan->kernel < p->kernels.count; plan->kernel++)
-        LEHR_EACH (planner, p->kernels.at[plan->kernel].planners)
-            planner->plan(plan, planner->details);
+    for (plan->command = 0; plan->command < p->commands.count; plan->command++)
+        p->commands.at[plan->command].plan(plan, p->commands.at[plan->command].details);
     place_buffers(plan);
     plan->is_valid = true;
 }
 
 const lehr_gpu_plan *lehr_gpu_plan_for(lehr_gpu_program *p, const int64_t *symbols, int symbol_count) {
-    const size_t bytes = (size_t)lehr_min(p->symbol_count, symbol_count) * sizeof *symbols;
+    int64_t count = lehr_min(p->symbol_count, symbol_count);
+    while (count > 0 && symbols[count - 1] < 0) /* it has no value, like those that a compile has added */
+        count--;
+    const size_t bytes = (size_t)count * sizeof *symbols;
     lehr_gpu_plan *oldest = p->plans;
     for (lehr_gpu_plan *plan = p->plans; plan < p->plans + LEHR_KEPT_PLANS; plan++) {
         if (plan->is_valid && plan->given_bytes == bytes && (!bytes || memcmp(plan->given, symbols, bytes) == 0)) {
@@ -141,9 +148,11 @@ const lehr_gpu_plan *lehr_gpu_plan_for(lehr_gpu_program *p, const int64_t *symbo
         oldest = plan->last_used < oldest->last_used ? plan : oldest;
     }
     lehr_arena_reset(&oldest->arena);
+    p->plans_asked_for++;
     *oldest = (lehr_gpu_plan){{p->arena.error, oldest->arena.blocks},
                               p,
-                              .last_used = ++p->plans_asked_for,
+                              .serial = p->plans_asked_for,
+                              .last_used = p->plans_asked_for,
                               .given = symbols,
                               .given_bytes = bytes};
     return lehr_protect(p->arena.error, make_plan, oldest) ? oldest : NULL;

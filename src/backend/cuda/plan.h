@@ -19,7 +19,9 @@ static inline int64_t lehr_planned(const lehr_gpu_plan *plan, lehr_size size) {
 
 /* Does nothing if `symbol` is fixed, as a kernel's slots are if it has none. */
 void lehr_set_symbol(lehr_gpu_plan *plan, lehr_size symbol, int64_t value);
-/* With no blocks there is no launch. */
+lehr_gpu_launch lehr_make_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blocks,
+                                 const int64_t *settings);
+/* Makes one, and adds it. With no blocks there is no launch. */
 void lehr_add_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blocks, const int64_t *settings);
 void lehr_add_host_work(lehr_gpu_plan *plan, bool (*work)(const lehr_gpu_run *run, const void *details),
                         const void *details);

@@ -1,8 +1,7 @@
 #include "backend/cuda/product_form.h"
 
+#include "backend/cuda/vector_access.h"
 #include "base/integers.h"
-
-enum { VECTOR = 4 /* floats in 16 bytes */ };
 
 /* Axes */
 
@@ -62,19 +61,44 @@ static const lehr_product_axis *innermost(const lehr_product_axis *axes, const l
     return group->rank ? &axes[group->axis[group->rank - 1]] : NULL;
 }
 
+bool lehr_keeps_row_order(const lehr_contraction *p, const lehr_product_form *form) {
+    const int *axis = form->rows.axis;
+    bool keeps = form->batch.rank == 0;
+    for (int i = 1; i < form->rows.rank; i++)
+        keeps = keeps && (axis[i - 1] < axis[i] || lehr_is(p->row[axis[i - 1]].extent, 1));
+    return keeps;
+}
+
+bool lehr_uses_tf32(const lehr_gpu_compilation *c, const lehr_contraction *p) {
+    const lehr_tf32 where = c->g->tf32;
+    return p->dtype == LEHR_F32 &&
+           (where == LEHR_TF32_ALWAYS || (where == LEHR_TF32_CONVOLUTIONS && p->window_count > 0));
+}
+
 /* Copies */
 
-/* Whether every stride of the operand, but for that along `run`, keeps runs aligned. With no `run`, B's are columns. */
+/* Whether every stride of the operand, but for that along `run`, keeps runs of `width` elements aligned. With no
+ * `run`, B's are columns. */
 static bool keeps_alignment(const lehr_gpu_compilation *c, const lehr_contraction *p, bool of_b,
-                            const lehr_product_axis *run) {
-    bool keeps = !(of_b ? p->b : p->a)->is_part && lehr_is_multiple(c, of_b ? p->b_start : p->a_start, VECTOR);
+                            const lehr_product_axis *run, int width) {
+    bool keeps = lehr_is_aligned(of_b ? p->b : p->a, width * (int)lehr_dtype_bytes(p->dtype)) &&
+                 lehr_is_multiple(c, of_b ? p->b_start : p->a_start, width);
     for (int i = 0; i < p->row_rank + p->sum_rank; i++) {
         const lehr_product_axis *x = i < p->row_rank ? &p->row[i] : &p->sum[i - p->row_rank];
-        keeps = keeps && lehr_is_multiple(c, x == run ? x->extent : of_b ? x->b_stride : x->a_stride, VECTOR);
+        keeps = keeps && lehr_is_multiple(c, x == run ? x->extent : of_b ? x->b_stride : x->a_stride, width);
     }
     for (int i = 0; !of_b && i < p->window_count; i++)
-        keeps = keeps && lehr_is_multiple(c, p->window[i].a_stride, VECTOR);
-    return keeps && (!of_b || !run || lehr_is_multiple(c, p->b_column_stride, VECTOR));
+        keeps = keeps && lehr_is_multiple(c, p->window[i].a_stride, width);
+    return keeps && (!of_b || !run || lehr_is_multiple(c, p->b_column_stride, width));
+}
+
+/* The most elements that can be copied at a time, along an axis of that extent. */
+static int width_for(const lehr_gpu_compilation *c, const lehr_contraction *p, bool of_b, const lehr_product_axis *run,
+                     lehr_size extent) {
+    int width = c->program->gpu->uses.vectors ? LEHR_VECTOR_BYTES / (int)lehr_dtype_bytes(p->dtype) : 1;
+    while (width > 1 && !(lehr_is_multiple(c, extent, width) && keeps_alignment(c, p, of_b, run, width)))
+        width /= 2;
+    return width;
 }
 
 static lehr_operand_form form_of_a(const lehr_gpu_compilation *c, const lehr_contraction *p,
@@ -84,7 +108,7 @@ static lehr_operand_form form_of_a(const lehr_gpu_compilation *c, const lehr_con
                                    : row && lehr_is(row->a_stride, 1) ? row
                                                                       : NULL;
     if (run)
-        return (lehr_operand_form){form->a.lines, run == term, keeps_alignment(c, p, false, run) ? VECTOR : 1};
+        return (lehr_operand_form){form->a.lines, run == term, width_for(c, p, false, run, run->extent)};
     const lehr_product_window *w = contiguous_window(p);
     const bool along_terms = w && lehr_guess(c, p->sum[w->sum_axis].extent) > lehr_guess(c, p->row[w->row_axis].extent);
     return (lehr_operand_form){form->a.lines, along_terms, 1};
@@ -98,10 +122,11 @@ static bool has_adjacent_terms(const lehr_contraction *p, const lehr_product_for
 lehr_operand_form lehr_form_of_b(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_product_form *form) {
     const lehr_contraction *p = k->contraction;
     const bool along_terms = !lehr_is(p->b_column_stride, 1) && has_adjacent_terms(p, form);
-    const bool is_aligned = along_terms ? keeps_alignment(c, p, true, innermost(p->sum, &form->terms))
-                                        : lehr_is(p->b_column_stride, 1) && lehr_is_multiple(c, k->columns, VECTOR) &&
-                                              keeps_alignment(c, p, true, NULL);
-    return (lehr_operand_form){form->b.lines, along_terms, is_aligned ? VECTOR : 1};
+    const lehr_product_axis *term = innermost(p->sum, &form->terms);
+    const int width = along_terms                      ? width_for(c, p, true, term, term->extent)
+                      : lehr_is(p->b_column_stride, 1) ? width_for(c, p, true, NULL, k->columns)
+                                                       : 1;
+    return (lehr_operand_form){form->b.lines, along_terms, width};
 }
 
 /* The tile */

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     int lines; /* of the tile */
     bool along_terms;
-    int floats; /* that are copied at a time */
+    int width; /* the elements that are copied at a time */
 } lehr_operand_form;
 
 typedef struct {
@@ -26,5 +26,11 @@ typedef struct {
 lehr_product_form lehr_product_form_of(const lehr_gpu_compilation *c, const lehr_kernel *k);
 /* For the same kernel with another B. */
 lehr_operand_form lehr_form_of_b(const lehr_gpu_compilation *c, const lehr_kernel *k, const lehr_product_form *form);
+/* Whether the tile counts through the rows in the kernel's own order. */
+bool lehr_keeps_row_order(const lehr_contraction *p, const lehr_product_form *form);
+bool lehr_uses_tf32(const lehr_gpu_compilation *c, const lehr_contraction *p);
+
+/* In pack_operand.c. Adds a loop that copies B to an array that lies well, and points the contraction at that. */
+void lehr_pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form, lehr_size columns);
 
 #endif

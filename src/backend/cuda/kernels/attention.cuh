@@ -11,19 +11,20 @@
 constexpr int OWN = 16 * TILE_WARPS;
 
 /* One head of an array. A result that nobody reads has no columns. */
-struct matrix {
-    float *start;
+template <class T> struct matrix {
+    T *start;
     index rows, columns, row_stride, column_stride;
-    bool is_aligned; /* each four columns are 16 aligned bytes */
+    bool is_aligned; /* its rows are whole runs of 16 aligned bytes */
 
-    INLINE float &at(index row, index column) const { return start[row * row_stride + column * column_stride]; }
+    INLINE T &at(index row, index column) const { return start[row * row_stride + column * column_stride]; }
 };
 
 /* All that belongs to one head of queries. What a kernel has no use for is left empty. */
-struct head {
-    matrix q, k, v, bias, dy, delta;
-    matrix normalizer; /* each row's largest score, and the log of its sum of exp(score - largest) */
-    matrix y, dq, dk, dv;
+template <class T> struct head_of {
+    matrix<T> q, k, v, dy;
+    matrix<float> bias, delta;
+    matrix<float> normalizer; /* each row's largest score, and the log of its sum of exp(score - largest) */
+    matrix<T> y, dq, dk, dv;
 };
 
 struct dropout {
@@ -31,8 +32,12 @@ struct dropout {
     float boost;
 };
 
-template <int WIDTH, int STEP, bool IS_CHUNKED, bool TF32, bool IS_CAUSAL, bool HAS_BIAS, bool HAS_DROPOUT>
+/* With two STAGES, the other side's next rows are copied while these are multiplied. */
+template <class T, int WIDTH, int STEP, int STAGES, bool IS_CHUNKED, bool ON_TENSOR_CORES, bool IS_CAUSAL,
+          bool HAS_BIAS, bool HAS_DROPOUT>
 struct attention {
+    using head = head_of<T>;
+
     const float scale;
     const index group; /* so many heads of queries share each head of keys */
     const dropout drop;
@@ -41,16 +46,11 @@ struct attention {
     template <class HeadAt> INLINE void forward(HeadAt head_at) const {
         const place b = place_of_block(head_at(0, 0).q.rows, head_at(0, 0).v.columns, IS_CAUSAL);
         const head h = head_at(b.head, divide(b.head, group));
-        const rows_tile q{shared_floats() + OWN * WEIGHTS_STRIDE}, k = q.from_line(OWN), v = k.from_line(STEP);
+        const rows_tile q = first_rows();
         result y;
         float largest[2] = {-INFINITY, -INFINITY}, total[2] = {}; /* the second is this lane's share */
         keep<OWN>(q, h.q, b.first);
-        ROLLED
-        for (index first_key = 0; first_key < keys_seen(h, b); first_key += STEP) {
-            __syncthreads();
-            keep<STEP>(k, h.k, first_key);
-            start_copies<STEP>(v, h.v, first_key, b.first_column);
-            finish_copies();
+        stream(q.from_line(OWN), h.k, h.v, 0, keys_seen(h, b), [&](index first_key, rows_tile k, rows_tile v) {
             scores s = multiply_rows(q, h.q, b.first, k, h.k, first_key);
             UNROLLED
             for (int i = 0; i < 2; i++) {
@@ -75,8 +75,9 @@ struct attention {
                 for (int j = 0; j < result::LANE_COLUMNS; j++)
                     y.sum[i][j] *= rescale;
             }
+            bring_own_chunk(v, h.v, first_key, b);
             add_weighted_rows(y, s, v);
-        }
+        });
         finish_copies();
         UNROLLED
         for (int i = 0; i < 2; i++) {
@@ -93,18 +94,12 @@ struct attention {
     template <class HeadAt> INLINE void gradient_of_queries(HeadAt head_at) const {
         const place b = place_of_block(head_at(0, 0).q.rows, head_at(0, 0).q.columns, IS_CAUSAL);
         const head h = head_at(b.head, divide(b.head, group));
-        const rows_tile q{shared_floats() + OWN * WEIGHTS_STRIDE}, dy = q.from_line(OWN);
-        const rows_tile k = dy.from_line(OWN), v = k.from_line(STEP);
+        const rows_tile q = first_rows(), dy = q.from_line(OWN);
         const statistics of_query[2] = {statistics_of(h, b.first + own_row(0)), statistics_of(h, b.first + own_row(1))};
         result dq;
         keep<OWN>(q, h.q, b.first);
         keep<OWN>(dy, h.dy, b.first);
-        ROLLED
-        for (index first_key = 0; first_key < keys_seen(h, b); first_key += STEP) {
-            __syncthreads();
-            keep<STEP>(k, h.k, first_key);
-            keep<STEP>(v, h.v, first_key);
-            finish_copies();
+        stream(dy.from_line(OWN), h.k, h.v, 0, keys_seen(h, b), [&](index first_key, rows_tile k, rows_tile v) {
             scores s = multiply_rows(q, h.q, b.first, k, h.k, first_key);
             scores ds = multiply_rows(dy, h.dy, b.first, v, h.v, first_key);
             UNROLLED
@@ -114,7 +109,7 @@ struct attention {
                 differentiate(s.sum[i][j], ds.sum[i][j], h, b.head, of_query[i], first_key + scores::column(j));
             bring_own_chunk(k, h.k, first_key, b);
             add_weighted_rows(dq, ds, k);
-        }
+        });
         finish_copies();
         UNROLLED
         for (int i = 0; i < 2; i++)
@@ -125,25 +120,21 @@ struct attention {
         const place b =
             place_of_block(head_at(0, 0).k.rows, greatest(head_at(0, 0).k.columns, head_at(0, 0).v.columns), false);
         const head shared = head_at(b.head * group, b.head);
-        const rows_tile k{shared_floats() + OWN * WEIGHTS_STRIDE}, v = k.from_line(OWN);
-        const rows_tile q = v.from_line(OWN), dy = q.from_line(STEP);
+        const rows_tile k = first_rows(), v = k.from_line(OWN);
         result dk, dv;
         keep<OWN>(k, shared.k, b.first);
         keep<OWN>(v, shared.v, b.first);
         ROLLED
         for (index number = b.head * group; number < (b.head + 1) * group; number++) {
             const head h = head_at(number, b.head);
-            ROLLED
-            for (index first_query = IS_CAUSAL ? b.first : 0; first_query < h.q.rows; first_query += STEP) {
-                __syncthreads();
-                keep<STEP>(q, h.q, first_query);
-                keep<STEP>(dy, h.dy, first_query);
-                finish_copies();
+            const index begin = IS_CAUSAL ? b.first : 0;
+            stream(v.from_line(OWN), h.q, h.dy, begin, h.q.rows, [&](index first_query, rows_tile q, rows_tile dy) {
+                const statistics of_lane = statistics_of(h, first_query + threadIdx.x % STEP);
                 scores s = multiply_rows(k, h.k, b.first, q, h.q, first_query);
                 scores ds = multiply_rows(v, h.v, b.first, dy, h.dy, first_query);
                 UNROLLED
                 for (int j = 0; j < scores::LANE_COLUMNS; j++) {
-                    const statistics of_query = statistics_of(h, first_query + scores::column(j));
+                    const statistics of_query = of_lane.from_lane(scores::column(j), first_query);
                     UNROLLED
                     for (int i = 0; i < 2; i++)
                         differentiate(s.sum[i][j], ds.sum[i][j], h, number, of_query, b.first + own_row(i));
@@ -152,7 +143,7 @@ struct attention {
                 bring_own_chunk(dy, h.dy, first_query, b);
                 add_weighted_rows(dk, ds, q);
                 add_weighted_rows(dv, s, dy);
-            }
+            });
         }
         finish_copies();
         UNROLLED
@@ -163,11 +154,15 @@ struct attention {
     }
 
   private:
-    /* Shared memory holds OWN rows of weights, and then rows of the operands. */
-    static constexpr int WEIGHTS_STRIDE = STEP + 4;
-    using rows_tile = tile<true, WIDTH + 4>;
+    /* Shared memory holds OWN rows of weights if the tensor cores are not used, and then rows of the operands. */
+    static constexpr int WEIGHTS_STRIDE = STEP + 8, VECTOR = 16 / sizeof(T);
+    using rows_tile = tile<T, true, WIDTH + VECTOR>;
     using scores = warp_block<16, STEP>;
     using result = warp_block<16, WIDTH>;
+
+    static INLINE rows_tile first_rows() {
+        return {shared_memory_as<T>() + (ON_TENSOR_CORES ? 0 : OWN * WEIGHTS_STRIDE)};
+    }
 
     /* Which block this is. */
 
@@ -191,25 +186,23 @@ struct attention {
 
     /* Moving rows */
 
-    template <int ROWS, int FLOATS>
-    static INLINE void start_copies_by(rows_tile to, const matrix &from, index first_row, index first_column) {
-        constexpr int ACROSS = WIDTH / FLOATS;
+    template <int ROWS, int COUNT>
+    static INLINE void start_copies_by(rows_tile to, const matrix<T> &from, index first_row, index first_column) {
+        constexpr int ACROSS = WIDTH / COUNT;
         UNROLLED_BY(2)
         for (int i = threadIdx.x; i < ROWS * ACROSS; i += TILE_THREADS) {
-            const int row = divide(i, ACROSS), column = modulo(i, ACROSS) * FLOATS;
+            const int row = rows_tile::template spread<WIDTH>(divide(i, ACROSS)), column = modulo(i, ACROSS) * COUNT;
             if (first_row + row < from.rows && first_column + column < from.columns)
-                start_copy<FLOATS>(to.at(row, column), &from.at(first_row + row, first_column + column), true);
-            else if constexpr (FLOATS == 4)
-                *(float4 *)to.at(row, column) = make_float4(0, 0, 0, 0);
+                start_copy<COUNT>(to.at(row, column), &from.at(first_row + row, first_column + column), true);
             else
-                *to.at(row, column) = 0;
+                pack_at<COUNT>(to.at(row, column)) = {};
         }
     }
 
     template <int ROWS>
-    static INLINE void start_copies(rows_tile to, const matrix &from, index first_row, index first_column) {
+    static INLINE void start_copies(rows_tile to, const matrix<T> &from, index first_row, index first_column) {
         if (from.is_aligned)
-            start_copies_by<ROWS, 4>(to, from, first_row, first_column);
+            start_copies_by<ROWS, VECTOR>(to, from, first_row, first_column);
         else
             start_copies_by<ROWS, 1>(to, from, first_row, first_column);
     }
@@ -220,12 +213,12 @@ struct attention {
     }
 
     /* Whole rows are copied once, and stay. Rows in chunks are copied by whatever needs them. */
-    template <int ROWS> static INLINE void keep(rows_tile to, const matrix &from, index first_row) {
+    template <int ROWS> static INLINE void keep(rows_tile to, const matrix<T> &from, index first_row) {
         if constexpr (!IS_CHUNKED)
             start_copies<ROWS>(to, from, first_row, 0);
     }
 
-    static INLINE void bring_own_chunk(rows_tile to, const matrix &from, index first_row, place b) {
+    static INLINE void bring_own_chunk(rows_tile to, const matrix<T> &from, index first_row, place b) {
         if constexpr (IS_CHUNKED) {
             __syncthreads();
             start_copies<STEP>(to, from, first_row, b.first_column);
@@ -233,18 +226,49 @@ struct attention {
         }
     }
 
-    static INLINE void store_row(const result &r, int i, float factor, const matrix &to, place b) {
+    /* Goes through the rows of two arrays from `begin` to `end`, and gives `use` each STEP of them in two tiles. */
+    template <class Use>
+    static INLINE void stream(rows_tile room, const matrix<T> &a, const matrix<T> &b, index begin, index end, Use use) {
+        constexpr int AHEAD = (STAGES - 1) * STEP;
+        int stage = 0;
+        ROLLED
+        for (index first = begin - AHEAD; first < end; first += STEP) {
+            finish_copies(); /* and all are done with the stage that is filled next */
+            if (first + AHEAD < end) {
+                keep<STEP>(room.from_line(2 * stage * STEP), a, first + AHEAD);
+                keep<STEP>(room.from_line((2 * stage + 1) * STEP), b, first + AHEAD);
+            }
+            if constexpr (STAGES == 1)
+                finish_copies();
+            stage ^= STAGES - 1;
+            if (first >= begin)
+                use(first, room.from_line(2 * stage * STEP), room.from_line((2 * stage + 1) * STEP));
+        }
+    }
+
+    static INLINE void store_row(const result &r, int i, float factor, const matrix<T> &to, place b) {
+        const index row = b.first + own_row(i);
         UNROLLED
-        for (int j = 0; j < result::LANE_COLUMNS; j++)
-            if (b.first + own_row(i) < to.rows && b.first_column + result::column(j) < to.columns)
-                to.at(b.first + own_row(i), b.first_column + result::column(j)) = r.sum[i][j] * factor;
+        for (int j = 0; j < result::LANE_COLUMNS; j += 2) {
+            const index column = b.first_column + result::column(j);
+            const pack<T, 2> pair{r.sum[i][j] * factor, r.sum[i][j + 1] * factor};
+            if (row >= to.rows || column >= to.columns)
+                continue;
+            if (to.is_aligned) {
+                pack_at<2>(&to.at(row, column)) = pair;
+            } else {
+                to.at(row, column) = pair.at[0];
+                if (column + 1 < to.columns)
+                    to.at(row, column + 1) = pair.at[1];
+            }
+        }
     }
 
     /* Products */
 
     /* Each of the warp's own rows times each of the other side's. */
-    static INLINE scores multiply_rows(rows_tile own_tile, const matrix &own, index first_own, rows_tile other_tile,
-                                       const matrix &other, index first_other) {
+    static INLINE scores multiply_rows(rows_tile own_tile, const matrix<T> &own, index first_own, rows_tile other_tile,
+                                       const matrix<T> &other, index first_other) {
         scores s;
         ROLLED
         for (index column = 0; column < (IS_CHUNKED ? own.columns : 1); column += WIDTH) {
@@ -254,18 +278,23 @@ struct attention {
                 start_copies<STEP>(other_tile, other, first_other, column);
                 finish_copies();
             }
-            s.template add_product<TF32, WIDTH>(own_tile.from_line(first_row_of_warp()), other_tile);
+            s.template add_product<ON_TENSOR_CORES, WIDTH>(own_tile.from_line(first_row_of_warp()), other_tile);
         }
         return s;
     }
 
-    /* The weights pass through shared memory, since the tensor cores take them in another order than they gave them. */
+    /* Without the tensor cores a lane needs whole rows of weights, so they pass through shared memory. */
     static INLINE void add_weighted_rows(result &r, const scores &weights, rows_tile rows) {
-        const auto of_warp = tile<true, WEIGHTS_STRIDE>{shared_floats()}.from_line(first_row_of_warp());
-        __syncwarp();
-        weights.store(of_warp);
-        __syncwarp();
-        r.template add_product<TF32, STEP>(of_warp, rows.transposed());
+        if constexpr (ON_TENSOR_CORES) {
+            r.add_product_of_block(weights, rows.transposed());
+        } else {
+            const auto of_warp =
+                tile<float, true, WEIGHTS_STRIDE>{shared_memory_as<float>()}.from_line(first_row_of_warp());
+            __syncwarp();
+            weights.store(of_warp);
+            __syncwarp();
+            r.template add_product<false, STEP>(of_warp, rows.transposed());
+        }
     }
 
     /* The softmax */
@@ -299,6 +328,12 @@ struct attention {
     struct statistics {
         index query;
         float largest, log_total, delta;
+
+        /* Each lane of the warp holds those of one query, from `first_query` on. */
+        INLINE statistics from_lane(int lane, index first_query) const {
+            return {first_query + lane, __shfl_sync(WHOLE_WARP, largest, lane),
+                    __shfl_sync(WHOLE_WARP, log_total, lane), __shfl_sync(WHOLE_WARP, delta, lane)};
+        }
     };
 
     static INLINE statistics statistics_of(const head &h, index query) {

@@ -9,7 +9,7 @@
 #include "loop.cuh"
 #include "tile.cuh"
 
-constexpr int SLICE = 16; /* terms */
+template <class T> constexpr int SLICE_TERMS = 64 / sizeof(T);
 
 /* What a line or a term adds to an element's offset, and to its position in each window of a convolution. */
 template <int WINDOWS> struct share {
@@ -41,30 +41,33 @@ struct without_windows {
 };
 
 /* An operand in global memory. Its element at a line and a term is locate(of_line(line) + of_term(term)). */
-template <class OfLine, class OfTerm, class Locate> struct source {
-    const float *buffer;
+template <class T, class OfLine, class OfTerm, class Locate> struct source {
+    const T *buffer;
     OfLine of_line;
     OfTerm of_term;
     Locate locate;
 };
 
-template <class OfLine, class OfTerm, class Locate>
-INLINE source<OfLine, OfTerm, Locate> source_in(const float *buffer, OfLine of_line, OfTerm of_term, Locate locate) {
+template <class T, class OfLine, class OfTerm, class Locate>
+INLINE source<T, OfLine, OfTerm, Locate> source_in(const T *buffer, OfLine of_line, OfTerm of_term, Locate locate) {
     return {buffer, of_line, of_term, locate};
 }
 
-/* How slices of LINES lines are copied: in runs along the terms or along the lines, and FLOATS at a time. */
-template <int LINES, bool ALONG_TERMS, int FLOATS> struct copies {
-    static constexpr int RUN = ALONG_TERMS ? SLICE : LINES, RUNS = LINES * SLICE / RUN;
-    static constexpr int STRIDE = ALONG_TERMS ? SLICE + 4 : LINES + 8;
-    static constexpr int lines = LINES, floats = RUNS * STRIDE;
-    using slice = tile<ALONG_TERMS, STRIDE>;
+/* How slices of LINES lines are copied: in runs along the terms or along the lines, and WIDTH elements at a time. */
+template <class T, int LINES, bool ALONG_TERMS, int WIDTH> struct copies {
+    static constexpr int SLICE = SLICE_TERMS<T>, RUN = ALONG_TERMS ? SLICE : LINES, RUNS = LINES * SLICE / RUN;
+    static constexpr int STRIDE = ALONG_TERMS ? SLICE + SLICE / 4 : LINES + 8;
+    static constexpr int lines = LINES, elements = RUNS * STRIDE;
+    using slice = tile<T, ALONG_TERMS, STRIDE>;
 
     /* A thread keeps its place along the run, and takes one run in each round. */
-    static constexpr int ACROSS = RUN / FLOATS, AT_ONCE = TILE_THREADS / ACROSS;
+    static constexpr int ACROSS = RUN / WIDTH, AT_ONCE = TILE_THREADS / ACROSS;
     static constexpr int ROUNDS = (RUNS + AT_ONCE - 1) / AT_ONCE;
-    static INLINE int along() { return threadIdx.x % ACROSS * FLOATS; }
-    static INLINE int run_in(int round) { return threadIdx.x / ACROSS + round * AT_ONCE; }
+    static INLINE int along() { return threadIdx.x % ACROSS * WIDTH; }
+    static INLINE int run_in(int round) {
+        const int first = threadIdx.x / ACROSS;
+        return (AT_ONCE % 8 == 0 ? slice::template spread<RUN>(first) : first) + round * AT_ONCE;
+    }
     static INLINE bool takes_part_in(int round) {
         return (TILE_THREADS % ACROSS == 0 || run_in(0) < AT_ONCE) && (RUNS % AT_ONCE == 0 || run_in(round) < RUNS);
     }
@@ -74,7 +77,7 @@ template <int LINES, bool ALONG_TERMS, int FLOATS> struct copies {
     template <class Source> static INLINE auto copier(const Source &from, index first_line, index count) {
         const auto of_line = [=](int round) {
             return from.of_line(ALONG_TERMS ? least(first_line + run_in(round), count - 1)
-                                            : least(first_line + along(), count - FLOATS));
+                                            : least(first_line + along(), count - WIDTH));
         };
         constexpr int KEPT = ALONG_TERMS && ROUNDS <= 4 ? ROUNDS : 1; /* lines whose shares stay in registers */
         struct {
@@ -92,7 +95,7 @@ template <int LINES, bool ALONG_TERMS, int FLOATS> struct copies {
                                               : KEPT == ROUNDS ? kept.of_line[round % KEPT] + of_own_term
                                                                : of_line(round) + of_own_term);
                 const bool exists = e.exists && k + term < end;
-                start_copy<FLOATS>(to.at(line, term), from.buffer + (exists ? e.offset : 0), exists);
+                start_copy<WIDTH>(to.at(line, term), from.buffer + (exists ? e.offset : 0), exists);
             }
         };
     }
@@ -115,10 +118,12 @@ struct product_cut {
     float *parts;         /* [part, batch, row, column] */
 };
 
-template <class A, class B, int WARP_COLUMNS, int STAGES, bool TF32, int SHARED_BYTES> struct contraction {
+template <class A, class B, int WARP_COLUMNS, int STAGES, bool ON_TENSOR_CORES, int SHARED_BYTES> struct contraction {
+    using T = typename A::slice::type;
+    static constexpr int SLICE = SLICE_TERMS<T>, STAGE = A::elements + B::elements;
     static constexpr int ROWS = A::lines, COLUMNS = B::lines, WARP_ROWS = ROWS * COLUMNS / WARP_COLUMNS / TILE_WARPS;
-    using result_tile = tile<true, COLUMNS + 8>; /* it takes the place of the slices */
-    static_assert(4 * STAGES * (A::floats + B::floats) <= SHARED_BYTES && 4 * ROWS * (COLUMNS + 8) <= SHARED_BYTES);
+    using result_tile = tile<float, true, COLUMNS + 8>; /* it takes the place of the slices */
+    static_assert(sizeof(T) * STAGES * STAGE <= SHARED_BYTES && 4 * ROWS * (COLUMNS + 8) <= SHARED_BYTES);
 
     const product_sizes size;
     const product_cut cut;
@@ -137,7 +142,7 @@ template <class A, class B, int WARP_COLUMNS, int STAGES, bool TF32, int SHARED_
 
     /* For the epilogue. */
     INLINE float &at(index m, index n) const {
-        return *result_tile{shared_floats()}.at(m - block.row_begin, n - block.column_begin);
+        return *result_tile{shared_memory_as<float>()}.at(m - block.row_begin, n - block.column_begin);
     }
 
     /* Returns whether the block holds whole sums, on which the epilogue is to run. */
@@ -153,8 +158,8 @@ template <class A, class B, int WARP_COLUMNS, int STAGES, bool TF32, int SHARED_
     }
 
   private:
-    static INLINE typename A::slice a_slice(int stage) { return {shared_floats() + stage * (A::floats + B::floats)}; }
-    static INLINE typename B::slice b_slice(int stage) { return {a_slice(stage).start + A::floats}; }
+    static INLINE typename A::slice a_slice(int stage) { return {shared_memory_as<T>() + stage * STAGE}; }
+    static INLINE typename B::slice b_slice(int stage) { return {a_slice(stage).start + A::elements}; }
 
     template <class Source> INLINE bool is_padding(const Source &a, index k) const {
         return size.terms_per_position > 0 &&
@@ -193,13 +198,13 @@ template <class A, class B, int WARP_COLUMNS, int STAGES, bool TF32, int SHARED_
             close_group_of_copies();
             if (s >= 0 && s < started && has_work) {
                 const int stage = modulo(s, STAGES);
-                mine.template add_product<TF32, SLICE>(a_slice(stage).from_line(first_row),
-                                                       b_slice(stage).from_line(first_column));
+                mine.template add_product<ON_TENSOR_CORES, SLICE>(a_slice(stage).from_line(first_row),
+                                                                  b_slice(stage).from_line(first_column));
             }
         }
         wait_for_copies<0>();
         if (has_work)
-            mine.store(result_tile{result_tile{shared_floats()}.at(first_row, first_column)});
+            mine.store(result_tile{result_tile{shared_memory_as<float>()}.at(first_row, first_column)});
     }
 
     template <class Visit> INLINE void each_element(Visit visit) const {

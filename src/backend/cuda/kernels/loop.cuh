@@ -11,8 +11,7 @@ struct region {
 };
 
 /* Blocks that follow one another go along the rows. */
-INLINE region region_of_block(index rows, index columns, index rows_per_block, index columns_per_block) {
-    index number = blockIdx.x;
+INLINE region region_of_block(index number, index rows, index columns, index rows_per_block, index columns_per_block) {
     const index column = take_digit(number, greatest(pieces_of(columns, columns_per_block), 1)) * columns_per_block;
     const index row = number * rows_per_block;
     return {row, least(row + rows_per_block, rows), column, least(column + columns_per_block, columns), number};
@@ -69,3 +68,57 @@ template <int LANES, int DEPTH, class T, T (*COMBINE)(T, T)> INLINE T combine_do
     }
     return value;
 }
+
+/* The same for WIDTH columns in each lane. The block's thread i gets the result for column i. */
+template <int LANES, int DEPTH, class T, T (*COMBINE)(T, T), int WIDTH> INLINE T combine_down(pack<T, WIDTH> values) {
+    static_assert(WIDTH <= DEPTH);
+    __shared__ pack<T, WIDTH> of_thread[DEPTH * LANES];
+    __syncthreads(); /* until all have read the previous reduction's */
+    if (threadIdx.x < DEPTH * LANES)
+        of_thread[threadIdx.x] = values;
+    __syncthreads();
+    const T *const column = (const T *)of_thread + modulo(threadIdx.x, LANES * WIDTH);
+    T value = column[0];
+    if (threadIdx.x < LANES * WIDTH) {
+        UNROLLED_BY(4)
+        for (int team = 1; team < DEPTH; team++)
+            value = COMBINE(value, column[team * LANES * WIDTH]);
+    }
+    return value;
+}
+
+template <int WIDTH, class T> INLINE pack<T, WIDTH> repeat(T value) {
+    pack<T, WIDTH> all;
+    UNROLLED
+    for (T &one : all.at)
+        one = value;
+    return all;
+}
+
+/* Loops that share a launch */
+
+/* What the launch knows of each. `buffers` and `symbols` say where its own start among the launch's words. */
+struct merged_loop {
+    long long first_block, code, rows_per_block, buffers, symbols;
+};
+
+/* The launch's one parameter. */
+template <int LOOPS, int WORDS> struct merged_loops {
+    merged_loop loop[LOOPS];
+    long long word[WORDS];
+
+    /* The last loop that starts at or before this block. */
+    INLINE const merged_loop &of_block() const {
+        int low = 0;
+        UNROLLED
+        for (int count = LOOPS; count > 1; count -= count / 2)
+            low += (unsigned)loop[low + count / 2].first_block <= blockIdx.x ? count / 2 : 0;
+        return loop[low];
+    }
+
+    template <class T> INLINE T *buffer(const merged_loop &of, int i) const {
+        return (T *)__cvta_global_to_generic(word[(int)of.buffers + i]);
+    }
+
+    INLINE long long symbol(const merged_loop &of, int i) const { return word[(int)of.symbols + i]; }
+};

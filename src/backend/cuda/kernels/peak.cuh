@@ -6,7 +6,7 @@
 /* Each warp makes `rounds` products of 64 x 64 x 16. */
 INLINE void only_multiply(float *result, index rounds) {
     constexpr int LINES = 64, TERMS = 16;
-    const tile<true, TERMS + 4> zeros{shared_floats()};
+    const tile<float, true, TERMS + 4> zeros{shared_memory_as<float>()};
     for (int i = threadIdx.x; i < LINES * TERMS; i += TILE_THREADS)
         *zeros.at(i / TERMS, i % TERMS) = 0;
     __syncthreads();

@@ -1,4 +1,4 @@
-/* The head of all device code: indices, and the scalar functions. Generated code needs no header but these. */
+/* The head of all device code: indices, types, and the scalar functions. Generated code needs no header but these. */
 #pragma once
 
 /* A kernel is compiled with WIDE_INDICES only once it meets sizes that need them. */
@@ -49,6 +49,44 @@ INLINE index take_digit(index &number, index radix) {
     number = divide(number, radix);
     return digit;
 }
+
+/* Floats of 16 bits are only stored, and multiplied by the tensor cores. They round to nearest. */
+
+#define HALF(name, widening)                                                                                           \
+    struct name {                                                                                                      \
+        unsigned short bits;                                                                                           \
+                                                                                                                       \
+        name() = default;                                                                                              \
+        INLINE name(float x) { asm("cvt.rn." #name ".f32 %0, %1;" : "=h"(bits) : "f"(x)); }                            \
+        INLINE operator float() const { return widening(bits); }                                                       \
+        static INLINE unsigned pair_of(float low, float high) {                                                        \
+            unsigned pair;                                                                                             \
+            asm("cvt.rn." #name "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                              \
+            return pair;                                                                                               \
+        }                                                                                                              \
+    };
+
+INLINE float widen_bf16(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
+
+INLINE float widen_f16(unsigned short bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+HALF(bf16, widen_bf16)
+HALF(f16, widen_f16)
+
+INLINE unsigned to_tf32(float x) {
+    unsigned rounded;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+    return rounded;
+}
+
+/* Adjacent elements that are loaded or stored together, up to 16 bytes in an instruction. */
+template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) pack { T at[WIDTH]; };
+
+template <int WIDTH, class T> INLINE pack<T, WIDTH> &pack_at(T *first) { return *(pack<T, WIDTH> *)first; }
 
 /* The pointwise functions, which mean what src/ops/pointwise.c says. */
 
