@@ -88,9 +88,16 @@ static void choose_device(lehr_context *context, const lehr_command_line *argume
         lehr_set_device(context, arguments->device);
 }
 
+static void choose_precision(lehr_context *context, const char *name) {
+    if (name && strcmp(name, "bf16") == 0)
+        lehr_set_precision(context, LEHR_PRECISION_BF16);
+    else if (name && strcmp(name, "f32") != 0)
+        lehr_fail(context, LEHR_ERROR_ARGUMENT, "--precision is \"%s\"; use f32 or bf16", name);
+}
+
 static lehr_status set_up(bench *b, const lehr_command_line *arguments) {
     choose_device(b->context, arguments);
-    lehr_set_precision(b->context, arguments->precision);
+    choose_precision(b->context, arguments->precision);
     if (arguments->fixed_sizes)
         lehr_set_dynamic(b->context, LEHR_DYNAMIC_FALSE);
     if (arguments->shards_parameters)

@@ -7,10 +7,9 @@
 typedef struct {
     char **operands; /* at least one, if the command takes any */
     int operand_count;
-    int literal_count;                                         /* how many of them followed "--" */
-    const char *weights, *batches, *save, *dump, *dot, *trace; /* NULL unless given */
-    const char *device, *architecture, *system, *output;       /* likewise */
-    lehr_precision precision;
+    int literal_count;                                               /* how many of them followed "--" */
+    const char *weights, *batches, *save, *dump, *dot, *trace;       /* NULL unless given */
+    const char *device, *precision, *architecture, *system, *output; /* likewise */
     int rounds;
     int ranks, top, tokens; /* 0 unless given */
     double temperature, top_p;

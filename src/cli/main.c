@@ -260,13 +260,6 @@ static int parse_temperature(const char *text, double *temperature) {
     return GO_ON;
 }
 
-static int parse_precision(const char *text, lehr_precision *precision) {
-    *precision = strcmp(text, "bf16") == 0 ? LEHR_PRECISION_BF16 : LEHR_PRECISION_F32;
-    if (*precision == LEHR_PRECISION_F32 && strcmp(text, "f32") != 0)
-        return complain(EXIT_USAGE, "--precision is \"%s\"; use f32 or bf16", text);
-    return GO_ON;
-}
-
 static int parse_top_p(const char *text, double *top_p) {
     char *end;
     *top_p = strtod(text, &end);
@@ -309,7 +302,8 @@ static int take_option(const command *c, int option, const char *word, lehr_comm
         arguments->weights = optarg;
         return GO_ON;
     case PRECISION:
-        return parse_precision(optarg, &arguments->precision);
+        arguments->precision = optarg;
+        return GO_ON;
     case DEVICE:
         arguments->device = optarg;
         return GO_ON;

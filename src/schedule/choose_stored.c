@@ -16,7 +16,8 @@ enum {
 typedef struct {
     int readers;             /* through any views */
     bool wanted;             /* by a reader that cannot afford to compute it in place */
-    bool multiplied;         /* by a contraction, which reads it from memory */
+    bool is_invoked_on;      /* by a routine, which reads it from memory */
+    bool multiplied;         /* by a contraction, likewise */
     int cost;                /* of one element, from stored values */
     int depth;               /* of the longest chain of views, likewise */
     const lehr_node *source; /* the stored value of its own size that it reads */
@@ -24,7 +25,7 @@ typedef struct {
 } facts;
 
 static bool reads_again(lehr_graph *g, const lehr_node *n, int operand) {
-    return n->op->kind == LEHR_OP_ROUTINE || (n->op->wants_stored && n->op->wants_stored(g, n, operand));
+    return n->op->wants_stored && n->op->wants_stored(g, n, operand);
 }
 
 /* Whether the very same element is read by an earlier operand. */
@@ -45,6 +46,8 @@ static void count_readers(lehr_graph *g, const lehr_node_plan *plans, facts *all
             facts *x = &all[n->in[i]->id];
             x->readers += repeats_operand(n, i) ? 0 : is_transparent ? all[id].readers : 1;
             x->wanted = x->wanted || reads_again(g, n, i) || (is_transparent && all[id].wanted);
+            x->is_invoked_on =
+                x->is_invoked_on || n->op->kind == LEHR_OP_ROUTINE || (is_transparent && all[id].is_invoked_on);
             x->multiplied = x->multiplied || n->op == &lehr_op_contract || (is_transparent && all[id].multiplied);
         }
     }
@@ -106,11 +109,11 @@ static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) 
     if (n->op->kind != LEHR_OP_ELEMENT)
         return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE || n->op->kind == LEHR_OP_TRANSFER ||
                n->op == &lehr_op_input;
-    if (f->wanted || (f->multiplied && !is_converted_on_reading(g, n)))
+    if (f->is_invoked_on || (f->multiplied && !is_converted_on_reading(g, n)))
         return true;
     if (lehr_is_widening(n))
         return false;
-    if (reads_gathered_weight(n))
+    if (f->wanted || reads_gathered_weight(n))
         return true;
     if (is_narrowing(n) && f->source && f->source->op->kind == LEHR_OP_KERNEL)
         return true; /* in place of the kernel's f32 result */

@@ -179,16 +179,16 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            bool accumulates, float *c) {
     const int64_t first_panel = at.column_piece * p->panels_per_block;
     float *chunk_of_b = (float *)m->scratch + p->block_floats, *spare = chunk_of_b + p->chunk_floats;
-    float *copy_of_a = spare + p->width;
+    float *staged_a = spare + p->width, *packed_a = staged_a + p->staged_floats;
     const float *b = p->packs == LEHR_PACK_IN_TASK ? chunk_of_b
                      : p->packs == LEHR_PACK_AHEAD
                          ? m->shared + first_panel * p->panel_stride
                          : element_of(m->b, &p->b_reading, p->b_start + first_panel * p->panel_stride);
     work w = {.p = p, .block = box_of(&p->rows, at.row_piece)};
     w.columns = lehr_min(p->panels_per_block * p->width, p->columns - first_panel * p->width);
-    w.row_list = (lehr_offsets *)(copy_of_a + p->a_floats);
+    w.row_list = (lehr_offsets *)(packed_a + p->a_floats);
     w.run_list = w.row_list + p->rows.range * p->rows.inner;
-    w.tiles = (lehr_tiles){.a = p->stages_a ? copy_of_a : element_of(m->a, &p->a_reading, p->a_start),
+    w.tiles = (lehr_tiles){.a = p->stages_a ? staged_a : element_of(m->a, &p->a_reading, p->a_start),
                            .b = b,
                            .c = c,
                            .rows = w.row_list,
@@ -199,7 +199,7 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
                            .accumulates = accumulates,
                            .pairs = p->a_reading.pairs,
                            .spare = spare,
-                           .packed_a = p->packs_a ? copy_of_a : NULL};
+                           .packed_a = p->packs_a ? packed_a : NULL};
     if (p->is_direct)
         w.tiles.missing = (int)(w.tiles.panels * p->width - w.columns);
     for (int64_t chunk = chunks.start; chunk < chunks.start + chunks.count; chunk++) {
@@ -208,7 +208,7 @@ static void multiply_block(const lehr_product *p, const lehr_product_memory *m, 
         if (p->packs == LEHR_PACK_IN_TASK && w.tiles.panels > 0)
             lehr_pack_terms(p, m->b, (lehr_range){first_panel, w.tiles.panels}, w.chunk.along, chunk_of_b);
         if (p->stages_a && w.block.count > 0 && w.chunk.count > 0)
-            w.a_origin = lehr_stage_a(p, m->a, w.block.along, w.chunk.along, copy_of_a);
+            w.a_origin = lehr_stage_a(p, m->a, w.block.along, w.chunk.along, staged_a);
         each_group(&w, 0);
         w.tiles.accumulates = true;
     }

@@ -92,7 +92,7 @@ typedef struct {
     bool is_in_memory;                  /* the blocks are computed ahead of the last round, and kept in shared memory */
     int64_t slices;                     /* of rows, in which such a block is finished */
 
-    int64_t packed_floats, chunk_floats, a_floats, shared_bytes, thread_bytes;
+    int64_t packed_floats, chunk_floats, staged_floats, a_floats, shared_bytes, thread_bytes;
 } lehr_product;
 
 typedef struct {

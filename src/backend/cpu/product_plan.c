@@ -247,22 +247,24 @@ static bool should_use_dots(const lehr_product *p) {
                p->batches * lehr_min(terms->extent / TERMS_PER_ROW, could_pair ? FEW_ROWS_FOR_PAIRS : FEW_ROWS);
 }
 
-/* A copy of A pays if many panels use it, or if a few do and it lies badly. */
+/* A copy of A pays if many panels use it, or if a few do and it lies badly, which a staged A never does. */
 static bool should_pack_a(const lehr_product *p) {
-    if (step_in_a(p, &p->sum) >= LEHR_FAR_STEP)
+    if (!p->stages_a && step_in_a(p, &p->sum) >= LEHR_FAR_STEP)
         return p->panels > 1;
-    const bool rows_share_cache_sets = step_in_a(p, &p->rows) % PAGE_FLOATS == 0;
+    const bool rows_share_cache_sets = !p->stages_a && step_in_a(p, &p->rows) % PAGE_FLOATS == 0;
     return p->rows.size >= PACKED_BLOCK_ROWS / 3 && p->sum.size >= CHUNK_TERMS / 4 &&
            p->columns >= (rows_share_cache_sets ? BLOCK_COLUMNS : 2 * BLOCK_COLUMNS);
 }
+
+static int64_t terms_of(const lehr_product *p) { return p->sum.size * lehr_terms_per_word(p); }
 
 /* Few blocks with a long sum are too few tasks, as is one block that is too small to cut. */
 static int64_t count_parts(const lehr_product *p, const lehr_product_setting *setting) {
     const int64_t blocks = blocks_in_round(p, setting);
     const bool is_small = p->rows.size < 2L * TILE_ROWS && p->columns < 2L * LEHR_NARROWEST_TASK;
-    if (!blocks || blocks > ENOUGH_TASKS / 2 || setting->is_tail || (p->sum.size < LONG_SUM && !is_small))
+    if (!blocks || blocks > ENOUGH_TASKS / 2 || setting->is_tail || (terms_of(p) < LONG_SUM && !is_small))
         return 1;
-    const int64_t most = lehr_bound(lehr_ceil_div(p->sum.size, PART_TERMS), 1, p->sum.pieces);
+    const int64_t most = lehr_bound(lehr_ceil_div(terms_of(p), PART_TERMS), 1, p->sum.pieces);
     return lehr_min(lehr_ceil_div(worthwhile_tasks(p, ENOUGH_TASKS), blocks), most);
 }
 
@@ -270,7 +272,7 @@ static int64_t count_parts(const lehr_product *p, const lehr_product_setting *se
 static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_product_setting *setting) {
     p->uses_dots = should_use_dots(p);
     lehr_choose_words(p);
-    p->packs_a = !p->uses_dots && !p->stages_a && should_pack_a(p);
+    p->packs_a = !p->uses_dots && should_pack_a(p);
     /* Long runs of an A that is read in place stream best. */
     const bool streams = !p->packs_a && !p->stages_a && step_in_a(p, &p->sum) == 1 && !k->whole_rows;
     if (p->uses_dots)
@@ -285,7 +287,7 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
     const int64_t columns = lehr_max(1, p->panels_per_block) * p->width, wanted = worthwhile_tasks(p, ENOUGH_TASKS);
 
     int64_t rows = lehr_bound(cached / columns, TILE_ROWS, MAX_BLOCK_ROWS);
-    if (p->sum.size < LONG_SUM)
+    if (terms_of(p) < LONG_SUM)
         rows = lehr_bound(p->rows.size * p->column_blocks / wanted, 4L * TILE_ROWS, rows);
     /* With one chunk, B stays in cache from task to task, and a small block leaves it the room. */
     if (p->sum.pieces == 1 && !has_windows(&p->rows) && p->rows.size > 8L * TILE_ROWS)
@@ -367,11 +369,11 @@ lehr_product lehr_plan_product(const lehr_kernel *k, const lehr_sizes *sizes, co
     p.packed_floats = lehr_round_up(p.packed_floats, LEHR_ALIGNMENT);
     p.shared_bytes =
         (p.packed_floats + (p.is_in_memory ? p.parts * p.blocks * p.block_floats : 0)) * (int64_t)sizeof(float);
-    if (p.packs_a)
-        p.a_floats = lehr_round_up(rows, TILE_ROWS) * terms;
-    else if (p.stages_a)
+    p.a_floats = p.packs_a ? lehr_round_up(rows, TILE_ROWS) * terms : 0;
+    if (p.stages_a)
         lehr_plan_staging(&p);
-    p.thread_bytes = (p.block_floats + p.chunk_floats + p.width + p.a_floats) * (int64_t)sizeof(float) +
-                     (rows + terms) * (int64_t)sizeof(lehr_offsets);
+    p.thread_bytes =
+        (p.block_floats + p.chunk_floats + p.width + p.staged_floats + p.a_floats) * (int64_t)sizeof(float) +
+        (rows + terms) * (int64_t)sizeof(lehr_offsets);
     return p;
 }

@@ -106,5 +106,5 @@ void lehr_plan_staging(lehr_product *p) {
         stride *= lehr_max(longest_staged(p, s), 1);
         stride += s == p->staged && stride % crowded == 0 ? LINE_WORDS : 0;
     }
-    p->a_floats = lehr_round_up(stride, LINE_WORDS);
+    p->staged_floats = lehr_round_up(stride, LINE_WORDS);
 }

@@ -6,35 +6,26 @@ enum {
     STRIP_STEPS = 256, /* that are transposed at a time, so that the panel's rows stay in cache */
 };
 
-/* The commonest ways to make a vector of words have loops of their own. */
-typedef enum {
-    SAME_WORDS,   /* f32 as it is, or bf16 whose pairs lie side by side */
-    WIDENED_BF16, /* consecutive elements */
-    PAIRED_BF16,  /* two runs of consecutive elements */
-    CONVERTED,    /* any other */
-} method;
-
 /* Reads words whose first elements lie `stride` elements apart. */
 typedef struct {
     lehr_reading reading;
-    int64_t stride, bytes;
+    int64_t stride;
 } reader;
 
-static method method_of(const reader *r) {
-    const lehr_reading *how = &r->reading;
-    if (how->stored == LEHR_F32)
-        return how->factor == LEHR_F32 && r->stride == 1 ? SAME_WORDS : CONVERTED;
-    if (how->stored != LEHR_BF16 || how->factor == LEHR_F16 || how->lacks_partner)
-        return CONVERTED;
-    if (r->stride == 1)
-        return how->pairs ? PAIRED_BF16 : WIDENED_BF16;
-    return how->pairs && r->stride == 2 && how->partner == 1 ? SAME_WORDS : CONVERTED;
+LEHR_INLINE const char *moved(const reader *r, const void *from, int64_t elements) {
+    return (const char *)from + elements * lehr_stored_bytes(&r->reading);
+}
+
+LEHR_INLINE bool has_neighbours_as_pairs(const reader *r) {
+    return r->reading.pairs && !r->reading.lacks_partner && r->stride == 2 && r->reading.partner == 1;
 }
 
 static lehr_vector gather_floats(const float *from, int64_t stride, int64_t count) {
     lehr_vector x = {0};
-    for (int64_t lane = 0; lane < lehr_min(count, LEHR_LANES); lane++)
+    for (int64_t lane = 0; lane < lehr_min(count, LEHR_LANES); lane++) {
+        __builtin_prefetch(&from[(lane + LEHR_LANES) * stride], 0, 2);
         x[lane] = from[lane * stride];
+    }
     return x;
 }
 
@@ -61,13 +52,16 @@ LEHR_INLINE lehr_vector read_factors(const lehr_reading *how, const void *from, 
 
 #define EVERY_OTHER(lane, first) (2 * (lane) + (first))
 
-static lehr_vector convert(const reader *r, const char *from, int64_t count) {
+/* At least one word, and zeros after the first `count`. */
+LEHR_INLINE lehr_vector read_words(const reader *r, const char *from, int64_t count) {
     const lehr_reading *how = &r->reading;
     const lehr_vector none = {0};
-    if (how->pairs && !how->lacks_partner && r->stride == 2 && how->partner == 1) {
+    if (has_neighbours_as_pairs(r) && how->stored == LEHR_BF16)
+        return lehr_load_first(from, LEHR_F32, count);
+    if (has_neighbours_as_pairs(r)) {
         const lehr_vector low = read_factors(how, from, 1, 2 * count);
         const lehr_vector high =
-            2 * count > LEHR_LANES ? read_factors(how, from + LEHR_LANES * r->bytes, 1, 2 * count - LEHR_LANES) : none;
+            2 * count > LEHR_LANES ? read_factors(how, moved(r, from, LEHR_LANES), 1, 2 * count - LEHR_LANES) : none;
         return (lehr_vector)lehr_pair_rounded(LEHR_SHUFFLE(low, high, EVERY_OTHER, 0),
                                               LEHR_SHUFFLE(low, high, EVERY_OTHER, 1));
     }
@@ -75,100 +69,112 @@ static lehr_vector convert(const reader *r, const char *from, int64_t count) {
     if (!how->pairs)
         return first;
     return (lehr_vector)lehr_pair_rounded(
-        first, how->lacks_partner ? none : read_factors(how, from + how->partner * r->bytes, r->stride, count));
+        first, how->lacks_partner ? none : read_factors(how, moved(r, from, how->partner), r->stride, count));
 }
 
-/* At least one word, and zeros after the first `count`. */
-LEHR_INLINE lehr_vector read_words(const reader *r, const char *from, int64_t count, const method m) {
-    if (m == SAME_WORDS)
-        return lehr_load_first(from, LEHR_F32, count);
-    if (m == CONVERTED)
-        return convert(r, from, count);
-    const uint16_t *halves = (const uint16_t *)from;
-    const lehr_vector first = lehr_widen_bf16(lehr_load_first_halves(halves, count));
-    if (m == WIDENED_BF16)
-        return first;
-    return (lehr_vector)lehr_pair_rounded(first,
-                                          lehr_widen_bf16(lehr_load_first_halves(halves + r->reading.partner, count)));
+/* For a reader that is not known at compile time. */
+static __attribute__((noinline)) lehr_vector read_any_words(const reader *r, const char *from, int64_t count) {
+    return read_words(r, from, count);
 }
 
-LEHR_INLINE void fetch(const reader *r, const char *from, const method m) {
+LEHR_INLINE void fetch(const reader *r, const char *from) {
     __builtin_prefetch(from, 0, 2);
-    if (m == PAIRED_BF16 || (m == CONVERTED && r->reading.pairs))
-        __builtin_prefetch(from + (r->stride == 2 ? LEHR_LANES : r->reading.partner) * r->bytes, 0, 2);
+    if (r->reading.pairs)
+        __builtin_prefetch(moved(r, from, r->stride == 2 ? LEHR_LANES : r->reading.partner), 0, 2);
 }
 
 /* The vectors run along the columns. */
-LEHR_INLINE void copy_rows(const lehr_packing *p, const reader *r, const method m) {
-    const int64_t step_bytes = p->step_stride * r->bytes;
+LEHR_INLINE void copy_rows(const lehr_packing *p, const reader *r, const bool is_known) {
     for (int64_t first = 0; first < p->steps; first += STREAMS) {
         const int64_t steps = lehr_min(STREAMS, p->steps - first);
         float *panel = p->to + first * p->to_stride;
         for (int64_t column = 0; column < p->columns; column += p->width, panel += p->panel_stride)
             for (int64_t j = 0; j < p->width; j += LEHR_LANES) {
                 const int64_t count = p->columns - column - j, room = p->width - j;
-                const char *from = (const char *)p->from + first * step_bytes + (column + j) * r->stride * r->bytes;
+                const char *from = moved(r, p->from, first * p->step_stride + (column + j) * r->stride);
                 float *to = panel + j;
-                if (count >= LEHR_LANES && room >= LEHR_LANES)
-                    for (int64_t step = 0; step < steps; step++, from += step_bytes, to += p->to_stride) {
-                        fetch(r, from + STREAMS * step_bytes, m);
-                        *(lehr_vector *)to = read_words(r, from, LEHR_LANES, m);
-                    }
-                else
-                    for (int64_t step = 0; step < steps; step++, from += step_bytes, to += p->to_stride)
-                        lehr_store_first(to, LEHR_F32, count > 0 ? read_words(r, from, count, m) : (lehr_vector){0},
-                                         room);
+                for (int64_t step = 0; step < steps;
+                     step++, from = moved(r, from, p->step_stride), to += p->to_stride) {
+                    fetch(r, moved(r, from, STREAMS * p->step_stride));
+                    if (is_known && count >= LEHR_LANES && room >= LEHR_LANES)
+                        *(lehr_vector *)to = read_words(r, from, LEHR_LANES);
+                    else if (count > 0)
+                        lehr_store_first(to, LEHR_F32,
+                                         is_known ? read_words(r, from, count) : read_any_words(r, from, count), room);
+                    else
+                        lehr_store_first(to, LEHR_F32, (lehr_vector){0}, room);
+                }
             }
     }
 }
 
-/* The first `steps` of each of `columns` columns, up to a vector of both, into rows with `room` for words. */
-LEHR_INLINE void transpose_square(const lehr_packing *p, const reader *r, const char *from, float *to, int64_t steps,
-                                  int64_t columns, int64_t room, const method m) {
-    const int64_t column_bytes = p->column_stride * r->bytes;
-    lehr_vector square[LEHR_LANES];
+/* Up to a vector of steps, from the rows of `square`, which are columns. */
+static __attribute__((noinline)) void store_transposed(const lehr_vector *square, int64_t steps, float *to,
+                                                       int64_t to_stride, int64_t room) {
+    lehr_vector x[LEHR_LANES];
     LEHR_UNROLLED
-    for (int i = 0; i < LEHR_LANES; i++, from += column_bytes) {
-        fetch(r, from + LEHR_LANES * column_bytes, m);
-        square[i] = i < columns ? read_words(r, from, steps, m) : (lehr_vector){0};
-    }
-    lehr_transpose_words(square);
+    for (int i = 0; i < LEHR_LANES; i++)
+        x[i] = square[i];
+    lehr_transpose_words(x);
     LEHR_UNROLLED
     for (int i = 0; i < LEHR_LANES; i++)
         if (i < steps)
-            lehr_store_first(to + i * p->to_stride, LEHR_F32, square[i], room);
+            lehr_store_first(to + i * to_stride, LEHR_F32, x[i], room);
 }
 
 /* The vectors run along the steps, and are transposed. */
-LEHR_INLINE void copy_columns(const lehr_packing *p, const reader *r, const method m) {
+LEHR_INLINE void copy_columns(const lehr_packing *p, const reader *r, const bool is_known) {
+    _Alignas(sizeof(lehr_vector)) lehr_vector square[LEHR_LANES];
     float *panel = p->to;
     for (int64_t column = 0; column < p->columns; column += p->width, panel += p->panel_stride)
         for (int64_t first = 0; first < p->steps; first += STRIP_STEPS)
             for (int64_t j = 0; j < p->width; j += LEHR_LANES)
                 for (int64_t step = first; step < lehr_min(first + STRIP_STEPS, p->steps); step += LEHR_LANES) {
-                    const char *from =
-                        (const char *)p->from + ((column + j) * p->column_stride + step * p->step_stride) * r->bytes;
-                    transpose_square(p, r, from, panel + step * p->to_stride + j, p->steps - step,
-                                     p->columns - column - j, p->width - j, m);
+                    const int64_t steps = p->steps - step, columns = lehr_bound(p->columns - column - j, 0, LEHR_LANES);
+                    const char *from = moved(r, p->from, (column + j) * p->column_stride + step * p->step_stride);
+                    for (int64_t i = 0; i < columns; i++, from = moved(r, from, p->column_stride)) {
+                        fetch(r, moved(r, from, LEHR_LANES * p->column_stride));
+                        square[i] = is_known ? read_words(r, from, steps) : read_any_words(r, from, steps);
+                    }
+                    for (int64_t i = columns; i < LEHR_LANES; i++)
+                        square[i] = (lehr_vector){0};
+                    store_transposed(square, steps, panel + step * p->to_stride + j, p->to_stride, p->width - j);
                 }
 }
 
+LEHR_INLINE void copy(const lehr_packing *p, const reader r, bool transposes, const bool is_known) {
+    if (transposes)
+        copy_columns(p, &r, is_known);
+    else
+        copy_rows(p, &r, is_known);
+}
+
+/* Copies, and gives true, if the reader is the one that the constants describe. With a stride of 2 its pairs are
+ * neighbours. */
+LEHR_INLINE bool copy_if(const lehr_packing *p, const reader *r, bool transposes, const lehr_dtype stored,
+                         const lehr_dtype factor, const bool pairs, const int64_t stride) {
+    const lehr_reading *how = &r->reading;
+    const bool is_exact = how->factor == LEHR_F32 || how->factor == how->stored;
+    if (how->stored != stored || (factor == stored ? !is_exact : how->factor != factor) || how->pairs != pairs ||
+        how->lacks_partner || r->stride != stride || (stride == 2 && how->partner != 1))
+        return false;
+    copy(p, (reader){{stored, factor, pairs, .partner = stride == 2 ? 1 : how->partner}, stride}, transposes, true);
+    return true;
+}
+
+/* The commonest readers have loops of their own. */
 void LEHR_FOR_ISA(lehr_pack)(const lehr_packing *packing) {
     const lehr_packing p = *packing;
     const bool transposes = p.columns > 1 && p.steps > 1 && p.step_stride > 0 && p.step_stride < p.column_stride;
-    const reader r = {p.reading, transposes ? p.step_stride : p.column_stride,
-                      p.reading.stored == LEHR_F32 ? sizeof(float) : sizeof(uint16_t)};
-    const method m = method_of(&r);
-    if (transposes && m == SAME_WORDS)
-        copy_columns(&p, &r, SAME_WORDS);
-    else if (transposes)
-        copy_columns(&p, &r, CONVERTED);
-    else if (m == SAME_WORDS)
-        copy_rows(&p, &r, SAME_WORDS);
-    else if (m == WIDENED_BF16)
-        copy_rows(&p, &r, WIDENED_BF16);
-    else if (m == PAIRED_BF16 && LEHR_MULTIPLIES_PAIRS)
-        copy_rows(&p, &r, PAIRED_BF16);
-    else
-        copy_rows(&p, &r, CONVERTED);
+    const reader r = {p.reading, transposes ? p.step_stride : p.column_stride};
+    if (copy_if(&p, &r, transposes, LEHR_F32, LEHR_F32, false, 1) ||
+        copy_if(&p, &r, transposes, LEHR_BF16, LEHR_BF16, false, 1) ||
+        copy_if(&p, &r, transposes, LEHR_F32, LEHR_BF16, false, 1))
+        return;
+    if (LEHR_MULTIPLIES_PAIRS && (copy_if(&p, &r, transposes, LEHR_BF16, LEHR_BF16, true, 1) ||
+                                  copy_if(&p, &r, transposes, LEHR_BF16, LEHR_BF16, true, 2) ||
+                                  copy_if(&p, &r, transposes, LEHR_F32, LEHR_BF16, true, 1) ||
+                                  copy_if(&p, &r, transposes, LEHR_F32, LEHR_BF16, true, 2)))
+        return;
+    copy(&p, r, transposes, false);
 }

@@ -111,8 +111,10 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
     UNROLLED
     for (int i = 0; i < s.rows; i++) {
         a[i] = at->a[i];
-        if (s.a == PACKED)
-            __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i], 1);
+        UNROLLED
+        for (int j = 0; j < s.vectors * LEHR_LANES; j += LINE_FLOATS)
+            if (s.a != ALONG_THE_SUM)
+                __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i] + j, 1);
         UNROLLED
         for (int j = 0; j < s.vectors * banks_of(s); j++)
             sums[i][j] = (lehr_vector){0};
