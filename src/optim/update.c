@@ -4,7 +4,36 @@
 
 static lehr_value number_in(lehr_graph *g, lehr_tensor *number) { return lehr_as_number(g, lehr_input(g, number)); }
 
+/* A parameter of 16 bits is updated in f32, like its state, and rounded once. */
+static lehr_value widened(lehr_graph *g, lehr_value x) {
+    return lehr_has_value(x) && lehr_is_half(lehr_dtype_of(g, x)) ? lehr_cast(g, x, LEHR_F32) : x;
+}
+
+/* The gate's bounds are too loose for the short range of f16, so a number stops at its end rather than overflow. */
+static lehr_value narrowed(lehr_graph *g, lehr_value x, lehr_value like) {
+    if (!lehr_has_value(x) || !lehr_is_half(lehr_dtype_of(g, like)))
+        return x;
+    if (lehr_dtype_of(g, like) == LEHR_F16) {
+        const double largest = 65504;
+        x = lehr_minimum(g, x, lehr_constant(g, largest));
+        x = lehr_maximum(g, x, lehr_constant(g, -largest));
+    }
+    return lehr_cast(g, x, lehr_dtype_of(g, like));
+}
+
+static void apply_rule(lehr_graph *g, const lehr_update_rule *rule, lehr_update *u) {
+    const lehr_update old = *u;
+    u->weight = widened(g, u->weight);
+    for (int i = 0; i < LEHR_STATE_COUNT; i++)
+        u->state[i] = widened(g, u->state[i]);
+    rule->update(g, u);
+    u->weight = narrowed(g, u->weight, old.weight);
+    for (int i = 0; i < LEHR_STATE_COUNT; i++)
+        u->state[i] = narrowed(g, u->state[i], old.state[i]);
+}
+
 lehr_value lehr_scaled(lehr_graph *g, lehr_value x, lehr_value factor) {
+    x = widened(g, x);
     return lehr_has_value(factor) ? lehr_mul(g, x, lehr_cast(g, factor, lehr_dtype_of(g, x))) : x;
 }
 
@@ -43,7 +72,7 @@ void lehr_update_parameter(lehr_descent *step, int parameter) {
             if (optimizer->groups.at[p->group].setting[i])
                 u.numbers[i] = number_in(g, optimizer->groups.at[p->group].setting[i]);
         u.grad = final_grad(step, s->grad);
-        rule->update(g, &u);
+        apply_rule(g, rule, &u);
         s->weight = if_used(g, s, u.weight, old.weight);
     }
     for (int i = 0; i < LEHR_STATE_COUNT; i++)

@@ -143,6 +143,13 @@ def test_adam_keeps_its_moments_in_the_parameters_dtype(no_fallback, options):
     assert_as_exact(*map(state_of, models, optimizers), torch.bfloat16)
 
 
+def test_a_float16_weight_stops_at_the_end_of_its_range(no_fallback, uncompiled):
+    model = nn.Linear(1, 1, bias=False).half()
+    step = lehr.TrainStep(model, torch.optim.SGD(model.parameters(), 1e3), lambda model, x: -model(x).sum())
+    step(torch.full((1,), 1e3).half())
+    assert model.weight.item() == torch.finfo(torch.float16).max
+
+
 def test_frozen_weights_are_read_in_16_bits_where_they_lie(no_fallback):
     frozen, adapter = nn.Linear(256, 256).bfloat16().requires_grad_(False), nn.Linear(256, 256)
     model, x = nn.Sequential(adapter, frozen), torch.randn(8, 256)
