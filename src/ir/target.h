@@ -7,7 +7,6 @@
 typedef struct {
     /* A bit for each 16-bit dtype that its contractions take. Operands of any other are widened to f32 first. */
     unsigned multiplies;
-    bool stores_halves;
     /* Whether the graph becomes fused kernels. If not, it runs op by op, and the rest of this struct is unused. */
     bool fuses;
     /* Whether a contraction converts between f32 and 16 bits as it reads an operand, so that no cast of a weight is

@@ -112,8 +112,6 @@ static void restore_dtype(lehr_graph *g, const lehr_node **result, const lehr_no
 }
 
 void lehr_autocast(lehr_graph *g) {
-    if (!g->target->stores_halves)
-        lehr_error_set(g->arena->error, LEHR_ERROR_ARGUMENT, "this device has no 16-bit floats; use f32, or the CPU");
     lehr_simplify(g); /* equal values must be rounded alike */
     state s = {.before = lehr_graph_copy(g, g->arena)};
     s.rounding = lehr_choose_rounding(&s.before);

@@ -20,7 +20,6 @@ static bool runs_routine(const lehr_node *n) {
 static const lehr_target target = {
     .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,
     .converts_operands = true,
-    .stores_halves = true,
     .fuses = true,
     .runs_routine = runs_routine,
     .widest_reducing_epilogue = 512, /* a wider block of a product would have too few rows */

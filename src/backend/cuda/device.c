@@ -22,7 +22,6 @@ static bool runs_routine(const lehr_node *n) {
 
 static const lehr_target target = {
     .multiplies = 1U << LEHR_BF16 | 1U << LEHR_F16,
-    .stores_halves = true,
     .fuses = true,
     .runs_routine = runs_routine,
     .widest_reducing_epilogue = LEHR_WIDEST_TILE,

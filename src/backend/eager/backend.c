@@ -130,7 +130,7 @@ typedef struct {
     lehr_arena scratch;
 } compilation;
 
-static const lehr_target target = {.stores_halves = true, .fuses = false};
+static const lehr_target target = {.fuses = false};
 
 static void prepare(void *argument) {
     compilation *c = argument;
