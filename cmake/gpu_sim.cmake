@@ -36,6 +36,7 @@ endfunction()
 
 add_custom_target(gpu_sim)
 lehr_add_gpu_sim_library(nccl nccl 2)
+lehr_add_gpu_sim_library(runtime runtime 13) # preloaded, and so not under NVIDIA's name
 lehr_add_gpu_sim_library(cublas cublasLt 13)
 target_include_directories(gpu_sim_cublas PRIVATE src)
 target_link_libraries(gpu_sim_cublas PRIVATE lehr_openblas)

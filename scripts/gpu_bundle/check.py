@@ -82,6 +82,13 @@ def parity() -> list[Job]:
     return [Job(workload, bench("parity.py", workload)) for workload in WORKLOADS]
 
 
+def pytorch() -> list[Job]:
+    library = f"LEHR_LIBRARY={next((HERE / 'lib').glob('liblehr.so*'))}"
+    folders = os.pathsep.join(filter(None, [str(HERE / "python" / "lib"), os.environ.get("LD_LIBRARY_PATH")]))
+    command = ["env", library, f"LD_LIBRARY_PATH={folders}", sys.executable, str(HERE / "python" / "cuda_tensors.py")]
+    return [Job("CUDA tensors", command, must_print=r"\A(?![\s\S]*lehr: warning)[\s\S]*passed")]
+
+
 def race() -> list[Job]:
     # Inductor takes minutes to compile, so eager PyTorch goes first.
     quick = [Job(f"{workload} against eager", bench("race.py", workload, "--peers", "eager")) for workload in WORKLOADS]
@@ -90,8 +97,9 @@ def race() -> list[Job]:
 
 STAGES = {
     "doctor": Stage(doctor, 60),
-    "ops": Stage(ops, 120),
-    "sanitizer": Stage(sanitizer, 90, needs_hardware=True),
+    "ops": Stage(ops, 100),
+    "pytorch": Stage(pytorch, 60, needs_hardware=True),
+    "sanitizer": Stage(sanitizer, 60, needs_hardware=True),
     "parity": Stage(parity, 100),
     "race": Stage(race, 90, needs_hardware=True),
 }

@@ -1,41 +1,30 @@
-"""The backend, TrainStep and explain on a GPU: on the machine's if it has one, and otherwise in the simulator."""
+"""The backend, TrainStep and explain in the GPU's simulator."""
 
 import copy
 import functools
 import gc
+from pathlib import Path
 
 import pytest
 import simulated_gpu
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, fresh_start  # noqa: F401
+from compiling import Compiled, fresh_start, leaf  # noqa: F401
+from launching import launch
 from torch import nn
 from twins import Twins, adamw, assert_close, batch, entropy, mlp
 
 import lehr
 
-IS_REAL = torch.cuda.is_available()
-DEVICE = torch.device("cuda" if IS_REAL else "cpu")
-simulated = pytest.mark.skipif(IS_REAL, reason="it looks into the simulator")
-real = pytest.mark.skipif(not IS_REAL, reason="it needs a GPU")
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the machine has a driver; run cuda_tensors.py")
 the_simulator = functools.cache(simulated_gpu.SimulatedGpu)
 
 
 @pytest.fixture(autouse=True)
 def gpu(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    if IS_REAL:
-        return None
     simulated_gpu.install(the_simulator(), monkeypatch.setattr)
     return the_simulator()
-
-
-def there(*tensors):
-    return [x.to(DEVICE) for x in tensors]
-
-
-def leaf(*shape):
-    return torch.randn(shape).to(DEVICE).requires_grad_()
 
 
 class Network(nn.Module):
@@ -50,7 +39,7 @@ class Network(nn.Module):
 
 
 def test_the_backend_gives_eagers_results(no_fallback):
-    model, x = Network().to(DEVICE), leaf(3, 2, 5, 5)
+    model, x = Network(), leaf(3, 2, 5, 5)
     Compiled(model).check(x)
     report = lehr.explain(model, x)
     assert report.backend == "cuda"
@@ -83,47 +72,46 @@ def test_scalars_on_the_cpu_stay_there(no_fallback, gpu, monkeypatch):
         steps += 1
         return x * rate**steps, rate * 2
 
-    if gpu:
-        monkeypatch.setattr(gpu, "has_scalars", False)
+    monkeypatch.setattr(gpu, "has_scalars", False)
     x, rate, steps = leaf(5), torch.tensor(0.5, requires_grad=True), torch.tensor(1)
     y, doubled = torch.compile(decay, backend="lehr")(x, rate, steps)
     y.sum().backward()
     assert_close((y, doubled, steps), (x / 4, torch.tensor(1.0), torch.tensor(2)))
-    assert_close((x.grad, rate.grad), (torch.full_like(x, 0.25), x.sum().cpu()))
+    assert_close((x.grad, rate.grad), (torch.full_like(x, 0.25), x.sum()))
 
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_train_step(no_fallback, fused):
-    twins = Twins(mlp().to(DEVICE), lambda model: torch.optim.AdamW(model.parameters(), 0.01, eps=1e-4, fused=fused))
+    twins = Twins(mlp(), lambda model: torch.optim.AdamW(model.parameters(), 0.01, eps=1e-4, fused=fused))
     for rows in (4, 6):
-        twins.train(*there(*batch(rows)))
+        twins.train(*batch(rows))
     before = copy.deepcopy(twins.optimizer.state_dict())
     with pytest.raises(lehr.Error, match="out of range"):
-        twins.step(*there(torch.randn(4, 5), torch.full((4,), 3)))
+        twins.step(torch.randn(4, 5), torch.full((4,), 3))
     twins.check()
-    twins.train(*there(*batch()))
+    twins.train(*batch())
     for optimizer in twins.optimizers:
         optimizer.load_state_dict(copy.deepcopy(before))
-    twins.train(*there(*batch()))
+    twins.train(*batch())
 
 
 def test_train_step_accumulates_and_keeps_statistics(no_fallback):
-    twins = Twins(mlp().to(DEVICE), adamw, accumulate=2)
+    twins = Twins(mlp(), adamw, accumulate=2)
     for _ in range(2):
-        twins.train_in_halves(*there(*batch()))
-    twins = Twins(Network().to(DEVICE), dynamic=False)
-    images, labels = there(torch.randn(3, 2, 5, 5), torch.randint(3, (3,)))
+        twins.train_in_halves(*batch())
+    twins = Twins(Network(), dynamic=False)
+    images, labels = torch.randn(3, 2, 5, 5), torch.randint(3, (3,))
     assert lehr.explain(twins.step, images, labels).backend == "cuda"
     for _ in range(2):
         twins.train(images, labels)
 
 
 def test_train_step_below_the_whole_step(one_line):
-    twins = Twins(mlp().to(DEVICE))
+    twins = Twins(mlp())
     for model in twins.models:
         model[0].weight.register_hook(lambda gradient: gradient * 2)
     for _ in range(2):
-        twins.train(*there(*batch()))
+        twins.train(*batch())
     one_line("apart from the update", "hook")
 
 
@@ -136,7 +124,6 @@ def test_a_call_runs_in_pytorch_once_tf32_is_turned_off(one_line, monkeypatch):
     one_line("TF32 was turned off")
 
 
-@simulated
 def test_work_goes_on_the_current_stream_with_no_wait_and_no_memory_kept(no_fallback, gpu, monkeypatch):
     compiled = Compiled(wave).check(leaf(3, 5))
     gc.collect()
@@ -147,18 +134,6 @@ def test_work_goes_on_the_current_stream_with_no_wait_and_no_memory_kept(no_fall
     assert (gpu.blocks, gpu.waits) == (blocks, waits)
 
 
-@real
-def test_work_goes_on_the_current_stream_with_no_memory_kept(no_fallback):
-    compiled = Compiled(wave).check(leaf(3, 5))
-    gc.collect()
-    before = torch.cuda.memory_allocated()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        compiled.check(leaf(3, 5))
-    gc.collect()
-    assert torch.cuda.memory_allocated() == before
-
-
-@simulated
 def test_a_whole_step_waits_once_and_raises_pytorchs_own_shortage(no_fallback, gpu, monkeypatch):
     twins = Twins(mlp())
     twins.train(*batch())
@@ -173,14 +148,12 @@ def test_a_whole_step_waits_once_and_raises_pytorchs_own_shortage(no_fallback, g
     twins.train(*batch())
 
 
-@simulated
 def test_a_call_within_a_cuda_graph_runs_in_pytorch(one_line, gpu, monkeypatch):
     monkeypatch.setattr(gpu, "capturing", True)
     Compiled(wave).check(leaf(3, 5).detach())
     one_line("torch.cuda.graph")
 
 
-@simulated
 def test_a_gpu_that_lehr_cannot_use_costs_one_line(one_line, monkeypatch):
     absent = simulated_gpu.SimulatedGpu()
     absent.index = 99
@@ -192,3 +165,10 @@ def test_a_gpu_that_lehr_cannot_use_costs_one_line(one_line, monkeypatch):
     for _ in range(2):
         twins.train(*batch())
     one_line("TrainStep runs in PyTorch", "cuda:99")
+
+
+@pytest.mark.skipif(not (torch.version.cuda or "").startswith("13."), reason="the stand-in is for CUDA 13's runtime")
+def test_real_cuda_tensors():
+    script, runtime = Path(__file__).with_name("cuda_tensors.py"), simulated_gpu.FOLDER.resolve() / "libruntime.so.13"
+    out, err = launch(script, "--simulated", LD_PRELOAD=str(runtime))
+    assert out.startswith("passed") and "lehr: warning" not in err

@@ -46,6 +46,14 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
     return --contexts[device].references ? CUDA_SUCCESS : sim_finish_device(device);
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active) {
+    SIM_LOCK();
+    SIM_TRY(sim_check_device(device));
+    *flags = 0;
+    *is_active = contexts[device].references > 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
     depth -= depth > 0;
     return context ? cuCtxPushCurrent_v2(context) : CUDA_SUCCESS;
