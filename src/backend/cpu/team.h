@@ -8,9 +8,16 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Starts zeroed. */
+enum { LEHR_MOST_SHARES = 8 };
+
+/* A round's tasks are cut into consecutive shares. A thread starts on its own, and then helps with the others. So it
+ * mostly meets the rows that it had in the round before, which are still in its own caches. */
 typedef struct {
-    _Atomic int64_t taken, done;
+    struct {
+        _Atomic int64_t taken;
+        char rest_of_line[64 - sizeof(int64_t)];
+    } share[LEHR_MOST_SHARES];
+    _Atomic int64_t done;
 } lehr_task_counts;
 
 typedef struct {

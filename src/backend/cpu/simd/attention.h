@@ -269,6 +269,19 @@ static inline void read_factor_lines(const problem *p, int operand, const block 
         pair_lines(b, to, rows, to);
 }
 
+static inline void scale_column(line *lines, int64_t rows, int v, lehr_vector factor) {
+    for (int64_t i = 0; i < rows; i += GROUP)
+        EACH_OF_GROUP (j)
+            lines[i + j].vector[v] *= factor;
+}
+
+/* Pairs would round the scaled queries, so with them the scores are scaled instead. */
+static inline void read_queries(const problem *p, const block *b, line *qt) {
+    read_factor_lines(p, Q, b, qt, p->d);
+    for (int v = 0; !takes_pairs(p) && v < b->end; v++)
+        scale_column(qt, p->d, v, lehr_splat(p->scale));
+}
+
 /* A block of K or V, for multiply_by_key and for sum_over_keys. Either may be NULL, and without pairs they are one. */
 static inline void read_keys(const problem *p, lehr_matrix head, int64_t first, int64_t width, float *by_key,
                              float *over_keys) {
@@ -317,7 +330,7 @@ static inline void score(const problem *p, const block *b, const float *k, const
         const lehr_matrix bias = lehr_transposed_matrix(queries_of(&p->call->operand[LEHR_ATTENTION_BIAS], b));
         copy(lehr_matrix_rows(bias, b->first_key, b->keys), of_lines(s, b->rows, b));
     }
-    multiply_by_key(p, b, k, p->d, qt, p->scale, p->a->has_bias, s);
+    multiply_by_key(p, b, k, p->d, qt, takes_pairs(p) ? p->scale : 1, p->a->has_bias, s);
     for (int64_t i = b->keys; i < b->rows; i++)
         EACH_VECTOR (v, b)
             s[i].vector[v] = lehr_splat(-INFINITY);

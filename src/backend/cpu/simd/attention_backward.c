@@ -124,7 +124,7 @@ LEHR_INLINE void differentiate_softmax(const problem *p, const block *b, line *w
 
 static void start_backward(const problem *p, const block *b, const backward_scratch *m, const backward_queries *q) {
     read_in_twos(p, Q, b, m->rows, q->q, p->d);
-    read_factor_lines(p, Q, b, q->qt, p->d);
+    read_queries(p, b, q->qt);
     read_in_twos(p, LEHR_ATTENTION_DY, b, m->rows, q->dy, p->e);
     read_factor_lines(p, LEHR_ATTENTION_DY, b, q->dyt, p->e);
     read_lines(p, LEHR_ATTENTION_NORMALIZER, b, q->normalizer, 2);

@@ -27,18 +27,12 @@ static forward_scratch carve_forward(const problem *p, carver *c) {
 }
 
 static void start_forward(const problem *p, const block *b, const forward_queries *q) {
-    read_factor_lines(p, Q, b, q->qt, p->d);
+    read_queries(p, b, q->qt);
     memset(q->yt, 0, (size_t)p->e * sizeof(line));
     EACH_VECTOR (v, b) {
         q->largest->vector[v] = lehr_splat(-INFINITY);
         q->total->vector[v] = lehr_splat(0);
     }
-}
-
-static void scale_column(line *lines, int64_t rows, int v, lehr_vector factor) {
-    for (int64_t i = 0; i < rows; i += GROUP)
-        EACH_OF_GROUP (j)
-            lines[i + j].vector[v] *= factor;
 }
 
 static void exponentiate(const problem *p, const block *b, line *s, const forward_queries *q) {

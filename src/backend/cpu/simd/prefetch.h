@@ -37,7 +37,7 @@ static inline void lehr_prefetch_some(lehr_prefetcher *p) {
         for (; lines > 0 && r.rows > 0; r.rows--, row += r.stride_bytes)
             for (const char *at = row - (uintptr_t)row % LEHR_LINE_BYTES; at < row + r.row_bytes;
                  at += LEHR_LINE_BYTES, lines--)
-                __builtin_prefetch(at, 0, 2);
+                __builtin_prefetch(at);
         p->wanted[p->next].start = row;
         p->wanted[p->next].rows = r.rows;
         p->next += r.rows == 0;
