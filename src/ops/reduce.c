@@ -61,8 +61,12 @@ static lehr_value reduce_grad(lehr_graph *g, const lehr_node *n, int wrt, lehr_v
     if (r->function == LEHR_FN_ADD)
         return lehr_emit_broadcast(g, dy, &n->in[wrt]->type);
     if (r->first_takes_all) {
+        const lehr_value position = positions(g, x, r->axes);
         const lehr_value winner = pooled_position(g, x, n->out, r->axes);
-        const lehr_value wins = lehr_eq(g, positions(g, x, r->axes), winner);
+        /* It is kept until the backward pass, so a byte holds it where one can. */
+        const bool is_small = lehr_at_most(lehr_axes_count(g->sizes, &n->in[wrt]->type, r->axes), UINT8_MAX);
+        const lehr_dtype kept = is_small ? LEHR_U8 : lehr_dtype_of(g, position);
+        const lehr_value wins = lehr_eq(g, lehr_cast(g, position, kept), lehr_cast(g, winner, kept));
         return lehr_where(g, wins, dy, lehr_full_like(g, x, 0));
     }
     const lehr_value ties = lehr_cast(g, lehr_eq(g, x, n->out), n->type.dtype);

@@ -139,9 +139,9 @@ INLINE vbool lanes_within(si64 first, si64 limit) { return ~lanes_below(-first) 
 #define pick(instruction, comparison, a, b) v_where(f32, (a)comparison(b), a, b)
 #endif
 
-/* 2^n exp(r), by a polynomial fitted on |r| <= ln(2) / 2: within 1 ulp. 2^n is applied in two halves, so that the
- * result overflows and underflows as it should. What is sure to be 0 is not computed, since some processors underflow
- * slowly. */
+/* 2^n exp(r), by a polynomial fitted on |r| <= ln(2) / 2: within 1 ulp. Without an instruction for it, 2^n is applied
+ * in two halves, so that the result overflows and underflows as it should. What is sure to be 0 is not computed, since
+ * some processors underflow slowly. */
 INLINE vf32 v_exp_f32(vf32 a) {
     const vi32 is_low = a < -104.F;
     const vf32 x = pick("vminps", <, splat(f32, 89), (vf32)((vi32)a & ~is_low));
@@ -152,8 +152,12 @@ INLINE vf32 v_exp_f32(vf32 a) {
         fused(square, splat(f32, 0.00138144672F), fused(r, splat(f32, 0.00836878084F), splat(f32, 0.0416683927F)));
     const vf32 low = fused(r, splat(f32, 0.166665196F), splat(f32, 0.49999994F));
     const vf32 sum = fused(fused(high, square, low), square, r) + 1;
+#if LANES == 16
+    return (vf32)(~is_low & (vi32)__builtin_ia32_scalefps512_mask(sum, n, sum, -1, 4));
+#else
     const vwords power = (vwords)rounded, half = power >> 1;
     return (vf32)(~is_low & (vi32)(sum * (vf32)(half << 23) * (vf32)((power - half) << 23)));
+#endif
 }
 #define s_exp_f32(a) v_exp_f32(splat(f32, a))[0]
 #define s_exp_f64(a) s_math_f64(exp, a, a)
@@ -321,6 +325,30 @@ INLINE mf16 s_written_f16(float x) { return v_written_f16((vf32){x})[0]; }
 #define s_round_bf16(x) v_round_bf16(splat(f32, x))[0]
 #define s_round_f16(x) v_round_f16(splat(f32, x))[0]
 
+/* Bytes, which GCC would convert one by one. */
+
+#define s_widen(x) ((si32)(x))
+#define s_narrow(x) ((mu8)(x))
+#if LANES == 16
+#define v_widen(x) convert_by("vpmovzxbd", vi32, x)
+#elif LANES == 8
+typedef si64 two_i64 __attribute__((vector_size(16)));
+#define v_widen(x) convert_by("vpmovzxbd", vi32, ((two_i64){(si64)(x)}))
+#elif defined __aarch64__
+#define v_widen(x) (splat(i32, (si32)(x)) >> 8 * LANE_NUMBERS & 255)
+#else
+#define v_widen(x) v_convert(i32, x)
+#endif
+#if LANES == 8
+INLINE vbytes v_narrow(vi32 x) {
+    x &= 255;
+    __asm__("vpackssdw %0, %0, %0; vpackuswb %0, %0, %0" : "+x"(x));
+    return (vbytes)((unsigned)x[0] | (__UINT64_TYPE__)x[4] << 32);
+}
+#else
+#define v_narrow(x) __builtin_convertvector(x, vbytes)
+#endif
+
 /* Memory */
 
 #define read_f32(P, x) (x)
@@ -329,10 +357,8 @@ INLINE mf16 s_written_f16(float x) { return v_written_f16((vf32){x})[0]; }
 #define read_f16(P, x) P##_read_f16(x)
 #define read_i64(P, x) (x)
 #define read_i32(P, x) (x)
-#define read_u8(P, x) P##_convert(i32, x)
-#define read_bool(P, x) P##_truth(P##_convert(i32, x) != 0)
-#define s_narrow(x) ((mu8)(x))
-#define v_narrow(x) __builtin_convertvector(x, vbytes)
+#define read_u8(P, x) P##_widen(x)
+#define read_bool(P, x) P##_truth(P##_widen(x) != 0)
 #define written_f32(P, x) (x)
 #define written_f64(P, x) (x)
 #define written_bf16(P, x) P##_written_bf16(x)

@@ -201,7 +201,7 @@ static inline void write_lines(const lehr_routine_array *result, const block *b,
 }
 
 /* Prefetching. While a batch meets one block of keys, it asks for the next block, and for a share of the rows that it
- * will write and that the next batch will read. */
+ * will write and that the next batch will read. That may be the next task's, which mostly falls to the same thread. */
 
 /* Some queries of one head. */
 typedef struct {

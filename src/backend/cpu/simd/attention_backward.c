@@ -209,9 +209,9 @@ static void backward_task(const lehr_routine_call *call, int64_t task, void *scr
         for (int64_t head = key_head * group; head < (key_head + 1) * group; head++)
             for (int64_t first = 0; first < p.queries; first += p.batch) {
                 const batch now = batch_at(&p, head, first);
-                const batch next = now.end < p.queries                     ? batch_at(&p, head, now.end)
-                                   : head + 1 < (task + 1) * heads * group ? batch_at(&p, head + 1, 0)
-                                                                           : (batch){0};
+                const batch next = now.end < p.queries                         ? batch_at(&p, head, now.end)
+                                   : head + 1 < count_heads(&call->operand[Q]) ? batch_at(&p, head + 1, 0)
+                                                                               : (batch){0};
                 backward_batch(&p, &now, &next, &m);
             }
         write_key_gradient(&p, K, key_head, &m.dk);

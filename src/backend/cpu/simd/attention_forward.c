@@ -141,9 +141,10 @@ static void forward_task(const lehr_routine_call *call, int64_t task, void *scra
     const forward_scratch m = carve_forward(&p, &(carver){scratch});
     const int64_t batches = lehr_ceil_div(p.queries, p.batch), heads = heads_per_task(&call->operand[Q]);
     const int64_t first = (batches - 1 - task % batches) * p.batch, end_of_heads = (task / batches + 1) * heads;
+    const int64_t end_of_next = batches == 1 ? count_heads(&call->operand[Q]) : end_of_heads;
     for (int64_t head = end_of_heads - heads; head < end_of_heads; head++) {
         const batch now = batch_at(&p, head, first),
-                    next = head + 1 < end_of_heads ? batch_at(&p, head + 1, first) : (batch){0};
+                    next = head + 1 < end_of_next ? batch_at(&p, head + 1, first) : (batch){0};
         forward_batch(&p, &now, &next, &m);
     }
 }

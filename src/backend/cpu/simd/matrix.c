@@ -16,21 +16,21 @@ LEHR_INLINE strip strip_of(const lehr_matrix *m, int64_t column, int64_t width) 
 }
 
 /* Runs the statement on a copy of the strip of which the compiler knows the dtype, and whether it is a whole vector. */
-#define AS(s, known, statement) \
-    if ((s).count >= LEHR_LANES) { \
-        const strip it = {(s).start, known, (s).rows, (s).stride_bytes, LEHR_LANES}; \
-        statement; \
-    } else { \
-        const strip it = {(s).start, known, (s).rows, (s).stride_bytes, lehr_min((s).count, LEHR_LANES - 1)}; \
-        statement; \
+#define AS(s, known, statement)                                                                                        \
+    if ((s).count >= LEHR_LANES) {                                                                                     \
+        const strip it = {(s).start, known, (s).rows, (s).stride_bytes, LEHR_LANES};                                   \
+        statement;                                                                                                     \
+    } else {                                                                                                           \
+        const strip it = {(s).start, known, (s).rows, (s).stride_bytes, lehr_min((s).count, LEHR_LANES - 1)};          \
+        statement;                                                                                                     \
     }
-#define FOR_ITS_KIND(s, statement) \
-    if ((s).dtype == LEHR_F32) { \
-        AS(s, LEHR_F32, statement) \
-    } else if ((s).dtype == LEHR_BF16) { \
-        AS(s, LEHR_BF16, statement) \
-    } else { \
-        AS(s, LEHR_F16, statement) \
+#define FOR_ITS_KIND(s, statement)                                                                                     \
+    if ((s).dtype == LEHR_F32) {                                                                                       \
+        AS(s, LEHR_F32, statement)                                                                                     \
+    } else if ((s).dtype == LEHR_BF16) {                                                                               \
+        AS(s, LEHR_BF16, statement)                                                                                    \
+    } else {                                                                                                           \
+        AS(s, LEHR_F16, statement)                                                                                     \
     }
 
 LEHR_INLINE void load_some(const strip s, int64_t first, lehr_vector *to, int64_t count) {
