@@ -4,6 +4,7 @@ A refilled sample keeps its shapes, strides and other arguments, so a function t
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,14 @@ KINDS = {
 # Whether a sum of terms just below the largest float overflows depends on their order. These stay clear of that, and
 # their squares and products still overflow.
 _FOR_SUMS = {"near overflow": Kind([2**23 + 1, 1e12, 1e29], 0.3)}
+
+# The kinds that some ops do not get, by a part of their names.
+_NOT_FINITE = ("infinite", "not a number", "zeros and not finite")
+_LEFT_OUT = {
+    "polynomial|zeta": ("near overflow", *_NOT_FINITE),  # PyTorch's loops would not end
+    "grid_sample": ("near overflow", *_NOT_FINITE),  # PyTorch converts them to indices, and may crash
+    "fft|stft": _NOT_FINITE,  # which results they reach depends on the algorithm
+}
 
 
 def copied(arguments: Any, dtype: torch.dtype = torch.float32, fill: Callable[[torch.Tensor], Any] = id) -> Any:
@@ -113,6 +122,8 @@ def edge_cases(op: Any, arguments: Any, seed: int = 0) -> Iterator[tuple[str, An
     own = _own_corners(op, arguments)
     generator = torch.Generator().manual_seed(seed)
     kinds = KINDS if is_elementwise(op) else KINDS | _FOR_SUMS
+    left_out = [name for pattern, names in _LEFT_OUT.items() if re.search(pattern, op.name) for name in names]
+    kinds = {name: kind for name, kind in kinds.items() if name not in left_out}
     for name, kind in (kinds | ({"its own numbers": Kind(own, 0.7)} if own else {})).items():
         for where, chosen in choices.items():
             yield f"{name} in {where}", _refilled(arguments, kind, chosen, generator)

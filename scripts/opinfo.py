@@ -34,7 +34,7 @@ from lehr._stages import Staged
 # From the best to the worst. An op is counted by the worst of its samples.
 VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong", "crash")
 # lehr leaves these to PyTorch, whose own kernels may crash on edge values, or run without end.
-UNSAFE_ON_EDGES = re.compile(r"linalg|polynomial|cholesky|zeta|poisson|grid_sampler")
+UNSAFE_ON_EDGES = re.compile(r"linalg|cholesky|poisson")
 Outcome = dict[str, Any]
 # Takes an op, a sample and the options, as run_sample does.
 Route = Callable[[Any, Any, argparse.Namespace], tuple[str, str, int]]

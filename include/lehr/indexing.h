@@ -73,10 +73,10 @@ lehr_value lehr_grouped_matmul(lehr_graph *g, lehr_value x, lehr_value weights, 
 typedef enum { LEHR_BAG_MEAN, LEHR_BAG_SUM, LEHR_BAG_MAX } lehr_bag_mode;
 
 typedef struct {
-    lehr_bag_mode mode;
     lehr_value per_sample_weights; /* of the tokens' shape; only for a sum */
     const int64_t *padding_idx;    /* a token that is left out; default none */
-    bool include_last_offset;      /* the last offset ends the last bag, and starts none */
+    lehr_bag_mode mode;
+    bool include_last_offset; /* the last offset ends the last bag, and starts none */
 } lehr_embedding_bag_options;
 
 /* Gives [bags, width], with zeros for an empty bag. `tokens` is a vector, in which `offsets` has the start of each bag,

@@ -28,10 +28,10 @@ lehr_value lehr_argcummin(lehr_graph *g, lehr_value x, int axis);
 typedef enum { LEHR_CELL_LSTM, LEHR_CELL_GRU, LEHR_CELL_TANH, LEHR_CELL_RELU } lehr_cell;
 
 typedef struct {
-    lehr_cell cell;
     lehr_value bias;    /* PyTorch's bias_hh; default zeros */
     lehr_value initial; /* [states, N, H]; default zeros */
-    bool reverse;       /* runs from the last step to the first */
+    lehr_cell cell;
+    bool reverse; /* runs from the last step to the first */
 } lehr_recurrence_options;
 
 /* One direction of one layer. `inputs` is [T, N, gates * H], as lehr_linear makes it with weight_ih and bias_ih, and

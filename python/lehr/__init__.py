@@ -1,6 +1,6 @@
 """lehr for PyTorch. `torch.compile(model, backend="lehr")` needs no import; docs/pytorch.md has the rest."""
 
-from lehr import _accelerate
+from lehr import _accelerate, _substitutes
 from lehr._context import Error, Stats, stats
 from lehr._explain import explain
 from lehr._report import Report
@@ -10,3 +10,4 @@ from lehr._step.train_step import TrainStep
 __all__ = ["Error", "Report", "Score", "Stats", "TrainStep", "explain", "stats"]
 
 _accelerate.register()
+_substitutes.register()

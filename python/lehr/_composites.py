@@ -159,11 +159,15 @@ def _intercept(original: torch._ops.OpOverload, usual: Callable[..., Any], *args
 
 
 @contextlib.contextmanager
-def _intercepting(original: torch._ops.OpOverload) -> Iterator[None]:
-    """Only tracing consults an op's Python kernels, so eager code is not affected."""
+def intercepting(original: torch._ops.OpOverload, function: Callable[..., Any]) -> Iterator[None]:
+    """Calls of a composite go to `function`, behind its usual kernel as a first argument.
+
+    Only tracing consults an op's Python kernels, so eager code is not affected.
+    """
     kernels = dict(original.py_kernels)
     usual = kernels.get(_COMPOSITE) or functools.partial(original._op_dk, _COMPOSITE)
-    original.py_kernels[_COMPOSITE] = functools.partial(_intercept, original, usual)
+    for key in {_COMPOSITE} | ({torch._C.DispatchKey.Autograd} & kernels.keys()):
+        original.py_kernels[key] = functools.partial(function, kernels.get(key, usual))
     original._dispatch_cache.clear()
     try:
         yield
@@ -177,7 +181,7 @@ def _intercepting(original: torch._ops.OpOverload) -> Iterator[None]:
 def composites_kept_whole() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for original in _KEPT_WHOLE:
-            stack.enter_context(_intercepting(original))
+            stack.enter_context(intercepting(original, functools.partial(_intercept, original)))
         yield
 
 

@@ -110,9 +110,9 @@ class Graph:
     def number(self, number: torch.SymInt | torch.SymFloat | torch.SymBool) -> Operand:
         """A size if it is one, and otherwise a scalar."""
         self._declare_symbols(number)
-        return self._number(expression(number))
+        return self.evaluate(expression(number))
 
-    def _number(self, expr: sympy.Expr) -> Operand:
+    def evaluate(self, expr: sympy.Expr) -> Operand:
         if expr in (sympy.true, sympy.false):
             return bool(expr)
         if expr.is_Number and not expr.is_Integer:
@@ -125,7 +125,7 @@ class Graph:
         if kind not in (*_NUMBER_FUNCTIONS, "ToFloat", "OpaqueUnaryFn_sqrt"):
             raise Unsupported("a number depends on the data" if expr.is_Symbol else f"lehr cannot compute with {kind}")
         parts = [
-            self.value(self._number(part), torch.int64 if expr.is_integer else torch.float64) for part in expr.args
+            self.value(self.evaluate(part), torch.int64 if expr.is_integer else torch.float64) for part in expr.args
         ]
         if kind in _NUMBER_FUNCTIONS:
             return functools.reduce(functools.partial(self.op, _NUMBER_FUNCTIONS[kind]), parts)

@@ -272,16 +272,19 @@ def _constant(graph: Graph, module: fx.GraphModule, node: fx.Node) -> Value | No
         return graph.input(Tensor(constant, graph.context))
 
 
-def translate(graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | None]) -> Any:
+def translate(
+    graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | None], enter: Callable[[fx.Node], object] = id
+) -> Any:
     """Records a whole functional graph, whose nodes have fake examples, and gives its outputs.
 
     `inputs` has a value for each placeholder that is a tensor, and None for the others. An output that is no tensor is
-    None. What lehr cannot do raises Unsupported, with the op's name in `op`.
+    None. What lehr cannot do raises Unsupported, with the op's name in `op`. `enter` is told of each node first.
     """
     translator = Translator(graph)
     placeholders = module.graph.find_nodes(op="placeholder")
     values: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
     for node in module.graph.nodes:
+        enter(node)
         is_arithmetic = isinstance(example_of(node), SYMBOLIC) and not isinstance(node.target, torch._ops.OpOverload)
         if node.op == "get_attr":
             values[node] = _constant(graph, module, node)

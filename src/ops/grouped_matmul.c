@@ -88,7 +88,7 @@ static double grouped_flops(const lehr_routine_call *call) {
 static const lehr_routine grouped_routine = {.flops = grouped_flops};
 
 const lehr_op lehr_op_grouped_matmul = {.name = "grouped_matmul",
-                                        .kind = LEHR_OP_COMPOSITE,
+                                        .kind = LEHR_OP_ROUTINE,
                                         .routine = &grouped_routine,
                                         .verify = lehr_has_operands,
                                         .grad = grouped_grad,

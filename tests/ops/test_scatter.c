@@ -107,7 +107,7 @@ static void gradients_at_ties_and_zeros(void **state) {
 static const int64_t starts[] = {0, 3, 3, 4}, padding = -2;
 
 static lehr_value record_bags(lehr_graph *g, const lehr_value *in, const void *mode) {
-    const lehr_embedding_bag_options options = {*(const lehr_bag_mode *)mode, in[2], &padding};
+    const lehr_embedding_bag_options options = {in[2], &padding, *(const lehr_bag_mode *)mode};
     const lehr_value offsets = lehr_shape_of(g, in[1]).rank == 1 ? places(g, NUMBERS(0, 3, 3, 4)) : LEHR_NO_VALUE;
     return lehr_embedding_bag(g, in[1], offsets, in[0], &options);
 }

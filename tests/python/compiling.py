@@ -1,6 +1,7 @@
 """A function under torch.compile beside the same function in eager mode."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -42,10 +43,8 @@ class Compiled:
     def __init__(self, function, **settings):
         self.graphs = []
         self.reference, self.original = copy.deepcopy(function), function
+        self.backend = functools.partial(compile_graph, observe=self.graphs.append)
         self.function = torch.compile(function, backend=self.backend, **settings)
-
-    def backend(self, module, inputs):
-        return compile_graph(module, inputs, self.graphs.append)
 
     @property
     def fallback_ops(self):

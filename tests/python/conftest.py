@@ -42,3 +42,10 @@ def uncompiled(monkeypatch):
     shared_context.use_compiler(False)
     yield
     shared_context.use_compiler(True)
+
+
+@pytest.fixture
+def missing_ops(monkeypatch):
+    """Takes some simple ops from lehr, for the tests of what it does about one that it lacks."""
+    for name in ("lgamma", "digamma", "erfinv", "sort.default"):
+        monkeypatch.delitem(lehr._rules.registry._rules, (f"aten.{name}", False))

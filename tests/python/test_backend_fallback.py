@@ -7,6 +7,8 @@ from compiling import Compiled, assert_close, check, fresh_start, leaf, use_comp
 
 import lehr
 
+pytestmark = pytest.mark.usefixtures("missing_ops")
+
 
 @torch.library.custom_op("tests::twice", mutates_args=())
 def twice(x: torch.Tensor) -> torch.Tensor:

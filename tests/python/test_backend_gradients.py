@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from compiling import Compiled, assert_close, fresh_start, leaf, use_compiler  # noqa: F401
 from torch import nn
 
+pytestmark = pytest.mark.usefixtures("missing_ops")
+
 
 class Gate(torch.autograd.Function):
     @staticmethod

@@ -14,6 +14,8 @@ from twins import Twins, assert_close, batch, entropy, mlp
 
 import lehr
 
+pytestmark = pytest.mark.usefixtures("missing_ops")
+
 
 class Counting(nn.Module):
     """Changes all that a forward pass can."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from compiling import fresh_start, use_compiler  # noqa: F401
 
-from lehr._rules import pointwise
+from lehr._rules import pointwise, registry
 
 pytest.importorskip("expecttest", reason="PyTorch's OpInfo needs it")
 
@@ -38,13 +38,13 @@ def test_edge_values(name, run):
 
 
 @pytest.mark.parametrize(
-    "table, name, wrong",
+    "name, wrong",
     [
-        (pointwise._FORMULAS, "cosh", lambda x: (x.op("exp") + (-x).op("exp")) * 0.5),
-        (pointwise._FORMULAS, "sinh", lambda x: x.op("exp") * 0.5 - (-x).op("exp") * 0.5),
-        (pointwise._ROUNDINGS, "floor", lambda x: pointwise.floor(x) + 0.0),
+        ("cosh", lambda _, x: (x.op("exp") + (-x).op("exp")) * 0.5),
+        ("sinh", lambda _, x: x.op("exp") * 0.5 - (-x).op("exp") * 0.5),
+        ("floor", lambda _, x: pointwise.floor(x) + 0.0),
     ],
 )
-def test_a_wrong_rule_is_found(table, name, wrong, run, monkeypatch):
-    monkeypatch.setitem(table, name, wrong)
+def test_a_wrong_rule_is_found(name, wrong, run, monkeypatch):
+    monkeypatch.setitem(registry._rules, (f"aten.{name}", False), wrong)
     assert run(name)["verdict"] == "wrong"

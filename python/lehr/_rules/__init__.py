@@ -7,6 +7,8 @@ from lehr._rules import (  # noqa: F401 (importing a family registers its rules)
     complex_numbers,
     creation,
     cuda,
+    distances,
+    fourier,
     indexing,
     losses,
     movement,
@@ -16,6 +18,10 @@ from lehr._rules import (  # noqa: F401 (importing a family registers its rules)
     products,
     random,
     reductions,
+    scattering,
+    sequences,
+    sorting,
+    special,
 )
 from lehr._rules.registry import Op, decomposition_for, rule_for
 

@@ -55,6 +55,11 @@ def logit_backward(op: Op, dy: Value, x: Value, eps: Operand | None) -> Value:
     return ((x < low) | (x > 1 - low)).where(op.cast(math.nan if eps is None else 0), dy / (x * (1 - x)))
 
 
+@rule("hardshrink_backward")
+def hardshrink_backward(op: Op, dy: Value, x: Value, limit: Operand) -> Value:
+    return (x.op("abs") <= op.cast(limit)).where(0, dy)
+
+
 @rule("threshold_backward")
 def threshold_backward(op: Op, dy: Value, x: Value, threshold: Operand) -> Value:
     return (x <= threshold).where(0, dy)

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from lehr._context import Unsupported
 from lehr._rules import movement
 from lehr._rules.registry import Op, rule, rule_for
 from lehr._tensors import PART_DTYPES
-from lehr._values import Operand, Value
+from lehr._values import Operand, Size, Value
 
 rule("clone alias lift_fresh_copy expand view_as_real view_as_complex resolve_conj", on_complex=True)(movement.same)
 rule("view.default _unsafe_view reshape squeeze unsqueeze", on_complex=True)(movement.reshape)
@@ -47,9 +48,39 @@ def convert(op: Op, x: Value) -> Value:
     return _pairs(op, 0, x) if op.dtype.is_complex else x.op("real")
 
 
-@rule("zeros zeros_like new_zeros", on_complex=True)
+@rule("zeros zeros_like new_zeros empty empty_like new_empty empty_strided empty_permuted", on_complex=True)
 def zeros(op: Op, *_: object) -> Value:
     return op.graph.value(0)
+
+
+@rule("ones ones_like new_ones", on_complex=True)
+def ones(op: Op, *_: object) -> Value:
+    return op.graph.value(1.0).op("complex", op.graph.value(0.0)) if op.dtype.is_complex else op.cast(1)
+
+
+@rule("full.default full_like new_full fill scalar_tensor", on_complex=True)
+def full(op: Op, *arguments: Any) -> Value:
+    return _pairs(op, -1, arguments[-1]) if op.dtype.is_complex else op.cast(arguments[-1])
+
+
+@rule("polar", on_complex=True)
+def polar(op: Op, length: Value, angle: Value) -> Value:
+    return (length * angle.op("cos")).op("complex", length * angle.op("sin"))
+
+
+@rule("angle", on_complex=True)
+def phase(op: Op, z: Value) -> Value:
+    return z.op("imag").op("atan2", z.op("real"))
+
+
+@rule("exp", on_complex=True)
+def exponential(op: Op, z: Value) -> Value:
+    return polar(op, z.op("real").op("exp"), z.op("imag"))
+
+
+@rule("log", on_complex=True)
+def logarithm(op: Op, z: Value) -> Value:
+    return magnitude(op, z).op("log").op("complex", phase(op, z).to(torch.float64))
 
 
 @rule("neg", on_complex=True)
@@ -93,6 +124,36 @@ def multiply(op: Op, a: Value, b: Operand | complex) -> Value:
     return (ar * br - ai * bi).op("complex", ar * bi + ai * br)
 
 
+@rule("div.Tensor div.Scalar", on_complex=True)
+def divide(op: Op, a: Operand | complex, b: Operand | complex) -> Value:
+    """By the divisor's direction and then its length, so that no square overflows."""
+    (ar, ai), (br, bi) = _parts(op, 0, a), _parts(op, -1, b)
+    if _is_real(op, -1):
+        return _pairs(op, 0, a) / br.unsqueeze(-1)
+    length = br.op("complex", bi).op("complex_abs")
+    br, bi = br / length, bi / length
+    return (ar * br + ai * bi).op("complex", ai * br - ar * bi) / length.unsqueeze(-1)
+
+
+@rule("reciprocal", on_complex=True)
+def reciprocal(op: Op, z: Value) -> Value:
+    return divide(op, 1 + 0j, z)
+
+
+@rule("pow.Tensor_Scalar", on_complex=True)
+def power(op: Op, z: Value, exponent: object) -> Value:
+    if exponent not in (1, 2):
+        raise Unsupported("lehr lacks other powers of complex numbers than squares")
+    real, imaginary = _parts(op, 0, z)
+    return z if exponent == 1 else (real * real - imaginary * imaginary).op("complex", real * imaginary * 2)
+
+
+@rule("mm.default bmm.default", on_complex=True)
+def matmul(op: Op, a: Value, b: Value) -> Value:
+    (ar, ai), (br, bi) = _parts(op, 0, a), _parts(op, 1, b)
+    return (ar.op("matmul", br) - ai.op("matmul", bi)).op("complex", ar.op("matmul", bi) + ai.op("matmul", br))
+
+
 @rule("where.self where.ScalarOther", on_complex=True)
 def where(op: Op, condition: Value, a: Value, b: Operand | complex) -> Value:
     return condition.unsqueeze(-1).where(_pairs(op, 1, a), _pairs(op, 2, b))
@@ -109,8 +170,46 @@ def transpose(op: Op, z: Value, a: int = 0, b: int = -1) -> Value:
     return movement.transpose(op, z, a % rank, b % rank)
 
 
-@rule("slice.Tensor select.int", on_complex=True)
-def take_part(op: Op, z: Value, dim: int, *rest: Any) -> Value:
-    real_rule = rule_for(op.target, is_complex=False)
+class _OfParts(Op):
+    """The call as a rule for real numbers sees it."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PART_DTYPES.get(self.example.dtype, self.example.dtype)
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return tuple(map(self.graph.size, self.example.shape))
+
+
+def _part_of(name: str, x: Any, example: Any) -> Any:
+    """The "real" or "imag" part of an argument. Indices, masks and settings stay as they are."""
+    if isinstance(x, list | tuple):
+        return [_part_of(name, *pair) for pair in zip(x, example)]
+    if not isinstance(example, torch.Tensor) or not (example.is_complex() or example.is_floating_point()):
+        return x
+    return x.op(name) if example.is_complex() else x if name == "real" else x.graph.full(x.shape, 0, x.dtype)
+
+
+_WITH_A_FILL = ("constant_pad_nd", "masked_fill")  # which is the last argument
+
+
+@rule("slice.Tensor select.int slice_backward select_backward slice_scatter select_scatter unbind.int", on_complex=True)
+@rule("split.Tensor split_with_sizes cat.default stack copy.default repeat flip roll as_strided", on_complex=True)
+@rule("unfold unfold_backward gather.default index_select.default index.Tensor _unsafe_index.Tensor", on_complex=True)
+@rule("index_put _unsafe_index_put scatter_add.default cumsum.default", on_complex=True)
+@rule("sum.default sum.dim_IntList mean.default mean.dim " + " ".join(_WITH_A_FILL), on_complex=True)
+def by_parts(op: Op, *arguments: Any) -> Value | list[Value]:
+    """For the ops that move and add both parts alike."""
+    real_rule, of_parts = rule_for(op.target, is_complex=False), _OfParts(**vars(op))
     assert real_rule
-    return real_rule(op, z, dim % (z.rank - 1), *rest)
+    found = []
+    for i, name in enumerate(("real", "imag")):
+        parts = _part_of(name, arguments, op.arguments)
+        if op.target.overloadpacket.__name__ in _WITH_A_FILL:
+            parts[-1] = _parts(op, -1, arguments[-1])[i]
+        found.append(real_rule(of_parts, *parts))
+    if isinstance(op.result, list | tuple):
+        return [real.op("complex", imaginary) for real, imaginary in zip(*found)]
+    real, imaginary = (x.to(of_parts.dtype) for x in found)
+    return real.op("complex", imaginary) if op.dtype.is_complex else real

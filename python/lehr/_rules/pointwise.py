@@ -9,7 +9,8 @@ from collections.abc import Callable
 import torch
 
 from lehr._context import Unsupported
-from lehr._rules.registry import Op, rule
+from lehr._rules.registry import Op, in_float32, rule
+from lehr._rules.special import special
 from lehr._values import Operand, Value
 
 _IS_X86 = platform.machine() == "x86_64"
@@ -23,18 +24,6 @@ def _name(op: Op) -> str:
 @rule("prims.neg prims.abs prims.exp prims.log prims.expm1 prims.log1p prims.sqrt prims.rsqrt prims.tanh")
 def unary(op: Op, x: Value) -> Value:
     return op.cast(x).op(_name(op))
-
-
-def _sinh(x: Value) -> Value:
-    """As 2 sinh(x/2) cosh(x/2), which neither cancels near 0 nor overflows before the result does."""
-    up, down = (x * 0.5).op("expm1"), (x * -0.5).op("expm1")
-    return (up - down) * ((up + down) * 0.5 + 1)
-
-
-def _cosh(x: Value) -> Value:
-    """Likewise, as 1 + 2 sinh(x/2)^2."""
-    twice_sinh = (x * 0.5).op("expm1") - (x * -0.5).op("expm1")
-    return twice_sinh * (twice_sinh * 0.5) + 1
 
 
 def _round(x: Value) -> Value:
@@ -59,10 +48,6 @@ _FORMULAS: dict[str, Callable[[Value], Value]] = {
     "log2": lambda x: x.op("log") * (1 / math.log(2)),
     "log10": lambda x: x.op("log") * (1 / math.log(10)),
     "exp2": lambda x: x.graph.value(2, x.dtype).pair("pow", x),
-    "tan": lambda x: x.op("sin") / x.op("cos"),
-    "sinh": _sinh,
-    "cosh": _cosh,
-    "atanh": lambda x: (x.op("log1p") - (-x).op("log1p")) * 0.5,
 }
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round": _round,
@@ -77,7 +62,7 @@ def formula(op: Op, x: Value) -> Value:
     return _FORMULAS[_name(op)](op.cast(x))
 
 
-@rule("round.default floor ceil trunc")
+@rule("round.default prims.round floor ceil trunc")
 def rounding(op: Op, x: Value) -> Value:
     """The casts round a value of 16 bits that lehr has computed more exactly, which could cross a whole number."""
     return _ROUNDINGS[_name(op)](x.widened().to(x.dtype).widened()) if x.dtype.is_floating_point else x
@@ -125,17 +110,32 @@ def div(op: Op, a: Operand, b: Operand, rounding_mode: str | None = None) -> Val
     return below + op.cast((below < 0) & (below * b).ne(a))
 
 
+def _crosses_zero(rest: Value, divisor: Value) -> Value:
+    """Whether a quotient that was truncated is above the one that is rounded down."""
+    return rest.ne(0) & (rest < 0).ne(divisor < 0)
+
+
 @rule("floor_divide")
+@in_float32
 def floor_divide(op: Op, a: Operand, b: Operand) -> Value:
-    if op.dtype.is_floating_point:
-        raise Unsupported("lehr divides with a remainder only integers")
-    return op.cast(a).pair("floor_divide", op.cast(b))
+    """Of floats it is Python's, which fits the remainder even where a / b is rounded up to a whole number."""
+    a, b = op.cast(a), op.cast(b)
+    if not op.dtype.is_floating_point:
+        return a.pair("floor_divide", b)
+    rest = special("fmod", a, b)
+    nearly = (a - rest) / b - _crosses_zero(rest, b).to(a.dtype)
+    whole = floor(nearly) + (nearly - floor(nearly) > 0.5).to(a.dtype)
+    return b.eq(0).where(a / b, nearly.eq(0).where(special("copysign", nearly, a / b), whole)).op("detach")
 
 
 @rule("remainder fmod")
+@in_float32
 def remainder(op: Op, a: Operand, b: Operand) -> Value:
-    quotient = floor_divide(op, a, b)
-    return op.cast(a) - (quotient if _name(op) == "remainder" else div(op, a, b, "trunc")) * op.cast(b)
+    a, b = op.cast(a), op.cast(b)
+    if not op.dtype.is_floating_point:
+        return a - div(op, a, b, "floor" if _name(op) == "remainder" else "trunc") * b
+    rest = special("fmod", a, b)
+    return _crosses_zero(rest, b).where(rest + b, rest) if _name(op) == "remainder" else rest
 
 
 @rule("fmax fmin")

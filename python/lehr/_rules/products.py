@@ -39,6 +39,24 @@ def linear(op: Op, x: Value, weight: Value, bias: Value | None) -> Value:
     return y if bias is None else y + bias
 
 
+@rule("transformers.grouped_mm_fallback _grouped_mm")
+def grouped_matmul(
+    op: Op, a: Value, b: Value, ends: Value | None, bias: Value | None = None, _: object = None
+) -> Value:
+    """A mixture of experts. Of two matrices, the groups divide the sum, as in the gradient of the experts' weights."""
+    if ends is None or bias is not None or a.rank != 2:
+        raise Unsupported("lehr has it only for groups of the first matrix's rows or columns")
+    if b.rank == 3:
+        return a.op("grouped_matmul", b, ends)
+    weights = op.graph.full(op.shape, 0, a.dtype).op("detach")
+    return op.graph.op("grad", (a.permute([1, 0]).op("grouped_matmul", weights, ends) * b).sum(), weights)
+
+
+@rule("transformers.grouped_mm_fallback_backward")
+def grouped_matmul_backward(op: Op, x: Value, weights: Value, ends: Value, dy: Value) -> list[Value | None]:
+    return gradients(lambda x, weights: x.op("grouped_matmul", weights, ends), [x, weights], dy)
+
+
 def per_axis(numbers: Sequence[int], count: int) -> tuple[int, ...]:
     """One number may stand for all axes."""
     return tuple(int(number) for number in numbers) * (count // len(numbers))

@@ -87,17 +87,20 @@ def _root(x: Value) -> Value:
     return x.eq(0).where(0, x.eq(0).where(1, x).op("sqrt"))
 
 
-@rule("linalg_vector_norm")
-@in_float32
-def vector_norm(op: Op, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
-    axes, x = _axes(x, dims), op.cast(x)
+def norm(x: Value, order: float, axes: Sequence[int], keepdim: bool = False) -> Value:
     if order == 2:
         return _root((x * x).reduce("sum", axes, keepdim))
     if order in (0, 1):
-        return (x.op("abs") if order else op.cast(x.ne(0))).reduce("sum", axes, keepdim)
+        return (x.op("abs") if order else x.ne(0).to(x.dtype)).reduce("sum", axes, keepdim)
     if math.isinf(order):
         return x.op("abs").reduce("amax" if order > 0 else "amin", axes, keepdim)
     return x.op("abs").pair("pow", order).reduce("sum", axes, keepdim).pair("pow", 1 / order)
+
+
+@rule("linalg_vector_norm")
+@in_float32
+def vector_norm(op: Op, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
+    return norm(op.cast(x), order, _axes(x, dims), keepdim)
 
 
 @rule("cumsum.default")

@@ -77,7 +77,9 @@ def rule(names: str, *, on_complex: bool = False) -> Callable[[R], R]:
 
     def register(function: R) -> R:
         for name in names.split():
-            _rules[name if name.startswith(("prims.", "lehr.")) else f"aten.{name}", on_complex] = function
+            _rules[name if name.startswith(("prims.", "lehr.", "transformers.")) else f"aten.{name}", on_complex] = (
+                function
+            )
         return function
 
     return register

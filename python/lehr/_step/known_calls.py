@@ -54,6 +54,8 @@ def _is_known(node: fx.Node) -> bool:
         return name not in ("setattr", "delattr")
     if module == "torch._dynamo.utils":  # NumPy's functions, as Dynamo wraps them
         return name.startswith("wrapped_") or name in ("to_numpy_helper", "numpy_attr_wrapper", "numpy_to_tensor")
+    if module == "torch._ops.transformers":
+        return name == "grouped_mm_fallback"  # its mixtures of experts
     if module not in ("torch", "torch._tensor", "torch._ops.aten", "torch._C", "torch._C._autograd"):
         return False
     return name in _KNOWN_NAMES or name.startswith("__") or hasattr(torch.ops.aten, name)

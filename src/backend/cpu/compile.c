@@ -7,6 +7,8 @@
 #include "backend/cpu/emit.h"
 #include "backend/cpu/in_place.h"
 #include "ops/attention.h"
+#include "ops/grouped_matmul.h"
+#include "ops/recurrence.h"
 #include "ops/transfer.h"
 #include "passes/passes.h"
 #include "schedule/fuse.h"
@@ -44,6 +46,15 @@ static lehr_size serial_terms(lehr_sizes *sizes, const lehr_kernel *k) {
     return most;
 }
 
+/* The instruction set's own, where it has one. */
+static const lehr_routine *routine_for(const lehr_isa *isa, const lehr_node *n) {
+    if (lehr_is_attention(n))
+        return n->op == &lehr_op_attention ? isa->attention : isa->attention_backward;
+    if (n->op == &lehr_op_grouped_matmul)
+        return isa->grouped_matmul;
+    return n->op->routine == &lehr_portable_recurrence && n->type.dtype == LEHR_F32 ? isa->recurrence : n->op->routine;
+}
+
 static lehr_compiled_kernel keep_invocation(compilation *c, const lehr_kernel *k) {
     lehr_cpu_program *p = c->program;
     lehr_invocation *kept = lehr_arena_copy(&p->arena, k->invocation, sizeof *kept);
@@ -51,9 +62,7 @@ static lehr_compiled_kernel keep_invocation(compilation *c, const lehr_kernel *k
     const int count = kept->operand_count + kept->result_count;
     lehr_compiled_kernel compiled = {.kernel = {LEHR_KERNEL_ROUTINE, .invocation = kept},
                                      .name = lehr_arena_string(&p->arena, lehr_kernel_name(k, &c->scratch)),
-                                     .routine = op == &lehr_op_attention            ? p->isa->attention
-                                                : op == &lehr_op_attention_backward ? p->isa->attention_backward
-                                                                                    : op->routine,
+                                     .routine = routine_for(p->isa, kept->node),
                                      .attributes =
                                          lehr_arena_copy(&p->arena, kept->node->attributes, op->attribute_bytes),
                                      .buffers = LEHR_NEW(&p->arena, int, count)};

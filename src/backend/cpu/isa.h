@@ -73,7 +73,7 @@ typedef struct {
     void (*pack)(const lehr_packing *packing);
     void (*add)(float *total, const float *part, int64_t count);
     double (*spin)(int64_t rounds); /* does nothing but multiply-adds, and returns their FLOPs */
-    const lehr_routine *attention, *attention_backward;
+    const lehr_routine *attention, *attention_backward, *grouped_matmul, *recurrence;
     const struct lehr_winograd_tasks *winograd;
     const lehr_math *math;
     const char *const *flags; /* for the C compiler; ends with NULL */

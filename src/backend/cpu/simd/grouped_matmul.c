@@ -92,5 +92,5 @@ static void grouped_run(const lehr_routine_call *call, int64_t task, void *scrat
         multiply(lehr_transposed_matrix(a), lehr_some_rows(b, first, count), c, scratch);
 }
 
-const lehr_routine LEHR_FOR_ISA(lehr_grouped_matmul) = {
+const lehr_routine LEHR_FOR_ISA(lehr_grouped_matmul_routine) = {
     .tasks = grouped_tasks, .run = grouped_run, .scratch_bytes = grouped_scratch_bytes};

@@ -53,5 +53,5 @@ static void multiply(const lehr_routine_array *a, int64_t start, int64_t stride,
 
 #include "ops/recurrence_sweep.h"
 
-const lehr_routine LEHR_FOR_ISA(lehr_recurrence) = {
+const lehr_routine LEHR_FOR_ISA(lehr_recurrence_routine) = {
     .tasks = sweep_tasks, .run = sweep_run, .scratch_bytes = sweep_scratch_bytes};

@@ -15,6 +15,7 @@ typedef float lehr_vector __attribute__((vector_size(LEHR_LANES * sizeof(float))
 typedef float lehr_quad __attribute__((vector_size(4 * sizeof(float)), aligned(2), may_alias));
 
 extern const lehr_routine LEHR_FOR_ISA(lehr_attention_forward), LEHR_FOR_ISA(lehr_attention_backward);
+extern const lehr_routine LEHR_FOR_ISA(lehr_grouped_matmul_routine), LEHR_FOR_ISA(lehr_recurrence_routine);
 extern const struct lehr_winograd_tasks LEHR_FOR_ISA(lehr_winograd);
 int LEHR_FOR_ISA(lehr_choose_vectors)(int64_t columns);
 void LEHR_FOR_ISA(lehr_multiply)(const lehr_tiles *tiles);

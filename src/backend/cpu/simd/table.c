@@ -68,6 +68,8 @@ const lehr_isa LEHR_FOR_ISA(lehr_isa) = {.name = QUOTE(LEHR_ISA),
                                          .spin = LEHR_FOR_ISA(lehr_spin),
                                          .attention = &LEHR_FOR_ISA(lehr_attention_forward),
                                          .attention_backward = &LEHR_FOR_ISA(lehr_attention_backward),
+                                         .grouped_matmul = &LEHR_FOR_ISA(lehr_grouped_matmul_routine),
+                                         .recurrence = &LEHR_FOR_ISA(lehr_recurrence_routine),
                                          .winograd = &LEHR_FOR_ISA(lehr_winograd),
                                          .math = &math,
                                          .flags = flags};
