@@ -57,6 +57,12 @@ def test_inputs_may_lie_anywhere_and_ops_may_fall_back(one_line):
     one_line("aten.i0")
 
 
+def test_the_library_refuses_a_misaligned_array(one_line, gpu, monkeypatch):
+    monkeypatch.setattr(lehr._context.context_for(gpu), "alignment", 1)
+    Compiled(wave).check(torch.randn(16)[1:].view(3, 5))
+    one_line("a call runs in PyTorch", "a multiple of 16 bytes")
+
+
 def test_a_backward_pass_has_the_mask_of_its_own_forward_pass(no_fallback):
     dropout, x = torch.compile(lambda x: F.dropout(x, 0.5), backend="lehr"), leaf(256)
     torch.manual_seed(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -49,6 +50,16 @@ def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value
     if not graph.signature.symbols.keys() <= trace.sources.keys():
         raise Unsupported("a dynamic size is no input's")
     return total.widened(), weight.widened()
+
+
+def _write(targets: Sequence[torch.Tensor], contents: Sequence[torch.Tensor]) -> None:
+    """A GPU copies a list in one launch if all of it has one dtype."""
+    kinds = collections.defaultdict(list)
+    for target, source in zip(targets, contents):
+        kinds[target.dtype, target.device].append((target, source))
+    with torch.no_grad():
+        for pairs in kinds.values():
+            torch._foreach_copy_(*zip(*pairs))
 
 
 def _gap(trace: Trace, reason: str, op: str | None = None) -> Unsupported:
@@ -106,6 +117,5 @@ class WholeStep:
                 raise _gap(trace, f"its program does not fit these sizes: {error}") from None
             raise
         if trace.written:
-            with torch.no_grad():
-                torch._foreach_copy_([inputs[i] for i in trace.written], results[-len(trace.written) :])
+            _write([inputs[i] for i in trace.written], results[-len(trace.written) :])
         return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]
