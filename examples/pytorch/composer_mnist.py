@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-import lehr
+import lehr.composer
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+parser.add_argument("--backend", default="step", help="step for the whole step, none, or a backend of torch.compile")
 parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
 parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="Composer has bf16 only on a GPU")
 parser.add_argument("--data", default="data", help="where MNIST is kept")
@@ -56,7 +56,7 @@ def loader(train: bool) -> DataLoader:
 
 reproducibility.seed_all(0)
 model = ComposerClassifier(Net(), num_classes=10)
-trainer = Trainer(
+trainer = (lehr.composer.Trainer if args.backend == "step" else Trainer)(
     model=model,
     train_dataloader=loader(train=True),
     eval_dataloader=loader(train=False),
@@ -68,7 +68,7 @@ trainer = Trainer(
     precision="amp_bf16" if args.precision == "bf16" else "fp32",
     seed=0,
     progress_bar=False,
-    compile_config=None if args.backend == "none" else {"backend": args.backend},
+    compile_config=None if args.backend in ("step", "none") else {"backend": args.backend},
 )
 trainer.fit()
 print(lehr.stats())

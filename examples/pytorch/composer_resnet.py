@@ -16,10 +16,10 @@ from composer.utils import dist, reproducibility
 from torch.utils.data import DataLoader
 from torchvision import datasets, models, transforms
 
-import lehr
+import lehr.composer
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+parser.add_argument("--backend", default="step", help="step for the whole step, none, or a backend of torch.compile")
 parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
 parser.add_argument("--precision", choices=["f32", "bf16"], default="f32", help="Composer has bf16 only on a GPU")
 parser.add_argument("--data", default="data", help="where CIFAR-10 is kept")
@@ -30,7 +30,7 @@ parser.add_argument("--duration", default="2ep")
 args = parser.parse_args()
 device = "gpu" if args.device == "cuda" else "cpu"
 
-# BlurPool reads a tensor as an integer. Without this line Dynamo breaks the graph at each place that it does.
+# BlurPool reads a tensor as an integer. Without this line torch.compile breaks the graph at each place that it does.
 torch._dynamo.config.capture_scalar_outputs = True
 
 
@@ -51,7 +51,7 @@ else:
 sampler = dist.get_sampler(dataset, drop_last=True, shuffle=True)
 
 model = ComposerClassifier(models.resnet18(num_classes=10), num_classes=10)
-trainer = Trainer(
+trainer = (lehr.composer.Trainer if args.backend == "step" else Trainer)(
     model=model,
     train_dataloader=DataLoader(dataset, args.batch_size, sampler=sampler, drop_last=True),
     optimizers=DecoupledSGDW(model.parameters(), lr=args.lr, momentum=0.9),
@@ -62,7 +62,7 @@ trainer = Trainer(
     precision="amp_bf16" if args.precision == "bf16" else "fp32",
     seed=0,
     progress_bar=False,
-    compile_config=None if args.backend == "none" else {"backend": args.backend},
+    compile_config=None if args.backend in ("step", "none") else {"backend": args.backend},
 )
 trainer.fit()
 print(lehr.stats())

@@ -1,4 +1,4 @@
-"""A network that separates speakers in a spectrogram, with Lightning's DDP strategy and lehr as the compiler.
+"""A network that separates speakers in a spectrogram, with Lightning and lehr's strategy.
 
 python lightning_spatialnet.py --devices 2
 python lightning_spatialnet.py --devices 2 --device cuda --precision bf16
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-import lehr
+import lehr.lightning
 
 MICROPHONES, SPEAKERS = 6, 2
 
@@ -48,7 +48,7 @@ class SpatialNet(nn.Module):
 class Separator(L.LightningModule):
     def __init__(self, backend: str) -> None:
         super().__init__()
-        self.net = SpatialNet() if backend == "none" else torch.compile(SpatialNet(), backend=backend)
+        self.net = SpatialNet() if backend in ("step", "none") else torch.compile(SpatialNet(), backend=backend)
 
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         mixture, target = batch
@@ -63,7 +63,9 @@ class Separator(L.LightningModule):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--backend", default="lehr", help="none runs without torch.compile")
+    parser.add_argument(
+        "--backend", default="step", help="step for the whole step, none, or a backend of torch.compile"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--devices", type=int, default=1, help="how many processes")
@@ -79,7 +81,7 @@ def main() -> None:
         accelerator=args.device,
         precision="bf16-mixed" if args.precision == "bf16" else "32-true",
         devices=args.devices,
-        strategy="ddp",
+        strategy=lehr.lightning.Strategy() if args.backend == "step" else "ddp",
         max_epochs=1,
         logger=False,
         enable_checkpointing=False,

@@ -166,6 +166,7 @@ def context_for(gpu: Gpu | None) -> Context:
 
 _causes_told: set[str] = set()
 _fallback_ops: dict[str, None] = {}
+_counts = {"whole_steps": 0}
 
 
 def warn(line: str, cause: str | None = None) -> None:
@@ -179,12 +180,17 @@ def count_fallback(op: str) -> None:
     _fallback_ops[op] = None
 
 
+def count_whole_step() -> None:
+    _counts["whole_steps"] += 1
+
+
 class Stats(TypedDict):
     graphs: int
+    whole_steps: int
     fallback_ops: list[str]
 
 
 def stats() -> Stats:
-    """How many programs this process has built or loaded, and the names of the ops that it has left to PyTorch."""
+    """This process's programs, its updates that ran wholly in lehr, and the names of the ops left to PyTorch."""
     graphs = sum(lib.lehr_graph_count(context.pointer) for context in _contexts) + sum(_graphs_of_freed_contexts)
-    return {"graphs": graphs, "fallback_ops": list(_fallback_ops)}
+    return {"graphs": graphs, "whole_steps": _counts["whole_steps"], "fallback_ops": list(_fallback_ops)}

@@ -18,7 +18,7 @@ from twins import entropy, sgd
 import lehr
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["docs/pytorch.md", "docs/composer-lightning.md"]  # test_release.py has the README
+PAGES = ["docs/pytorch.md", "docs/trainers.md"]  # test_release.py has the README
 
 
 def blocks(page, language):

@@ -30,12 +30,12 @@ def all_stats(out):
 
 def compare_with_eager(script, *arguments, count, tolerance=1e-4, logs="recompiles", **options):
     both, err = launch(BOTH_BACKENDS, EXAMPLES / script, *arguments, TORCH_LOGS=logs, **options)
-    expected, out = both.split(str({"graphs": 0, "fallback_ops": []}))
+    expected, out = both.split(str({"graphs": 0, "whole_steps": 0, "fallback_ops": []}))
     assert len(losses(out)) == count
     assert losses(out) == pytest.approx(losses(expected), rel=tolerance)
     assert "lehr: warning" not in err
     (stats,) = all_stats(out)
-    assert stats["graphs"] > 0
+    assert stats["whole_steps"] == len(re.findall(r"step \d+ loss", out))
     assert not stats["fallback_ops"]
     return out, err, expected
 
@@ -46,7 +46,6 @@ def test_composer_resnet_is_one_dynamo_graph():
     _, err, _ = compare_with_eager(
         "composer_resnet.py", *arguments, count=3, tolerance=1e-3, logs="dynamo", launcher=COMPOSER
     )
-    # Dynamo stops in DDP's own wrapper, where there is nothing to compile, so count its graphs and not its breaks.
     assert len(re.findall(r"\[rank0\].*Step 2: calling compiler function", err)) == 1
 
 

@@ -15,7 +15,7 @@ from torch import nn
 
 from lehr._context import Context
 from lehr._library import array, lib
-from lehr._step.obstacles import memory_order, rule_of
+from lehr._step.obstacles import is_composers, memory_order, rule_of
 from lehr._step.options import Options
 from lehr._tensors import Tensor, lend
 
@@ -52,8 +52,10 @@ def structure_of(optimizer: torch.optim.Optimizer) -> object:
     ]
 
 
-def _settings_of(group: dict[str, Any]) -> dict[int, float]:
+def _settings_of(group: dict[str, Any], is_decoupled: bool) -> dict[int, float]:
     common = {lib.LEHR_LR: group["lr"], lib.LEHR_WEIGHT_DECAY: group["weight_decay"]}
+    if is_decoupled:
+        common[lib.LEHR_INITIAL_LR] = group.setdefault("initial_lr", group["lr"])
     if "betas" in group:
         own = {lib.LEHR_MOMENTUM: group["betas"][0], lib.LEHR_BETA2: group["betas"][1], lib.LEHR_EPS: group["eps"]}
     else:
@@ -163,9 +165,11 @@ class Mirror:
 
     def _create(self, module: int) -> int:
         """`follow` gives it the real settings."""
+        is_decoupled = is_composers(self._optimizer)
         if self._rule in ("adam", "adamw"):
-            return getattr(lib, f"lehr_{self._rule}")(module, 0, 0, None)
-        return lib.lehr_sgd(module, 0, lib.lehr_sgd_options(momentum=1, nesterov=self._rule == "nesterov"))
+            return getattr(lib, "lehr_decoupled_adamw" if is_decoupled else f"lehr_{self._rule}")(module, 0, 0, None)
+        sgd = lib.lehr_decoupled_sgdw if is_decoupled else lib.lehr_sgd
+        return sgd(module, 0, lib.lehr_sgd_options(momentum=1, nesterov=self._rule == "nesterov"))
 
     def _with_state(self) -> Iterator[tuple[Trained, tuple[str, ...], bool]]:
         """Each parameter that has any, with the names of its moments, and whether lehr counts its updates."""
@@ -182,7 +186,7 @@ class Mirror:
     def follow(self) -> Hashable:
         """Catches up with the torch optimizer. Gives all that a recorded update depends on."""
         for number, (group, known) in enumerate(zip(self._optimizer.param_groups, self._settings)):
-            settings = _settings_of(group)
+            settings = _settings_of(group, is_composers(self._optimizer))
             for setting, value in settings.items() - known.items():
                 lib.lehr_set_setting(self.pointer, number, setting, value)
             self._context.check()

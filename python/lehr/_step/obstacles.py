@@ -99,6 +99,11 @@ def check_gradient_hooks(parameters: Mapping[str, torch.Tensor]) -> None:
             raise BackendCan(f"{name} has a gradient hook")
 
 
+def is_composers(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it is DecoupledSGDW or DecoupledAdamW itself, whose weight decay follows the rate's schedule."""
+    return type(optimizer).__module__ == "composer.optim.decoupled_weight_decay"
+
+
 def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> str:
     """sgd, nesterov, adam or adamw."""
     if isinstance(optimizer, SGD):
@@ -123,7 +128,7 @@ def _check_group(group: dict[str, Any], options: Mapping[str, Any]) -> None:
 
 @_reading_internals
 def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
-    if type(optimizer) not in (SGD, Adam, AdamW):
+    if type(optimizer) not in (SGD, Adam, AdamW) and not is_composers(optimizer):
         raise BackendCan(f"the optimizer is {type(optimizer).__name__}, and not torch.optim's SGD, Adam or AdamW")
     of_all = sys.modules[torch.optim.Optimizer.__module__]
     hooks = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from lehr._autocast import autocast_off
-from lehr._context import Error, Unsupported, count_fallback, warn
+from lehr._context import Error, Unsupported, count_fallback, count_whole_step, warn
 from lehr._step import obstacles
 from lehr._step.capture import Capture
 from lehr._step.lehr_updater import LehrUpdater
@@ -37,6 +37,7 @@ class _Update:
     """An update under way, from its first microbatch on."""
 
     microbatches: int = 0
+    is_whole: bool = True  # each of them has run in lehr from forward on
     updater: Updater | None = None  # all ranks agree on it when their first microbatch has its gradients
     rollback: Rollback | None = None  # to its start; a whole step that is its only microbatch needs none
     failure: Exception | None = None  # of a microbatch of this rank, which the others learn at the last one
@@ -103,9 +104,11 @@ class TrainStep:
         return self._grad_norm
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._step(args, kwargs, is_last=self._update.microbatches + 1 >= self._accumulate)
+
+    def _step(self, args: Any, kwargs: Any, is_last: bool) -> Any:
         with self._signals:
             update = self._begin()
-            is_last = update.microbatches + 1 >= self._accumulate
             if not update.microbatches and not (is_last and self._was_whole):
                 update.rollback = Rollback(self._modules)
             try:
@@ -114,19 +117,23 @@ class TrainStep:
                 self._recover(error, is_last)
                 raise
             update.microbatches, update.is_at_stake = update.microbatches + 1, False
+            update.is_whole &= self._was_whole
             if is_last:
                 self._end()
         return with_plain_loss(detached(result))
 
     def flush(self) -> None:
         """Updates now, from the microbatches so far. A rank that has no batch left calls it in place of a step."""
+        self._flush(weight=0)
+
+    def _flush(self, weight: float) -> None:
         with self._signals:
             update = self._begin()
             self._signals.hold()
             try:
                 if not self._choose_updater(has_batch=update.microbatches > 0):
                     return
-                self._hand_over(0, 0, is_last=True)
+                self._hand_over(0, weight, is_last=True)
             except BaseException:
                 self._abandon()
                 raise
@@ -232,7 +239,7 @@ class TrainStep:
         return result
 
     def _report(self, obstacle: Unsupported) -> None:
-        updates_in_pytorch = isinstance(self._update.updater, TorchUpdater)
+        updates_in_pytorch = self._updates_in_pytorch()
         if not isinstance(obstacle, BackendCan):
             subject = "TrainStep runs" if updates_in_pytorch else "TrainStep's forward and backward run"
             warn(f"{subject} in PyTorch, since {obstacle}", str(obstacle))
@@ -253,6 +260,9 @@ class TrainStep:
             updater = LehrUpdater(self._model, self._optimizer, self._options, self._ranks)
             self._whole = WholeStep(self._model, updater)
         return self._whole
+
+    def _updates_in_pytorch(self) -> bool:
+        return isinstance(self._update.updater, TorchUpdater)
 
     def _fits(self, updater: LehrUpdater) -> bool:
         obstacles.check_optimizer(self._optimizer)
@@ -334,6 +344,8 @@ class TrainStep:
 
     def _end(self) -> None:
         assert self._update.updater
+        if self._update.is_whole and not self._updates_in_pytorch():
+            count_whole_step()
         self._grad_norm, self._update = self._update.updater.grad_norm, _Update()
         torch.clear_autocast_cache()  # an autocast around several calls would go on with the old weights
         if self._ranks:
