@@ -34,6 +34,12 @@ typedef struct {
     uint64_t inputs, targets;
 } lehr_sample_id;
 
+/* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
+typedef struct {
+    int count;
+    const double *mean, *std;
+} lehr_normalization;
+
 /* To bring your own data, fill one in. */
 typedef struct {
     const char *name; /* for messages */
@@ -54,13 +60,9 @@ typedef struct {
     const char *const *target_names; /* like input_names */
     /* How a run knows its samples again. With NULL, what `load` gives in evaluation is hashed. */
     bool (*identify)(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids);
+    /* How `load` has scaled targets that are numbers, so that mae, rmse and the report can be in their own units. */
+    lehr_normalization target_normalization;
 } lehr_dataset;
-
-/* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
-typedef struct {
-    int count;
-    const double *mean, *std;
-} lehr_normalization;
 
 /* Another dataset, normalised along axis 1 of its batches. The numbers of a table, and of an array that is wider than
  * f32, are scaled before they are rounded to f32. */
@@ -105,6 +107,7 @@ typedef struct {
     const char *inputs, *targets; /* the arrays' names; default "x" and "y" */
     bool token_inputs;            /* the inputs are i64; otherwise the model sees f32 */
     bool real_targets;            /* the targets are f32, and not classes */
+    bool paired_targets; /* complex ones of [..., K] are [..., K, 2], and not [..., 2K] as complex inputs are */
 } lehr_array_options;
 
 /* Two arrays of an .npz file, of a safetensors file, or of a folder of .npy files. Inputs of u8 with 3 or 4 axes are

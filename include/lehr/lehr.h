@@ -19,6 +19,7 @@
 #include "nn.h"
 #include "ops.h"
 #include "optim.h"
+#include "predict.h"
 #include "pretrained.h"
 #include "random.h"
 #include "recipe.h"

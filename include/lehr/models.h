@@ -48,6 +48,15 @@ typedef struct {
 lehr_module *lehr_mlp(lehr_context *context, lehr_ints widths, const lehr_mlp_options *options);
 
 typedef struct {
+    int64_t hidden_size; /* default 128 */
+    int64_t num_layers;  /* hidden ones; default 2 */
+    double dropout;
+} lehr_tabular_options;
+
+/* For tables: the sum of a linear layer, `linear`, and of a perceptron, `layers`. */
+lehr_module *lehr_tabular(lehr_context *context, int64_t inputs, int64_t outputs, const lehr_tabular_options *options);
+
+typedef struct {
     int64_t input_size;  /* default 12 */
     int64_t hidden_size; /* default 96 */
     int64_t num_heads;   /* default 4 */
@@ -58,7 +67,8 @@ typedef struct {
 /* A small SpatialNet, which attends over the frames of each frequency bin: from [N, bins, frames, input_size] to the
  * complex numbers [N, bins, frames, num_sources, 2]. */
 lehr_module *lehr_spatialnet(lehr_context *context, const lehr_spatialnet_options *options);
-/* Its loss: how far the outputs lie from real targets of [N, num_sources, bins, frames], in the complex plane. */
+/* Its loss: how far the outputs lie from targets of [N, num_sources, bins, frames], in the complex plane. Complex
+ * targets have a last axis of 2. */
 lehr_score lehr_score_complex_l1(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
 /* Language models, from tokens of [N, T] to logits of [N, T, vocab_size]. */

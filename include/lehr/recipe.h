@@ -18,11 +18,18 @@ struct lehr_model_recipe {
     bool (*flag)(lehr_model_recipe *recipe, const char *key, bool fallback);
     const char *(*text)(lehr_model_recipe *recipe, const char *key, const char *fallback);
 
-    /* The model may set these. `classes` starts as the count of an image folder's classes, and otherwise as 0. */
-    int64_t classes;   /* that it tells apart, so that the data's labels can be checked */
-    int64_t positions; /* the longest sequence that it takes; 0 for any */
-    bool per_token;    /* as in lehr_trainer_options: it is a language model */
-    lehr_scorer *loss; /* unless the recipe names one; default lehr_score_cross_entropy */
+    /* The model may set these. `classes` starts as the count of an image folder's or a table's classes, and otherwise
+     * as 0. */
+    int64_t classes;            /* that it tells apart, so that the data's labels can be checked */
+    int64_t positions;          /* the longest sequence that it takes; 0 for any */
+    bool per_token;             /* as in lehr_trainer_options: it is a language model */
+    lehr_scorer *loss;          /* unless the recipe names one; default lehr_score_cross_entropy */
+    bool class_targets;         /* that loss takes the labels of arrays and CSV files as i64 of [N], and not as f32 */
+    const lehr_metric *metrics; /* that evaluation reports too; the list must outlive the call */
+    int metric_count;
+
+    /* With data.name table, the model is to go from [N, inputs] to [N, outputs]. Otherwise both are 0. */
+    int64_t inputs, outputs;
 };
 
 /* For your file to define. `recipe` is valid during the call. To fail: call lehr_fail, and return NULL. */

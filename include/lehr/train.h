@@ -33,6 +33,8 @@ typedef lehr_score lehr_scorer(lehr_graph *g, lehr_value outputs, lehr_value tar
 /* For outputs of [N, classes, ...], and targets as lehr_cross_entropy takes them. A class of -100 has no weight. */
 lehr_score lehr_score_cross_entropy(lehr_graph *g, lehr_value outputs, lehr_value targets);
 lehr_score lehr_score_accuracy(lehr_graph *g, lehr_value outputs, lehr_value targets);
+/* Whether the class is among the five highest outputs. */
+lehr_score lehr_score_top5(lehr_graph *g, lehr_value outputs, lehr_value targets);
 /* The score in which each element of `losses` has the weight 1. */
 lehr_score lehr_score_elements(lehr_graph *g, lehr_value losses);
 /* Such scores, for targets of the outputs' shape. */
@@ -40,9 +42,12 @@ lehr_score lehr_score_mse(lehr_graph *g, lehr_value outputs, lehr_value targets)
 lehr_score lehr_score_l1(lehr_graph *g, lehr_value outputs, lehr_value targets);
 lehr_score lehr_score_bce_with_logits(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
+/* Without a score, it is the one that lehr knows by that name: accuracy, top5, f1, auroc, perplexity, mae, rmse or r2.
+ */
 typedef struct {
     const char *name;
     lehr_scorer *score;
+    bool higher_is_better; /* for a recipe's best_metric and early_stopping */
 } lehr_metric;
 
 typedef struct lehr_callback lehr_callback;

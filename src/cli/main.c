@@ -73,20 +73,21 @@ static const char eval_help[] = "usage: lehr eval RUN [KEY=VALUE ...] [-n RANKS]
                                 "  --json           print one JSON object instead of text\n";
 
 static const char predict_help[] =
-    "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE ...\n"
+    "usage: lehr predict RUN [KEY=VALUE ...] [OPTIONS] TABLE.csv | ARRAY.npy\n"
+    "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] IMAGE | FOLDER ...\n"
     "       lehr predict RUN [KEY=VALUE ...] [OPTIONS] [--] \"TEXT\" ...\n"
     "\n"
-    "Gives the class of each image file, or continues each text. RUN is the\n"
-    "folder that lehr train wrote, its recipe or a checkpoint.\n"
+    "Predicts for each row of a table or an array, or for each image, or continues\n"
+    "each text. RUN is the folder that lehr train wrote, its recipe or a checkpoint.\n"
     "\n"
     "  --top K           show K classes (default 1); draw from the K likeliest tokens\n"
     "  --tokens N        write at most N tokens (default 64, and 256 for a chat model)\n"
     "  --temperature T   draw each token at T, by seed=N (default 0: the likeliest)\n"
     "  --top-p P         draw from the likeliest tokens whose probabilities add up to P\n"
     "  --system TEXT     a chat model's system message\n"
-    "  --output FILE     write to this file, and not to standard output\n"
+    "  --output FILE     write to this .csv, .tsv, .jsonl or .npy file\n"
     "  --weights FILE    other weights, such as RUN/checkpoints/best.safetensors\n"
-    "  --json            print one line of JSON for each image or text\n";
+    "  --json            print one line of JSON for each row, image or text\n";
 
 static const char explain_help[] = "usage: lehr explain RECIPE.yaml [KEY=VALUE ...] [-n RANKS] [OPTIONS]\n"
                                    "\n"

@@ -5,13 +5,6 @@
 
 typedef json_t *builder(const void *item);
 
-json_t *lehr_json_appended(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
 static json_t *list_of(builder *build, const void *items, size_t item_bytes, int count) {
     json_t *list = json_array();
     for (int i = 0; i < count; i++)

@@ -1,9 +1,13 @@
 #include "data/identity.h"
 
+#include <inttypes.h>
+
 #include <xxhash.h>
 
 #include "base/integers.h"
 #include "data/formats/array.h"
+#include "data/image/layout.h"
+#include "data/table/frame.h"
 #include "runtime/context.h"
 
 enum { BATCH_SIZE = 64 };
@@ -53,4 +57,13 @@ bool lehr_sample_ids(lehr_context *context, const lehr_dataset *data, uint64_t *
         }
     }
     return well;
+}
+
+const char *lehr_sample_name(lehr_arena *arena, const lehr_dataset *data, int64_t index) {
+    const lehr_frame *frame = lehr_frame_of(data);
+    index = lehr_index_in_whole(data, index);
+    if (frame)
+        return lehr_format(arena, "%s:%" PRId64, frame->name, lehr_line_of_row(frame, index));
+    const char *path = lehr_image_path(lehr_whole_dataset(data), index);
+    return path ? path : lehr_format(arena, "sample %" PRId64 " of %s", index, data->name);
 }

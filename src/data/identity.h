@@ -5,6 +5,8 @@
 
 #include <lehr/data.h>
 
+#include "base/arena.h"
+
 /* Hashes each sample's inputs as the file has them: before they are scaled or augmented, and without their place or
  * name. Likewise its targets, of which a class is its number; `target_ids` may be NULL. Stored runs depend on these
  * hashes, so they must never change. */
@@ -20,5 +22,10 @@ bool lehr_identify_wrapped(void *user, lehr_context *context, const int64_t *ind
 lehr_dataset *lehr_select(lehr_context *context, const lehr_dataset *whole, const int64_t *indices, int64_t count);
 /* The dataset that a subset was taken from; any other is its own. */
 const lehr_dataset *lehr_whole_dataset(const lehr_dataset *data);
+/* A sample's index in that. */
+int64_t lehr_index_in_whole(const lehr_dataset *data, int64_t index);
+
+/* By which a user finds the sample: an image's path, a table's line, or else its index. */
+const char *lehr_sample_name(lehr_arena *arena, const lehr_dataset *data, int64_t index);
 
 #endif

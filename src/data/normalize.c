@@ -74,6 +74,10 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
     return lehr_take_status(lehr_tensor_context(batch.inputs));
 }
 
+const lehr_dataset *lehr_before_normalization(const lehr_dataset *data) {
+    return data->load == load || data->load == load_wide ? &((const normalized *)data->user)->data : data;
+}
+
 static lehr_value along_channels(lehr_graph *g, lehr_tensor *numbers, int rank) {
     lehr_value value = lehr_input(g, numbers);
     for (int axis = 2; axis < rank; axis++)

@@ -2,6 +2,8 @@
 #ifndef LEHR_DATA_SUPPORT_H
 #define LEHR_DATA_SUPPORT_H
 
+#include <string.h>
+
 #include <lehr/data.h>
 
 #include "base/text.h"
@@ -14,6 +16,9 @@ typedef struct {
 
 static inline lehr_span lehr_span_between(const char *start, const char *end) {
     return (lehr_span){start, (size_t)(end - start)};
+}
+static inline bool lehr_is_same_span(lehr_span a, lehr_span b) {
+    return a.size == b.size && (a.size == 0 || memcmp(a.bytes, b.bytes, a.size) == 0);
 }
 lehr_span lehr_span_of(const char *string);
 bool lehr_span_is(lehr_span span, const char *string);
@@ -32,6 +37,8 @@ lehr_span lehr_span_after(lehr_span span, const char *prefix);
 
 bool lehr_is_folder(const char *path);
 bool lehr_is_file(const char *path);
+/* In any case. */
+bool lehr_has_ending(const char *path, const char *ending);
 /* What follows the last slash. */
 const char *lehr_file_name(const char *path);
 

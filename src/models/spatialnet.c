@@ -45,6 +45,8 @@ lehr_module *lehr_spatialnet(lehr_context *context, const lehr_spatialnet_option
 lehr_score lehr_score_complex_l1(lehr_graph *g, lehr_value outputs, lehr_value targets) {
     outputs = lehr_expect_rank(g, "complex_l1", outputs, 5, "outputs of [N,bins,frames,sources,2]");
     const lehr_value z = lehr_permute(g, outputs, LEHR_INTS(0, 3, 1, 2, 4));
+    if (lehr_shape_of(g, targets).rank == 5) /* complex ones; the loss refuses any that would broadcast */
+        return lehr_score_elements(g, lehr_complex_abs(g, lehr_l1_loss(g, z, targets, LEHR_REDUCE_NONE)));
     const lehr_value real = lehr_real(g, z);
     /* The loss of two reals refuses targets that would broadcast. */
     const lehr_value real_error = lehr_l1_loss(g, real, targets, LEHR_REDUCE_NONE);

@@ -10,6 +10,7 @@
 #include <lehr/pretrained.h>
 #include <lehr/run_folder.h>
 
+#include "data/table/frame.h"
 #include "recipe/model_source.h"
 #include "recipe/record.h"
 #include "recipe/settings.h"
@@ -39,7 +40,7 @@ typedef struct {
     lehr_exchange_options exchange;
     lehr_job_rules job;
     LEHR_LIST(lehr_callback *) callbacks;
-    int64_t folder_classes;     /* of a folder of images, which is known before the model; else 0 */
+    int64_t folder_classes;     /* of a folder of images or a table, which are known before the model; else 0 */
     int64_t classes;            /* that the model tells apart; 0 if it is no classifier */
     const char *classes_key;    /* the model's setting for that; "" for an own model's; NULL if only the loss tells */
     int64_t positions;          /* the longest sequence that the model takes; 0 for any */
@@ -47,7 +48,11 @@ typedef struct {
     lehr_image_options images;  /* how the data's images reach the model */
     const char *tokenizer_path; /* NULL for bytes */
     lehr_chat_template *chat;   /* NULL unless the data is conversations */
+    lehr_schema *schema;        /* NULL unless the data is a table */
+    lehr_frame_options frame_options; /* how its files are read */
     lehr_texts class_names;
+    bool has_own_loss, own_loss_takes_classes; /* that of a model's file */
+    LEHR_LIST(lehr_metric) metrics;
     const char *out;
     lehr_run_folder_options results;
     lehr_setting *recipe;
@@ -92,12 +97,16 @@ void lehr_complete_record(lehr_run_plan *plan);
 /* Of a finished plan. */
 lehr_callback *lehr_plan_run_folder(const lehr_run_plan *plan);
 
-/* Builds a folder of images, which needs no model and tells it how many classes there are. Leaves other data alone.
- * For a plan that skips its data, they are the classes whose names it has. */
+/* Builds a folder of images or a table, which need no model and tell it their sizes. Leaves other data alone. A plan
+ * that skips its data takes the sizes from its record. */
 void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_model(lehr_run_plan *plan, lehr_setting *section);
 /* These need the model, and the data needs the loss too. */
 void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section);
+/* After the loss. It settles the direction of best_metric too. */
+void lehr_build_metrics(lehr_run_plan *plan, lehr_setting *root);
+/* Has the run report a metric that lehr knows by the name, which may end in /eval. Whether higher is better. */
+bool lehr_watch_metric(lehr_run_plan *plan, const char *logged_name);
 void lehr_build_optimizer(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);

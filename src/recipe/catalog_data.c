@@ -3,10 +3,10 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include <lehr/fetch.h>
 
+#include "data/formats/array.h"
 #include "data/image/layout.h"
 #include "data/image/picture.h"
 #include "data/release_0_1.h"
@@ -29,19 +29,20 @@ static void get_sides(lehr_setting *section, const char *key, int64_t sides[2]) 
     }
 }
 
-static void get_image_keys(const lehr_data_source *s) {
-    lehr_image_options *options = &s->plan->images;
-    get_sides(s->section, "resize", options->resize);
-    get_sides(s->section, "crop", options->crop);
-    options->padding = lehr_get_integer(s->section, "padding", 0, 0, LEHR_MAX_OUTPUT_SIDE);
-    options->min_area = lehr_get_number(s->section, "min_area", 0, 0, 1);
-    options->flip = lehr_get_flag(s->section, "flip", false);
-    options->normalization = lehr_get_normalization(s->section);
-    const char *const *filter = lehr_get_choice(s->section, "interpolation", LEHR_CHOICES(lehr_interpolation_names));
+void lehr_get_image_keys(lehr_setting *section, lehr_image_options *options) {
+    get_sides(section, "resize", options->resize);
+    get_sides(section, "crop", options->crop);
+    options->padding = lehr_get_integer(section, "padding", 0, 0, LEHR_MAX_OUTPUT_SIDE);
+    options->min_area = lehr_get_number(section, "min_area", 0, 0, 1);
+    options->flip = lehr_get_flag(section, "flip", false);
+    options->normalization = lehr_get_normalization(section);
+    const char *const *filter = lehr_get_choice(section, "interpolation", LEHR_CHOICES(lehr_interpolation_names));
     options->interpolation = (lehr_interpolation)(filter - lehr_interpolation_names);
     options->floors_center =
-        lehr_get_choice(s->section, "center_crop", LEHR_CHOICES(lehr_center_crop_names)) != lehr_center_crop_names;
+        lehr_get_choice(section, "center_crop", LEHR_CHOICES(lehr_center_crop_names)) != lehr_center_crop_names;
 }
+
+static void get_image_keys(const lehr_data_source *s) { lehr_get_image_keys(s->section, &s->plan->images); }
 
 /* So that an image file, which may have any size, can be read as the data's images are. */
 static void note_image_size(lehr_run_plan *plan, const lehr_dataset *data) {
@@ -148,6 +149,7 @@ typedef lehr_dataset *array_reader(lehr_context *context, const char *path, cons
 static void arrays(lehr_run_plan *plan, lehr_setting *section) {
     const lehr_data_source s = lehr_get_file_keys(plan, section, true);
     lehr_array_options train = {.token_inputs = plan->options.per_token, .real_targets = !lehr_has_class_targets(plan)};
+    train.paired_targets = plan->options.loss == lehr_score_complex_l1;
     lehr_array_options eval = train;
     train.inputs = lehr_get_text(section, "inputs", "x");
     train.targets = lehr_get_text(section, "targets", "y");
@@ -160,6 +162,7 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
         return;
     array_reader *read = plan->reads_as_0_1 ? lehr_array_dataset_0_1 : lehr_array_dataset;
     const lehr_dataset *data = read(plan->context, s.path, &train);
+    plan->record.has_complex_targets = data && lehr_has_complex_targets(data);
     if (data && data->input_dtype == LEHR_U8 && plan->pretrained) { /* floats have been prepared by their owner */
         lehr_take_published_preprocessing(
             plan, section, plan->config.resnet.in_channels == 3 || plan->config.vit.num_channels == 3 ? 3 : 1);
@@ -187,9 +190,9 @@ static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
 }
 
 static const lehr_kind datasets[] = {
-    {"mnist", mnist},          {"cifar10", cifar10},     {"cifar100", cifar100},    {"images", image_folder},
-    {"arrays", arrays},        {"csv", lehr_build_csv},  {"text", lehr_build_text}, {"jsonl", lehr_build_jsonl},
-    {"chat", lehr_build_chat}, {"synthetic", synthetic},
+    {"mnist", mnist},          {"cifar10", cifar10},        {"cifar100", cifar100},    {"images", image_folder},
+    {"arrays", arrays},        {"csv", lehr_build_csv},     {"text", lehr_build_text}, {"jsonl", lehr_build_jsonl},
+    {"chat", lehr_build_chat}, {"table", lehr_build_table}, {"synthetic", synthetic},
 };
 
 static void check_classes(const lehr_run_plan *plan, const lehr_dataset *data) {
@@ -209,7 +212,9 @@ void lehr_build_data_before_model(lehr_run_plan *plan, lehr_setting *section) {
     const char *name = lehr_kind_name(section);
     if (name && strchr(name, '/'))
         lehr_refuse_setting(section, "data is \"%.200s\"; did you mean data.path?", name);
-    if (!name || strcasecmp(name, "images") != 0)
+    if (lehr_is_of_kind(section, "table"))
+        lehr_build_kind(plan, section, LEHR_CHOICES(datasets));
+    if (!lehr_is_of_kind(section, "images"))
         return;
     if (!plan->skips_data)
         lehr_build_kind(plan, section, LEHR_CHOICES(datasets));

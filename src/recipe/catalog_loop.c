@@ -40,7 +40,8 @@ static void early_stopping(lehr_run_plan *plan, lehr_setting *section) {
         return;
     lehr_early_stopping_options options = {.monitor = lehr_get_text(section, "monitor", "loss/eval")};
     const char *const *mode = lehr_get_choice(section, "mode", LEHR_CHOICES(modes));
-    options.maximize = mode == &modes[2] || (mode == &modes[0] && strstr(options.monitor, "accuracy"));
+    const bool rises = lehr_watch_metric(plan, options.monitor);
+    options.maximize = mode == &modes[2] || (mode == &modes[0] && rises);
     options.patience = lehr_get_integer(section, "patience", 3, 1, INT32_MAX);
     options.min_delta = lehr_get_number(section, "min_delta", 0, 0, INFINITY);
     if (lehr_no_other_keys(section))

@@ -6,6 +6,7 @@
 #include "models/parts.h"
 #include "pretrained/fields.h"
 #include "recipe/catalog_lora.h"
+#include "recipe/data_source.h"
 #include "recipe/own_model.h"
 #include "recipe/published.h"
 #include "runtime/context.h"
@@ -114,6 +115,18 @@ static void mlp(lehr_run_plan *plan, lehr_setting *section) {
     plan->options.model = lehr_mlp(plan->context, widths, &options);
 }
 
+static void tabular(lehr_run_plan *plan, lehr_setting *section) {
+    lehr_tabular_options options = {.hidden_size = get_size(section, "hidden_size", 128)};
+    options.num_layers = lehr_get_integer(section, "num_layers", 2, 1, LEHR_MAX_LAYERS);
+    options.dropout = lehr_get_number(section, "dropout", 0.1, 0, 1);
+    plan->classes = plan->folder_classes;
+    if (lehr_no_other_keys(section) && plan->schema)
+        plan->options.model =
+            lehr_tabular(plan->context, lehr_input_width(plan->schema), lehr_output_width(plan->schema), &options);
+    else
+        lehr_refuse_setting(section, "the model tabular takes its sizes from a table; set data.name=table, or use mlp");
+}
+
 static void spatialnet(lehr_run_plan *plan, lehr_setting *section) {
     lehr_spatialnet_options options = {.input_size = get_size(section, "input_size", 0)};
     options.hidden_size = get_size(section, "hidden_size", 0);
@@ -173,6 +186,7 @@ static const lehr_kind models[] = {
     {"resnet101", resnet101},
     {"resnet152", resnet152},
     {"mlp", mlp},
+    {"tabular", tabular},
     {"spatialnet", spatialnet},
     {"embedhead", embedhead},
     {"llama", llama},
@@ -231,12 +245,13 @@ static const lehr_metric losses[] = {
 };
 
 void lehr_build_loss(lehr_run_plan *plan, lehr_setting *section) {
-    static const lehr_metric accuracy = {"accuracy", lehr_score_accuracy};
-    if (section->text || section->children.count > 0 || section->is_list) {
+    const bool is_named = section->text || section->children.count > 0 || section->is_list;
+    if (is_named) {
         const lehr_metric *chosen = lehr_get_kind(section, LEHR_CHOICES(losses));
         plan->options.loss = chosen->score;
+        plan->has_own_loss = false;
         lehr_no_other_keys(section);
     }
-    plan->options.metrics = &accuracy;
-    plan->options.metric_count = plan->options.loss == lehr_score_cross_entropy;
+    if (plan->schema)
+        lehr_fit_loss_to_table(plan, section, is_named);
 }

@@ -18,17 +18,6 @@ static int get_kept_count(lehr_setting *root) {
     return (int)count;
 }
 
-static void read_best(lehr_run_folder_options *o, lehr_setting *root) {
-    static const struct mode {
-        const char *name;
-        int direction;
-    } modes[] = {{"auto", 0}, {"min", -1}, {"max", 1}};
-    const char *metric = lehr_get_text(root, "best_metric", "loss/eval");
-    const struct mode *mode = lehr_get_choice(root, "best_mode", LEHR_CHOICES(modes));
-    o->best_metric = strcasecmp(metric, "none") == 0 ? "" : metric;
-    o->higher_is_better = mode->direction ? mode->direction > 0 : strstr(metric, "accuracy") != NULL;
-}
-
 /* recipes/mnist.yaml gives runs/mnist. */
 static const char *default_out(lehr_arena *arena, const char *recipe) {
     const char *name = lehr_file_name(recipe), *dot = strrchr(name, '.');
@@ -41,7 +30,9 @@ void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root) {
     o->save_interval = lehr_get_time(root, "save_interval", (lehr_time){1, LEHR_EPOCHS});
     o->no_checkpoints = o->save_interval.amount == 0;
     o->keep_checkpoints = get_kept_count(root);
-    read_best(o, root);
+    const char *best = lehr_get_text(root, "best_metric", "loss/eval");
+    o->best_metric = strcasecmp(best, "none") == 0 ? "" : best;
+    lehr_ask_for_key(root, "best_mode"); /* which the metrics settle */
     o->resume = lehr_get_flag(root, "resume", false);
     o->resume_from = lehr_get_path(root, "resume_from", NULL);
     o->overwrite = lehr_get_flag(root, "overwrite", false);
@@ -75,6 +66,9 @@ static void list_model_files(const lehr_run_plan *plan, lehr_run_files *files) {
     const char *preprocessing = lehr_preprocessing_text(plan);
     if (preprocessing)
         LEHR_PUSH(&plan->context->arena, *files, {LEHR_PREPROCESSING_FILE, preprocessing, strlen(preprocessing)});
+    const char *schema = plan->schema ? lehr_schema_text(plan->context, plan->schema) : NULL;
+    if (schema)
+        LEHR_PUSH(&plan->context->arena, *files, {LEHR_SCHEMA_FILE, schema, strlen(schema)});
     lehr_model_config config = plan->config;
     config.images = plan->images;
     config.class_names = plan->class_names.at;

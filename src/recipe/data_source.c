@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <strings.h>
 
 #include "recipe/meaning.h"
 #include "runtime/context.h"
@@ -62,7 +63,14 @@ void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset 
     s->plan->options.eval_data = eval;
 }
 
-bool lehr_has_class_targets(const lehr_run_plan *plan) { return plan->options.loss == lehr_score_cross_entropy; }
+bool lehr_has_class_targets(const lehr_run_plan *plan) {
+    return plan->options.loss == lehr_score_cross_entropy || (plan->has_own_loss && plan->own_loss_takes_classes);
+}
+
+bool lehr_is_of_kind(lehr_setting *section, const char *name) {
+    const char *kind = section ? lehr_kind_name(section) : NULL;
+    return kind && strcasecmp(kind, name) == 0;
+}
 
 lehr_ints lehr_get_sample_shape(lehr_setting *section, const char *key) {
     const lehr_ints shape = lehr_get_integers(section, key, 1, INT32_MAX);

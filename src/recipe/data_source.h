@@ -19,6 +19,8 @@ lehr_data_source lehr_get_common_keys(lehr_run_plan *plan, lehr_setting *section
 lehr_data_source lehr_get_file_keys(lehr_run_plan *plan, lehr_setting *section, bool shuffle);
 lehr_ints lehr_get_sample_shape(lehr_setting *section, const char *key);
 lehr_normalization lehr_get_normalization(lehr_setting *section);
+void lehr_get_image_keys(lehr_setting *section, lehr_image_options *options);
+bool lehr_is_of_kind(lehr_setting *section, const char *name);
 /* Ends the reading of keys: refuses unknown ones, and a missing path. */
 bool lehr_has_its_keys(const lehr_data_source *s, const char *example_path);
 
@@ -31,6 +33,7 @@ void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset 
 
 /* The builders that have files of their own. */
 void lehr_build_csv(lehr_run_plan *plan, lehr_setting *section);
+void lehr_build_table(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_text(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_jsonl(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_chat(lehr_run_plan *plan, lehr_setting *section);
@@ -38,5 +41,7 @@ void lehr_build_chat(lehr_run_plan *plan, lehr_setting *section);
 int64_t lehr_get_max_length(const lehr_run_plan *plan, lehr_setting *data);
 /* Where the recipe leaves a CSV's columns open, tells the user which were taken. */
 void lehr_say_csv_columns(const lehr_run_plan *plan, const lehr_setting *section);
+/* Gives a table's plan the loss of its task, unless the recipe or the model has chosen one. That must suit the task. */
+void lehr_fit_loss_to_table(lehr_run_plan *plan, const lehr_setting *loss, bool is_chosen);
 
 #endif

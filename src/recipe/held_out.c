@@ -28,6 +28,7 @@ static void note_names(lehr_run_plan *plan, const lehr_dataset *data) {
     const char **classes = data->class_names ? LEHR_NEW(&plan->context->arena, const char *, data->classes + 1) : NULL;
     for (int64_t i = 0; classes && i < data->classes; i++)
         classes[i] = data->class_names[i];
+    plan->record.inputs = data->input_dtype == LEHR_U8 ? LEHR_PIXEL_INPUTS : LEHR_NUMBER_INPUTS;
     plan->record.class_names = classes;
     plan->record.input_names = data->input_names;
     plan->record.target_names = data->target_names;

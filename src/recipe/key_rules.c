@@ -22,6 +22,7 @@ static const struct {
     {"data.@(path|download|mirror|eval_path|eval_inputs|eval_targets)", LEHR_KEY_FREE},
     {"data.@(workers|shuffle|padding|min_area|flip)", LEHR_KEY_FREE},
     {"data.@(inputs|targets|classes|coarse|channels|mean|std|tokenizer|template|eval_fraction)", LEHR_KEY_FIXED},
+    {"data.@(task|ignore|categories|numbers|max_categories)", LEHR_KEY_FIXED},
     {"@(data|loss)?(.*)", LEHR_KEY_FIXED_UNLESS_ASKED},
 };
 

@@ -133,6 +133,16 @@ static const char *get_text(lehr_model_recipe *recipe, const char *key, const ch
     return lehr_get_text(section_of(recipe), kept(recipe, key), fallback);
 }
 
+static void take_metrics(lehr_run_plan *plan, const char *path, const lehr_model_recipe *recipe) {
+    for (int i = 0; i < recipe->metric_count; i++) {
+        if (recipe->metrics && recipe->metrics[i].name)
+            LEHR_PUSH(&plan->context->arena, plan->metrics, recipe->metrics[i]);
+        else
+            lehr_fail(plan->context, LEHR_ERROR_ARGUMENT,
+                      "%s: metric %d has no name; give each one, or lower metric_count", path, i);
+    }
+}
+
 /* The source of a stored run. */
 
 static bool is_the_run_s(lehr_run_plan *plan, const char *path) {
@@ -180,6 +190,8 @@ void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char
     recipe_reader reader = {{.integer = get_integer, .number = get_number, .flag = get_flag, .text = get_text},
                             section};
     reader.recipe.classes = plan->folder_classes;
+    reader.recipe.inputs = plan->schema ? lehr_input_width(plan->schema) : 0;
+    reader.recipe.outputs = plan->schema ? lehr_output_width(plan->schema) : 0;
     plan->options.model = make(context, &reader.recipe);
     if (lehr_no_other_keys(section) && !plan->options.model)
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: " ENTRY_POINT " gave NULL; return the model", path);
@@ -189,4 +201,7 @@ void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char
     plan->options.per_token = reader.recipe.per_token;
     if (reader.recipe.loss)
         plan->options.loss = reader.recipe.loss;
+    plan->has_own_loss = reader.recipe.loss != NULL;
+    plan->own_loss_takes_classes = reader.recipe.class_targets;
+    take_metrics(plan, path, &reader.recipe);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "recipe/data_source.h"
 #include "recipe/migration.h"
 #include "recipe/preprocessing.h"
 #include "recipe/published.h"
@@ -64,13 +65,16 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_setting *model = lehr_get_section(root, "model"), *data = lehr_get_section(root, "data");
     lehr_setting *optimizer = lehr_get_section(root, "optimizer"), *algorithms = lehr_get_section(root, "algorithms");
     lehr_setting *loss = lehr_get_section(root, "loss");
+    lehr_ask_for_key(root, "metrics");
     read_plain_keys(plan, root);
     refuse_foreign_keys(root);
     if (!lehr_no_other_keys(root))
         return;
     lehr_require_key(root, "model", "mnist_model");
-    lehr_require_key(root, "batch_size", "128");
-    lehr_require_key(root, "max_duration", "2ep");
+    if (!lehr_is_of_kind(data, "table")) { /* whose size gives them defaults */
+        lehr_require_key(root, "batch_size", "128");
+        lehr_require_key(root, "max_duration", "2ep");
+    }
     lehr_find_published(plan, model);
     lehr_build_data_before_model(plan, data);
     lehr_build_model(plan, model);
@@ -79,6 +83,7 @@ static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_build_algorithms(plan, algorithms);
     if (plan->skips_data)
         return;
+    lehr_build_metrics(plan, root);
     lehr_build_loop(plan, root);
     lehr_build_data(plan, data);
 }
@@ -88,6 +93,8 @@ static void recall_preprocessing(lehr_run_plan *plan) {
     const char *path = lehr_record_path(&plan->context->arena, &plan->record, LEHR_PREPROCESSING_FILE);
     if (path)
         lehr_read_preprocessing(plan, path);
+    for (const char *const *name = plan->record.class_names; !path && name && *name; name++)
+        LEHR_PUSH(&plan->context->arena, plan->class_names, *name);
 }
 
 bool lehr_build_plan(lehr_run_plan *plan) {

@@ -7,7 +7,6 @@
 
 #include <xxhash.h>
 
-#include "base/utf8.h"
 #include "runtime/context.h"
 
 /* Raise the version only for a change that an older release would misread. */
@@ -29,27 +28,10 @@ uint64_t lehr_file_digest(const lehr_run_file *file) { return file ? XXH3_64bits
 
 /* Writing. */
 
-static json_t *appended(json_t *list, json_t *item) {
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-/* A name that is not UTF-8 is the list of its bytes. */
-static json_t *name_json(const char *name) {
-    if (!name || lehr_is_utf8(name))
-        return name ? json_string(name) : json_null();
-    json_t *bytes = json_array();
-    for (; *name; name++)
-        bytes = appended(bytes, json_integer((unsigned char)*name));
-    return bytes;
-}
-
 static json_t *names_json(const char *const *names) {
     json_t *list = names ? json_array() : json_null();
     for (; names && *names; names++)
-        list = appended(list, name_json(*names));
+        list = lehr_json_appended(list, lehr_name_json(*names));
     return list;
 }
 
@@ -64,9 +46,11 @@ static json_t *hashes_json(const uint64_t *hashes, int count) {
 
 static json_t *data_json(const lehr_run_record *r) {
     const lehr_data_split *s = &r->split;
-    return json_pack("{s:o, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o}", "classes", names_json(r->class_names), "inputs",
+    return json_pack("{s:o, s:b, s:o, s:o, s:o, s:o, s:b, s:o, s:o, s:o, s:o}", "pixels",
+                     r->inputs == LEHR_UNKNOWN_INPUTS ? json_null() : json_boolean(r->inputs == LEHR_PIXEL_INPUTS),
+                     "complex_targets", r->has_complex_targets, "classes", names_json(r->class_names), "inputs",
                      names_json(r->input_names), "targets", names_json(r->target_names), "eval_folder",
-                     name_json(r->eval_folder), "split_by_hash", s->is_by_hash, "held_out",
+                     lehr_name_json(r->eval_folder), "split_by_hash", s->is_by_hash, "held_out",
                      hashes_json(s->held.at, s->held.count), "trained", hashes_json(s->trained.at, s->trained.count),
                      "sketch", hashes_json(s->sketch.at, s->sketch.count), "digest", hashes_json(&s->digest, 1));
 }
@@ -74,10 +58,10 @@ static json_t *data_json(const lehr_run_record *r) {
 const char *lehr_record_text(lehr_context *context, const lehr_run_record *r) {
     json_t *files = json_array();
     LEHR_EACH (file, r->files)
-        files = appended(files, name_json(file->name));
+        files = lehr_json_appended(files, lehr_name_json(file->name));
     return lehr_json_text(context, json_pack("{s:i, s:s?, s:s?, s:s?, s:o, s:o, s:o, s:o, s:b, s:I, s:o}", "version",
                                              RECORD_VERSION, "recipe", r->recipe, "settings", r->settings, "resolved",
-                                             r->resolved, "files", files, "model_file", name_json(r->model_file),
+                                             r->resolved, "files", files, "model_file", lehr_name_json(r->model_file),
                                              "source_digest", hashes_json(&r->source_digest, 1), "tokenizer_digest",
                                              hashes_json(&r->tokenizer_digest, 1), "reads_as_0_1", r->reads_as_0_1,
                                              "sample_count", (json_int_t)r->split.count, "data",
@@ -92,13 +76,8 @@ typedef struct {
 } reader;
 
 static const char *read_name(reader *r, const json_t *value) {
-    if (json_is_string(value))
-        return lehr_arena_string(r->arena, json_string_value(value));
-    r->is_damaged |= !json_is_null(value) && !json_is_array(value);
-    char *name = json_is_array(value) ? LEHR_NEW(r->arena, char, json_array_size(value) + 1) : NULL;
-    for (size_t i = 0; name && i < json_array_size(value); i++)
-        name[i] = (char)json_integer_value(json_array_get(value, i));
-    return name;
+    r->is_damaged |= !json_is_null(value) && !json_is_array(value) && !json_is_string(value);
+    return lehr_json_name(r->arena, value);
 }
 
 static const char *const *read_names(reader *r, const json_t *list) {
@@ -132,6 +111,11 @@ static uint64_t read_hash(reader *r, const json_t *string) {
 }
 
 static void read_data(reader *r, const json_t *data, lehr_run_record *record) {
+    const json_t *pixels = json_object_get(data, "pixels");
+    record->inputs = json_is_true(pixels)    ? LEHR_PIXEL_INPUTS
+                     : json_is_false(pixels) ? LEHR_NUMBER_INPUTS
+                                             : LEHR_UNKNOWN_INPUTS;
+    record->has_complex_targets = json_is_true(json_object_get(data, "complex_targets"));
     record->class_names = read_names(r, json_object_get(data, "classes"));
     record->input_names = read_names(r, json_object_get(data, "inputs"));
     record->target_names = read_names(r, json_object_get(data, "targets"));

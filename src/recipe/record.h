@@ -8,6 +8,9 @@
 
 #define LEHR_RECORD_FILE "run_record.json"
 
+/* Pixels are bytes that reach the model scaled to [0, 1]. */
+typedef enum { LEHR_UNKNOWN_INPUTS, LEHR_PIXEL_INPUTS, LEHR_NUMBER_INPUTS } lehr_input_kind;
+
 typedef struct {
     /* Settings as YAML. Each is NULL if it is not known. */
     const char *recipe;   /* the recipe's file, when the run last started */
@@ -24,6 +27,8 @@ typedef struct {
     bool knows_data;
     const char *const *class_names, *const *input_names, *const *target_names; /* each ended by NULL, or NULL */
     const char *eval_folder; /* the subfolder of images that was found to be the evaluation set; else NULL */
+    lehr_input_kind inputs;
+    bool has_complex_targets;
     lehr_data_split split;
 
     /* Where it was found, which is not stored. */

@@ -1,6 +1,7 @@
 /* From what a command was asked to the settings of its plan: the recipe, the arguments and a stored run's record. */
 #include <string.h>
 
+#include "recipe/data_source.h"
 #include "recipe/find_record.h"
 #include "recipe/inherit.h"
 #include "recipe/key_rules.h"
@@ -74,7 +75,9 @@ static bool follow_record(lehr_run_plan *plan) {
         return !lehr_failed(plan->context);
     note_source_copy(plan);
     plan->skips_pretrained_weights = true;
-    plan->skips_data = plan->request.purpose == LEHR_TO_PREDICT;
+    /* Release 0.1 did not record the columns of a CSV, so its data has to tell them. */
+    const bool needs_data = !plan->record.knows_data && lehr_is_of_kind(lehr_find_setting(plan->recipe, "data"), "csv");
+    plan->skips_data = plan->request.purpose == LEHR_TO_PREDICT && !needs_data;
     if (pretrained_source(plan))
         take_model_files(plan, (lehr_pretrained){0}, &plan->record);
     return !lehr_failed(plan->context);

@@ -22,7 +22,7 @@ static void stand_in_for_data(lehr_run_plan *plan) {
                                            .per_token = o->per_token,
                                            .train_data = data,
                                            .max_duration = o->max_duration,
-                                           .batch_size = 1};
+                                           .batch_size = o->microbatch_size > 0 ? o->microbatch_size : o->batch_size};
 }
 
 /* A resumed run that was killed or failed leaves the weights of its earlier end. */

@@ -15,9 +15,7 @@ static bool record(lehr_trainer *t) {
         !lehr_record_model(t, &t->eval) || !lehr_fire(t, LEHR_EVENT_EVAL_AFTER_FORWARD))
         return false;
     lehr_output_score(t, "loss", o->loss(s->graph, s->outputs, s->targets));
-    for (int i = 0; i < o->metric_count; i++)
-        lehr_output_score(t, o->metrics[i].name, o->metrics[i].score(s->graph, s->outputs, s->targets));
-    return !lehr_failed(s->context);
+    return !lehr_failed(s->context) && lehr_record_metrics(t);
 }
 
 bool lehr_record_evaluation(lehr_trainer *t) { return lehr_load_microbatch(t, &t->eval, 0, 0) && record(t); }
@@ -32,7 +30,8 @@ static bool evaluate_microbatch(lehr_trainer *t, int64_t start, int64_t microbat
                           t->eval.data->name);
         return is_collective && lehr_part_if_memory_is_short(t);
     }
-    return lehr_fire(t, LEHR_EVENT_EVAL_BATCH_END);
+    return lehr_collect_outcomes(t, lehr_microbatch_places(&t->eval, start, microbatch).first) &&
+           lehr_fire(t, LEHR_EVENT_EVAL_BATCH_END);
 }
 
 static bool evaluate_batches(lehr_trainer *t, int64_t most) {
@@ -50,9 +49,10 @@ static bool evaluate(lehr_trainer *t, int64_t batches) {
     const bool was_training = lehr_is_training(model);
     lehr_set_training(model, false);
     t->is_evaluating = true;
+    lehr_start_outcomes(t);
     const bool well = lehr_fire(t, LEHR_EVENT_EVAL_START) && lehr_meet(t) &&
                       lehr_check(t->state.context, lehr_share_buffers(model)) && evaluate_batches(t, batches) &&
-                      lehr_publish_results(t) && lehr_fire(t, LEHR_EVENT_EVAL_END);
+                      lehr_finish_outcomes(t) && lehr_publish_results(t) && lehr_fire(t, LEHR_EVENT_EVAL_END);
     t->is_evaluating = false;
     lehr_set_training(model, was_training);
     return well;

@@ -159,11 +159,19 @@ static void count_step(progress *self) {
     lehr_sparkline_add(&self->curve, self->share_before, share_done(self), state->train_loss);
 }
 
+/* Hundreds of short epochs, as of a small table, get a line only with each evaluation. */
+static bool ends_shown_epoch(const lehr_train_state *state) {
+    enum { MANY_EPOCHS = 50 };
+    if (state->max_steps > MANY_EPOCHS * state->steps_per_epoch)
+        return lehr_interval_passed(state, state->options->eval_interval);
+    return state->position.sample_in_epoch == 0;
+}
+
 static void end_step(progress *self) {
     const bool is_first = !self->has_loss;
     const double unshown = lehr_seconds() - self->shown_at;
     count_step(self);
-    if (self->state->position.sample_in_epoch == 0 || share_done(self) == 1)
+    if (ends_shown_epoch(self->state) || share_done(self) == 1)
         write_mean_loss(self);
     else if (self->on_terminal && unshown >= LEHR_SECONDS_BETWEEN_DRAWS)
         draw(self);

@@ -222,7 +222,12 @@ static void report(run_folder *self, const lehr_train_state *state, const char *
     if (best_step(self) > 0)
         lehr_append(&status, " The best checkpoint by %s is that of step %" PRId64 ".", self->rule.best_metric,
                     best_step(self));
-    const lehr_run_report page = {self->path, lehr_string(&status), self->options.recipe, &self->logs.curves};
+    const lehr_run_report page = {self->path,
+                                  lehr_string(&status),
+                                  self->options.recipe,
+                                  &self->logs.curves,
+                                  &lehr_trainer_of(state)->outcomes,
+                                  state->options->eval_data};
     lehr_write_run_report(&page, path_of(self, LEHR_REPORT_FILE), &self->context->error);
     self->reported_at = lehr_seconds();
 }
@@ -284,6 +289,7 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     if (event == LEHR_EVENT_INIT) {
         lehr_keep_tensor(state, "run_folder.best", self->best);
         attach_files(self, lehr_trainer_of(state));
+        lehr_trainer_of(state)->outcomes.is_reported = true;
         lehr_elapsed(state, self->rule.interval); /* fails now on a time that this run cannot measure */
     } else if (event == LEHR_EVENT_LOAD) {
         load(self, state);

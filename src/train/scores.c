@@ -27,6 +27,23 @@ lehr_score lehr_score_accuracy(lehr_graph *g, lehr_value outputs, lehr_value tar
     return (lehr_score){right, count_of_classes(g, classes)};
 }
 
+/* Of equal outputs the later ranks higher, as in scikit-learn. */
+lehr_score lehr_score_top5(lehr_graph *g, lehr_value outputs, lehr_value targets) {
+    const lehr_value classes =
+        is_dense(g, targets) ? lehr_argmax(g, targets, 1, false) : lehr_cast(g, targets, LEHR_I64);
+    const lehr_value counts = is_counted(g, classes);
+    const lehr_value own = lehr_unsqueeze(g, lehr_where(g, counts, classes, lehr_integer(g, 0)), 1);
+    const lehr_value level = lehr_gather(g, outputs, 1, own);
+    lehr_value others = lehr_arange(g, lehr_size_of(g, outputs, 1), LEHR_I64);
+    for (int axis = 2; axis < lehr_shape_of(g, outputs).rank; axis++)
+        others = lehr_unsqueeze(g, others, -1);
+    const lehr_value is_below =
+        lehr_where(g, lehr_le(g, others, own), lehr_le(g, outputs, level), lehr_lt(g, outputs, level));
+    const lehr_value above = lehr_sum(g, lehr_logical_not(g, is_below), LEHR_INTS(1), false);
+    const lehr_value hits = total(g, lehr_logical_and(g, counts, lehr_lt(g, above, lehr_integer(g, 5))));
+    return (lehr_score){hits, total(g, counts)};
+}
+
 lehr_score lehr_score_elements(lehr_graph *g, lehr_value losses) {
     const lehr_shape shape = lehr_shape_of(g, losses);
     lehr_size count = lehr_fixed(1);

@@ -11,6 +11,7 @@
 #include "base/utf8.h"
 #include "optim/optimizer.h"
 #include "runtime/context.h"
+#include "train/metrics.h"
 
 #define MAX_STEPS 1e15
 
@@ -24,8 +25,8 @@ static bool is_limit(double batches) { return batches >= 0 && (batches < 1 || ba
 
 static const char *fault_of_metrics(const lehr_trainer_options *o) {
     for (int i = 0; i < o->metric_count; i++) {
-        if (!o->metrics || !o->metrics[i].name || !o->metrics[i].score)
-            return "give each metric a name and a score";
+        if (!o->metrics || !o->metrics[i].name || (!o->metrics[i].score && !lehr_find_metric(o->metrics[i].name)))
+            return "give each metric a name and a score, unless lehr knows it by that name";
         if (strlen(o->metrics[i].name) > LEHR_MAX_VALUE_NAME || !lehr_is_utf8(o->metrics[i].name))
             return "give each metric a name of at most 100 bytes, in UTF-8";
         for (int j = 0; j <= i; j++)
@@ -73,7 +74,8 @@ static bool copy_options(lehr_trainer *t, const lehr_trainer_options *options) {
     o->eval_interval = o->eval_interval.amount > 0 ? o->eval_interval : (lehr_time){1, LEHR_EPOCHS};
     lehr_metric *metrics = LEHR_NEW(&context->arena, lehr_metric, o->metric_count);
     for (int i = 0; metrics && i < o->metric_count; i++)
-        metrics[i] = (lehr_metric){lehr_arena_string(&context->arena, o->metrics[i].name), o->metrics[i].score};
+        metrics[i] = (lehr_metric){lehr_arena_string(&context->arena, o->metrics[i].name), o->metrics[i].score,
+                                   o->metrics[i].higher_is_better};
     o->metrics = metrics;
     o->callbacks = lehr_arena_copy(&context->arena, o->callbacks, (size_t)o->callback_count * sizeof(lehr_callback *));
     return !lehr_failed(context);

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "data/formats/safetensors.h"
 #include "data/loader.h"
+#include "train/outcomes.h"
 
 enum { LEHR_MAX_VALUE_NAME = 100 };
 
@@ -53,6 +54,7 @@ struct lehr_trainer {
     lehr_tensor *loss, *token_count;
     int64_t tokens; /* of this rank, in the step at hand */
     lehr_values values;
+    lehr_outcomes outcomes;
     LEHR_LIST(lehr_kept_tensor) kept;
     LEHR_LIST(lehr_named_tensor) attachments; /* the bytes of files, which a checkpoint holds and never loads */
 
@@ -124,6 +126,8 @@ bool lehr_locate_error(lehr_context *context, const char *format, ...) LEHR_PRIN
 /* values.c. */
 /* lehr_log_score, for the trainer's own names too. */
 void lehr_output_score(lehr_trainer *t, const char *name, lehr_score score);
+/* lehr_log_value with a weight of 1, likewise. */
+void lehr_tally_value(lehr_trainer *t, const char *name, double value);
 bool lehr_tally_scores(lehr_trainer *t);
 /* Meets, and makes the totals over all ranks the state's results. */
 bool lehr_publish_results(lehr_trainer *t);

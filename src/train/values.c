@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "data/support.h"
 #include "runtime/context.h"
+#include "train/metrics.h"
 #include "train/trainer.h"
 
 static lehr_arena *arena_of(const lehr_trainer *t) { return &t->state.context->arena; }
@@ -70,6 +71,8 @@ void lehr_log_value(lehr_train_state *state, const char *name, double value, dou
     if (check_name(t, name))
         add(t, &t->values.own, name, weight == 0 ? 0 : value * weight, weight);
 }
+
+void lehr_tally_value(lehr_trainer *t, const char *name, double value) { add(t, &t->values.own, name, value, 1); }
 
 void lehr_output_score(lehr_trainer *t, const char *name, lehr_score score) {
     lehr_values *v = &t->values;
@@ -134,6 +137,16 @@ static bool total_over_ranks(lehr_trainer *t) {
     return !lehr_failed(context);
 }
 
+static double value_of(const lehr_trainer *t, const lehr_tally *total, bool of_evaluation) {
+    for (int i = 0; of_evaluation && i < t->options.metric_count; i++) {
+        const lehr_metric *metric = &t->options.metrics[i];
+        const lehr_known_metric *known = metric->score ? NULL : lehr_find_metric(metric->name);
+        if (known && known->finish && strcmp(metric->name, total->name) == 0)
+            return known->finish(total->sum / total->weight);
+    }
+    return total->sum / total->weight;
+}
+
 static void add_result(lehr_trainer *t, lehr_results *results, const char *name, double value) {
     const lehr_result result = {lasting(t, name), value};
     LEHR_PUSH(arena_of(t), *results, result);
@@ -147,7 +160,7 @@ bool lehr_publish_results(lehr_trainer *t) {
     for (int own = 1; own >= 0; own--) /* the loss and the metrics come first */
         LEHR_EACH (total, v->totals)
             if (is_trainers_own(t, total->name) == own)
-                add_result(t, &v->results, total->name, total->sum / total->weight);
+                add_result(t, &v->results, total->name, value_of(t, total, true));
     t->state.results = v->results.at;
     t->state.result_count = v->results.count;
     return !lehr_failed(t->state.context);
@@ -162,7 +175,7 @@ bool lehr_publish_log(lehr_trainer *t, const char *phase) {
     LEHR_EACH (total, v->totals) {
         char name[2 * LEHR_MAX_VALUE_NAME];
         (void)snprintf(name, sizeof name, "%s/%s", total->name, phase);
-        lehr_add_logged(t, name, total->sum / total->weight);
+        lehr_add_logged(t, name, value_of(t, total, strcmp(phase, "eval") == 0));
     }
     t->state.logged = v->logged.at;
     t->state.logged_count = v->logged.count;

@@ -59,7 +59,7 @@ static void predict_names_classes_without_the_data(void **state) {
                     "{\"file\": \"bright.png\", \"classes\": [{\"class\": 0, \"name\": \"day \\\"light\\\"\", "
                     "\"probability\": 0.9");
     expect_one_line(run_lehr(s, "predict", "run", "recipe.yaml"), 1, "recipe.yaml");
-    expect_one_line(run_lehr(s, "predict", "run", "seed=1"), 2, "needs image files or a text");
+    expect_one_line(run_lehr(s, "predict", "run", "seed=1"), 2, "needs files or a text");
     scratch_write_text(s, "run/preprocessing.json", "{\"channels\": 1}");
     expect_one_line(run_lehr(s, "predict", "run", "bright.png"), 1, "preprocessing.json lacks a proper");
 }

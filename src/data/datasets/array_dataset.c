@@ -2,8 +2,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "data/datasets/array_inputs.h"
 #include "data/formats/archive.h"
-#include "data/formats/array.h"
 #include "data/formats/safetensors.h"
 #include "data/release_0_1.h"
 #include "runtime/context.h"
@@ -57,9 +57,9 @@ static bool read_from_npz(search *s) {
 }
 
 static bool view_tensor(search *s, const lehr_safetensors *file, const lehr_stored_tensor *tensor) {
-    static const char *const types[][2] = {{"F64", "f8"}, {"F32", "f4"}, {"F16", "f2"}, {"BF16", "f2"}, {"I64", "i8"},
-                                           {"I32", "i4"}, {"I16", "i2"}, {"I8", "i1"},  {"U64", "u8"},  {"U32", "u4"},
-                                           {"U16", "u2"}, {"U8", "u1"},  {"BOOL", "b1"}};
+    static const char *const types[][2] = {{"F64", "f8"}, {"F32", "f4"}, {"F16", "f2"},  {"BF16", "f2"}, {"I64", "i8"},
+                                           {"I32", "i4"}, {"I16", "i2"}, {"I8", "i1"},   {"U64", "u8"},  {"U32", "u4"},
+                                           {"U16", "u2"}, {"U8", "u1"},  {"BOOL", "b1"}, {"C64", "f8"}};
     lehr_array *a = s->array;
     for (int i = 0; i < LEHR_LENGTH(types); i++)
         if (strcmp(tensor->dtype, types[i][0]) == 0)
@@ -74,7 +74,8 @@ static bool view_tensor(search *s, const lehr_safetensors *file, const lehr_stor
     if ((size_t)(file->data_start + tensor->end) > a->store->span.size)
         return lehr_fail(s->context, LEHR_ERROR_FILE, "%s is being written; wait until it is whole", s->path);
     const char *data = a->store->span.bytes + file->data_start;
-    return lehr_lay_array(a, lehr_span_between(data + tensor->begin, data + tensor->end), false);
+    return lehr_lay_array(a, lehr_span_between(data + tensor->begin, data + tensor->end), false) &&
+           (strcmp(tensor->dtype, "C64") != 0 || lehr_split_complex(a));
 }
 
 static bool read_from_safetensors(search *s) {
@@ -131,13 +132,15 @@ static void append_unit_axis(lehr_array *a) {
     a->strides[a->rank++] = a->element.bytes;
 }
 
-static lehr_dtype shape_inputs(lehr_array *a, bool are_tokens) {
+static lehr_dtype shape_inputs(lehr_array *a, lehr_array_role role) {
+    const bool are_tokens = role == LEHR_ARRAY_OF_TOKENS;
     if (are_tokens && !is_whole(a))
         lehr_fail(a->store->context, LEHR_ERROR_SHAPE, "%s holds floats, but the model takes tokens; save integers",
                   a->name);
     if (are_tokens)
         return LEHR_I64;
-    const bool are_images = a->element.kind == LEHR_UNSIGNED && a->element.bytes == 1 && (a->rank == 3 || a->rank == 4);
+    const bool are_images = role == LEHR_ARRAY_BY_ITS_TYPE && a->element.kind == LEHR_UNSIGNED &&
+                            a->element.bytes == 1 && (a->rank == 3 || a->rank == 4);
     const bool lack_channels = are_images && a->rank == 3;
     if (a->rank == 1 || lack_channels)
         append_unit_axis(a);
@@ -147,6 +150,10 @@ static lehr_dtype shape_inputs(lehr_array *a, bool are_tokens) {
 }
 
 static lehr_dtype shape_targets(lehr_array *a, const lehr_array_options *options) {
+    if (a->is_complex && !options->real_targets)
+        lehr_fail(a->store->context, LEHR_ERROR_SHAPE,
+                  "%s is complex, and so holds no classes; choose a loss for numbers, such as mse", a->name);
+    a->merges_pairs &= !options->paired_targets;
     if (options->real_targets && a->rank == 1)
         append_unit_axis(a);
     if (!options->real_targets && !options->token_inputs && a->rank == 2 && a->shape[1] == 1)
@@ -194,7 +201,8 @@ static lehr_dataset *read_arrays(lehr_context *context, const char *path, const 
     if (lehr_failed(context) || !read_array(context, path, complete.inputs ? complete.inputs : "x", &inputs) ||
         !read_array(context, path, complete.targets ? complete.targets : "y", &targets))
         return NULL;
-    const lehr_dtype input_dtype = shape_inputs(&inputs, complete.token_inputs);
+    const lehr_dtype input_dtype =
+        shape_inputs(&inputs, complete.token_inputs ? LEHR_ARRAY_OF_TOKENS : LEHR_ARRAY_BY_ITS_TYPE);
     const lehr_dtype target_dtype = shape_targets(&targets, &complete);
     if (shifts && complete.token_inputs && target_dtype == LEHR_I64 && are_unshifted(&inputs, &targets))
         shift_targets(&inputs, &targets);
@@ -207,4 +215,39 @@ lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const 
 
 lehr_dataset *lehr_array_dataset_0_1(lehr_context *context, const char *path, const lehr_array_options *options) {
     return lehr_round_inputs(read_arrays(context, path, options, false));
+}
+
+/* Inputs alone. */
+
+bool lehr_is_named_as_array(const char *path) {
+    return lehr_has_ending(path, NPY) || lehr_has_ending(path, ".npz") || lehr_has_ending(path, ".safetensors");
+}
+
+bool lehr_read_inputs(lehr_context *context, const char *path, const char *key, lehr_array *array) {
+    if (!lehr_has_ending(path, NPY))
+        return read_array(context, path, key, array);
+    *array = (lehr_array){.name = path, .store = lehr_store_open(context, path)};
+    return array->store && lehr_parse_npy(array, array->store->span);
+}
+
+bool lehr_view_as_array(lehr_context *context, const lehr_tensor *tensor, lehr_array *array) {
+    const lehr_dtype_row *dtype = &lehr_dtypes[lehr_tensor_dtype(tensor)];
+    const lehr_ints shape = lehr_tensor_shape(tensor);
+    *array = (lehr_array){"the tensor", lehr_store_create(context, "the tensor"),
+                          .element = {dtype->kind, (int)dtype->bytes}};
+    for (; array->rank < shape.count; array->rank++)
+        array->shape[array->rank] = shape.at[array->rank];
+    return array->store &&
+           lehr_lay_array(array, (lehr_span){lehr_tensor_data(tensor), lehr_tensor_bytes(tensor)}, false);
+}
+
+lehr_dataset *lehr_dataset_of_inputs(lehr_array *a, lehr_array_role role) {
+    if (a->rank == a->is_complex || a->shape[0] == 0 || lehr_row_elements(a) == 0) {
+        lehr_fail(a->store->context, LEHR_ERROR_SHAPE, "%s is %s; give it a row of numbers for each sample", a->name,
+                  lehr_ints_text(&a->store->context->arena, (lehr_ints){a->rank - a->is_complex, a->shape}));
+        return NULL;
+    }
+    const lehr_dtype dtype = shape_inputs(a, role);
+    const lehr_array zeros = {a->name, a->store, "", {LEHR_UNSIGNED, 1}, 1, {a->shape[0]}};
+    return lehr_pair_arrays(a->name, a, dtype, &zeros, LEHR_F32);
 }

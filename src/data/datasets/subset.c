@@ -44,6 +44,11 @@ const lehr_dataset *lehr_whole_dataset(const lehr_dataset *data) {
     return data->load == load ? lehr_whole_dataset(&((const subset *)data->user)->whole) : data;
 }
 
+int64_t lehr_index_in_whole(const lehr_dataset *data, int64_t index) {
+    const subset *s = data->user;
+    return data->load != load ? index : lehr_index_in_whole(&s->whole, s->chosen ? s->chosen[index] : s->first + index);
+}
+
 lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count) {
     if (!lehr_can_wrap(context, "subset", whole))
         return NULL;

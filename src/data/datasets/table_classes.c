@@ -1,12 +1,10 @@
 /* From the labels of a table to the numbers of its classes. */
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <utf8proc.h>
-
 #include "data/datasets/table.h"
+#include "data/table/cells.h"
 #include "runtime/context.h"
 
 enum { MAX_CLASSES = 1 << 20 };
@@ -21,22 +19,6 @@ static double whole_number(const lehr_table *t, lehr_span label) {
 
 /* Labels that are missing. */
 
-/* As pandas, R, databases, JavaScript and spreadsheets write it. "Na" and "none" are often real classes. */
-static bool is_missing(lehr_span label) {
-    static const char *const words[] = {"",       "?",     "n/a",    "nan",       "-nan",    "null",    "(null)",
-                                        "<na>",   "#na",   "#n/a",   "\\N",       "#div/0!", "#value!", "#ref!",
-                                        "#name?", "#num!", "#null!", "undefined", NULL};
-    return lehr_span_is_among(label, words) || lehr_span_is(label, "NA") || lehr_span_is(label, "None") ||
-           lehr_span_is(label, "NaT");
-}
-
-/* These could be names, but among numbers they stand for one that is not known. */
-static bool is_placeholder(lehr_span label) {
-    static const char *const words[] = {"na", "n.a.", "none", "nil", "missing", "unknown",
-                                        "-",  "--",   ".",    "inf", "-inf",    NULL};
-    return lehr_span_is_among(label, words);
-}
-
 static bool refuse_missing(const lehr_table *t, const lehr_csv *row, lehr_span label) {
     return lehr_csv_refuse(row, "column %.80s has \"%.*s\", which is no class; give the row a label or remove it%s",
                            target_name(t), LEHR_SHOW(label),
@@ -45,40 +27,9 @@ static bool refuse_missing(const lehr_table *t, const lehr_csv *row, lehr_span l
 
 /* Labels that may be one class in two spellings. */
 
-/* Unicode's composed form, with any further `changes`. A label in another encoding stays as it is. NULL on failure. */
-static char *composed(lehr_table *t, const char *label, utf8proc_option_t changes) {
-    utf8proc_uint8_t *mapped = NULL;
-    const utf8proc_ssize_t size =
-        utf8proc_map((const utf8proc_uint8_t *)label, 0, &mapped, UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | changes);
-    if (size == UTF8PROC_ERROR_NOMEM)
-        lehr_error_no_memory(&t->context->error, strlen(label));
-    char *copy = lehr_arena_string(&t->scratch, size >= 0 ? (const char *)mapped : label);
-    free(mapped);
-    return lehr_failed(t->context) ? NULL : copy;
-}
-
-/* Without case, wide letters, and the spaces, points and underscores that stand between no two digits. */
-static const char *plain_spelling(lehr_table *t, const char *label) {
-    char *plain = composed(t, label, UTF8PROC_CASEFOLD | UTF8PROC_COMPAT), *end = plain;
-    if (!plain)
-        return "";
-    for (const char *at = plain; *at; at++)
-        if (!strchr(" ._", *at) || (end > plain && isdigit((unsigned char)end[-1]) && isdigit((unsigned char)at[1])))
-            *end++ = *at;
-    *end = '\0';
-    return plain;
-}
-
-/* Single characters, such as "a" and "A", are the classes of handwriting. */
 static const char *likeness_of(lehr_table *t, const char *label) {
     const double number = whole_number(t, lehr_span_of(label));
-    if (!isnan(number))
-        return lehr_format(&t->scratch, "%.0f", number);
-    utf8proc_int32_t code;
-    const size_t size = strlen(label);
-    const bool is_character =
-        utf8proc_iterate((const utf8proc_uint8_t *)label, (utf8proc_ssize_t)size, &code) == (utf8proc_ssize_t)size;
-    return is_character ? label : plain_spelling(t, label);
+    return isnan(number) ? lehr_likeness(&t->scratch, label) : lehr_format(&t->scratch, "%.0f", number);
 }
 
 static bool check_spellings(lehr_table *t) {
@@ -99,7 +50,7 @@ static bool check_spellings(lehr_table *t) {
 /* What two labels of one class have in common: the number if all are numbers, and otherwise the composed text. */
 static const char *meaning_of(lehr_table *t, const char *label, bool are_numbers) {
     const double number = are_numbers ? whole_number(t, lehr_span_of(label)) : NAN;
-    return isnan(number) ? composed(t, label, 0) : lehr_format(&t->scratch, "%.0f", number);
+    return isnan(number) ? lehr_composed(&t->scratch, label) : lehr_format(&t->scratch, "%.0f", number);
 }
 
 /* Of "-1" and "-1.0", the shorter stays, wherever each comes in the file. */
@@ -134,13 +85,13 @@ typedef struct {
 static bool count_label(lehr_table *t, census *c, const lehr_csv *row, lehr_span label) {
     const double number = lehr_csv_number(row, label);
     c->are_indices &= number >= 0 && number < MAX_CLASSES && number == floor(number);
-    if (is_placeholder(label) && !c->placeholder.bytes) {
+    if (lehr_is_placeholder(label) && !c->placeholder.bytes) {
         c->placeholder = label;
         c->placeholder_row = *row;
     }
     c->numbers += !isnan(number);
-    c->words += isnan(number) && !is_placeholder(label);
-    if (is_missing(label) && !t->reads_as_0_1)
+    c->words += isnan(number) && !lehr_is_placeholder(label);
+    if ((lehr_is_missing(label) || lehr_span_is(label, "None")) && !t->reads_as_0_1)
         return refuse_missing(t, row, label);
     if (number > floor(number) && t->class_names.count + 1 == c->numbers)
         return lehr_csv_refuse(row,

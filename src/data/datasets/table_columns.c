@@ -1,84 +1,13 @@
 /* Which columns of a table are its inputs, and which its targets. */
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
 #include "data/datasets/table.h"
+#include "data/formats/csv_header.h"
 #include "data/formats/text_file.h"
 #include "runtime/context.h"
 
 enum { MAX_LISTED_BYTES = 200, MAX_INDICES = 8 };
-
-/* The header. */
-
-static bool recurs_in_column(const lehr_table *t, int column) {
-    lehr_csv ahead = lehr_csv_ahead(&t->csv);
-    const lehr_span name = t->csv.cells.at[column];
-    while (lehr_csv_next(&ahead))
-        if (ahead.cells.at[column].size == name.size &&
-            memcmp(ahead.cells.at[column].bytes, name.bytes, name.size) == 0)
-            return true;
-    return false;
-}
-
-/* Numbers can be names if they count up by one, as years do and the columns that pandas numbers from 0. */
-static bool is_data(const lehr_table *t) {
-    int numbers = 0, in_sequence = 0, word = -1;
-    double first = NAN, previous = NAN;
-    for (int i = 0; i < t->csv.width; i++) {
-        const double number = lehr_csv_number(&t->csv, t->csv.cells.at[i]);
-        first = numbers == 0 ? number : first;
-        numbers += !isnan(number);
-        in_sequence += number == previous + 1;
-        previous = number;
-        word = isnan(number) && t->csv.cells.at[i].size > 0 ? i : word;
-    }
-    if (2 * numbers < t->csv.used_width)
-        return false;
-    if (in_sequence != numbers - 1 || (first != 0 && numbers < 3))
-        return true;
-    return word >= 0 ? recurs_in_column(t, word) : first != 0 || numbers < 3;
-}
-
-/* If it were the last name that is missing, every column would be read under its neighbour's. */
-static bool check_row_names(lehr_table *t) {
-    lehr_csv ahead = lehr_csv_ahead(&t->csv);
-    lehr_map seen = {.arena = &t->scratch};
-    while (lehr_csv_next(&ahead)) {
-        const lehr_span cell = ahead.cells.at[0];
-        const double number = lehr_csv_number(&ahead, cell);
-        void **place = lehr_map_slot(&seen, cell.bytes, cell.size);
-        if (!place || *place || number > floor(number))
-            return lehr_csv_refuse(&t->csv,
-                                   "the header has %d names for %d cells, and the first cells are no row names, as in "
-                                   "R; add the name that is missing",
-                                   t->csv.used_width - 1, t->csv.used_width);
-        *place = t;
-    }
-    return !lehr_failed(t->context);
-}
-
-static bool read_header(lehr_table *t) {
-    if (!lehr_csv_header(&t->csv, !t->reads_as_0_1))
-        return lehr_fail(t->context, LEHR_ERROR_FILE, "%s has no row with the columns' names; add one",
-                         t->csv.file->name);
-    if (!t->reads_as_0_1 && is_data(t))
-        return lehr_csv_refuse(&t->csv, "this row holds numbers, not the columns' names; add a row of names, or set "
-                                        "header to false");
-    return !t->csv.has_row_names || check_row_names(t);
-}
-
-static bool read_names(lehr_table *t) {
-    lehr_arena *arena = &t->context->arena;
-    if (!t->options.no_header && !read_header(t))
-        return false;
-    t->names = LEHR_NEW(&t->scratch, const char *, t->csv.width);
-    for (int i = 0; t->names && i < t->csv.width; i++)
-        t->names[i] = !t->options.no_header   ? lehr_csv_string(arena, t->csv.cells.at[i])
-                      : i < t->csv.used_width ? lehr_format(arena, "%d", i + 1)
-                                              : "";
-    return !lehr_failed(t->context);
-}
 
 /* Columns by name. */
 
@@ -126,16 +55,12 @@ static bool add_named(lehr_table *t, const char *const *names, lehr_columns *lis
 
 /* Indices. */
 
-static bool is_numbered(const char *name, const char *prefix) {
-    return lehr_span_starts_with(lehr_span_of(name), prefix) && isdigit((unsigned char)name[strlen(prefix)]);
-}
-
-/* An index, or what follows a last separator. pandas, Arrow and readr make up such names when they read one again. */
+/* An index, or what follows a last separator. */
 static bool is_unnamed(const lehr_table *t, int column) {
     const char *name = t->names[column];
     if (t->reads_as_0_1)
         return !*name || strcmp(name, "Unnamed: 0") == 0;
-    return !*name || is_numbered(name, "Unnamed: ") || is_numbered(name, "__index_level_") || is_numbered(name, "...");
+    return lehr_is_made_up_name(name);
 }
 
 static bool holds_row_numbers(const lehr_table *t, int column, bool must_rise) {
@@ -153,9 +78,9 @@ static bool holds_row_numbers(const lehr_table *t, int column, bool must_rise) {
  * those names too, so the cells decide. */
 static bool is_named_index(const lehr_table *t, int column) {
     const char *name = t->names[column];
-    if (strcmp(name, "index") == 0 || is_numbered(name, "level_"))
+    if (strcmp(name, "index") == 0 || lehr_is_numbered(name, "level_"))
         return holds_row_numbers(t, column, false);
-    return (strcmp(name, "X") == 0 || is_numbered(name, "X.") ||
+    return (strcmp(name, "X") == 0 || lehr_is_numbered(name, "X.") ||
             lehr_span_is_among(lehr_span_of(name), (const char *const[]){"id", "index", "idx", NULL})) &&
            holds_row_numbers(t, column, true);
 }
@@ -205,7 +130,8 @@ static bool choose_inputs(lehr_table *t) {
 }
 
 bool lehr_choose_columns(lehr_table *t) {
-    if (!read_names(t) || !choose_targets(t) || !choose_inputs(t))
+    t->names = lehr_csv_names(&t->csv, &t->context->arena, t->options.no_header, t->reads_as_0_1);
+    if (!t->names || !choose_targets(t) || !choose_inputs(t))
         return false;
     if (t->inputs.count > 0 && t->targets.count > 0 && (t->options.real_targets || t->targets.count == 1))
         return true;

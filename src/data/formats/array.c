@@ -52,6 +52,18 @@ bool lehr_lay_array(lehr_array *a, lehr_span bytes, bool is_fortran_order) {
                      bytes.size < (size_t)size ? "cut off" : "too long", bytes.size, shape_text(a), size);
 }
 
+bool lehr_split_complex(lehr_array *a) {
+    if (a->rank == LEHR_MAX_RANK)
+        return lehr_fail(a->store->context, LEHR_ERROR_SHAPE, "%s is complex, with %d axes; use at most %d", a->name,
+                         a->rank, LEHR_MAX_RANK - 1);
+    a->element.bytes /= 2;
+    a->shape[a->rank] = 2;
+    a->strides[a->rank++] = a->element.bytes;
+    a->is_complex = true;
+    a->merges_pairs = a->rank > 2;
+    return true;
+}
+
 /* Elements. */
 
 static uint64_t bits_at(lehr_element element, const char *at) {
@@ -151,7 +163,11 @@ typedef struct {
 } pair;
 
 static bool gather(const lehr_array *a, const int64_t *indices, int64_t count, lehr_tensor *tensor) {
-    if (!lehr_stack(tensor, count, (lehr_ints){a->rank - 1, a->shape + 1}) ||
+    int64_t shape[LEHR_MAX_RANK];
+    const int rank = a->rank - a->merges_pairs;
+    memcpy(shape, a->shape, sizeof shape);
+    shape[rank - 1] *= a->merges_pairs ? 2 : 1;
+    if (!lehr_stack(tensor, count, (lehr_ints){rank - 1, shape + 1}) ||
         !lehr_store_is_intact(a->store, lehr_tensor_context(tensor)))
         return false;
     const lehr_dtype dtype = lehr_tensor_dtype(tensor);
@@ -174,6 +190,10 @@ bool lehr_has_wide_inputs(const lehr_dataset *data) {
         return false;
     const lehr_element element = ((const pair *)whole->user)->inputs.element;
     return element.bytes > (element.kind == LEHR_FLOAT ? 4 : 2);
+}
+
+bool lehr_has_complex_targets(const lehr_dataset *data) {
+    return data->load == load && ((const pair *)data->user)->targets.is_complex;
 }
 
 /* A `prepare` comes between loading and scaling, and this one leaves f32 as it is. */

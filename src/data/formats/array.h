@@ -19,12 +19,16 @@ typedef struct {
     lehr_element element;
     int rank;
     int64_t shape[LEHR_MAX_RANK], strides[LEHR_MAX_RANK]; /* the strides are in bytes */
+    bool is_complex;                                      /* its last axis has a number's real and imaginary part */
+    bool merges_pairs;                                    /* a batch has that axis merged into the one before */
 } lehr_array;
 
 /* Reads NumPy's name of a type of real numbers, such as "<f4". */
 bool lehr_parse_element(lehr_span name, lehr_element *element);
 /* Sets the start and the strides of an array whose elements are exactly `bytes`, and otherwise fails. */
 bool lehr_lay_array(lehr_array *array, lehr_span bytes, bool is_fortran_order);
+/* Gives a laid array of complex numbers a last axis for their two parts. */
+bool lehr_split_complex(lehr_array *array);
 /* Reads the .npy format into an array whose name and store are set. */
 bool lehr_parse_npy(lehr_array *array, lehr_span file);
 
@@ -39,6 +43,8 @@ lehr_dataset *lehr_pair_arrays(const char *name, const lehr_array *inputs, lehr_
 /* Whether the dataset, or the one that it is a subset of, is such a pair whose inputs f32 would round. Its `load` also
  * takes a tensor of f64 for them. */
 bool lehr_has_wide_inputs(const lehr_dataset *data);
+/* Whether it is a pair whose targets are complex. */
+bool lehr_has_complex_targets(const lehr_dataset *data);
 /* Has a pair's inputs rounded to their dtype as they are loaded, whatever scales them afterwards. NULL is allowed. */
 lehr_dataset *lehr_round_inputs(lehr_dataset *dataset);
 

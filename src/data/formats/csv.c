@@ -47,8 +47,10 @@ double lehr_csv_number(const lehr_csv *csv, lehr_span cell) {
 
 /* Records. */
 
-static lehr_span trimmed(lehr_span cell) {
+static inline lehr_span trimmed(lehr_span cell) {
     static const char *const spaces[] = {" ", "\t", NO_BREAK_SPACE};
+    if (cell.size > 0 && (signed char)cell.bytes[0] > ' ' && (signed char)cell.bytes[cell.size - 1] > ' ')
+        return cell;
     for (int i = 0; i < LEHR_LENGTH(spaces) && cell.size > 0; i++) {
         const size_t size = strlen(spaces[i]);
         const bool leads = lehr_span_starts_with(cell, spaces[i]);
@@ -60,10 +62,27 @@ static lehr_span trimmed(lehr_span cell) {
     return cell;
 }
 
-static lehr_span take_plain(lehr_csv *csv) {
+/* The lowest bit that it sets lies in the first byte of the word that equals `byte`. */
+static inline uint64_t find_byte(uint64_t word, char byte) {
+    const uint64_t ones = UINT64_MAX / UINT8_MAX, differences = word ^ ones * (uint8_t)byte;
+    return (differences - ones) & ~differences & ones << 7;
+}
+
+static inline const char *find_end_of_cell(const char *at, const char *end, char delimiter) {
+    for (uint64_t word; end - at >= (ptrdiff_t)sizeof word; at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        const uint64_t found = find_byte(word, delimiter) | find_byte(word, '\n') | find_byte(word, '\r');
+        if (found)
+            return at + __builtin_ctzll(found) / 8;
+    }
+    while (at < end && *at != delimiter && *at != '\n' && *at != '\r')
+        at++;
+    return at;
+}
+
+static inline lehr_span take_plain(lehr_csv *csv) {
     const char *start = csv->at;
-    while (csv->at < csv->end && *csv->at != csv->delimiter && *csv->at != '\n' && *csv->at != '\r')
-        csv->at++;
+    csv->at = find_end_of_cell(start, csv->end, csv->delimiter);
     return trimmed(lehr_span_between(start, csv->at));
 }
 
@@ -108,7 +127,9 @@ static bool take_line(lehr_csv *csv) {
         const lehr_span cell = take_cell(csv);
         if (csv->cells.count == LEHR_MAX_COLUMNS)
             return lehr_csv_refuse(csv, "there are more than %d columns; save it as an array", LEHR_MAX_COLUMNS);
-        if (!LEHR_PUSH(csv->arena, csv->cells, cell))
+        if (csv->cells.count < csv->cells.capacity) /* spares a call for each cell */
+            csv->cells.at[csv->cells.count++] = cell;
+        else if (!LEHR_PUSH(csv->arena, csv->cells, cell))
             return false;
         if (csv->at == csv->end || *csv->at++ != csv->delimiter)
             break;
@@ -120,7 +141,7 @@ static bool take_line(lehr_csv *csv) {
 static bool take_record(lehr_csv *csv) {
     csv->is_malformed = false;
     while (csv->at < csv->end && take_line(csv))
-        if (count_filled(csv) > 0 || csv->is_malformed)
+        if (count_used(csv) > 0 || csv->is_malformed)
             return true;
     return false;
 }
@@ -169,10 +190,21 @@ static int measure(lehr_csv *csv) {
     return most;
 }
 
+static bool names_lone_column(const lehr_csv *csv) {
+    LEHR_EACH (cell, csv->cells) {
+        if (csv->lone_name && lehr_span_is(*cell, csv->lone_name))
+            return true;
+    }
+    return false;
+}
+
 /* The comma comes last, as the others' files may have one in each number. */
 static bool choose_delimiter(lehr_csv *csv) {
+    lehr_csv first = *csv;
+    const bool has_one_column = csv->lone_name && take_record(&first) && names_lone_column(&first);
     int most = 0;
-    for (const char *delimiter = ";\t|,"; *delimiter; delimiter++) {
+    csv->width = 1;
+    for (const char *delimiter = ";\t|,"; *delimiter && !has_one_column; delimiter++) {
         lehr_csv trial = *csv;
         trial.delimiter = *delimiter;
         const int alike = measure(&trial);
@@ -181,7 +213,7 @@ static bool choose_delimiter(lehr_csv *csv) {
             *csv = trial;
         }
     }
-    return most > 0 ||
+    return most > 0 || csv->lone_name ||
            lehr_fail(csv->context, LEHR_ERROR_FILE,
                      "%s has no two columns; separate them with commas, semicolons or tabs", csv->file->name);
 }
@@ -196,6 +228,8 @@ static void measure_used_width(lehr_csv *csv) {
 /* A title has another width than the table, or a spreadsheet has padded it with empty cells. */
 static bool is_title(const lehr_csv *csv) {
     const int filled = count_filled(csv);
+    if (csv->cells.count == csv->width && (csv->width == 1 || names_lone_column(csv)))
+        return false;
     return filled < 2 || csv->cells.count < csv->used_width ||
            (2 * filled < csv->used_width && count_used(csv) < csv->used_width);
 }
@@ -226,17 +260,13 @@ bool lehr_csv_header(lehr_csv *csv, bool allows_row_names) {
     return false;
 }
 
-void lehr_csv_close(lehr_csv *csv) {
-    lehr_store_clear(csv->file);
-    if (csv->c_locale)
-        freelocale(csv->c_locale);
-}
+void lehr_csv_close(lehr_csv *csv) { lehr_store_clear(csv->file); }
 
-bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path) {
-    lehr_span text;
-    *csv = (lehr_csv){context, lehr_open_text(context, path, &text), arena, .next_line = 1};
-    if (!csv->file)
-        return false;
+static void free_locale(void *locale) { freelocale(locale); }
+
+bool lehr_csv_start(lehr_csv *csv, lehr_store *file, lehr_span text, lehr_arena *arena, const char *lone_name) {
+    lehr_context *context = file->context;
+    *csv = (lehr_csv){context, file, arena, .lone_name = lone_name, .next_line = 1};
     csv->at = text.bytes;
     csv->end = text.bytes + text.size;
     const char *zero = memchr(text.bytes, 0, text.size);
@@ -246,7 +276,37 @@ bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, cons
     }
     if (!(csv->c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0)))
         return lehr_error_no_memory(&context->error, 1);
-    if (choose_delimiter(csv))
+    if (lehr_defer(context, free_locale, csv->c_locale) && choose_delimiter(csv))
         measure_used_width(csv);
     return !lehr_failed(context);
+}
+
+bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path) {
+    lehr_span text;
+    *csv = (lehr_csv){context, lehr_open_text(context, path, &text)};
+    return csv->file && lehr_csv_start(csv, csv->file, text, arena, NULL);
+}
+
+/* Writing. */
+
+/* A spreadsheet would run a cell that starts like a formula. In many countries it starts one after a semicolon too. */
+const char *lehr_csv_cell(lehr_arena *arena, const char *text, char delimiter, bool guards_formulas) {
+    const bool is_quoted = strpbrk(text, (const char[]){delimiter, '"', '\n', '\r', '\0'}) != NULL;
+    guards_formulas = guards_formulas && *text && text[1] && strpbrk(text, "=+-@");
+    char *cell = is_quoted || guards_formulas ? LEHR_NEW(arena, char, 2 * strlen(text) + sizeof "\"\"") : NULL,
+         *end = cell;
+    if (!cell)
+        return is_quoted || guards_formulas ? "" : text;
+    if (is_quoted)
+        *end++ = '"';
+    for (bool starts_cell = true; *text; text++) {
+        if (guards_formulas && starts_cell && strchr("=+-@", *text))
+            *end++ = '\'';
+        if (*text == '"')
+            *end++ = '"';
+        *end++ = *text;
+        starts_cell = (*text == ';' && delimiter != ';') || (starts_cell && strchr(" \"\t\r\n", *text));
+    }
+    *end = is_quoted ? '"' : '\0';
+    return cell;
 }

@@ -13,7 +13,8 @@ typedef struct {
     lehr_store *file;
     lehr_arena *arena;
     const char *at, *end;
-    char delimiter;
+    char delimiter;        /* 0 if there is one column */
+    const char *lone_name; /* of a column that may be the only one; or NULL */
     locale_t c_locale;
     int width;
     int used_width;     /* without the last columns, where those only follow a separator that ends the rows */
@@ -26,6 +27,8 @@ typedef struct {
 
 /* Finds the delimiter and the number of columns. Close it even after a failure. */
 bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, const char *path);
+/* Likewise for the text of a store. `lone_name` may be NULL. */
+bool lehr_csv_start(lehr_csv *csv, lehr_store *file, lehr_span text, lehr_arena *arena, const char *lone_name);
 void lehr_csv_close(lehr_csv *csv);
 /* A second reader from the same place on, which leaves this one's record as it is. It needs no closing. */
 lehr_csv lehr_csv_ahead(const lehr_csv *csv);
@@ -40,5 +43,8 @@ double lehr_csv_number(const lehr_csv *csv, lehr_span cell);
 const char *lehr_csv_string(lehr_arena *arena, lehr_span cell);
 /* Fails with "PATH:LINE: " and the text. Always false. */
 bool lehr_csv_refuse(const lehr_csv *csv, const char *format, ...) LEHR_PRINTF(2);
+
+/* A text as a cell to write: in quotes if it needs them, and if asked with a ' before what would be a formula. */
+const char *lehr_csv_cell(lehr_arena *arena, const char *text, char delimiter, bool guards_formulas);
 
 #endif

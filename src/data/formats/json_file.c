@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/utf8.h"
 #include "data/formats/text_file.h"
 #include "runtime/context.h"
 
@@ -64,4 +65,29 @@ json_t *lehr_read_json_object(lehr_context *context, const char *path) {
 
 json_t *lehr_read_python_json(lehr_context *context, const char *path) {
     return read_object(context, path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL);
+}
+
+json_t *lehr_json_appended(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
+json_t *lehr_name_json(const char *name) {
+    if (!name || lehr_is_utf8(name))
+        return name ? json_string(name) : json_null();
+    json_t *bytes = json_array();
+    for (; *name; name++)
+        bytes = lehr_json_appended(bytes, json_integer((unsigned char)*name));
+    return bytes;
+}
+
+const char *lehr_json_name(lehr_arena *arena, const json_t *value) {
+    if (json_is_string(value))
+        return lehr_arena_string(arena, json_string_value(value));
+    char *name = json_is_array(value) ? LEHR_NEW(arena, char, json_array_size(value) + 1) : NULL;
+    for (size_t i = 0; name && i < json_array_size(value); i++)
+        name[i] = (char)json_integer_value(json_array_get(value, i));
+    return name;
 }

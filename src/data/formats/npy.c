@@ -87,6 +87,15 @@ static bool find_header(lehr_span file, header *h) {
     return true;
 }
 
+/* "<c8" or "<c16", as a float of both parts' bytes. */
+static bool parse_complex(lehr_span name, lehr_element *element) {
+    const lehr_span type = lehr_span_after(lehr_span_after(name, "<"), ">");
+    if (!lehr_span_is(type, "c8") && !lehr_span_is(type, "c16"))
+        return false;
+    *element = (lehr_element){LEHR_FLOAT, lehr_span_is(type, "c8") ? 8 : 16, *name.bytes == '>'};
+    return true;
+}
+
 bool lehr_parse_npy(lehr_array *array, lehr_span file) {
     lehr_context *context = array->store->context;
     header h = {0};
@@ -96,7 +105,8 @@ bool lehr_parse_npy(lehr_array *array, lehr_span file) {
                          "%s has a header of %td bytes, and the limit is %d; save an array of plain numbers",
                          array->name, h.end - h.at, MAX_HEADER_BYTES);
     const bool is_npy = has_header && take_dict(&h, array);
-    if (h.descr.bytes && !lehr_parse_element(h.descr, &array->element))
+    const bool is_complex = h.descr.bytes && parse_complex(h.descr, &array->element);
+    if (h.descr.bytes && !is_complex && !lehr_parse_element(h.descr, &array->element))
         return lehr_fail(context, LEHR_ERROR_FILE,
                          "%s holds %.*s, not plain numbers; save it with astype('float32') or astype('int64')",
                          array->name, LEHR_SHOW(h.descr));
@@ -106,5 +116,6 @@ bool lehr_parse_npy(lehr_array *array, lehr_span file) {
     if (array->rank > LEHR_MAX_RANK)
         return lehr_fail(context, LEHR_ERROR_SHAPE, "%s has %d axes; use at most %d", array->name, array->rank,
                          LEHR_MAX_RANK);
-    return lehr_lay_array(array, lehr_span_between(h.end, file.bytes + file.size), h.is_fortran_order);
+    return lehr_lay_array(array, lehr_span_between(h.end, file.bytes + file.size), h.is_fortran_order) &&
+           (!is_complex || lehr_split_complex(array));
 }

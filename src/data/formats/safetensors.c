@@ -110,10 +110,9 @@ static bool read_metadata(lehr_safetensors *file, json_t *metadata) {
     for (void *at = json_object_iter(metadata); strings_only && at; at = json_object_iter_next(metadata, at)) {
         const char *value = json_string_value(json_object_iter_value(at));
         strings_only = value != NULL;
-        if (value)
-            LEHR_PUSH(
-                &file->arena, file->metadata,
-                {lehr_arena_string(&file->arena, json_object_iter_key(at)), lehr_arena_string(&file->arena, value)});
+        const char *key = value ? lehr_arena_string(&file->arena, json_object_iter_key(at)) : NULL;
+        if (key && (value = lehr_arena_string(&file->arena, value)))
+            LEHR_PUSH(&file->arena, file->metadata, {key, value});
     }
     return strings_only ? !lehr_failed(file->context)
                         : invalid(file, "its __metadata__ does not map strings to strings");

@@ -11,10 +11,11 @@
 #include "base/integers.h"
 #include "data/image/layout.h"
 #include "data/image/picture.h"
+#include "data/normalize.h"
 #include "data/release_0_1.h"
 #include "runtime/context.h"
 
-enum { MAX_DEPTH = 16, WORKERS = 2, HASHED_PIECES = 3, PIECE_BYTES = 8192 };
+enum { WORKERS = 2, HASHED_PIECES = 3, PIECE_BYTES = 8192 };
 
 typedef struct {
     const char *path;
@@ -70,6 +71,11 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
 
 /* Identity. */
 
+const char *lehr_image_path(const lehr_dataset *data, int64_t index) {
+    data = lehr_before_normalization(data);
+    return data->load == load ? ((const folder *)data->user)->files.at[index].path : NULL;
+}
+
 /* Its size, its start, its middle and its end tell an image from others, and spare a pass over all the data. */
 static bool hash_file(lehr_context *context, const char *path, uint64_t *hash) {
     struct stat status;
@@ -103,28 +109,11 @@ static bool identify(void *user, lehr_context *context, const int64_t *indices, 
 
 /* Listing. */
 
-static bool add_images(listing *l, const char *path, int depth) {
-    if (depth > MAX_DEPTH)
-        return lehr_fail(l->context, LEHR_ERROR_FILE, "%s is more than %d folders deep; check for a link in a loop",
-                         path, MAX_DEPTH);
-    lehr_arena *arena = &l->context->arena, scratch = {.error = arena->error};
-    lehr_entries entries;
-    bool well = lehr_list_folder(l->context, &scratch, path, &entries);
-    LEHR_EACH (entry, entries) {
-        if (well && entry->is_folder)
-            well = add_images(l, entry->path, depth + 1);
-        else if (well && l->is_image(entry->path))
-            well = LEHR_PUSH(arena, l->folder->files, {lehr_arena_string(arena, entry->path), 0});
-    }
-    lehr_arena_release(&scratch);
-    return !lehr_failed(l->context);
-}
-
 static bool add_class(listing *l, const char *path) {
-    const int first = l->folder->files.count;
-    if (!add_images(l, path, 1))
+    lehr_paths found = {0};
+    if (!lehr_list_images(l->context, path, l->is_image, &found))
         return false;
-    if (l->folder->files.count == first) {
+    if (found.count == 0) {
         lehr_warn(l->context, "%s holds no image, and is no class", path);
         return true;
     }
@@ -133,8 +122,8 @@ static bool add_class(listing *l, const char *path) {
     if (l->like && label < 0)
         return lehr_fail(l->context, LEHR_ERROR_FILE, "%s is no class of %s; name it like one, or remove it", path,
                          l->like->name);
-    for (int i = first; i < l->folder->files.count; i++)
-        l->folder->files.at[i].label = label;
+    LEHR_EACH (image, found)
+        LEHR_PUSH(&l->context->arena, l->folder->files, {*image, label});
     return LEHR_PUSH(&l->context->arena, l->classes, name);
 }
 

@@ -11,7 +11,7 @@
 #include "data/support.h"
 #include "runtime/context.h"
 
-enum { MAX_WRAPPERS = 4 };
+enum { MAX_WRAPPERS = 4, MAX_DEPTH = 16 };
 
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define SMALL_LETTERS "abcdefghijklmnopqrstuvwxyz"
@@ -89,6 +89,28 @@ bool lehr_list_folder(lehr_context *context, lehr_arena *arena, const char *path
     }
     free(found);
     return !lehr_failed(context);
+}
+
+static bool add_images(lehr_context *context, const char *path, bool (*is_image)(const char *path), int depth,
+                       lehr_paths *images) {
+    if (depth > MAX_DEPTH)
+        return lehr_fail(context, LEHR_ERROR_FILE, "%s is more than %d folders deep; check for a link in a loop", path,
+                         MAX_DEPTH);
+    lehr_arena *arena = &context->arena, scratch = {.error = arena->error};
+    lehr_entries entries;
+    bool well = lehr_list_folder(context, &scratch, path, &entries);
+    LEHR_EACH (entry, entries) {
+        if (well && entry->is_folder)
+            well = add_images(context, entry->path, is_image, depth + 1, images);
+        else if (well && is_image(entry->path))
+            well = LEHR_PUSH(arena, *images, lehr_arena_string(arena, entry->path));
+    }
+    lehr_arena_release(&scratch);
+    return !lehr_failed(context);
+}
+
+bool lehr_list_images(lehr_context *context, const char *path, bool (*is_image)(const char *path), lehr_paths *images) {
+    return add_images(context, path, is_image, 1, images);
 }
 
 /* Sets. */

@@ -16,6 +16,13 @@ typedef LEHR_LIST(lehr_entry) lehr_entries;
 /* What is in a folder, in the order of the names' bytes, without what editors, archivers and file servers put there. */
 bool lehr_list_folder(lehr_context *context, lehr_arena *arena, const char *path, lehr_entries *entries);
 
+typedef LEHR_LIST(const char *) lehr_paths;
+
+/* Adds the images in and below a folder, in that order, to a list in the context's arena. */
+bool lehr_list_images(lehr_context *context, const char *path, bool (*is_image)(const char *path), lehr_paths *images);
+/* The file of a sample; NULL unless the dataset is one of lehr_image_folder. */
+const char *lehr_image_path(const lehr_dataset *data, int64_t index);
+
 /* By the name's ending. */
 bool lehr_is_named_jpeg_or_png(const char *path);
 /* Likewise for a format of images that lehr has no decoder for. */

@@ -1,6 +1,7 @@
 #include "train/logs/log_file.h"
 
 #include <errno.h>
+#include <float.h>
 #include <langinfo.h>
 #include <math.h>
 #include <string.h>
@@ -36,4 +37,9 @@ const char *lehr_decimal_text(char text[LEHR_NUMBER_BYTES], double number, int d
         memmove(place + 1, place + strlen(point), strlen(place + strlen(point)) + 1);
     }
     return text;
+}
+
+int lehr_digits_for(double number, double scale, int digits) {
+    const double magnitude = floor(log10(fabs(number))), finer = scale != 0 ? magnitude - floor(log10(fabs(scale))) : 0;
+    return (int)fmax(digits, isfinite(magnitude) ? fmin(fmax(digits + finer, magnitude + 1), DBL_DIG) : 0);
 }

@@ -31,5 +31,7 @@ enum { LEHR_NUMBER_BYTES = 32 };
 
 /* Writes a number with a point, whatever the locale, and gives `text` back. One that is not finite is "nan". */
 const char *lehr_decimal_text(char text[LEHR_NUMBER_BYTES], double number, int digits);
+/* How many digits show a number as finely as `digits` would show `scale`, and its whole part without an exponent. */
+int lehr_digits_for(double number, double scale, int digits);
 
 #endif

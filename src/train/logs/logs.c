@@ -11,6 +11,7 @@
 
 #include "base/printable.h"
 #include "base/text.h"
+#include "data/formats/csv.h"
 #include "train/logs/tensorboard.h"
 
 enum { FLOAT_DIGITS = 9 };
@@ -85,18 +86,6 @@ static off_t replay(lehr_run_logs *logs, int64_t last_step, record_visitor *visi
 
 /* The table. */
 
-/* A spreadsheet would run a cell that starts like a formula. In many countries it starts one after a semicolon too. */
-static void append_heading(lehr_text *text, const char *name) {
-    const char *shown = lehr_printable(text->arena, name), *quote = strpbrk(shown, ",\"") ? "\"" : "";
-    lehr_append(text, ",%s", quote);
-    bool starts_cell = true;
-    for (const char *c = shown; *c; c++) {
-        lehr_append(text, "%s%c%s", starts_cell && strchr("=+-@", *c) ? "'" : "", *c, *c == '"' ? "\"" : "");
-        starts_cell = *c == ';' || (starts_cell && strchr(" \"", *c));
-    }
-    lehr_append(text, "%s", quote);
-}
-
 static bool write_row(lehr_run_logs *logs, const lehr_record *record) {
     lehr_text row = {.arena = &logs->scratch};
     lehr_append(&row, "%" PRId64, record->step);
@@ -116,7 +105,8 @@ static bool rewrite_table(lehr_run_logs *logs) {
     lehr_text header = {.arena = &logs->scratch};
     lehr_append(&header, "step");
     LEHR_EACH (curve, logs->curves)
-        append_heading(&header, (*curve)->name);
+        lehr_append(&header, ",%s",
+                    lehr_csv_cell(header.arena, lehr_printable(header.arena, (*curve)->name), ',', true));
     lehr_append(&header, "\n");
     if (lehr_log_file_open(&logs->csv, logs->csv.path, "we", logs->arena.error) &&
         append_text(logs, &logs->csv, &header))

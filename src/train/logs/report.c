@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "train/logs/chart.h"
 #include "train/logs/log_file.h"
+#include "train/logs/mistakes.h"
 
-/* A chart's frame. Its units are a tenth of a pixel, so that whole numbers are fine enough. */
-enum { WIDTH = 5200, HEIGHT = 2800, LEFT = 620, RIGHT = WIDTH - 260, TOP = 120, BOTTOM = HEIGHT - 440 };
-enum { MOST_DOTS = 40, ABOUT_TICKS = 5, SHOWN_DIGITS = 5 };
+enum { MOST_DOTS = 40, SHOWN_DIGITS = 5 };
 
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1c2330;--dim:#5b6576;--rule:#e1e5eb;--page:#f6f7f9;--card:#fff;"
@@ -28,92 +28,37 @@ static const char style[] =
     "polygon{fill:var(--c);opacity:.18}\n"
     "table{border-collapse:collapse;width:100%;font-variant-numeric:tabular-nums;white-space:nowrap}\n"
     "th,td{padding:5px 10px;text-align:right}th:first-child,td:first-child{text-align:left}"
-    "td{border-top:1px solid var(--rule)}small{color:var(--dim)}pre{font-size:13px}\n";
-
-static void append_escaped(lehr_text *page, const char *text) {
-    char *lines = lehr_arena_string(page->arena, text);
-    if (!lines)
-        return;
-    lehr_make_lines_printable(lines);
-    for (const char *c = lines; *c; c++)
-        lehr_append(page, strchr("&<>\"'", *c) ? "&#%d;" : "%c", *c);
-}
-
-/* Axes. */
-
-typedef struct {
-    double low, high, tick;
-} axis;
-
-/* Widens the range to ticks of 1, 2 or 5 times a power of ten. */
-static axis axis_over(double low, double high, double least_tick) {
-    const double size = fmax(fabs(low), fabs(high));
-    if (high - low <= size * 1e-4) {
-        low -= size > 0 ? size / 10 : 1;
-        high += size > 0 ? size / 10 : 1;
-    }
-    const double rough = fmax((high - low) / ABOUT_TICKS, least_tick), power = pow(10, floor(log10(rough)));
-    const double tick = power * (rough > 5 * power ? 10 : rough > 2 * power ? 5 : rough > power ? 2 : 1);
-    return (axis){floor(low / tick) * tick, ceil(high / tick) * tick, tick};
-}
-
-static int place(axis a, double value, int from, int to) {
-    const double share = (value - a.low) / (a.high - a.low);
-    return from + (int)lround((to - from) * (isfinite(share) ? share : 0));
-}
-
-typedef struct {
-    lehr_text *page;
-    axis x, y;
-} chart;
-
-static int tick_count(axis a) { return (int)fmin(floor((a.high - a.low) / a.tick + 1e-6), 2 * ABOUT_TICKS); }
-
-static void draw_axes(const chart *c) {
-    char label[LEHR_NUMBER_BYTES];
-    for (int i = 0; i <= tick_count(c->y); i++) {
-        const double value = (round(c->y.low / c->y.tick) + i) * c->y.tick;
-        const int y = place(c->y, value, BOTTOM, TOP);
-        lehr_append(
-            c->page,
-            "<line x1=\"%d\" x2=\"%d\" y1=\"%d\" y2=\"%d\"/><text x=\"%d\" y=\"%d\" text-anchor=\"end\">%s</text>\n",
-            LEFT, RIGHT, y, y, LEFT - 70, y + 40, lehr_decimal_text(label, value, 6));
-    }
-    for (int i = 0; i <= tick_count(c->x); i++)
-        lehr_append(c->page, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%.0f</text>\n",
-                    place(c->x, i * c->x.tick, LEFT, RIGHT), BOTTOM + 190, i * c->x.tick);
-    lehr_append(c->page, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">step</text>\n", (LEFT + RIGHT) / 2,
-                HEIGHT - 50);
-}
+    "td{border-top:1px solid var(--rule)}small{color:var(--dim)}pre{font-size:13px}\n"
+    "h2+p{margin:0 0 8px}.matrix{width:auto}.matrix td{min-width:28px;border:1px solid var(--rule)}"
+    ".matrix td,.matrix th+th{text-align:center}.matrix td:last-child{border:0}\n";
 
 /* Curves. */
 
-static int x_of(const chart *c, const lehr_stretch *stretch) {
-    return place(c->x, stretch->step_sum / (double)stretch->count, LEFT, RIGHT);
+static int x_of(const lehr_chart *c, const lehr_stretch *stretch) {
+    return lehr_chart_x(c, stretch->step_sum / (double)stretch->count);
 }
-static int y_of(const chart *c, double value) { return place(c->y, value, BOTTOM, TOP); }
 static double mean_of(const lehr_stretch *stretch) { return stretch->sum / (double)stretch->count; }
 
 /* Where a point is the mean of several values, a band shows their range. */
-static void draw_curve(const chart *c, const lehr_curve *curve, int colour) {
+static void draw_curve(const lehr_chart *c, const lehr_curve *curve, int colour) {
     const lehr_stretch *first = curve->stretches, *end = first + curve->stretch_count;
     lehr_append(c->page, "<g style=\"--c:var(--c%d)\">", colour);
     if (curve->values_per_stretch > 1) {
         lehr_append(c->page, "<polygon points=\"");
         for (const lehr_stretch *stretch = first; stretch < end; stretch++)
-            lehr_append(c->page, "%d,%d ", x_of(c, stretch), y_of(c, stretch->high));
+            lehr_append(c->page, "%d,%d ", x_of(c, stretch), lehr_chart_y(c, stretch->high));
         for (const lehr_stretch *stretch = end; stretch > first; stretch--)
-            lehr_append(c->page, "%d,%d ", x_of(c, stretch - 1), y_of(c, stretch[-1].low));
+            lehr_append(c->page, "%d,%d ", x_of(c, stretch - 1), lehr_chart_y(c, stretch[-1].low));
         lehr_append(c->page, "\"/>\n");
     }
     lehr_append(c->page, "<polyline points=\"");
     for (const lehr_stretch *stretch = first; stretch < end; stretch++)
-        lehr_append(c->page, "%d,%d ", x_of(c, stretch), y_of(c, mean_of(stretch)));
+        lehr_append(c->page, "%d,%d ", x_of(c, stretch), lehr_chart_y(c, mean_of(stretch)));
     lehr_append(c->page, "\"/>\n");
     char value[LEHR_NUMBER_BYTES];
     for (const lehr_stretch *stretch = first; curve->stretch_count <= MOST_DOTS && stretch < end; stretch++)
         lehr_append(c->page, "<circle cx=\"%d\" cy=\"%d\" r=\"32\"><title>%s at step %.0f</title></circle>\n",
-                    x_of(c, stretch), y_of(c, mean_of(stretch)),
+                    x_of(c, stretch), lehr_chart_y(c, mean_of(stretch)),
                     lehr_decimal_text(value, mean_of(stretch), SHOWN_DIGITS), stretch->step_sum);
     lehr_append(c->page, "</g>\n");
 }
@@ -145,15 +90,13 @@ static void draw_chart(lehr_text *page, const lehr_curves *curves, const lehr_cu
         low = fmin(low, (*curve)->lowest.value);
         high = fmax(high, (*curve)->highest.value);
         lehr_append(page, "<span style=\"--c:var(--c%d)\">", colour_of(*curve));
-        append_escaped(page, (*curve)->name);
+        lehr_append_escaped(page, (*curve)->name);
         lehr_append(page, "</span>");
     }
-    lehr_append(page, "</figcaption>\n<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"", WIDTH, HEIGHT);
-    append_escaped(page, lehr_format(page->arena, "%.*s by step", (int)family_length(head->name), head->name));
-    lehr_append(page, "\">\n");
-    chart c = {page, axis_over(0, fmax((double)last_step, 1), 1), axis_over(low, high, 0)};
+    lehr_append(page, "</figcaption>\n");
+    lehr_chart c = {page, lehr_axis_over(0, fmax((double)last_step, 1), 1), lehr_axis_over(low, high, 0)};
     c.x.high = fmax((double)last_step, 1);
-    draw_axes(&c);
+    lehr_start_chart(&c, lehr_format(page->arena, "%.*s by step", (int)family_length(head->name), head->name), "step");
     LEHR_EACH (curve, *curves)
         if (belongs_with(*curve, head))
             draw_curve(&c, *curve, colour_of(*curve));
@@ -191,7 +134,7 @@ static void append_table(lehr_text *page, const lehr_curves *curves) {
                       "<tr><th>Name</th><th>Last</th><th>Lowest</th><th>Highest</th></tr>\n");
     LEHR_EACH (curve, *curves) {
         lehr_append(page, "<tr><td>");
-        append_escaped(page, (*curve)->name);
+        lehr_append_escaped(page, (*curve)->name);
         lehr_append(page, "</td>");
         append_cell(page, (*curve)->last, true);
         append_cell(page, (*curve)->lowest, (*curve)->stretch_count > 0);
@@ -204,21 +147,23 @@ static void append_table(lehr_text *page, const lehr_curves *curves) {
 bool lehr_write_run_report(const lehr_run_report *report, const char *path, lehr_error *error) {
     lehr_arena arena = {.error = error};
     lehr_text page = {.arena = &arena}, title = page;
-    append_escaped(&title, report->title);
+    lehr_append_escaped(&title, report->title);
     lehr_append(&page,
                 "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
                 "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
                 "<title>%s</title>\n<style>\n%s</style>\n<h1>%s</h1>\n<p>",
                 lehr_string(&title), style, lehr_string(&title));
-    append_escaped(&page, report->status);
+    lehr_append_escaped(&page, report->status);
     lehr_append(&page, "</p>\n");
     if (report->curves->count > 0) {
         draw_charts(&page, report->curves);
         append_table(&page, report->curves);
     }
+    if (report->outcomes && report->outcomes->count > 0)
+        lehr_append_mistakes(&page, report->outcomes, report->eval_data);
     if (report->settings) {
         lehr_append(&page, "<h2>Recipe</h2>\n<pre class=\"card\">");
-        append_escaped(&page, report->settings);
+        lehr_append_escaped(&page, report->settings);
         lehr_append(&page, "</pre>\n");
     }
     lehr_append(&page, "</html>\n");

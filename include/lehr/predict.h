@@ -1,0 +1,53 @@
+/* Predicting with a run that the lehr command has trained. Part of liblehr_train. examples/predict.c is a whole
+ * program. */
+#ifndef LEHR_PREDICT_H
+#define LEHR_PREDICT_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lehr_predictor lehr_predictor;
+
+typedef struct {
+    const char *weights;         /* such as RUN/checkpoints/best.safetensors; default the run's own */
+    const char *const *settings; /* KEY=VALUE, such as "device=cuda" */
+    int setting_count;
+} lehr_run_options;
+
+/* `run` is a run's folder, its recipe or a checkpoint, and needs none of its data. The context takes on the run's
+ * device, precision and seed, and owns the predictor. `options` may be NULL. NULL on failure. */
+lehr_predictor *lehr_open_run(lehr_context *context, const char *run, const lehr_run_options *options);
+
+/* These three prepare their inputs as the run did. They give a new tensor of f64 with a row for each sample, which
+ * holds the probability of each class, or else the numbers in the targets' own units. NULL on failure. A call keeps no
+ * memory but that tensor, which lehr_tensor_destroy frees. */
+
+/* For a tensor like the run's array of inputs, or u8 images. */
+lehr_tensor *lehr_predict(lehr_predictor *predictor, const lehr_tensor *inputs);
+/* For a table, an array, an image or a folder of images. */
+lehr_tensor *lehr_predict_file(lehr_predictor *predictor, const char *path);
+/* For one row of a table: the cells of `count` named columns, in any order. A cell that is NULL is missing. */
+lehr_tensor *lehr_predict_row(lehr_predictor *predictor, const char *const *names, const char *const *cells, int count);
+
+/* NULL if the run has no name for that class. */
+const char *lehr_class_name(const lehr_predictor *predictor, int64_t number);
+
+typedef struct {
+    const char *output;  /* a file, whose ending chooses CSV, TSV, JSON lines or .npy; default standard output */
+    int top;             /* how many of the likeliest classes to give; default 1, and in a CSV all */
+    bool json;           /* JSON lines, whatever the ending */
+    bool shows_progress; /* on standard error */
+} lehr_output_options;
+
+/* Writes what lehr predict does, for one table or array, or for images and folders of them. It goes batch by batch, and
+ * the file appears only when it is whole. `options` may be NULL. */
+lehr_status lehr_write_predictions(lehr_predictor *predictor, const char *const *paths, int count,
+                                   const lehr_output_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
