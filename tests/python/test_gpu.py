@@ -50,11 +50,11 @@ def wave(x):
     return (x.sin() * x.softmax(1)).sum(1)
 
 
-def test_inputs_may_lie_anywhere_and_ops_may_fall_back(one_line):
-    compiled = Compiled(lambda x: wave(torch.special.i0(x.exp())), dynamic=True)
+def test_inputs_may_lie_anywhere_and_ops_may_fall_back(one_line, missing_ops):
+    compiled = Compiled(lambda x: wave(x.exp().lgamma()), dynamic=True)
     for x in (leaf(3, 5), leaf(16)[1:].view(3, 5), leaf(3, 9)[:, 1:]):
-        compiled.check(x.detach(), fallback_ops=["aten.i0"])
-    one_line("aten.i0")
+        compiled.check(x.detach(), fallback_ops=["aten.lgamma"])
+    one_line("aten.lgamma")
 
 
 def test_the_library_refuses_a_misaligned_array(one_line, gpu, monkeypatch):
