@@ -315,7 +315,9 @@ static void read_beside_config(lehr_config_section *config, lehr_image_parts wan
         return;
     lehr_config_section s = lehr_open_config(context, config->pretrained, path);
     o->channels = lehr_config_size(config, "num_channels", 3);
-    read_processor(&s, processor_of(&s, lehr_config_is(config, "model_type", "vit")), wanted, o);
+    const bool is_of_vit = lehr_config_is(config, "model_type", "vit");
+    o->floors_center = is_of_vit; /* at any size, since its run writes such a file too */
+    read_processor(&s, processor_of(&s, is_of_vit), wanted, o);
     json_decref(s.object);
 }
 
@@ -327,6 +329,7 @@ lehr_image_options lehr_read_image_parts(lehr_context *context, const lehr_pretr
     const char *of_run = lehr_pretrained_file(context, pretrained, LEHR_PREPROCESSING_FILE);
     if (of_run) {
         lehr_read_run_images(context, of_run, &o, &(lehr_names){0});
+        o.floors_center &= wanted.size;
     } else if (pretrained->config) {
         lehr_config_section config = lehr_open_config(context, pretrained, pretrained->config);
         lehr_config_section stated = lehr_config_within(&config, "pretrained_cfg");

@@ -153,7 +153,7 @@ static int put(const char *bytes, size_t size, void *output) {
 }
 
 static bool answer_batch(answering *a) {
-    int64_t prompt_lengths[BATCH];
+    int64_t prompt_lengths[BATCH] = {0};
     for (int i = 0; i < a->count; i++)
         prompt_lengths[i] = lehr_tensor_count(a->tokens[i]);
     bool well = lehr_answer(a->plan, a->tokens, a->count, a->options);

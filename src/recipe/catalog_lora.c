@@ -11,14 +11,11 @@
 enum { DEFAULT_RANK = 8 };
 
 /* A model of the user's own may have a key of that name. */
-lehr_setting *lehr_get_lora_section(const lehr_run_plan *plan, lehr_setting *model) {
+void lehr_ask_for_lora(const lehr_run_plan *plan, lehr_setting *model) {
     const bool is_the_models = !plan->pretrained && lehr_is_source_file(lehr_kind_name(model));
     lehr_setting *section = is_the_models ? NULL : lehr_ask_for_key(model, "lora");
-    if (!section || !lehr_is_switched_on(section))
-        return NULL;
-    if (!plan->pretrained)
+    if (section && lehr_is_switched_on(section) && !plan->pretrained)
         lehr_refuse_setting(section, "model.lora needs model.pretrained; add that, or set model.lora=false");
-    return plan->pretrained ? section : NULL;
 }
 
 /* The run's settings hold it, since a resume does not see the published files. */
@@ -47,7 +44,10 @@ static void freeze_base(const lehr_run_plan *plan, lehr_texts fresh, lehr_texts 
         lehr_freeze_matching(model, *pattern, false);
 }
 
-void lehr_build_lora(lehr_run_plan *plan, lehr_setting *section, lehr_texts fresh, lehr_texts thawed) {
+void lehr_build_lora(lehr_run_plan *plan, lehr_texts fresh) {
+    lehr_setting *model = lehr_find_setting(plan->recipe, "model"), *section = lehr_find_setting(model, "lora");
+    if (!plan->pretrained || !section || lehr_failed(plan->context) || !lehr_is_switched_on(section))
+        return;
     lehr_lora_options o = {.rank = lehr_get_integer(section, "rank", DEFAULT_RANK, 1, LEHR_MAX_MODEL_SIZE)};
     o.alpha = lehr_get_number(section, "alpha", 2 * (double)o.rank, LEHR_LEAST_POSITIVE, INFINITY);
     o.dropout = lehr_get_number(section, "dropout", 0, 0, 1);
@@ -57,7 +57,7 @@ void lehr_build_lora(lehr_run_plan *plan, lehr_setting *section, lehr_texts fres
     const lehr_dtype dtype = get_base_dtype(plan, section);
     if (!lehr_no_other_keys(section) || lehr_predicts_as_published(plan))
         return;
-    freeze_base(plan, fresh, thawed);
+    freeze_base(plan, fresh, lehr_get_texts(model, "unfreeze"));
     const bool trains = plan->request.purpose == LEHR_TO_TRAIN || plan->request.purpose == LEHR_TO_EXPLAIN;
     if (trains) /* the merged weights, which the others load, are f32 */
         lehr_narrow_frozen_weights(plan->options.model, dtype);

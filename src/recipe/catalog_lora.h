@@ -5,11 +5,11 @@
 #include "pretrained/pretrained.h"
 #include "recipe/catalog.h"
 
-/* The section `lora` of the model's; NULL if it is missing or switched off. */
-lehr_setting *lehr_get_lora_section(const lehr_run_plan *plan, lehr_setting *model);
-/* Gives adapters to a model that is built but not loaded. Of its own parameters, only a classifier's head and those
- * that the patterns name are trained. */
-void lehr_build_lora(lehr_run_plan *plan, lehr_setting *section, lehr_texts fresh, lehr_texts thawed);
+/* Makes `lora` a known key of the model's section, once the plan has found its pretrained model or has none. */
+void lehr_ask_for_lora(const lehr_run_plan *plan, lehr_setting *model);
+/* If the recipe asks for them, gives adapters to a model that is built but not loaded. Of its own parameters, only a
+ * classifier's head and those that `fresh` or `unfreeze` names are trained. */
+void lehr_build_lora(lehr_run_plan *plan, lehr_texts fresh);
 /* Has the run's folder get the adapter and the merged weights. */
 void lehr_plan_lora_results(const lehr_run_plan *plan, lehr_run_folder_options *options, lehr_run_files *files);
 

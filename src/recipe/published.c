@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/printable.h"
 #include "pretrained/images.h"
+#include "recipe/catalog_lora.h"
 #include "recipe/key_rules.h"
 #include "runtime/context.h"
 #include "runtime/ranks.h"
@@ -33,7 +34,7 @@ static const lehr_pretrained *find_on_all_ranks(lehr_context *context, const cha
     return differs ? lehr_find_pretrained(context, lehr_pinned_source(&context->arena, source, commit)) : found;
 }
 
-void lehr_find_published(lehr_run_plan *plan, lehr_setting *model) {
+static void find_source(lehr_run_plan *plan, lehr_setting *model) {
     static const char *const all_keys[] = {"*"}, *const matchings[] = {"name", "position"};
     const char *source = lehr_get_path(model, "pretrained", NULL);
     if (!source)
@@ -49,6 +50,11 @@ void lehr_find_published(lehr_run_plan *plan, lehr_setting *model) {
     copy.ignored_keys = is_trained ? all_keys : ignored.at;
     copy.ignored_key_count = is_trained ? 1 : ignored.count;
     plan->pretrained = lehr_arena_copy(&plan->context->arena, &copy, sizeof copy);
+}
+
+void lehr_find_published(lehr_run_plan *plan, lehr_setting *model) {
+    find_source(plan, model);
+    lehr_ask_for_lora(plan, model);
 }
 
 /* Preprocessing. */
@@ -117,7 +123,7 @@ void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, 
         add_sides(&a, "resize", o.resize);
         add_sides(&a, "crop", o.crop);
     }
-    if (wanted.size && o.floors_center && !lehr_find_setting(data, "center_crop"))
+    if (o.floors_center && !lehr_find_setting(data, "center_crop"))
         add_text(&a, "center_crop", lehr_center_crop_names[true]);
     if (o.whole_jpeg && is_of_files && !lehr_find_setting(data, "whole_jpeg"))
         add_text(&a, "whole_jpeg", "true");
@@ -176,6 +182,7 @@ static void keep_published_dtype(const lehr_run_plan *plan) {
 }
 
 void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh) {
+    lehr_build_lora(plan, fresh);
     if (!starts_from_published(plan))
         return;
     if (lehr_predicts_as_published(plan))

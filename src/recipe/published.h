@@ -16,7 +16,8 @@ const char *lehr_published_tokenizer(const lehr_run_plan *plan);
 const char *lehr_published_head(const lehr_run_plan *plan);
 /* Whether the plan is to predict with a language model's published weights, as its recipe has not been trained. */
 bool lehr_predicts_as_published(const lehr_run_plan *plan);
-/* Loads the weights of a built model, but for those that `fresh` names, and for a head whose classes have names. */
+/* Adds LoRA to a built model, for a trained run too. Then it loads the weights, but for those that `fresh` names, and
+ * for a head whose classes have names. */
 void lehr_load_published(lehr_run_plan *plan, lehr_texts fresh);
 /* Once the data is built, gives each of its classes that class's row of such a head. */
 void lehr_match_published_classes(lehr_run_plan *plan);

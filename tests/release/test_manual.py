@@ -18,6 +18,7 @@ from support import BUILD, COMMAND, ROOT, class_folder, run
 PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("c-api", "recipes", "models", "gpu", "dynamic", "explain", "extending")),
+    "docs/language-models.md",
 ]
 # A block's language and text, and what the page says that it prints.
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\nIt prints\n\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
@@ -91,6 +92,8 @@ class Manual(unittest.TestCase):
     def make_data(cls):
         for name in ("my_text.txt", "book.txt"):
             cls.write(name, "All work and no play. " * 100)
+        for_chat = ([{"role": "user", "content": f"{i}?"}, {"role": "assistant", "content": f"{i}!"}] for i in range(4))
+        cls.write("conversations.jsonl", "".join(json.dumps({"messages": each}) + "\n" for each in for_chat))
         for shade, name in enumerate(["photo", *(f"pets/{kind}/{i}" for kind in ("cats", "dogs") for i in range(5))]):
             cls.write(f"{name}.png", png(20 * shade))
         for split in ("train", "t10k"):
