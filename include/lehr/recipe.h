@@ -20,10 +20,12 @@ struct lehr_model_recipe {
 
     /* The model may set these. `classes` starts as the count of an image folder's or a table's classes, and otherwise
      * as 0. */
-    int64_t classes;            /* that it tells apart, so that the data's labels can be checked */
-    int64_t positions;          /* the longest sequence that it takes; 0 for any */
-    bool per_token;             /* as in lehr_trainer_options: it is a language model */
-    lehr_scorer *loss;          /* unless the recipe names one; default lehr_score_cross_entropy */
+    int64_t classes;   /* that it tells apart, so that the data's labels can be checked */
+    int64_t positions; /* the longest sequence that it takes; 0 for any */
+    bool per_token;    /* as in lehr_trainer_options: it is a language model */
+    lehr_scorer *loss; /* unless the recipe names one; default lehr_score_cross_entropy */
+    /* The name of a safetensors file beside the model's own, from which a new run starts. */
+    const char *weights;
     bool class_targets;         /* that loss takes the labels of arrays and CSV files as i64 of [N], and not as f32 */
     const lehr_metric *metrics; /* that evaluation reports too; the list must outlive the call */
     int metric_count;

@@ -6,11 +6,12 @@ from types import ModuleType
 from lehr import _accelerate, _substitutes
 from lehr._context import Error, Stats, stats
 from lehr._explain import explain
+from lehr._export import export
 from lehr._report import Report
 from lehr._step.score import Score
 from lehr._step.train_step import TrainStep
 
-__all__ = ["Error", "Report", "Score", "Stats", "TrainStep", "explain", "stats"]
+__all__ = ["Error", "Report", "Score", "Stats", "TrainStep", "explain", "export", "stats"]
 
 _accelerate.register()
 _substitutes.register()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -96,7 +97,17 @@ def _obstacle_of(layer: nn.RNNBase, frame_values: Iterable[Any]) -> str | None:
     return None if all(p.is_cpu for p in layer.parameters()) else "cuDNN is faster than lehr's loop on the host"
 
 
+def _prepare_recorded_outputs(model: nn.Module) -> None:
+    """Transformers adds the hooks for outputs such as a router's logits in the first call, under a lock that Dynamo
+    cannot trace."""
+    capturing = sys.modules.get("transformers.utils.output_capturing")
+    outputs = getattr(type(model), "_can_record_outputs", None) or ()
+    if capturing and any(getattr(model.config, f"output_{name}", False) for name in outputs):
+        capturing.maybe_install_capturing_hooks(model)
+
+
 def _wrap_module(usual: Callable[..., Any], builder: Any, module: nn.Module) -> Any:
+    _prepare_recorded_outputs(module)
     if not isinstance(module, nn.RNNBase):
         return usual(builder, module)
     if obstacle := _obstacle_of(module, builder.tx.output.root_tx.f_locals.values()):
@@ -118,7 +129,8 @@ def _padded_targets(targets: Tensor, lengths: Tensor, frames: int) -> tuple[Tens
 
 
 def _ctc_loss(usual: Callable[..., Any], log_p: Tensor, targets: Tensor, frames: Any, lengths: Any, *rest: Any) -> Any:
-    blank, reduction, zero_infinity = (*rest, *(0, _MEAN, False)[len(rest) :])
+    settings: list[Any] = [*rest, *(0, _MEAN, False)[len(rest) :]]
+    blank, reduction, zero_infinity = settings
     if not all(isinstance(x, Tensor) or all(isinstance(n, int) for n in x) for x in (frames, lengths)):
         return usual(log_p, targets, frames, lengths, *rest)
     frames, lengths = (

@@ -167,6 +167,16 @@ static const char *choose_source(lehr_run_plan *plan, const char *path) {
     return path;
 }
 
+/* A stored run has its own weights, and those of model.pretrained can stand in for a file that is gone. */
+static void load_first_weights(lehr_run_plan *plan, const char *source, const char *name) {
+    lehr_context *context = plan->context;
+    if (!name || plan->skips_pretrained_weights || plan->request.weights || lehr_failed(context))
+        return;
+    const char *path = lehr_format(&context->arena, "%s/%s", lehr_parent_folder(&context->arena, source), name);
+    if (!plan->pretrained || lehr_is_file(path))
+        lehr_check(context, lehr_load_state(context, plan->options.model, path));
+}
+
 void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char *path) {
     lehr_context *context = plan->context;
     path = choose_source(plan, path);
@@ -195,6 +205,7 @@ void lehr_build_own_model(lehr_run_plan *plan, lehr_setting *section, const char
     plan->options.model = make(context, &reader.recipe);
     if (lehr_no_other_keys(section) && !plan->options.model)
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "%s: " ENTRY_POINT " gave NULL; return the model", path);
+    load_first_weights(plan, path, reader.recipe.weights);
     plan->classes = reader.recipe.classes;
     plan->classes_key = plan->classes > 0 ? "" : NULL;
     plan->positions = reader.recipe.positions;

@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -66,7 +67,7 @@ def _check_tensor(name: str, x: object) -> None:
 
 
 def _example(example_inputs: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
-    inputs = list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]
+    inputs: list[Any] = list(example_inputs) if isinstance(example_inputs, tuple | list) else [example_inputs]
     if len(inputs) != 1:
         raise ValueError(f"lehr.export: it was given {len(inputs)} inputs; wrap the model in one that takes one tensor")
     _check_tensor("the example", inputs[0])

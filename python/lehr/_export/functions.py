@@ -90,7 +90,8 @@ class Functions:
         inputs = list(dict.fromkeys(code for statement in statements for code in statement.uses if code not in own))
         path, kind = _common_path(statements), c_text.identifier(kind)
         name = self.define(f"call_{kind}", statements, inputs, result, path)
-        arguments: list[list[Part]] = [["g"], *([] if path is None else [[Member(path)]]), *([Use(x)] for x in inputs)]
+        arguments: list[list[Part]] = [["g"]] if path is None else [["g"], [Member(path)]]
+        arguments += [[Use(code)] for code in inputs]
         return Statement([f"{name}(", *joined(arguments), ")"], (), result, kind.lower(), calls_module=True)
 
     def outline(self, statements: Sequence[Statement], used_later: Collection[int], depth: int = 0) -> list[Statement]:

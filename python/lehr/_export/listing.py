@@ -92,7 +92,7 @@ class Listing(Graph):
         tensors.add(code)
         return self._tensors[code]
 
-    def _size(self, size: Size) -> list[Part]:
+    def _size_parts(self, size: Size) -> list[Part]:
         return [size] if isinstance(size, Dynamic) else [f"lehr_fixed({size})"]
 
     def _options(self, kind: str, options: Any, tensors: set[int]) -> list[Part]:
@@ -113,9 +113,9 @@ class Listing(Graph):
         if kind == "lehr_value":
             return self._value(x, tensors)
         if kind == "lehr_size":
-            return self._size(x)
+            return self._size_parts(x)
         if kind == "lehr_shape":
-            sizes = [self._size(size_of_code(self, code)) for code in x.size[: x.rank]]
+            sizes = [self._size_parts(size_of_code(self, code)) for code in x.size[: x.rank]]
             return ["LEHR_SHAPE(", *joined(sizes), ")"] if sizes else ["(lehr_shape){0}"]
         if kind == "lehr_ints":
             return [f"LEHR_INTS({', '.join(map(str, x.at[: x.count]))})" if x.count else "(lehr_ints){0}"]
@@ -208,7 +208,7 @@ class Listing(Graph):
     def _spell_size(self, size: Size, at_hand: Sequence[int], earlier: Sequence[int]) -> list[Part]:
         """From a value that has it, best one that is at hand, or else by the arithmetic that made it."""
         if isinstance(size, int):
-            return self._size(size)
+            return self._size_parts(size)
         if found := self._size_from(size, at_hand):
             return found
         if size not in self._formulas:

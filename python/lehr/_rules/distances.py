@@ -16,7 +16,7 @@ def _slopes(differences: Value, distances: Value, p: float) -> Value:
     signs = (differences > 0).to(sizes.dtype) - (differences < 0).to(sizes.dtype)
     if p in (0, 1, math.inf):
         return signs * (sizes.eq(distances) if p == math.inf else p)
-    slopes = differences / distances if p == 2 else signs * (sizes / distances).pair("pow", p - 1)
+    slopes = differences / distances if p == 2 else signs * sizes.pair("pow", p - 1) / distances.pair("pow", p - 1)
     return (distances.eq(0) | sizes.eq(0) if p < 1 else distances.eq(0)).where(0, slopes)
 
 

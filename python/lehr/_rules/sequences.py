@@ -6,6 +6,7 @@ from typing import Any
 
 from lehr._context import Unsupported
 from lehr._library import lib
+from lehr._rules.movement import flip
 from lehr._rules.registry import Op, at_least_1d, gradients, rule
 from lehr._values import Value
 
@@ -18,8 +19,16 @@ def scan(op: Op, x: Value, dim: int) -> Value:
 
 
 @rule("lehr.cumprod_backward")
-def cumprod_backward(op: Op, dy: Value, x: Value, dim: int) -> Value | None:
-    return gradients(lambda x: x.op("cumprod", dim), [x], dy)[0]
+def cumprod_backward(op: Op, dy: Value, x: Value, dim: int) -> Value:
+    """As in eager mode, what lies behind a zero has no say in the gradients before it, even if it is not finite."""
+    is_zero = x.eq(0)
+    zeros = is_zero.op("cumsum", dim)
+    is_before, is_after_one = zeros.eq(0), zeros.eq(1)
+    products = is_before.where(x, 1).op("cumprod", dim)
+    of_nonzeros = flip(op, flip(op, is_before.where(products * dy, 0), [dim]).op("cumsum", dim), [dim]) / x
+    later_products = (is_after_one & ~is_zero).where(x, 1).op("cumprod", dim)
+    of_zero = products * is_after_one.where(later_products * dy, 0).reduce("sum", [dim], keepdim=True)
+    return is_before.where(of_nonzeros, (is_after_one & is_zero).where(of_zero, 0))
 
 
 @rule("lehr.recurrence")
@@ -30,8 +39,7 @@ def recurrence(op: Op, inputs: Value, weight: Value, bias: Value, initial: Value
 
 @rule("lehr.recurrence_backward")
 def recurrence_backward(op: Op, dy: Value, *arguments: Any) -> list[Value | None]:
-    *operands, cell, reverse = arguments
-    return gradients(lambda *twins: recurrence(op, *twins, cell, reverse), operands, dy)
+    return gradients(lambda *twins: recurrence(op, *twins, *arguments[4:]), arguments[:4], dy)
 
 
 @rule("lehr.ctc_loss")

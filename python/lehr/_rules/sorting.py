@@ -43,16 +43,19 @@ def _rows(x: Value, dim: int | None) -> Value:
     return x.reshape([math.prod(x.shape)]) if dim is None else at_least_1d(x).move_axis(dim, -1)
 
 
-def _ranked(op: Op, rows: Value, rank: Operand, stable: bool = True) -> Found:
+def _ranked(op: Op, rows: Value, rank: Operand) -> Found:
     """What a sort would put at one place of each row."""
-    order = rows.op("argsort", -1, lib.lehr_sort_options(stable=stable))
+    order = rows.op("argsort", -1, lib.lehr_sort_options(stable=True))
     at = order.op("gather", -1, op.graph.value(rank, torch.int64).expand([*rows.shape[:-1], 1]))
     return rows.op("gather", -1, at).reshape(op.shape), at.reshape(op.shape)
 
 
 @rule("kthvalue.default")
 def kthvalue(op: Op, x: Value, k: Size, dim: int, _: bool) -> Found:
-    return _ranked(op, _rows(x, dim), k - 1)
+    rows, options = _rows(x, dim), lib.lehr_topk_options(smallest=True, unsorted=True)
+    least = (rows.op(name, k, -1, options) for name in ("topk", "argtopk"))
+    values, positions = (part.narrow(-1, k - 1, 1).reshape(op.shape) for part in least)
+    return values, positions
 
 
 @rule("median.default median.dim nanmedian.default nanmedian.dim")

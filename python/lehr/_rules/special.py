@@ -17,10 +17,10 @@ _UNARY = {
     **{f"special_bessel_{name}": name for name in ("j0", "j1", "y0", "y1")},
     **{f"special_scaled_modified_bessel_{name}": f"{name}e" for name in ("k0", "k1")},
 }
-_BINARY = {"copysign": "copysign", "polygamma": "polygamma", "special_zeta": "zeta"}
-_BINARY |= {"igamma": "igamma", "igammac": "igammac"}
+_BINARY = {"copysign": "copysign", "special_zeta": "zeta", "igamma": "igamma", "igammac": "igammac"}
 _POLYNOMIALS = ("hermite_h", "hermite_he", "laguerre_l", "legendre_p", *(f"chebyshev_{kind}" for kind in "tuvw"))
 _BINARY |= {f"special_{name.replace('_', '_polynomial_')}": name for name in _POLYNOMIALS}
+_TURNS_MINUS_ZERO = bool(torch.tensor(-0.0, device="cpu").angle())  # which PyTorch has changed
 
 
 def special(name: str, first: Value, second: Value | None = None) -> Value:
@@ -41,11 +41,6 @@ def atan2(op: Op, y: Value, x: Value) -> Value:
     return op.cast(y).op("atan2", op.cast(x))
 
 
-@rule("angle")
-def angle(op: Op, x: Value) -> Value:
-    return x.ne(x).where(op.cast(x), op.cast(x < 0) * math.pi)
-
-
 @rule("hypot")
 def hypot(op: Op, a: Value, b: Value) -> Value:
     a, b = a.to(torch.float64), b.to(torch.float64)
@@ -55,6 +50,18 @@ def hypot(op: Op, a: Value, b: Value) -> Value:
 @rule("signbit")
 def signbit(op: Op, x: Value) -> Value:
     return (special("copysign", op.graph.value(1, x.dtype), x) if x.dtype.is_floating_point else x) < 0
+
+
+@rule("angle")
+def angle(op: Op, x: Value) -> Value:
+    return x.ne(x).where(op.cast(x), op.cast(signbit(op, x) if _TURNS_MINUS_ZERO else x < 0) * math.pi)
+
+
+@rule("polygamma.default")
+def polygamma(op: Op, order: int, x: Value) -> Value:
+    """From the order 2 on, PyTorch has NaN at infinity."""
+    y = special("polygamma", op.cast(order), op.cast(x))
+    return x.eq(math.inf).where(math.nan, y) if order > 1 else y
 
 
 @rule(" ".join(_UNARY))

@@ -41,7 +41,8 @@ from lehr._translate import in_schema_order, is_view, op_name, tensors_in
 
 aten = torch.ops.aten
 _library = torch.library.Library("lehr_whole", "DEF")
-_STOPS = (aten.detach.default, aten._local_scalar_dense.default)  # the second is item()
+_STOPS: tuple[Any, ...] = (aten.detach.default, aten._local_scalar_dense.default)  # the second is item()
+_STOPS += tuple(getattr(aten, f"{name}_like").default for name in ("empty", "zeros", "ones", "full", "rand", "randn"))
 _composite_of: dict[torch._ops.OpOverload, torch._ops.OpOverload] = {}
 
 
