@@ -8,7 +8,6 @@
 #include "ir/dtype.h"
 #include "optim/optimizer.h"
 #include "runtime/context.h"
-#include "train/buffer_backup.h"
 #include "train/trainer.h"
 
 static lehr_value count_tokens(lehr_graph *g, lehr_value targets) {
@@ -58,9 +57,9 @@ static bool run(lehr_trainer *t, bool is_collective, bool updates) {
     return true;
 }
 
-static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates, lehr_buffer_backup *backup) {
+static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) {
     const lehr_trainer_options *o = &t->options;
-    if (!lehr_record_training(t, microbatch, updates) || (!updates && !lehr_back_up_buffers(backup, o->model)) ||
+    if (!lehr_record_training(t, microbatch, updates) || (!updates && !lehr_back_up_buffers(&t->backup, o->model)) ||
         !run(t, updates || o->sync_batchnorm || lehr_exchanges_each_microbatch(o->optimizer), updates))
         return false;
     t->tokens += (int64_t)lehr_tensor_get(t->token_count, 0);
@@ -69,11 +68,11 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates, 
 
 /* Which microbatches are a rank's last depends on the number of ranks. So with rank_invariant all run one program, and
  * the update is another. */
-static bool update_apart(lehr_trainer *t, const lehr_buffer_backup *backup) {
+static bool update_apart(lehr_trainer *t) {
     static const char warning[] = "the model updates buffers, such as BatchNorm's statistics, from each rank's own "
                                   "samples; rank_invariant covers its weights, but not those, nor evaluation";
     lehr_context *context = t->state.context;
-    if (backup->saved.count > 0 && lehr_rank(context) == 0 && lehr_first_time(context, warning))
+    if (t->backup.saved.count > 0 && lehr_rank(context) == 0 && lehr_first_time(context, warning))
         lehr_warn(context, "%s", warning);
     lehr_graph *g = t->state.graph = lehr_begin(context);
     t->values.outlets_in_use = 0;
@@ -84,17 +83,16 @@ static bool update_apart(lehr_trainer *t, const lehr_buffer_backup *backup) {
 static bool train_microbatches(lehr_trainer *t) {
     const int64_t count = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch);
     const bool is_invariant = t->options.optimizer->exchange.rank_invariant;
-    lehr_buffer_backup backup = {.arena.error = &t->state.context->error};
     bool well = true;
     t->tokens = 0;
+    lehr_start_backup(&t->backup);
     for (int64_t microbatch = 0; well && microbatch < count; microbatch++)
-        well = train_microbatch(t, microbatch, microbatch == count - 1 && !is_invariant, &backup);
-    well = well && (!is_invariant || update_apart(t, &backup));
+        well = train_microbatch(t, microbatch, microbatch == count - 1 && !is_invariant);
+    well = well && (!is_invariant || update_apart(t));
     if (!well) {
         lehr_zero_grad(t->options.optimizer);
-        lehr_restore_buffers(&backup);
+        lehr_restore_buffers(&t->backup);
     }
-    lehr_arena_release(&backup.arena);
     return well;
 }
 

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "data/formats/safetensors.h"
 #include "data/loader.h"
+#include "train/buffer_backup.h"
 #include "train/outcomes.h"
 
 enum { LEHR_MAX_VALUE_NAME = 100 };
@@ -53,6 +54,7 @@ struct lehr_trainer {
     double clock_at_zero;   /* what the clock would have read when the run began, had it never paused */
     lehr_tensor *loss, *token_count;
     int64_t tokens; /* of this rank, in the step at hand */
+    lehr_buffer_backup backup;
     lehr_values values;
     lehr_outcomes outcomes;
     LEHR_LIST(lehr_kept_tensor) kept;

@@ -2,6 +2,8 @@
 #include <math.h>
 #include <string.h>
 
+#include <lehr/train.h>
+
 #include "backend/device.h"
 #include "runtime/context.h"
 #include "support/gpu_sim.h"
@@ -100,6 +102,40 @@ static void a_steady_step_allocates_nothing_and_waits_once(void **state) {
     }
 }
 
+/* Trains on batches of two microbatches. Returns how often that waited for the GPU. */
+static int64_t waits_of_fit(lehr_context *context, lehr_module *model, int64_t steps, bool ends_in_nan) {
+    enum { BATCH = 4 };
+    lehr_tensor *inputs = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(steps * BATCH, WIDTH));
+    lehr_manual_seed(context, 1);
+    lehr_tensor_fill_normal(inputs, 0, 1);
+    if (ends_in_nan)
+        lehr_tensor_set(inputs, lehr_tensor_count(inputs) - 1, NAN);
+    lehr_trainer_options options = {
+        .model = model,
+        .optimizer = lehr_sgd(model, 0.1, NULL),
+        .train_data = lehr_tensor_dataset(context, "noise", inputs,
+                                          lehr_tensor_create(context, LEHR_I64, LEHR_INTS(steps * BATCH))),
+        .batch_size = BATCH,
+        .microbatch_size = BATCH / 2};
+    assert_true(lehr_parse_time("1ep", &options.max_duration));
+    const int64_t before = gpu_sim_counters_now()->waits;
+    assert_int_equal(lehr_fit(lehr_trainer_create(context, &options)), ends_in_nan ? LEHR_ERROR_VALUE : LEHR_OK);
+    return gpu_sim_counters_now()->waits - before;
+}
+
+static void buffers_are_backed_up_without_leaving_the_gpu(void **state) {
+    if (!gpu_sim_counters_now())
+        skip();
+    lehr_module *models[3];
+    for (int i = 0; i < LEHR_LENGTH(models); i++)
+        models[i] = lehr_nn_batch_norm(*state, WIDTH, NULL);
+    (void)waits_of_fit(*state, models[0], 3, true);
+    assert_int_equal(waits_of_fit(*state, models[1], 4, false) - waits_of_fit(*state, models[2], 2, false), 2 * 2);
+    for (int i = 0; i < WIDTH; i++) /* the refused third step left no trace */
+        assert_true(lehr_tensor_get(lehr_get_tensor(models[0], "running_mean"), i) ==
+                    lehr_tensor_get(lehr_get_tensor(models[2], "running_mean"), i));
+}
+
 static void copies_larger_than_the_pinned_memory_arrive_whole(void **state) {
     enum { WORDS = (21 << 20) / 4 + 3 };
     lehr_device *gpu = ((lehr_context *)*state)->device;
@@ -151,6 +187,7 @@ int main(void) {
         scratch_test(every_run_has_the_same_bits),
         cmocka_unit_test(ranks_learn_what_they_learn_on_cpus),
         test_on(cuda, a_steady_step_allocates_nothing_and_waits_once),
+        test_on(cuda, buffers_are_backed_up_without_leaving_the_gpu),
         test_on(cuda, copies_larger_than_the_pinned_memory_arrive_whole),
         test_on(cuda, a_kernel_is_widened_for_sizes_past_32_bits),
         test_on(cuda, a_kernel_may_read_more_buffers_than_a_launch_has_room_for),
