@@ -251,7 +251,7 @@ static lehr_loop_shape shape_of_epilogue(const lehr_gpu_compilation *c, const le
     const lehr_vector_form form = lehr_vector_form_of(c, k, WIDEST_PACK);
     if (form.crossing_bytes)
         return (lehr_loop_shape){CROSSING_LANES, THREADS / CROSSING_LANES, form.width, .sweeps_columns = true};
-    const int width = form.cost <= LEHR_LIGHT_COST ? form.width : 1, lanes = tile_columns / width;
+    const int width = form.cost <= 3 * LEHR_LIGHT_COST ? form.width : 1, lanes = tile_columns / width;
     return (lehr_loop_shape){lanes, THREADS / lanes, width};
 }
 

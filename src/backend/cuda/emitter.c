@@ -135,7 +135,7 @@ void lehr_write_serial_loop(lehr_cuda_emitter *e, const lehr_expr *reduce, const
     const int i = reduce->loop;
     lehr_add_term(e, a, i, lehr_value_code(&e->printer, reduce->in[0]).text);
     const char *limit = lehr_cuda_index(e, reduce->limit).text;
-    lehr_put(&e->printer, outer, "#pragma unroll %d", reduce->in[0]->kind == LEHR_EXPR_LOAD ? 8 : 1);
+    lehr_put(&e->printer, outer, "#pragma unroll %d", reduce->in[0]->kind == LEHR_EXPR_LOAD ? 4 : 1);
     lehr_close_loop(&e->printer, i, outer,
                     TEXT("for (index i%d = %s; i%d < %s; i%d += %d)", i, first, i, limit, i, step));
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "passes/describer.h"
 
 enum { SHARED_BYTES_UNASKED = 32 << 10 /* with a kernel's static part, it stays below the 48 KB that need no leave */ };
@@ -38,9 +39,20 @@ static const char *name_of(batch *b, const module *m, int member) {
     return lehr_format(&b->scratch, "%s%d", m->family->name, member);
 }
 
+/* A heavy function has a module of its own, which other programs can find in the cache. But where a family has many,
+ * there are modules enough for every thread, and it pays to share their fixed cost. */
+static int members_per_module(const batch *b, const lehr_function_family *family) {
+    enum { ENOUGH_MODULES = 8, MOST_HEAVY_MEMBERS = 5 };
+    int count = 0;
+    LEHR_EACH (function, b->f->all)
+        count += (*function)->family == family;
+    return (int)lehr_max(family->per_module, lehr_min(count / ENOUGH_MODULES, MOST_HEAVY_MEMBERS));
+}
+
 static void add_to_module(batch *b, lehr_gpu_function *function, lehr_index_width width) {
+    const int most = members_per_module(b, function->family);
     LEHR_EACH (m, b->modules)
-        if (m->family == function->family && m->width == width && m->members.count < m->family->per_module) {
+        if (m->family == function->family && m->width == width && m->members.count < most) {
             LEHR_PUSH(&b->scratch, m->members, function);
             return;
         }

@@ -11,7 +11,7 @@ typedef enum { LEHR_NARROW, LEHR_WIDE, LEHR_INDEX_WIDTHS } lehr_index_width;
 typedef struct {
     const char *name;
     const char *header;   /* of kernels/ */
-    int per_module;       /* light ones share a module, since each costs NVRTC a fixed time */
+    int per_module;       /* light ones share a module, since each costs NVRTC a fixed time; see functions.c */
     bool needs_registers; /* so the assembler may not spill a few of them to fit more blocks */
 } lehr_function_family;
 

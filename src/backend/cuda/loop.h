@@ -35,10 +35,19 @@ struct lehr_gpu_loop {
     lehr_cuda_emitter *emitter;
 };
 
-/* How many of a launch's arguments the loop takes, if it shares one. */
+typedef LEHR_LIST(const lehr_gpu_loop *) lehr_gpu_loops;
+
+/* How many of a launch's arguments the loop takes, if it shares one. The launch needs one more. */
 int lehr_words_of_loop(const lehr_gpu_loop *loop);
-/* Adds one command that runs the loops side by side. */
-void lehr_finish_loops(lehr_gpu_compilation *c, const lehr_gpu_loop *const *loops, int count);
+
+/* A function that holds the code of some loops, and runs any launch of those. */
+typedef struct lehr_loop_function lehr_loop_function;
+typedef LEHR_LIST(lehr_loop_function *) lehr_loop_functions;
+
+/* Gives a launch of these loops one of the functions, which may grow, or a new one. */
+lehr_loop_function *lehr_choose_loop_function(lehr_gpu_compilation *c, lehr_loop_functions *all, lehr_gpu_loops loops);
+/* Once every launch has its function, adds the command that runs the loops side by side. */
+void lehr_finish_loops(lehr_gpu_compilation *c, lehr_loop_function *function, lehr_gpu_loops loops);
 
 /* Adds a statement to a loop of the backend's own, which stores the value in a new, dense buffer. */
 lehr_statement lehr_store_in_scratch(lehr_gpu_compilation *c, lehr_kernel *k, const lehr_expr *value);

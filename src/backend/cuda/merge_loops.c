@@ -13,7 +13,8 @@ static const double most_added_elements = 1 << 23;
 /* A command in the new order, or loops that are to become one. */
 typedef struct {
     lehr_pending_command all; /* the lists are those of all the loops */
-    LEHR_LIST(const lehr_gpu_loop *) loops;
+    lehr_gpu_loops loops;
+    lehr_loop_function *function;
     int words;
     double elements, most_elements; /* of the temporaries of all loops, and of one */
 } group;
@@ -48,7 +49,7 @@ static bool are_independent(const merger *m, const group *a, const group *b) {
 }
 
 static bool have_room(const group *a, const group *b) {
-    return a->loops.count > 0 && a->words + b->words <= LEHR_MOST_WORDS &&
+    return a->loops.count > 0 && a->words + b->words < LEHR_MOST_WORDS &&
            a->elements + b->elements - fmax(a->most_elements, b->most_elements) <= most_added_elements;
 }
 
@@ -132,13 +133,16 @@ void lehr_merge_loops(lehr_gpu_compilation *c) {
     merger m = {c, LEHR_NEW(c->g->arena, group, c->commands.count)};
     LEHR_EACH (pending, c->commands)
         place(&m, pending);
+    lehr_loop_functions functions = {0};
+    for (group *g = m.order; g < m.order + m.count; g++)
+        g->function = g->loops.count > 0 ? lehr_choose_loop_function(c, &functions, g->loops) : NULL;
     c->commands.count = 0;
     for (const group *g = m.order; g < m.order + m.count; g++) {
         if (g->loops.count == 0) {
             LEHR_PUSH(c->g->arena, c->commands, g->all);
             continue;
         }
-        lehr_finish_loops(c, g->loops.at, g->loops.count);
+        lehr_finish_loops(c, g->function, g->loops);
         c->commands.at[c->commands.count - 1].command.kernels = g->all.command.kernels;
     }
 }

@@ -72,7 +72,7 @@ lehr_gpu_launch lehr_make_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call,
                                     .call = call,
                                     .width = width_for(plan, call),
                                     .blocks = blocks,
-                                    .words = LEHR_NEW(&plan->arena, int64_t, count),
+                                    .words = LEHR_NEW(&plan->arena, int64_t, lehr_max(count, call->struct_words)),
                                     .addresses = LEHR_NEW(&plan->arena, void *, count)};
     for (int i = 0; i < count; i++)
         launch.addresses[i] = &launch.words[i];

@@ -21,6 +21,7 @@ enum { LEHR_MOST_WORDS = 4096 / sizeof(int64_t) };
 typedef struct {
     lehr_gpu_function *function;
     int setting_count;
+    int struct_words;                /* if not 0, the arguments are the start of one struct of that size */
     LEHR_LIST(int) buffers, symbols; /* ids and numbers */
     LEHR_LIST(lehr_size) indices;    /* all that it computes, to see whether they fit 32 bits */
     /* More arguments than a launch takes, as a concat of every parameter's norm has, are uploaded to a buffer. */

@@ -31,11 +31,11 @@ static lehr_cuda_accumulator *accumulator_of(const writer *w, const lehr_stateme
 /* What both forms share */
 
 /* A light body waits for its loads, so several rounds of it are in flight at once. A heavy one would only take long to
- * compile. */
+ * compile, and a pack is several rounds already. */
 static int unrolling_for(const writer *w, int stage) {
-    const int cost = lehr_cost_of_sweep(w->e->c, w->k, stage);
     if (w->shape.width > 1)
-        return cost * w->shape.width <= 2 * LEHR_LIGHT_COST ? 2 : 1;
+        return 1;
+    const int cost = lehr_cost_of_sweep(w->e->c, w->k, stage);
     return cost <= LEHR_LIGHT_COST ? 4 : cost <= 3 * LEHR_LIGHT_COST ? 2 : 1;
 }
 

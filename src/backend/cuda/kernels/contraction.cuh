@@ -72,12 +72,11 @@ template <class T, int LINES, bool ALONG_TERMS, int WIDTH> struct copies {
         return (TILE_THREADS % ACROSS == 0 || run_in(0) < AT_ONCE) && (RUNS % AT_ONCE == 0 || run_in(round) < RUNS);
     }
 
-    /* Returns a function that starts the copies of the terms from k on, with zeros from `end` on. Lines past `count`
-     * repeat the last, as their products are not used. */
+    /* Returns a function that starts the copies of the terms from k on. It gives zeros for the terms from `end` on, and
+     * for the lines from `count` on. */
     template <class Source> static INLINE auto copier(const Source &from, index first_line, index count) {
         const auto of_line = [=](int round) {
-            return from.of_line(ALONG_TERMS ? least(first_line + run_in(round), count - 1)
-                                            : least(first_line + along(), count - WIDTH));
+            return from.of_line(first_line + (ALONG_TERMS ? run_in(round) : along()));
         };
         constexpr int KEPT = ALONG_TERMS && ROUNDS <= 4 ? ROUNDS : 1; /* lines whose shares stay in registers */
         struct {
@@ -94,7 +93,7 @@ template <class T, int LINES, bool ALONG_TERMS, int WIDTH> struct copies {
                 const element e = from.locate(!ALONG_TERMS     ? kept.of_line[0] + from.of_term(k + term)
                                               : KEPT == ROUNDS ? kept.of_line[round % KEPT] + of_own_term
                                                                : of_line(round) + of_own_term);
-                const bool exists = e.exists && k + term < end;
+                const bool exists = e.exists && k + term < end && first_line + line < count;
                 start_copy<WIDTH>(to.at(line, term), from.buffer + (exists ? e.offset : 0), exists);
             }
         };
@@ -222,7 +221,7 @@ template <class A, class B, int WARP_COLUMNS, int STAGES, bool ON_TENSOR_CORES, 
         each_element([&](index m, index n) {
             const index parts = pieces_of(size.terms, cut.terms_per_part);
             float total = 0;
-            UNROLLED_BY(8)
+            UNROLLED_BY(4)
             for (index p = 0; p < parts; p++)
                 total += *place_in_parts(p, m, n);
             at(m, n) = total;

@@ -61,7 +61,7 @@ template <int LANES, int DEPTH, class T, T (*COMBINE)(T, T)> INLINE T combine_do
             of_thread[threadIdx.x] = value;
         __syncthreads();
         if (threadIdx.x < LANES) {
-            UNROLLED_BY(8)
+            UNROLLED_BY(DEPTH > 8 ? 3 : 8)
             for (int team = 1; team < DEPTH; team++)
                 value = COMBINE(value, of_thread[team * LANES + threadIdx.x]);
         }
@@ -102,18 +102,19 @@ struct merged_loop {
     long long first_block, code, rows_per_block, buffers, symbols;
 };
 
-/* The launch's one parameter. */
-template <int LOOPS, int WORDS> struct merged_loops {
-    merged_loop loop[LOOPS];
+/* The launch's one parameter: the count of its loops, a merged_loop for each, and then their arguments. */
+template <int WORDS> struct merged_loops {
     long long word[WORDS];
 
-    /* The last loop that starts at or before this block. */
-    INLINE const merged_loop &of_block() const {
-        int low = 0;
-        UNROLLED
-        for (int count = LOOPS; count > 1; count -= count / 2)
-            low += (unsigned)loop[low + count / 2].first_block <= blockIdx.x ? count / 2 : 0;
-        return loop[low];
+    /* The last loop that starts at or before this block. It goes by indices, since NVRTC 13.0 can hang on a loop that
+     * moves a pointer through a parameter. */
+    INLINE merged_loop of_block() const {
+        constexpr int SIZE = sizeof(merged_loop) / sizeof *word;
+        int at = 1;
+        ROLLED
+        for (unsigned count = word[0]; count > 1; count -= count / 2)
+            at += (unsigned)word[at + count / 2 * SIZE] <= blockIdx.x ? count / 2 * SIZE : 0;
+        return {word[at], word[at + 1], word[at + 2], word[at + 3], word[at + 4]};
     }
 
     template <class T> INLINE T *buffer(const merged_loop &of, int i) const {
