@@ -88,7 +88,7 @@ gpu-sim: build/compile_commands.json
 	@cmake --build build --parallel $(JOBS) --target gpu_sim
 
 # The tests that run on any GPU. The other ones in tests/cuda need the simulator.
-GPU_TESTS = cuda.test_kernels cuda.test_steps $(shell ctest --test-dir build-check --show-only | sed -n 's/.*: cuda\.\(.*\.test_\)/\1/p')
+GPU_TESTS = cuda.test_kernels cuda.test_steps cuda.test_replay cuda.test_cublas $(shell ctest --test-dir build-check --show-only | sed -n 's/.*: cuda\.\(.*\.test_\)/\1/p')
 
 gpu-bundle: packages-test build-check/compile_commands.json
 	@cmake --build build-check --parallel $(JOBS) --target lehr_command $(GPU_TESTS)

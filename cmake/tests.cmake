@@ -72,5 +72,5 @@ if(NOT LEHR_CORE_ONLY AND NOT LEHR_SANITIZE)
     set_tests_properties(release.${stem} PROPERTIES ENVIRONMENT "${test_environment};LEHR_BUILD_DIR=${PROJECT_BINARY_DIR}"
                                                     TIMEOUT 900)
   endforeach()
-  add_dependencies(release.test_gpu_bundle cuda.ops.test_cumsum)
+  add_dependencies(release.test_gpu_bundle cuda.ops.test_cumsum cuda.test_replay)
 endif()

@@ -27,6 +27,7 @@ LEHR, WITH_LIBRARIES = str(HERE / "lehr"), str(HERE / "with-libraries")
 WORKLOADS = ["mnist", "llama", "resnet18", "mlp", "embedhead", "spatialnet"]
 SANITIZERS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 FIRST_TESTS = ["kernels", "matmul", "attention", "convolution", "reductions", "indexing"]
+REPLAY_TEST, CUBLAS_TEST = "cuda.test_replay", "cuda.test_cublas"
 SECONDS_FOR_A_WHOLE_JOB = 1800
 SIMULATOR = "Simulated"  # how its devices' names begin
 
@@ -57,8 +58,20 @@ def doctor() -> list[Job]:
     return [Job("doctor", [LEHR, "doctor"], must_print=r"(?m)^cuda:\d+ .*\n +passed")]
 
 
+def test_job(name: str) -> Job:
+    return Job(name, [WITH_LIBRARIES, str(HERE / "tests" / name)])
+
+
 def ops() -> list[Job]:
-    return [Job(path.name, [WITH_LIBRARIES, str(path)]) for path in test_programs()]
+    return [test_job(path.name) for path in test_programs() if path.name not in (REPLAY_TEST, CUBLAS_TEST)]
+
+
+def graphs() -> list[Job]:
+    return [test_job(REPLAY_TEST)]
+
+
+def cublaslt() -> list[Job]:
+    return [test_job(CUBLAS_TEST)]
 
 
 def sanitizer() -> list[Job]:
@@ -97,11 +110,13 @@ def race() -> list[Job]:
 
 STAGES = {
     "doctor": Stage(doctor, 60),
-    "ops": Stage(ops, 100),
+    "graphs": Stage(graphs, 10),
+    "cublaslt": Stage(cublaslt, 20),
+    "ops": Stage(ops, 80),
     "pytorch": Stage(pytorch, 60, needs_hardware=True),
     "sanitizer": Stage(sanitizer, 60, needs_hardware=True),
     "parity": Stage(parity, 100),
-    "race": Stage(race, 90, needs_hardware=True),
+    "race": Stage(race, 80, needs_hardware=True),
 }
 
 

@@ -13,7 +13,7 @@ class Bundle(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = class_folder(cls) / "a bundle"
-        run(ROOT / "scripts/gpu_bundle/pack.sh", BUILD, cls.folder, "ops.test_cumsum")
+        run(ROOT / "scripts/gpu_bundle/pack.sh", BUILD, cls.folder, "ops.test_cumsum", "cuda.test_replay")
 
     def check(self, stage, **variables):
         libraries = os.pathsep.join(filter(None, [str(BUILD / "gpu-sim"), os.environ.get("LD_LIBRARY_PATH")]))
@@ -35,6 +35,9 @@ class Bundle(unittest.TestCase):
         self.assertRegex(result.stdout, r"passed +ops +ops.test_cumsum")
         self.assertIn("All that ran passed in the simulator", result.stdout)
         self.assertEqual(result.returncode, 0)
+
+    def test_graphs_have_a_stage_of_their_own(self):
+        self.assertRegex(self.check("graphs").stdout, r"passed +graphs +cuda.test_replay")
 
     def test_with_no_gpu_it_fails_and_goes_on(self):
         result = self.check("ops", GPU_SIM_DEVICES="0")
