@@ -93,7 +93,7 @@ static const fault faults[] = {
     {PRODUCT, "\"memory\");\n    __syncthreads();", "\"memory\");", "race"},
     {PRODUCT, "wait_for_copies<0>();\n        if (has_work)", "if (has_work)", "race"},
     {PRODUCT, "multiply(a, b);\n        __syncthreads();", "multiply(a, b);", "race"},
-    {PRODUCT, " && first_line + line < count;", ";", "out of bounds"},
+    {PRODUCT, " && first_line + line < count;", ";", "read of what was never written"},
     {PRODUCT, "ALONG_TERMS ? SLICE + SLICE / 4 :", "ALONG_TERMS ? SLICE + 2 :", "misaligned access"},
     {PRODUCT, "modulo(started++, STAGES)", "started++", "out of bounds"},
     {PRODUCT, "static_assert(!IN_PAIRS);", "if (lane == 31) return;", "never reaches this"},
