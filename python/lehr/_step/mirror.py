@@ -99,7 +99,7 @@ class Trained:
         return lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode())
 
     def lend_moment(self, optimizer: int, state: dict[str, Any], name: str) -> None:
-        moment = state.get(name)
+        moment: Any = state.get(name)
         if moment is not None and moment is self.moments.get(name) and self._lent[name] == moment.data_ptr():
             return
         moment = self.moments[name] = self._moment(state, name)
