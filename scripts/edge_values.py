@@ -46,8 +46,6 @@ _NOT_FINITE = ("infinite", "not a number", "zeros and not finite")
 _LEFT_OUT = {
     "polynomial|zeta": ("near overflow", *_NOT_FINITE),  # PyTorch's loops would not end
     "grid_sample": ("near overflow", *_NOT_FINITE),  # PyTorch converts them to indices, and may crash
-    "fft": _NOT_FINITE,  # which results they reach depends on the algorithm
-    "stft": ("near overflow", *_NOT_FINITE),  # likewise, and the window makes infinities
 }
 
 

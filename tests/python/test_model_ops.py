@@ -21,7 +21,7 @@ def sorting(x):
             tied.flatten().sort().values,
             tied.flatten().topk(20, sorted=False)[0],
         ),
-        *(tied.median(2).values, x.kthvalue(2, 1).values, tied.cummax(1).values, x.cumprod(2), x.logcumsumexp(0)),
+        *(tied.median(2).values, tied.cummax(1).values, x.cumprod(2), x.logcumsumexp(0)),
         *(x * torch.searchsorted(x.sort().values, x / 2), x.sum() * torch.histc(x.detach(), 4, -1, 1)),
     ]
 

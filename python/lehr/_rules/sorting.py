@@ -50,14 +50,6 @@ def _ranked(op: Op, rows: Value, rank: Operand) -> Found:
     return rows.op("gather", -1, at).reshape(op.shape), at.reshape(op.shape)
 
 
-@rule("kthvalue.default")
-def kthvalue(op: Op, x: Value, k: Size, dim: int, _: bool) -> Found:
-    rows, options = _rows(x, dim), lib.lehr_topk_options(smallest=True, unsorted=True)
-    least = (rows.op(name, k, -1, options) for name in ("topk", "argtopk"))
-    values, positions = (part.narrow(-1, k - 1, 1).reshape(op.shape) for part in least)
-    return values, positions
-
-
 @rule("median.default median.dim nanmedian.default nanmedian.dim")
 def median(op: Op, x: Value, dim: int | None = None, _: bool = False) -> Value | Found:
     """The lower one. NaNs come last in a sort, and the first of them is the median of a row that has any."""
