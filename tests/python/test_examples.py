@@ -122,7 +122,8 @@ def test_explain_on_gpus(precision):
     out, err = launch(SIMULATED_GPU, *arguments, launcher=TORCHRUN, COLUMNS="300")
     assert "lehr: warning" not in err
     assert re.findall(r"^graphs +(\d)$", out, re.MULTILINE) == ["3", "1"]
-    assert len(re.findall(r"^fallbacks +none$", out, re.MULTILINE)) == 2 and "launches" in out
+    assert len(re.findall(r"^fallbacks +none$", out, re.MULTILINE)) == 2
+    assert re.findall(r"^backend +(\w+)$", out, re.MULTILINE) == ["cuda"] * 4
 
 
 # Starting two ranks costs more than most of these runs do, so one launch makes them all.
