@@ -331,7 +331,8 @@ static lehr_run_folder_options copy_options(lehr_arena *arena, lehr_run_folder_o
     for (int i = 0; files && i < o.file_count; i++) {
         const lehr_run_file *file = &o.files[i];
         files[i] = (lehr_run_file){copy_of(arena, file->name),
-                                   file->bytes ? lehr_arena_copy(arena, file->bytes, file->size) : NULL, file->size};
+                                   file->bytes ? lehr_arena_copy(arena, file->bytes, file->size) : NULL, file->size,
+                                   file->is_saved_with_weights};
     }
     o.files = files;
     o.recipe = copy_of(arena, o.recipe);

@@ -132,6 +132,18 @@ static void a_run_keeps_its_base_narrow_and_resumes_to_the_same_bits(void **stat
     expect_one_line(run_lehr(s, "train", "recipe.yaml", "resume=true", "model.lora.alpha=1"), 2, "was trained with 4");
 }
 
+static void no_adapter_outlives_its_run(void **state) {
+    const workspace *w = *state;
+    publish(w);
+    scratch_write_text(w->files, "run/adapter/adapter_config.json", "mine");
+    train(w, "overwrite=true", "model.lora=true");
+    assert_string_equal(scratch_read(w->files, "run/earlier/1/adapter/adapter_config.json", NULL), "mine");
+    assert_contains(scratch_read(w->files, "run/adapter/adapter_config.json", NULL), "\"lora_alpha\": 16,");
+    train(w, "model.lora=false");
+    assert_false(scratch_exists(w->files, "run/adapter"));
+    assert_true(scratch_exists(w->files, "run/earlier/2/adapter/adapter_model.safetensors"));
+}
+
 static void wrong_keys_are_refused_before_training(void **state) {
     static const char *const cases[][2] = {
         {"model.lora.rnak=4", "did you mean model.lora.rank?"},
@@ -151,6 +163,7 @@ int main(void) {
         context_test(adapters_start_as_no_change_and_merge_into_the_weights),
         context_test(targets_that_cannot_be_adapted_are_refused),
         workspace_test(a_run_keeps_its_base_narrow_and_resumes_to_the_same_bits),
+        workspace_test(no_adapter_outlives_its_run),
         workspace_test(wrong_keys_are_refused_before_training),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
