@@ -3,7 +3,8 @@
 #ifndef LEHR_PREDICT_H
 #define LEHR_PREDICT_H
 
-#include "tensor.h"
+#include "chat.h"
+#include "generate.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,6 +32,15 @@ lehr_tensor *lehr_predict(lehr_predictor *predictor, const lehr_tensor *inputs);
 lehr_tensor *lehr_predict_file(lehr_predictor *predictor, const char *path);
 /* For one row of a table: the cells of `count` named columns, in any order. A cell that is NULL is missing. */
 lehr_tensor *lehr_predict_row(lehr_predictor *predictor, const char *const *names, const char *const *cells, int count);
+
+/* These two are for a language model. They give the bytes of its new tokens, with a NUL after them, valid until the
+ * next call; NULL on failure. `options` may be NULL, and the run fills in its end tokens, its window and its seed. */
+
+/* What follows a text, or a chat run's answer to it. */
+const char *lehr_predict_text(lehr_predictor *predictor, const char *text, const lehr_generation_options *options);
+/* A chat run's next turn in a conversation. */
+const char *lehr_predict_chat(lehr_predictor *predictor, const lehr_message *messages, int count,
+                              const lehr_generation_options *options);
 
 /* NULL if the run has no name for that class. */
 const char *lehr_class_name(const lehr_predictor *predictor, int64_t number);

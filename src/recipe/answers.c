@@ -6,6 +6,7 @@
 #include "data/chat/chat.h"
 #include "data/formats/jsonl.h"
 #include "recipe/data_source.h"
+#include "recipe/predictor.h"
 #include "runtime/context.h"
 #include "runtime/mirror.h"
 #include "train/meter.h"
@@ -91,6 +92,46 @@ json_t *lehr_json_of_tokens(const lehr_run_plan *plan, const lehr_tensor *tokens
     const int64_t *ids = lehr_tensor_for_reading(tokens);
     const char *bytes = lehr_decode(plan->tokenizer, ids + first, lehr_tensor_count(tokens) - first, &size);
     return bytes ? lehr_json_of_bytes(plan->context, bytes, size) : NULL;
+}
+
+/* From C. */
+
+/* For a prompt; NULL unless the run has what it takes. */
+static lehr_tensor *new_prompt(const lehr_predictor *predictor, bool needs_chat) {
+    const lehr_run_plan *plan = predictor ? &predictor->plan : NULL;
+    if (plan && (!plan->tokenizer || (needs_chat && !plan->chat)))
+        lehr_fail(plan->context, LEHR_ERROR_ARGUMENT, "the run was not trained on %s; use %s",
+                  plan->tokenizer ? "conversations" : "text", plan->tokenizer ? "lehr_predict_text" : "lehr_predict");
+    return plan ? lehr_tensor_create(plan->context, LEHR_I64, LEHR_INTS(0)) : NULL;
+}
+
+/* It destroys the prompt. */
+static const char *answer_prompt(const lehr_run_plan *plan, lehr_tensor *tokens,
+                                 const lehr_generation_options *options) {
+    const int64_t first = lehr_tensor_count(tokens);
+    const char *text = NULL;
+    if (lehr_answer(plan, &tokens, 1, options ? *options : (lehr_generation_options){0}))
+        text = lehr_decode(plan->tokenizer, (const int64_t *)lehr_tensor_for_reading(tokens) + first,
+                           lehr_tensor_count(tokens) - first, NULL);
+    lehr_tensor_destroy(tokens);
+    return text;
+}
+
+const char *lehr_predict_text(lehr_predictor *predictor, const char *text, const lehr_generation_options *options) {
+    lehr_tensor *tokens = new_prompt(predictor, false);
+    if (!tokens)
+        return NULL;
+    lehr_encode_question(&predictor->plan, NULL, text ? text : "", tokens);
+    return answer_prompt(&predictor->plan, tokens, options);
+}
+
+const char *lehr_predict_chat(lehr_predictor *predictor, const lehr_message *messages, int count,
+                              const lehr_generation_options *options) {
+    lehr_tensor *tokens = new_prompt(predictor, true);
+    if (!tokens)
+        return NULL;
+    lehr_check(predictor->plan.context, lehr_encode_chat(predictor->plan.chat, messages, count, tokens));
+    return answer_prompt(&predictor->plan, tokens, options);
 }
 
 /* Files. */

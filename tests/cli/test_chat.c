@@ -40,6 +40,14 @@ static void a_run_answers_in_the_format_that_it_learned(void **state) {
     assert_string_equal(output_of_lehr(s, "predict", "run", "chat.jsonl", "--output", "answers.jsonl"), "");
     assert_string_equal(scratch_read(s, "answers.jsonl", NULL), answers);
 
+    lehr_context *context = lehr_context_create();
+    lehr_predictor *run = lehr_open_run(context, scratch_path(s, "run"), NULL);
+    assert_string_equal(lehr_predict_text(run, "a", &(lehr_generation_options){.max_new_tokens = 2}), "ye");
+    assert_string_equal(lehr_predict_chat(run, &(lehr_message){"user", "bbb"}, 1, NULL), "no");
+    assert_null(lehr_predict_text(run, "", NULL));
+    assert_pending(context, LEHR_ERROR_ARGUMENT, "the text is empty");
+    lehr_context_destroy(context);
+
     scratch_write_text(s, "bad.jsonl", EXCHANGE("a", "yes") "}\n{\"text\": \"a\"}\n");
     expect_one_line(run_lehr(s, "predict", "run", "bad.jsonl", "--output", "answers.jsonl"), 1,
                     "bad.jsonl:2: there is no");

@@ -1,4 +1,5 @@
 /* LoRA, from C and from a recipe. tests/python/test_published_models.py compares it with PEFT. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "data/formats/safetensors.h"
@@ -104,6 +105,12 @@ static const char *dtype_in(const workspace *w, const char *path, const char *na
     return dtype;
 }
 
+static double loss_of(scratch *s, const char *run) {
+    const char *loss = strstr(expect_success(run_lehr(s, "eval", run, "--json")).out, "\"loss/eval\":");
+    assert_non_null(loss);
+    return strtod(strchr(loss, ':') + 1, NULL);
+}
+
 #define LAYER "model.layers.0.self_attn.q_proj"
 #define LAST "run/checkpoints/step-00000004.safetensors"
 
@@ -125,8 +132,7 @@ static void a_run_keeps_its_base_narrow_and_resumes_to_the_same_bits(void **stat
     assert_string_equal(dtype_in(w, "run/model.safetensors", LAYER ".weight"), "F32");
     assert_string_equal(dtype_in(w, "run/model.safetensors", LAYER ".lora_B.weight"), "");
 
-    const char *merged = expect_success(run_lehr(s, "eval", "run")).out;
-    assert_string_equal(expect_success(run_lehr(s, "eval", LAST)).out, merged);
+    assert_true(is_close(loss_of(s, LAST), loss_of(s, "run"), 1e-5)); /* merging rounds otherwise */
     assert_string_equal(expect_success(run_lehr(s, "predict", LAST, "All", "--json", "--tokens=5")).out,
                         expect_success(run_lehr(s, "predict", "run", "All", "--json", "--tokens=5")).out);
     expect_one_line(run_lehr(s, "train", "recipe.yaml", "resume=true", "model.lora.alpha=1"), 2, "was trained with 4");
