@@ -11,6 +11,7 @@
 #include "recipe/meaning.h"
 #include "recipe/table_summary.h"
 #include "runtime/context.h"
+#include "train/logs/log_file.h"
 #include "train/messages.h"
 
 enum { MAX_LISTED_COLUMNS = 6 };
@@ -185,7 +186,8 @@ static bool fill_in(lehr_setting *section, const char *key, const char *text) {
     return setting != NULL;
 }
 
-/* A small table takes many epochs and a strong decay, and a large one few and a weak one. */
+/* A small table takes many epochs and a strong decay, and a large one few and a weak one. bench/tables.py tries
+ * these numbers. */
 static void fill_in_training(lehr_run_plan *plan) {
     lehr_arena *arena = &plan->context->arena;
     lehr_trainer_options *o = &plan->options;
@@ -193,13 +195,17 @@ static void fill_in_training(lehr_run_plan *plan) {
     const int64_t batch_size = lehr_bound((int64_t)exp2(round(log2(sqrt(rows)))), 32, 1024);
     if (fill_in(plan->recipe, "batch_size", lehr_format(arena, "%d", (int)batch_size)))
         o->batch_size = batch_size;
-    const double steps = ceil(rows / (double)o->batch_size),
-                 epochs = fmin(fmax(ceil(2000 / steps), ceil(30 * pow(1e4 / fmax(rows, 1e4), 0.25))), 500);
+    const double steps = ceil(rows / (double)o->batch_size);
+    const double epochs = ceil(fmax(fmin(1000 / steps, 500), 30 * pow(fmin(1e4 / rows, 1), 0.25)));
     if (fill_in(plan->recipe, "max_duration", lehr_format(arena, "%.0fep", epochs)))
         o->max_duration = (lehr_time){epochs, LEHR_EPOCHS};
     lehr_setting *optimizer = lehr_find_setting(plan->recipe, "optimizer");
-    if (lehr_is_of_kind(optimizer, "adamw"))
-        fill_in(optimizer, "weight_decay", lehr_format(arena, "%de-3", (int)fmin(ceil(1e3 * 300 / rows), 1000)));
+    if (!lehr_is_of_kind(optimizer, "adamw"))
+        return;
+    /* A step takes lr times the decay off each weight, so a higher rate gets a lower decay. */
+    const double share = 6 / fmax(rows, 250), lr = lehr_get_number(optimizer, "lr", 0.001, 0, INFINITY);
+    char text[LEHR_NUMBER_BYTES];
+    fill_in(optimizer, "weight_decay", lehr_arena_string(arena, lehr_decimal_text(text, share / fmax(lr, 0.003), 2)));
 }
 
 void lehr_build_table(lehr_run_plan *plan, lehr_setting *section) {

@@ -5,6 +5,7 @@
 #include "data/table/frame.h"
 #include "runtime/context.h"
 #include "support/datasets.h"
+#include "support/messages.h"
 
 enum { ROWS = 40 };
 
@@ -188,6 +189,18 @@ static void the_file_settles_a_doubtful_mark(void **state) {
     assert_true(*lehr_frame_row(read_text(w, ",a\n0,7\n", schema, OPTIONS(.is_for_prediction = true)), 0) == 7);
 }
 
+static void a_last_row_of_totals_is_no_sample(void **state) {
+    const workspace *w = *state;
+    lehr_text warnings = {.arena = &w->files->arena};
+    const lehr_logger logger = w->context->logger;
+    lehr_set_log_writer(w->context, collect_message, &warnings);
+    assert_int_equal(read_text(w, "shop,x,y\nTotal,1,.5\nb,2,1.5\nTotal,3,2\n", NULL, PLAIN)->count, 3);
+    assert_int_equal(read_text(w, "shop,x,y\na,1.5,.5\nb,2,1.5\n\nTotal,3.5,2\n,,\n", NULL, PLAIN)->count, 2);
+    w->context->logger = logger;
+    assert_int_equal(count_lines(lehr_string(&warnings)), 1);
+    assert_contains(lehr_string(&warnings), "t.csv:5: this row holds totals");
+}
+
 static void what_cannot_be_read_is_named(void **state) {
     static const struct {
         const char *text, *message;
@@ -227,6 +240,7 @@ int main(void) {
         workspace_test(an_outlier_does_not_crush_its_column),
         workspace_test(other_spellings_give_the_same_samples),
         workspace_test(the_file_settles_a_doubtful_mark),
+        workspace_test(a_last_row_of_totals_is_no_sample),
         workspace_test(what_cannot_be_read_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,12 +1,14 @@
 /* Opening a table, and finding a schema's columns in it. */
 #include <string.h>
 
+#include <lehr/dist.h>
+
 #include "data/formats/csv_header.h"
 #include "data/formats/text_file.h"
 #include "data/table/survey.h"
 #include "runtime/context.h"
 
-enum { MAX_LISTED_BYTES = 200 };
+enum { MAX_LISTED_BYTES = 200, MAX_TRAILING_BYTES = 1024 };
 
 bool lehr_is_missing_in(const lehr_frame *frame, lehr_span cell) {
     return lehr_is_missing(cell) || (frame->options.missing && lehr_span_is_among(cell, frame->options.missing));
@@ -21,9 +23,31 @@ static bool repeats_header(const lehr_frame *frame, const lehr_csv *rows) {
     return true;
 }
 
+/* Whether it is a spreadsheet's last row, with the sums of the others. A word that recurs in its column is data. */
+static bool holds_totals(const lehr_frame *frame, const lehr_csv *rows) {
+    static const char *const words[] = {"total", "totals", "total:", "grand total", "sum",
+                                        "summe", "gesamt", "totale", "totaal",      NULL};
+    int first = 0;
+    while (first + 1 < rows->width && rows->cells.at[first].size == 0)
+        first++;
+    const lehr_span label = rows->cells.at[first];
+    if (rows->end - rows->at > MAX_TRAILING_BYTES || !lehr_span_is_among(label, words))
+        return false;
+    lehr_csv others = lehr_csv_ahead(&frame->csv);
+    while (lehr_csv_next(&others))
+        if (others.line > rows->line || (others.line < rows->line && lehr_is_same_span(others.cells.at[first], label)))
+            return false;
+    const char *note = lehr_format(&frame->context->arena, "%s:%lld: this row holds totals, and is left out",
+                                   frame->name, (long long)rows->line);
+    if (lehr_first_time(frame->context, note) && lehr_rank(frame->context) == 0)
+        lehr_warn(frame->context, "%s", note);
+    return true;
+}
+
 bool lehr_next_row(const lehr_frame *frame, lehr_csv *rows) {
     while (lehr_csv_next(rows))
-        if (frame->options.no_header || !repeats_header(frame, rows))
+        if ((frame->options.no_header || !repeats_header(frame, rows)) &&
+            (frame->options.is_for_prediction || !holds_totals(frame, rows)))
             return true;
     return false;
 }

@@ -83,7 +83,7 @@ lehr_frame *lehr_read_frame(lehr_context *context, const char *path, lehr_schema
                             const lehr_frame_options *options);
 /* Likewise for the text in a store. */
 lehr_frame *lehr_read_frame_from(lehr_store *text, lehr_schema *schema, const lehr_frame_options *options);
-/* Goes on to the next record that is data, and so no repeat of the header. */
+/* Goes on to the next record that is data, and so no repeat of the header, nor in training a last row of totals. */
 bool lehr_next_row(const lehr_frame *frame, lehr_csv *rows);
 /* Whether the cell is missing, by the usual spellings or the options'. */
 bool lehr_is_missing_in(const lehr_frame *frame, lehr_span cell);
