@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "data/table/frame.h"
 #include "fuzz/harness.h"
 #include "train/logs/logs.h"
 
@@ -30,6 +31,27 @@ static void seed_tables(scratch *s) {
     add_text_seed(0, "index,a,a,y\nr1,1,2,3,-1.0,\nr2,2,3,4,-1,\n");
     add_text_seed(AS_EVALUATION, "a|b|y\n1|2|cat\n3|4|'d''g'");
     add_seed(0, LITERAL("\xfe\xff\0a\0,\0y\0\n\0\x31\0,\xd8\x3d\xde\x00"));
+}
+
+static void read_frame(fuzz_input in) {
+    const lehr_frame_options options = {.task = (lehr_task)(in.options / 2 % 4),
+                                        .decimal = LEHR_NO_CONVENTION,
+                                        .date_order = LEHR_NO_CONVENTION,
+                                        .no_header = in.options & NO_HEADER};
+    lehr_frame *frame = lehr_read_frame(in.context, put_file(in, "t.csv", in.file), NULL, &options);
+    const lehr_dataset *data = frame ? lehr_frame_dataset(frame) : NULL;
+    if (!data || !lehr_fit_schema(frame, data, 3) || !lehr_bind_frame(frame))
+        return;
+    load_some(in, data);
+    const char *text = lehr_schema_text(in.context, frame->schema);
+    require(text && lehr_parse_schema(in.context, "its own schema", lehr_span_of(text)));
+}
+
+static void seed_frames(scratch *s) {
+    (void)s;
+    add_text_seed(0,
+                  ";a;a;when;ok;y\n0;1.234,5 \u20ac;x;31.01.2024 8:30 pm;yes;p\n1;(2);x;Jan 2, 2024;no;q\n2;-;;;;q\n");
+    add_text_seed(NO_HEADER, "007,5%,1.5\n007,1e1%,'1,234.5'\n");
 }
 
 /* Text and JSONL. */
@@ -113,6 +135,7 @@ static void seed_logs(scratch *s) {
 }
 
 const fuzz_reader fuzz_readers[] = {{read_table, seed_tables},
+                                    {read_frame, seed_frames},
                                     {read_text, seed_texts},
                                     {read_documents, seed_documents},
                                     {resume_logs, seed_logs},

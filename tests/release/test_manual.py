@@ -5,6 +5,7 @@ simulated.
 """
 
 import json
+import math
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from support import BUILD, COMMAND, ROOT, class_folder, run
 
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("c-api", "recipes", "models", "gpu", "dynamic", "explain", "extending")),
+    *(f"docs/{name}.md" for name in ("c-api", "recipes", "tables", "models", "gpu", "dynamic", "explain", "extending")),
     "docs/language-models.md",
 ]
 # A block's language and text, and what the page says that it prints.
@@ -60,6 +61,12 @@ def idx(*shape, elements):
     return struct.pack(f">HBB{len(shape)}I", 0, 8, len(shape), *shape) + bytes(elements)
 
 
+def complex_npy(*shape):
+    header = f"{{'descr': '<c8', 'fortran_order': False, 'shape': {shape}}}".encode()
+    parts = [math.sin(i) for i in range(2 * math.prod(shape))]
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + struct.pack(f"<{len(parts)}f", *parts)
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
@@ -96,6 +103,11 @@ class Manual(unittest.TestCase):
         cls.write("conversations.jsonl", "".join(json.dumps({"messages": each}) + "\n" for each in for_chat))
         for shade, name in enumerate(["photo", *(f"pets/{kind}/{i}" for kind in ("cats", "dogs") for i in range(5))]):
             cls.write(f"{name}.png", png(20 * shade))
+        houses = (f"{i},{40 + 7 * i if i % 5 else ''},{('Ames', 'Boone')[i % 2]},{9000 * i}\n" for i in range(1, 21))
+        cls.write("houses.csv", "Id,area,town,price\n" + "".join(houses))
+        cls.write("new_houses.csv", "town,area\nAmes,120\n")
+        cls.write("spectra/x.npy", complex_npy(4, 2, 3, 6))
+        cls.write("spectra/y.npy", complex_npy(4, 2, 2, 3))
         for split in ("train", "t10k"):
             cls.write(f"mnist/{split}-images-idx3-ubyte", idx(4, 28, 28, elements=list(range(196)) * 16))
             cls.write(f"mnist/{split}-labels-idx1-ubyte", idx(4, elements=range(4)))
