@@ -46,9 +46,25 @@ bool lehr_is_currency(lehr_span unit) {
 
 /* The digits. */
 
+#define EACH_BYTE(byte) (UINT64_MAX / UINT8_MAX * (byte))
+
+/* Eight digits at once, in three steps that each join neighbours. -1 unless all eight bytes are digits. */
+static inline int64_t eight_digits(const char *at) {
+    uint64_t x;
+    memcpy(&x, at, sizeof x);
+    x ^= EACH_BYTE('0');
+    if ((x | (x + EACH_BYTE(0x80 - 10))) & EACH_BYTE(0x80))
+        return -1;
+    x = (10 * x + (x >> 8)) & UINT64_C(0x00FF00FF00FF00FF);
+    x = (100 * x + (x >> 16)) & UINT64_C(0x0000FFFF0000FFFF);
+    return (int64_t)((10000 * x + (x >> 32)) & UINT32_MAX);
+}
+
 static inline int64_t take_run(scan *s) {
     const char *start = s->at, *at = start;
     uint64_t digits = s->digits;
+    for (int64_t more; s->end - at >= 8 && digits < MOST_DIGITS / 10000000 && (more = eight_digits(at)) >= 0; at += 8)
+        digits = 100000000 * digits + (uint64_t)more;
     for (; is_digit(s, at); at++) {
         if (digits < MOST_DIGITS)
             digits = 10 * digits + (uint64_t)(*at - '0');
@@ -112,7 +128,7 @@ static inline double scaled(const scan *s, int64_t fraction_digits) {
     const int64_t exponent = s->exponent - fraction_digits, size = exponent < 0 ? -exponent : exponent;
     const double power = size < LEHR_LENGTH(powers) ? powers[size] : pow(10, (double)size);
     const double number = exponent < 0 ? (double)s->digits / power : (double)s->digits * power;
-    return number <= FLT_MAX ? number * (s->is_negative ? -1 : 1) + 0.0 : NAN;
+    return number <= FLT_MAX ? number * (1 - 2 * s->is_negative) + 0.0 : NAN;
 }
 
 static inline double value_with(const scan *s, uint32_t decimal_mark) {
@@ -174,12 +190,23 @@ static bool take_suffix(scan *s) {
     return lehr_span_is(s->unit, "%") || lehr_is_currency(s->unit) || (s->at > digits_end && is_word(s->unit));
 }
 
-bool lehr_read_numeral(lehr_span cell, lehr_reading *reading) {
-    if (cell.size == 0)
+/* The quick way for most cells of a large table: digits, with a sign and a fraction that cannot be thousands. */
+static inline bool read_fraction(lehr_span cell, lehr_reading *reading) {
+    scan s = {
+        .at = cell.bytes + (*cell.bytes == '-'), .end = cell.bytes + cell.size, .is_negative = *cell.bytes == '-'};
+    if (take_run(&s) == 0 || s.at == s.end || (*s.at != '.' && *s.at != ','))
         return false;
+    const bool has_comma = *s.at++ == ',';
+    const int64_t fraction_digits = take_run(&s);
+    if (s.at < s.end || fraction_digits == 3)
+        return false;
+    const double value = scaled(&s, fraction_digits);
+    *reading = (lehr_reading){{has_comma ? NAN : value, has_comma ? value : NAN}};
+    return !isnan(value);
+}
+
+static bool read_any(lehr_span cell, lehr_reading *reading) {
     scan s = {.at = cell.bytes, .end = cell.bytes + cell.size};
-    s.is_negative = *s.at == '-' && is_digit(&s, s.at + 1);
-    s.at += s.is_negative;
     if (!is_digit(&s, s.at))
         take_prefix(&s);
     if (!take_digits(&s) || (s.at < s.end && !take_suffix(&s)))
@@ -190,4 +217,8 @@ bool lehr_read_numeral(lehr_span cell, lehr_reading *reading) {
     reading->has_leading_zero = s.starts_with_zero && s.first_run > 1 && s.marks == 0;
     reading->has_time = false;
     return !isnan(reading->value[LEHR_DECIMAL_POINT]) || !isnan(reading->value[LEHR_DECIMAL_COMMA]);
+}
+
+bool lehr_read_numeral(lehr_span cell, lehr_reading *reading) {
+    return cell.size > 0 && (read_fraction(cell, reading) || read_any(cell, reading));
 }

@@ -4,11 +4,12 @@
 
 #include <xxhash.h>
 
+#include "base/integers.h"
 #include "data/table/survey.h"
 #include "data/table/vocabulary.h"
 #include "runtime/context.h"
 
-enum { IDENTITY_BITS = 24 }; /* that an f32 holds */
+enum { IDENTITY_BITS = 24 /* that an f32 holds */, BLOCK_NUMBERS = 1 << 15 };
 
 typedef struct {
     lehr_frame *frame;
@@ -142,21 +143,36 @@ static bool read_row(reader *r, double *row) {
     }
     row[f->columns.count] = (double)r->rows.line;
     f->count += has_targets;
-    return !has_targets || lehr_store_append(f->values, row, (size_t)(f->columns.count + 1) * sizeof *row);
+    return true;
+}
+
+/* Stores the rows a block at a time. If the first shows that they will not fit in memory, none goes there. */
+static void read_rows(reader *r) {
+    lehr_frame *f = r->frame;
+    const int64_t width = f->columns.count + 1, room = lehr_ceil_div(BLOCK_NUMBERS, width);
+    double *block = LEHR_NEW(r->scratch, double, room *width);
+    for (bool has_more = block != NULL; has_more;) {
+        const int64_t first = f->count;
+        while (has_more && f->count - first < room)
+            has_more = lehr_next_row(f, &r->rows) && read_row(r, block + (f->count - first) * width);
+        const size_t bytes = (size_t)((f->count - first) * width) * sizeof *block;
+        if (first == 0 && has_more &&
+            bytes * (size_t)((f->csv.end - f->csv.at) / (r->rows.at - f->csv.at)) > f->values->memory_limit)
+            f->values->memory_limit = 0;
+        has_more &= !lehr_failed(f->context) && lehr_store_append(f->values, block, bytes);
+    }
 }
 
 bool lehr_read_values(lehr_frame *f, lehr_arena *scratch) {
     reader r = {f, scratch, lehr_csv_ahead(&f->csv), LEHR_NEW(scratch, lehr_map, f->columns.count)};
-    double *row = LEHR_NEW(scratch, double, f->columns.count + 1);
     f->values = lehr_store_create(f->context, f->name);
-    if (!r.place_of_word || !row || !f->values)
+    if (!r.place_of_word || !f->values)
         return false;
     for (int i = 0; i < f->columns.count; i++)
         r.place_of_word[i].arena = scratch;
     if (f->schema->task == LEHR_TASK_CLASSIFICATION && !f->options.is_for_prediction)
         r.classes = lehr_vocabulary_of(scratch, &f->schema->targets.at[0]);
-    while (lehr_next_row(f, &r.rows) && read_row(&r, row))
-        continue;
+    read_rows(&r);
     if (f->count == 0)
         lehr_fail(f->context, LEHR_ERROR_FILE, "%s has no rows %s; use a table that has some", f->name,
                   f->unlabelled > 0 ? "with a target" : "of data");
