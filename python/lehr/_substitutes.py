@@ -99,10 +99,13 @@ def _obstacle_of(layer: nn.RNNBase, frame_values: Iterable[Any]) -> str | None:
 
 def _prepare_recorded_outputs(model: nn.Module) -> None:
     """Transformers adds the hooks for outputs such as a router's logits in the first call, under a lock that Dynamo
-    cannot trace."""
+    cannot trace. A model of images is asked for its hidden states by the heads that detect and segment."""
     capturing = sys.modules.get("transformers.utils.output_capturing")
     outputs = getattr(type(model), "_can_record_outputs", None) or ()
-    if capturing and any(getattr(model.config, f"output_{name}", False) for name in outputs):
+    if not capturing or not outputs:
+        return
+    is_asked = any(getattr(model.config, f"output_{name}", False) for name in outputs)
+    if is_asked or model.main_input_name == "pixel_values":
         capturing.maybe_install_capturing_hooks(model)
 
 

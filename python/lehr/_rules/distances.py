@@ -14,11 +14,14 @@ def _slopes(differences: Value, distances: Value, p: float) -> Value:
     """Of each distance by each difference. It is 0 where the distance is."""
     sizes, distances = differences.op("abs"), distances.unsqueeze(-1)
     signs = (differences > 0).to(sizes.dtype) - (differences < 0).to(sizes.dtype)
+    if p == 0:
+        return signs * 0
+    signs = sizes.ne(sizes).where(sizes, signs)
     if p == math.inf:
         gaps = sizes - distances
         return gaps.ne(gaps).where(gaps, signs * gaps.eq(0))
-    if p in (0, 1):
-        return signs * p
+    if p == 1:
+        return signs
     slopes = differences / distances if p == 2 else signs * sizes.pair("pow", p - 1) / distances.pair("pow", p - 1)
     return (distances.eq(0) | sizes.eq(0) if p < 1 else distances.eq(0)).where(0, slopes)
 

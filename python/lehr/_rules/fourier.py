@@ -1,8 +1,11 @@
-"""Fourier transforms. PyTorch makes torch.fft, stft and istft of these three ops."""
+"""Fourier transforms. PyTorch makes torch.fft, stft and istft of three ops."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import torch
 
 from lehr._library import lib
 from lehr._rules.registry import Op, rule
@@ -30,3 +33,15 @@ def real_to_complex(op: Op, x: Value, dims: Sequence[int], divisor: int, is_one_
 @rule("_fft_c2r", on_complex=True)
 def complex_to_real(op: Op, z: Value, dims: Sequence[int], divisor: int, length: Size) -> Value:
     return complex_to_complex(op, z, dims[:-1], divisor, False).op("irfft", length, dims[-1], _INVERSE_NORMS[divisor])
+
+
+@rule("hamming_window")
+def hamming_window(op: Op, length: Size, is_periodic: bool = True, alpha: float = 0.54, beta: float = 0.46) -> Value:
+    period = op.graph.value(length if is_periodic else length - 1, torch.float64)
+    window = alpha - (op.graph.arange(length, torch.float64) * (2 * math.pi) / period).op("cos") * beta
+    return op.graph.value(length).eq(1).where(1, window)
+
+
+@rule("hann_window")
+def hann_window(op: Op, length: Size, is_periodic: bool = True) -> Value:
+    return hamming_window(op, length, is_periodic, 0.5, 0.5)

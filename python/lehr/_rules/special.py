@@ -66,8 +66,8 @@ def polygamma(op: Op, order: int, x: Value) -> Value:
 
 @rule(" ".join(_UNARY))
 def unary(op: Op, x: Value) -> Value:
-    y = special(_UNARY[_name(op)], op.cast(x))
-    return y + 0.0 if _name(op) == "special_i1e" else y  # which has no -0 in PyTorch
+    x = op.cast(x) + 0.0 if _name(op) == "special_i1e" else op.cast(x)  # which takes -0 for 0 in PyTorch
+    return special(_UNARY[_name(op)], x)
 
 
 @rule(" ".join(_BINARY))
@@ -85,7 +85,7 @@ def shifted_chebyshev(op: Op, x: Operand, degree: Operand) -> Value:
 def modified_bessel(op: Op, x: Value) -> Value:
     """In float64, where the scale does not overflow before the result does."""
     kind, x = _name(op)[-2:], x.to(torch.float64)
-    return (special(f"{kind}e", x) + 0.0) * (x.op("abs") if kind.startswith("i") else -x).op("exp")
+    return special(f"{kind}e", x + 0.0) * (x.op("abs") if kind.startswith("i") else -x).op("exp")
 
 
 @rule("special_spherical_bessel_j0")
