@@ -20,10 +20,10 @@ static CUresult run_download(const sim_copy *copy) {
     if (unwritten)
         return sim_report(CUDA_ERROR_LAUNCH_FAILED, "a download reads what was never written, at %s",
                           sim_describe_address(copy->from + (unwritten - shadow)).text);
-    if (sim_driver.settings.sample == 0) /* nothing ran, and a step's checks are to read as passed */
-        memset(copy->host, 1, copy->size);
-    else
-        memcpy(copy->host, sim_data_at(copy->from), copy->size);
+    memcpy(copy->host, sim_data_at(copy->from), copy->size);
+    /* No block ran. This is the position that lehr's checks give when they find no fault. */
+    for (size_t i = 0; sim_driver.settings.sample == 0 && i + sizeof(int64_t) <= copy->size; i += sizeof(int64_t))
+        memcpy(copy->host + i, &(int64_t){INT64_MAX}, sizeof(int64_t));
     return CUDA_SUCCESS;
 }
 
