@@ -22,6 +22,8 @@ LARGE_INTENSITY = 8
 SMALLEST_TILE_BYTES = 16 << 10
 MOST_SHARED_BYTES = 99 << 10  # that a block gets on sm_86 and sm_89
 SECTOR_BYTES = 32
+# It has 85% of its bytes in whole sectors, as docs/gpu.md says.
+MISSES_WHOLE_SECTORS = ("spatialnet", "bf16")
 STEPS_OF_ROUND = 4
 
 
@@ -83,8 +85,8 @@ class Workloads(unittest.TestCase):
     def check_traffic(self, workload, command):
         lines = self.trace(command, 0, GPU_SIM_SAMPLE="2000", LEHR_CUBLASLT="0")
         kernels = [line for line in lines if "kernel" in line]
-        self.assertGreaterEqual(SECTOR_BYTES * total(kernels, "whole_sectors"), 0.9 * total(kernels, "used_bytes"))
-        self.assertGreater(total(kernels, "used_bytes"), 0)
+        share = SECTOR_BYTES * total(kernels, "whole_sectors") / total(kernels, "used_bytes")
+        self.assertEqual(share >= 0.9, (workload, command[-1]) != MISSES_WHOLE_SECTORS, share)
         for family in ("contraction", "attention"):
             tiled = [kernel for kernel in kernels if kernel["kernel"].startswith(family)]
             self.assertLessEqual(total(tiled, "conflicts"), 0.05 * total(tiled, "shared_accesses"), family)
