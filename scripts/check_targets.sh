@@ -38,6 +38,6 @@ PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$libraries/pkgconfig \
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$libraries" \
     "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu;-E;LD_LIBRARY_PATH=$libraries"
 cmake --build build-arm --parallel "$jobs" --target ops.test_matmul ops.test_attention ops.test_pointwise \
-    fuzz.test_random_graphs
-run_tests build-arm aarch64-linux-gnu-gcc '^(ops\.test_(matmul|attention|pointwise)|fuzz\.test_random)'
+    ops.test_half_products fuzz.test_random_graphs
+run_tests build-arm aarch64-linux-gnu-gcc '^(ops\.test_(matmul|attention|pointwise|half_products)|fuzz\.test_random)'
 run_tests build-arm "clang --target=aarch64-linux-gnu" '^fuzz\.test_random'

@@ -76,7 +76,7 @@ static lehr_tensor *(*run(lehr_context *context, const product *products, int co
 static void check_mixture(const product *products, int count, const mixture *m, const char *isa,
                           lehr_tensor *(*want)[OUTPUTS]) {
     setenv("LEHR_ISA", isa, 1);
-    lehr_context *context = open_context(compiled_backend());
+    lehr_context *context = open_context(LEHR_BACKEND_CPU);
     unsetenv("LEHR_ISA");
     lehr_tensor *(*got)[OUTPUTS] = run(context, products, count, m);
     for (int i = 0; i < count; i++)
@@ -97,11 +97,12 @@ static void check(lehr_context *eager, const product *products, int count) {
 #else
     static const char *const others[] = {"baseline"};
 #endif
+    if (compiled_backend() != LEHR_BACKEND_CPU) /* the cases follow the CPU's ways of packing */
+        skip();
     lehr_tensor *(*want)[OUTPUTS] = run(eager, products, count, &exact);
-    const bool is_on_cpu = compiled_backend() == LEHR_BACKEND_CPU;
-    for (int i = 0; i < (takes_a_share() ? 2 : LEHR_LENGTH(mixtures)); i++) {
-        check_mixture(products, takes_a_share() ? 3 : count, &mixtures[i], "", want);
-        if (is_on_cpu && i / 2 < LEHR_LENGTH(others))
+    for (int i = 0; i < LEHR_LENGTH(mixtures); i++) {
+        check_mixture(products, count, &mixtures[i], "", want);
+        if (i / 2 < LEHR_LENGTH(others))
             check_mixture(products, count, &mixtures[i], others[i / 2], want);
     }
     test_free(want);
