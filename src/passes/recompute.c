@@ -1,5 +1,6 @@
 /* Trades time for memory. The forward pass is cut into segments where little passes from one to the next. Of the
- * earlier segments only that little is kept, and the backward pass computes each again when it gets there. before after
+ * earlier segments only that little is kept, and the backward pass computes each again when it gets there.
+ *   before                         after
  *   %1 = f %0                      %1 = f %0
  *   %2 = g %1     (a cut)          %2 = g %1
  *   ...                            ...
@@ -15,8 +16,9 @@
 #include "passes/passes.h"
 
 enum {
-    TYPICAL_SIZE = 64, /* stands for every symbol, since no pass knows their values */
-    SUMMARY = 8,       /* a reduction of this many elements to one is too small to be worth repeating */
+    TYPICAL_SIZE = 64,     /* stands for every symbol, since no pass knows their values */
+    SUMMARY = 8,           /* a reduction of this many elements to one is too small to be worth repeating */
+    SMALL_TABLE = 1 << 14, /* elements */
 };
 
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
     int forward_count; /* the nodes before the backward pass */
     /* By forward node: */
     double *elements;
+    bool *follows_kernel;
     int *last_reader; /* in the forward pass */
     int *end_of;      /* the segment that it is repeated with; 0 if it is kept */
     const lehr_node **image, **repeat;
@@ -40,12 +43,19 @@ static void measure(planner *p, const lehr_graph *g) {
         p->elements[id] = n->op->kind == LEHR_OP_SOURCE ? 0 : lehr_elements_of(g, n, symbols);
         if (n->op->kind == LEHR_OP_VIEW)
             p->elements[id] = fmin(p->elements[id], p->elements[n->in[0]->id]);
-        for (int i = 0; i < n->in_count; i++)
+        p->follows_kernel[id] = takes_memory(n);
+        for (int i = 0; i < n->in_count; i++) {
             p->last_reader[n->in[i]->id] = id;
+            p->follows_kernel[id] |= p->follows_kernel[n->in[i]->id];
+        }
     }
 }
 
+/* A table such as RoPE's angles is shared by all layers. The last layer's gradient would ask for it, and so have the
+ * first segment computed at the start of the backward pass. */
 static bool may_repeat(const planner *p, const lehr_node *n) {
+    if (!p->follows_kernel[n->id] && p->elements[n->id] <= SMALL_TABLE)
+        return false;
     if (n->op == &lehr_op_reduce)
         return p->elements[n->id] * SUMMARY > p->elements[n->in[0]->id];
     return n->op->kind != LEHR_OP_SOURCE && !n->op->is_collective && !(n->op->routine && n->op->routine->on_host);
@@ -121,12 +131,12 @@ static lehr_value read_repeats(lehr_graph *g, const lehr_node *n, void *state) {
 }
 
 void lehr_recompute(lehr_graph *g) {
-
     *g = lehr_graph_copy(g, g->arena); /* without dead nodes, which would count as readers */
     planner p = {.nodes = g->nodes.at};
     while (p.forward_count < g->nodes.count && !p.nodes[p.forward_count]->place.backward)
         p.forward_count++;
     p.elements = LEHR_NEW(g->arena, double, p.forward_count);
+    p.follows_kernel = LEHR_NEW(g->arena, bool, p.forward_count);
     p.last_reader = LEHR_NEW(g->arena, int, p.forward_count);
     p.end_of = LEHR_NEW(g->arena, int, p.forward_count);
     p.image = LEHR_NEW(g->arena, const lehr_node *, p.forward_count);
