@@ -29,10 +29,12 @@ typedef struct {
     bool is_plain;    /* it is computed element by element from sources alone */
     bool is_deferred; /* it is a weight, or a view or a pointwise op of some, and is written anew for each reader */
     bool is_result, is_piece; /* the second is gathered, and may be computed from weights if the step assigned it */
-    int reader;               /* the latest that has reached it, counted from 1 */
-    int gathers_by_then;      /* of a weight: how many there were when it was last read */
-    const lehr_node *whole;   /* of a weight: its gather that is in use */
-    const lehr_node *image;   /* in the new graph; if it is deferred, for that reader */
+    int reader_count;
+    bool is_late;           /* it only makes a gradient for a reshard, and is written right before that */
+    int reader;             /* the latest that has reached it, counted from 1 */
+    int gathers_by_then;    /* of a weight: how many there were when it was last read */
+    const lehr_node *whole; /* of a weight: its gather that is in use */
+    const lehr_node *image; /* in the new graph; if it is deferred, for that reader */
 } facts;
 
 typedef struct {
@@ -113,6 +115,22 @@ static void find_gathers(planner *p) {
         p->of[(*n)->id].reader = 0;
 }
 
+/* A layer's input gradient then comes first, so that the weight has left memory when its own gradient takes some. */
+static void find_late_gradients(const planner *p) {
+    for (int id = p->before.nodes.count - 1; id >= 0; id--) {
+        const lehr_node *n = p->before.nodes.at[id];
+        facts *f = &p->of[id];
+        f->is_late = f->is_late && f->reader_count == 1 && !f->is_result &&
+                     (n->op->kind == LEHR_OP_VIEW || n->op == &lehr_op_contract);
+        for (int i = 0; i < n->in_count; i++)
+            f->is_late = f->is_late && !p->of[n->in[i]->id].is_deferred;
+        for (int i = 0; i < n->in_count; i++) {
+            p->of[n->in[i]->id].reader_count++;
+            p->of[n->in[i]->id].is_late = n->op == &lehr_op_reshard || (f->is_late && n->op->kind == LEHR_OP_VIEW);
+        }
+    }
+}
+
 static void start_ahead(const planner *p) {
     LEHR_EACH (used, p->gathers) {
         int64_t ahead = 0;
@@ -169,7 +187,7 @@ static bool may_start(const planner *p, const gather *x, int reader) {
 
 static lehr_value rewrite(lehr_graph *g, const lehr_node *n, void *state) {
     planner *p = state;
-    if (p->of[n->id].is_deferred && !p->of[n->id].is_result)
+    if ((p->of[n->id].is_deferred && !p->of[n->id].is_result) || p->of[n->id].is_late)
         return LEHR_NO_VALUE; /* and nothing will read it */
     for (; p->started < p->gathers.count && may_start(p, &p->gathers.at[p->started], n->id); p->started++)
         emit_gather(g, p, &p->gathers.at[p->started], n->id);
@@ -182,6 +200,7 @@ void lehr_gather_weights(lehr_graph *g) {
     *g = lehr_graph_copy(g, g->arena); /* without dead nodes, which would count as readers */
     planner p = {*g, LEHR_NEW(g->arena, facts, g->nodes.count)};
     find_gathers(&p);
+    find_late_gradients(&p);
     start_ahead(&p);
     lehr_rewrite(g, rewrite, &p, LEHR_KEEP_EQUAL_NODES);
 }
