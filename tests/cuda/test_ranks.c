@@ -33,6 +33,15 @@ static void nccl_gives_the_bits_of_the_way_through_the_host(void **state) {
     assert_true(same_files(s, "run/model.safetensors", "host/model.safetensors"));
 }
 
+/* One GPU needs no NCCL for its transfers. */
+static void sharded_weights_give_the_same_bits_on_one_gpu_and_on_three(void **state) {
+    scratch *s = with_recipe(state);
+#define INVARIANT TRAIN, "shard_parameters=true", "rank_invariant=true", "microbatch_size=2", "max_duration=2ba"
+    expect_success(scratch_run(s, INVARIANT, "-n", "3"));
+    expect_success(scratch_run(s, INVARIANT, "out=alone"));
+    assert_true(same_files(s, "run/model.safetensors", "alone/model.safetensors"));
+}
+
 static void ranks_that_would_share_a_gpu_are_refused(void **state) {
     scratch *s = with_recipe(state);
     expect_one_line(scratch_run(s, "env", "CUDA_VISIBLE_DEVICES=1,3", TRAIN, "-n", "3"), 2,
@@ -69,6 +78,7 @@ static void an_error_of_nccl_ends_all_ranks_and_spares_the_checkpoint(void **sta
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(nccl_gives_the_bits_of_the_way_through_the_host),
+        scratch_test(sharded_weights_give_the_same_bits_on_one_gpu_and_on_three),
         scratch_test(ranks_that_would_share_a_gpu_are_refused),
         scratch_test(each_rank_may_see_only_its_own_gpu),
         scratch_test(ranks_must_find_one_kind_of_device),
