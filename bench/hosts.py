@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train across several hosts over TCP, and measure how much of the exchange is hidden.
 
-    sudo python3 hosts.py build/lehr [losses] [overlap]
+    sudo python3 hosts.py build/lehr [losses] [overlap] [parity] [--shard]
 
 The hosts are network namespaces of this machine, which the script makes and removes again. It needs root,
 iproute2 and Open MPI.
@@ -9,6 +9,7 @@ iproute2 and Open MPI.
 losses   trains recipes/llama.yaml on 4 hosts and in one process, and compares each step's loss.
 overlap  times a step of `lehr bench` on 2 hosts and a limited link, as it is and with LEHR_OVERLAP=0.
          Keep the machine otherwise idle.
+parity   runs parity.py on 4 hosts, which needs PyTorch. It runs only if it is named.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -73,18 +75,21 @@ class Cluster:
         return int(link["stats64"]["tx"]["bytes"])
 
     def mpirun(self, *command: str) -> str:
+        return run(*self.launcher(), *command)
+
+    def launcher(self) -> list[str]:
         agent = self.folder / "agent"
         agent.write_text(AGENT)
         agent.chmod(0o700)
         settings = {"pml": "ob1", "btl": "tcp,self", "plm_rsh_agent": str(agent), "plm_rsh_no_tree_spawn": "1"}
         threads = max(1, len(os.sched_getaffinity(0)) // len(self.hosts))
-        return run(
+        return [
             *("ip", "netns", "exec", self.hosts[0], "unshare", "--uts"),
             *("sh", "-c", 'hostname "$0" && exec "$@"', self.hosts[0]),
             *("mpirun", "--allow-run-as-root", "--bind-to", "none", "--host", ",".join(self.hosts)),
             *(word for name, value in settings.items() for word in ("--mca", name, value)),
-            *("env", f"OMP_NUM_THREADS={threads}", f"LEHR_CACHE_DIR={self.folder / 'cache'}", *command),
-        )
+            *("env", f"OMP_NUM_THREADS={threads}", f"LEHR_CACHE_DIR={self.folder / 'cache'}"),
+        ]
 
 
 @contextmanager
@@ -112,11 +117,11 @@ def losses_in(out: Path) -> list[float]:
     return [record[key] for record in records for key in ("loss/train", "loss/eval") if key in record]
 
 
-def compare_losses(lehr: str, steps: int) -> bool:
+def compare_losses(lehr: str, steps: int, shards: bool) -> bool:
     train = [lehr, "train", str(RECIPE), f"max_duration={steps}ba"]
     with cluster_of(4) as cluster:
         run(*train, f"out={cluster.folder / 'alone'}")
-        cluster.mpirun(*train, f"out={cluster.folder / 'together'}")
+        cluster.mpirun(*train, f"shard_parameters={str(shards).lower()}", f"out={cluster.folder / 'together'}")
         alone, together = (losses_in(cluster.folder / name) for name in ("alone", "together"))
         sent = cluster.bytes_sent()
     error = max(abs(a - b) / a for a, b in zip(alone, together, strict=True))
@@ -124,6 +129,15 @@ def compare_losses(lehr: str, steps: int) -> bool:
     print(f"   in one process: {alone[0]:.6f} to {alone[steps - 1]:.6f}")
     print(f"largest relative difference {error:.1e}, allowed {LOSS_TOLERANCE:.0e}; host 0 sent {sent / 1e6:.0f} MB")
     return error <= LOSS_TOLERANCE
+
+
+def check_parity(lehr: str, workload: str, shards: bool) -> bool:
+    with cluster_of(4) as cluster:
+        on_all_hosts = cluster.folder / "lehr"
+        on_all_hosts.write_text(f'#!/bin/sh\nexec {shlex.join([*cluster.launcher(), lehr])} "$@"\n')
+        on_all_hosts.chmod(0o700)
+        parity = [sys.executable, str(Path(__file__).with_name("parity.py")), str(on_all_hosts), workload, "-n", "4"]
+        return subprocess.run(parity + ["--shard"] * shards, check=False).returncode == 0
 
 
 def waits_in(trace: Path, rounds: int) -> list[list[float]]:
@@ -136,20 +150,21 @@ def waits_in(trace: Path, rounds: int) -> list[list[float]]:
     return [[ms / (ROUND * rounds) for ms in own[len(own) // (rounds + 1) :]] for own in waits]
 
 
-def measure_overlap(lehr: str, workload: str, megabits: float, rounds: int) -> bool:
+def measure_overlap(lehr: str, workload: str, megabits: float, rounds: int, shards: bool) -> bool:
     """The time that is hidden is a small difference between two steps' times, which a busy machine drowns. So it is
     read from the traces, in the way that favours overlap least: a rank's wait for a slower one counts only with it."""
     with cluster_of(2) as cluster:
         trace = cluster.folder / "trace.json"
 
         def step_ms(*environment: str) -> float:
-            options = ["--rounds", str(rounds), "--trace", str(trace)]
+            options = ["--rounds", str(rounds), "--trace", str(trace)] + ["--shard"] * shards
             return float(json.loads(cluster.mpirun(*environment, lehr, "bench", workload, *options))["step_ms"])
 
         cluster.limit(megabits)
         serial, exchange = step_ms("LEHR_OVERLAP=0"), sum(map(min, *waits_in(trace, rounds)))
         overlapped, exposed = step_ms(), min(map(sum, waits_in(trace, rounds)))
-    can_hide = min(exchange, BACKWARD_SHARE * (overlapped - exposed))
+    share = 1 if shards else BACKWARD_SHARE  # sharded weights travel during the forward pass too
+    can_hide = min(exchange, share * (overlapped - exposed))
     print(f"a step of {workload} on 2 hosts at {megabits:g} Mbit/s")
     print(f"without overlap: {serial:.1f} ms, of which the exchange takes {exchange:.1f} ms")
     print(f"with overlap: {overlapped:.1f} ms, of which a rank waits {exposed:.1f} ms")
@@ -161,18 +176,20 @@ def measure_overlap(lehr: str, workload: str, megabits: float, rounds: int) -> b
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("lehr", type=os.path.abspath)
-    parser.add_argument("parts", nargs="*", default=["losses", "overlap"], metavar="losses|overlap")
+    parser.add_argument("parts", nargs="*", default=["losses", "overlap"], metavar="losses|overlap|parity")
     parser.add_argument("--steps", type=int, default=20, help="of the comparison of losses")
-    parser.add_argument("--workload", default="llama", help="of the measurement")
+    parser.add_argument("--workload", default="llama", help="of the measurement, and of parity")
     parser.add_argument("--megabits", type=float, default=1000, help="the limited link's rate in each direction")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--shard", action="store_true", help="each rank keeps only its part of the weights")
     args = parser.parse_args()
     parts = {
-        "losses": lambda: compare_losses(args.lehr, args.steps),
-        "overlap": lambda: measure_overlap(args.lehr, args.workload, args.megabits, args.rounds),
+        "losses": lambda: compare_losses(args.lehr, args.steps, args.shard),
+        "overlap": lambda: measure_overlap(args.lehr, args.workload, args.megabits, args.rounds, args.shard),
+        "parity": lambda: check_parity(args.lehr, args.workload, args.shard),
     }
     if unknown := set(args.parts) - set(parts):
-        parser.error(f"there is no part {unknown.pop()}; choose from losses and overlap")
+        parser.error(f"there is no part {unknown.pop()}; choose from losses, overlap and parity")
     if os.geteuid() != 0:
         parser.error("making network namespaces takes root; run it with sudo")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the namespaces are removed
