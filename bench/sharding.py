@@ -67,7 +67,7 @@ def train_with_fsdp2(args: argparse.Namespace, folder: Path) -> None:
     model.to_empty(device="cpu")
     with torch.no_grad():
         for parameter in model.parameters():
-            piece = parameter.to_local()  # type: ignore[attr-defined]
+            piece = parameter.to_local()
             piece.normal_(0, 0.02) if parameter.ndim > 1 else piece.fill_(1)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     x, y = (torch.from_numpy(np.load(folder / "data" / f"{name}.npy")) for name in "xy")
