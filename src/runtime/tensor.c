@@ -111,7 +111,6 @@ void lehr_tensor_borrow(lehr_tensor *tensor, void *data) {
         lehr_memory_release(&tensor->memory);
     tensor->memory = (lehr_memory){data ? data : &nothing, lehr_bytes_in(tensor)};
     tensor->is_borrowed = true;
-    tensor->is_on_device = false;
 }
 
 lehr_tensor *lehr_tensor_wrap(lehr_context *context, lehr_dtype dtype, lehr_ints shape, void *data) {

@@ -48,9 +48,8 @@ struct lehr_tensor {
     bool is_state;      /* of a module or an optimizer, so that only a mark makes an axis dynamic */
     lehr_memory memory; /* on the host; see mirror.h before reading or writing it */
     lehr_mirror mirror;
-    bool is_frozen;    /* optimizers leave it alone */
-    bool is_borrowed;  /* its memory is the caller's */
-    bool is_on_device; /* that memory is a shared device's, which the host cannot touch */
+    bool is_frozen;   /* optimizers leave it alone */
+    bool is_borrowed; /* its memory is the caller's */
     lehr_tensor_role recorded;
 
     lehr_sharding sharding;

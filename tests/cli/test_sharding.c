@@ -61,6 +61,20 @@ static void a_run_moves_between_sharded_and_plain(void **state) {
     expect_one_line(run_lehr(s, "eval", "moved", "-n", "2", "--weights", "text.txt"), 1, "text.txt");
 }
 
+static void lora_is_loaded_trained_and_merged_in_pieces(void **state) {
+    const workspace *w = *state;
+    scratch *s = w->files;
+    write_recipe(s);
+    train(s, "out=base", "max_duration=1ba");
+#define TUNE "model={pretrained: base, lora: {rank: 3}}", "data.tokenizer=bytes", "max_duration=2ba"
+    train(s, TUNE, "out=plain");
+    train(s, TUNE, "out=sharded", SHARDED, "-n", "3");
+    assert_close_in(w, "sharded/adapter/adapter_model.safetensors", "plain/adapter/adapter_model.safetensors",
+                    "base_model.model.model.layers.0.mlp.down_proj.lora_B.weight");
+    assert_close_in(w, "sharded/model.safetensors", "plain/model.safetensors", "model.layers.0.mlp.down_proj.weight");
+    assert_false(same_files(s, "sharded/model.safetensors", "base/model.safetensors"));
+}
+
 static void expect_same_bits(scratch *s, const char *backend, const char *sharding, const char *first,
                              const char *second) {
 #define INVARIANT "rank_invariant=true", "overwrite=true", "microbatch_size=2", backend, sharding
@@ -90,6 +104,7 @@ static void a_model_that_does_not_fit_is_told_of_sharding(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         workspace_test(a_run_moves_between_sharded_and_plain),
+        workspace_test(lora_is_loaded_trained_and_merged_in_pieces),
         scratch_test(rank_invariant_runs_end_in_the_same_bits),
         scratch_test(a_model_that_does_not_fit_is_told_of_sharding),
     };
