@@ -15,7 +15,7 @@ void lehr_shard_parameters(lehr_context *context) {
     if (context && context->parameter_bytes > 0)
         lehr_fail(context, LEHR_ERROR_ARGUMENT,
                   "shard_parameters: the context has parameters already; call it before making the model");
-    else if (lehr_rank_count(context) > 1)
+    else if (context && lehr_rank_count(context) > 1)
         context->shards_parameters = true;
 }
 
