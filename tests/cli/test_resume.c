@@ -149,9 +149,9 @@ static void another_recipe_is_refused_or_named(void **state) {
     expect_one_line(train(s, "keep_checkpoints=0"), 2, "save_interval=0 for none");
     assert_as_unbroken(s, "max_duration=12ba");
     const scratch_result result =
-        expect_success(train(s, "resume=true", "seed=5", "max_duration=13ba", "best_metric=f1/eval"));
+        expect_success(train(s, "resume=true", "seed=5", "max_duration=13ba", "best_metric=bleu/eval"));
     assert_contains(result.err, "warning: seed was 0 for run/checkpoints/step-00000012.safetensors, and is 5 now");
-    assert_contains(result.err, "the run logs no f1/eval");
+    assert_contains(result.err, "the run logs no bleu/eval");
 }
 
 /* EMA would otherwise swap the zeros of a missing average into the model. */

@@ -158,7 +158,9 @@ class Manual(unittest.TestCase):
         return self.shell("build/lehr explain example.yaml backend=eager")
 
     def follow(self, language, text, rest_of_page):
-        """Gives what the example printed. tests/python runs the README's Python, and test_install.py C++ and CMake."""
+        """Gives what the example printed. tests/python runs what needs PyTorch, and test_install.py C++ and CMake."""
+        if language == "sh" and "torchrun" in text:
+            return self.assertTrue((ROOT / re.search(r"\S+\.py", text)[0]).is_file())
         if language == "sh":
             return self.shell(text)
         if language == "yaml":
