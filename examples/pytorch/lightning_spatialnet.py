@@ -81,7 +81,7 @@ def main() -> None:
         accelerator=args.device,
         precision="bf16-mixed" if args.precision == "bf16" else "32-true",
         devices=args.devices,
-        strategy=lehr.lightning.Strategy() if args.backend == "step" else "ddp",
+        strategy=lehr.lightning.Strategy() if args.backend == "step" else "auto",
         max_epochs=1,
         logger=False,
         enable_checkpointing=False,

@@ -14,6 +14,7 @@ from lehr._replay import Step
 
 _NO_LIMIT = (1 << 63) - 1
 _LABEL_COLUMNS = 13
+_TOTALS = ("flops", "bytes", "peak_bytes", "tensor_bytes", "sharded_bytes", "sent_bytes")
 _OF_PROFILES = ("seconds", "flops_share", "bandwidth_share")
 _OF_GPUS = ("registers", "spill_bytes", "shared_bytes")
 
@@ -131,9 +132,7 @@ def make_report(
         symbols=list({symbol.name: symbol for program in facts for symbol in program.symbols}.values()),
         kernels=kernels,
         buckets=[*ddp_buckets, *(bucket for program in facts for bucket in program.buckets)],
-        **{
-            key: int(sum(program[key] for program in facts)) for key in ("flops", "bytes", "peak_bytes", "tensor_bytes")
-        },
+        **{key: int(sum(program[key] for program in facts)) for key in _TOTALS},
         threads=lib.lehr_thread_count(),
     )
     if report.backend == "cuda":

@@ -33,6 +33,8 @@ def results_and_gradients(function, inputs, leaves, context=contextlib.nullconte
 
 
 class Network(nn.Module):
+    """It has no kink, where one rounding could change a gradient by a whole term."""
+
     def __init__(self):
         super().__init__()
         self.conv, self.norm = nn.Conv2d(3, 16, 3, bias=False), nn.BatchNorm2d(16)
@@ -40,7 +42,7 @@ class Network(nn.Module):
         self.positions, self.last_norm, self.head = nn.Embedding(9, 16), nn.RMSNorm(16), nn.Linear(16, 5)
 
     def forward(self, images, labels):
-        x = F.avg_pool2d(F.hardswish(self.norm(self.conv(images))), 2).flatten(2).mT
+        x = F.avg_pool2d(F.silu(self.norm(self.conv(images))), 2).flatten(2).mT
         x = self.block(x + self.positions(torch.arange(9)), torch.full((9, 9), -torch.inf, dtype=x.dtype).triu(1))
         logits = self.head(self.last_norm(torch.einsum("btc,btd->bc", x, x.sigmoid())))
         return F.cross_entropy(logits, labels, label_smoothing=0.1), logits

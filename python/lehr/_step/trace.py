@@ -240,11 +240,6 @@ class Trace:
     sources: Mapping[sympy.Symbol, Source]
 
     @functools.cached_property
-    def trainable(self) -> list[int]:
-        """The inputs that require a gradient, which Dynamo guards."""
-        return [i for i, x in enumerate(self.examples) if isinstance(x, torch.Tensor) and x.requires_grad]
-
-    @functools.cached_property
     def tensors(self) -> list[int]:
         return [i for i, x in enumerate(self.examples) if isinstance(x, torch.Tensor)]
 

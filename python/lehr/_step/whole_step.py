@@ -72,8 +72,11 @@ class WholeStep:
         self._gaps: dict[Trace, tuple[str, str | None]] = {}
 
     def _roles(self, trace: Trace, inputs: Sequence[Any]) -> Roles:
+        """PyTorch 2.7 keeps a graph when a parameter is frozen or thawed, so the trace cannot say which are trained."""
         roles: list[Trained | None] = [None] * len(inputs)
-        for i in trace.trainable:
+        for i in trace.tensors:
+            if not inputs[i].requires_grad:
+                continue
             roles[i] = self.updater.trained.get(id(inputs[i]))
             if roles[i] is None and i in trace.reached:
                 names = (name for name, p in self._model.named_parameters() if p is inputs[i])
