@@ -10,7 +10,7 @@ import torch
 import torchmetrics
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.plugins import DoublePrecision, HalfPrecision, MixedPrecision, Precision
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, ParallelStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
@@ -77,8 +77,16 @@ class Strategy(DDPStrategy):
         self._compiled_step: Callable[..., Any] | None = None  # for Lightning's own loop
         self._weight_so_far = 0
 
+    # One device needs no launcher and no process group, and so trains in a notebook too.
+
+    def setup_distributed(self) -> None:
+        if self.world_size > 1:
+            super().setup_distributed()
+
+    def _setup_model(self, model: torch.nn.Module) -> torch.nn.Module:
+        return super()._setup_model(model) if self.world_size > 1 else model
+
     def _configure_launcher(self) -> None:
-        """One device needs no launcher, and so trains in a notebook too."""
         if self.num_nodes * self.num_processes > 1:
             super()._configure_launcher()
 
@@ -86,9 +94,11 @@ class Strategy(DDPStrategy):
         """It is put off until `setup` has the optimizers, and knows whether DDP is needed."""
 
     def setup(self, trainer: pl.Trainer) -> None:
-        if self.world_size == 1:  # so that batches come in the order that they have with no strategy
-            trainer._accelerator_connector.use_distributed_sampler = False
-        super().setup(trainer)
+        if self.world_size > 1:
+            super().setup(trainer)
+        else:
+            trainer._accelerator_connector.use_distributed_sampler = False  # which would shuffle in another order
+            ParallelStrategy.setup(self, trainer)
         if trainer.state.fn != TrainerFn.FITTING:
             return
         module = self.lightning_module

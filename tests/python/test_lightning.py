@@ -71,6 +71,8 @@ def compare(kind, whole_steps, capfd, tolerance=1e-4, **options):
     assert trainer.global_step == stock.global_step
     assert lehr.stats()["whole_steps"] - before["whole_steps"] == whole_steps
     assert counters["stats"]["unique_graphs"] > graphs
+    trainer.validate(model, trainer.val_dataloaders, verbose=False)
+    assert not torch.distributed.is_initialized()
     assert not {"log", "training_step"} & vars(model).keys()
     return [line for line in capfd.readouterr().err.splitlines() if line.startswith("lehr:")]
 

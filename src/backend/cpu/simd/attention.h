@@ -27,7 +27,7 @@ enum {
     MOST_BLOCKS = 4,      /* in a batch of queries */
     GROUP = 4,            /* of keys, or of a head's columns; they are padded to whole groups */
     COLUMNS_PER_LINE = 4, /* memory delivers a line while a tile multiplies this many of both widths */
-    QUERY_GROUP = LEHR_LANES > 8 ? LEHR_LANES : 8,
+    QUERY_GROUP = LEHR_LANES >= 16 ? 16 : 8,
 };
 
 #define EACH_OF_GROUP(j)                                                                                               \

@@ -9,8 +9,13 @@
 #include <immintrin.h>
 #endif
 
+#ifdef LEHR_SANITIZE /* with a check on each access, unrolled tiles are slow to build */
+#define LEHR_INLINE static inline
+#define LEHR_UNROLLED
+#else
 #define LEHR_INLINE static inline __attribute__((always_inline))
 #define LEHR_UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 /* Keeps the compiler from making several pointers of it, each of which it would have to move. */
 #define LEHR_ONE_POINTER(x) __asm__("" : "+r"(x))
