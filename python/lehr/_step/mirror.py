@@ -99,8 +99,8 @@ class Trained:
         return lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode())
 
     def lend_moment(self, optimizer: int, state: dict[str, Any], name: str) -> None:
-        moment: Any = state.get(name)
-        if moment is not None and moment is self.moments.get(name) and self._lent[name] == moment.data_ptr():
+        is_held = name in self.moments and state.get(name) is self.moments[name]
+        if is_held and self._lent[name] == self.moments[name].data_ptr():
             return
         moment = self.moments[name] = self._moment(state, name)
         lend(moment, self.tensor.context, self._state(optimizer, name))
