@@ -19,7 +19,11 @@ static lehr_arena *arena_of(const lehr_setting *setting) { return &setting->cont
 /* Keys. */
 
 lehr_setting *lehr_ask_for_key(lehr_setting *section, const char *key) {
-    LEHR_PUSH(arena_of(section), section->known_keys, key);
+    bool is_known = false;
+    LEHR_EACH (known, section->known_keys)
+        is_known |= strcmp(*known, key) == 0;
+    if (!is_known)
+        LEHR_PUSH(arena_of(section), section->known_keys, key);
     return lehr_find_setting(section, key);
 }
 

@@ -158,7 +158,7 @@ static lehr_frame *read_frame(lehr_store *file, lehr_span text, lehr_schema *sch
     if (!f)
         return NULL;
     *f = (lehr_frame){context, file->name, *options, schema, .is_origin = !schema};
-    const bool needs_one = options->is_for_prediction && schema->inputs.count == 1;
+    const bool needs_one = options->is_for_prediction && schema && schema->inputs.count == 1;
     lehr_arena scratch = {.error = &context->error};
     const bool well =
         lehr_csv_start(&f->csv, file, text, &context->arena, needs_one ? schema->inputs.at[0].name : NULL) &&
