@@ -248,7 +248,7 @@ static void match_head(lehr_run_plan *plan) {
     lehr_context *context = plan->context;
     const lehr_names published = published_classes(plan);
     int64_t *rows = LEHR_NEW(&context->arena, int64_t, plan->classes + plan->class_names.count);
-    if (!rows)
+    if (!rows || !published.at)
         return;
     const char *unknown = find_rows(plan, published, true, rows) ? find_rows(plan, published, false, rows) : NULL;
     if (unknown)

@@ -5,8 +5,8 @@
 #include "support/command.h"
 
 #define train(s, ...)                                                                                                  \
-    run_lehr(s, "train", LEHR_SOURCE_DIR "/recipes/table.yaml", "backend=eager", "model.hidden_size=8",                \
-             "optimizer.lr=0.05", "max_duration=150ba", "out=run", __VA_ARGS__)
+    run_lehr(s, "train", table_recipe, "backend=eager", "model.hidden_size=8", "optimizer.lr=0.05",                    \
+             "max_duration=150ba", "out=run", __VA_ARGS__)
 #define predict(s, ...) expect_success(run_lehr(s, "predict", "run", __VA_ARGS__))
 
 /* The price is 100,000 and 1,000 for each square metre, and 50,000 more in the north. There it is also "=dear". */
@@ -169,6 +169,8 @@ static void a_model_of_ones_own_brings_its_loss_and_metrics(void **state) {
                           "model={name: mlp, widths: [1,1]}"),
                     2, "there is no metric \"f2\"");
 }
+
+static const char table_recipe[] = LEHR_SOURCE_DIR "/recipes/table.yaml";
 
 int main(void) {
     const struct CMUnitTest tests[] = {

@@ -4,6 +4,8 @@
 #include "support/command.h"
 #include "support/steps.h"
 
+static const char table_recipe[] = LEHR_SOURCE_DIR "/recipes/table.yaml";
+
 #define TABLE                                                                                                          \
     "id,a,a,when,ok,town,y\nu,1.5,5%,2024-01-31,yes,K\u00f6ln,p\nv,,7%,2024-02-01,no,K\u00f6ln,q\nw,2,1%,,yes,Bonn,"   \
     "\nx,3,2%,2024-03-01,no,Ulm,q\n"
@@ -49,8 +51,8 @@ static void each_failure_is_one_of_memory(void **state) {
     scratch *s = *state;
     scratch_write_text(s, "table.csv", TABLE);
     sweep_over(s, fit);
-    expect_success(run_lehr(s, "train", LEHR_SOURCE_DIR "/recipes/table.yaml", "backend=eager", "model.hidden_size=2",
-                            "max_duration=1ba", "out=run"));
+    expect_success(
+        run_lehr(s, "train", table_recipe, "backend=eager", "model.hidden_size=2", "max_duration=1ba", "out=run"));
     sweep_over(s, predict);
 }
 

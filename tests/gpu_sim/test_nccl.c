@@ -48,8 +48,8 @@ static CUresult play_both(const void *argument) {
     if (other == 0)
         _exit((int)result);
     int status;
-    return (CUresult)(waitpid(other, &status, 0) == other && WEXITSTATUS(status) == result ? result
-                                                                                           : ncclInternalError);
+    return (CUresult)(waitpid(other, &status, 0) == other && WEXITSTATUS(status) == (int)result ? result
+                                                                                                : ncclInternalError);
 }
 
 static void expect(scratch *s, const script *played, ncclResult_t result, const char *words) {

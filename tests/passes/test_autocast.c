@@ -107,7 +107,7 @@ static lehr_value pool_forward(lehr_graph *g, lehr_module *self, lehr_value x) {
 static network convnet(lehr_context *context, int64_t batch) {
     lehr_module *layers[] = {lehr_nn_conv2d(context, 3, 16, 3, 3, true, NULL), residual_block(context),
                              residual_block(context), lehr_module_create(context, "Pool", pool_forward),
-                             lehr_nn_linear(context, 16 * 16, 10, true)};
+                             lehr_nn_linear(context, 256, 10, true)};
     network n = {context, lehr_nn_sequential(context, layers, LEHR_LENGTH(layers))};
     n.x = lehr_tensor_create(context, LEHR_F32, LEHR_INTS(batch, 3, 11, 11));
     lehr_tensor_fill_normal(n.x, 0, 1);
