@@ -6,30 +6,37 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-/* The first row that matches counts. A pattern is the shell's, with @(a|b) for a choice and ?(a) for an option. */
+enum { MOST_PATTERNS = 16 };
+
+/* The first row that matches counts. A pattern is the shell's. */
 static const struct {
-    const char *keys;
+    const char *keys[MOST_PATTERNS];
     lehr_key_rule rule;
 } rules[] = {
-    {"@(out|resume|resume_from|overwrite|max_restarts|stall_timeout)", LEHR_KEY_OF_THE_CALL},
-    {"@(device|tf32|gpu_arch)", LEHR_KEY_FREE}, /* the machine's, like the number of threads */
+    {{"out", "resume", "resume_from", "overwrite", "max_restarts", "stall_timeout"}, LEHR_KEY_OF_THE_CALL},
+    {{"device", "tf32", "gpu_arch"}, LEHR_KEY_FREE}, /* the machine's, like the number of threads */
 
-    {"model.@(freeze|unfreeze|reinitialize|ignore_keys|match_classes)", LEHR_KEY_FREE},
-    {"@(model.pretrained|optimizer.name)", LEHR_KEY_FIXED_TO_RESUME},
-    {"@(model|algorithms.blurpool)?(.*)", LEHR_KEY_FIXED},
+    {{"model.freeze", "model.unfreeze", "model.reinitialize", "model.ignore_keys", "model.match_classes"},
+     LEHR_KEY_FREE},
+    {{"model.pretrained", "optimizer.name"}, LEHR_KEY_FIXED_TO_RESUME},
+    {{"model", "model.*", "algorithms.blurpool", "algorithms.blurpool.*"}, LEHR_KEY_FIXED},
 
     /* The record knows the samples themselves, so it does not matter where they lie. */
-    {"data.@(path|download|mirror|eval_path|eval_inputs|eval_targets)", LEHR_KEY_FREE},
-    {"data.@(workers|shuffle|padding|min_area|flip)", LEHR_KEY_FREE},
-    {"data.@(inputs|targets|classes|coarse|channels|mean|std|tokenizer|template|eval_fraction)", LEHR_KEY_FIXED},
-    {"data.@(task|ignore|categories|numbers|max_categories)", LEHR_KEY_FIXED},
-    {"@(data|loss)?(.*)", LEHR_KEY_FIXED_UNLESS_ASKED},
+    {{"data.path", "data.download", "data.mirror", "data.eval_path", "data.eval_inputs", "data.eval_targets"},
+     LEHR_KEY_FREE},
+    {{"data.workers", "data.shuffle", "data.padding", "data.min_area", "data.flip"}, LEHR_KEY_FREE},
+    {{"data.inputs", "data.targets", "data.classes", "data.coarse", "data.channels", "data.mean", "data.std",
+      "data.tokenizer", "data.template", "data.eval_fraction"},
+     LEHR_KEY_FIXED},
+    {{"data.task", "data.ignore", "data.categories", "data.numbers", "data.max_categories"}, LEHR_KEY_FIXED},
+    {{"data", "data.*", "loss", "loss.*"}, LEHR_KEY_FIXED_UNLESS_ASKED},
 };
 
 lehr_key_rule lehr_rule_of(const char *path) {
     for (int i = 0; i < LEHR_LENGTH(rules); i++)
-        if (fnmatch(rules[i].keys, path, FNM_EXTMATCH) == 0)
-            return rules[i].rule;
+        for (int k = 0; k < MOST_PATTERNS && rules[i].keys[k]; k++)
+            if (fnmatch(rules[i].keys[k], path, 0) == 0)
+                return rules[i].rule;
     return LEHR_KEY_FREE;
 }
 

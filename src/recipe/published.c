@@ -248,13 +248,13 @@ static void match_head(lehr_run_plan *plan) {
     lehr_context *context = plan->context;
     const lehr_names published = published_classes(plan);
     int64_t *rows = LEHR_NEW(&context->arena, int64_t, plan->classes + plan->class_names.count);
-    if (!rows || !published.at)
+    if (!rows)
         return;
     const char *unknown = find_rows(plan, published, true, rows) ? find_rows(plan, published, false, rows) : NULL;
     if (unknown)
         plan->new_head = lehr_format(
             &context->arena, "%.100s is none of the pretrained model's classes, such as %.100s%s", unknown,
-            published.at[0],
+            published.at ? published.at[0] : "none",
             published.count == plan->classes ? " (model.match_classes=position pairs them by their order)" : "");
     else if (plan->class_names.count > 0 && plan->classes <= published.count)
         plan->new_head = NULL;

@@ -4,6 +4,9 @@
 
 #include "support/command.h"
 
+static const char table_recipe[] = LEHR_SOURCE_DIR "/recipes/table.yaml";
+static const char example[] = LEHR_BUILD_DIR "/examples/predict";
+
 #define train(s, ...)                                                                                                  \
     run_lehr(s, "train", table_recipe, "backend=eager", "model.hidden_size=8", "optimizer.lr=0.05",                    \
              "max_duration=150ba", "out=run", __VA_ARGS__)
@@ -90,11 +93,9 @@ static void a_classifier_gives_labels_and_probabilities(void **state) {
     assert_string_equal(
         expect_success(run_lehr(s, "predict", "run/checkpoints/step-00000150.safetensors", "new.csv")).out, out);
 
-    const char *from_c =
-        expect_success(scratch_run(s, LEHR_BUILD_DIR "/examples/predict", "run", "region=north", "area=50")).out;
+    const char *from_c = expect_success(scratch_run(s, example, "run", "region=north", "area=50")).out;
     assert_float_equal(number_after(from_c, "\n=dear "), confidence, 1e-6);
-    expect_one_line(scratch_run(s, LEHR_BUILD_DIR "/examples/predict", "run", "area=50"), 1,
-                    "the row has no column \"region\"");
+    expect_one_line(scratch_run(s, example, "run", "area=50"), 1, "the row has no column \"region\"");
 }
 
 static void a_run_keeps_its_columns_when_the_table_changes(void **state) {
@@ -169,8 +170,6 @@ static void a_model_of_ones_own_brings_its_loss_and_metrics(void **state) {
                           "model={name: mlp, widths: [1,1]}"),
                     2, "there is no metric \"f2\"");
 }
-
-static const char table_recipe[] = LEHR_SOURCE_DIR "/recipes/table.yaml";
 
 int main(void) {
     const struct CMUnitTest tests[] = {

@@ -52,12 +52,23 @@ LEHR_INLINE lehr_vector read_factors(const lehr_reading *how, const void *from, 
 
 #define EVERY_OTHER(lane, first) (2 * (lane) + (first))
 
+/* A pair may start at any element, and so is aligned to 2 bytes only. */
+LEHR_INLINE lehr_vector load_pairs(const char *from, int64_t count) {
+#if LEHR_LANES == 16 && !defined LEHR_SANITIZE
+    if (count < LEHR_LANES)
+        return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#endif
+    lehr_vector words = {0};
+    __builtin_memcpy(&words, from, (size_t)lehr_min(count, LEHR_LANES) * sizeof(float));
+    return words;
+}
+
 /* At least one word, and zeros after the first `count`. */
 LEHR_INLINE lehr_vector read_words(const reader *r, const char *from, int64_t count) {
     const lehr_reading *how = &r->reading;
     const lehr_vector none = {0};
     if (has_neighbours_as_pairs(r) && how->stored == LEHR_BF16)
-        return lehr_load_first(from, LEHR_F32, count);
+        return load_pairs(from, count);
     if (has_neighbours_as_pairs(r)) {
         const lehr_vector low = read_factors(how, from, 1, 2 * count);
         const lehr_vector high =
