@@ -33,7 +33,7 @@ endif()
 if(LEHR_SANITIZE)
   add_compile_definitions(LEHR_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_compile_options(-O1) # which builds in a fraction of the time
+  add_compile_options(-O1 -g1) # which builds in a fraction of the time, and still gives a report its lines
   add_link_options(-fsanitize=address,undefined)
   if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
     # The added checks mislead these warnings, which the plain build keeps.

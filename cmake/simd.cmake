@@ -14,6 +14,12 @@ function(lehr_add_instruction_set library sources name lanes registers)
   # On AMD's processors GCC otherwise splits a chain of FMAs into multiplies and adds.
   target_compile_options(${objects} PRIVATE $<$<NOT:$<BOOL:${LEHR_SANITIZE}>>:-O3> -ffp-contract=fast $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>
                                             ${ARGN})
+  if(LEHR_FUZZ) # no reader of files runs a tile, and these are the slowest files to build
+    target_compile_options(${objects} PRIVATE -O0 -fno-sanitize=all)
+  endif()
+  if(name MATCHES "^avx512(_bf16_emulated)?$") # the linter takes a file once for each entry, and avx512_bf16 stands for these
+    set_target_properties(${objects} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
   target_link_libraries(${objects} PRIVATE OpenMP::OpenMP_C PkgConfig::SLEEF)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:${objects}>)
 endfunction()

@@ -275,7 +275,7 @@ static int count_said(scratch *s, const char *part) {
 static void a_job_whose_ranks_are_killed_ends_in_the_same_bits(void **state) {
     scratch *s = with_recipe(state);
     const int kills = getenv("LEHR_KILLS") ? (int)strtol(getenv("LEHR_KILLS"), NULL, 10) : 5;
-    const char *duration = lehr_format(&s->arena, "max_duration=%dba", 60 * kills);
+    const char *duration = lehr_format(&s->arena, "max_duration=%dba", 200 * kills);
     expect_success(scratch_run(s, TRAIN, LONG_RUN, duration, "-n", "2", "out=unbroken"));
     expect_success(scratch_run(s, TRAIN, LONG_RUN, "max_duration=3ba", "seed=1"));
     const scratch_child job = start(s, "sh", "-c", "exec \"$@\" 2>said", "sh", TRAIN, LONG_RUN, duration, "-n", "2",
