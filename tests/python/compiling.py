@@ -8,22 +8,14 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from lehr._backend import compile_graph
-from lehr._context import shared_context
 
 
 @pytest.fixture(autouse=True)
 def fresh_start(monkeypatch):
-    """On the op-by-op backend, which needs no C compiler, and with no warning said yet."""
+    """With nothing captured and no warning said yet."""
     torch._dynamo.reset()
     torch.manual_seed(0)
     monkeypatch.setattr("lehr._context._causes_told", set())
-    shared_context.use_compiler(False)
-    yield
-    shared_context.use_compiler(True)
-
-
-def use_compiler():
-    shared_context.use_compiler(True)
 
 
 def assert_close(ours, theirs):

@@ -31,7 +31,7 @@ def one_line(capfd, monkeypatch):
 
 @pytest.fixture
 def uncompiled(monkeypatch):
-    """On the op-by-op backend, which needs no C compiler."""
+    """On the op-by-op backend, for a test that would compile dozens of graphs and is not about their code."""
 
     def context(gpu):
         made = Context(gpu)

@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, assert_close, check, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, assert_close, check, fresh_start, leaf  # noqa: F401
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -38,7 +38,6 @@ class Attends(nn.Module):
 
 
 def test_a_step_is_two_programs():
-    use_compiler()
     before = lehr.stats()["graphs"]
     compiled = Compiled(Convolutions())
     for _ in range(2):
@@ -74,7 +73,6 @@ def test_the_fused_layers_of_evaluation(norm_first):
 
 
 def test_attention_scores_are_not_kept_for_backward():
-    use_compiler()
     length = 256
     (graph,) = check(Attends(), leaf(1, length, 8)).graphs
     assert lib.lehr_step_memory_bytes(graph.step.pointer, (ctypes.c_int64 * 1)()) < length * length * 4 / 2
@@ -99,7 +97,6 @@ def test_lengths_stay_symbolic(dynamic):
 
 
 def test_marked_images_stay_symbolic():
-    use_compiler()
     compiled = Compiled(Convolutions())
     for batch, height in ((3, 9), (5, 14), (4, 17)):  # PyTorch 2.7 guards on the parity that it pools
         x, y = torch.randn(batch, 3, height, 10), torch.randint(5, (batch,))
@@ -217,7 +214,6 @@ def test_a_fully_masked_attention_row_gives_zeros():
 
 
 def test_dropout_follows_the_seed_and_draws_anew():
-    use_compiler()
     compiled = Compiled(lambda x: F.dropout(x, 0.5))
     x = torch.ones(4096, requires_grad=True)
     runs = []

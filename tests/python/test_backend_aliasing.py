@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from compiling import Compiled, assert_close, check, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, assert_close, check, fresh_start, leaf  # noqa: F401
 from torch import nn
 
 from lehr._layout import Placement
@@ -106,7 +106,6 @@ VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_strided_input_is_not_copied(view, monkeypatch):
-    use_compiler()
     monkeypatch.delattr(Placement, "hold")
     check(lambda x: (x * 2).sum(1), VIEWS[view](torch.randn(4, 6, 8)))
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, assert_close, check, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, assert_close, check, fresh_start, leaf  # noqa: F401
 
 import lehr
 
@@ -23,7 +23,6 @@ def test_one_op_falls_back_with_one_line(capfd):
     def function(x, w):
         return F.linear(torch.lgamma(F.linear(x, w).exp()).tanh(), w.t()) + torch.lgamma(x)
 
-    use_compiler()
     compiled = Compiled(function)
     for rows in (2, 3):
         compiled.check(leaf(rows, 3), leaf(4, 3), fallback_ops=["aten.lgamma", "aten.digamma"])

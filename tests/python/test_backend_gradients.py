@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, assert_close, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, assert_close, fresh_start, leaf  # noqa: F401
 from torch import nn
 
 pytestmark = pytest.mark.usefixtures("missing_ops")
@@ -54,7 +54,6 @@ def test_a_fallbacks_result_may_change_before_backward():
         y = torch.lgamma(x)
         return y, (y + 1) * w
 
-    use_compiler()
     w, x = leaf(4), torch.rand(4)
     y, z = Compiled(function)(w, x)
     y.zero_()
@@ -89,8 +88,6 @@ def gradients(model, function, x, used):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_an_output_that_is_not_used_gives_no_gradient(dynamic):
-    if not dynamic:
-        use_compiler()
     compiled = Compiled(Heads(), dynamic=dynamic)
     for used in (*itertools.combinations(range(4), 1), (0, 2), (0, 1, 2, 3)):
         x = torch.randn(4 + dynamic * len(used), 4)

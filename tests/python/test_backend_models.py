@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from compiling import Compiled, fresh_start, use_compiler  # noqa: F401
+from compiling import Compiled, fresh_start  # noqa: F401
 from torch import nn
 
 timm, hf = pytest.importorskip("timm"), pytest.importorskip("transformers")
@@ -83,7 +83,6 @@ def convnext(p):
 
 @pytest.mark.parametrize("make", [gpt2, bert, t5, vit, resnet50, mobilenet_v3, convnext])
 def test_eagers_loss_and_gradients(make):
-    use_compiler()
     model = make(0.0).train()
     Compiled(model).check(*model.batch())
 

@@ -118,7 +118,7 @@ class CudnnBatchNorm(nn.BatchNorm1d):
         return aten.cudnn_batch_norm(x, *state, True, self.momentum, self.eps)[0]
 
 
-def test_cudnns_batch_norm_moves_the_running_statistics(no_fallback, uncompiled):
+def test_cudnns_batch_norm_moves_the_running_statistics(no_fallback):
     twins = Twins(CudnnBatchNorm(5))
     twins.reference.__class__ = nn.BatchNorm1d
     compiled = Compiled(copy.deepcopy(twins.model))

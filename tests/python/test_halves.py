@@ -6,7 +6,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, fresh_start, leaf  # noqa: F401
 from torch import nn
 from twins import batch, entropy, mlp, sgd
 
@@ -64,8 +64,6 @@ MODES = pytest.mark.parametrize(
 
 @MODES
 def test_the_backend(no_fallback, mode, dtype):
-    if dtype == torch.bfloat16:
-        use_compiler()
     model, exact, inputs, exact_inputs, context = setting(mode, dtype)
     compiled = Compiled(model, fullgraph=True)
     found = results_and_gradients(compiled, inputs, model.parameters(), context), list(model.buffers())
@@ -90,9 +88,7 @@ def state_of(model, optimizer):
 
 
 @MODES
-def test_train_step(no_fallback, request, mode, dtype):
-    if dtype == torch.float16:
-        request.getfixturevalue("uncompiled")
+def test_train_step(no_fallback, mode, dtype):
     model, exact, inputs, exact_inputs, context = setting(mode, dtype)
     models = (model, copy.deepcopy(model), exact)
     optimizers = [sgd(model) for model in models]
@@ -115,7 +111,7 @@ def with_graph_break(model, x, y):
 
 
 @pytest.mark.parametrize("loss_fn", [under_autocast, entropy, with_graph_break])
-def test_several_steps_in_one_autocast_see_the_new_weights(uncompiled, capfd, loss_fn):
+def test_several_steps_in_one_autocast_see_the_new_weights(capfd, loss_fn):
     model, inputs = mlp(), batch(16)
     models = (model, copy.deepcopy(model), copy.deepcopy(model))
     optimizers = [torch.optim.SGD(model.parameters(), 1.0) for model in models]
@@ -145,7 +141,7 @@ def test_adam_keeps_its_moments_in_the_parameters_dtype(no_fallback, options):
     assert_as_exact(*map(state_of, models, optimizers), torch.bfloat16)
 
 
-def test_a_float16_weight_stops_at_the_end_of_its_range(no_fallback, uncompiled):
+def test_a_float16_weight_stops_at_the_end_of_its_range(no_fallback):
     model = nn.Linear(1, 1, bias=False).half()
     step = lehr.TrainStep(model, torch.optim.SGD(model.parameters(), 1e3), lambda model, x: -model(x).sum())
     step(torch.full((1,), 1e3).half())
@@ -163,7 +159,6 @@ def test_frozen_weights_are_read_in_16_bits_where_they_lie(no_fallback):
 
 
 def test_grad_scaler_skips_the_steps_that_overflow(no_fallback):
-    use_compiler()
     model, inputs = mlp(), batch(16)
     scales, models = [], (model, copy.deepcopy(model))
     for forward, owner in zip((torch.compile(model, backend="lehr"), models[1]), models):

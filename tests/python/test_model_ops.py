@@ -3,13 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import Compiled, assert_close, check, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import Compiled, assert_close, check, fresh_start, leaf  # noqa: F401
 from torch import nn
 from twins import Twins
 
 import lehr
-
-pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 def sorting(x):

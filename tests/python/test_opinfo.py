@@ -5,14 +5,14 @@ import importlib
 from pathlib import Path
 
 import pytest
-from compiling import fresh_start, use_compiler  # noqa: F401
+from compiling import fresh_start  # noqa: F401
 
 from lehr._rules import pointwise, registry
 
 pytest.importorskip("expecttest", reason="PyTorch's OpInfo needs it")
 
-COMPILED = ["sinh", "cosh", "ceil", "long", "nn.functional.gelu"]
-OP_BY_OP = [
+NAMES = [
+    *("sinh", "cosh", "ceil", "long", "nn.functional.gelu"),
     *("round", "logit", "std", "addr", "prod", "nn.functional.relu6", "nn.functional.softshrink"),
     *("nn.functional.smooth_l1_loss", "nn.functional.soft_margin_loss", "nn.functional.multi_margin_loss"),
     *("nn.functional.group_norm", "nn.functional.adaptive_max_pool1d"),
@@ -28,10 +28,8 @@ def run(monkeypatch):
     return lambda name: script.run_op(script.run_sample, ops[name], options)
 
 
-@pytest.mark.parametrize("name", COMPILED + OP_BY_OP)
+@pytest.mark.parametrize("name", NAMES)
 def test_edge_values(name, run):
-    if name in COMPILED:
-        use_compiler()
     result = run(name)
     assert result["verdict"] in ("compiled", "falls back"), result["detail"]
     assert result["edge_cases"] >= 10

@@ -6,7 +6,7 @@ scripts/opinfo.py goes through all of PyTorch's ops.
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import check, fresh_start, leaf, use_compiler  # noqa: F401
+from compiling import check, fresh_start, leaf  # noqa: F401
 from torch import nn
 from twins import Twins
 
@@ -92,7 +92,6 @@ FAMILIES = [pointwise, integers, movement, reductions, indexing, windows, norms_
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_through_the_backend(family):
-    use_compiler()
     check(family, leaf(2, 4, 6))
 
 

@@ -13,7 +13,6 @@ from twins import Twins, adamw, assert_close, batch, entropy, mlp
 
 import lehr
 
-pytestmark = pytest.mark.usefixtures("uncompiled")
 whole = pytest.mark.usefixtures("no_fallback")
 
 

@@ -11,7 +11,7 @@ from twins import Twins, assert_close, batch, entropy, mlp
 
 import lehr
 
-pytestmark = pytest.mark.usefixtures("uncompiled", "missing_ops")
+pytestmark = pytest.mark.usefixtures("missing_ops")
 
 
 class Reverse(torch.autograd.Function):

@@ -13,8 +13,6 @@ from twins import Twins, adamw, batch, mlp
 import lehr
 from lehr._replay import Step
 
-pytestmark = pytest.mark.usefixtures("uncompiled")
-
 
 class Centred(nn.Module):
     """Keeps running means in each of the ways that models do."""
