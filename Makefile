@@ -1,16 +1,17 @@
 # make            builds build/lehr, the libraries and the examples
 # make demo       trains recipes/mnist.yaml
 # make install    installs the command, the libraries and the headers; takes PREFIX (/usr/local) and DESTDIR
-# make test       runs all tests: check, sanitize, pytest and check-install
-# make check      runs the C tests; TEST=base.test_map picks tests/base/test_map.c
-# make sanitize   runs them under ASan and UBSan; takes TEST too
-# make coverage   runs them under gcov, and fails if they reach under 90% of the lines of src/
+# make test       runs the quick tests of C and of Python: check and pytest
+# make test-all   runs those, then the slow ones, Composer's PyTorch, sanitize, check-install, check-targets and fuzz
+# make check      runs the quick C tests; TESTS=slow or TESTS=all picks others, and TEST=base.test_map picks tests/base/test_map.c
+# make pytest     runs the quick Python tests; takes TESTS too, TEST=FILE, and TORCH=composer for Composer's PyTorch
+# make sanitize   runs all C tests under ASan and UBSan; takes TEST too
+# make coverage   runs all C tests under gcov, and fails if they reach under 90% of the lines of src/
 # make check-targets   tests generated code from Clang, and for Arm under qemu
 # make gpu-sim    builds build/gpu-sim/libcuda.so.1; with LD_LIBRARY_PATH=build/gpu-sim, device=cuda needs no GPU
 # make gpu-bundle   writes build/gpu-bundle.tar.xz, whose ./check tests lehr on a machine with a GPU
 # make fuzz       fuzzes the readers of files for a minute; FUZZ_SECONDS=600 gives each of the FUZZERS that long
 # make wheel      builds the Python package in build-wheel/
-# make pytest     tests it with the newest PyTorch and with Composer's; TORCHES=newest and TEST=FILE pick
 # make check-install   installs the wheel, and the latest commit by pip, outside the checkout, and trains with each
 # make lint       checks warnings, format, layers, types and likely bugs
 # make format     formats the C and the Python
@@ -24,7 +25,8 @@
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 WORKLOADS ?= mnist resnet18 spatialnet mlp embedhead llama
-TORCHES ?= newest composer
+TORCH ?= newest
+TESTS ?= quick
 FUZZERS ?= arrays models recipes texts
 C_FILES = $(shell find include src tests $(wildcard examples) -name '*.[ch]' -o -name '*.cuh')
 
@@ -48,7 +50,7 @@ endif
 # The prelude heads generated code, where the rules of ordinary C do not fit. The first name that matches decides.
 TIDY_FILTER = [{"name": "cpu/prelude.h", "lines": [[1, 1]]}, {"name": ".c"}, {"name": ".h"}]
 
-.PHONY: all install demo test check sanitize coverage check-targets gpu-sim gpu-bundle fuzz wheel pytest check-install lint format bench clean
+.PHONY: all install demo test test-all test-programs check sanitize coverage check-targets gpu-sim gpu-bundle fuzz wheel pytest check-install lint format bench clean
 .NOTPARALLEL:
 
 # An MPI that was installed since the last build is taken up.
@@ -63,16 +65,33 @@ install: all
 demo: packages-demo all
 	build/lehr train recipes/mnist.yaml
 
-# The last jobs use about one core each, so they run side by side.
-test: check sanitize wheel gpu-sim $(TORCHES:%=.venv-%/installed)
-	@printf '%s\n' $(TORCHES:%='pytest TORCHES=%') check-install | xargs -P $(JOBS) -L 1 $(MAKE) --old-file=wheel --old-file=gpu-sim
+# Runs make with each of the quoted arguments, JOBS at a time. Those that use one core come first, and the later ones fill the rest.
+side_by_side = @printf '%s\n' $(1) | xargs -P $(JOBS) -L 1 $(MAKE) $(2)
+
+test: packages-test
+	$(call side_by_side,.venv-newest/installed test-programs)
+	$(call side_by_side,pytest check,--old-file=test-programs)
+
+test-all: packages-all test
+	$(call side_by_side,'pytest TESTS=slow' 'pytest TESTS=all TORCH=composer' check-install 'check TESTS=slow' sanitize fuzz,--old-file=test-programs)
+	@$(MAKE) check-targets
+
+test-programs: packages-test $(NVRTC) build-check/compile_commands.json
+	@cmake --build build-check --parallel $(JOBS) $(if $(filter check,$(MAKECMDGOALS)),$(TEST:%=--target %))
+
+CTEST = ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+CTEST_quick = --label-exclude slow
+CTEST_slow = --label-regex slow
+
+check: test-programs
+	@$(CTEST) --test-dir build-check $(if $(TEST),-R '^$(TEST)$$',$(CTEST_$(TESTS)))
 
 define run_c_tests
 @cmake --build build-$@ --parallel $(JOBS) $(if $(TEST),--target $(TEST))
-@ctest --test-dir build-$@ --parallel $(JOBS) --output-on-failure --no-tests=error $(if $(TEST),-R '^$(TEST)$$')
+@$(CTEST) --test-dir build-$@ $(if $(TEST),-R '^$(TEST)$$')
 endef
 
-check sanitize: %: packages-test $(NVRTC) build-%/compile_commands.json
+sanitize: packages-test $(NVRTC) build-sanitize/compile_commands.json
 	$(run_c_tests)
 
 coverage: packages-test $(NVRTC) build-coverage/compile_commands.json
@@ -105,12 +124,20 @@ wheel: packages-wheel .venv/installed
 	    --config-settings build-dir=build-wheel/cmake .
 	@.venv/bin/pip install --quiet --no-deps --no-compile --target build-wheel/site build-wheel/*.whl
 
-# The tests use the wheel's files, which stay out of the environments: check-install needs one that has no lehr.
-pytest: packages-test wheel gpu-sim $(TORCHES:%=.venv-%/installed)
-	@printf '%s\n' $(TORCHES) | xargs -P $(JOBS) -I @ sh -c '\
-	    PYTHONPATH=$$PWD/build-wheel/site LEHR_CACHE_DIR=$$PWD/build-wheel/cache OMP_WAIT_POLICY=passive \
-	    .venv-@/bin/python -m pytest -q -p no:cacheprovider --show-capture=stderr $(TEST) >build-wheel/@.log 2>&1; \
-	    status=$$?; echo "pytest in .venv-@"; cat build-wheel/@.log; exit $$status'
+PYTEST_quick = -m 'not slow'
+PYTEST_slow = -m slow
+PYTEST_FOLDER = build-check/python-$(TORCH)
+
+# The package is installed without its libraries, and takes those of build-check. It stays out of the environment, since
+# check-install needs one that has no lehr. The output is kept until the end, so that it does not mix with another job's.
+pytest: test-programs .venv-$(TORCH)/installed
+	@rm -rf $(PYTEST_FOLDER)
+	@.venv-$(TORCH)/bin/pip install --quiet --no-deps --target $(PYTEST_FOLDER) --config-settings wheel.cmake=false .
+	@export LEHR_BUILD_DIR=$$PWD/build-check; \
+	    PYTHONPATH=$$PWD/$(PYTEST_FOLDER) LEHR_LIBRARY=$$LEHR_BUILD_DIR/liblehr.so LEHR_CACHE_DIR=$$LEHR_BUILD_DIR/cache \
+	    OMP_WAIT_POLICY=passive .venv-$(TORCH)/bin/python -m pytest -q -p no:cacheprovider --show-capture=stderr --durations=10 \
+	    $(or $(TEST),$(PYTEST_$(TESTS))) >$(PYTEST_FOLDER).log 2>&1; \
+	    status=$$?; echo "pytest in .venv-$(TORCH)"; cat $(PYTEST_FOLDER).log; exit $$status
 
 check-install: wheel .venv-newest/installed
 	scripts/check_install.sh .venv-newest/bin/python "$$PWD"/build-wheel/*.whl $(if $(wildcard .git),"git+file://$$PWD")

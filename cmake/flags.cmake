@@ -8,7 +8,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 
 if(NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O2 -g)
+  add_compile_options(-O2 $<$<NOT:$<BOOL:${SKBUILD}>>:-g>) # a wheel is stripped
 endif()
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(

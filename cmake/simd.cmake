@@ -14,6 +14,7 @@ function(lehr_add_instruction_set library sources name lanes registers)
   # On AMD's processors GCC otherwise splits a chain of FMAs into multiplies and adds.
   target_compile_options(${objects} PRIVATE $<$<NOT:$<BOOL:${LEHR_SANITIZE}>>:-O3> -ffp-contract=fast $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>
                                             ${ARGN})
+  target_compile_options(${objects} PRIVATE -g1) # tracking the variables of unrolled tiles takes a third of their build
   if(LEHR_FUZZ) # no reader of files runs a tile, and these are the slowest files to build
     target_compile_options(${objects} PRIVATE -O0 -fno-sanitize=all)
   endif()

@@ -74,3 +74,19 @@ if(NOT LEHR_CORE_ONLY AND NOT LEHR_SANITIZE)
   endforeach()
   add_dependencies(release.test_gpu_bundle cuda.ops.test_cumsum cuda.test_replay)
 endif()
+
+# `make check` leaves these to `make test-all`. Each takes over five seconds, or repeats a test on the simulated GPU.
+set(slow_tests
+    "cuda\\.(ops|fuzz|optim)\\..*" "cuda\\.test_(cublas|generate|kernels|ranks|recipes)" gpu_sim.test_planted_faults
+    "cli\\.test_(bench|catalog|data|launcher|loop_keys|own_model|random_runs|recipes|record|resume|sharding)"
+    "release\\.test_(gpu_bundle|gpu_workloads|install|manual)" "cpu\\.test_(cache_training|winograd)"
+    "dist\\.test_(mpi|reported_cases)" "optim\\.test_(finite|ranks|sharding)" "faults\\.test_(saving|steps)"
+    "ops\\.test_(cross_entropy|pooling|reductions)" data.test_limits runtime.test_budget)
+get_directory_property(names TESTS)
+foreach(name IN LISTS names)
+  foreach(pattern IN LISTS slow_tests)
+    if(name MATCHES "^${pattern}$")
+      set_tests_properties(${name} PROPERTIES LABELS slow)
+    endif()
+  endforeach()
+endforeach()

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh list|install build|demo|wheel|test|targets|fuzz|lint|bench
+# Usage: packages.sh list|install build|demo|wheel|test|targets|fuzz|all|lint|bench
 # Says which of the Debian packages that a make target needs are missing, and with `install` installs them.
 set -eu
 
@@ -8,20 +8,22 @@ build="gcc libc6-dev make cmake pkgconf libsleef-dev libopenblas-serial-dev libx
        ca-certificates nettle-dev libonig-dev libutf8proc-dev libkissfft-dev"
 mpi="libopenmpi-dev openmpi-bin" # one process needs neither
 demo="$build $mpi dataset-fashion-mnist"
-tests="$demo libcmocka-dev clang libclang-rt-dev g++ python3"
+tests="$demo libcmocka-dev clang libclang-rt-dev g++ ninja-build python3-venv"
+targets="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 
 case "${1-} ${2-}" in
 list\ * | install\ *) ;;
-*) echo "usage: $0 list|install build|demo|wheel|test|targets|fuzz|lint|bench" >&2 && exit 2 ;;
+*) echo "usage: $0 list|install build|demo|wheel|test|targets|fuzz|all|lint|bench" >&2 && exit 2 ;;
 esac
 case "${2-}" in
 build) needed=$build ;;
 demo) needed=$demo ;;
 wheel) needed="$build python3-venv git" ;; # pip installs a commit through git
 test) needed=$tests ;;
-targets) needed="$tests gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user" ;;
+targets) needed="$tests $targets" ;;
 fuzz) needed="$tests libomp-dev" ;;
-lint) needed="$tests clang-format clang-tidy libomp-dev python3-venv" ;;
+all) needed="$tests $targets libomp-dev git" ;;
+lint) needed="$tests clang-format clang-tidy libomp-dev" ;;
 bench) needed="$build $mpi g++ python3-dev python3-venv" ;; # torch.compile builds C++ against Python's headers
 *) echo "$0: no packages are known for \"${2-}\"" >&2 && exit 2 ;;
 esac
