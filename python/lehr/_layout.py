@@ -17,7 +17,14 @@ from lehr._symbols import evaluate, expression, hint
 def is_plain_memory(tensor: torch.Tensor, alignment: int) -> bool:
     """Whether its elements are in memory as they read, from a multiple of so many bytes on."""
     address = tensor.data_ptr()
-    return address != 0 and address % alignment == 0 and not (tensor.is_neg() or tensor.is_conj())
+    is_aligned = address % alignment == 0 and address % tensor.itemsize == 0
+    return address != 0 and is_aligned and not (tensor.is_neg() or tensor.is_conj())
+
+
+def align_parameter(tensor: torch.Tensor) -> None:
+    """Moves a parameter that was mapped from a file at an odd offset, as Transformers' may be, into its own memory."""
+    if isinstance(tensor, torch.nn.Parameter) and tensor.data_ptr() % tensor.itemsize:
+        tensor.data = tensor.data.clone()
 
 
 class Placement(NamedTuple):
@@ -35,6 +42,7 @@ class Placement(NamedTuple):
                 f"lehr compiled for {self.dtype} {list(self.shape)} on {self.device}, "
                 f"and was given {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
             )
+        align_parameter(tensor)
         lies_well = all(size == 1 or a == b for size, a, b in zip(self.shape, tensor.stride(), self.strides))
         if tensor.numel() == 0 or (lies_well and is_plain_memory(tensor, alignment)):
             return tensor

@@ -378,3 +378,23 @@ def test_the_model_can_still_be_copied_and_has_its_keys():
     twins = Twins(mlp())
     twins.train(*batch())
     assert_close(copy.deepcopy(twins.model).state_dict(), twins.reference.state_dict())
+
+
+def at_an_odd_address(x):
+    """As a tensor that is mapped from a safetensors file may be."""
+    moved = torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape)
+    assert moved.data_ptr() % x.itemsize
+    return moved.copy_(x)
+
+
+def test_weights_and_batches_at_odd_addresses():
+    model = mlp()
+    model[0].bias.requires_grad_(False)
+    twins, (x, y) = Twins(model), batch()
+    for p in model.parameters():
+        p.data = at_an_odd_address(p.data)
+    before = lehr.stats()["whole_steps"]
+    for _ in range(2):
+        twins.train(at_an_odd_address(x), at_an_odd_address(y))
+    assert lehr.stats()["whole_steps"] == before + 2
+    assert not any(p.data_ptr() % p.itemsize for p in model.parameters())

@@ -16,6 +16,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW
 
 from lehr._context import Unsupported
+from lehr._layout import align_parameter
 from lehr._tensors import HALVES
 
 T = TypeVar("T")
@@ -166,12 +167,14 @@ def check_memory(parameters: Mapping[str, torch.Tensor], alignment: int) -> None
     for name, p in parameters.items():
         if not p.permute(memory_order(p)).is_contiguous() or p.untyped_storage().nbytes() < p.nbytes:
             raise Unsupported(f"{name} has gaps in its memory")
-        if p.data_ptr() % alignment:
-            raise BackendCan(f"{name} does not start at a multiple of {alignment} bytes")
         stretches.append((p.data_ptr(), p.data_ptr() + p.nbytes, name))
     for (_, end, first), (start, _, second) in itertools.pairwise(sorted(stretches)):
         if start < end:
             raise Unsupported(f"{first} and {second} are two parameters in one memory")
+    for name, p in parameters.items():
+        align_parameter(p)
+        if p.data_ptr() % (needed := max(alignment, p.itemsize)):
+            raise BackendCan(f"{name} does not start at a multiple of {needed} bytes")
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
