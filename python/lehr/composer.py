@@ -84,11 +84,11 @@ class Trainer(composer.Trainer):
 
     @functools.wraps(composer.Trainer.fit)
     def fit(self, **arguments: Any) -> None:
-        self._has_chosen, wrapped = False, self.state.model
+        self._has_chosen, wrapped, compiled = False, self.state.model, self._original_model._compiled_call_impl
         try:
             super().fit(**arguments)
         finally:
-            self._step, self.state.model, self._original_model._compiled_call_impl = None, wrapped, None
+            self._step, self.state.model, self._original_model._compiled_call_impl = None, wrapped, compiled
             for clipper in self._clippers():
                 vars(clipper).pop("match", None)
 
@@ -172,7 +172,7 @@ class Trainer(composer.Trainer):
         if not self._step:
             return super()._train_microbatch(use_grad_scaling, current_batch_size, is_final_microbatch)
         state, spec = self.state, self._train_data_spec
-        batch_for_metrics = copy.deepcopy(state.batch) if state.train_metrics else None
+        batch_for_metrics = copy.deepcopy(state.batch) if state.train_metrics else None  # as Composer's loop does
         if self.accumulate_train_batch_on_tokens:
             share = spec.get_num_tokens_in_batch(state.batch, token_type="loss_generating") / current_batch_size
         else:
