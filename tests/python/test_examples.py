@@ -1,4 +1,4 @@
-"""The scripts of examples/pytorch, at small sizes. Each framework is in one of the environments of `make test`."""
+"""The scripts of examples/pytorch, at small sizes. Each framework is in one of the environments of `make test-all`."""
 
 import ast
 import gzip
@@ -103,6 +103,19 @@ def test_lightning_spatialnet_on_a_gpu(precision, tolerance):
 def test_lightning_spatialnet(devices):
     arguments = [f"--devices={devices}", f"--samples={3 * devices}", "--bins=5", "--frames=11"]
     compare_with_eager("lightning_spatialnet.py", *arguments, count=3)
+
+
+@needs("accelerate")
+def test_transformers_gpt2(tmp_path):
+    import transformers
+
+    letters = {letter: i for i, letter in enumerate("abcdefg")}
+    transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(tmp_path)
+    config = transformers.GPT2Config(8, 8, n_embd=8, n_layer=1, n_head=2, bos_token_id=7, eos_token_id=7)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    (tmp_path / "book.txt").write_text("cabbagefed" * 5)
+    sizes = ["--length=8", "--batch-size=2", "--dropout=0"]
+    compare_with_eager("transformers_gpt2.py", tmp_path / "book.txt", f"--model={tmp_path}", *sizes, count=3)
 
 
 @once
