@@ -361,7 +361,9 @@ bool lehr_override(lehr_setting *root, const char *argument) {
         return false;
     if (*value == '[' || *value == '{')
         return read_yaml(setting, (lehr_span){value, strlen(value)}, false);
-    set_text(setting, *value ? value : NULL);
-    setting->nullness = *value ? LEHR_NOT_NULL : LEHR_NULL;
+    if (!*value || strcasecmp(value, "null") == 0)
+        setting->nullness = LEHR_NULL;
+    else
+        set_text(setting, value);
     return true;
 }

@@ -16,7 +16,7 @@ typedef struct {
 typedef enum {
     LEHR_NOT_NULL,
     LEHR_BLANK, /* "KEY:" with nothing after it */
-    LEHR_NULL,  /* "KEY: null" or "KEY: ~", or the argument "KEY=" */
+    LEHR_NULL,  /* "KEY: null" or "KEY: ~", or the argument "KEY=null" or "KEY=" */
 } lehr_nullness;
 
 /* A setting may have both text and children: "model: mnist_model", and then the argument model.num_classes=3. */
@@ -45,7 +45,8 @@ lehr_setting *lehr_read_recipe(lehr_context *context, const char *path);
 lehr_setting *lehr_parse_yaml(lehr_context *context, const char *name, const char *text);
 /* As it was given, without what reading it has shown. */
 lehr_setting *lehr_copy_recipe(const lehr_setting *root);
-/* Replaces or adds one setting. A value that starts with a bracket or a brace is YAML; any other is taken as it is. */
+/* Replaces or adds one setting. A value that starts with a bracket or a brace is YAML, and so is null. Any other is
+ * plain text, even ~, which is the home folder. */
 bool lehr_override(lehr_setting *root, const char *argument);
 
 /* NULL if there is none. */

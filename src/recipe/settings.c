@@ -419,7 +419,7 @@ const void *lehr_match_key(const lehr_setting *section, const lehr_setting *sett
 
 /* Switches, and the normal form. */
 
-/* An argument's value is taken as it is, so its null is a word. */
+/* Besides false, the words for nothing mean off. They arrive as text when quoted, and ~ also as an argument. */
 static bool parse_switch(const char *text, bool *on) {
     *on = false;
     return strcasecmp(text, "null") == 0 || strcasecmp(text, "none") == 0 || strcmp(text, "~") == 0 ||

@@ -243,6 +243,18 @@ static void null_and_false_mean_off(void **state) {
     expect_one_line(train(s, "algorithms={label_smoothing: }"), 2, "algorithms.label_smoothing has no value; use true");
 }
 
+static void null_as_an_argument_unsets_its_key(void **state) {
+    scratch *s = with_table(state);
+    expect_success(train(s, "out=plain"));
+    append(s, "recipe.yaml", "model.pretrained: ./missing\nmodel.freeze: '*'\ndata.mean: 5\nmicrobatch_size: 1\n");
+    expect_success(train(s, "model.pretrained=null", "model.freeze=Null", "data.mean=NULL", "microbatch_size=null",
+                         "data.eval_path=null", "resume_from=null"));
+    assert_true(same_files(s, "run/model.safetensors", "plain/model.safetensors"));
+    expect_success(train(s, "resume=true", "max_duration=3ba"));
+    expect_success(run_lehr(s, "eval", "run"));
+    expect_one_line(run_lehr(s, "train", "run/resolved.yaml", "out=null"), 2, "out has no value");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(settings_stay_until_they_are_changed_on_purpose),
@@ -256,6 +268,7 @@ int main(void) {
         scratch_test(a_damaged_image_can_be_removed_and_the_run_goes_on),
         scratch_test(overwrite_is_asked_for_each_time),
         scratch_test(null_and_false_mean_off),
+        scratch_test(null_as_an_argument_unsets_its_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
