@@ -44,7 +44,11 @@ def write_data(folder: Path) -> None:
     raw = folder / "data" / "MNIST" / "raw"
     raw.mkdir(parents=True)
     for source in FASHION_MNIST.glob("*.gz"):
-        (raw / source.stem).write_bytes(gzip.decompress(source.read_bytes()))
+        idx = gzip.decompress(source.read_bytes())
+        if source.name.startswith("t10k"):  # evaluation is not timed, so one batch is enough
+            end = 16 + 128 * 28 * 28 if "images" in source.name else 8 + 128
+            idx = idx[:4] + (128).to_bytes(4, "big") + idx[8:end]
+        (raw / source.stem).write_bytes(idx)
     (folder / "book.txt").write_text((ROOT / "docs" / "recipes.md").read_text())
 
 

@@ -111,7 +111,8 @@ def test_transformers_gpt2(tmp_path):
 
     letters = {letter: i for i, letter in enumerate("abcdefg")}
     transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(tmp_path)
-    config = transformers.GPT2Config(8, 8, n_embd=8, n_layer=1, n_head=2, bos_token_id=7, eos_token_id=7)
+    ends = {"bos_token_id": 7, "eos_token_id": 7}
+    config = transformers.GPT2Config(vocab_size=8, n_positions=8, n_embd=8, n_layer=1, n_head=2, **ends)
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     (tmp_path / "book.txt").write_text("cabbagefed" * 5)
     sizes = ["--length=8", "--batch-size=2", "--dropout=0"]
