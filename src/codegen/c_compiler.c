@@ -16,7 +16,9 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/machine.h"
 #include "base/signals.h"
+#include "codegen/source_parts.h"
 
 enum { SHOWN_NAME_BYTES = 300, OUTPUT_LIMIT = 16 << 20 };
 /* The default time limit is dozens of times what GCC takes, so that a busy machine does not reach it. */
@@ -149,14 +151,30 @@ static const char **environment_for(lehr_arena *arena, const char *folder) {
     return variables.at;
 }
 
-static const char **arguments_for(const lehr_c_compiler *compiler, const char *source_path, const char *object_path) {
-    const char *const last[] = {source_path, "-o", object_path, "-lgcc", NULL};
-    const char **arguments = LEHR_NEW(compiler->arena, const char *, compiler->command.count + LEHR_LENGTH(last));
-    if (!arguments)
-        return NULL;
-    memcpy((void *)arguments, (const void *)compiler->command.at, (size_t)compiler->command.count * sizeof *arguments);
-    memcpy((void *)(arguments + compiler->command.count), (const void *)last, sizeof last);
-    return arguments;
+/* One run of the compiler. */
+typedef struct {
+    LEHR_LIST(const char *) arguments;
+    const char *output_path;
+    pid_t child;
+} command;
+
+/* What the runs of one build share. */
+typedef struct {
+    const lehr_c_compiler *compiler;
+    const char *folder;
+    double start, limit; /* in seconds */
+} build;
+
+/* `last` ends with NULL. */
+static command command_for(const build *b, const char *const *last, const char *output_name) {
+    lehr_arena *arena = b->compiler->arena;
+    command c = {.output_path = lehr_format(arena, "%s/%s", b->folder, output_name)};
+    LEHR_EACH (word, b->compiler->command)
+        LEHR_PUSH(arena, c.arguments, *word);
+    for (; *last; last++)
+        LEHR_PUSH(arena, c.arguments, *last);
+    LEHR_PUSH(arena, c.arguments, NULL);
+    return c;
 }
 
 /* The compiler leads a process group, so that its subprocesses can be killed with it. It blocks the signals that ask
@@ -199,11 +217,10 @@ static int spawn(pid_t *child, const char **arguments, const char **environment,
  *
  * In a program that ignores SIGCHLD the status is lost once the child ends. That counts as success here, and the
  * object's absence then shows a failure. */
-static bool wait_for(pid_t child, double limit, int *status) {
-    const double start = lehr_seconds();
+static bool wait_for(const build *b, pid_t child, int *status) {
     while (waitpid(child, status, WNOHANG) == 0) {
-        const double waited = lehr_seconds() - start;
-        if (waited > limit) {
+        const double waited = lehr_seconds() - b->start;
+        if (waited > b->limit) {
             (void)kill(-child, SIGKILL);
             while (waitpid(child, status, 0) < 0 && errno == EINTR)
                 continue;
@@ -261,42 +278,84 @@ static void log_run(const lehr_c_compiler *compiler, const char **arguments, con
     free(output);
 }
 
-static bool run(const lehr_c_compiler *compiler, const char **arguments, const char *folder, double limit) {
+/* Of several failures, the error keeps the first. */
+static void finish(const build *b, const command *c) {
+    const lehr_c_compiler *compiler = b->compiler;
     lehr_arena *arena = compiler->arena;
-    const char **environment = environment_for(arena, folder);
-    const char *output_path = lehr_format(arena, "%s/" LEHR_COMPILER_OUTPUT, folder);
+    int status = 0;
+    const bool has_finished = wait_for(b, c->child, &status);
+    log_run(compiler, c->arguments.at, c->output_path);
+    if (!has_finished) {
+        atomic_store(&hung_compiler, hash_of_settings(compiler));
+        report_hang(compiler);
+    } else if (WIFSIGNALED(status)) {
+        lehr_c_compiler_blame(
+            compiler, lehr_format(arena, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status))));
+    } else if (WEXITSTATUS(status) != 0) {
+        lehr_c_compiler_blame(compiler, lehr_format(arena, "failed with exit status %d", WEXITSTATUS(status)));
+    }
+}
+
+/* Runs the commands side by side, and waits for each that it has started. */
+static bool run(const build *b, command *commands, int count) {
+    const lehr_c_compiler *compiler = b->compiler;
+    lehr_arena *arena = compiler->arena;
+    const char **environment = environment_for(arena, b->folder);
     const uint64_t settings = hash_of_settings(compiler);
-    if (!arguments || has_failed(arena))
+    if (has_failed(arena))
         return false;
     if (atomic_load(&hung_compiler) == settings)
         return report_hang(compiler);
-    pid_t child;
-    const int cause = spawn(&child, arguments, environment, output_path);
-    if (cause)
-        return report(compiler, lehr_format(arena, "could not be started: %s", strerror(cause)),
-                      "set LEHR_CC to a working GCC or Clang");
-    int status = 0;
-    const bool has_finished = wait_for(child, limit, &status);
-    log_run(compiler, arguments, output_path);
-    if (!has_finished) {
-        atomic_store(&hung_compiler, settings);
-        return report_hang(compiler);
+    int started = 0;
+    for (command *c = commands; started < count; c++, started++) {
+        const int cause = spawn(&c->child, c->arguments.at, environment, c->output_path);
+        if (cause) {
+            report(compiler, lehr_format(arena, "could not be started: %s", strerror(cause)),
+                   "set LEHR_CC to a working GCC or Clang");
+            break;
+        }
     }
-    if (WIFSIGNALED(status))
-        return lehr_c_compiler_blame(
-            compiler, lehr_format(arena, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status))));
-    if (WEXITSTATUS(status) != 0)
-        return lehr_c_compiler_blame(compiler, lehr_format(arena, "failed with exit status %d", WEXITSTATUS(status)));
-    return true;
+    for (int i = 0; i < started; i++)
+        finish(b, &commands[i]);
+    return !has_failed(arena);
+}
+
+/* Gives its path. */
+static const char *write_source(const build *b, const char *name, const char *source) {
+    lehr_arena *arena = b->compiler->arena;
+    const char *path = lehr_format(arena, "%s/%s.c", b->folder, name);
+    if (!has_failed(arena))
+        lehr_write_file(path, source, strlen(source), arena->error);
+    return path;
+}
+
+/* Lists the paths of their objects. */
+static bool compile_parts(const build *b, const lehr_source_parts *parts, const char **objects) {
+    lehr_arena *arena = b->compiler->arena;
+    command commands[LEHR_MOST_SOURCE_PARTS];
+    for (int i = 0; i < parts->count; i++) {
+        const char *name = lehr_format(arena, "part%d", i);
+        objects[i] = lehr_format(arena, "%s/%s.o", b->folder, name);
+        const char *const last[] = {"-c", write_source(b, name, parts->text[i]), "-o", objects[i], NULL};
+        commands[i] = command_for(b, last, lehr_format(arena, "%s.txt", name));
+    }
+    return run(b, commands, parts->count);
 }
 
 const char *lehr_c_compiler_build(const lehr_c_compiler *compiler, const char *source, const char *folder) {
     lehr_arena *arena = compiler->arena;
-    const char *source_path = lehr_format(arena, "%s/kernels.c", folder);
+    const build b = {compiler, folder, lehr_seconds(), time_limit(compiler, source)};
+    const lehr_source_parts parts = lehr_split_source(source, lehr_team_size(), arena);
     const char *object_path = lehr_format(arena, "%s/kernels.so", folder);
-    const double limit = time_limit(compiler, source);
-    if (has_failed(arena) || !lehr_write_file(source_path, source, strlen(source), arena->error) ||
-        !run(compiler, arguments_for(compiler, source_path, object_path), folder, limit))
+    const char *const ending[] = {"-o", object_path, "-lgcc", NULL};
+    const char *last[LEHR_MOST_SOURCE_PARTS + LEHR_LENGTH(ending)];
+    if (parts.count == 1)
+        last[0] = write_source(&b, "kernels", source);
+    else if (!compile_parts(&b, &parts, last))
+        return NULL;
+    memcpy((void *)(last + parts.count), (const void *)ending, sizeof ending);
+    command link = command_for(&b, last, LEHR_COMPILER_OUTPUT);
+    if (!run(&b, &link, 1))
         return NULL;
     if (access(object_path, F_OK) == 0)
         return object_path;

@@ -19,8 +19,9 @@ typedef struct {
 
 /* Reads LEHR_CC, and starts no process. `flags` ends with NULL. */
 bool lehr_c_compiler_find(lehr_c_compiler *compiler, const char *const *flags);
-/* Works in `folder`, which is private and empty, within the time that LEHR_CC_TIMEOUT allows. Gives the path of the
- * shared object, or NULL. */
+/* Works in `folder`, which is private and empty, within the time that LEHR_CC_TIMEOUT allows. A long source with
+ * sections (source_parts.h) is compiled by one process for each thread. Gives the path of the shared object, or NULL.
+ */
 const char *lehr_c_compiler_build(const lehr_c_compiler *compiler, const char *source, const char *folder);
 /* Reports "the C compiler NAME FAULT; REMEDY". Always false. */
 bool lehr_c_compiler_blame(const lehr_c_compiler *compiler, const char *fault);

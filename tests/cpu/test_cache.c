@@ -2,6 +2,7 @@
 #include "support/scratch.h"
 
 #include <fcntl.h>
+#include <omp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,8 +12,10 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/machine.h"
 #include "codegen/disk_cache.h"
 #include "codegen/library.h"
+#include "codegen/source_parts.h"
 #include "support/compiler.h"
 #include "support/messages.h"
 
@@ -178,6 +181,35 @@ static void a_compiler_that_hangs_is_killed_with_its_children_and_not_run_again(
     assert_contains(load(s, ANSWER(3)).error.message, "set LEHR_CC_TIMEOUT to a positive number of seconds");
     scratch_setenv(s, "LEHR_CC_TIMEOUT", "300");
     assert_quiet_answer(load(s, ANSWER(3)), 3);
+}
+
+/* Its answer is 42, and each of its three sections is long enough for a process of its own. */
+static const char *long_source(scratch *s, const char *second_section) {
+    return lehr_format(&s->arena,
+                       "int six(void), seven(void);" LEHR_SECTION_BREAK
+                       "int six(void) { return 6; }%9000s" LEHR_SECTION_BREAK "%9000s" LEHR_SECTION_BREAK
+                       "int answer(void) { return six() * seven(); }%9000s",
+                       "", second_section, "");
+}
+
+static void a_long_source_is_compiled_in_parts_under_one_key(void **state) {
+    scratch *s = *state;
+    const char *source = long_source(s, "int seven(void) { return 7; }");
+    assert_int_equal(lehr_split_source(source, 1, &s->arena).count, 1);
+    assert_int_equal(lehr_split_source(source, 2, &s->arena).count, 2);
+    assert_int_equal(lehr_split_source(source, 99, &s->arena).count, 3);
+
+    const int threads = omp_get_max_threads();
+    omp_set_num_threads(3);
+    const outcome built = load_with(s, source, usual_flags, 1U << LEHR_LOG_COMPILER);
+    assert_int_equal(built.answer, 42);
+    assert_int_equal(strstr(built.messages, "part1.c") != NULL, lehr_team_size() > 1);
+    assert_contains(load(s, long_source(s, "no C")).error.message, "failed with exit status 1");
+    const int runs = compiler_runs(s);
+    omp_set_num_threads(1);
+    assert_quiet_answer(load(s, source), 42);
+    assert_int_equal(compiler_runs(s), runs);
+    omp_set_num_threads(threads);
 }
 
 static void the_log_shows_the_command_the_output_and_the_cache(void **state) {
@@ -430,6 +462,7 @@ int main(int argc, char **argv) {
         cache_test(no_shell_reads_the_name),
         cache_test(a_failure_is_one_line_with_cause_and_remedy),
         cache_test(a_compiler_that_hangs_is_killed_with_its_children_and_not_run_again),
+        cache_test(a_long_source_is_compiled_in_parts_under_one_key),
         cache_test(the_log_shows_the_command_the_output_and_the_cache),
         cache_test(a_program_that_ignores_its_children_can_compile),
         cache_test(a_damaged_entry_is_rebuilt),

@@ -98,7 +98,7 @@ static void the_self_test_finds_a_wrong_kernel(void **state) {
     scratch *s = with_recipe(state);
     scratch_setenv(s, "LEHR_CC",
                    scratch_write_script(s, "cc",
-                                        "for word; do case $word in *.c) sed -i '/^static void loop/,$s/_tanh/_sin/' "
+                                        "for word; do case $word in *.c) sed -i '/^void loop/,$s/_tanh/_sin/' "
                                         "\"$word\";; esac; done; exec cc \"$@\""));
     const scratch_result result = run_lehr(s, "doctor");
     assert_int_equal(result.status, 1);

@@ -3,7 +3,8 @@
 #include <sys/stat.h>
 
 const char *write_counting_compiler(scratch *s, const char *name) {
-    return scratch_write_script(s, name, lehr_format(&s->arena, "echo >>'%s/runs'\nexec cc \"$@\"", s->path));
+    const char *count = lehr_format(&s->arena, "case \" $* \" in *' -c '*) ;; *) echo >>'%s/runs' ;; esac", s->path);
+    return scratch_write_script(s, name, lehr_format(&s->arena, "%s\nexec cc \"$@\"", count));
 }
 
 int compiler_runs(scratch *s) { return count_lines(scratch_read(s, "runs", NULL)); }

@@ -12,6 +12,7 @@ int use_empty_cache(void **state);
 
 /* Gives the path of one more such compiler, which adds to the same count. */
 const char *write_counting_compiler(scratch *s, const char *name);
+/* A build in several parts counts once. */
 int compiler_runs(scratch *s);
 
 #endif

@@ -1,11 +1,13 @@
 #include "backend/cpu/compile.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/describe.h"
 #include "backend/cpu/emit.h"
 #include "backend/cpu/in_place.h"
+#include "codegen/source_parts.h"
 #include "ops/attention.h"
 #include "ops/grouped_matmul.h"
 #include "ops/recurrence.h"
@@ -30,7 +32,7 @@ static int function_for(compilation *c, const char *body) {
     if (!*slot) {
         const int number = (int)c->function_by_body.count - 1;
         *slot = lehr_arena_copy(&c->scratch, &number, sizeof number);
-        lehr_append(&c->source, "\nstatic void loop%d(const lehr_block *block) %s", number, body);
+        lehr_append(&c->source, LEHR_SECTION_BREAK "void loop%d(const lehr_block *block) %s", number, body);
     }
     return *(const int *)*slot;
 }
@@ -153,10 +155,6 @@ static void generate(void *argument) {
     LEHR_EACH (k, schedule->kernels)
         p->kernels[p->kernel_count++] = compile_kernel(c, schedule, *k);
     lehr_find_overwrites(p, schedule);
-    lehr_append(&c->source, "\nlehr_loop *const lehr_loops[] = {");
-    for (size_t i = 0; i < c->function_by_body.count; i++)
-        lehr_append(&c->source, "loop%zu, ", i);
-    lehr_append(&c->source, "0};\n");
     lehr_log_detail(p->logger, LEHR_LOG_CODE, "the generated C\n%s", lehr_string(&c->source));
     if (c->description)
         lehr_cpu_describe(p, &g, schedule, lehr_string(&c->source), c->description);
@@ -166,12 +164,16 @@ static bool load(lehr_cpu_program *p, const char *source, lehr_error *error) {
     p->library = lehr_library_load(source, p->isa->flags, p->logger, error);
     if (!p->library)
         return false;
-    lehr_loop *const *loops = lehr_library_symbol(p->library, "lehr_loops");
-    if (!loops)
-        return lehr_error_set(error, LEHR_ERROR_FILE,
-                              "the C compiler's output lacks the kernels; set LEHR_CC to GCC or Clang");
-    for (int i = 0; i < p->kernel_count; i++)
-        p->kernels[i].loop = loops[p->kernels[i].function];
+    for (lehr_compiled_kernel *k = p->kernels; k < p->kernels + p->kernel_count; k++) {
+        if (k->routine || lehr_is_transfer(&k->kernel))
+            continue;
+        char name[32];
+        (void)snprintf(name, sizeof name, "loop%d", k->function);
+        k->loop = (lehr_loop *)lehr_library_symbol(p->library, name);
+        if (!k->loop)
+            return lehr_error_set(error, LEHR_ERROR_FILE,
+                                  "the C compiler's output lacks the kernels; set LEHR_CC to GCC or Clang");
+    }
     return true;
 }
 

@@ -108,6 +108,34 @@ INLINE vbool lanes_within(si64 first, si64 limit) { return ~lanes_below(-first) 
 #define s_number(T, x) ((s##T)(x))
 #define v_number(T, x) splat(T, x)
 
+#define s_compare(T, a, op, b) s_truth((a)op(b))
+#define v_compare(T, a, op, b) compare_##T(T, a, op, b)
+#define compare_whole(T, a, op, b) v_truth((a)op(b))
+#ifdef __clang__
+#define compare_halves compare_whole
+#else
+/* A vector of 64-bit lanes fills two registers. GCC would compare it lane by lane, in code that is slow to compile. */
+typedef sf64 half_f64 VECTOR(int);
+typedef si64 half_i64 VECTOR(int);
+#define compare_halves(T, a, op, b)                                                                                    \
+    ({                                                                                                                 \
+        const union {                                                                                                  \
+            v##T whole;                                                                                                \
+            half_##T half[2];                                                                                          \
+        } left = {a}, right = {b};                                                                                     \
+        __builtin_shuffle((vi32)(left.half[0] op right.half[0]), (vi32)(left.half[1] op right.half[1]),                \
+                          2 * LANE_NUMBERS);                                                                           \
+    })
+#endif
+#define compare_f64 compare_halves
+#define compare_i64 compare_halves
+#define compare_f32 compare_whole
+#define compare_bf16 compare_whole
+#define compare_f16 compare_whole
+#define compare_i32 compare_whole
+#define compare_u8 compare_whole
+#define compare_bool compare_whole
+
 /* One f32 goes through the vector function as well, so that a value has the same bits wherever it is computed. */
 #define v_math_f32(name, a, b) ((vf32(*)(vf32, vf32))block->math->f32[LEHR_MATH_##name])(a, b)
 #define s_math_f32(name, a, b) v_math_f32(name, splat(f32, a), splat(f32, b))[0]
@@ -185,7 +213,7 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 }
 
 /* A running maximum waits for this at every step. */
-#define any_max(P, T, a, b) P##_where(T, P##_truth((a) > (b)) | P##_truth((a) != (a)), a, b)
+#define any_max(P, T, a, b) P##_where(T, P##_compare(T, a, >, b) | P##_compare(T, a, !=, a), a, b)
 #define s_max(T, a, b) any_max(s, T, a, b)
 #define v_max(T, a, b) v_max_##T(v, T, a, b)
 #define v_max_f32(P, T, a, b) ((vf32)((vi32)pick("vmaxps", >, a, b) | ((a) != (a))))
@@ -193,7 +221,7 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 #define v_max_i64 any_max
 #define v_max_i32 any_max
 #define v_max_u8 any_max
-#define any_abs(P, T, a) P##_where(T, P##_truth((a) <= 0), 0 - (a), a)
+#define any_abs(P, T, a) P##_where(T, P##_compare(T, a, <=, P##_number(T, 0)), 0 - (a), a)
 #define s_abs_f32 __builtin_fabsf
 #define v_abs_f32(a) ((vf32)((vi32)(a)&0x7FFFFFFF))
 #define abs_f32(P, T, a) P##_abs_f32(a)
@@ -226,7 +254,7 @@ INLINE si64 s_floor_div(si64 a, si64 b) {
 #define fn_tanh(P, T, a) P##_math_##T(tanh, a, a)
 #define fn_erf(P, T, a) P##_math_##T(erf, a, a)
 #define fn_sigmoid(P, T, a) (1 / (1 + fn_exp(P, T, -(a))))
-#define fn_relu(P, T, a) P##_where(T, P##_truth((a) < 0), P##_number(T, 0), a)
+#define fn_relu(P, T, a) P##_where(T, P##_compare(T, a, <, P##_number(T, 0)), P##_number(T, 0), a)
 #define fn_add(P, T, a, b) ((a) + (b))
 #define fn_sub(P, T, a, b) ((a) - (b))
 #define fn_mul(P, T, a, b) ((a) * (b))
@@ -234,11 +262,11 @@ INLINE si64 s_floor_div(si64 a, si64 b) {
 #define fn_floor_div(P, T, a, b) P##_floor_div(a, b)
 #define fn_pow(P, T, a, b) P##_math_##T(pow, a, b)
 #define fn_max(P, T, a, b) P##_max(T, a, b)
-#define fn_min(P, T, a, b) P##_where(T, P##_truth((a) < (b)) | P##_truth((a) != (a)), a, b)
-#define fn_eq(P, T, a, b) P##_truth((a) == (b))
-#define fn_ne(P, T, a, b) P##_truth((a) != (b))
-#define fn_lt(P, T, a, b) P##_truth((a) < (b))
-#define fn_le(P, T, a, b) P##_truth((a) <= (b))
+#define fn_min(P, T, a, b) P##_where(T, P##_compare(T, a, <, b) | P##_compare(T, a, !=, a), a, b)
+#define fn_eq(P, T, a, b) P##_compare(T, a, ==, b)
+#define fn_ne(P, T, a, b) P##_compare(T, a, !=, b)
+#define fn_lt(P, T, a, b) P##_compare(T, a, <, b)
+#define fn_le(P, T, a, b) P##_compare(T, a, <=, b)
 #define fn_where(P, T, m, a, b) P##_where(T, m, a, b)
 
 typedef __UINT64_TYPE__ vpairs VECTOR(int);
