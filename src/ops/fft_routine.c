@@ -34,41 +34,75 @@ static size_t table_bytes(int length) {
 
 static int64_t fft_scratch_bytes(const lehr_routine_call *call) {
     const int n = length_of(call), m = working_length(n);
-    return (int64_t)(table_bytes(m) + (m == n ? 0 : (n + 3 * (size_t)m) * sizeof(number)));
+    return (int64_t)(table_bytes(m) + n * (sizeof(number) + sizeof(int)) +
+                     (m == n ? 0 : (n + 3 * (size_t)m) * sizeof(number)));
 }
 
 static number times(number a, number b) { return (number){a.r * b.r - a.i * b.i, a.r * b.i + a.i * b.r}; }
 static number conjugate(number a) { return (number){a.r, -a.i}; }
 
 typedef struct {
-    kiss_fft_cfg forward;
-    int n, m;
-    number *chirp;                      /* n */
+    kiss_fft_cfg table;
+    int n, m;      /* where they are equal, the table has the transform's own direction, and the rest is not used */
+    number *chirp; /* n */
     number *filter, *signal, *spectrum; /* m each */
-} bluestein;
+} plan;
 
-static bluestein prepare(kiss_fft_cfg forward, int n, int m, bool is_inverse, number *room) {
-    const bluestein b = {forward, n, m, room, room + n, room + n + m, room + n + 2L * m};
-    memset(b.signal, 0, (size_t)m * sizeof(number));
+static plan prepare(kiss_fft_cfg table, int n, int m, bool is_inverse, number *room) {
+    const plan p = {table, n, m, room, room + n, room + n + m, room + n + 2L * m};
+    memset(p.signal, 0, (size_t)m * sizeof(number));
     for (int64_t k = 0; k < n; k++) {
         const double angle = (is_inverse ? M_PI : -M_PI) * (double)(k * k % (2L * n)) / n;
-        b.chirp[k] = (number){(float)cos(angle), (float)sin(angle)};
-        b.signal[k] = b.signal[(m - k) % m] = (number){(float)(cos(angle) / m), (float)(-sin(angle) / m)};
+        p.chirp[k] = (number){(float)cos(angle), (float)sin(angle)};
+        p.signal[k] = p.signal[(m - k) % m] = (number){(float)(cos(angle) / m), (float)(-sin(angle) / m)};
     }
-    kiss_fft(forward, b.signal, b.filter);
-    return b;
+    kiss_fft(table, p.signal, p.filter);
+    return p;
 }
 
 /* The inverse transform within it is a forward one, between two conjugations. */
-static void convolve(const bluestein *b, const number *x, number *y) {
-    for (int k = 0; k < b->m; k++)
-        b->signal[k] = k < b->n ? times(x[k], b->chirp[k]) : (number){0, 0};
-    kiss_fft(b->forward, b->signal, b->spectrum);
-    for (int k = 0; k < b->m; k++)
-        b->signal[k] = conjugate(times(b->spectrum[k], b->filter[k]));
-    kiss_fft(b->forward, b->signal, b->spectrum);
-    for (int k = 0; k < b->n; k++)
-        y[k] = times(conjugate(b->spectrum[k]), b->chirp[k]);
+static void convolve(const plan *p, const number *x, number *y) {
+    for (int k = 0; k < p->m; k++)
+        p->signal[k] = k < p->n ? times(x[k], p->chirp[k]) : (number){0, 0};
+    kiss_fft(p->table, p->signal, p->spectrum);
+    for (int k = 0; k < p->m; k++)
+        p->signal[k] = conjugate(times(p->spectrum[k], p->filter[k]));
+    kiss_fft(p->table, p->signal, p->spectrum);
+    for (int k = 0; k < p->n; k++)
+        y[k] = times(conjugate(p->spectrum[k]), p->chirp[k]);
+}
+
+static void transform(const plan *p, const number *x, number *y) {
+    if (p->m == p->n)
+        kiss_fft(p->table, x, y);
+    else
+        convolve(p, x, y);
+}
+
+static int sign_of(int64_t x) { return (x > 0) - (x < 0); }
+static float finite_part(float x) { return isfinite(x) ? x : 0; }
+static float non_finite_part(float x, int sign) { return sign && !isfinite(x) ? (float)sign * x : 0; }
+
+/* An infinity or a NaN reaches only the parts of the result in which its factor is not 0, whichever products the
+ * algorithm would form. So the finite numbers are transformed alone, and the others are added by the definition. */
+static void transform_non_finite(const plan *p, bool is_inverse, const number *x, number *y, number *room) {
+    const int64_t n = p->n;
+    int *places = (int *)(room + n), count = 0;
+    for (int j = 0; j < n; j++) {
+        room[j] = (number){finite_part(x[j].r), finite_part(x[j].i)};
+        if (!isfinite(x[j].r) || !isfinite(x[j].i))
+            places[count++] = j;
+    }
+    transform(p, room, y);
+    for (int64_t k = 0; k < n; k++)
+        for (int i = 0; i < count && !(isnan(y[k].r) && isnan(y[k].i)); i++) {
+            const number z = x[places[i]];
+            const int64_t step = places[i] * k % n;
+            const int cosine = sign_of(n - 4 * lehr_min(step, n - step));
+            const int sine = sign_of(step) * sign_of(is_inverse ? n - 2 * step : 2 * step - n);
+            y[k].r += non_finite_part(z.r, cosine) + non_finite_part(z.i, -sine);
+            y[k].i += non_finite_part(z.r, sine) + non_finite_part(z.i, cosine);
+        }
 }
 
 static void fft_run(const lehr_routine_call *call, int64_t task, void *scratch) {
@@ -83,14 +117,13 @@ static void fft_run(const lehr_routine_call *call, int64_t task, void *scratch) 
     }
     size_t bytes = table_bytes(m);
     kiss_fft_cfg table = kiss_fft_alloc(m, is_inverse && m == n, scratch, &bytes);
-    if (m == n) {
-        for (int64_t row = first; row < end; row++)
-            kiss_fft(table, x + row * n, y + row * n);
-        return;
+    number *chirps = (number *)((char *)scratch + bytes), *room = m == n ? chirps : chirps + n + 3L * m;
+    const plan p = m == n ? (plan){.table = table, .n = n, .m = m} : prepare(table, n, m, is_inverse, chirps);
+    for (int64_t at = first * n; at < end * n; at += n) {
+        transform(&p, x + at, y + at);
+        if (!isfinite(y[at].r) || !isfinite(y[at].i)) /* it is the sum of the row */
+            transform_non_finite(&p, is_inverse, x + at, y + at, room);
     }
-    const bluestein b = prepare(table, n, m, is_inverse, (number *)((char *)scratch + bytes));
-    for (int64_t row = first; row < end; row++)
-        convolve(&b, x + row * n, y + row * n);
 }
 
 static double fft_flops(const lehr_routine_call *call) {

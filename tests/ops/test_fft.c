@@ -93,6 +93,19 @@ static void a_short_time_transform_and_its_inverse(void **state) {
     assert_holds(slopes, 1, 1, 1, 1, 1);
 }
 
+/* The length 4 has its own butterfly, and 14 goes through a convolution. */
+static void a_nan_reaches_only_the_parts_that_depend_on_it(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value shorter = lehr_input(g, vector_of(*state, 1, NAN, 3, 4));
+    const lehr_value longer = lehr_input(g, vector_of(*state, 0, 1, 0, 0, 0, 0, 0, NAN, 0, 0, 0, 0, 0, 0));
+    const lehr_value z = lehr_rfft(g, shorter, 0, LEHR_FFT_BACKWARD);
+    const lehr_tensor *parts = output_of(g, lehr_where(g, lehr_eq(g, z, z), z, lehr_constant(g, 9)));
+    const lehr_tensor *sines = output_of(g, lehr_imag(g, lehr_rfft(g, longer, 0, LEHR_FFT_BACKWARD)));
+    run_step(g);
+    assert_holds(parts, 9, 0, -2, 9, 9, 0);
+    assert_holds(sines, 0, -0.4338837, -0.7818315, -0.9749279, -0.9749279, -0.7818315, -0.4338837, 0);
+}
+
 static void bad_arguments_are_refused(void **state) {
     lehr_graph *g = lehr_begin(*state);
     lehr_fft(g, zeros_in(g, LEHR_F32, LEHR_INTS(4, 3)), 0, LEHR_FFT_BACKWARD);
@@ -111,6 +124,7 @@ int main(void) {
         cmocka_unit_test(each_direction_norm_and_kind_of_length),
         cmocka_unit_test(one_program_serves_all_lengths),
         backend_test(a_short_time_transform_and_its_inverse),
+        backend_test(a_nan_reaches_only_the_parts_that_depend_on_it),
         context_test(bad_arguments_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
