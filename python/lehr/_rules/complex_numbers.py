@@ -101,7 +101,7 @@ def magnitude(op: Op, z: Value) -> Value:
 
 @rule("sgn", on_complex=True)
 def direction(op: Op, z: Value) -> Value:
-    length = magnitude(op, z)
+    length = magnitude(op, z).to(z.dtype)  # as PyTorch rounds it, which shows near underflow
     return z / length.eq(0).where(1, length).unsqueeze(-1)
 
 

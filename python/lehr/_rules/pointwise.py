@@ -92,9 +92,15 @@ def rsub(op: Op, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return sub(op, b, a, alpha)
 
 
-@rule("mul maximum minimum prims.mul prims.maximum prims.minimum")
-def binary(op: Op, a: Operand, b: Operand) -> Value:
-    return op.cast(a).pair(_name(op), op.cast(b))
+@rule("mul prims.mul")
+def multiply(op: Op, a: Operand, b: Operand) -> Value:
+    return op.cast(a) * op.cast(b)
+
+
+@rule("maximum minimum prims.maximum prims.minimum")
+def extreme(op: Op, a: Operand, b: Operand) -> Value:
+    """Of 0 and -0, PyTorch gives its first operand, and lehr its second."""
+    return op.cast(b).pair(_name(op), op.cast(a))
 
 
 @rule("div")
