@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 
 from lehr._composites import intercepting
 from lehr._context import count_fallback, warn
+from lehr._idle_flags import drop_idle_flags
 from lehr._internals import InstructionTranslator, VariableBuilder, at_import
 from lehr._library import lib
 
@@ -171,12 +173,35 @@ def _is_lehrs(backend: Any) -> bool:
     return any(x is not None and x is not backend and _is_lehrs(x) for x in inner)
 
 
+def _postponing_advice() -> contextlib.AbstractContextManager[Any]:
+    """Transformers logs advice through methods that it adds to Logger. Dynamo can call them after the graph."""
+    config = torch._dynamo.config
+    added = [getattr(logging.Logger, method, None) for method in ("warning_once", "info_once", "warning_advice")]
+    return config.patch(reorderable_logging_functions={*config.reorderable_logging_functions, *filter(None, added)})
+
+
+def _dropping_idle_flags(output: Any) -> contextlib.AbstractContextManager[Any]:
+    """Just before Dynamo looks for them. PyTorch 2.7 does not, as it breaks the graph at the flag itself."""
+    name = "_check_requires_grad_intermediate_outputs"
+    usual = getattr(output, name, None)
+    if usual is None:
+        return contextlib.nullcontext()
+
+    def check(results: Sequence[Any], *rest: Any) -> None:
+        drop_idle_flags(output, results)
+        usual(results, *rest)
+
+    return mock.patch.object(output, name, check)
+
+
 @contextlib.contextmanager
 def _compiling_frame(usual: Callable[..., Any], translator: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if _is_lehrs(translator.output.compiler_fn):
             wrap_module = functools.partial(_wrap_module, VariableBuilder.wrap_module)
             stack.enter_context(mock.patch.object(VariableBuilder, "wrap_module", lambda *both: wrap_module(*both)))
+            stack.enter_context(_postponing_advice())
+            stack.enter_context(_dropping_idle_flags(translator.output))
             for original, substitute in _substitutes():
                 stack.enter_context(intercepting(original, substitute))
         stack.enter_context(usual(translator))

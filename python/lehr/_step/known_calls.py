@@ -23,6 +23,8 @@ _QUERIES = "element_size get_device is_tensor ndimension nelement tolist Size _s
 _NUMBERS = "sym_float sym_int sym_ite sym_max sym_min sym_not sym_sum sym_sqrt _sym_sqrt _check _check_is_size _assert"
 _BOOKKEEPING = "_get_data_attr _set_grad_enabled _log_api_usage_once"
 _KNOWN_NAMES = set(f"{_CONVERSIONS} {_QUERIES} {_NUMBERS} {_BOOKKEEPING}".split())
+# torch.vmap, whose batching rules dispatch plain ops. `associative_scan` is made of it on a CPU.
+_VMAP = "lazy_load_decompositions _vmap_increment_nesting _vmap_decrement_nesting _add_batch_dim _remove_batch_dim"
 # ATen's ops that act on autograd's records, or on which memory a tensor has.
 _OTHER_OPS = {
     *("backward", "_backward", "requires_grad_", "retain_grad", "detach_", "_make_dual", "_unpack_dual", "_fw_primal"),
@@ -48,7 +50,7 @@ def _is_known(node: fx.Node) -> bool:
     module = "torch" if node.op == "call_method" else getattr(node.target, "__module__", None) or "torch"
     if node.op == "call_module" or name in _OTHER_OPS:
         return False
-    if name in ("_enter_autocast", "_exit_autocast"):
+    if name in ("_enter_autocast", "_exit_autocast", *_VMAP.split()):
         return True
     if any(f"{module}.".startswith(f"{known}.") for known in _KNOWN_MODULES):
         return name not in ("setattr", "delattr")

@@ -200,9 +200,11 @@ class _Interpreter(PropagateUnbackedSymInts):
         self._open_regions: list[torch.autocast] = []
 
     def run(self, *inputs: Any) -> Any:
+        open_vmaps = torch._C._functorch.get_dynamic_layer_stack_depth()
         try:
             return super().run(*inputs)
         finally:
+            torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(open_vmaps)
             for region in reversed(self._open_regions):  # after an error
                 region.__exit__(None, None, None)
 
