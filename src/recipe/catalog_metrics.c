@@ -67,7 +67,7 @@ bool lehr_watch_metric(lehr_run_plan *plan, const char *logged_name) {
 
 void lehr_build_metrics(lehr_run_plan *plan, lehr_setting *root) {
     static const char *const modes[] = {"auto", "min", "max"};
-    if (lehr_find_setting(root, "metrics"))
+    if (lehr_is_set(root, "metrics"))
         add_listed(plan, root);
     else
         add_usual(plan);

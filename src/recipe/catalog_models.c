@@ -70,7 +70,7 @@ static lehr_model_config *start_from(lehr_run_plan *plan, lehr_setting *section,
  * own head. */
 static void build_from_config(lehr_run_plan *plan, lehr_setting *section) {
     plan->context->skips_draws = plan->only_compiles || (plan->pretrained && plan->config.architecture != LEHR_RESNET &&
-                                                         !lehr_find_setting(section, "reinitialize"));
+                                                         !lehr_is_set(section, "reinitialize"));
     if (lehr_no_other_keys(section))
         plan->options.model = lehr_model_from_config(plan->context, &plan->config);
     plan->context->skips_draws = false;

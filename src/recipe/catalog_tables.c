@@ -31,7 +31,7 @@ void lehr_say_csv_columns(const lehr_run_plan *plan, const lehr_setting *section
     lehr_context *context = plan->context;
     const lehr_dataset *table = plan->options.train_data;
     if (!table || !table->target_names || plan->schema || plan->record.name || lehr_failed(context) ||
-        (lehr_find_setting(section, "targets") && lehr_find_setting(section, "inputs")))
+        (lehr_is_set(section, "targets") && lehr_is_set(section, "inputs")))
         return;
     lehr_text lists[] = {{.arena = &context->arena}, {.arena = &context->arena}};
     for (int list = 0; list < 2; list++) {
@@ -139,7 +139,7 @@ static lehr_schema *recall_schema(const lehr_run_plan *plan) {
     if (is_stored && !file)
         lehr_fail(plan->context, LEHR_ERROR_FILE,
                   "%s is missing; put it back, or name a checkpoint in place of the run's folder", path);
-    if (!file || (!is_stored && lehr_find_setting(lehr_find_setting(plan->recipe, "model"), "reinitialize")))
+    if (!file || (!is_stored && lehr_is_set(lehr_find_setting(plan->recipe, "model"), "reinitialize")))
         return NULL;
     return lehr_parse_schema(plan->context, path, (lehr_span){file->bytes, file->size});
 }
@@ -180,7 +180,7 @@ static void read_table(lehr_data_source *s, int64_t max_categories) {
 
 /* Whether the key was open. The resolved recipe shows its value. */
 static bool fill_in(lehr_setting *section, const char *key, const char *text) {
-    lehr_setting *setting = lehr_find_setting(section, key) ? NULL : lehr_put_setting(section, key, section->where);
+    lehr_setting *setting = lehr_is_set(section, key) ? NULL : lehr_put_setting(section, key, section->where);
     if (setting)
         setting->text = text;
     return setting != NULL;

@@ -107,8 +107,7 @@ static bool choose_template(lehr_run_plan *plan, lehr_chat_options options) {
 static void pin_date(const lehr_chat_template *chat, lehr_setting *section) {
     static const char function[] = "strftime_now";
     char date[32];
-    if (lehr_find_setting(section, "date") ||
-        !memmem(chat->source.bytes, chat->source.size, function, strlen(function)) ||
+    if (lehr_is_set(section, "date") || !memmem(chat->source.bytes, chat->source.size, function, strlen(function)) ||
         strftime(date, sizeof date, LEHR_DATE_FORMAT, &chat->jinja.date) == 0)
         return;
     lehr_setting *setting = lehr_put_setting(section, "date", section->where);

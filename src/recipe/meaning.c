@@ -86,7 +86,8 @@ static void keep_section(lehr_run_plan *plan, versions section);
 static void keep_key(lehr_run_plan *plan, versions section, const char *key) {
     const versions v = below(&plan->context->arena, section, key);
     const bool is_fixed = lehr_rule_of(v.path) > LEHR_KEY_FREE;
-    if (!v.now && is_fixed && !lehr_is_unset(v.own))
+    const bool is_left_open = !v.now || (lehr_is_null(v.now) && v.given && lehr_is_null(v.given));
+    if (is_left_open && is_fixed && !lehr_is_unset(v.own))
         lehr_inherit_setting(section.now, v.own);
     else if (v.now && (is_fixed ? lehr_has_keys(v.now) && lehr_has_keys(v.own) : lehr_is_section(v.now)))
         keep_section(plan, v);
@@ -133,7 +134,7 @@ static const char *first_moved(lehr_arena *arena, const char *const *stored, con
 }
 
 static void refuse_moved(const lehr_run_plan *plan, const lehr_setting *data, const char *key, const char *name) {
-    if (name && !lehr_find_setting(data, key))
+    if (name && !lehr_is_set(data, key))
         lehr_refuse_setting(
             data,
             "%.100s has another place among the %s than the weights of %s were trained with; give their "
@@ -144,7 +145,7 @@ static void refuse_moved(const lehr_run_plan *plan, const lehr_setting *data, co
 void lehr_fit_origin(const lehr_run_plan *plan, const lehr_setting *data, const lehr_dataset *table) {
     lehr_arena *arena = &plan->context->arena;
     const lehr_run_record *origin = &plan->origin;
-    if (!origin->name || lehr_find_setting(lehr_find_setting(plan->recipe, "model"), "reinitialize"))
+    if (!origin->name || lehr_is_set(lehr_find_setting(plan->recipe, "model"), "reinitialize"))
         return;
     refuse_moved(plan, data, "inputs", first_moved(arena, origin->input_names, table->input_names, INT64_MAX));
     refuse_moved(plan, data, "classes", first_moved(arena, origin->class_names, table->class_names, table->classes));

@@ -105,9 +105,9 @@ void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, 
     if (!starts_from_published(plan) || plan->reads_as_0_1)
         return;
     const lehr_image_parts wanted = {
-        .size = !lehr_find_setting(data, "resize") && !lehr_find_setting(data, "crop"),
+        .size = !lehr_is_set(data, "resize") && !lehr_is_set(data, "crop"),
         .interpolation = !lehr_find_setting(data, "interpolation"),
-        .normalization = !lehr_find_setting(data, "mean") && !lehr_find_setting(data, "std"),
+        .normalization = !lehr_is_set(data, "mean") && !lehr_is_set(data, "std"),
     };
     const lehr_image_options o = lehr_read_image_parts(plan->context, plan->pretrained, wanted);
     if (o.channels == 0)

@@ -55,6 +55,11 @@ bool lehr_is_null(const lehr_setting *setting) {
     return setting->nullness != LEHR_NOT_NULL && setting->children.count == 0;
 }
 
+bool lehr_is_set(const lehr_setting *parent, const char *key) {
+    const lehr_setting *setting = lehr_find_setting(parent, key);
+    return setting && !lehr_is_null(setting);
+}
+
 static void copy_value(const lehr_setting *from, lehr_setting *to) {
     to->text = from->text;
     to->secret_text = from->secret_text;

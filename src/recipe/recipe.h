@@ -58,6 +58,8 @@ void lehr_inherit_setting(lehr_setting *parent, const lehr_setting *stored);
 void lehr_remove_setting(lehr_setting *parent, const char *key);
 /* Whether it is blank or null, and no dotted key has reached into it since. */
 bool lehr_is_null(const lehr_setting *setting);
+/* Whether the key is there, and not null. */
+bool lehr_is_set(const lehr_setting *parent, const char *key);
 /* Fails with "WHERE: " and the line. Always false. */
 bool lehr_refuse_setting(const lehr_setting *setting, const char *format, ...) LEHR_PRINTF(2);
 

@@ -150,6 +150,8 @@ static void a_new_run_from_its_weights_must_number_the_classes_alike(void **stat
     const char *loss = output_of_lehr(s, "eval", "run");
     expect_one_line(run_lehr(s, "eval", "recipe.yaml", "model.pretrained=run", "out=next"), 2,
                     "c0 has another place among the classes than the weights of run");
+    expect_one_line(train(s, "model.pretrained=run", "out=next", "data.classes=null", "model.reinitialize=null"), 2,
+                    "c0 has another place");
     assert_string_equal(
         output_of_lehr(s, "eval", "recipe.yaml", "model.pretrained=run", "out=next", "data.classes=[c1, c0]"), loss);
     scratch_write_text(s, "run/run_record.json", "{");

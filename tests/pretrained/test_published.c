@@ -141,6 +141,20 @@ static void a_run_takes_what_its_recipe_leaves_open(void **state) {
                         "1 resize 9x0 crop 0x0 filter 1 floors 0 mean 0.3 std 0.5");
 }
 
+#define UNSET "data.resize=null", "data.mean=null"
+
+static void null_leaves_a_key_to_the_model_also_in_a_resume(void **state) {
+    const workspace *w = *state;
+    publish(w, &(lehr_model_config){0});
+    add_class(w, "pets/cats");
+    add_class(w, "pets/bats");
+    expect_success(run_lehr(w->files, "train", "recipe.yaml", "out=plain", "max_duration=2ba"));
+    expect_success(run_lehr(w->files, "train", "recipe.yaml", "data.resize=9", UNSET));
+    expect_success(run_lehr(w->files, "train", "recipe.yaml", UNSET, "resume=true", "max_duration=2ba"));
+    assert_true(same_files(w->files, "run/model.safetensors", "plain/model.safetensors"));
+    assert_contains(scratch_read(w->files, "run/resolved.yaml", NULL), "mean: [0.1, 0.2, 0.6]");
+}
+
 static void a_saved_model_states_it_all_again(void **state) {
     const workspace *w = *state;
     lehr_model_config config;
@@ -177,6 +191,7 @@ int main(void) {
         workspace_test(preprocessing_that_lehr_lacks_is_refused),
         workspace_test(a_class_keeps_its_row_of_the_head),
         workspace_test(a_run_takes_what_its_recipe_leaves_open),
+        workspace_test(null_leaves_a_key_to_the_model_also_in_a_resume),
         workspace_test(a_saved_model_states_it_all_again),
         workspace_test(a_language_model_needs_its_own_tokens_and_keys),
     };
