@@ -55,7 +55,9 @@ static bool fill_buckets(lehr_optimizer *optimizer, bool frozen, double cap) {
         lehr_trained *p = &optimizer->parameters.at[i];
         if (p->weight->is_frozen != frozen || lehr_is_sharded(p->weight))
             continue;
-        if (!b || b->dtype != p->weight->dtype || filled + (double)lehr_bytes_in(p->weight) > cap) {
+        /* A rule's own transfers cut a parameter evenly from its first element on, so its bucket holds nothing else. */
+        const bool is_alone = lehr_splits_state(optimizer) && lehr_rule_for(optimizer, p)->join_transfers;
+        if (!b || is_alone || b->dtype != p->weight->dtype || filled + (double)lehr_bytes_in(p->weight) > cap) {
             if (!LEHR_PUSH(arena, optimizer->buckets, {.dtype = p->weight->dtype}))
                 return false;
             b = &optimizer->buckets.at[optimizer->buckets.count - 1];
@@ -67,6 +69,7 @@ static bool fill_buckets(lehr_optimizer *optimizer, bool frozen, double cap) {
         filled += (double)lehr_bytes_in(p->weight);
         if (!LEHR_PUSH(arena, b->members, i))
             return false;
+        b = is_alone ? NULL : b;
     }
     return true;
 }

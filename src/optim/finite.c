@@ -48,13 +48,16 @@ static void require_of_each(const lehr_descent *step, lehr_value ok, lehr_value 
     g->requirements.at[g->requirements.count - 1].names = names;
 }
 
-/* The largest finite number that every parameter can hold. */
-static lehr_value range_of(const lehr_descent *step) {
-    double range = DBL_MAX;
-    LEHR_EACH (p, step->optimizer->parameters)
+/* The dtype whose range all updates stay within. */
+static lehr_dtype narrowest_dtype(const lehr_optimizer *optimizer) {
+    LEHR_EACH (p, optimizer->parameters)
         if (p->weight->dtype != LEHR_F64)
-            range = FLT_MAX;
-    return lehr_constant(step->g, range);
+            return LEHR_F32;
+    return LEHR_F64;
+}
+
+static lehr_value range_of(const lehr_descent *step) {
+    return lehr_constant(step->g, narrowest_dtype(step->optimizer) == LEHR_F64 ? DBL_MAX : FLT_MAX);
 }
 
 lehr_value lehr_gradient_magnitudes(const lehr_descent *step) { return magnitudes_of(step, GRADIENTS); }
@@ -65,11 +68,27 @@ void lehr_require_finite_gradients(const lehr_descent *step, lehr_value magnitud
                     "or lower the learning rate");
 }
 
+/* The most by which an update can multiply a gradient, but at least 1. */
 static lehr_value largest_rate(const lehr_descent *step) {
-    lehr_value rate = lehr_full(step->g, (lehr_shape){0}, 1, LEHR_F64);
-    LEHR_EACH (group, step->optimizer->groups)
-        rate = lehr_maximum(step->g, rate, lehr_input(step->g, group->setting[LEHR_LR]));
-    return rate;
+    lehr_graph *g = step->g;
+    lehr_value largest = lehr_full(g, (lehr_shape){0}, 1, LEHR_F64);
+    LEHR_EACH (group, step->optimizer->groups) {
+        lehr_value rate = lehr_input(g, group->setting[LEHR_LR]);
+        if (group->rule->may_divide_by_eps) {
+            const lehr_value eps =
+                lehr_positive_eps(g, lehr_input(g, group->setting[LEHR_EPS]), narrowest_dtype(step->optimizer));
+            rate = lehr_div(g, lehr_maximum(g, rate, lehr_constant(g, 1)), lehr_cast(g, eps, LEHR_F64));
+        }
+        largest = lehr_maximum(g, largest, rate);
+    }
+    return largest;
+}
+
+static bool squares_gradients(const lehr_optimizer *optimizer) {
+    LEHR_EACH (group, optimizer->groups)
+        if (group->rule->state_names[LEHR_SECOND_MOMENT])
+            return true;
+    return false;
 }
 
 /* The factor by which an update could multiply a weight, or 0 if the settings cannot take a weight far enough to
@@ -79,7 +98,7 @@ static double weight_growth(const lehr_optimizer *optimizer) {
     for (int group = 0; group < optimizer->groups.count; group++) {
         const double lr = lehr_get_setting(optimizer, group, LEHR_LR);
         const double initial_lr = lehr_get_setting(optimizer, group, LEHR_INITIAL_LR);
-        const double rate = isnan(initial_lr) ? lr : initial_lr > 0 ? lr / initial_lr : 0;
+        const double rate = isnan(initial_lr) ? lr : initial_lr > 0 ? lr / initial_lr : 1;
         const double decay = rate * lehr_get_setting(optimizer, group, LEHR_WEIGHT_DECAY);
         if (decay > 1 || lr > extreme_lr)
             growth = fmax(growth, 1 + decay);
@@ -106,7 +125,7 @@ void lehr_check_update(const lehr_descent *step, lehr_value magnitudes) {
         weight = lehr_add(g, weight, lehr_mul(g, old, lehr_number(g, growth)));
     }
     reach = lehr_maximum(g, reach, weight);
-    if (optimizer->rule->state_names[LEHR_SECOND_MOMENT])
+    if (squares_gradients(optimizer))
         reach = lehr_maximum(g, reach, lehr_mul(g, grad, grad));
     require_of_each(step, lehr_le(g, lehr_times(g, reach, 2), range_of(step)), reach, "the update could overflow",
                     "lower the learning rate, or clip the gradients");

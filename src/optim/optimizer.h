@@ -1,48 +1,12 @@
-/* What all optimizers share. An optimizer of a new kind is one lehr_update_rule and a function that checks its options.
- */
+/* An optimizer's parameters, groups and state. The rules that it applies are in rule.h. */
 #ifndef LEHR_OPTIM_OPTIMIZER_H
 #define LEHR_OPTIM_OPTIMIZER_H
 
 #include <lehr/dist.h>
-#include <lehr/optim.h>
 
 #include "base/map.h"
 #include "ir/link.h"
-
-enum { LEHR_SETTING_COUNT = LEHR_INITIAL_LR + 1 };
-
-/* By lehr_optimizer_setting. A setting that the rule does not have is NaN. */
-typedef struct {
-    double at[LEHR_SETTING_COUNT];
-} lehr_settings;
-
-/* A parameter's state: the count of its updates, and two arrays of its own shape. */
-enum { LEHR_STEP_COUNT, LEHR_FIRST_MOMENT, LEHR_SECOND_MOMENT, LEHR_STATE_COUNT };
-
-/* What a rule sees of one parameter, or of this rank's piece of it, in one step. */
-typedef struct {
-    lehr_settings settings;                 /* to choose what to record; a number from here would be compiled in */
-    lehr_value numbers[LEHR_SETTING_COUNT]; /* the same settings, as inputs of the step */
-    lehr_value weight, grad;
-    /* The rule replaces the weight and the moments. The count includes this update. */
-    lehr_value state[LEHR_STATE_COUNT];
-} lehr_update;
-
-typedef struct {
-    const char *name;
-    const char *state_names[LEHR_STATE_COUNT];
-    bool (*keeps)(const lehr_settings *settings, int state); /* whether it needs that state; NULL: it needs all */
-    void (*update)(lehr_graph *g, lehr_update *update);
-} lehr_update_rule;
-
-/* Checks the settings, and enrols each distinct parameter of the model. `has` is a bit for each setting of the rule. */
-lehr_optimizer *lehr_optimizer_create(lehr_module *model, const lehr_update_rule *rule, unsigned has,
-                                      const lehr_settings *settings);
-
-/* The weight decay of the decoupled rules. */
-void lehr_decay_decoupled(lehr_graph *g, lehr_update *update);
-
-/* The rest is for the optimizer's own files. */
+#include "optim/rule.h"
 
 typedef struct {
     const char *name;
@@ -64,13 +28,13 @@ typedef struct {
 } lehr_bucket;
 
 typedef struct {
+    const lehr_update_rule *rule;
     lehr_tensor *setting[LEHR_SETTING_COUNT]; /* f64 scalars, or NULL */
 } lehr_group;
 
 struct lehr_optimizer {
     lehr_context *context;
     lehr_module *model;
-    const lehr_update_rule *rule;
     LEHR_LIST(lehr_trained) parameters;
     lehr_map numbers; /* of the parameters, by tensor */
     LEHR_LIST(lehr_group) groups;
@@ -81,6 +45,10 @@ struct lehr_optimizer {
     bool is_planned, has_sharded_weights;
     LEHR_LIST(lehr_bucket) buckets; /* in the order that they start; none unless it exchanges */
 };
+
+static inline const lehr_update_rule *lehr_rule_for(const lehr_optimizer *optimizer, const lehr_trained *p) {
+    return optimizer->groups.at[p->group].rule;
+}
 
 /* Whether its steps have transfers. With rank_invariant a single rank makes them too, so as to run the same kernels. */
 static inline bool lehr_exchanges(const lehr_optimizer *optimizer) {
@@ -97,6 +65,14 @@ bool lehr_exchanges_each_microbatch(const lehr_optimizer *optimizer);
 /* With rank_invariant: records the update from the microbatches so far, and gives their mean loss in f64. */
 lehr_value lehr_update_from_accumulated(lehr_graph *g, lehr_optimizer *optimizer);
 
+/* Adds a group that has no parameters yet, and gives its number, or -1. */
+int lehr_create_group(lehr_optimizer *optimizer, const lehr_update_rule *rule, const lehr_settings *settings);
+/* Marks, in an array with an element for each parameter, those with a name that one of the shell patterns matches. A
+ * pattern that matches none is an error. */
+bool lehr_mark_by_name(lehr_optimizer *optimizer, const char *const *patterns, int count, bool *marks);
+/* lehr_add_group_by_name with one new group for each rule among the parameters. Gives the number of the first. */
+int lehr_add_groups_by_name(lehr_optimizer *optimizer, const char *const *patterns, int count);
+
 /* NULL for a tensor that is not one of the optimizer's. lehr_find_trained then sets an error that names `call`. */
 lehr_trained *lehr_trained_of(lehr_optimizer *optimizer, const lehr_tensor *weight);
 lehr_trained *lehr_find_trained(lehr_optimizer *optimizer, const char *call, const lehr_tensor *weight);
@@ -109,6 +85,8 @@ lehr_tensor *lehr_state_of_piece(const lehr_optimizer *optimizer, const lehr_tra
 bool lehr_visit_local_state(lehr_optimizer *optimizer, lehr_state_visitor *visit, void *user);
 /* Creates the state tensors that the parameter's settings need, if it lacks them. The buckets must be planned. */
 bool lehr_ensure_state(lehr_optimizer *optimizer, lehr_trained *p);
+/* Gives all state that exists the values that it started with. */
+void lehr_reset_optimizer_state(lehr_optimizer *optimizer);
 /* Assigns the parameters to buckets. Only the first call does anything. */
 bool lehr_plan_buckets(lehr_optimizer *optimizer);
 

@@ -12,14 +12,28 @@ lehr_tensor *lehr_state_of_piece(const lehr_optimizer *optimizer, const lehr_tra
     return lehr_state_in_bucket(p->weight, p->offset, lehr_max(optimizer->buckets.at[p->bucket].shard, 1));
 }
 
+static double initial_value(const lehr_optimizer *optimizer, const lehr_trained *p, int state) {
+    const lehr_tensor *setting = optimizer->groups.at[p->group].setting[LEHR_INITIAL_ACCUMULATOR_VALUE];
+    return setting && state == LEHR_SECOND_MOMENT ? lehr_tensor_get(setting, 0) : 0;
+}
+
 bool lehr_ensure_state(lehr_optimizer *optimizer, lehr_trained *p) {
-    const lehr_update_rule *rule = optimizer->rule;
     const lehr_settings settings = lehr_settings_of(optimizer, p);
-    for (int i = 0; i < LEHR_STATE_COUNT; i++)
-        if (!p->state[i] && (!rule->keeps || rule->keeps(&settings, i)))
-            p->state[i] = i == LEHR_STEP_COUNT ? lehr_state_tensor(optimizer->context, LEHR_I64, LEHR_SCALAR)
-                                               : lehr_state_of_piece(optimizer, p);
+    for (int i = 0; i < LEHR_STATE_COUNT; i++) {
+        if (p->state[i] || !lehr_rule_keeps(lehr_rule_for(optimizer, p), &settings, i))
+            continue;
+        p->state[i] = i == LEHR_STEP_COUNT ? lehr_state_tensor(optimizer->context, LEHR_I64, LEHR_SCALAR)
+                                           : lehr_state_of_piece(optimizer, p);
+        if (initial_value(optimizer, p, i) != 0)
+            lehr_tensor_fill(p->state[i], initial_value(optimizer, p, i));
+    }
     return !lehr_failed(optimizer->context);
+}
+
+void lehr_reset_optimizer_state(lehr_optimizer *optimizer) {
+    LEHR_EACH (p, optimizer->parameters)
+        for (int i = 0; i < LEHR_STATE_COUNT; i++)
+            lehr_tensor_fill(p->state[i], initial_value(optimizer, p, i));
 }
 
 lehr_tensor *lehr_optimizer_state(lehr_optimizer *optimizer, const lehr_tensor *parameter, const char *name) {
@@ -32,7 +46,7 @@ lehr_tensor *lehr_optimizer_state(lehr_optimizer *optimizer, const lehr_tensor *
     if (lehr_failed(optimizer->context) || !lehr_ensure_state(optimizer, p))
         return NULL;
     for (int i = 0; name && i < LEHR_STATE_COUNT; i++)
-        if (p->state[i] && strcmp(name, optimizer->rule->state_names[i]) == 0)
+        if (p->state[i] && strcmp(name, lehr_rule_for(optimizer, p)->state_names[i]) == 0)
             return p->state[i];
     return NULL;
 }
@@ -45,7 +59,7 @@ bool lehr_visit_local_state(lehr_optimizer *optimizer, lehr_state_visitor *visit
         for (int i = 0; goes_on && i < LEHR_STATE_COUNT; i++) {
             if (!p->state[i])
                 continue;
-            const char *name = lehr_format(&scratch, "%s.%s", p->name, optimizer->rule->state_names[i]);
+            const char *name = lehr_format(&scratch, "%s.%s", p->name, lehr_rule_for(optimizer, p)->state_names[i]);
             goes_on = !lehr_failed(optimizer->context) && visit(user, name, p->state[i], false);
         }
     }

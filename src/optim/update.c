@@ -1,6 +1,7 @@
 /* From gradients to new weights: clipping by value, the optimizer's rule, and leaving unused parameters alone. */
 #include "optim/descent.h"
 #include "runtime/recording.h"
+#include "runtime/sharding.h"
 
 static lehr_value number_in(lehr_graph *g, lehr_tensor *number) { return lehr_as_number(g, lehr_input(g, number)); }
 
@@ -51,29 +52,41 @@ static lehr_value if_used(lehr_graph *g, const lehr_stepped *s, lehr_value new, 
     return lehr_has_value(s->is_used) ? lehr_where(g, s->is_used, new, old) : new;
 }
 
+/* How many of the parameter's elements each rank updates; 0 if each updates all. */
+static int64_t shard_of(const lehr_optimizer *optimizer, const lehr_trained *p) {
+    if (lehr_is_sharded(p->weight))
+        return p->weight->sharding.shard;
+    return lehr_splits_state(optimizer) ? optimizer->buckets.at[p->bucket].shard : 0;
+}
+
 void lehr_update_parameter(lehr_descent *step, int parameter) {
     lehr_graph *g = step->g;
     lehr_optimizer *optimizer = step->optimizer;
-    const lehr_update_rule *rule = optimizer->rule;
     lehr_trained *p = &optimizer->parameters.at[parameter];
+    const lehr_group *group = &optimizer->groups.at[p->group];
     lehr_stepped *s = &step->parameters[parameter];
     if (!lehr_ensure_state(optimizer, p))
         return;
-    lehr_update u = {lehr_settings_of(optimizer, p), .weight = s->weight};
+    lehr_update u = {lehr_settings_of(optimizer, p), .weight = s->weight, .shape = lehr_tensor_shape(p->weight),
+                     .shard = shard_of(optimizer, p)};
     const bool has_elements = lehr_has_value(s->grad); /* a rank with no piece of it still counts its updates */
     for (int i = 0; i < LEHR_STATE_COUNT; i++)
-        if ((has_elements || i == LEHR_STEP_COUNT) && (!rule->keeps || rule->keeps(&u.settings, i)))
+        if ((has_elements || i == LEHR_STEP_COUNT) && lehr_rule_keeps(group->rule, &u.settings, i))
             u.state[i] = lehr_local_input(g, p->state[i]);
     const lehr_update old = u;
     if (lehr_has_value(u.state[LEHR_STEP_COUNT]))
         u.state[LEHR_STEP_COUNT] = lehr_add(g, u.state[LEHR_STEP_COUNT], lehr_integer(g, 1));
     if (has_elements) {
-        for (int i = 0; i < LEHR_SETTING_COUNT; i++)
-            if (optimizer->groups.at[p->group].setting[i])
-                u.numbers[i] = number_in(g, optimizer->groups.at[p->group].setting[i]);
+        for (int i = 0; i < LEHR_NUMBER_COUNT; i++)
+            if (group->setting[i])
+                u.numbers[i] = number_in(g, group->setting[i]);
         u.grad = final_grad(step, s->grad);
-        apply_rule(g, rule, &u);
+        if (lehr_is_on(&u.settings, LEHR_MAXIMIZE))
+            u.grad = lehr_neg(g, u.grad);
+        apply_rule(g, group->rule, &u);
         s->weight = if_used(g, s, u.weight, old.weight);
+    } else if (group->rule->join_transfers) {
+        group->rule->join_transfers(g, &u);
     }
     for (int i = 0; i < LEHR_STATE_COUNT; i++)
         if (lehr_has_value(u.state[i]))
@@ -87,13 +100,4 @@ void lehr_update_all(lehr_descent *step) {
             lehr_update_parameter(step, i);
             lehr_assign(step->g, step->optimizer->parameters.at[i].weight, step->parameters[i].weight);
         }
-}
-
-/* A group that starts at the rate 0 does not decay. */
-void lehr_decay_decoupled(lehr_graph *g, lehr_update *u) {
-    if (u->settings.at[LEHR_WEIGHT_DECAY] == 0 || u->settings.at[LEHR_INITIAL_LR] == 0)
-        return;
-    const lehr_value factor = lehr_div(g, u->numbers[LEHR_LR], u->numbers[LEHR_INITIAL_LR]);
-    const lehr_value lost = lehr_mul(g, factor, u->numbers[LEHR_WEIGHT_DECAY]);
-    u->weight = lehr_mul(g, u->weight, lehr_sub(g, lehr_constant(g, 1), lost));
 }

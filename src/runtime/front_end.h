@@ -17,4 +17,8 @@
 /* Macros do not survive the preprocessor. */
 enum { LEHR_FRONT_END_MAX_RANK = LEHR_MAX_RANK };
 
+/* Gives a group the update rule of that name, such as "adamw", with all of its settings 0. Call it before the optimizer
+ * has any state. */
+void lehr_set_group_rule(lehr_optimizer *optimizer, int group, const char *name);
+
 #endif

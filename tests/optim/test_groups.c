@@ -87,7 +87,7 @@ static void decoupled_decay_follows_the_rate_over_its_start(void **state) {
         lehr_set_setting(p.optimizer, 0, LEHR_LR, 0.25);
         step(*state, &p);
         assert_holds(p.a, want[is_adam]);
-        assert_holds(p.b, 2);
+        assert_holds(p.b, 2 * 0.9 * 0.9); /* as in Composer, a group that starts at the rate 0 decays in full */
     }
     assert_int_equal(lehr_graph_count(*state), 2);
 }

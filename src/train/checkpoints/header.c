@@ -42,4 +42,4 @@ const char *lehr_names_checksum(lehr_arena *arena, const lehr_dataset *data) {
     return lehr_format(arena, "%08lx", checksum);
 }
 
-const char *lehr_optimizer_name(const lehr_trainer *t) { return t->options.optimizer->rule->name; }
+const char *lehr_optimizer_name(const lehr_trainer *t) { return t->options.optimizer->groups.at[0].rule->name; }
