@@ -127,6 +127,17 @@ static gamma_side gamma_side_by_series(double a, double x) {
     return (gamma_side){sum * exp(a * log(x) - x - log_gamma(a + 1)), false};
 }
 
+/* For a small a the lower side is so near to 1 that the upper one needs a series of its own, as in PyTorch. */
+static gamma_side gamma_side_of_small(double a, double x) {
+    const double log_of_lead = a * log(x) - log_gamma(a + 1);
+    double sum = 0, term = 1;
+    for (int k = 1; fabs(term) > DBL_EPSILON; k++) {
+        term *= -x / k;
+        sum += term / (a + k);
+    }
+    return (gamma_side){-expm1(log_of_lead) - exp(log_of_lead) * a * sum, true};
+}
+
 /* Legendre's continued fraction, by Lentz's method. */
 static gamma_side gamma_side_by_fraction(double a, double x) {
     double denominator = x + 1 - a, c = INFINITY, d = 1 / denominator, fraction = d, change = 0;
@@ -143,11 +154,12 @@ static gamma_side gamma_side_by_fraction(double a, double x) {
 static double incomplete_gamma(double a, double x, bool of_upper) {
     if (a < 0 || x < 0 || (a == 0 && !(x > 0)) || (isinf(a) && isinf(x)))
         return NAN;
-    const gamma_side side = a == 0 || isinf(x)   ? (gamma_side){0, true}
-                            : x == 0 || isinf(a) ? (gamma_side){0, false}
-                            : a > 1e6            ? gamma_side_of_large(a, x)
-                            : x > a + 1          ? gamma_side_by_fraction(a, x)
-                                                 : gamma_side_by_series(a, x);
+    const gamma_side side = a == 0 || isinf(x)     ? (gamma_side){0, true}
+                            : x == 0 || isinf(a)   ? (gamma_side){0, false}
+                            : a > 1e6              ? gamma_side_of_large(a, x)
+                            : a < 1e-4 && x <= 1.1 ? gamma_side_of_small(a, x)
+                            : x > a + 1            ? gamma_side_by_fraction(a, x)
+                                                   : gamma_side_by_series(a, x);
     return side.is_upper == of_upper ? side.share : 1 - side.share;
 }
 
