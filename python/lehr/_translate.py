@@ -212,6 +212,7 @@ class Translator:
         modes = [tensor.fake_mode for tensor in tensors_in((result, args)) if hasattr(tensor, "fake_mode")]
         if decomposition is None or not modes or self._depth == _DEEPEST_DECOMPOSITION:
             raise Unsupported("lehr lacks it")
+        args = [list(x) if isinstance(x, list) else x for x in args]  # some write to a list, and fx's are immutable
         self._depth += 1
         try:
             with _tracing(modes[0]), _Decomposer(self._inner_call):

@@ -77,6 +77,17 @@ def test_in_a_whole_step(family, no_fallback):
     Twins(nn.ParameterList([torch.randn(2, 4, 6)]), loss_fn=loss).train(torch.tensor(2.0))
 
 
+def test_a_nan_in_ctc_reaches_the_whole_gradient_of_its_sample():
+    log_p = torch.randn(3, 2, 4).log_softmax(2)
+    log_p[1, 0, 1] = torch.nan
+    targets, frames, lengths = torch.tensor([[1], [2]]), torch.tensor([3, 3]), torch.tensor([1, 1])
+    check(lambda log_p: F.ctc_loss(log_p, targets, frames, lengths, reduction="none"), log_p.requires_grad_())
+
+
+def test_replicated_borders_have_a_compiled_gradient():
+    check(lambda x: F.pad(x, (2, -1, 0, 3), "replicate"), leaf(2, 3, 4), dynamic=True)
+
+
 def test_draws_have_their_distributions():
     def draw(x):
         weights = torch.tensor([1.0, 0.0, 3.0]).expand(len(x), 3)

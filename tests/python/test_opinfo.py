@@ -16,6 +16,7 @@ NAMES = [
     *("round", "logit", "std", "addr", "prod", "nn.functional.relu6", "nn.functional.softshrink"),
     *("nn.functional.smooth_l1_loss", "nn.functional.soft_margin_loss", "nn.functional.multi_margin_loss"),
     *("nn.functional.group_norm", "nn.functional.adaptive_max_pool1d"),
+    *("maximum", "polar", "igammac", "fft.hfft", "nn.functional.pad.replicate_negative", "_unsafe_masked_index"),
 ]
 
 

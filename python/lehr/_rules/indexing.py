@@ -69,6 +69,17 @@ def index(op: Op, x: Value, indices: Sequence[Value | None]) -> Value:
     return at.view.op("index_select", at.axis, at.index)
 
 
+@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replication_pad_backward(op: Op, dy: Value, x: Value, amounts: Sequence[Size]) -> Value | None:
+    def pad(x: Value) -> Value:
+        for i, before in enumerate(amounts[::2], 1):
+            places = op.graph.arange(dy.shape[-i]) - before
+            x = x.op("index_select", -i, places.pair("maximum", 0).pair("minimum", x.shape[-i] - 1))
+        return x
+
+    return gradients(pad, [x], dy)[0]
+
+
 _BAG_MODES = (lib.LEHR_BAG_SUM, lib.LEHR_BAG_MEAN, lib.LEHR_BAG_MAX)  # by ATen's numbers
 
 

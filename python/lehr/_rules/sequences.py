@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from lehr._context import Unsupported
@@ -54,7 +55,7 @@ def ctc_loss_backward(op: Op, dy: Value, log_p: Value, targets: Value, frames: V
     (exact,) = gradients(lambda log_p: ctc_loss(op, log_p, targets, frames, *rest), [log_p], dy)
     assert exact is not None
     lengths, blank, zeroes = rest
-    is_possible = ctc_loss(op, log_p, targets, frames, lengths, blank, False).ne(float("inf"))
+    losses = ctc_loss(op, log_p, targets, frames, lengths, blank, False)
     counts = op.graph.arange(log_p.shape[0]).unsqueeze(1) < frames
-    added = is_possible.where(dy, float("nan")).unsqueeze(1) * (log_p.op("exp") + (log_p - log_p))
-    return [(counts & is_possible if zeroes else counts).unsqueeze(2).where(exact + added, 0)]
+    added = losses.op("isfinite").where(dy, math.nan).unsqueeze(1) * (log_p.op("exp") + (log_p - log_p))
+    return [(counts & losses.ne(math.inf) if zeroes else counts).unsqueeze(2).where(exact + added, 0)]
