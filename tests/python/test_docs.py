@@ -62,7 +62,7 @@ def test_example(place, tmp_path, monkeypatch, capfd):
 
 
 def test_the_recipe_for_composers_users(tmp_path):
-    (recipe,) = blocks("docs/composer-lightning.md", "yaml").values()
+    (recipe,) = blocks("docs/trainers.md", "yaml").values()
     (tmp_path / "starter.yaml").write_text(recipe)
     short = ["batch_size=4", "max_duration=10ba", "limit_eval_batches=1"]
     subprocess.run([COMMAND, "train", "starter.yaml", *short], cwd=tmp_path, check=True)
