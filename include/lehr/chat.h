@@ -21,7 +21,7 @@ typedef struct {
     const char *date; /* for a template that asks for it, as in "2025-12-31"; default today's */
 } lehr_chat_options;
 
-/* `options` may be NULL. */
+/* Reads the tokenizer's chat template. `options` may be NULL. */
 lehr_chat_template *lehr_read_chat_template(lehr_context *context, lehr_tokenizer *tokenizer,
                                             const lehr_chat_options *options);
 /* The token that ends an assistant's turn; -1 if that has no token of its own. */
@@ -29,8 +29,8 @@ int64_t lehr_end_of_turn(const lehr_chat_template *chat);
 /* Resizes the i64 tensor `ids` to [T], and fills it as apply_chat_template does with add_generation_prompt. */
 lehr_status lehr_encode_chat(lehr_chat_template *chat, const lehr_message *messages, int count, lehr_tensor *ids);
 
-/* A conversation on each line of a JSONL file, as its list of `messages`. Only what the assistant says, and its end of
- * turn, are targets. A conversation is cut off after `max_length` tokens, which is 1024 if that is 0. */
+/* Reads a JSONL file in which each line is a conversation with a list of `messages`. Only the assistant's tokens and
+ * its end-of-turn token are targets. A conversation is truncated to `max_length` tokens; 0 means 1024. */
 lehr_dataset *lehr_chat_dataset(lehr_context *context, const char *path, lehr_chat_template *chat, int64_t max_length);
 
 #ifdef __cplusplus

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* Of these headers, and of the library that the program runs with. */
+/* The version of these headers. lehr_version gives that of the library that is loaded. */
 #define LEHR_VERSION "0.2.0"
 const char *lehr_version(void);
 
@@ -23,40 +23,40 @@ const char *lehr_version(void);
 /* Owns every tensor, module, optimizer and compiled program made with it. Use it from one thread at a time. */
 typedef struct lehr_context lehr_context;
 
-/* NULL when memory is short. */
+/* Returns NULL if out of memory. */
 lehr_context *lehr_context_create(void);
 void lehr_context_destroy(lehr_context *context);
 
 typedef enum {
     LEHR_OK,
-    LEHR_ERROR_ARGUMENT, /* a call, a setting or a recipe is wrong in itself */
+    LEHR_ERROR_ARGUMENT, /* a call, a setting or a recipe is invalid */
     LEHR_ERROR_SHAPE,    /* sizes or dtypes do not fit together */
-    LEHR_ERROR_VALUE,    /* a step met a number that it refuses, and changed no state */
+    LEHR_ERROR_VALUE,    /* a check in the step failed, as on a NaN loss; no state was changed */
     LEHR_ERROR_FILE,     /* a file is missing or damaged, or cannot be written */
     LEHR_ERROR_MEMORY,
     LEHR_ERROR_RANKS,    /* the other ranks cannot be reached */
-    LEHR_ERROR_INTERNAL, /* a fault of lehr's own */
+    LEHR_ERROR_INTERNAL, /* a bug in lehr */
     LEHR_ERROR_DEVICE,   /* a GPU, its driver or its compiler is missing or has failed */
 } lehr_status;
 
-/* Errors are sticky. A call that returns no status leaves its error pending in the context and gives NULL or
- * LEHR_NO_VALUE, which every call accepts. The next call that does return a status hands over the first pending error
- * instead of doing its work, and clears it. So a program builds a model and records a step, and checks once.
+/* Errors are sticky. A call that returns no status leaves its error pending in the context and returns NULL or
+ * LEHR_NO_VALUE, which every call accepts. The next call that does return a status skips its work, returns the first
+ * pending error and clears it. So a program can build a model, record a step, and check for errors once.
  *
- * lehr_take_status is that call with no work of its own. */
+ * lehr_take_status only returns and clears the pending error. */
 lehr_status lehr_take_status(lehr_context *context);
 /* Whether an error is pending. It stays pending. */
 bool lehr_failed(const lehr_context *context);
 /* The latest error as one line: what, where, the value found and what to do. */
 const char *lehr_error_message(const lehr_context *context);
-/* Leaves an error of the caller's own pending, unless one is pending already. Always false, for `return lehr_fail`. */
+/* Sets the pending error, unless there is one already. Always returns false, for `return lehr_fail(...)`. */
 bool lehr_fail(lehr_context *context, lehr_status status, const char *format, ...) LEHR_PRINTF(3);
 
 /* Receives each warning, and each message that LEHR_LOG asks for, without a final newline. */
 typedef void lehr_log_writer(void *user, const char *message);
 /* NULL restores the default, which writes to standard error. */
 void lehr_set_log_writer(lehr_context *context, lehr_log_writer *writer, void *user);
-/* Writes "lehr: warning: " and the line. */
+/* Logs one line, prefixed with "lehr: warning: ". */
 void lehr_warn(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
 
 typedef enum {
@@ -67,11 +67,11 @@ typedef enum {
 
 void lehr_set_backend(lehr_context *context, lehr_backend backend);
 
-/* Where later steps run: "cpu", the default; "cuda" or "cuda:1"; or "auto" for a GPU if there is one. Tensors follow by
- * themselves, and can still be read and written on the host. A GPU that cannot be used is an error. */
+/* Selects the device for later steps: "cpu" (the default), "cuda", "cuda:1", or "auto" for a GPU if there is one.
+ * Tensors move there automatically, and can still be read and written on the host. An unusable GPU is an error. */
 void lehr_set_device(lehr_context *context, const char *name);
 
-/* Which products of f32 a GPU may compute on tensor cores, from operands rounded to 10 bits of mantissa. */
+/* Which f32 products a GPU may compute on tensor cores, with operands rounded to 10 bits of mantissa. */
 typedef enum {
     LEHR_TF32_CONVOLUTIONS, /* the default, as in PyTorch */
     LEHR_TF32_ALWAYS,
@@ -87,26 +87,26 @@ typedef enum {
     LEHR_PRECISION_BF16,
 } lehr_precision;
 
-/* For the steps that begin after it. */
+/* Applies to steps that begin after this call. */
 void lehr_set_precision(lehr_context *context, lehr_precision precision);
 
-/* Which axes of a step's inputs may change with no new compile. No mode changes a result beyond rounding, and only a
- * mark makes an axis of a parameter, a buffer or an optimizer's state dynamic. */
+/* Which axes of a step's inputs may change size without a recompile. No mode changes a result beyond rounding. An axis
+ * of a parameter, a buffer or optimizer state is dynamic only if lehr_mark_dynamic marks it. */
 typedef enum {
-    LEHR_DYNAMIC_AUTO,  /* the marked ones, and any other once it has changed; the default */
-    LEHR_DYNAMIC_TRUE,  /* all that the step lets vary */
-    LEHR_DYNAMIC_FALSE, /* none: marks are ignored, and each shape has its program */
+    LEHR_DYNAMIC_AUTO,  /* marked axes, and any other once its size has changed; the default */
+    LEHR_DYNAMIC_TRUE,  /* every axis that the step allows to vary */
+    LEHR_DYNAMIC_FALSE, /* none: marks are ignored, and each shape compiles its own program */
 } lehr_dynamic;
 
 void lehr_set_dynamic(lehr_context *context, lehr_dynamic mode);
 /* Makes a graph break an error. It is off in a new context. */
 void lehr_set_fullgraph(lehr_context *context, bool fullgraph);
 
-/* The bytes that a step's tensors and temporaries should stay within; 0, the default, for no limit. A step that would
- * take more computes parts of its forward pass twice. If even that is not enough, it runs after one warning. */
+/* Limits the bytes of a step's tensors and temporaries; 0, the default, means no limit. A step that would exceed it
+ * recomputes parts of its forward pass. If that is not enough, the step runs anyway, after one warning. */
 void lehr_set_memory_budget(lehr_context *context, int64_t bytes);
 
-/* Seeds the initial values of the parameters made after it, and dropout. A new context has seed 0. */
+/* Seeds dropout, and the initial values of parameters made after this call. A new context has seed 0. */
 void lehr_manual_seed(lehr_context *context, uint64_t seed);
 
 /* How many programs the context has built, or loaded from the disk cache: one for each distinct graph. */

@@ -10,37 +10,37 @@
 extern "C" {
 #endif
 
-/* The name under which axis 0 of a batch is dynamic. */
+/* The name of a batch's dynamic axis 0. */
 #define LEHR_BATCH_AXIS "batch"
-/* And axis 1, in a batch of sequences. */
+/* The name of the dynamic axis 1 in a batch of sequences. */
 #define LEHR_LENGTH_AXIS "length"
-/* A target that counts for nothing in a loss or a metric, as where a batch is padded. */
+/* A target that losses and metrics ignore, such as padding. */
 #define LEHR_IGNORED_CLASS (-100)
 
 /* Samples, stacked along axis 0. */
 typedef struct {
     lehr_tensor *inputs, *targets;
-    bool training; /* false in evaluation, where a dataset is to leave nothing to chance */
+    bool training; /* false in evaluation, where a dataset must not use randomness */
     uint64_t seed; /* of the run */
     int64_t epoch;
 } lehr_batch;
 
-/* Random numbers for one sample, of which it may draw 2^24. They follow from the seed, the epoch and the index alone:
- * so they are the same in any batch, on any rank or thread, and after a resume. */
+/* A random stream for one sample, good for 2^24 draws. It depends only on the seed, the epoch and the index, so it is
+ * the same in any batch, on any rank or thread, and after a resume. */
 lehr_random lehr_sample_random(lehr_batch batch, int64_t index);
 
-/* Hashes of what a sample holds. */
+/* Hashes of a sample's contents. */
 typedef struct {
     uint64_t inputs, targets;
 } lehr_sample_id;
 
-/* Each channel's numbers become (x - mean) / std. A `count` of 1 serves all channels, and 0 changes nothing. */
+/* Each channel's values become (x - mean) / std. A `count` of 1 applies to all channels, and 0 changes nothing. */
 typedef struct {
     int count;
     const double *mean, *std;
 } lehr_normalization;
 
-/* To bring your own data, fill one in. */
+/* A dataset. To use your own data, fill in this struct. */
 typedef struct {
     const char *name; /* for messages */
     int64_t count;
@@ -54,18 +54,18 @@ typedef struct {
     void *user;
     const char *const *class_names; /* one for each of `classes`; may be NULL */
     const char *const *input_names; /* a table's columns, ended by NULL; may be NULL */
-    /* How many threads load batches ahead of the step. With any, `load` runs on all of them at once, and may use no
-     * context but that of the batch's tensors. With 0 it runs between steps, on the caller's thread. */
+    /* How many threads load batches ahead of the step. If above 0, `load` runs on all of them concurrently, and may use
+     * only the context of the batch's tensors. If 0, it runs between steps, on the caller's thread. */
     int workers;
     const char *const *target_names; /* like input_names */
-    /* How a run knows its samples again. With NULL, what `load` gives in evaluation is hashed. */
+    /* Hashes samples, so that a resumed run can recognise them. If NULL, what `load` gives in evaluation is hashed. */
     bool (*identify)(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids);
-    /* How `load` has scaled targets that are numbers, so that mae, rmse and the report can be in their own units. */
+    /* How `load` has scaled numeric targets, so that mae, rmse and the report can use the original units. */
     lehr_normalization target_normalization;
 } lehr_dataset;
 
-/* Another dataset, normalised along axis 1 of its batches. The numbers of a table, and of an array that is wider than
- * f32, are scaled before they are rounded to f32. */
+/* Wraps a dataset, and normalises axis 1 of its batches. Tables, and arrays of a dtype wider than f32, are scaled
+ * before they are rounded to f32. */
 lehr_dataset *lehr_normalize(lehr_context *context, const lehr_dataset *data, lehr_normalization normalization);
 
 /* Sample i is inputs[i] with targets[i]. */
@@ -73,25 +73,25 @@ lehr_dataset *lehr_tensor_dataset(lehr_context *context, const char *name, lehr_
 
 /* `count` samples of another dataset, from `first` on. */
 lehr_dataset *lehr_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
-/* Likewise from a shuffled order, which depends on the number of samples alone. So runs that do not overlap share no
- * sample, whatever the seed. */
+/* Like lehr_subset, but from a shuffled order that depends only on the number of samples. So ranges that do not overlap
+ * share no sample, whatever the seed. */
 lehr_dataset *lehr_random_subset(lehr_context *context, const lehr_dataset *whole, int64_t first, int64_t count);
 
 typedef struct {
     lehr_ints shape; /* of one sample */
-    int64_t classes; /* above 0, they are drawn as i64; otherwise the numbers are f32 */
-    bool uniform;    /* those are in [0, 1), and not standard normal */
+    int64_t classes; /* if above 0, i64 classes are drawn; otherwise f32 numbers */
+    bool uniform;    /* f32 numbers are uniform in [0, 1), instead of standard normal */
 } lehr_noise;
 
-/* Drawn once, from the context's seed. */
+/* Random samples, drawn once from the context's seed. */
 lehr_dataset *lehr_synthetic_dataset(lehr_context *context, int64_t count, lehr_noise inputs, lehr_noise targets);
 
-/* docs/data.md describes the files that the following read. Their options may be NULL. */
+/* docs/data.md describes the file formats that the following functions read. Their options may be NULL. */
 
 typedef struct {
     lehr_tokenizer *tokenizer; /* default: each byte is a token */
     int64_t max_length;        /* of a sample, in tokens; default 256 */
-    int64_t min_length;        /* of a text's samples but the last; default half of that */
+    int64_t min_length;        /* of every sample of a text but the last; default half of max_length */
     bool pack;                 /* all samples but the last have max_length, and run across documents */
     const char *field;         /* of a JSONL file's objects; default "text" */
 } lehr_text_options;
@@ -99,32 +99,32 @@ typedef struct {
 /* A text's tokens, cut into consecutive samples. Each token's target is the next one. A batch is as long as its longest
  * sample, and pads the others with targets that are ignored. */
 lehr_dataset *lehr_text_dataset(lehr_context *context, const char *path, const lehr_text_options *options);
-/* Likewise for one document on each line, which the tokenizer's end token follows. Unless they are packed, a document
- * is a sample, or several if it is too long. */
+/* Like lehr_text_dataset, for one document on each line. The tokenizer's end token follows each document. Without
+ * `pack`, a document is one sample, or several if it is too long. */
 lehr_dataset *lehr_jsonl_dataset(lehr_context *context, const char *path, const lehr_text_options *options);
 
 typedef struct {
     const char *inputs, *targets; /* the arrays' names; default "x" and "y" */
     bool token_inputs;            /* the inputs are i64; otherwise the model sees f32 */
     bool real_targets;            /* the targets are f32, and not classes */
-    bool paired_targets; /* complex ones of [..., K] are [..., K, 2], and not [..., 2K] as complex inputs are */
+    bool paired_targets; /* complex targets of [..., K] become [..., K, 2], instead of [..., 2K] like complex inputs */
 } lehr_array_options;
 
-/* Two arrays of an .npz file, of a safetensors file, or of a folder of .npy files. Inputs of u8 with 3 or 4 axes are
- * images: they get their channels first, and are scaled to [0, 1]. Targets that equal their tokens are shifted, so that
- * each is the next token. */
+/* Reads two arrays from an .npz file, a safetensors file, or a folder of .npy files. Inputs of u8 with 3 or 4 axes are
+ * images: they become channels-first, and are scaled to [0, 1]. Targets that equal the input tokens are shifted by one,
+ * so that each is the next token. */
 lehr_dataset *lehr_array_dataset(lehr_context *context, const char *path, const lehr_array_options *options);
 
 typedef struct {
     const char *const *targets; /* the columns' names, ended by NULL; default the last column */
-    const char *const *inputs;  /* likewise; default all others but indices */
+    const char *const *inputs;  /* column names too; default all other columns but index columns */
     lehr_ints input_shape;      /* of one sample; default a vector */
     bool real_targets;          /* the targets are f32, and not classes */
     bool no_header;             /* the first row is data, and the columns' names are "1", "2" and so on */
     const char *const *classes; /* the labels in the order of their numbers, ended by NULL; default those found */
 } lehr_csv_options;
 
-/* A sample on each row. An evaluation set takes its columns and classes from `like`, which may be NULL. */
+/* Reads one sample from each row. An evaluation set takes its columns and classes from `like`, which may be NULL. */
 lehr_dataset *lehr_csv_dataset(lehr_context *context, const char *path, const lehr_dataset *like,
                                const lehr_csv_options *options);
 

@@ -10,7 +10,7 @@ extern "C" {
 
 /* Every string of a report is one line of printable UTF-8, and is empty where nothing is known. */
 
-/* A part of the user's model that a kernel holds. */
+/* A part of the user's model that a kernel computes. */
 typedef struct {
     const char *module, *file;
     int line;
@@ -19,18 +19,18 @@ typedef struct {
 } lehr_origin;
 
 typedef struct {
-    const char *name;  /* its dearest op */
-    const char *where; /* its origins, for people */
+    const char *name;  /* its most expensive op */
+    const char *where; /* its origins, as text */
     const char *const *ops;
     const lehr_origin *origins;
     const int *sources; /* the earlier kernels whose results it reads */
     int op_count, origin_count, source_count;
     double flops;
     int64_t bytes; /* read and written */
-    int64_t tasks; /* into which its main work is cut for this many threads; 0 on the eager backend */
-    int64_t registers, spill_bytes, shared_bytes; /* on a GPU: the first two for a thread, the last for a block */
+    int64_t tasks; /* how many tasks its main work is split into at this thread count; 0 on the eager backend */
+    int64_t registers, spill_bytes, shared_bytes; /* on a GPU; shared_bytes is for a block, the others for a thread */
 
-    /* Only in a profile. A share is of the machine's peak, which is 1. */
+    /* Set only in a profile. A share is a fraction of the machine's peak. */
     double seconds, flops_share, bandwidth_share;
 } lehr_kernel_report;
 
@@ -38,7 +38,7 @@ typedef struct {
     const char *reason, *where;
 } lehr_break_report;
 
-/* A relation such as "T = 2*S", without which the step is compiled anew or refused. */
+/* A relation between sizes, such as "T = 2*S". Sizes that break it cause a recompile or an error. */
 typedef struct {
     const char *relation, *op, *where;
     bool is_specialised; /* no op needs it: lehr_size_now gave the number to the user's code */
@@ -52,11 +52,11 @@ typedef struct {
     int constraint_count;
 } lehr_symbol_report;
 
-/* Gradients that travel between ranks together. */
+/* Gradients that are sent between ranks in one transfer. */
 typedef struct {
     int64_t bytes;
     const char *const *parameters;
-    const int *overlaps; /* the kernels that compute while it, or its new weights, are on their way */
+    const int *overlaps; /* the kernels that run while the bucket, or its updated weights, are in transit */
     int parameter_count, overlap_count;
 } lehr_bucket_report;
 
@@ -67,20 +67,20 @@ typedef struct {
     const lehr_break_report *breaks;
     const lehr_symbol_report *symbols;
     const lehr_kernel_report *kernels; /* in the order that they run */
-    const lehr_bucket_report *buckets; /* likewise; none with one rank */
+    const lehr_bucket_report *buckets; /* in the order that they are sent; none with one rank */
     int break_count, symbol_count, kernel_count, bucket_count;
     int launches; /* on a GPU, where a kernel may take several or none */
     double flops;
     int64_t bytes;
-    int64_t peak_bytes, tensor_bytes; /* the second is the part that inputs and outputs take */
+    int64_t peak_bytes, tensor_bytes; /* tensor_bytes is the part of the peak that inputs and outputs take */
     int64_t sharded_bytes;            /* of the step's sharded parameters, if they were whole */
     int64_t sent_bytes;               /* to other ranks */
 
     bool is_profile;
     int threads;
     double seconds, peak_flops_per_second, peak_bytes_per_second;
-    double roofline_share; /* the least time that the kernels' FLOPs or bytes allow, as a share of theirs */
-    double serial_share;   /* of the time, in kernels of one task */
+    double roofline_share; /* the least time that the kernels' FLOPs or bytes allow, divided by their measured time */
+    double serial_share;   /* the fraction of the time spent in kernels that have one task */
 } lehr_report;
 
 typedef struct {
@@ -93,13 +93,13 @@ typedef struct {
  * the context's next lehr_explain. */
 lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, const lehr_report **report);
 
-/* For a terminal of that width, and as a picture in Graphviz's DOT. Both last as long as the report, and are NULL on an
- * error. */
+/* Render the report for a terminal of that width, or as a Graphviz DOT graph. The text lives as long as the report, and
+ * is NULL on an error. */
 const char *lehr_report_text(const lehr_report *report, int columns);
 const char *lehr_report_dot(const lehr_report *report);
 
-/* Notes when each kernel and each transfer between ranks runs, and has rank 0 write those of all ranks as a Chrome
- * trace. Writing ends the tracing. Every rank must call both. */
+/* Record when each kernel and each transfer runs, and have rank 0 write all ranks' events as a Chrome trace. Writing
+ * stops the tracing. Every rank must call both. */
 lehr_status lehr_start_trace(lehr_context *context);
 lehr_status lehr_write_trace(lehr_context *context, const char *path);
 

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Which direction divides by the length n. ORTHO has each divide by sqrt(n). */
+/* Which direction divides by the length n. With ORTHO, both divide by sqrt(n). */
 typedef enum { LEHR_FFT_BACKWARD, LEHR_FFT_ORTHO, LEHR_FFT_FORWARD } lehr_fft_norm;
 
 lehr_value lehr_fft(lehr_graph *g, lehr_value z, int axis, lehr_fft_norm norm);
@@ -29,7 +29,7 @@ typedef struct {
 
 /* x is [..., samples], and the result [..., n_fft / 2 + 1, frames, 2]. */
 lehr_value lehr_stft(lehr_graph *g, lehr_value x, const lehr_stft_options *options);
-/* Its inverse, of `length` samples. The step fails if the windows leave a gap between the frames. */
+/* The inverse of lehr_stft, with `length` samples. The step fails if the windows leave a gap between frames. */
 lehr_value lehr_istft(lehr_graph *g, lehr_value z, lehr_size length, const lehr_stft_options *options);
 
 #ifdef __cplusplus

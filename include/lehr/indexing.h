@@ -40,8 +40,8 @@ lehr_value lehr_bincount(lehr_graph *g, lehr_value index, lehr_value weights, le
  * reach from the least element to the greatest. */
 lehr_value lehr_histc(lehr_graph *g, lehr_value x, lehr_size bins, double low, double high);
 
-/* Writing by index. `source` has the dtype of x, and its shape but along the axis. Of several elements that are written
- * to one place the last stays, and each gets that place's gradient. */
+/* Writing by index. `source` has the dtype of x, and the same shape except along the axis. If several elements are
+ * written to one position, the last wins, and each gets that position's gradient. */
 
 /* `index` has the shape of `source`, or the size 1 on axes along which it does not vary. */
 lehr_value lehr_scatter(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source);
@@ -54,7 +54,7 @@ typedef enum {
     LEHR_SCATTER_AMIN,
 } lehr_scatter_reduction;
 
-/* Likewise, but it combines the elements for each place, and with `include_self` the one that is there too. */
+/* Like lehr_scatter, but reduces the elements for each position; with `include_self`, also the element of x. */
 lehr_value lehr_scatter_reduce(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source,
                                lehr_scatter_reduction reduction, bool include_self);
 /* In these two, `index` is a vector, with a place for each slice of `source`. */

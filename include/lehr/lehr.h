@@ -1,4 +1,4 @@
-/* lehr: a training compiler for CPUs. This is the one header that a program includes; docs/c-api.md is the tour. */
+/* lehr: a training compiler for CPUs and NVIDIA GPUs. Programs include only this header. See docs/c-api.md. */
 #ifndef LEHR_H
 #define LEHR_H
 

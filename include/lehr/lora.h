@@ -20,8 +20,8 @@ typedef struct {
     int target_count;
 } lehr_lora_options;
 
-/* Gives each target whose weight is frozen the modules lora_A and lora_B, which start as no change. So freeze the model
- * first, and make the optimizer afterwards. `options` may be NULL. */
+/* Adds the modules lora_A and lora_B to each target whose weight is frozen. They start with no effect on the output.
+ * Freeze the model before this call, and make the optimizer after it. `options` may be NULL. */
 void lehr_apply_lora(lehr_module *model, const lehr_lora_options *options);
 /* Adds each adapter's product to its layer's weight, which becomes f32, and takes the adapter away. */
 void lehr_merge_lora(lehr_module *model);

@@ -67,8 +67,8 @@ typedef struct {
 /* A small SpatialNet, which attends over the frames of each frequency bin: from [N, bins, frames, input_size] to the
  * complex numbers [N, bins, frames, num_sources, 2]. */
 lehr_module *lehr_spatialnet(lehr_context *context, const lehr_spatialnet_options *options);
-/* Its loss: how far the outputs lie from targets of [N, num_sources, bins, frames], in the complex plane. Complex
- * targets have a last axis of 2. */
+/* SpatialNet's loss: the L1 distance, in the complex plane, between the outputs and targets of [N, num_sources, bins,
+ * frames]. Complex targets have a last axis of 2. */
 lehr_score lehr_score_complex_l1(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
 /* Language models, from tokens of [N, T] to logits of [N, T, vocab_size]. */
@@ -76,7 +76,7 @@ lehr_score lehr_score_complex_l1(lehr_graph *g, lehr_value outputs, lehr_value t
 /* An embedding and a linear layer. */
 lehr_module *lehr_embedhead(lehr_context *context, int64_t vocab_size, int64_t hidden_size);
 
-/* Slows RoPE's turns, for longer contexts. With `factor` alone it is Transformers' "linear", and else its "llama3". */
+/* Scales RoPE's frequencies for longer contexts. With only `factor` it is Transformers' "linear", and else "llama3". */
 typedef struct {
     double factor; /* default 1 */
     double low_freq_factor, high_freq_factor;

@@ -11,12 +11,12 @@ extern "C" {
 typedef struct lehr_module lehr_module;
 typedef lehr_value lehr_forward(lehr_graph *g, lehr_module *self, lehr_value x);
 
-/* A module of the caller's own, in training mode. `kind` is its class name, such as "Block".
- * `forward` may be NULL for a module that only holds others. */
+/* Creates a custom module, in training mode. `kind` is its class name, such as "Block". `forward` may be NULL for a
+ * module that only holds others. */
 lehr_module *lehr_module_create(lehr_context *context, const char *kind, lehr_forward *forward);
 const char *lehr_module_kind(const lehr_module *module);
 lehr_context *lehr_module_context(const lehr_module *module);
-/* Keeps a copy of what the forward function needs to know, for lehr_module_config to give back. */
+/* Stores a copy of the forward function's settings, which lehr_module_config returns. */
 void lehr_module_set_config(lehr_module *module, const void *config, size_t bytes);
 const void *lehr_module_config(const lehr_module *module);
 
@@ -39,10 +39,10 @@ lehr_value lehr_call(lehr_graph *g, lehr_module *module, lehr_value x);
 void lehr_set_training(lehr_module *module, bool training);
 bool lehr_is_training(const lehr_module *module);
 
-/* A frozen parameter costs no gradient and gets no update, from the next recording on, until it is thawed. */
+/* A frozen parameter gets no gradient and no update, from the next recording until it is unfrozen. */
 void lehr_set_frozen(lehr_tensor *parameter, bool frozen);
 bool lehr_is_frozen(const lehr_tensor *parameter);
-/* Does so for all parameters in and below the module. */
+/* lehr_set_frozen for all parameters in and below the module. */
 void lehr_set_all_frozen(lehr_module *module, bool frozen);
 
 /* Returns false to end the walk. `name` is valid during the call. */
@@ -55,10 +55,11 @@ bool lehr_visit_state(lehr_module *module, lehr_state_visitor *visit, void *user
 
 /* Returns false to end the walk. `path` is valid during the call. */
 typedef bool lehr_module_visitor(void *user, const char *path, lehr_module *module);
-/* Visits each place below `root` that holds a module, once, and a module's children before itself. So the visitor may
- * replace the module that it is given, and does not meet the replacement. False if it ended the walk or failed. */
+/* Visits each submodule below `root`, once for each place that holds it, and children before their parent. So the
+ * visitor may replace the module that it is given, and is not called on the replacement. Returns false if the visitor
+ * ended the walk, or on an error. */
 bool lehr_visit_modules(lehr_module *root, lehr_module_visitor *visit, void *user);
-/* Puts `replacement`, which may hold the old module, in that one's place and mode. Returns the replacement. */
+/* Replaces the module at `path`. `replacement` takes its training mode, and may contain it. Returns `replacement`. */
 lehr_module *lehr_replace_module(lehr_module *root, const char *path, lehr_module *replacement);
 /* A built-in layer's options, with the defaults filled in; NULL, and no error, for a module of any other kind. A
  * convolution's sizes are those of its "weight". */

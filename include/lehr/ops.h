@@ -84,7 +84,7 @@ lehr_value lehr_complex_abs(lehr_graph *g, lehr_value z);
 lehr_value lehr_full(lehr_graph *g, lehr_shape shape, double number, lehr_dtype dtype);
 /* 0, 1, ..., count - 1. */
 lehr_value lehr_arange(lehr_graph *g, lehr_size count, lehr_dtype dtype);
-/* Uniform in [0, 1), with 32 random bits each. Each call draws anew in each step, from the context's seed. */
+/* Uniform in [0, 1), with 32 random bits each. Each call draws new numbers in each step, from the context's seed. */
 lehr_value lehr_rand(lehr_graph *g, lehr_shape shape, lehr_dtype dtype);
 
 /* Movement. */
@@ -109,7 +109,7 @@ lehr_value lehr_cat(lehr_graph *g, const lehr_value *parts, int count, int axis)
 lehr_value lehr_gather(lehr_graph *g, lehr_value x, int axis, lehr_value index);
 /* `index` may have any rank: its axes take the place of `axis`. */
 lehr_value lehr_index_select(lehr_graph *g, lehr_value x, int axis, lehr_value index);
-/* `index` has the shape of `source`, which has that of `x` off the axis. */
+/* `index` has the shape of `source`, which has the shape of `x` except along the axis. */
 lehr_value lehr_scatter_add(lehr_graph *g, lehr_value x, int axis, lehr_value index, lehr_value source);
 /* Gains a last axis of `classes` elements. */
 lehr_value lehr_one_hot(lehr_graph *g, lehr_value index, lehr_size classes, lehr_dtype dtype);
@@ -137,7 +137,7 @@ lehr_value lehr_rope(lehr_graph *g, lehr_value x, const lehr_rope_options *optio
 /* Integers and bools are summed as i64. */
 lehr_value lehr_sum(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
 lehr_value lehr_mean(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
-/* Divides by the count less `correction`. */
+/* Divides by the count minus `correction`. */
 lehr_value lehr_var(lehr_graph *g, lehr_value x, lehr_ints axes, int correction, bool keepdim);
 lehr_value lehr_amax(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
 lehr_value lehr_amin(lehr_graph *g, lehr_value x, lehr_ints axes, bool keepdim);
@@ -228,14 +228,14 @@ typedef struct {
  * stored, unless a gradient of the mask, or a gradient of a gradient, is asked for. */
 lehr_value lehr_attention(lehr_graph *g, lehr_value q, lehr_value k, lehr_value v,
                           const lehr_attention_options *options);
-/* The weights [..., heads, T, S] that it gives the values, after a dropout of their own. */
+/* The attention weights [..., heads, T, S]. Their dropout mask is drawn separately from lehr_attention's. */
 lehr_value lehr_attention_weights(lehr_graph *g, lehr_value q, lehr_value k, const lehr_attention_options *options);
 
 /* Normalisation and losses. */
 
 lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis);
 lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis);
-/* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and its kin. */
+/* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and LayerNorm. */
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
 /* x / sqrt(mean(x^2) + eps) over the axes: the core of RMSNorm. */
 lehr_value lehr_rms_normalize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);

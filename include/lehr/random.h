@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Start one as (lehr_random){.seed = ..., .stream = ...}. */
+/* Initialise as (lehr_random){.seed = ..., .stream = ...}. */
 typedef struct {
     uint64_t seed, stream, position;
 } lehr_random;

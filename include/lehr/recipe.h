@@ -12,7 +12,7 @@ extern "C" {
 typedef struct lehr_model_recipe lehr_model_recipe;
 
 struct lehr_model_recipe {
-    /* These read a key of the recipe's model section. A key that none of them asks for is an error. */
+    /* These read a key of the recipe's model section. A key that is never read is an error. */
     int64_t (*integer)(lehr_model_recipe *recipe, const char *key, int64_t fallback);
     double (*number)(lehr_model_recipe *recipe, const char *key, double fallback);
     bool (*flag)(lehr_model_recipe *recipe, const char *key, bool fallback);
@@ -20,21 +20,21 @@ struct lehr_model_recipe {
 
     /* The model may set these. `classes` starts as the count of an image folder's or a table's classes, and otherwise
      * as 0. */
-    int64_t classes;   /* that it tells apart, so that the data's labels can be checked */
+    int64_t classes;   /* how many classes the model predicts, so that the data's labels can be checked */
     int64_t positions; /* the longest sequence that it takes; 0 for any */
     bool per_token;    /* as in lehr_trainer_options: it is a language model */
     lehr_scorer *loss; /* unless the recipe names one; default lehr_score_cross_entropy */
-    /* The name of a safetensors file beside the model's own, from which a new run starts. */
+    /* The name of a safetensors file next to the model's source file. A new run starts from those weights. */
     const char *weights;
-    bool class_targets;         /* that loss takes the labels of arrays and CSV files as i64 of [N], and not as f32 */
-    const lehr_metric *metrics; /* that evaluation reports too; the list must outlive the call */
+    bool class_targets;         /* the loss takes the labels of arrays and CSV files as i64 of [N], instead of f32 */
+    const lehr_metric *metrics; /* extra metrics for evaluation; the list must outlive the call */
     int metric_count;
 
-    /* With data.name table, the model is to go from [N, inputs] to [N, outputs]. Otherwise both are 0. */
+    /* With data.name table, the model must map [N, inputs] to [N, outputs]. Otherwise both are 0. */
     int64_t inputs, outputs;
 };
 
-/* For your file to define. `recipe` is valid during the call. To fail: call lehr_fail, and return NULL. */
+/* Your file defines this. `recipe` is valid during the call. To fail, call lehr_fail and return NULL. */
 lehr_module *lehr_make_model(lehr_context *context, lehr_model_recipe *recipe);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* What a run leaves behind: logs, checkpoints and weights. Part of liblehr_train. docs/results.md has the formats. */
+/* A run's output: logs, checkpoints and weights. Part of liblehr_train. docs/results.md has the formats. */
 #ifndef LEHR_RUN_FOLDER_H
 #define LEHR_RUN_FOLDER_H
 
@@ -8,8 +8,8 @@
 extern "C" {
 #endif
 
-/* A file that gives the weights their meaning. It is written when the run starts, and each checkpoint holds a copy.
- * One without bytes is not written, but an earlier run's file of that name counts among that run's results. */
+/* A file that is needed to use the weights, such as a tokenizer. It is written when the run starts, and each checkpoint
+ * holds a copy. An entry without bytes is not written, but an earlier run's file of that name counts as that run's. */
 typedef struct {
     const char *name; /* a path within the folder */
     const void *bytes;
@@ -19,12 +19,12 @@ typedef struct {
 
 typedef struct {
     lehr_time save_interval; /* between checkpoints; default 1 epoch. The last step has one too */
-    bool no_checkpoints;     /* but for that of a run that is interrupted or fails */
+    bool no_checkpoints;     /* except when a run is interrupted or fails */
     int keep_checkpoints;    /* how many of the latest; default 2, and all if it is negative */
     const char *best_metric; /* the checkpoint of its best value is kept too; default "loss/eval", and "" for none */
     bool higher_is_better;
 
-    bool resume;             /* go on from the folder's latest checkpoint, if it has one */
+    bool resume;             /* resume from the folder's latest checkpoint, if it has one */
     const char *resume_from; /* or else from this checkpoint, if it is not NULL */
     bool overwrite;          /* remove what an earlier run wrote, which otherwise moves to earlier/N */
 

@@ -1,6 +1,6 @@
-/* Has each op remember the line that called it, so that an error can point there. An op `f` is still a function:
- * `(f)(...)` and `&f` reach it. These macros evaluate their first argument more than once.
- * Define LEHR_NO_SOURCE_LINES before including lehr.h to do without. */
+/* Makes each op record the source line that called it, for error messages. An op `f` is still a function: `(f)(...)`
+ * and `&f` bypass the macro. These macros evaluate their first argument more than once. To turn them off, define
+ * LEHR_NO_SOURCE_LINES before including lehr.h. */
 #ifndef LEHR_SOURCE_LINES_H
 #define LEHR_SOURCE_LINES_H
 

@@ -20,7 +20,7 @@ lehr_value lehr_asinh(lehr_graph *g, lehr_value x);
 lehr_value lehr_acosh(lehr_graph *g, lehr_value x);
 lehr_value lehr_atanh(lehr_graph *g, lehr_value x);
 
-/* As in torch.special. Where there are two operands, x has a gradient, and so has y. */
+/* As in torch.special. The letters below name the operands; only x and y have gradients. */
 typedef enum {
     LEHR_SPECIAL_ERFC,
     LEHR_SPECIAL_ERFCX,

@@ -46,12 +46,13 @@ typedef struct lehr_tensor lehr_tensor;
 
 /* Filled with zeros. */
 lehr_tensor *lehr_tensor_create(lehr_context *context, lehr_dtype dtype, lehr_ints shape);
-/* Like lehr_tensor_create, but the elements are the caller's own, at `data`, and are neither copied nor freed. The
- * tensor can shrink, and cannot grow past this shape. */
+/* Like lehr_tensor_create, but uses the caller's memory at `data`, which is neither copied nor freed. The tensor can
+ * shrink, but cannot grow past this shape. */
 lehr_tensor *lehr_tensor_wrap(lehr_context *context, lehr_dtype dtype, lehr_ints shape, void *data);
-/* Makes any tensor one of that kind, with the shape that it has. What it held is lost. */
+/* Makes an existing tensor use the caller's memory, like lehr_tensor_wrap. It keeps its shape, and loses its
+ * contents. */
 void lehr_tensor_borrow(lehr_tensor *tensor, void *data);
-/* Frees a tensor sooner than its context would. No module, optimizer or unfinished recording may still use it. */
+/* Frees a tensor now, instead of with its context. No module, optimizer or unfinished recording may still use it. */
 void lehr_tensor_destroy(lehr_tensor *tensor);
 
 /* Gives the tensor another shape, and keeps the elements that both shapes hold, in row-major order. Storage only grows,
@@ -63,8 +64,8 @@ lehr_dtype lehr_tensor_dtype(const lehr_tensor *tensor);
 /* Valid until the tensor is resized. */
 lehr_ints lehr_tensor_shape(const lehr_tensor *tensor);
 int64_t lehr_tensor_count(const lehr_tensor *tensor);
-/* The elements, on the host. On a GPU, a tensor whose address was taken is copied there and back around every step that
- * uses it, where lehr_tensor_get and lehr_tensor_set copy it once. */
+/* The elements, on the host. With a GPU, a tensor whose address has been taken is copied to the device and back around
+ * every step that uses it. lehr_tensor_get and lehr_tensor_set avoid that, and copy it once. */
 void *lehr_tensor_data(const lehr_tensor *tensor);
 
 /* One element by its row-major position, whatever the dtype. A position out of range is an error, and reads as NaN. */
@@ -76,8 +77,9 @@ void lehr_tensor_fill(lehr_tensor *tensor, double value);
 void lehr_tensor_fill_uniform(lehr_tensor *tensor, double low, double high);
 void lehr_tensor_fill_normal(lehr_tensor *tensor, double mean, double deviation);
 
-/* Lets an axis change from step to step with no new compile; 0 and 1 are ordinary sizes. Axes with one name must have
- * one size within a step. A marked axis never broadcasts, and a step that allows it only one size is an error. */
+/* Lets an axis change size from step to step without a recompile; 0 and 1 are ordinary sizes. Axes with the same name
+ * must have the same size within a step. A marked axis never broadcasts, and it is an error if the step allows it only
+ * one size. */
 void lehr_mark_dynamic(lehr_tensor *tensor, int axis, const char *name);
 /* Likewise, and a step fails unless min <= size <= max. */
 void lehr_mark_dynamic_range(lehr_tensor *tensor, int axis, const char *name, int64_t min, int64_t max);

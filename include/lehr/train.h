@@ -16,7 +16,7 @@ typedef enum {
     LEHR_SAMPLES,  /* of all ranks */
     LEHR_TOKENS,   /* of all ranks, without the padding; only with per_token */
     LEHR_SECONDS,  /* by rank 0's clock */
-    LEHR_DURATION, /* a share of max_duration */
+    LEHR_DURATION, /* a fraction of max_duration */
 } lehr_time_unit;
 
 typedef struct {
@@ -24,8 +24,8 @@ typedef struct {
     lehr_time_unit unit;
 } lehr_time;
 
-/* Reads "2ep", "500ba", "1e4sp", "1e6tok", "0.1dur", "90sec" or "1h30m", in either case. A bare number counts epochs.
- * False if it is negative, or a fraction of something that is counted. */
+/* Parses "2ep", "500ba", "1e4sp", "1e6tok", "0.1dur", "90sec" or "1h30m", in upper or lower case. A bare number means
+ * epochs. Returns false for a negative time, or a fractional number of a unit that is counted. */
 bool lehr_parse_time(const char *text, lehr_time *time);
 
 typedef lehr_score lehr_scorer(lehr_graph *g, lehr_value outputs, lehr_value targets);
@@ -37,13 +37,12 @@ lehr_score lehr_score_accuracy(lehr_graph *g, lehr_value outputs, lehr_value tar
 lehr_score lehr_score_top5(lehr_graph *g, lehr_value outputs, lehr_value targets);
 /* The score in which each element of `losses` has the weight 1. */
 lehr_score lehr_score_elements(lehr_graph *g, lehr_value losses);
-/* Such scores, for targets of the outputs' shape. */
+/* Scores with weight 1 for each element. The targets have the outputs' shape. */
 lehr_score lehr_score_mse(lehr_graph *g, lehr_value outputs, lehr_value targets);
 lehr_score lehr_score_l1(lehr_graph *g, lehr_value outputs, lehr_value targets);
 lehr_score lehr_score_bce_with_logits(lehr_graph *g, lehr_value outputs, lehr_value targets);
 
-/* Without a score, it is the one that lehr knows by that name: accuracy, top5, f1, auroc, perplexity, mae, rmse or r2.
- */
+/* If `score` is NULL, the name selects a built-in metric: accuracy, top5, f1, auroc, perplexity, mae, rmse or r2. */
 typedef struct {
     const char *name;
     lehr_scorer *score;
@@ -52,16 +51,17 @@ typedef struct {
 
 typedef struct lehr_callback lehr_callback;
 
-/* As a microbatch_size: the fewest microbatches whose memory plan, for the first samples, is within the context's
- * memory budget. Without one, that is half of this rank's share of the machine's or the container's memory. */
+/* As a microbatch_size: use the fewest microbatches whose memory plan, for the first samples, fits the context's memory
+ * budget. The default budget is half of this rank's share of the machine's or the container's memory, and on a GPU 85%
+ * of its free memory. */
 #define LEHR_AUTO_MICROBATCH (-1)
 
 typedef struct {
     lehr_module *model;
     lehr_optimizer *optimizer;
     lehr_scorer *loss; /* default lehr_score_cross_entropy */
-    /* The outputs are [N, T, ...] and so are the targets. The trainer merges N and T right after the forward pass, so
-     * that the loss, the metrics and the algorithms take each token for a sample. */
+    /* The outputs and the targets are [N, T, ...]. The trainer merges N and T right after the forward pass, so that the
+     * loss, the metrics and the algorithms treat each token as a sample. */
     bool per_token;
     const lehr_dataset *train_data;
     const lehr_dataset *eval_data; /* evaluated at each eval_interval, and at the end; may be NULL */
@@ -74,24 +74,25 @@ typedef struct {
     int64_t batch_size;      /* of a step, over all ranks */
     int64_t microbatch_size; /* the most samples that a rank runs at once; default its whole share */
     bool sync_batchnorm;     /* see lehr_sync_batch_norm */
-    /* How many batches make an epoch, and an evaluation; below 1, what share of them. Default all. */
+    /* The most batches in an epoch, and in an evaluation; below 1, a fraction of them. Default all. */
     double limit_train_batches, limit_eval_batches;
-    int64_t sanity_batches; /* evaluated before training, so that a fault there shows at once */
+    int64_t sanity_batches; /* evaluated before training, so that errors in evaluation show at once */
     bool shuffle;
     bool drop_last; /* leaves out an epoch's last batch if it is short */
-    uint64_t seed;  /* of the sample order and the algorithms; lehr_manual_seed has the initial weights */
+    uint64_t seed;  /* for the sample order and the algorithms; lehr_manual_seed seeds the initial weights */
 } lehr_trainer_options;
 
-/* The events, in their order. Callbacks hear them in turn, and those named AFTER in reverse. At an event marked "graph"
- * a microbatch is being recorded, and has not yet run. Every rank hears the same events. A handler ignores those that
- * it does not know, since a later version may add some, with higher numbers but at any place in the order. */
+/* The events, in the order that they fire. Callbacks are called in list order, and in reverse for events named AFTER.
+ * At an event marked "graph", a microbatch is being recorded and has not yet run. Every rank gets the same events. A
+ * handler must ignore events that it does not know: a later version may add some, with higher numbers but anywhere in
+ * the order. */
 typedef enum {
-    LEHR_EVENT_INIT, /* in lehr_trainer_create: the time to change the model */
-    LEHR_EVENT_LOAD, /* starts every lehr_fit: the time to restore the position, and all else of a checkpoint */
+    LEHR_EVENT_INIT, /* in lehr_trainer_create; change the model here */
+    LEHR_EVENT_LOAD, /* starts every lehr_fit; restore the position and the rest of a checkpoint here */
     LEHR_EVENT_FIT_START,
-    LEHR_EVENT_EPOCH_START, /* also where training goes on within an epoch */
+    LEHR_EVENT_EPOCH_START, /* also fires when training resumes within an epoch */
     LEHR_EVENT_BATCH_START,
-    LEHR_EVENT_MICROBATCH_START, /* graph: inputs and targets; the time to change their sizes */
+    LEHR_EVENT_MICROBATCH_START, /* graph: inputs and targets; change their sizes here */
     LEHR_EVENT_BEFORE_FORWARD,   /* graph */
     LEHR_EVENT_AFTER_FORWARD,    /* graph: outputs too */
     LEHR_EVENT_BEFORE_LOSS,      /* graph */
@@ -99,18 +100,19 @@ typedef enum {
     LEHR_EVENT_BEFORE_BACKWARD,  /* graph */
     LEHR_EVENT_AFTER_BACKWARD,   /* graph, with the update recorded in a step's last microbatch */
     LEHR_EVENT_BATCH_END,        /* the step has run, and is counted */
-    LEHR_EVENT_EPOCH_END,        /* not for an epoch that training stops within */
+    LEHR_EVENT_EPOCH_END,        /* does not fire if training stops within the epoch */
     LEHR_EVENT_EVAL_START,
     LEHR_EVENT_EVAL_BATCH_START,
     LEHR_EVENT_EVAL_BEFORE_FORWARD, /* graph: inputs and targets */
     LEHR_EVENT_EVAL_AFTER_FORWARD,  /* graph: outputs too */
     LEHR_EVENT_EVAL_BATCH_END,
     LEHR_EVENT_EVAL_END,
-    LEHR_EVENT_LOG, /* `logged` is new: after a step and its epoch's end, and each evaluation but a sanity check */
-    LEHR_EVENT_CHECKPOINT, /* ends each step, after any evaluation: the time to save. `stop` tells if it is the last */
+    /* `logged` has new values: after a step and its epoch's end, and after each evaluation except a sanity check */
+    LEHR_EVENT_LOG,
+    LEHR_EVENT_CHECKPOINT, /* ends each step, after any evaluation; save here. `stop` is set at the last */
     LEHR_EVENT_FIT_END,    /* also of a run that was stopped or interrupted */
-    LEHR_EVENT_CLOSE,      /* ends every lehr_fit, a failed one too, in reverse: the time to release what it took */
-    LEHR_EVENT_FAILURE,    /* before CLOSE, if lehr_fit fails while its latest step still stands: the time to save */
+    LEHR_EVENT_CLOSE,      /* ends every lehr_fit, even a failed one, in reverse order; release resources here */
+    LEHR_EVENT_FAILURE,    /* before CLOSE, if lehr_fit fails but the latest step's state is intact; save here */
 } lehr_event;
 
 typedef struct {
@@ -123,8 +125,8 @@ typedef struct {
     lehr_tensor *tensor;
 } lehr_kept_tensor;
 
-/* How far a run has come; the same on all ranks. The order of the samples, the schedule and every random draw follow
- * from it, so a run goes on from here on any number of ranks. */
+/* A run's progress; the same on all ranks. The sample order, the schedule and every random draw are functions of it, so
+ * a run can resume from it on any number of ranks. */
 typedef struct {
     int64_t step, epoch;     /* how many are complete */
     int64_t sample_in_epoch; /* 0 again as soon as the epoch's last step has run */
@@ -136,43 +138,43 @@ typedef struct {
     lehr_context *context;
     const lehr_trainer_options *options;
 
-    lehr_position position; /* a callback may change it at LOAD, alike on all ranks */
+    lehr_position position; /* a callback may change it at LOAD, identically on all ranks */
     int64_t steps_per_epoch;
     int64_t max_steps;                 /* 0 if max_duration is in tokens or seconds */
     int64_t train_graphs, eval_graphs; /* programs built so far */
-    bool is_sanity_check;              /* the evaluation at hand is one, and its results count for nothing */
-    bool interrupted;                  /* lehr_request_stop ends the run early; known by its last CHECKPOINT */
+    bool is_sanity_check;              /* the current evaluation is a sanity check, whose results are discarded */
+    bool interrupted;                  /* lehr_request_stop is ending the run early; set by its last CHECKPOINT */
 
     /* These are over all ranks. */
     double train_loss;          /* of the latest step */
     const lehr_result *results; /* of the latest evaluation: "loss", each metric, and what callbacks logged */
-    const lehr_result *logged;  /* at LOG: "loss/train", "lr", "accuracy/eval" and so on. The names last */
+    const lehr_result *logged;  /* at LOG: "loss/train", "lr", "accuracy/eval" and so on. The names stay valid */
     int result_count, logged_count;
 
     const lehr_kept_tensor *kept; /* see lehr_keep_tensor */
     int kept_count;
 
     lehr_batch batch;   /* this rank's microbatch, as loaded */
-    int64_t batch_size; /* its rows, which may be none */
+    int64_t batch_size; /* the microbatch's rows; may be 0 */
 
     /* A callback may change what follows. */
     lehr_graph *graph;
     lehr_value inputs, targets, outputs;
     lehr_score loss;
-    lehr_random random; /* starts anew for each microbatch, from the seed, the step and its place in the whole batch */
+    lehr_random random; /* reset for each microbatch, from the seed, the step and its offset in the batch */
     bool stop;          /* on any rank, ends training on all: after this step, or at CHECKPOINT after the next */
 } lehr_train_state;
 
-/* The position as a multiple of `time`: 1 when that time is reached, and infinite if it is 0. A share of a max_duration
- * in epochs or batches is rounded down to whole batches. */
+/* The position as a multiple of `time`: 1 when that time is reached, and infinite if `time` is 0. A fraction of a
+ * max_duration in epochs or batches is rounded down to whole batches. */
 double lehr_elapsed(const lehr_train_state *state, lehr_time time);
 /* Whether the latest step reached or passed a multiple of `interval`. Never for 0. */
 bool lehr_interval_passed(const lehr_train_state *state, lehr_time interval);
 
-/* Adds to the next LOG event's NAME/train or NAME/eval, which is the weighted mean of all that any rank gave under that
- * name. A name has at most 100 bytes. */
+/* Logs a value as NAME/train or NAME/eval at the next LOG event. The result is the weighted mean of all values that any
+ * rank logged under that name. A name has at most 100 bytes. */
 void lehr_log_value(lehr_train_state *state, const char *name, double value, double weight);
-/* Likewise at a graph event, for a score that the microbatch computes. */
+/* Like lehr_log_value, at a graph event, for a score that the microbatch computes. */
 void lehr_log_score(lehr_train_state *state, const char *name, lehr_score score);
 
 /* At INIT: makes a callback's tensor part of each checkpoint, under a name of its own. Rank 0's contents are saved. */
@@ -181,7 +183,8 @@ void lehr_keep_tensor(lehr_train_state *state, const char *name, lehr_tensor *te
 /* To fail: call lehr_fail, and return lehr_take_status. An error left pending fails too. */
 typedef lehr_status lehr_event_handler(void *self, lehr_event event, lehr_train_state *state);
 
-/* The handler's `self` is the context's copy of the `bytes` at `self`; with 0 bytes, it is `self` itself. */
+/* The context copies the `bytes` at `self`, and passes the copy to the handler. With 0 bytes it passes `self`
+ * itself. */
 lehr_callback *lehr_callback_create(lehr_context *context, lehr_event_handler *handler, void *self, size_t bytes);
 
 typedef struct lehr_trainer lehr_trainer;
@@ -191,16 +194,16 @@ lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_opti
 const lehr_train_state *lehr_trainer_state(const lehr_trainer *trainer);
 /* Trains until max_duration, from rank 0's weights and buffers. A failure on one rank fails it on all. Collective. */
 lehr_status lehr_fit(lehr_trainer *trainer);
-/* Has this process's lehr_fit, or else its next, end on all ranks after the step at hand, with LEHR_OK and the state's
- * `interrupted` set. A signal handler or another thread may call it. */
+/* Makes this process's current lehr_fit, or else its next one, stop on all ranks after the current step, with LEHR_OK
+ * and the state's `interrupted` set. It is safe to call from a signal handler or another thread. */
 void lehr_request_stop(void);
-/* Passes over eval_data once, with rank 0's buffers, for the state's results. Collective. */
+/* Evaluates on eval_data once, with rank 0's buffers, and fills in the state's `results`. Collective. */
 lehr_status lehr_evaluate(lehr_trainer *trainer);
 /* Records the next step's last microbatch, or an evaluation's first, with its graph events, and does not run it. So it
  * shows whether the data, the algorithms and the model fit together. */
 lehr_graph *lehr_record_step(lehr_trainer *trainer, bool training);
 
-/* Algorithms. Their numbers and sizes are inputs of the step, so none compiles it anew. Only BlurPool and EMA affect
+/* Algorithms. Their numbers and sizes are inputs of the step, so they cause no recompiles. Only BlurPool and EMA affect
  * evaluation. For gradient clipping, see lehr_clip_grad_norm. */
 
 typedef struct {
@@ -219,7 +222,7 @@ typedef struct {
  * stride. The parameters stay the same tensors, but X.weight becomes X.conv.weight, and the filters are buffers. It
  * warns if there is nothing to replace. Gives the model back, or NULL on failure. */
 lehr_module *lehr_apply_blurpool(lehr_module *model, const lehr_blurpool_options *options);
-/* Does so to the trainer's model, at LEHR_EVENT_INIT. */
+/* Calls lehr_apply_blurpool on the trainer's model, at LEHR_EVENT_INIT. */
 lehr_callback *lehr_blurpool(lehr_context *context, const lehr_blurpool_options *options);
 /* Pastes one random box from other images of the batch, and mixes the targets by its area. Composer's alpha is 1. */
 lehr_callback *lehr_cutmix(lehr_context *context, double alpha, const lehr_cutmix_options *options);
@@ -230,14 +233,14 @@ typedef struct {
 
 /* Blends each input with another of the microbatch, and the targets likewise. Composer's alpha is 0.2. */
 lehr_callback *lehr_mixup(lehr_context *context, double alpha, const lehr_mixup_options *options);
-/* Moves the share `smoothing` of each target evenly onto all classes. */
+/* Spreads the fraction `smoothing` of each target evenly over all classes. */
 lehr_callback *lehr_label_smoothing(lehr_context *context, double smoothing);
 /* Changes nothing: the compiler chooses the layout of every activation. */
 lehr_callback *lehr_channels_last(lehr_context *context);
 
 typedef struct {
     lehr_time half_life;       /* default 1000 batches */
-    double smoothing;          /* in its place: the share of the average that an update keeps */
+    double smoothing;          /* instead of half_life: the fraction of the average that an update keeps */
     lehr_time start;           /* the first update from then on copies the weights */
     lehr_time update_interval; /* default 1 epoch if half_life is in epochs, and otherwise 1 batch */
 } lehr_ema_options;
@@ -248,10 +251,10 @@ typedef struct {
 lehr_callback *lehr_ema(lehr_context *context, const lehr_ema_options *options);
 
 typedef struct {
-    double delay_fraction;    /* the first share of the run, in which the images keep their initial scale */
-    double finetune_fraction; /* the last, in which they have their full size */
+    double delay_fraction;    /* the first fraction of the run, in which the images keep their initial scale */
+    double finetune_fraction; /* the last fraction, in which they have their full size */
     int64_t size_increment;   /* the width is a multiple of it; default 4 */
-    bool crop;                /* cut out a random part, and do not take the nearest pixels of the whole */
+    bool crop;                /* take a random crop, instead of resizing with nearest neighbours */
 } lehr_resizing_options;
 
 /* Shrinks the images, and any targets of their size, by a scale rising evenly to 1. The model must take any size. */
@@ -263,7 +266,8 @@ typedef struct {
     int64_t min_length, step_size; /* default 8 */
 } lehr_seq_length_warmup_options;
 
-/* For that duration, cuts sequences off at a length that rises evenly from min_length to max_length, by step_size. */
+/* For `duration`, truncates sequences to a length that rises linearly from min_length to max_length, in steps of
+ * step_size. */
 lehr_callback *lehr_seq_length_warmup(lehr_context *context, int64_t max_length,
                                       const lehr_seq_length_warmup_options *options);
 
@@ -283,7 +287,7 @@ typedef enum {
 
 typedef struct {
     lehr_scheduler_kind kind;
-    lehr_time t_warmup; /* until then the factor rises evenly from 0. One cycle's rise; default 0.3 of max_duration */
+    lehr_time t_warmup; /* until then the factor rises linearly from 0. For one cycle, default 0.3 of max_duration */
     lehr_time t_max;    /* where a decay ends; default max_duration */
     double alpha_f;     /* linear and cosine: the factor from then on */
 
@@ -295,18 +299,18 @@ typedef struct {
 
     /* One cycle starts at 1 / div_factor (default 25), and ends at that over final_div_factor (default 1e4). */
     double div_factor, final_div_factor;
-    double base_momentum, max_momentum; /* at the peak, and at both ends; default: the optimizer's stays */
+    double base_momentum, max_momentum; /* at the peak, and at both ends; default: momentum is not changed */
 } lehr_scheduler_options;
 
-/* Before each step, multiplies the rate that each group started with by a factor for the position so far. The rates are
- * put back when lehr_fit ends. */
+/* Before each step, sets each group's learning rate to its initial rate times the schedule's factor. The initial rates
+ * are restored when lehr_fit ends. */
 lehr_callback *lehr_scheduler(lehr_context *context, const lehr_scheduler_options *options);
 
 typedef struct {
     const char *monitor; /* a result of the evaluation, with or without "/eval"; default "loss" */
     bool maximize;
     int64_t patience; /* default 3 */
-    double min_delta; /* a gain up to this is none */
+    double min_delta; /* an improvement must exceed this to count */
 } lehr_early_stopping_options;
 
 /* Stops after `patience` evaluations in a row that do not improve on the best. */
@@ -314,9 +318,9 @@ lehr_callback *lehr_early_stopping(lehr_context *context, const lehr_early_stopp
 
 /* Reports. Only rank 0 writes them. */
 
-/* Before training, a table of the modules down to `depth` levels, with their parameters, as messages of the context. */
+/* Before training, logs a table of the modules down to `depth` levels, with their parameter counts. */
 lehr_callback *lehr_model_summary(lehr_context *context, int depth);
-/* On standard error: a bar with loss, speed and time left, or plain lines where that is no terminal. */
+/* Shows loss, speed and time left on standard error: as a bar on a terminal, and otherwise as plain lines. */
 lehr_callback *lehr_progress(lehr_context *context);
 
 #ifdef __cplusplus

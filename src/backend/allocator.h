@@ -4,10 +4,10 @@
 
 #include <stdint.h>
 
-/* Of every array that a program is given in a device's own memory. */
+/* The alignment of every array that a program is given in device memory. */
 enum { LEHR_DEVICE_ALIGNMENT = 16 };
 
-/* Both act in the order of the current stream, so a block may be released while work on that stream still uses it. */
+/* Both are ordered on the current stream, so a block may be released while work on that stream still uses it. */
 typedef struct {
     /* Leaves `*block` NULL on failure. */
     void (*allocate)(void *user, int64_t bytes, void **block);

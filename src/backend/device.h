@@ -5,22 +5,22 @@
 #include "backend/allocator.h"
 #include "ir/program.h"
 
-/* Memory that is not the host's. Copies and programs take effect in the order that they were asked for. A function that
- * fails sets the device's error. */
+/* Device memory. Copies and programs take effect in the order that they were queued. A function that fails sets the
+ * device's error. */
 typedef struct {
     /* NULL on failure. The bytes are not cleared. */
     char *(*allocate)(lehr_device *device, int64_t bytes);
     /* Earlier work may still use the block. It sets no error. */
     void (*release)(lehr_device *device, char *block);
-    /* Neither waits for earlier work, and `from` may change as soon as they return. An upload ahead runs beside earlier
-     * work, which must not use `to`, and before any later work. */
+    /* Neither waits for earlier work, and `from` may change as soon as they return. upload_ahead overlaps earlier work,
+     * which must not use `to`, and completes before any later work. */
     bool (*upload)(lehr_device *device, char *to, const void *from, int64_t bytes);
     bool (*upload_ahead)(lehr_device *device, char *to, const void *from, int64_t bytes);
     /* Between two blocks that do not overlap. It does not wait. */
     bool (*copy)(lehr_device *device, char *to, const char *from, int64_t bytes);
     /* Waits for the copy, and so for all earlier programs, whose faults it reports. With 0 bytes it only waits. */
     bool (*download)(lehr_device *device, void *to, const char *from, int64_t bytes);
-    /* What is free, and what the device holds for programs' temporaries, which it can use again. */
+    /* Free memory, plus what the device holds for programs' temporaries, which it can reuse. */
     int64_t (*available_bytes)(lehr_device *device);
     /* Of a shared device: later work goes on this stream, after all earlier work. */
     void (*use_stream)(lehr_device *device, void *stream);
@@ -28,8 +28,8 @@ typedef struct {
 
 typedef struct {
     int index; /* among the machine's devices of its kind */
-    /* If set, no hardware is opened, and the device only compiles and describes: for a kind such as "sm_80", or for the
-     * backend's default if it is empty. */
+    /* If set, no hardware is opened, and the device can only compile and describe. It names an architecture such as
+     * "sm_80", or is empty for the backend's default. */
     const char *architecture;
     const lehr_logger *logger;
     lehr_error *error; /* both outlive the device */
@@ -43,18 +43,25 @@ typedef struct {
     const char *name;
     lehr_backend backend;
     const lehr_target *target;
-    /* How many the machine has, found cheaply and with no message. NULL for the host, of which there is one. */
+    /* How many such devices the machine has. It is cheap, and reports no error. NULL for the host, which is always
+     * one. */
     int (*count)(void);
     /* NULL on failure. */
     lehr_device *(*open)(const lehr_device_request *request);
     void (*close)(lehr_device *device);
-    /* Sets up a faster way for the transfers within a step. Collective. The first program that has a transfer calls it
-     * too. NULL if they travel over `link` itself, which outlives the device. */
+    /* Sets up a faster transport for the transfers within a step. Collective. The first program that has a transfer
+     * calls it too. NULL if transfers use `link` itself, which outlives the device. */
     bool (*connect)(lehr_device *device, lehr_link *link);
-    /* It keeps no pointer into the recorded graph but to its sizes. NULL on failure, which is LEHR_ERROR_FILE if only a
-     * missing or broken compiler is at fault. `description` is NULL but for lehr_explain. */
+    /* For lehr doctor: the name of the library that `connect` loads, and its version, which lives as long as the
+     * device. The version is NULL, with an error, if the library is unusable. Both fields are NULL without `connect`.
+     */
+    const char *transport;
+    const char *(*transport_version)(lehr_device *device);
+    /* The program keeps no pointer into the recorded graph, except to its sizes. NULL on failure; the status is
+     * LEHR_ERROR_FILE if the only problem is a missing or broken compiler. `description` is NULL except in
+     * lehr_explain. */
     lehr_program *(*compile)(lehr_device *device, const lehr_graph *recorded, lehr_description *description);
-    /* In f32 or TF32, and of main memory. NULL for the eager backend, which runs on the CPU. */
+    /* Measures peak FLOP/s (f32 or TF32) and memory bandwidth. NULL for the eager backend, which runs on the CPU. */
     bool (*measure_peaks)(lehr_device *device, lehr_peaks *peaks);
     /* NULL if programs run on the host's memory. Otherwise a program's inputs and outputs are addresses on the device,
      * and its run only queues the work. */
@@ -69,7 +76,7 @@ struct lehr_device {
     lehr_device_request request;
     /* One line with the hardware and the versions of all that decides its results. */
     const char *identity;
-    int64_t peak_bytes;       /* the most that it has held of its own memory at one time */
+    int64_t peak_bytes;       /* the most device memory that it has held at one time */
     lehr_allocator allocator; /* of the library that it is shared with, if there is one */
 };
 

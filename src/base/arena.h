@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-/* Start one as (lehr_arena){.error = ...}. It grows by blocks, so pointers into it stay valid. */
+/* Initialise as (lehr_arena){.error = ...}. It grows by whole blocks, so pointers into it stay valid. */
 typedef struct {
     lehr_error *error;
     struct lehr_arena_block *blocks;
@@ -28,7 +28,7 @@ void lehr_arena_release(lehr_arena *arena);
         int count, capacity;                                                                                           \
     }
 
-/* Appends an item, which must not itself change the list; false on failure. */
+/* Appends an item; false on failure. Evaluating the item must not change the list. */
 #define LEHR_PUSH(arena, list, ...)                                                                                    \
     lehr_list_push(arena, (void *)&(list).at, &(list).count, &(list).capacity,                                         \
                    (__typeof__(*(list).at)[1]){__VA_ARGS__}, sizeof(__typeof__(*(list).at)))

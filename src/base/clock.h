@@ -5,15 +5,14 @@
 #include <sched.h>
 #include <time.h>
 
-/* Since some fixed moment. */
+/* Monotonic time, from an arbitrary origin. */
 static inline double lehr_seconds(void) {
     struct timespec time;
     (void)clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* For each round of a polling wait that began at `since`. It leaves the core to others, the more the longer the wait.
- */
+/* Call it in each round of a polling loop that began at `since`. It yields the core at first, and later sleeps. */
 static inline void lehr_idle(double since) {
     enum { NAP_NANOSECONDS = 100000 };
     static const double seconds_awake = 0.25; /* a longer wait is for a rank that compiles, or reads data */

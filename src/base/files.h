@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-/* Makes the folder and any missing parents, with `mode` less the umask. A folder that exists is left as it is. */
+/* Makes the folder and any missing parents, with `mode` masked by the umask. An existing folder is left as it is. */
 bool lehr_make_folders(const char *path, mode_t mode, lehr_error *error);
 
 /* Makes a new, private folder in TMPDIR, whose name starts with `prefix`. */
@@ -22,11 +22,11 @@ bool lehr_remove_tree(const char *path, lehr_error *error);
  * NULL on failure, as when there are more than `limit` bytes. */
 char *lehr_read_file(const char *path, size_t limit, size_t *size, lehr_error *error);
 
-/* Ends the name of what a killed writer leaves behind. */
+/* The suffix of a file that is still being written, or whose writer was killed. */
 #define LEHR_TEMPORARY_SUFFIX ".tmp"
 
-/* A file that is written under a temporary name and takes its own only when it is whole and on the disk. Until then,
- * and after any failure, an older file of that name is untouched. */
+/* An atomically written file. It has a temporary name until it is complete and synced to disk. Until then, and after
+ * any failure, an older file of that name is untouched. */
 typedef struct {
     FILE *stream;
     int write_errno;
@@ -43,10 +43,10 @@ void lehr_new_file_discard(lehr_new_file *file);
 /* Opens, writes and commits a new file. */
 bool lehr_write_file(const char *path, const void *bytes, size_t size, lehr_error *error);
 
-/* Waits until the name of the file at `path` is on the disk too. */
+/* Syncs the folder that holds `path`, so that the file's name survives a crash. */
 bool lehr_sync_name(const char *path, lehr_error *error);
 
-/* An exclusive lock among processes, on any hosts that share the file system. It ends with its process. */
+/* An exclusive lock among processes, on any hosts that share the file system. It is released if its process dies. */
 typedef struct {
     int descriptor; /* -1 unless it is held */
     char path[PATH_MAX];

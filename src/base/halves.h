@@ -1,4 +1,4 @@
-/* Floats of 16 bits, which f32 holds exactly. Conversions to them round to the nearest, and a tie to the even one. */
+/* 16-bit floats, all of which f32 holds exactly. Conversions to them round to nearest, with ties to even. */
 #ifndef LEHR_BASE_HALVES_H
 #define LEHR_BASE_HALVES_H
 

@@ -32,7 +32,7 @@ void lehr_pass_message(const lehr_logger *logger, const char *message);
 static inline bool lehr_logs(const lehr_logger *logger, lehr_log_topic topic) { return logger->topics >> topic & 1U; }
 /* Writes a message of any length, if its topic is on. */
 void lehr_log_detail(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) LEHR_PRINTF(3);
-/* Likewise, as one line whatever a user's names hold. */
+/* Like lehr_log_detail, but always one line, even if a user's names hold control characters. */
 void lehr_log_line(const lehr_logger *logger, lehr_log_topic topic, const char *format, ...) LEHR_PRINTF(3);
 /* Writes one line. */
 void lehr_log_warning(const lehr_logger *logger, const char *format, ...) LEHR_PRINTF(2);

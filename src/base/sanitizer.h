@@ -1,4 +1,4 @@
-/* Shows AddressSanitizer the borders inside memory that lehr hands out itself. In other builds this is all free. */
+/* Tells AddressSanitizer the bounds of blocks from lehr's own allocators. In other builds these do nothing. */
 #ifndef LEHR_BASE_SANITIZER_H
 #define LEHR_BASE_SANITIZER_H
 

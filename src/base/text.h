@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 
-/* Start one as (lehr_text){.arena = ...}. A failure sets the arena's error and leaves the text as it was. */
+/* Initialise as (lehr_text){.arena = ...}. A failure sets the arena's error and leaves the text as it was. */
 typedef struct {
     lehr_arena *arena;
     char *chars;
@@ -13,7 +13,7 @@ typedef struct {
 
 void lehr_append(lehr_text *text, const char *format, ...) LEHR_PRINTF(2);
 void lehr_vappend(lehr_text *text, const char *format, va_list arguments);
-/* They may hold a NUL. */
+/* The bytes may include NUL. */
 void lehr_append_bytes(lehr_text *text, const void *bytes, size_t size);
 /* Never NULL. */
 const char *lehr_string(const lehr_text *text);

@@ -7,7 +7,7 @@
 
 enum { LEHR_SPAN_NAME_BYTES = 108, LEHR_MAX_SPANS = 1 << 16 };
 
-/* Holds no pointer, so that it can travel between ranks. */
+/* Holds no pointer, so that it can be sent between ranks. */
 typedef struct {
     double start, end; /* in seconds since the trace began */
     int32_t is_transfer;
@@ -17,7 +17,7 @@ typedef struct {
 /* It is off while `spans` is NULL. */
 typedef struct {
     lehr_trace_span *spans; /* LEHR_MAX_SPANS of them */
-    int64_t count;          /* with those that found no room */
+    int64_t count;          /* including spans that were dropped because the trace was full */
     double origin;
 } lehr_trace;
 

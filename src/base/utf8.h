@@ -9,7 +9,7 @@
 
 static inline bool lehr_utf8_continues(char byte) { return ((unsigned char)byte & 0xC0) == 0x80; }
 
-/* How many of the `left` bytes, which are at least 1, the character at `at` has; 0 if it is broken. */
+/* Decodes the character at `at`, where `left` >= 1 bytes remain. Returns its length in bytes, or 0 if it is invalid. */
 static inline int lehr_utf8_decode(const char *at, size_t left, uint32_t *code) {
     static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     const unsigned char lead = (unsigned char)*at;
@@ -27,7 +27,7 @@ static inline int lehr_utf8_decode(const char *at, size_t left, uint32_t *code) 
     return *code >= lowest[bytes] && *code <= 0x10FFFF && !is_surrogate ? bytes : 0;
 }
 
-/* How many bytes come before the first broken character. */
+/* The length of the longest prefix that is valid UTF-8. */
 static inline size_t lehr_utf8_valid_bytes(const char *text, size_t size) {
     size_t valid = 0;
     uint32_t code;

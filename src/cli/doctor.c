@@ -59,11 +59,13 @@ static void examine(findings *f, const lehr_device_ops *ops) {
     const int count = ops->count ? ops->count() : 1;
     for (int index = 0; index == 0 || index < count; index++) {
         const char *name = lehr_device_name(&context->arena, ops, index);
-        const lehr_device *device = lehr_open_device(context, ops->backend, index, NULL);
+        lehr_device *device = lehr_open_device(context, ops->backend, index, NULL);
         f->failures += count > 0 && !(device && lehr_self_test(device));
         const char *found = problem(context);
         LEHR_PUSH(&context->arena, f->devices,
                   {name, device ? lehr_printable(&context->arena, device->identity) : NULL, found});
+        if (device && index == 0 && ops->transport) /* one device works without it, so it is no failure */
+            add_fact(f, ops->transport, ops->transport_version(device));
     }
 }
 

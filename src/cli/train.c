@@ -47,7 +47,7 @@ static lehr_status note_start(void *plan, lehr_event event, lehr_train_state *st
     lehr_context *context = state->context;
     if (event != LEHR_EVENT_FIT_START)
         return LEHR_OK;
-    lehr_set_excuse(&context->link, NULL);
+    lehr_set_slow_work(&context->link, NULL);
     const char *out = ((const lehr_run_plan *)plan)->out;
     const char *recipe = lehr_format(&context->arena, "%s%s/" LEHR_RESOLVED_FILE, *out == '/' ? "" : "./", out);
     if (!lehr_failed(context))
@@ -56,7 +56,7 @@ static lehr_status note_start(void *plan, lehr_event event, lehr_train_state *st
 }
 
 static lehr_status train(lehr_context *context, const lehr_request *request) {
-    lehr_hush_other_ranks(true);
+    lehr_mute_other_ranks(true);
     lehr_run_plan plan;
     if (!lehr_plan_run(&plan, context, request))
         return lehr_take_status(context);
@@ -74,7 +74,7 @@ static lehr_status train(lehr_context *context, const lehr_request *request) {
 
     if (!lehr_failed(context))
         mention_idle_gpu(&plan);
-    lehr_hush_other_ranks(false);
+    lehr_mute_other_ranks(false);
     lehr_catch_stop_signals();
     const double start = lehr_seconds();
     const lehr_status status = lehr_fit(trainer);
@@ -85,7 +85,7 @@ static lehr_status train(lehr_context *context, const lehr_request *request) {
 
 lehr_status lehr_train_command(lehr_context *context, const lehr_command_line *arguments) {
     const lehr_request request = request_of(arguments);
-    lehr_set_excuse(&context->link, "loading its model and data");
+    lehr_set_slow_work(&context->link, "loading its model and data");
     if (lehr_rank_count(context) > 1)
         lehr_watch_for_stalls(context, lehr_peek_at_job_rules(request).stall_seconds);
     const lehr_status status = lehr_failed(context) ? lehr_take_status(context) : train(context, &request);

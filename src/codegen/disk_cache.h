@@ -1,6 +1,6 @@
-/* Compiled code kept between runs. An entry is the code followed by a checksum, which the loader ignores. Entries
- * appear by rename, so any number of processes share a cache with no lock. One that loses an entry to another's
- * tidying builds it again, or has loaded it already. */
+/* Compiled code kept between runs. An entry is the code followed by a checksum, which the loader ignores. Entries are
+ * published by rename, so any number of processes share a cache with no lock. If one process evicts an entry, another
+ * either has loaded it already or builds it again. */
 #ifndef LEHR_CODEGEN_DISK_CACHE_H
 #define LEHR_CODEGEN_DISK_CACHE_H
 
@@ -18,15 +18,15 @@ typedef struct {
 
 typedef enum { LEHR_ENTRY_ABSENT, LEHR_ENTRY_DAMAGED, LEHR_ENTRY_SOUND } lehr_entry_state;
 
-/* Names the entry for what this compiler makes of this source, and makes the cache's folder. It fails, into the
- * arena's error, when there is no folder or when another user could put code there. */
+/* Finds the entry's path for this compiler and source, and creates the cache's folder. It sets the arena's error if
+ * there is no folder, or if another user could write code there. */
 bool lehr_cache_entry_locate(lehr_cache_entry *entry, const char *compiler_identity, const char *source,
                              lehr_arena *arena);
-/* An entry that cannot be read counts as damaged, and sets the error only if memory is short. A sound one counts as
- * used. */
+/* An entry that cannot be read counts as damaged, and sets the error only if out of memory. A sound entry is marked as
+ * recently used. */
 lehr_entry_state lehr_cache_entry_check(const lehr_cache_entry *entry, lehr_error *error);
-/* Copies a shared object into the entry, and clears away what killed writers left in the folder. Past
- * LEHR_CACHE_BYTES, the entries that have been unused the longest go too. */
+/* Copies a shared object into the entry, and removes temporary files that killed writers left. If the cache exceeds
+ * LEHR_CACHE_BYTES, it evicts the least recently used entries. */
 bool lehr_cache_entry_store(const lehr_cache_entry *entry, const char *object_path, lehr_error *error);
 /* Likewise from memory. */
 bool lehr_cache_entry_write(const lehr_cache_entry *entry, const char *object, size_t size, lehr_error *error);
@@ -37,7 +37,7 @@ bool lehr_cache_entry_locate_binary(lehr_cache_entry *entry, const char *compile
                                     lehr_arena *arena);
 lehr_entry_state lehr_cache_entry_read(const lehr_cache_entry *entry, char **bytes, size_t *size, lehr_error *error);
 
-/* Each program of a run meets the same trouble, so a process hears of it once for each cache. */
+/* Warns that the cache is unusable, once for each cache in a process, since every program would hit the same error. */
 void lehr_warn_of_cache(const lehr_cache_entry *entry, const lehr_error *trouble, const lehr_logger *logger);
 
 #endif

@@ -1,7 +1,7 @@
 /* Prints a kernel's values and indices as C, in the dialect of a backend. Use it within lehr_protect.
  *
- * Each open loop has a text of its own, which joins its parent's when the loop closes. A value is written into the text
- * of the innermost loop that it varies with, so whatever can be hoisted is. */
+ * Each open loop has its own text, which is appended to its parent's when the loop closes. A value is written into the
+ * innermost loop that it varies with, so everything loop-invariant is hoisted. */
 #ifndef LEHR_CODEGEN_PRINTER_H
 #define LEHR_CODEGEN_PRINTER_H
 
@@ -41,7 +41,7 @@ struct lehr_printer {
     int copy;                              /* of an unrolled body; each has names of its own */
     int names, vectors;                    /* defined so far */
     lehr_map known;                        /* the code for expressions, atoms and buffers just written */
-    /* Code names these by their places in the lists, so that equal layers get equal text. */
+    /* Code refers to these by their index in the lists, so that equal layers get equal text. */
     LEHR_LIST(const lehr_buffer *) buffers;
     LEHR_LIST(int) symbols;
 };
@@ -53,9 +53,9 @@ void lehr_put(lehr_printer *p, lehr_loops loops, const char *format, ...) LEHR_P
 /* Wraps the loop's text in `header`, and moves it to the innermost of `outer`. */
 void lehr_close_loop(lehr_printer *p, int loop, lehr_loops outer, const char *header);
 const char *lehr_new_name(lehr_printer *p);
-/* Gives the code a name. */
+/* Assigns the code to a new variable. */
 lehr_code lehr_define(lehr_printer *p, lehr_dtype dtype, lehr_code code);
-/* For as long as the code's loops stay open, it stands for the expression, or for any load of the buffer. */
+/* While the code's loops stay open, it is reused for the expression, or for any load of the buffer. */
 lehr_code lehr_remember(lehr_printer *p, const void *expr_or_buffer, lehr_code code);
 
 lehr_code lehr_value_code(lehr_printer *p, const lehr_expr *expr);
@@ -63,9 +63,9 @@ lehr_code lehr_value_code(lehr_printer *p, const lehr_expr *expr);
 lehr_code lehr_index_code(lehr_printer *p, lehr_size index);
 /* The same, or with `by_lane` that of each lane. */
 lehr_code lehr_lane_index_code(lehr_printer *p, lehr_size index, bool by_lane);
-/* True is -1. */
+/* A number as a C literal. A true bool is -1, as in a vector mask. */
 const char *lehr_number_text(lehr_printer *p, lehr_dtype dtype, lehr_scalar number);
-/* The buffer's place in the list, which it joins if it is new. */
+/* The buffer's index in the list. A new buffer is appended. */
 int lehr_place_of_buffer(lehr_printer *p, const lehr_buffer *buffer);
 
 #endif

@@ -16,16 +16,16 @@ static bool set_credentials(CURL *curl, const char *url, const char *token) {
         (void)curl_url_get(parts, CURLUPART_USER, &user, CURLU_URLDECODE);
         (void)curl_url_get(parts, CURLUPART_PASSWORD, &password, CURLU_URLDECODE);
     }
-    bool well = parts != NULL;
+    bool ok = parts != NULL;
     if (user || password)
-        well = !curl_easy_setopt(curl, CURLOPT_USERNAME, user) && !curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
-    else if (well && token && *token)
-        well = !curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) &&
-               !curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
+        ok = !curl_easy_setopt(curl, CURLOPT_USERNAME, user) && !curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
+    else if (ok && token && *token)
+        ok = !curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER) &&
+             !curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
     curl_free(user);
     curl_free(password);
     curl_url_cleanup(parts);
-    return well;
+    return ok;
 }
 
 /* The first that is set takes the place of the system's authorities. */

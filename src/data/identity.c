@@ -22,12 +22,12 @@ static bool hash_loaded(lehr_context *context, const lehr_dataset *data, const i
     const lehr_dtype dtype = lehr_has_wide_inputs(data) ? LEHR_F64 : data->input_dtype;
     const lehr_batch batch = {.inputs = lehr_tensor_create(context, dtype, LEHR_INTS(0)),
                               .targets = lehr_tensor_create(context, data->target_dtype, LEHR_INTS(0))};
-    const bool well = !lehr_failed(context) && lehr_check(context, data->load(data->user, indices, count, batch));
-    for (int64_t i = 0; well && i < count; i++)
+    const bool ok = !lehr_failed(context) && lehr_check(context, data->load(data->user, indices, count, batch));
+    for (int64_t i = 0; ok && i < count; i++)
         ids[i] = (lehr_sample_id){hash_row(batch.inputs, i, count), hash_row(batch.targets, i, count)};
     lehr_tensor_destroy(batch.inputs);
     lehr_tensor_destroy(batch.targets);
-    return well;
+    return ok;
 }
 
 bool lehr_identify(lehr_context *context, const lehr_dataset *data, const int64_t *indices, int64_t count,
@@ -42,21 +42,21 @@ bool lehr_identify_wrapped(void *user, lehr_context *context, const int64_t *ind
 }
 
 bool lehr_sample_ids(lehr_context *context, const lehr_dataset *data, uint64_t *input_ids, uint64_t *target_ids) {
-    bool well = lehr_can_wrap(context, "sample_ids", data);
-    for (int64_t first = 0; well && first < data->count; first += BATCH_SIZE) {
+    bool ok = lehr_can_wrap(context, "sample_ids", data);
+    for (int64_t first = 0; ok && first < data->count; first += BATCH_SIZE) {
         const int64_t count = lehr_min(BATCH_SIZE, data->count - first);
         int64_t indices[BATCH_SIZE];
         lehr_sample_id ids[BATCH_SIZE];
         for (int i = 0; i < count; i++)
             indices[i] = first + i;
-        well = lehr_identify(context, data, indices, count, ids);
-        for (int i = 0; well && i < count; i++) {
+        ok = lehr_identify(context, data, indices, count, ids);
+        for (int i = 0; ok && i < count; i++) {
             input_ids[first + i] = ids[i].inputs;
             if (target_ids)
                 target_ids[first + i] = ids[i].targets;
         }
     }
-    return well;
+    return ok;
 }
 
 const char *lehr_sample_name(lehr_arena *arena, const lehr_dataset *data, int64_t index) {

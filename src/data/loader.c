@@ -82,27 +82,27 @@ static bool ask_ahead(lehr_loader *loader) {
 
 /* The workers go on in order to the epoch's end. Where the caller does not, their work is dropped. */
 static bool load_with_workers(lehr_loader *loader, int64_t start, int64_t microbatch, lehr_places places) {
-    bool well = true;
+    bool ok = true;
     if (!lehr_workers_have_next(loader->workers, loader->order + places.first, places.count, loader->batch)) {
         lehr_workers_cancel(loader->workers);
         loader->ahead.start = start;
         loader->ahead.microbatch = microbatch;
-        well = ask_ahead(loader);
+        ok = ask_ahead(loader);
     }
-    while (well && loader->ahead.start < loader->epoch_size && lehr_workers_have_room(loader->workers))
-        well = ask_ahead(loader);
+    while (ok && loader->ahead.start < loader->epoch_size && lehr_workers_have_room(loader->workers))
+        ok = ask_ahead(loader);
     loader->context->while_running.call = lehr_workers_upload_next;
     loader->context->while_running.user = loader->workers;
-    return well && lehr_workers_take(loader->workers, loader->batch);
+    return ok && lehr_workers_take(loader->workers, loader->batch);
 }
 
 static bool load_rows(lehr_loader *loader, int64_t start, int64_t microbatch) {
     const lehr_dataset *data = loader->data;
     const lehr_places places = places_to_load(loader, start, microbatch);
-    const bool well = loader->workers ? load_with_workers(loader, start, microbatch, places)
-                                      : lehr_check(loader->context, data->load(data->user, loader->order + places.first,
-                                                                               places.count, loader->batch));
-    return well && mark_batch_axis(loader, loader->batch.inputs, "inputs", places.count) &&
+    const bool ok = loader->workers ? load_with_workers(loader, start, microbatch, places)
+                                    : lehr_check(loader->context, data->load(data->user, loader->order + places.first,
+                                                                             places.count, loader->batch));
+    return ok && mark_batch_axis(loader, loader->batch.inputs, "inputs", places.count) &&
            mark_batch_axis(loader, loader->batch.targets, "targets", places.count);
 }
 

@@ -53,13 +53,13 @@ static bool identify(lehr_sides *sides) {
     const int64_t count = sides->data->count;
     lehr_arena scratch = {.error = &sides->context->error};
     uint64_t *inputs = LEHR_NEW(&scratch, uint64_t, count), *targets = LEHR_NEW(&scratch, uint64_t, count);
-    const bool well = inputs && targets && lehr_sample_ids(sides->context, sides->data, inputs, targets);
-    for (int64_t i = 0; well && i < count; i++) {
+    const bool ok = inputs && targets && lehr_sample_ids(sides->context, sides->data, inputs, targets);
+    for (int64_t i = 0; ok && i < count; i++) {
         sides->samples[i] = (sample){inputs[i], targets[i], .index = i};
         sides->digest = combine(combine(sides->digest, inputs[i]), targets[i]);
     }
     lehr_arena_release(&scratch);
-    return well;
+    return ok;
 }
 
 bool lehr_open_sides(lehr_sides *sides, lehr_context *context, const lehr_dataset *data, double fraction) {

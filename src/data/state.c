@@ -166,13 +166,13 @@ static bool lacks_none(const loading *l, const char *name) {
 }
 
 static bool match_file(loading *l, lehr_safetensors *file, const char *path) {
-    bool well = lehr_safetensors_open(file, l->context, path);
+    bool ok = lehr_safetensors_open(file, l->context, path);
     const char *prefix = lehr_safetensors_metadata(file, LEHR_CHECKPOINT_KEY) ? LEHR_CHECKPOINT_MODEL : "";
     LEHR_EACH (stored, file->tensors) {
-        if (well && strncmp(stored->name, prefix, strlen(prefix)) == 0)
-            well = accept(l, file, stored, stored->name + strlen(prefix));
+        if (ok && strncmp(stored->name, prefix, strlen(prefix)) == 0)
+            ok = accept(l, file, stored, stored->name + strlen(prefix));
     }
-    return well;
+    return ok;
 }
 
 static void read_own(const loading *l) {
@@ -197,16 +197,16 @@ bool lehr_load_shards(lehr_context *context, lehr_module *module, const char *na
                       const lehr_state_rules *rules) {
     loading l = {.context = context, .rules = rules};
     const bool reads = !rules->is_from_rank_0 || lehr_rank(context) == 0;
-    bool well = collect_state(context, module, &l.state) && list_matches(&l);
-    lehr_safetensors *files = well && reads ? LEHR_NEW(&l.state.arena, lehr_safetensors, count) : NULL;
-    well = files != NULL;
+    bool ok = collect_state(context, module, &l.state) && list_matches(&l);
+    lehr_safetensors *files = ok && reads ? LEHR_NEW(&l.state.arena, lehr_safetensors, count) : NULL;
+    ok = files != NULL;
     int opened = 0;
-    for (; well && opened < count; opened++)
-        well = match_file(&l, &files[opened], paths[opened]);
-    well = well && settle_ties(&l) && lacks_none(&l, name);
+    for (; ok && opened < count; opened++)
+        ok = match_file(&l, &files[opened], paths[opened]);
+    ok = ok && settle_ties(&l) && lacks_none(&l, name);
     if (rules->is_from_rank_0)
         deal_out(&l);
-    else if (well)
+    else if (ok)
         read_own(&l);
     for (int i = 0; i < opened; i++)
         lehr_safetensors_close(&files[i]);

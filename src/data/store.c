@@ -112,10 +112,10 @@ static bool spill(lehr_store *store) {
         (void)unlink(path);
     if (!adopt_file(store, descriptor, "w+b"))
         return refuse_spill(store);
-    const bool well = write_file(store, store->memory.bytes, store->span.size);
+    const bool ok = write_file(store, store->memory.bytes, store->span.size);
     lehr_memory_release(&store->memory);
     store->span.bytes = "";
-    return well;
+    return ok;
 }
 
 static bool write_memory(lehr_store *store, const void *bytes, size_t size) {
@@ -139,9 +139,9 @@ bool lehr_store_append(lehr_store *store, const void *bytes, size_t size) {
         return true;
     if (!store->file && store->span.size + size > store->memory_limit && !spill(store))
         return false;
-    const bool well = store->file ? write_file(store, bytes, size) : write_memory(store, bytes, size);
-    store->span.size += well ? size : 0;
-    return well;
+    const bool ok = store->file ? write_file(store, bytes, size) : write_memory(store, bytes, size);
+    store->span.size += ok ? size : 0;
+    return ok;
 }
 
 bool lehr_store_finish(lehr_store *store) {

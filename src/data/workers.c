@@ -1,9 +1,9 @@
 #include "data/workers.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 
+#include "base/threads.h"
 #include "data/support.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
@@ -80,17 +80,10 @@ static bool prepare_request(const lehr_workers *w, request *r) {
     return pass_on_error(w, r);
 }
 
-/* They inherit a mask that leaves the signals from outside to the caller's threads. */
 static bool start_threads(lehr_workers *w) {
-    sigset_t blocked, previous;
-    (void)sigfillset(&blocked);
-    (void)sigdelset(&blocked, SIGSEGV);
-    (void)sigdelset(&blocked, SIGBUS);
-    (void)pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     int cause = 0;
-    while (w->thread_count < w->data->workers && !(cause = pthread_create(&w->threads[w->thread_count], NULL, work, w)))
+    while (w->thread_count < w->data->workers && !(cause = lehr_start_thread(&w->threads[w->thread_count], work, w)))
         w->thread_count++;
-    (void)pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return !cause || lehr_fail(w->context, LEHR_ERROR_MEMORY, "cannot start %d workers for %s: %s; use fewer",
                                w->data->workers, w->data->name, strerror(cause));
 }
@@ -110,10 +103,10 @@ lehr_workers *lehr_workers_create(lehr_context *context, const lehr_dataset *dat
                                   .has_work = PTHREAD_COND_INITIALIZER,
                                   .has_loaded = PTHREAD_COND_INITIALIZER};
     lehr_workers *w = lehr_arena_copy(&context->arena, &initial, sizeof initial);
-    bool well = w && initial.requests && initial.threads && lehr_defer(context, release, w);
-    for (int i = 0; well && i < w->capacity; i++)
-        well = prepare_request(w, &w->requests[i]);
-    return well && start_threads(w) ? w : NULL;
+    bool ok = w && initial.requests && initial.threads && lehr_defer(context, release, w);
+    for (int i = 0; ok && i < w->capacity; i++)
+        ok = prepare_request(w, &w->requests[i]);
+    return ok && start_threads(w) ? w : NULL;
 }
 
 /* Only the caller's thread changes `taken` and `asked`, so it reads them without the mutex. */

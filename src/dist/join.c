@@ -1,4 +1,4 @@
-/* lehr_join_ranks. */
+/* lehr_join_ranks: joins the MPI job, finds the ranks on this host, and divides its cores among them. */
 #include <limits.h>
 #include <omp.h>
 #include <sched.h>
@@ -15,9 +15,9 @@
 typedef struct {
     char host[HOST_NAME_MAX + 1];
     cpu_set_t cores;
-} seat;
+} affinity;
 
-static bool share_a_core(const seat *a, const seat *b) {
+static bool share_a_core(const affinity *a, const affinity *b) {
     cpu_set_t common;
     CPU_AND(&common, &a->cores, &b->cores);
     return strcmp(a->host, b->host) == 0 && CPU_COUNT(&common) > 0;
@@ -27,9 +27,9 @@ static bool threads_were_chosen(void) {
     return lehr_variable("OMP_NUM_THREADS") || omp_get_max_threads() != omp_get_num_procs();
 }
 
-/* Left alone, each rank on a host would start a thread for every core. Ranks that are bound to cores of their own still
+/* By default each rank on a host would start a thread for every core. Ranks that are bound to separate cores still
  * share their container's quota. */
-static void divide_cores(const lehr_context *context, const seat *all, int rank_count) {
+static void divide_cores(const lehr_context *context, const affinity *all, int rank_count) {
     int sharers = 0;
     for (int rank = 0; rank < rank_count; rank++)
         sharers += share_a_core(&all[lehr_rank(context)], &all[rank]);
@@ -38,9 +38,9 @@ static void divide_cores(const lehr_context *context, const seat *all, int rank_
     omp_set_num_threads((int)lehr_max(1, cores));
 }
 
-/* By the hosts' names, which works under any launcher. */
+/* Compares host names, which works under any launcher. */
 static lehr_status find_local_ranks(lehr_context *context, int rank_count) {
-    seat mine = {0}, *all = LEHR_NEW(&context->arena, seat, rank_count);
+    affinity mine = {0}, *all = LEHR_NEW(&context->arena, affinity, rank_count);
     (void)gethostname(mine.host, sizeof mine.host - 1);
     if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0)
         memset(&mine.cores, 0xff, sizeof mine.cores);
@@ -58,11 +58,11 @@ static lehr_status find_local_ranks(lehr_context *context, int rank_count) {
 }
 
 lehr_status lehr_join_ranks(lehr_context *context) {
-    lehr_mpi_world job;
-    if (lehr_failed(context) || !lehr_enter_mpi_world(&job, &context->error) || !job.mpi)
+    lehr_mpi_world world;
+    if (lehr_failed(context) || !lehr_enter_mpi_world(&world, &context->error) || !world.mpi)
         return lehr_take_status(context);
     lehr_collectives table;
-    if (!job.mpi->open(&table)) {
+    if (!world.mpi->open(&table)) {
         lehr_error_no_memory(&context->error, sizeof table);
         return lehr_take_status(context);
     }
@@ -72,5 +72,5 @@ lehr_status lehr_join_ranks(lehr_context *context) {
         return status;
     }
     context->link.may_share_devices = false;
-    return find_local_ranks(context, job.rank_count);
+    return find_local_ranks(context, world.rank_count);
 }

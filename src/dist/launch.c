@@ -27,7 +27,7 @@ static int number_in(const char *variable) {
 
 lehr_launch lehr_find_launch(void) {
     const int pmix_rank = number_in("PMIX_RANK"), pmi_rank = number_in("PMI_RANK");
-    const bool has_wire = pmix_rank >= 0 || pmi_rank >= 0;
+    const bool has_pmi = pmix_rank >= 0 || pmi_rank >= 0;
     for (int i = 0; i < LEHR_LENGTH(launchers); i++) {
         const int rank = number_in(launchers[i].rank), rank_count = number_in(launchers[i].rank_count);
         const int rank_on_host = number_in(launchers[i].rank_on_host);
@@ -38,10 +38,10 @@ lehr_launch lehr_find_launch(void) {
                              .rank = rank,
                              .rank_count = rank_count,
                              .is_first_on_host = (rank_on_host < 0 ? rank : rank_on_host) == 0,
-                             .offers_mpi = is_mpi || has_wire,
+                             .offers_mpi = is_mpi || has_pmi,
                              .remedy = launchers[i].remedy};
     }
-    if (!has_wire)
+    if (!has_pmi)
         return (lehr_launch){.rank_count = 1, .is_first_on_host = true};
     const int rank = pmix_rank >= 0 ? pmix_rank : pmi_rank, rank_count = number_in("PMI_SIZE");
     return (lehr_launch){.launcher = "a launcher",

@@ -37,8 +37,8 @@ const lehr_mpi_plugin *lehr_load_mpi(lehr_error *error) {
     return NULL;
 }
 
-bool lehr_enter_mpi_world(lehr_mpi_world *job, lehr_error *error) {
-    *job = (lehr_mpi_world){.rank_count = 1};
+bool lehr_enter_mpi_world(lehr_mpi_world *world, lehr_error *error) {
+    *world = (lehr_mpi_world){.rank_count = 1};
     const lehr_launch launch = lehr_find_launch();
     if (launch.rank_count == 1)
         return true;
@@ -57,6 +57,6 @@ bool lehr_enter_mpi_world(lehr_mpi_world *job, lehr_error *error) {
                               "%s started several ranks, but %s, which lehr was built with, finds only %d, so each "
                               "would train a model of its own; start them with the mpirun of %s",
                               launch.launcher, found.mpi->name, found.rank_count, found.mpi->name);
-    *job = found;
+    *world = found;
     return true;
 }

@@ -1,4 +1,4 @@
-/* What the MPI plug-in offers. It is a shared object of its own, so that lehr runs where no MPI is installed. */
+/* The interface of the MPI plug-in. It is a separate shared object, so that lehr runs where no MPI is installed. */
 #ifndef LEHR_DIST_PLUGIN_H
 #define LEHR_DIST_PLUGIN_H
 
@@ -9,22 +9,22 @@
 #define LEHR_MPI_FILE "liblehr_mpi.so"
 #define LEHR_MPI_SYMBOL "lehr_mpi"
 
-/* In place of an exit status, for a rank that has not come to its end. */
-enum { LEHR_STILL_THERE = -1 };
+/* In place of an exit status, for a rank that is not exiting. */
+enum { LEHR_STILL_RUNNING = -1 };
 
-/* How a rank ends. */
+/* A rank's exit status and error message. */
 typedef struct {
     int exit_status;
     char message[LEHR_MESSAGE_BYTES];
-} lehr_farewell;
+} lehr_exit_report;
 
-/* What a rank is doing. */
+/* What a rank is doing. Watchdogs exchange these to find a stalled rank. */
 typedef struct {
     double idle_seconds; /* since it last advanced */
-    bool asks;           /* for a note in return */
+    bool asks;           /* for a ping in return */
     bool waits;
-    char excuse[32]; /* see lehr_pulse */
-} lehr_note;
+    char slow_work[32]; /* see lehr_activity */
+} lehr_ping;
 
 typedef struct {
     const char *version; /* lehr's; first, so that any version can read it */
@@ -35,21 +35,22 @@ typedef struct {
     const char *launcher;
     const char *const *launcher_options, *const *launcher_environment;
 
-    /* Starts MPI unless it runs, and gives this process's place in the job. If it does start MPI, it also ends it when
-     * the process exits; and it ends the job then, if other ranks still wait for this one. Collective at first. */
+    /* Starts MPI unless it is running, and gives this process's rank. If it does start MPI, it also finalizes it when
+     * the process exits, and aborts the job then if other ranks still wait for this one. The first call is
+     * collective. */
     bool (*start)(int *rank, int *rank_count);
-    /* A table whose transfers never mix with another's. Every rank opens its tables in the same order. */
+    /* Opens a table of collectives with its own MPI tag. Every rank must open its tables in the same order. */
     bool (*open)(lehr_collectives *table);
 
-    /* For a thread of their own, and neither waits. A note is dropped while an earlier one to that peer has not left.
-     */
-    void (*post_note)(int peer, const lehr_note *note);
-    bool (*take_note)(int *peer, lehr_note *note);
+    /* For the watchdog thread; neither blocks. A ping is dropped while an earlier one to that peer is still unsent. */
+    void (*send_ping)(int peer, const lehr_ping *ping);
+    bool (*receive_ping)(int *peer, lehr_ping *ping);
 
-    /* Tells the others how this rank ends, and waits until each has either done the same or turned out to wait for this
-     * one; a rank that has failed waits some seconds at most. Fills in a farewell for each rank, and gives whether all
-     * have left. If not, the caller must end the job. Call it at most once, after the last transfer. */
-    bool (*take_leave)(const lehr_farewell *mine, lehr_farewell *all);
+    /* Sends this rank's exit report to the others, and waits until each has either sent its own or is found waiting for
+     * this rank in a transfer. A rank that has failed waits a few seconds at most. Fills in a report for each rank, and
+     * returns whether all are exiting. If not, the caller must end the job. Call it at most once, after the last
+     * transfer. */
+    bool (*exchange_exit_reports)(const lehr_exit_report *mine, lehr_exit_report *all);
     /* Ends every rank, and does not return. */
     void (*end_job)(int exit_status);
 } lehr_mpi_plugin;

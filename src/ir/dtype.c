@@ -4,12 +4,9 @@
 
 #include "base/halves.h"
 
-/* Defines a row's functions. An element lies in memory as `stored`, and is a scalar's `field`. `encode` makes one of a
- * number, and `decode` gives the number back. */
+/* Defines a row's functions. An element is a `stored` in memory, and a scalar's `field` once loaded. `encode` converts
+ * a number to an element, and `decode` converts it back. */
 #define DEFINE_CONVERSIONS(name, stored, field, encode, decode)                                                        \
-    static lehr_scalar round_##name(lehr_scalar number) {                                                              \
-        return (lehr_scalar){.field = decode(encode(number.field))};                                                   \
-    }                                                                                                                  \
     static lehr_scalar name##_from_integer(int64_t number) { return (lehr_scalar){.field = decode(encode(number))}; }  \
     static void load_##name(lehr_scalar *to, const void *from, int64_t stride, int64_t count) {                        \
         for (int64_t i = 0; i < count; i++)                                                                            \
@@ -19,34 +16,36 @@
         for (int64_t i = 0; i < count; i++)                                                                            \
             ((stored *)to)[i * stride] = encode(from[i].field);                                                        \
     }
-#define DEFINE_PLAIN_CONVERSIONS(name, stored, field, type) DEFINE_CONVERSIONS(name, stored, field, (type), (type))
-/* By way of f32, as in PyTorch. */
+#define DEFINE_FLOAT(name, stored, encode, decode)                                                                     \
+    DEFINE_CONVERSIONS(name, stored, real, encode, decode)                                                             \
+    static double round_##name(double number) { return decode(encode(number)); }
+#define DEFINE_INTEGER(name, stored, type) DEFINE_CONVERSIONS(name, stored, integer, (type), (type))
+/* Converts through f32, as PyTorch does. */
 #define TO_BF16(number) lehr_to_bf16((float)(number))
 #define TO_F16(number) lehr_to_f16((float)(number))
-#define CONVERSIONS(name) round_##name, name##_from_integer, load_##name, store_##name
-#define REALS                                                                                                          \
-    {.real = -INFINITY}, { .real = INFINITY }
-#define INTEGERS(lowest, highest)                                                                                      \
-    {.integer = lowest}, { .integer = highest }
+/* A row's fields from `lowest` on. */
+#define CONVERSIONS(name) name##_from_integer, load_##name, store_##name
+#define FLOAT(name) {.real = -INFINITY}, {.real = INFINITY}, round_##name, CONVERSIONS(name)
+#define INTEGER(name, lowest, highest) {.integer = (lowest)}, {.integer = (highest)}, NULL, CONVERSIONS(name)
 
-DEFINE_PLAIN_CONVERSIONS(f32, float, real, float)
-DEFINE_PLAIN_CONVERSIONS(f64, double, real, double)
-DEFINE_PLAIN_CONVERSIONS(i64, int64_t, integer, int64_t)
-DEFINE_PLAIN_CONVERSIONS(i32, int32_t, integer, int32_t)
-DEFINE_PLAIN_CONVERSIONS(u8, uint8_t, integer, uint8_t)
-DEFINE_PLAIN_CONVERSIONS(truth, uint8_t, integer, bool)
-DEFINE_CONVERSIONS(bf16, uint16_t, real, TO_BF16, lehr_from_bf16)
-DEFINE_CONVERSIONS(f16, uint16_t, real, TO_F16, lehr_from_f16)
+DEFINE_FLOAT(f32, float, (float), (float))
+DEFINE_FLOAT(f64, double, (double), (double))
+DEFINE_FLOAT(bf16, uint16_t, TO_BF16, lehr_from_bf16)
+DEFINE_FLOAT(f16, uint16_t, TO_F16, lehr_from_f16)
+DEFINE_INTEGER(i64, int64_t, int64_t)
+DEFINE_INTEGER(i32, int32_t, int32_t)
+DEFINE_INTEGER(u8, uint8_t, uint8_t)
+DEFINE_INTEGER(boolean, uint8_t, bool)
 
 const lehr_dtype_row lehr_dtypes[LEHR_DTYPE_COUNT] = {
-    [LEHR_F32] = {"f32", "float", "F32", LEHR_FLOAT, 4, REALS, CONVERSIONS(f32)},
-    [LEHR_F64] = {"f64", "double", "F64", LEHR_FLOAT, 8, REALS, CONVERSIONS(f64)},
-    [LEHR_I64] = {"i64", "long long", "I64", LEHR_SIGNED, 8, INTEGERS(INT64_MIN, INT64_MAX), CONVERSIONS(i64)},
-    [LEHR_I32] = {"i32", "int", "I32", LEHR_SIGNED, 4, INTEGERS(INT32_MIN, INT32_MAX), CONVERSIONS(i32)},
-    [LEHR_U8] = {"u8", "unsigned char", "U8", LEHR_UNSIGNED, 1, INTEGERS(0, UINT8_MAX), CONVERSIONS(u8)},
-    [LEHR_BOOL] = {"bool", "bool", "BOOL", LEHR_TRUTH, 1, INTEGERS(0, 1), CONVERSIONS(truth)},
-    [LEHR_BF16] = {"bf16", "unsigned short", "BF16", LEHR_BRAIN_FLOAT, 2, REALS, CONVERSIONS(bf16)},
-    [LEHR_F16] = {"f16", "unsigned short", "F16", LEHR_FLOAT, 2, REALS, CONVERSIONS(f16)},
+    [LEHR_F32] = {"f32", "float", "F32", LEHR_FLOAT, 4, FLOAT(f32)},
+    [LEHR_F64] = {"f64", "double", "F64", LEHR_FLOAT, 8, FLOAT(f64)},
+    [LEHR_I64] = {"i64", "long long", "I64", LEHR_SIGNED, 8, INTEGER(i64, INT64_MIN, INT64_MAX)},
+    [LEHR_I32] = {"i32", "int", "I32", LEHR_SIGNED, 4, INTEGER(i32, INT32_MIN, INT32_MAX)},
+    [LEHR_U8] = {"u8", "unsigned char", "U8", LEHR_UNSIGNED, 1, INTEGER(u8, 0, UINT8_MAX)},
+    [LEHR_BOOL] = {"bool", "bool", "BOOL", LEHR_BOOLEAN, 1, INTEGER(boolean, 0, 1)},
+    [LEHR_BF16] = {"bf16", "unsigned short", "BF16", LEHR_BRAIN_FLOAT, 2, FLOAT(bf16)},
+    [LEHR_F16] = {"f16", "unsigned short", "F16", LEHR_FLOAT, 2, FLOAT(f16)},
 };
 
 size_t lehr_dtype_bytes(lehr_dtype dtype) { return lehr_is_dtype(dtype) ? lehr_dtypes[dtype].bytes : 0; }
@@ -58,7 +57,7 @@ lehr_scalar lehr_scalar_from_integer(lehr_dtype dtype, int64_t number) {
 
 lehr_scalar lehr_scalar_from_real(lehr_dtype dtype, double number) {
     if (lehr_is_float(dtype))
-        return lehr_dtypes[dtype].round((lehr_scalar){.real = number});
+        return (lehr_scalar){.real = lehr_dtypes[dtype].round(number)};
     if (dtype == LEHR_BOOL)
         return (lehr_scalar){.integer = number != 0};
     const int64_t whole = isnan(number) ? 0 : number >= 0x1p63 ? INT64_MAX : (int64_t)fmax(number, -0x1p63);

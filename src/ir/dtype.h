@@ -13,14 +13,14 @@ typedef union {
 } lehr_scalar;
 
 /* With a count of bytes, this is how NumPy names a type. */
-typedef enum { LEHR_UNSIGNED, LEHR_SIGNED, LEHR_FLOAT, LEHR_BRAIN_FLOAT, LEHR_TRUTH } lehr_element_kind;
+typedef enum { LEHR_UNSIGNED, LEHR_SIGNED, LEHR_FLOAT, LEHR_BRAIN_FLOAT, LEHR_BOOLEAN } lehr_element_kind;
 
 typedef struct {
-    const char *name, *in_c, *in_safetensors; /* `in_c` holds in CUDA too, and needs no header */
+    const char *name, *in_c, *in_safetensors; /* `in_c` is valid in CUDA too, and needs no header */
     lehr_element_kind kind;
     size_t bytes;
     lehr_scalar lowest, highest;
-    lehr_scalar (*round)(lehr_scalar number);
+    double (*round)(double number); /* to the nearest value of a float dtype; NULL for the others */
     lehr_scalar (*from_integer)(int64_t number);
     void (*load)(lehr_scalar *to, const void *from, int64_t stride, int64_t count);
     void (*store)(const lehr_scalar *from, void *to, int64_t stride, int64_t count);
@@ -40,7 +40,7 @@ static inline const char *lehr_dtype_in_c(lehr_dtype dtype) { return lehr_dtypes
 static inline lehr_scalar lehr_scalar_lowest(lehr_dtype dtype) { return lehr_dtypes[dtype].lowest; }
 static inline lehr_scalar lehr_scalar_highest(lehr_dtype dtype) { return lehr_dtypes[dtype].highest; }
 
-/* What the dtype makes of a number. A float that no integer holds gives the nearest i64, and NaN gives 0. */
+/* Convert a number to the dtype. A float beyond the range of i64 saturates, and NaN becomes the integer 0. */
 lehr_scalar lehr_scalar_from_real(lehr_dtype dtype, double number);
 lehr_scalar lehr_scalar_from_integer(lehr_dtype dtype, int64_t number);
 lehr_scalar lehr_scalar_cast(lehr_scalar x, lehr_dtype from, lehr_dtype to);

@@ -32,10 +32,10 @@ static void close_span(lehr_link *link) {
 }
 
 static bool finish_oldest(lehr_link *link, lehr_error *error) {
-    link->pulse.wait = LEHR_WAITS_FOR_RANKS;
+    link->activity.wait = LEHR_WAITS_FOR_RANKS;
     const bool has_finished = !link->is_broken && link->table.finish(link->table.user);
-    link->pulse.advances++;
-    link->pulse.wait = LEHR_WAITS_FOR_NOTHING;
+    link->activity.advances++;
+    link->activity.wait = LEHR_WAITS_FOR_NOTHING;
     if (!has_finished)
         return lehr_lose_contact(link, error);
     link->in_flight--;

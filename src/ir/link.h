@@ -1,4 +1,4 @@
-/* A rank's link to the others, and the two transfers that all of data parallelism is made of. */
+/* A rank's connection to the others, and the two kinds of transfer that all collectives are built from. */
 #ifndef LEHR_IR_LINK_H
 #define LEHR_IR_LINK_H
 
@@ -14,7 +14,7 @@ typedef struct {
     int64_t start, count;
 } lehr_range;
 
-/* A rank's part of `count` things that are dealt out in shards of `shard`. */
+/* A rank's range when `count` items are split into shards of `shard` items. */
 static inline lehr_range lehr_shard_of(int64_t count, int64_t shard, int rank) {
     const int64_t start = lehr_min(rank * shard, count);
     return (lehr_range){start, lehr_min(shard, count - start)};
@@ -32,40 +32,42 @@ typedef struct {
 
 typedef enum { LEHR_WAITS_FOR_NOTHING, LEHR_WAITS_FOR_RANKS, LEHR_WAITS_FOR_DEVICE } lehr_wait;
 
-/* What a rank is doing, for the thread that watches for stalls. */
+/* What a rank is doing, for the watchdog thread that detects stalls. */
 typedef struct {
     atomic_uint advances; /* counts the programs that have started, and the transfers that have finished */
     _Atomic lehr_wait wait;
-    _Atomic(const char *) excuse; /* work that may take any time, such as "compiling"; or NULL */
-} lehr_pulse;
+    _Atomic(const char *)
+        slow_work; /* work that may take any time without being a stall, such as "compiling"; or NULL */
+} lehr_activity;
 
 typedef struct {
     lehr_collectives table;
     bool overlaps;          /* otherwise each transfer finishes where it starts */
-    bool is_broken;         /* for good: after a failed transfer the ranks no longer know where the others are */
-    bool may_share_devices; /* ranks that lehr places itself must each have a GPU of their own */
-    lehr_pulse pulse;
+    bool is_broken;         /* permanent: after a failed transfer the ranks are out of step */
+    bool may_share_devices; /* false if lehr assigns the devices: each rank then needs a GPU of its own */
+    lehr_activity activity;
     int in_flight;
     lehr_trace *trace;
-    int64_t next_span; /* at or before that of the oldest transfer in flight */
+    int64_t next_span; /* in the trace: at or before the span of the oldest transfer in flight */
 } lehr_link;
 
 /* Transfers finish in the order that they start. None of these may be called within lehr_protect. */
 bool lehr_start_transfer(lehr_link *link, const lehr_transfer *transfer, lehr_error *error);
 bool lehr_finish_transfer(lehr_link *link, lehr_error *error);
-/* Both, while no other is in flight. */
+/* Starts and finishes a transfer. No other may be in flight. */
 bool lehr_make_transfer(lehr_link *link, const lehr_transfer *transfer, lehr_error *error);
 
-/* Breaks the link, and says so. Returns false. */
+/* Marks the link as broken, and sets the error. Returns false. */
 bool lehr_lose_contact(lehr_link *link, lehr_error *error);
 
-/* Returns the excuse that the rank had, to be set again afterwards. The text must last. */
-static inline const char *lehr_set_excuse(lehr_link *link, const char *excuse) {
-    link->pulse.advances++;
-    return atomic_exchange(&link->pulse.excuse, excuse);
+/* Tells the watchdog that slow work has begun. Returns the previous text, to be restored afterwards. The text is not
+ * copied. */
+static inline const char *lehr_set_slow_work(lehr_link *link, const char *slow_work) {
+    link->activity.advances++;
+    return atomic_exchange(&link->activity.slow_work, slow_work);
 }
 
-/* `link` may be NULL. */
+/* Lets the transport make progress on transfers in flight. `link` may be NULL. */
 static inline void lehr_nudge_transfers(const lehr_link *link) {
     if (link && link->in_flight > 0 && link->table.progress)
         link->table.progress(link->table.user);

@@ -49,8 +49,7 @@ typedef struct {
 
     /* The axis of an operand that an axis of the result runs along, or -1. Absent: the axis of the same number. */
     int (*source_axis)(lehr_graph *g, const lehr_node *n, int operand, int axis);
-    /* Whether computing the operand in place would be wasteful, since its elements are read often or out of order.
-     * Absent: no. */
+    /* Whether inlining the operand would be wasteful, since its elements are read often or out of order. Absent: no. */
     bool (*wants_stored)(lehr_graph *g, const lehr_node *n, int operand);
 } lehr_op;
 

@@ -39,6 +39,10 @@ lehr_value lehr_refuse(lehr_graph *g, lehr_status status, const char *op, const 
     va_start(arguments, format);
     (void)vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    lehr_error_set(g->arena->error, status, "%s%s: %s", op, lehr_place_text(g->arena, &g->place), reason);
+    const char *place = lehr_place_text(g->arena, &g->place);
+    if (op || *place)
+        lehr_error_set(g->arena->error, status, "%s%s: %s", op ? op : "step", place, reason);
+    else
+        lehr_error_set(g->arena->error, status, "%s", reason);
     return LEHR_NO_VALUE;
 }

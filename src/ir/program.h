@@ -1,4 +1,4 @@
-/* What a device makes of a graph, and how it is run. */
+/* A compiled graph, and the arguments of one run. */
 #ifndef LEHR_IR_PROGRAM_H
 #define LEHR_IR_PROGRAM_H
 
@@ -14,9 +14,9 @@ typedef struct {
     void *const *inputs; /* by slot; dense and row-major, like the outputs. One that is not read may be NULL */
     void *const *outputs;
     lehr_memory *workspace; /* on the host, for all programs of a context; it grows and is kept */
-    double *seconds;        /* if set, gets each kernel's time in all runs so far that set it */
+    double *seconds;        /* if set, gets each kernel's total time over all runs that set it */
     lehr_error *error;
-    lehr_link *link;   /* if NULL, transfers are left out, and the results mean nothing */
+    lehr_link *link;   /* if NULL, transfers are skipped, and the results are undefined */
     lehr_trace *trace; /* may be NULL */
 } lehr_arguments;
 
@@ -26,11 +26,11 @@ struct lehr_program {
     /* On failure no input has changed, unless the link broke. */
     bool (*run)(lehr_program *program, const lehr_arguments *arguments);
     void (*destroy)(lehr_program *program);
-    /* What a run at these sizes would take. Absent if the backend makes no plan. */
+    /* The workspace that a run at these sizes needs. Absent if the backend has no memory plan. */
     int64_t (*workspace_bytes)(lehr_program *program, const lehr_arguments *arguments);
     /* Set by the runtime: */
     lehr_device *device;
-    uint64_t transfer_order; /* a hash of its transfers, which all ranks must have alike; 0 if it makes none */
+    uint64_t transfer_order; /* a hash of its transfers, which must be equal on all ranks; 0 if it has none */
 };
 
 #endif

@@ -19,7 +19,7 @@ static lehr_graph rebuild(const lehr_graph *from, lehr_arena *arena, lehr_rule *
         for (int i = 0; i < n.in_count; i++)
             n.in[i] = image[from->nodes.at[id]->in[i]->id];
         n.out = LEHR_NO_VALUE;
-        n.is_number = false; /* promotion is over, and must not tell equal nodes apart */
+        n.is_number = false; /* type promotion is done, and the flag must not keep equal nodes from merging */
         g.place = n.place;
         const lehr_value replacement = rule(&g, &n, state);
         image[id] = lehr_node_of(&g, lehr_has_value(replacement) ? replacement : lehr_emit_copy(&g, &n));

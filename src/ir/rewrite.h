@@ -4,8 +4,7 @@
 
 #include "ir/graph.h"
 
-/* Gives the value that is to stand for `n`, or LEHR_NO_VALUE to keep it. `n` is not in `g` yet, but its operands are.
- */
+/* Returns the replacement for `n`, or LEHR_NO_VALUE to keep it. `n` is not in `g` yet, but its operands are. */
 typedef lehr_value lehr_rule(lehr_graph *g, const lehr_node *n, void *state);
 
 typedef enum {
@@ -15,7 +14,7 @@ typedef enum {
 
 void lehr_rewrite(lehr_graph *g, lehr_rule *rule, void *state, lehr_merging merging);
 
-/* The live part of `g`, wholly in `arena`, with nothing of the recording. */
+/* Copies the live part of `g` into `arena`, without the fields that only a recording has. */
 lehr_graph lehr_graph_copy(const lehr_graph *g, lehr_arena *arena);
 
 #endif

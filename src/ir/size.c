@@ -63,7 +63,7 @@ static uint64_t mix(uint64_t hash, uint64_t word) { return XXH3_64bits_withSeed(
 
 /* Terms */
 
-/* By degree, then factor by factor: an order that multiplication keeps, so that long division ends. */
+/* Orders terms by degree, then factor by factor. Multiplication preserves this order, so long division terminates. */
 static int compare_terms(const lehr_term *a, const lehr_term *b) {
     if (a->degree != b->degree)
         return a->degree > b->degree ? -1 : 1;

@@ -1,8 +1,8 @@
 /* Integer expressions in a canonical form: the sizes of axes, and the indices of kernels.
  *
- * An expression is a polynomial whose factors are atoms. Equal polynomials are stored once, so two lehr_size handles
- * are equal exactly when their expressions are, and B*T is T*B. There is no remainder: x % d is x - d*(x/d), which lets
- * an index that was taken apart fall together again by plain addition. */
+ * An expression is a polynomial whose factors are atoms. Polynomials are interned, so two lehr_size handles are equal
+ * exactly when their expressions are, and B*T is T*B. There is no remainder: x % d is x - d*(x/d), so an index that was
+ * split by div and mod simplifies back to the original when its parts are added up. */
 #ifndef LEHR_IR_SIZE_H
 #define LEHR_IR_SIZE_H
 
@@ -29,7 +29,7 @@ typedef struct {
     const char *name; /* of a symbol */
     lehr_loops loops; /* those that it varies with */
     bool nonnegative;
-    uint64_t hash; /* of its meaning alone, so that the order of terms does not depend on what was made before */
+    uint64_t hash; /* of its structure only, so that the order of terms does not depend on creation order */
 } lehr_atom;
 
 enum { LEHR_MAX_DEGREE = LEHR_MAX_RANK + 2 };
@@ -57,7 +57,7 @@ typedef struct {
 
 lehr_sizes lehr_sizes_in(lehr_arena *arena);
 
-/* A number stands for itself, and the codes below it for expressions. */
+/* A code from this value up is a fixed size. Lower codes index the interned polynomials. */
 #define LEHR_LOWEST_FIXED (INT64_MIN / 2)
 static inline bool lehr_is_fixed(lehr_size x) { return x.code >= LEHR_LOWEST_FIXED; }
 static inline bool lehr_same(lehr_size a, lehr_size b) { return a.code == b.code; }
@@ -98,7 +98,8 @@ lehr_size lehr_sizes_substitute(lehr_sizes *s, lehr_size x, const int64_t *symbo
 /* Writes x as a sum of products, in C's syntax. */
 typedef void lehr_atom_writer(lehr_text *text, const lehr_atom *atom, void *user);
 void lehr_sizes_write_with(lehr_text *text, const lehr_sizes *s, lehr_size x, lehr_atom_writer *write, void *user);
-/* The same for people: "2*B + (T + 1)/2". */
+/* The same for messages: "2*B + (T + 1)/2". */
 void lehr_sizes_write(lehr_text *text, const lehr_sizes *s, lehr_size x);
+const char *lehr_sizes_text(lehr_arena *arena, const lehr_sizes *s, lehr_size x);
 
 #endif

@@ -48,3 +48,9 @@ static void write_atom(lehr_text *text, const lehr_atom *atom, void *sizes) {
 void lehr_sizes_write(lehr_text *text, const lehr_sizes *s, lehr_size x) {
     lehr_sizes_write_with(text, s, x, write_atom, (void *)s);
 }
+
+const char *lehr_sizes_text(lehr_arena *arena, const lehr_sizes *s, lehr_size x) {
+    lehr_text text = {.arena = arena};
+    lehr_sizes_write(&text, s, x);
+    return lehr_string(&text);
+}

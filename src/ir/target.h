@@ -16,7 +16,7 @@ typedef struct {
     bool (*runs_routine)(const lehr_node *n);
     /* The most columns for which a contraction's epilogue may reduce along its rows. */
     int64_t widest_reducing_epilogue;
-    /* How many rows a chain of kernels takes at a time; 0 if chains do not pay. */
+    /* How many rows a chain of kernels (schedule/chain.c) processes at a time; 0 to form no chains. */
     int64_t chain_rows;
 } lehr_target;
 

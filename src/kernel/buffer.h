@@ -17,11 +17,11 @@ typedef struct lehr_buffer {
     lehr_size count;
     int slot; /* of an input or an output */
     int id;
-    /* A temporary may lie within another, from the element `start` on. */
+    /* A temporary may be a slice of the buffer with the id `whole`, from the element `start` on. */
     bool is_part;
     int whole;
     int64_t start;
-    int chain; /* that alone uses it, and needs only some of its rows at a time; 0 for none */
+    int chain; /* the chain that is its only user, so only a block of its rows exists at a time; 0 for none */
 } lehr_buffer;
 
 #endif

@@ -76,8 +76,8 @@ lehr_size lehr_loop_counter(lehr_exprs *x, int loop, lehr_size extent) {
     return lehr_sizes_variable(x->sizes, loop, extent, LEHR_LOOP(loop));
 }
 
-/* The bit past the loops' own keeps even a computed index that is the same throughout a kernel from passing for a size.
- */
+/* A computed index gets the bit after the loops' bits, so that it is not mistaken for a size even if it is constant
+ * within the kernel. */
 lehr_size lehr_computed_index(lehr_exprs *x, const lehr_expr *value, lehr_size extent) {
     return lehr_sizes_variable(x->sizes, LEHR_LOOP_COUNT + value->id, extent,
                                value->loops | LEHR_LOOP(LEHR_LOOP_COUNT));

@@ -1,5 +1,4 @@
-/* Scalar expressions: what one element of a value is, in terms of loads and indices. Equal expressions are one object.
- */
+/* Scalar expressions: one element of a value, in terms of loads and indices. Equal expressions are one object. */
 #ifndef LEHR_KERNEL_EXPR_H
 #define LEHR_KERNEL_EXPR_H
 
@@ -72,7 +71,7 @@ const lehr_expr *lehr_expr_where(lehr_exprs *x, const lehr_expr *condition, cons
 lehr_size lehr_loop_counter(lehr_exprs *x, int loop, lehr_size extent);
 /* An integer that was loaded or computed, as an index. Use it only under a guard that it is in [0, extent). */
 lehr_size lehr_computed_index(lehr_exprs *x, const lehr_expr *value, lehr_size extent);
-/* The value behind such an index, or NULL if the variable is a loop's counter. */
+/* The value behind a computed index, or NULL if the variable is a loop's counter. */
 const lehr_expr *lehr_computed_value(const lehr_exprs *x, const lehr_atom *variable);
 
 /* Calls `visit` once on each expression that `root` needs, itself included, and that has no mark in `seen`. */

@@ -10,11 +10,12 @@
 #include "kernel/expr.h"
 
 typedef enum {
-    LEHR_STORE,         /* buffer[index] = value, in each row and column */
-    LEHR_ROW_STORE,     /* the same, once in each row */
-    LEHR_ROW_REDUCE,    /* buffer[index] = the row's values, combined by function */
-    LEHR_COLUMN_REDUCE, /* buffer[slot, column] = a few rows' values, combined; a later kernel combines the slots */
-    LEHR_SCATTER_ADD,   /* buffer[index] += value, where the guard holds */
+    LEHR_STORE,      /* buffer[index] = value, in each row and column */
+    LEHR_ROW_STORE,  /* the same, once in each row */
+    LEHR_ROW_REDUCE, /* buffer[index] = the row's values, combined by function */
+    /* buffer[slot, column] = the partial result of a block of rows; a later kernel combines the slots */
+    LEHR_COLUMN_REDUCE,
+    LEHR_SCATTER_ADD, /* buffer[index] += value, where the guard holds */
 } lehr_statement_kind;
 
 typedef struct {
@@ -52,21 +53,21 @@ typedef struct {
     lehr_product_window window[LEHR_MAX_RANK];
 } lehr_contraction;
 
-/* A value as it lies in a buffer. */
+/* A strided view of a buffer. */
 typedef struct {
     lehr_buffer *buffer;
     lehr_type type;
     lehr_size start, stride[LEHR_MAX_RANK];
 } lehr_strided;
 
-/* An op that is a routine. A result that nobody reads has no buffer. */
+/* A call of a routine, with symbolic sizes. An unused result has no buffer. */
 typedef struct {
     const lehr_node *node; /* of one of the results */
     int operand_count, result_count;
     lehr_strided *arrays; /* the operands, and then the results */
 } lehr_invocation;
 
-/* The start or the finish of a transfer between ranks. Its buffers are in use from the one to the other. */
+/* The start or the finish of a transfer between ranks. Its buffers are in use from the start to the finish. */
 typedef struct {
     const lehr_node *node;
     bool starts;
@@ -91,10 +92,10 @@ typedef struct {
     /* The loop. A routine and a transfer have no statements. */
     lehr_size rows, columns;
     LEHR_LIST(lehr_statement) statements;
-    lehr_size slots;                /* with column reductions, a symbol that the backend sets; else 0 */
-    bool sums_columns;              /* one of them adds, so the rows in a slot decide the result's bits */
-    bool whole_rows, whole_columns; /* no task may take less than that */
-    int chain, sums_chain;          /* of which it is a member, or a tail; see chain.c. 0 for none */
+    lehr_size slots; /* with column reductions, the number of partial results: a symbol that the backend sets; else 0 */
+    bool sums_columns; /* a column reduction is a sum, so the grouping of rows into slots affects rounding */
+    bool whole_rows, whole_columns; /* a task must take whole rows, or whole columns */
+    int chain, sums_chain;          /* the chain of which it is a member, or a tail; see schedule/chain.c. 0 for none */
 } lehr_kernel;
 
 static inline bool lehr_is_contraction(const lehr_kernel *k) { return k->kind == LEHR_KERNEL_CONTRACTION; }

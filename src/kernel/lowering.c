@@ -56,15 +56,15 @@ const lehr_expr *lehr_element(lehr_lowering *l, const lehr_node *n, const lehr_p
     return *slot;
 }
 
-/* A 3 x 3 window. Written out, its indices and bounds are worked out once for a row, not once for each vector. */
-enum { MOST_WRITTEN_OUT = 9 };
+/* A 3 x 3 window. Unrolled, its indices and bounds are computed once for each row, instead of once for each vector. */
+enum { MAX_UNROLLED = 9 };
 
 static const lehr_expr *reduce_from(lehr_lowering *l, const lehr_serial_reduction *r, int axis, lehr_size *counter,
                                     lehr_point at) {
     if (axis == r->rank)
         return r->term(l, counter, &at, r->user);
     const lehr_size terms = lehr_sizes_product(l->g->sizes, &r->extent[axis], r->rank - axis);
-    if (!lehr_is(r->extent[axis], 1) && (!lehr_at_most(terms, MOST_WRITTEN_OUT) || lehr_is(terms, 0))) {
+    if (!lehr_is(r->extent[axis], 1) && (!lehr_at_most(terms, MAX_UNROLLED) || lehr_is(terms, 0))) {
         const int loop = LEHR_LOOP_SERIAL + (int)at.serial_loops++;
         counter[axis] = lehr_loop_counter(l->exprs, loop, r->extent[axis]);
         return lehr_expr_reduce(l->exprs, r->function, loop, r->extent[axis], reduce_from(l, r, axis + 1, counter, at));

@@ -9,7 +9,7 @@
 typedef struct lehr_point {
     lehr_size index[LEHR_MAX_RANK];
     const lehr_expr *guard; /* NULL: everywhere */
-    int64_t serial_loops;   /* how many are open around it */
+    int64_t serial_loops;   /* how many serial loops enclose it */
 } lehr_point;
 
 /* A permutation of a value's axes, from the outermost in memory to the innermost. */
@@ -20,9 +20,9 @@ typedef struct {
 lehr_layout lehr_row_major(void);
 /* The innermost axis whose size is not 1, or -1. */
 int lehr_innermost_axis(const lehr_type *type, const lehr_layout *layout);
-/* Where an element lies in a dense buffer. */
+/* An element's offset in a dense buffer. */
 lehr_size lehr_offset(lehr_sizes *s, const lehr_type *type, const lehr_layout *layout, const lehr_point *at);
-/* The reverse, for some of the axes: sets their indices from a position among those axes alone. */
+/* The inverse of lehr_offset for some of the axes: sets their indices from a position among only those axes. */
 void lehr_unravel(lehr_sizes *s, const lehr_type *type, const lehr_layout *layout, lehr_axes axes, lehr_size position,
                   lehr_point *at);
 
@@ -35,12 +35,12 @@ typedef struct lehr_lowering {
     lehr_graph *g;
     lehr_exprs *exprs;
     lehr_storage *storage; /* by node */
-    lehr_map known;        /* elements of inlined nodes */
+    lehr_map known;        /* a cache of the expressions of inlined nodes */
 } lehr_lowering;
 
 const lehr_expr *lehr_element(lehr_lowering *l, const lehr_node *n, const lehr_point *at);
 
-/* One term of a reduction. `counter` has a position for each of its axes, and `at` is the term's to change. */
+/* One term of a reduction. `counter` has an index for each reduced axis. The rule may change `at`. */
 typedef const lehr_expr *lehr_term_rule(lehr_lowering *l, const lehr_size *counter, lehr_point *at, const void *user);
 
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
     const void *user;
 } lehr_serial_reduction;
 
-/* Combines the terms one after another: in loops, or written out where they are few. */
+/* Combines the terms one after another: in loops, or unrolled if there are few. */
 const lehr_expr *lehr_reduce_serially(lehr_lowering *l, const lehr_serial_reduction *r, const lehr_point *at);
 
 #endif

@@ -5,7 +5,7 @@
 #include "ir/type.h"
 
 typedef struct {
-    void *data; /* NULL for a result that nobody reads, and while only sizes are asked about */
+    void *data; /* NULL for an unused result, and in calls of `tasks`, `scratch_bytes` and `flops` */
     lehr_dtype dtype;
     int rank;
     int64_t size[LEHR_MAX_RANK], stride[LEHR_MAX_RANK]; /* in elements */
@@ -18,7 +18,7 @@ typedef struct {
 } lehr_routine_call;
 
 typedef struct lehr_routine {
-    /* Tasks run side by side, and cannot fail. How the work is cut may depend on sizes alone. */
+    /* Tasks run in parallel, and cannot fail. The split into tasks may depend only on sizes. */
     int64_t (*tasks)(const lehr_routine_call *call);
     void (*run)(const lehr_routine_call *call, int64_t task, void *scratch);
     /* Both optional. Scratch is a thread's own, and aligned to a cache line. */
@@ -28,7 +28,7 @@ typedef struct lehr_routine {
     bool on_host;     /* has one task, which the calling thread runs outside any parallel region */
 } lehr_routine;
 
-/* Runs all tasks at once, for a backend that has no threads or scratch of its own to give them. */
+/* Runs all tasks, for a backend that has no thread pool or scratch memory of its own. */
 bool lehr_run_routine(const lehr_routine *routine, const lehr_routine_call *call, lehr_error *error);
 
 #endif

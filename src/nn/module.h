@@ -23,10 +23,10 @@ struct lehr_module {
     bool training;
     LEHR_LIST(lehr_member *) members; /* in the order they were added */
     lehr_map by_name;                 /* forward functions look members up at every step */
-    /* A shared module has many parents. Messages call it by the name that it got first, as PyTorch does. */
+    /* A shared module has several parents. Messages use the first name that it got, as PyTorch does. */
     const lehr_module *parent;
     const char *name;
-    bool was_added; /* to any module, which may hold it still though `parent` has let it go */
+    bool was_added; /* to any module, which may still hold it even if `parent` no longer does */
 };
 
 /* lehr_module_create and lehr_module_set_config in one. */
@@ -40,8 +40,8 @@ lehr_tensor *lehr_add_filled(lehr_module *layer, const char *name, lehr_ints sha
 lehr_value lehr_layer_weight(lehr_graph *g, lehr_module *layer);
 bool lehr_check_dropout(lehr_context *context, const char *call, double p);
 
-/* The two halves of lehr_call, for a layer that takes more than one value. The second has the nodes that follow name
- * the module, and returns what to put back in g->place.module. */
+/* The two halves of lehr_call, for a layer that takes more than one value. The second attributes the following nodes to
+ * the module, and returns the value to restore in g->place.module. */
 bool lehr_check_callable(lehr_graph *g, const char *call, const lehr_module *module);
 const char *lehr_enter_module(lehr_graph *g, const lehr_module *module);
 

@@ -6,7 +6,7 @@
 
 extern const lehr_op lehr_op_attention, lehr_op_attention_backward;
 
-/* The operands. One that the attributes turn off repeats the scale. */
+/* The operands. One that the attributes turn off is filled with the scale, as a placeholder. */
 enum {
     LEHR_ATTENTION_Q, /* [..., heads, T, D] */
     LEHR_ATTENTION_K, /* [..., kv_heads, S, D] */
@@ -25,7 +25,7 @@ enum {
 };
 
 /* The forward op gives y, and a pair for each row: its largest score, and the log of its sum of exp(score - largest).
- * They stay apart since a huge score would swallow the log. For a row with nothing to attend to they are 0 and +inf.
+ * They are kept apart, since adding a huge score would round the log away. For a fully masked row they are 0 and +inf.
  * The backward op gives the gradients of q, k and v. */
 typedef struct {
     int64_t result;

@@ -1,4 +1,5 @@
-/* Checks of a user's arguments, shared by the public ops. Each refuses in the name of `op`, and gives false or NULL. */
+/* Checks of a user's arguments, shared by the public ops. On failure each sets an error that names `op`, and returns
+ * false or NULL. */
 #ifndef LEHR_OPS_CHECKS_H
 #define LEHR_OPS_CHECKS_H
 
@@ -9,18 +10,18 @@ const char *lehr_type_text(lehr_graph *g, const lehr_type *type);
 
 /* The size in this step, for a check or a message: unlike lehr_size_now, it does not count as a specialisation. */
 int64_t lehr_peek_size(lehr_graph *g, lehr_size size);
-/* Notes what the step asks of its sizes. `op` must outlive the recording, here and below. */
+/* Records a constraint on the step's sizes. `op` must outlive the recording, here and below. */
 void lehr_constrain(lehr_graph *g, lehr_constraint_kind kind, const char *op, lehr_size a, lehr_size b);
 
-/* Whether two sizes that `op` needs equal are one expression, or equal in this step. Then lehr_emit_assume makes them
- * one. */
+/* Whether two sizes that `op` needs equal are the same expression, or equal in this step. In the second case, unify
+ * them with lehr_emit_assume. */
 bool lehr_sizes_agree(lehr_graph *g, const char *op, lehr_size a, lehr_size b);
 bool lehr_shapes_agree(lehr_graph *g, const char *op, const lehr_type *a, const lehr_type *b);
-/* x with one axis fixed at this step's size, for an op that needs the number. It is an error in the end if the axis is
- * marked. */
+/* x with one axis fixed at this step's size, for an op that needs the number. If the axis is marked dynamic, that
+ * becomes an error when the step is compiled. */
 lehr_value lehr_fix_axis(lehr_graph *g, const char *op, lehr_value x, int axis);
-/* Whether a < b in this step. False within a pass, which works on a graph that has been checked. Callers refuse or fix
- * the sizes if it is true, and a kept step repeats the check if it is not. */
+/* Whether a < b in this step. It is always false in a pass, whose graph has been checked. If it is true, the caller
+ * must reject or fix the sizes. If it is false, a kept step repeats the check at each run. */
 bool lehr_less_now(lehr_graph *g, lehr_size a, lehr_size b);
 
 /* Makes a negative axis count from the end. */
@@ -34,7 +35,7 @@ bool lehr_check_window(lehr_graph *g, const char *op, const lehr_window *window,
 /* Fills in the type's shape. */
 bool lehr_check_shape(lehr_graph *g, const char *op, lehr_shape shape, lehr_type *type);
 const lehr_node *lehr_check_float(lehr_graph *g, const char *op, lehr_value x);
-/* That the operands of a product are floats of one dtype. The bias may be missing. */
+/* Checks that the operands of a product are floats of one dtype. The bias may be missing. */
 bool lehr_check_factors(lehr_graph *g, const char *op, lehr_value a, lehr_value b, lehr_value bias);
 /* Adds a bias, if there is one, along an axis. */
 lehr_value lehr_add_bias(lehr_graph *g, const char *op, lehr_value y, int axis, lehr_value bias);
@@ -44,13 +45,12 @@ void lehr_require_for(lehr_graph *g, const char *op, lehr_value ok, lehr_value s
                       const char *remedy);
 /* 0 <= index < size */
 lehr_value lehr_is_within(lehr_graph *g, lehr_value index, lehr_size size);
-/* lehr_index_select under another name. */
+/* lehr_index_select, with `op` as its name in errors. */
 lehr_value lehr_emit_index_select(lehr_graph *g, const char *op, lehr_value x, int axis, lehr_value index);
 
 /* Widens `shape` to what it and `other` broadcast to; false, with no error, if there is no such shape. */
 bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, const lehr_type *other);
-/* Whether an operand's axis is repeated to give the size that lehr_broadcast_shapes found. It need not be fixed at 1.
- */
+/* Whether an operand's axis is broadcast to the size that lehr_broadcast_shapes found. It may be dynamic. */
 bool lehr_is_repeated(lehr_graph *g, lehr_size own, lehr_size broadcast);
 /* Broadcasts x to a shape that it is known to fit. */
 lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape);

@@ -1,5 +1,4 @@
-/* Matrix products over groups of neighbouring rows, as in a mixture of experts. A backend may bring a routine for it.
- */
+/* Matrix products over groups of consecutive rows, as in a mixture of experts. A backend may have a routine for it. */
 #ifndef LEHR_OPS_GROUPED_MATMUL_H
 #define LEHR_OPS_GROUPED_MATMUL_H
 

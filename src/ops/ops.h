@@ -1,5 +1,5 @@
-/* The primitive ops and their attributes, and builders that trust their arguments.
- * The public functions of <lehr/ops.h> check what the user gave, and then call these. */
+/* The primitive ops and their attributes, and builders that do not check their arguments. The public functions of
+ * <lehr/ops.h> check the user's arguments, and then call these. */
 #ifndef LEHR_OPS_OPS_H
 #define LEHR_OPS_OPS_H
 
@@ -63,14 +63,13 @@ static inline bool lehr_is_widening(const lehr_node *n) {
     return lehr_applies(n, LEHR_FN_CAST) && lehr_is_half(n->in[0]->type.dtype) && n->type.dtype == LEHR_F32;
 }
 
-/* Like lehr_cast, but a value that gets a 16-bit dtype need not be rounded. It is for an op's own scalars and counts.
- */
+/* Like lehr_cast, but a conversion to 16 bits need not round. It is for an op's own scalars and counts. */
 extern const lehr_op lehr_op_conversion;
 lehr_value lehr_emit_conversion(lehr_graph *g, lehr_value x, lehr_dtype dtype);
 
 lehr_value lehr_times(lehr_graph *g, lehr_value x, double factor);
 lehr_value lehr_one_minus(lehr_graph *g, lehr_value x);
-/* The meaning of a pointwise node, on `count` elements of each operand. The results replace those of the first. */
+/* Evaluates a pointwise node on `count` elements of each operand. The results overwrite the first operand. */
 void lehr_apply_pointwise(const lehr_node *n, lehr_scalar *const *operand, int64_t count);
 
 /* Views */
@@ -132,8 +131,8 @@ lehr_size lehr_window_span(lehr_graph *g, const lehr_window *window, lehr_size t
 lehr_size lehr_window_count(lehr_graph *g, const char *op, const lehr_window *window, const lehr_type *x, int axis,
                             lehr_size taps);
 
-/* Indexing. The index has the shape of what is gathered or scattered, whose axes from `axis` on, as many as the ranks
- * call for, stand for that one axis of the array. An index out of range reads 0 and writes nothing. */
+/* Indexing. The index has the shape of the gathered or scattered elements. One or more of its axes, from `axis` on,
+ * replace that one axis of the array. An index out of range reads 0 and writes nothing. */
 
 extern const lehr_op lehr_op_gather /* array, index */, lehr_op_scatter_add /* array, index, source */;
 
@@ -162,12 +161,12 @@ lehr_value lehr_emit_variance(lehr_graph *g, lehr_value x, lehr_axes axes, int c
 /* Reduces the node's operand over `axes` alone, by serial loops; `at` gives its other indices. */
 const lehr_expr *lehr_lower_reduction(lehr_lowering *l, const lehr_node *n, lehr_axes axes, const lehr_point *at);
 
-/* Contraction: matmul, and convolution in all three directions.
+/* Contraction: matmul, and convolution with both of its gradients.
  *
  * As in einsum, each axis of the two operands and of the result has a letter, and a letter that the result lacks is
- * summed over. A plain letter occurs in two of the three at least. A window ties three letters, one in each, by
- * in = out * stride + tap * dilation - padding. Nothing tells the result from an operand, so each gradient is the same
- * contraction with two of the three swapped. After the autocast pass, operands of 16 bits give a result of f32. */
+ * summed over. A plain letter occurs in at least two of the three arrays. A window ties three letters, one in each
+ * array, by in = out * stride + tap * dilation - padding. The form is symmetric in the three arrays, so each gradient
+ * is the same contraction with two of them swapped. After the autocast pass, 16-bit operands give an f32 result. */
 
 extern const lehr_op lehr_op_contract;
 enum { LEHR_RESULT = 2 };
@@ -203,8 +202,8 @@ lehr_value lehr_emit_drop(lehr_graph *g, lehr_value x, const lehr_drop *drop);
 /* `grad` stands for the gradient of its first operand with respect to its second until the pass fills it in. */
 extern const lehr_op lehr_op_grad, lehr_op_detach;
 
-/* Adds the backward pass from `root`, whose gradient is `seed`, through the nodes from id `first` on. Gives their
- * gradients, by id less `first`. Use it within lehr_protect. */
+/* Adds the backward pass from `root`, whose gradient is `seed`, through the nodes from id `first` on. Returns their
+ * gradients, indexed by id minus `first`. Use it within lehr_protect. */
 lehr_value *lehr_backward(lehr_graph *g, const lehr_node *root, lehr_value seed, int first);
 /* A new node with the same value, whose gradient is its own. */
 lehr_value lehr_emit_unmerged_copy(lehr_graph *g, lehr_value x);

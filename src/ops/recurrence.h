@@ -1,5 +1,4 @@
-/* A recurrent layer's loop over time. The products of its inputs, and its weight's gradient, are ordinary contractions.
- */
+/* A recurrent layer's loop over time. Its input products and its weight's gradient are ordinary contractions. */
 #ifndef LEHR_OPS_RECURRENCE_H
 #define LEHR_OPS_RECURRENCE_H
 

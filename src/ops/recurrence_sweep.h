@@ -36,8 +36,7 @@ static sweep sweep_of(const lehr_routine_call *call) {
     s.plane = (s.steps + 1) * s.samples * s.hidden;
     s.terms = s.hidden * (s.is_backward ? s.counts.gates : 1);
     s.columns = s.hidden * (s.is_backward ? 1 : s.counts.gates);
-    /* Each task reads the whole weight at each step, so more rows cost less, while fewer leave work for more threads.
-     */
+    /* Each task reads the whole weight at each step. More rows amortise that, but leave work for fewer threads. */
     s.most_rows = s.samples <= 16 ? 8 : s.samples <= 256 ? 16 : 32;
     return s;
 }

@@ -36,5 +36,5 @@ void lehr_require(lehr_graph *g, lehr_value ok, lehr_value subject, const char *
         lehr_refuse(g, LEHR_ERROR_SHAPE, "require", "the condition is %s for %s; make it a bool of that shape",
                     lehr_type_text(g, condition), lehr_type_text(g, type));
     else
-        lehr_require_for(g, "step", ok, subject, what, remedy);
+        lehr_require_for(g, NULL, ok, subject, what, remedy);
 }

@@ -1,5 +1,4 @@
-/* What the ops that are routines over dense arrays share. Such an op needs nothing from a backend: a GPU runs it on the
- * host. */
+/* Helpers for ops that are routines over dense arrays. Such an op needs no backend code: a GPU runs it on the host. */
 #ifndef LEHR_OPS_ROUTINES_H
 #define LEHR_OPS_ROUTINES_H
 
@@ -17,8 +16,8 @@ bool lehr_fit_floats(lehr_graph *g, const char *op, lehr_value *a, lehr_value *b
 
 enum { LEHR_OP_NAME_BYTES = 32 };
 
-/* The backward pass makes gradients that nobody asked for, so this is an error only if something needs it. `reason`
- * must outlive the context. */
+/* A gradient that is not implemented. The backward pass also makes gradients that are never used, so this is an error
+ * only if it stays live. `reason` must outlive the context. */
 lehr_value lehr_emit_missing_gradient(lehr_graph *g, lehr_value dy, const lehr_type *type, const char *op,
                                       const char *reason);
 /* The gradient rule of an op that only a gradient of a gradient reaches. */

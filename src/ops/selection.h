@@ -1,7 +1,7 @@
 /* Introsort, introselect and heap selection.
  *
- * They choose their pivots and move their items as GCC's C++ library does, which PyTorch calls on a CPU. So among equal
- * scores, a router picks the experts that it picks in eager mode. */
+ * They choose pivots and move items like GCC's C++ library, which PyTorch calls on a CPU. So ties break as in PyTorch,
+ * and a mixture of experts picks the same experts as in eager mode. */
 #ifndef LEHR_OPS_SELECTION_H
 #define LEHR_OPS_SELECTION_H
 

@@ -1,4 +1,4 @@
-/* Transfers between ranks, as ops. Each first lays its operands end to end, row-major; their sizes are fixed. */
+/* Transfers between ranks, as ops. Each first concatenates its operands, row-major; their sizes are fixed. */
 #ifndef LEHR_OPS_TRANSFER_H
 #define LEHR_OPS_TRANSFER_H
 
@@ -27,12 +27,12 @@ static inline bool lehr_gathers_weight(const lehr_node *n) {
 
 lehr_value lehr_emit_transfer(lehr_graph *g, const lehr_op *op, lehr_dtype dtype, lehr_operands in,
                               const lehr_transfer_attributes *attributes);
-/* The node's transfer in bytes, with a name in the arena and as yet no memory. */
+/* The node's transfer in bytes, with its name in the arena. Its pointers are still NULL. */
 lehr_transfer lehr_transfer_of(const lehr_node *n, lehr_arena *arena);
 int64_t lehr_bytes_sent_by(const lehr_node *n);
-/* Where in the whole its first operand lies. */
+/* The offset of the node's first operand within the whole. */
 int64_t lehr_first_operand_at(const lehr_node *n);
-/* A hash of all that the ranks must have alike in the graph's transfers; 0 if it has none. */
+/* A hash of everything about the graph's transfers that must be equal on all ranks; 0 if it has none. */
 uint64_t lehr_transfer_order(const lehr_graph *g);
 
 /* Every rank's x, a vector of fixed size, as the rows of a matrix. No gradient flows through it. */

@@ -8,10 +8,10 @@
 /* The whole weight. Its operand is this rank's piece, repeated for each rank: [ranks, piece]. So its gradient holds
  * that piece of each rank's gradient, and the gradient of the piece itself is their sum, a reduce-scatter. */
 extern const lehr_op lehr_op_unshard;
-/* That gradient: all_to_all of one operand. */
+/* The gradient of unshard: an all_to_all of one operand. */
 extern const lehr_op lehr_op_reshard;
 
-/* `number` tells the weight from the others, alike on all ranks. */
+/* `number` identifies the weight, and is the same on all ranks. */
 lehr_value lehr_emit_unshard(lehr_graph *g, lehr_value piece, const lehr_type *whole, int64_t shard, int number);
 
 #endif

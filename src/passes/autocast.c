@@ -37,7 +37,8 @@ static const lehr_node *retyped(lehr_graph *g, const lehr_node *n, lehr_dtype dt
     return lehr_node_of(g, lehr_emit_copy(g, &copy));
 }
 
-/* For a reader that needs x in memory. The cast goes beneath the views, so that all views of one array share it. */
+/* x in the given dtype, for a reader that needs it in memory. The cast goes below any views, so that all views of one
+ * array share it. */
 static const lehr_node *in_memory_as(lehr_graph *g, const lehr_node *x, lehr_dtype dtype) {
     if (lehr_is_widening(x) && (dtype == LEHR_F32 || dtype == x->in[0]->type.dtype))
         x = x->in[0];
@@ -72,7 +73,7 @@ static const lehr_node *rewrite_kernel(lehr_graph *g, const lehr_node *n, lehr_d
     return retyped(g, n, gives_narrow ? factors : lehr_compute_dtype(n->type.dtype), n->in);
 }
 
-/* Inputs, transfers and the user's own code hold their dtypes as they were recorded. */
+/* Inputs, transfers and custom ops keep the dtypes that they were recorded with. */
 static bool keeps_dtypes(const lehr_node *n) {
     return n->op == &lehr_op_input || n->op->kind == LEHR_OP_TRANSFER || (n->op->routine && n->op->routine->on_host);
 }

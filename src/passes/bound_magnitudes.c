@@ -1,12 +1,12 @@
-/* Chooses how each magnitude is found. The gate needs those of all gradients, and no update may start before the gate.
- * So a gradient that is measured must be stored. One that is a product can be bounded from its factors instead. The
- * factors are then kept, and the product runs after the gate, fused with its update. The pass takes whichever keeps
- * fewer bytes.
+/* Chooses how each `magnitude` is computed. The gate needs the magnitudes of all gradients, and no update may start
+ * before the gate. So a gradient that is measured must be stored. A gradient that is a product can be bounded from its
+ * factors instead: the factors are kept, and the product runs after the gate, fused with its update. The pass picks
+ * whichever keeps fewer bytes.
  *   before                                after
  *   %2 = contract(bo,bi->oi) %0 %1        %2 = contract(bo,bi->oi) %0 %1
  *   %3 = magnitude %2                     %3 = sum over b of (max over o of |%0|) * (max over i of |%1|)
- * In a matmul each term of that sum is a term of some element of the product. So the bound is near overflow only if the
- * product's own arithmetic is, however large a gradient meets a sample of zeros. */
+ * In a matmul each term of that sum is a term of some element of the product. So the bound nears overflow only if the
+ * product's own arithmetic does, even if a huge gradient is paired with a sample of zeros. */
 #include "ops/checks.h"
 #include "ops/magnitude.h"
 #include "passes/flops.h"
@@ -41,7 +41,7 @@ static lehr_value widened(lehr_graph *g, const lehr_node *n) {
     return lehr_cast(g, n->out, lehr_compute_dtype(n->type.dtype));
 }
 
-/* The node that has the same set of absolute values, with no views in between. */
+/* Skips views and copies, to the node that has the same set of absolute values. */
 static const lehr_node *source_of(const lehr_node *n) {
     while (lehr_only_rearranges(n) || n->op == &lehr_op_broadcast || n->op == &lehr_op_detach ||
            (lehr_applies(n, LEHR_FN_CAST) && n->in[0]->type.dtype == n->type.dtype))
@@ -49,7 +49,7 @@ static const lehr_node *source_of(const lehr_node *n) {
     return n;
 }
 
-/* A contraction's rows are reduced first, since that can join its kernel whatever the width. */
+/* A contraction's rows are reduced first, since that reduction can fuse into its kernel at any width. */
 static lehr_value measure(const bounder *b, const lehr_node *n) {
     lehr_axes rows = 0;
     if (n->op == &lehr_op_contract && lehr_tile_form_of(n).column)
@@ -80,7 +80,7 @@ static lehr_value bound_each_sample(const bounder *b, const lehr_node *n, int si
     return lehr_cast(b->g, lehr_relu(b->g, lehr_emit_squeeze(b->g, largest, others)), LEHR_F64);
 }
 
-/* At least how many terms each sample adds to an element of the contraction. Only windows make that more than one. */
+/* An upper bound on the terms that each sample adds to an element of the contraction. It is 1 without windows. */
 static lehr_size terms_per_sample(lehr_graph *g, const lehr_node *n) {
     const lehr_contract_attributes *c = n->attributes;
     lehr_size count = lehr_fixed(1);
@@ -100,9 +100,9 @@ static lehr_value bound_contraction(const bounder *b, const lehr_node *n) {
     return lehr_mul(g, lehr_contract_as_sum(g, &dot), lehr_emit_size(g, terms_per_sample(g, n), LEHR_F64));
 }
 
-/* With one sample, a layer's input gradient shares one loop with the update of its weight, which is bound by memory.
- * That needs a gate that does not wait for the input gradient, so it is bounded too, from the weight's magnitude. Only
- * the last such product is treated so: the looseness would compound from layer to layer, until good steps failed. */
+/* With one sample, a layer's input gradient can share a loop with its weight's update, which is memory-bound. For that
+ * the gate must not wait for the input gradient, so it is bounded too, from the weight's magnitude. Only the last such
+ * product is treated this way: the slack would compound from layer to layer, until good steps failed. */
 static bool is_backward_matvec(const bounder *b, const lehr_node *n) {
     if (n->op != &lehr_op_contract || !n->place.backward || __builtin_popcount(lehr_long_axes(&n->type)) > 1)
         return false;
@@ -139,7 +139,7 @@ static lehr_value bound_array(const bounder *b, const lehr_node *n) {
     return lehr_has_value(bound) ? bound : measure(b, source_of(n));
 }
 
-/* Under a memory budget a guess at the sizes is not good enough. */
+/* Under a memory budget, only factors of a known size are kept: TYPICAL_SIZE could be far too low. */
 static bool may_keep(const bounder *b, const lehr_node *n) {
     return !b->saves_memory || lehr_is_fixed(lehr_element_count(b->g->sizes, &n->type));
 }
@@ -151,7 +151,8 @@ static estimate estimate_contraction(const bounder *b, const lehr_node *n) {
     return (estimate){bound_contraction(b, n), bytes_of(b, first) + bytes_of(b, second)};
 }
 
-/* An embedding's gradient. All terms may land on one element, and those with an index out of range on none. */
+/* An embedding's gradient. At worst all terms are added to one element. Terms with an index out of range are
+ * dropped. */
 static estimate estimate_scatter(const bounder *b, const lehr_node *n) {
     lehr_graph *g = b->g;
     const lehr_node *array = n->in[0], *index = n->in[1], *terms = n->in[2];

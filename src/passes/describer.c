@@ -39,7 +39,7 @@ static const char *name_of(const lehr_graph *g, const lehr_node *n) {
     return function == LEHR_FN_ADD ? "sum" : function == LEHR_FN_MAX ? "amax" : "amin";
 }
 
-/* The op of the highest rank names its kernel. */
+/* A kernel is named after its op of the highest rank. */
 static int rank_of(const lehr_node *n) {
     enum { INDEXES = INT16_MAX + 1, COMBINES, CONTRACTS };
     if (n->op == &lehr_op_pointwise)
@@ -79,7 +79,7 @@ void lehr_describe_node(lehr_describer *d, const lehr_node *n) {
         return;
     if (n->op->kind != LEHR_OP_VIEW)
         add_op(d, n);
-    if (d->reads_input[n->id]) /* the rest are merged across layers, and keep the first one's place */
+    if (d->reads_input[n->id]) /* other nodes are merged across layers, and have the first layer's place */
         lehr_describe_place(d, n);
     d->kernel.flops += d->uncounted_flops[n->id];
     d->uncounted_flops[n->id] = 0;

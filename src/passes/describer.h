@@ -19,25 +19,26 @@ typedef struct {
         int name_rank;
         double flops;
         int64_t bytes;
-    } kernel; /* the one in hand */
+    } kernel; /* the one being described */
 } lehr_describer;
 
-/* Drops the kernels that another backend described. */
+/* Starts a description, and drops any kernels that another backend described. */
 lehr_describer lehr_start_describing(lehr_description *description, lehr_backend backend, const lehr_graph *g);
 
-/* The kernel in hand computes the node, overwrites the input, reads an earlier kernel's result, or moves elements. */
+/* Note that the current kernel computes the node, overwrites the input, reads an earlier kernel's result, or moves
+ * elements to or from memory. */
 void lehr_describe_node(lehr_describer *d, const lehr_node *n);
 void lehr_describe_update(lehr_describer *d, const lehr_node *input);
 void lehr_describe_source(lehr_describer *d, int kernel);
 void lehr_describe_traffic(lehr_describer *d, double elements, lehr_dtype dtype);
-/* It starts a transfer, or finishes the oldest, or both. */
+/* The current kernel starts a transfer, or finishes the oldest, or both. */
 void lehr_describe_transfer(lehr_describer *d, const lehr_node *n, bool starts, bool finishes);
-/* It is there for the node's sake, if only to clear its buffer. */
+/* Attributes the current kernel to the node's source location, even if it only clears the node's buffer. */
 void lehr_describe_place(lehr_describer *d, const lehr_node *n);
 
 void lehr_finish_kernel(lehr_describer *d);
 
-/* Fails if the sum is past 64 bits. */
+/* Adds the elements' bytes to `bytes`. Sets the error if the sum overflows. */
 int64_t lehr_add_bytes(lehr_error *error, int64_t bytes, double elements, lehr_dtype dtype);
 
 /* `description` may be NULL. */

@@ -1,8 +1,8 @@
 /* Reverse-mode differentiation, from graph to graph.
  *
  * The first `grad` of a loss adds the backward pass for every value that the loss depends on, and each `grad` then
- * picks its own. What nobody picked is dead, and goes with the next pass. Earlier gradients are plain nodes by then, so
- * a gradient of a gradient needs nothing more. */
+ * selects its own result. Unused gradients are dead code, which the next pass drops. Earlier gradients are plain nodes
+ * by then, so a gradient of a gradient needs no special case. */
 #include "ops/ops.h"
 #include "passes/passes.h"
 
@@ -17,7 +17,7 @@ static lehr_value fill_in(lehr_graph *g, const lehr_node *n, void *gradients_by_
     g->place = n->place;
     if (x->id > loss->id || !lehr_has_value(gradient[x->id]))
         return lehr_full_like(g, x->out, 0);
-    /* Two gradients may be one value, and yet be differentiated apart. */
+    /* Two gradients may be the same value, and yet be differentiated separately. */
     return lehr_emit_unmerged_copy(g, gradient[x->id]);
 }
 

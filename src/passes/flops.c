@@ -1,5 +1,4 @@
-/* Work on a window's padding does not count, so a convolution costs the same as a contraction, as a loop and unfolded.
- */
+/* Work on a window's padding is not counted, so a convolution has the same FLOPs however it is lowered. */
 #include "passes/flops.h"
 
 #include <math.h>
@@ -10,7 +9,7 @@
 typedef struct {
     const lehr_graph *g;
     const int64_t *symbols;
-    double *inside; /* by node: the share of its elements that stand for no padding */
+    double *inside; /* by node: the fraction of its elements that are not padding */
 } counter;
 
 static int64_t value_of(const counter *c, lehr_size size) { return lehr_sizes_evaluate(c->g->sizes, size, c->symbols); }
@@ -49,7 +48,7 @@ static bool is_product(const lehr_node *n) {
     return n->op == &lehr_op_pointwise && LEHR_ATTRIBUTES(pointwise, n)->function == LEHR_FN_MUL;
 }
 
-/* What a fold drops was computed in vain, back to the product that made the taps. */
+/* Taps that a fold drops are padding too, in every node back to the product that computed them. */
 static void mark_dropped(counter *c, const lehr_node *fold) {
     const double share = share_in_bounds(c, fold->attributes, &fold->type, &fold->in[0]->type);
     const lehr_node *n = fold->in[0];

@@ -4,9 +4,9 @@
 
 #include "ir/graph.h"
 
-/* By node, in the graph's arena. A routine has 0, as only its code knows. Use it within lehr_protect. */
+/* Indexed by node, in the graph's arena. A routine counts 0, since it reports its own. Use it within lehr_protect. */
 double *lehr_count_flops(const lehr_graph *g, const int64_t *symbols);
-/* In double, so that a view of any size has one. */
+/* The node's element count, as a double so that it cannot overflow. */
 double lehr_elements_of(const lehr_graph *g, const lehr_node *n, const int64_t *symbols);
 
 #endif

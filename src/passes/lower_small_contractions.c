@@ -1,6 +1,5 @@
-/* A tile pays only if both operands are used many times. A matrix by a vector, an outer product or a depthwise
- * convolution is bound by memory, and does better as a loop, which can fuse with its neighbours. So does f64, for which
- * there is no tile. */
+/* A tile pays off only if both operands are reused many times. A matrix-vector product, an outer product or a depthwise
+ * convolution is memory-bound, and is faster as a loop, which can fuse with its neighbours. f64 has no tile. */
 #include "passes/passes.h"
 #include "passes/tile_form.h"
 

@@ -1,9 +1,9 @@
 /* A value may be rounded if PyTorch would hold it in 16 bits: because that is its dtype, or under autocast. It is
- * rounded only where that saves memory, or where the difference would show:
- *   - a factor of a product, and a product once its epilogue is over;
- *   - a value that several others read, and that is made of several arrays, as a residual sum is;
- *   - an output, a new state, and what a comparison or a maximum decides on.
- * The choice is part of the graph, so a value is the same whether a kernel stores it or computes it again. */
+ * rounded only where that saves memory, or where the difference would be visible:
+ *   - a factor of a product, and a product's result after its epilogue;
+ *   - a value that has several readers and is computed from several arrays, such as a residual sum;
+ *   - an output, a new state, and the operand of a comparison or a maximum.
+ * The choice is part of the graph, so a value is the same whether a kernel stores it or recomputes it. */
 #include "passes/rounding.h"
 
 #include "ops/attention.h"
@@ -17,11 +17,11 @@ typedef struct {
     lehr_dtype storage; /* that it may be rounded to */
     /* From its readers, through any views: */
     int readers;
-    bool leaves_epilogue; /* one of them is not pointwise, or reads it out of place */
+    bool leaves_epilogue; /* a reader is not pointwise, or reads other positions */
     bool feeds_product;   /* at any distance; a weight's gradient does not, and so stays in f32 */
     bool must_round;
     /* From its operands: */
-    bool holds_product;      /* which has not been rounded yet */
+    bool holds_product;      /* it is computed from a product that has not been rounded yet */
     const lehr_node *source; /* the array in memory that it is computed from */
     bool has_more_sources;
 } facts;

@@ -1,9 +1,8 @@
-/* A reduction to one number has one row, which is one task. So a large one first keeps its outermost long axis, and one
- * along a single axis first folds that into rows.
+/* A reduction to one number has one row, and so only one task. A large one is split into two: the first keeps the
+ * outermost long axis, and the second reduces that. One along a single axis is first reshaped into rows.
  *   before                                 after
  *   %1 = reduce_add(0,1) %0 : f32[1,1]     %1 = reduce_add(1) %0 : f32[B,1]
- *                                          %2 = reduce_add(0) %1 : f32[1,1]
- */
+ *                                          %2 = reduce_add(0) %1 : f32[1,1] */
 #include "ops/ops.h"
 #include "passes/passes.h"
 

@@ -1,7 +1,7 @@
 #include "passes/tile_form.h"
 
-/* The last letter of the result that is in one operand alone. In a convolution it is a channel, and the operand that
- * the windows slide over is A. */
+/* The column is the last letter of the result that only one operand has. In a convolution it is a channel, and A is the
+ * operand that the windows slide over. */
 lehr_tile_form lehr_tile_form_of(const lehr_node *contraction) {
     const lehr_contract_attributes *c = contraction->attributes;
     lehr_tile_form form = {0};
@@ -43,7 +43,7 @@ int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char lett
 
 static bool is_cast(const lehr_expr *e) { return e->kind == LEHR_EXPR_APPLY && e->function == LEHR_FN_CAST; }
 
-/* Beneath a rounding to 16 bits, and beneath that an exact widening. */
+/* Skips a rounding to 16 bits, and then an exact widening. */
 static const lehr_expr *before_conversion(const lehr_expr *e) {
     if (is_cast(e) && lehr_is_half(e->dtype))
         e = e->in[0];

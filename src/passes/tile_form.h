@@ -1,4 +1,4 @@
-/* How a contraction meets the register tile, which multiplies single elements of A by vectors of B. */
+/* How a contraction maps onto the register tile, which multiplies single elements of A by vectors of B. */
 #ifndef LEHR_PASSES_TILE_FORM_H
 #define LEHR_PASSES_TILE_FORM_H
 
@@ -16,7 +16,7 @@ bool lehr_suits_tile(lehr_graph *g, const lehr_node *n);
 /* The side's axis that has the letter, or another letter of its window; -1 if none has. */
 int lehr_counterpart_axis(const lehr_contract_attributes *c, int side, char letter);
 
-/* False if the node is more than a strided view of a stored one. */
+/* Finds the node as a strided view of a stored one; false if it is not such a view. */
 bool lehr_strides_of(lehr_lowering *l, const lehr_node *n, lehr_strided *view);
 /* The same, but the buffer may have another dtype, whose elements give the node's by one conversion. */
 bool lehr_strides_before_conversion(lehr_lowering *l, const lehr_node *n, lehr_strided *view);

@@ -146,11 +146,11 @@ lehr_status lehr_save_pretrained(lehr_context *context, lehr_module *model, cons
     lehr_model_config stated = config ? *config : (lehr_model_config){0};
     if ((stated.architecture == LEHR_RESNET || stated.architecture == LEHR_VIT) && stated.images.channels == 0)
         stated.images = lehr_read_image_options(context, origin);
-    bool well = lehr_list_model_files(context, &stated, origin, &files) && lehr_writes_model_files(context) &&
-                lehr_make_folders(folder, FOLDER_MODE, &context->error);
-    for (int i = 0; well && i < files.count; i++)
-        well = lehr_write_file(lehr_format(&context->arena, "%s/%s", folder, files.at[i].name), files.at[i].bytes,
-                               files.at[i].size, &context->error);
+    bool ok = lehr_list_model_files(context, &stated, origin, &files) && lehr_writes_model_files(context) &&
+              lehr_make_folders(folder, FOLDER_MODE, &context->error);
+    for (int i = 0; ok && i < files.count; i++)
+        ok = lehr_write_file(lehr_format(&context->arena, "%s/%s", folder, files.at[i].name), files.at[i].bytes,
+                             files.at[i].size, &context->error);
     if (lehr_agree_if_sharded(context))
         lehr_save_merged(context, model, lehr_format(&context->arena, "%s/" LEHR_WEIGHTS_FILE, folder));
     return lehr_take_status(context);

@@ -144,9 +144,9 @@ bool lehr_save_adapter_weights(lehr_context *context, lehr_module *model, const 
         if (lehr_is_adapter_name(named->name) || trained_module_of(&s, named->name))
             LEHR_PUSH(&s.arena, saved,
                       {lehr_format(&s.arena, "base_model.model.%s", peft_name(&s, named->name)), named->tensor});
-    const bool well = lehr_agree_if_sharded(context) && lehr_safetensors_write(context, path, saved.at, saved.count);
+    const bool ok = lehr_agree_if_sharded(context) && lehr_safetensors_write(context, path, saved.at, saved.count);
     lehr_arena_release(&s.arena);
-    return well;
+    return ok;
 }
 
 lehr_status lehr_save_adapter(lehr_context *context, lehr_module *model, const char *base, const char *folder) {
@@ -199,7 +199,7 @@ bool lehr_save_merged(lehr_context *context, lehr_module *model, const char *pat
         LEHR_EACH (named, s.tensors)
             if (!lehr_is_adapter_name(named->name))
                 put_merged(&s, &writer, *named);
-    const bool well = lehr_safetensors_commit(&writer, context);
+    const bool ok = lehr_safetensors_commit(&writer, context);
     lehr_arena_release(&s.arena);
-    return well;
+    return ok;
 }

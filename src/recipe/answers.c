@@ -66,9 +66,9 @@ bool lehr_answer(const lehr_run_plan *plan, lehr_tensor *const *sequences, int c
     o.end_tokens = end_tokens_of(plan, o.end_tokens, &arena);
     o.vocab_size = o.vocab_size ? o.vocab_size : lehr_vocab_size(plan->tokenizer);
     o.window = o.window ? o.window : window_of(plan);
-    const bool well = lehr_check(context, lehr_generate(context, plan->options.model, sequences, count, &o));
+    const bool ok = lehr_check(context, lehr_generate(context, plan->options.model, sequences, count, &o));
     lehr_arena_release(&arena);
-    return well;
+    return ok;
 }
 
 json_t *lehr_json_of_bytes(lehr_context *context, const char *bytes, size_t size) {
@@ -157,11 +157,11 @@ static bool encode_conversation(const answering *a, json_t *object, lehr_tensor 
         return lehr_encode_prompt(a->plan->chat, object, tokens);
     json_t *longer = json_pack("{s:[{s:s, s:s}], s:O?}", "messages", "role", "system", "content", a->system, "tools",
                                json_object_get(object, "tools"));
-    const bool well = json_array_extend(json_object_get(longer, "messages"), messages) == 0
-                          ? lehr_encode_prompt(a->plan->chat, longer, tokens)
-                          : lehr_error_no_memory(&a->plan->context->error, strlen(a->system));
+    const bool ok = json_array_extend(json_object_get(longer, "messages"), messages) == 0
+                        ? lehr_encode_prompt(a->plan->chat, longer, tokens)
+                        : lehr_error_no_memory(&a->plan->context->error, strlen(a->system));
     json_decref(longer);
-    return well;
+    return ok;
 }
 
 static bool encode_document(const answering *a, const json_t *object, lehr_tensor *tokens) {
@@ -197,18 +197,18 @@ static bool answer_batch(answering *a) {
     int64_t prompt_lengths[BATCH] = {0};
     for (int i = 0; i < a->count; i++)
         prompt_lengths[i] = lehr_tensor_count(a->tokens[i]);
-    bool well = lehr_answer(a->plan, a->tokens, a->count, a->options);
+    bool ok = lehr_answer(a->plan, a->tokens, a->count, a->options);
     for (int i = 0; i < a->count; i++) {
-        if (well && (json_object_set_new(a->objects[i], "prediction",
-                                         lehr_json_of_tokens(a->plan, a->tokens[i], prompt_lengths[i])) != 0 ||
-                     json_dump_callback(a->objects[i], put, a->output, 0) != 0 || put("\n", 1, a->output) != 0))
-            well = lehr_error_no_memory(&a->plan->context->error, lehr_tensor_bytes(a->tokens[i]));
+        if (ok && (json_object_set_new(a->objects[i], "prediction",
+                                       lehr_json_of_tokens(a->plan, a->tokens[i], prompt_lengths[i])) != 0 ||
+                   json_dump_callback(a->objects[i], put, a->output, 0) != 0 || put("\n", 1, a->output) != 0))
+            ok = lehr_error_no_memory(&a->plan->context->error, lehr_tensor_bytes(a->tokens[i]));
         json_decref(a->objects[i]);
     }
     lehr_meter_advance(&a->meter, a->count);
     a->options.seed += (uint64_t)a->count;
     a->count = 0;
-    return well;
+    return ok;
 }
 
 static bool answer_line(void *user, json_t *object, int64_t line) {
@@ -223,9 +223,9 @@ static bool answer_line(void *user, json_t *object, int64_t line) {
 static bool answer_lines(answering *a) {
     a->meter = lehr_meter_start(a->total, "lines", !a->output);
     lehr_read_jsonl(a->plan->context, a->path, 0, answer_line, a);
-    const bool well = answer_batch(a);
+    const bool ok = answer_batch(a);
     lehr_meter_finish(&a->meter);
-    return well;
+    return ok;
 }
 
 static void answer_into(answering *a, const char *output) {

@@ -1,4 +1,4 @@
-/* What a run's language model says: the continuation of a text, or for a chat run its answer. */
+/* Text generation with a run's language model: the continuation of a text, or for a chat run its answer. */
 #ifndef LEHR_RECIPE_ANSWERS_H
 #define LEHR_RECIPE_ANSWERS_H
 
@@ -12,7 +12,7 @@ bool lehr_encode_question(const lehr_run_plan *plan, const char *system, const c
 /* lehr_generate, with the run's seed, window, vocabulary and end tokens for those that the options leave open. */
 bool lehr_answer(const lehr_run_plan *plan, lehr_tensor *const *sequences, int count, lehr_generation_options options);
 
-/* With '?' for each byte that is not UTF-8, and for a NUL or a control beyond ASCII. NULL if memory is short. */
+/* A JSON string, with '?' for invalid UTF-8, NUL and non-ASCII control characters. NULL if out of memory. */
 json_t *lehr_json_of_bytes(lehr_context *context, const char *bytes, size_t size);
 /* The tokens from `first` on, likewise. */
 json_t *lehr_json_of_tokens(const lehr_run_plan *plan, const lehr_tensor *tokens, int64_t first);

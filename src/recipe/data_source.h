@@ -15,20 +15,20 @@ typedef struct {
 
 /* `shuffle` is the default, and is true for data that is often sorted by class. */
 lehr_data_source lehr_get_common_keys(lehr_run_plan *plan, lehr_setting *section, bool shuffle);
-/* Those, and the paths and the held-out share. */
+/* Reads the common keys, the paths and the held-out fraction. */
 lehr_data_source lehr_get_file_keys(lehr_run_plan *plan, lehr_setting *section, bool shuffle);
 lehr_ints lehr_get_sample_shape(lehr_setting *section, const char *key);
 lehr_normalization lehr_get_normalization(lehr_setting *section);
 void lehr_get_image_keys(lehr_setting *section, lehr_image_options *options);
 bool lehr_is_of_kind(lehr_setting *section, const char *name);
-/* Ends the reading of keys: refuses unknown ones, and a missing path. */
+/* Ends the reading of keys: rejects unknown ones, and a missing path. */
 bool lehr_has_its_keys(const lehr_data_source *s, const char *example_path);
 
 /* Whether the loss takes classes, and not numbers. */
 bool lehr_has_class_targets(const lehr_run_plan *plan);
-/* To evaluate on a set of its own, a stored run needs no training data: this makes `path` that set too. */
+/* A stored run that is evaluated on a separate set needs no training data, so this points `path` at that set too. */
 void lehr_spare_training_data(lehr_data_source *s);
-/* Gives the plan its data. Without `eval`, a share of `train` is held out. `train` is NULL if its reader failed. */
+/* Gives the plan its data. Without `eval`, a fraction of `train` is held out. `train` is NULL if its reader failed. */
 void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset *eval, lehr_hold_out how);
 
 /* The builders that have files of their own. */

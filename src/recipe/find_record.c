@@ -8,8 +8,8 @@
 #include "recipe/migration.h"
 #include "runtime/context.h"
 #include "train/checkpoints/checkpoint.h"
+#include "train/checkpoints/folder.h"
 #include "train/checkpoints/inspect.h"
-#include "train/checkpoints/shelf.h"
 
 enum { MAX_FILE_BYTES = 1 << 30 };
 
@@ -41,7 +41,7 @@ static bool read_from_checkpoint(lehr_context *context, const char *path, lehr_r
     return record->is_from_checkpoint;
 }
 
-static bool read_from_shelf(lehr_context *context, const char *const *checkpoints, lehr_run_record *record) {
+static bool read_from_checkpoints(lehr_context *context, const char *const *checkpoints, lehr_run_record *record) {
     for (; *checkpoints && !lehr_failed(context); checkpoints++) {
         if (!lehr_summarize_checkpoint(context, *checkpoints).has_header_checksum)
             continue;
@@ -55,9 +55,9 @@ static bool read_from_shelf(lehr_context *context, const char *const *checkpoint
 }
 
 static void look_in_folder(lehr_context *context, const char *folder, lehr_run_record *record) {
-    const lehr_shelf shelf = {context, &context->arena, path_in(context, folder, LEHR_CHECKPOINTS_FOLDER)};
+    const lehr_checkpoint_folder store = {context, &context->arena, path_in(context, folder, LEHR_CHECKPOINTS_FOLDER)};
     const char *const none[] = {NULL}, *const *checkpoints =
-                                           lehr_is_folder(shelf.folder) ? lehr_list_shelf(shelf) : none;
+                                           lehr_is_folder(store.path) ? lehr_checkpoint_paths(store) : none;
     lehr_checkpoint_summary latest = {0};
     for (const char *const *path = checkpoints; *path && !latest.is_checkpoint; path++)
         latest = lehr_summarize_checkpoint(context, record->checkpoint = *path);
@@ -65,7 +65,7 @@ static void look_in_folder(lehr_context *context, const char *folder, lehr_run_r
     lehr_run_file text = {.name = LEHR_RECORD_FILE};
     read_from_folder(context, folder, &text, 1);
     if (!parse(context, path_in(context, folder, LEHR_RECORD_FILE), text, record) &&
-        !read_from_shelf(context, checkpoints, record) && !lehr_migrate_folder(context, folder, &latest, record))
+        !read_from_checkpoints(context, checkpoints, record) && !lehr_migrate_folder(context, folder, &latest, record))
         return;
     const char *final = path_in(context, folder, LEHR_WEIGHTS_FILE);
     record->weights = lehr_is_file(final) ? final : record->checkpoint;

@@ -1,5 +1,4 @@
-/* A stored run keeps its own settings, unless one is changed on purpose: by an argument, or by an edit of its recipe.
- */
+/* A stored run keeps its own settings, unless an argument or an edit of its recipe changes one. */
 #ifndef LEHR_RECIPE_INHERIT_H
 #define LEHR_RECIPE_INHERIT_H
 
@@ -7,7 +6,7 @@
 
 /* The recipe with the request's arguments; NULL on failure. The recipe itself stays as it is. */
 lehr_setting *lehr_apply_arguments(const lehr_setting *recipe, const lehr_request *request);
-/* Likewise, with the settings that the plan's record has from earlier arguments in between. */
+/* Like lehr_apply_arguments, but first applies the settings that the plan's record has from earlier arguments. */
 lehr_setting *lehr_inherit_settings(lehr_run_plan *plan, const lehr_setting *recipe);
 
 #endif

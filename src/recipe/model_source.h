@@ -1,4 +1,4 @@
-/* The source of a model of the user's own: its .c file, and what that includes in quotes. */
+/* The source of a custom model: its .c file, and the headers that it includes in quotes. */
 #ifndef LEHR_RECIPE_MODEL_SOURCE_H
 #define LEHR_RECIPE_MODEL_SOURCE_H
 

@@ -29,14 +29,14 @@ extern const char *const lehr_header_names[], *const lehr_header_texts[];
 
 static bool write_headers(lehr_context *context, const char *folder) {
     const char *headers = lehr_format(&context->arena, "%s/lehr", folder);
-    bool well = lehr_make_folders(headers, S_IRWXU, &context->error);
-    for (int i = 0; well && lehr_header_names[i]; i++) {
+    bool ok = lehr_make_folders(headers, S_IRWXU, &context->error);
+    for (int i = 0; ok && lehr_header_names[i]; i++) {
         const char *path = lehr_format(&context->arena, "%s/%s", headers, lehr_header_names[i]);
         FILE *stream = fopen(path, "we"); /* not lehr_write_file, which would wait for the disk each time */
         const bool is_written = stream && fputs(lehr_header_texts[i], stream) != EOF;
-        well = (stream && fclose(stream) == 0 && is_written) || lehr_file_error(&context->error, "write", path, errno);
+        ok = (stream && fclose(stream) == 0 && is_written) || lehr_file_error(&context->error, "write", path, errno);
     }
-    return well;
+    return ok;
 }
 
 /* Passes on the compiler's warnings and errors. Whether it found an error in the source. */

@@ -188,13 +188,13 @@ static bool finish_answers(const lehr_queries *q, int64_t first) {
 
 bool lehr_answer_queries(lehr_queries *q, lehr_answer_sink *sink, void *user) {
     lehr_loader loader = {.context = q->context, .data = q->data, .batch_size = q->batch_size};
-    bool well = lehr_loader_start(&loader);
-    for (int64_t first = 0; well && first < q->data->count; first += q->batch_size) {
+    bool ok = lehr_loader_start(&loader);
+    for (int64_t first = 0; ok && first < q->data->count; first += q->batch_size) {
         lehr_tensor *inputs = lehr_loader_load(&loader, 0, first, 0) ? take_batch(q, loader.batch.inputs) : NULL;
-        well = inputs && run_model(q, inputs) && finish_answers(q, first) && sink(user, first, q->predictor->answers);
+        ok = inputs && run_model(q, inputs) && finish_answers(q, first) && sink(user, first, q->predictor->answers);
     }
     lehr_loader_rest(&loader);
-    return well;
+    return ok;
 }
 
 /* Answers as a tensor. */

@@ -1,4 +1,4 @@
-/* An opened run, and the samples that it is asked about. */
+/* An opened run, and the samples to predict. */
 #ifndef LEHR_RECIPE_PREDICTOR_H
 #define LEHR_RECIPE_PREDICTOR_H
 
@@ -24,7 +24,7 @@ struct lehr_predictor {
     lehr_tensor *inputs, *tokens, *answers; /* of a batch */
 };
 
-/* They have a context of their own, so that a call leaves nothing behind in the predictor's. */
+/* The samples to predict. They have their own context, so that a call leaves nothing behind in the predictor's. */
 typedef struct {
     lehr_predictor *predictor;
     lehr_context *context;
@@ -35,7 +35,8 @@ typedef struct {
     lehr_paths files;        /* none unless they are images */
 } lehr_queries;
 
-/* Close them after a failure too. That hands their error to the predictor's context, and tells whether all is well. */
+/* Close them even after a failure. Closing moves their error to the predictor's context, and returns true if there is
+ * none. */
 bool lehr_open_queries(lehr_queries *q, lehr_predictor *predictor);
 bool lehr_close_queries(lehr_queries *q);
 

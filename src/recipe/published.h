@@ -10,7 +10,7 @@ void lehr_find_published(lehr_run_plan *plan, lehr_setting *model);
 /* Puts the model's preprocessing into the keys of `data` that the recipe leaves open. `channels` are those of the
  * images, or 0 for files, which are read into any. */
 void lehr_take_published_preprocessing(lehr_run_plan *plan, lehr_setting *data, int64_t channels);
-/* The path of the model's tokenizer.json, or NULL for bytes. It fails if the model has tokens that it cannot tell. */
+/* The path of the model's tokenizer.json, or NULL for bytes. It fails if the model needs a tokenizer and has none. */
 const char *lehr_published_tokenizer(const lehr_run_plan *plan);
 /* The path of the layer that gives a ResNet's or a ViT's logits; NULL for another model. */
 const char *lehr_published_head(const lehr_run_plan *plan);

@@ -136,11 +136,11 @@ bool lehr_query_tensor(lehr_queries *q, const lehr_tensor *inputs) {
 static lehr_status load_images(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {
     const lehr_queries *q = user;
     lehr_context *context = lehr_tensor_context(batch.inputs);
-    bool well = lehr_stack(batch.targets, count, LEHR_SCALAR);
-    for (int64_t i = 0; well && i < count; i++) {
+    bool ok = lehr_stack(batch.targets, count, LEHR_SCALAR);
+    for (int64_t i = 0; ok && i < count; i++) {
         lehr_tensor *image = lehr_read_image(context, q->files.at[indices[i]], &q->predictor->plan.images);
-        well = image && (i > 0 || lehr_stack(batch.inputs, count, (lehr_ints){3, lehr_tensor_shape(image).at + 1}));
-        if (well)
+        ok = image && (i > 0 || lehr_stack(batch.inputs, count, (lehr_ints){3, lehr_tensor_shape(image).at + 1}));
+        if (ok)
             memcpy((char *)lehr_tensor_data(batch.inputs) + (size_t)i * lehr_tensor_bytes(image),
                    lehr_tensor_data(image), lehr_tensor_bytes(image));
         lehr_tensor_destroy(image);

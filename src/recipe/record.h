@@ -1,5 +1,6 @@
-/* A run's record: all that gives its weights their meaning. It lies in the run's folder and in each of its checkpoints,
- * and eval, predict and resume go by it. docs/results.md describes the format, which every later release must read. */
+/* A run's record: everything besides the weights that is needed to use them. It is stored in the run's folder and in
+ * each of its checkpoints, and eval, predict and resume rely on it. docs/results.md describes the format, which every
+ * later release must read. */
 #ifndef LEHR_RECIPE_RECORD_H
 #define LEHR_RECIPE_RECORD_H
 
@@ -21,9 +22,9 @@ typedef struct {
     const char *model_file;    /* which of those is the model's .c file; NULL if none is */
     uint64_t source_digest;    /* of that and its headers; 0 if it is not known */
     uint64_t tokenizer_digest; /* 0 if bytes are the tokens */
-    bool reads_as_0_1;         /* its files are read as that release read them */
+    bool reads_as_0_1;         /* its data files are parsed as release 0.1 parsed them */
 
-    /* A migrated record knows only `split.count`, the number of training samples or 0, until it has met its data. */
+    /* Until its data has been read, a migrated record has only `split.count`: the number of training samples, or 0. */
     bool knows_data;
     const char *const *class_names, *const *input_names, *const *target_names; /* each ended by NULL, or NULL */
     const char *eval_folder; /* the subfolder of images that was found to be the evaluation set; else NULL */

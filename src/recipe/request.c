@@ -131,10 +131,10 @@ static bool read_to_train(lehr_run_plan *plan) {
     const char *settings = lehr_recipe_text(plan->recipe);
     if (!record->checkpoint)
         *record = (lehr_run_record){0};
-    const bool well = follow_record(plan);
+    const bool ok = follow_record(plan);
     record->recipe = base;
     record->settings = settings;
-    return well;
+    return ok;
 }
 
 /* Evaluating and predicting. */

@@ -62,8 +62,7 @@ const void *lehr_get_kind(lehr_setting *section, lehr_choices choices);
 const char *lehr_kind_name(lehr_setting *section);
 /* The row that has the setting's key as its name; NULL, with an error, if none has. */
 const void *lehr_match_key(const lehr_setting *section, const lehr_setting *setting, lehr_choices choices);
-/* Whether a section that can be switched is on: "KEY: true" and "KEY: {...}" are, "KEY: false" and "KEY: null" are not.
- */
+/* Whether a switchable section is on: "KEY: true" and "KEY: {...}" are, "KEY: false" and "KEY: null" are not. */
 bool lehr_is_switched_on(lehr_setting *section);
 
 /* Gives each section one form, however it was written: a kind is the section's `name`, the algorithms are no list, and

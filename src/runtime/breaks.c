@@ -1,5 +1,5 @@
-/* Graph breaks. Reading a value runs the pure prefix of the recording that it needs, as a graph of its own. Nothing but
- * the value is kept, so the recording goes on, and its graph is still the whole step. */
+/* Graph breaks. Reading a value runs the pure prefix of the recording that it needs, as a separate graph. Only the
+ * value is kept, so the recording continues, and its graph is still the whole step. */
 #include <math.h>
 
 #include "ir/rewrite.h"
@@ -16,7 +16,7 @@ typedef struct {
     LEHR_LIST(lehr_requirement) requirements;
 } prefix;
 
-/* So that an input which the prefix does not read has no part in its signature. */
+/* Numbers the prefix's inputs from 0, so that inputs which it does not read stay out of its cache key. */
 static lehr_value renumber_input(lehr_graph *g, const lehr_node *n, void *state) {
     prefix *p = state;
     if (n->op != &lehr_op_input)
@@ -37,7 +37,7 @@ static void cut(void *argument) {
     LEHR_EACH (requirement, whole->requirements)
         if (live[requirement->subject->id]) {
             LEHR_PUSH(g->arena, p->requirements, *requirement);
-            lehr_add_verdict(g, requirement);
+            lehr_add_requirement_outputs(g, requirement);
         }
     lehr_rewrite(g, renumber_input, p, LEHR_KEEP_EQUAL_NODES);
 }

@@ -83,7 +83,7 @@ static bool run(lehr_program *program, const lehr_arguments *arguments) {
                   "a step takes %.4g MiB at the least, and the memory budget is %.4g MiB; it runs all the same, so use "
                   "smaller microbatches or raise the budget",
                   peak / MEBIBYTE, (double)context->memory_budget / MEBIBYTE);
-    /* A layer that is computed again gathers its weights again, so the ranks must take one level. */
+    /* A recomputed layer gathers its weights again, so all ranks must use the same level. */
     const bool is_collective = arguments->link && context->shards_parameters && b->by_level[0]->transfer_order;
     if (is_collective)
         level = (int)lehr_max_over_ranks(context, level);
@@ -105,7 +105,7 @@ static void own_graph(void *argument) {
     b->graph = lehr_graph_copy(&b->graph, &b->arena);
 }
 
-/* A description is of one set of sizes, and so of one program. */
+/* A description is for one set of sizes, so this returns the program of the chosen level. */
 static lehr_program *describe_choice(budgeted *b, lehr_description *description) {
     const lehr_arguments sizes = {
         .symbols = description->symbols, .symbol_count = description->symbol_count, .error = &b->context->error};

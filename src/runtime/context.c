@@ -51,14 +51,14 @@ bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *re
     return false;
 }
 
-/* A NULL context is one that could not be made. */
+/* A NULL context means that lehr_context_create ran out of memory. */
 
 lehr_status lehr_take_status(lehr_context *context) {
     if (!context)
         return LEHR_ERROR_MEMORY;
     const lehr_status status = context->error.status;
     context->error.status = LEHR_OK;
-    if (status != LEHR_OK) /* what was recorded so far lacks a part, and must never run */
+    if (status != LEHR_OK) /* the recording is incomplete, and must never run */
         context->recording.graph.stamp = 0;
     return status;
 }
@@ -96,10 +96,10 @@ void lehr_warn(lehr_context *context, const char *format, ...) {
 }
 
 bool lehr_first_time(lehr_context *context, const char *line) {
-    void **said = lehr_map_slot(&context->warned, line, strlen(line));
-    if (!said || *said)
+    void **seen = lehr_map_slot(&context->warned, line, strlen(line));
+    if (!seen || *seen)
         return false;
-    *said = context;
+    *seen = context;
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* The context's parts. */
+/* The definition of lehr_context. */
 #ifndef LEHR_RUNTIME_CONTEXT_H
 #define LEHR_RUNTIME_CONTEXT_H
 
@@ -7,7 +7,7 @@
 #include "backend/device.h"
 #include "runtime/recompiles.h"
 
-/* The random streams below this one fill tensors, and each recording takes one of the rest. */
+/* Random streams below this number initialise tensors. Each recording takes one of the others. */
 #define LEHR_FIRST_STEP_STREAM (UINT64_C(1) << 62)
 
 typedef struct {
@@ -36,7 +36,7 @@ struct lehr_context {
     LEHR_LIST(lehr_device *) devices;
     lehr_tf32 tf32;
     lehr_precision precision;
-    lehr_tensor *block; /* in which a step's small arguments travel to a device and back */
+    lehr_tensor *block; /* packs a step's small arguments, for one copy to the device and one back */
     /* Called, if set, between queuing a step on a device and waiting for it. Its errors are dropped. */
     struct {
         void (*call)(void *user);
@@ -53,7 +53,7 @@ struct lehr_context {
 
     lehr_link link;
     int local_rank, local_rank_count; /* among the ranks on this host; both 0 unless lehr_join_ranks has found them */
-    /* Room to agree on an error, even one for lack of memory. */
+    /* Allocated in advance, so that ranks can agree on an error even when out of memory. */
     lehr_status *rank_statuses;
     char *rank_messages;
     bool has_optimizer;
@@ -63,22 +63,22 @@ struct lehr_context {
     lehr_trace trace;
 };
 
-/* Has `release` called when the context is destroyed: the latest first, and before all else goes. If memory is short,
- * it is called at once, and the result is false. */
+/* Registers `release` to be called when the context is destroyed: in reverse order, and before anything else is freed.
+ * If out of memory, it is called at once, and the result is false. */
 bool lehr_defer(lehr_context *context, void (*release)(void *resource), void *resource);
 
-/* Ranks have one seed, and yet each drops other elements. */
+/* All ranks have the same seed, but each gets its own stream, and so its own dropout masks. */
 static inline lehr_random lehr_keys_of_step(const lehr_context *context, uint64_t step) {
     const lehr_collectives *ranks = &context->link.table;
     return (lehr_random){.seed = context->seed,
                          .stream = LEHR_FIRST_STEP_STREAM + step * (uint64_t)ranks->rank_count + (uint64_t)ranks->rank};
 }
 
-/* True the first time that the context meets the line, for messages that are not to repeat at every step. */
+/* True the first time that it is called with this line, for messages that must not repeat at every step. */
 bool lehr_first_time(lehr_context *context, const char *line);
 
-/* The program for the recording's graph as it stands, or for a prefix of it: from the context's cache, or compiled now.
- * NULL on failure. */
+/* The program for the recording's graph, or for a prefix of it: from the context's cache, or compiled now. NULL on
+ * failure. */
 lehr_program *lehr_program_for(lehr_context *context, const lehr_graph *g);
 /* A new program for a graph from lehr_pinned_graph, which the caller owns. `description` may be NULL. */
 lehr_program *lehr_compile(lehr_context *context, const lehr_graph *pinned, lehr_description *description);

@@ -8,7 +8,7 @@
 #include "runtime/context.h"
 #include "runtime/self_test.h"
 
-enum { OWN_INDEX = -1 }; /* each rank on a host takes another device */
+enum { OWN_INDEX = -1 }; /* the device of this rank's number on its host */
 
 static bool same_architecture(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
@@ -28,7 +28,7 @@ lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int i
 }
 
 static void use_device(lehr_context *context, const lehr_device_ops *ops, int index, const char *architecture) {
-    if (index == OWN_INDEX) /* a launcher may show each rank only its own; connecting refuses ranks that share one */
+    if (index == OWN_INDEX) /* a launcher may show each rank only one; connecting rejects ranks that share one */
         index = ops->count && !architecture ? context->local_rank % (int)lehr_max(1, ops->count()) : 0;
     lehr_device *device = lehr_open_device(context, ops->backend, index, architecture);
     if (device && (device == context->device || !ops->count || architecture || lehr_self_test_once(device)))

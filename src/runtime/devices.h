@@ -4,11 +4,11 @@
 
 #include "backend/device.h"
 
-/* Opened now, or earlier. `architecture` is as in lehr_device_request. NULL on failure. */
+/* Returns the open device, and opens it if needed. `architecture` is as in lehr_device_request. NULL on failure. */
 lehr_device *lehr_open_device(lehr_context *context, lehr_backend backend, int index, const char *architecture);
 
-/* Like lehr_set_device, for a context that only explains steps. A GPU is then not needed: where the machine has none,
- * or `architecture` is not NULL, steps are compiled for that kind or for the backend's default. */
+/* Like lehr_set_device, for a context that only explains steps, and so needs no GPU. If the machine has none, or
+ * `architecture` is not NULL, steps are compiled for that architecture or for the backend's default. */
 void lehr_set_device_to_explain(lehr_context *context, const char *name, const char *architecture);
 
 /* "cpu" or "cuda:1". */

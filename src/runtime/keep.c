@@ -22,7 +22,7 @@ lehr_size lehr_step_size(lehr_graph *g, const char *name, int64_t example) {
     return size;
 }
 
-lehr_tensor *lehr_stand_in(lehr_graph *g, lehr_dtype dtype) {
+lehr_tensor *lehr_placeholder_tensor(lehr_graph *g, lehr_dtype dtype) {
     const lehr_tensor model = {.context = g->context, .dtype = dtype, .is_state = true, .is_borrowed = true};
     return lehr_arena_copy(g->arena, &model, sizeof model);
 }
@@ -31,7 +31,7 @@ lehr_value lehr_step_argument(lehr_graph *g, lehr_dtype dtype, lehr_shape shape)
     lehr_type type = {.dtype = dtype};
     if (!lehr_check_dtype(g, "step_argument", dtype) || !lehr_check_shape(g, "step_argument", shape, &type))
         return LEHR_NO_VALUE;
-    lehr_tensor *tensor = lehr_stand_in(g, dtype);
+    lehr_tensor *tensor = lehr_placeholder_tensor(g, dtype);
     const lehr_value x = lehr_add_input(g, (lehr_recorded_input){.tensor = tensor}, &type);
     const lehr_node *n = lehr_node_of(g, x);
     if (n)
@@ -41,7 +41,7 @@ lehr_value lehr_step_argument(lehr_graph *g, lehr_dtype dtype, lehr_shape shape)
 
 void lehr_step_result(lehr_graph *g, lehr_value value) {
     const lehr_node *n = lehr_node_of(g, value);
-    lehr_tensor *tensor = n ? lehr_stand_in(g, n->type.dtype) : NULL;
+    lehr_tensor *tensor = n ? lehr_placeholder_tensor(g, n->type.dtype) : NULL;
     if (!tensor)
         return;
     lehr_output(g, tensor, value);
@@ -94,7 +94,7 @@ static const int *stages_of_outputs(const lehr_recording *r) {
     return stage_of;
 }
 
-/* The keys of random numbers are released at the first pause, so that a run's memory hands them on. */
+/* Random keys are released at the first pause, so that later stages get them from the run's memory. */
 static const int *releases_by_slot(const lehr_recording *r) {
     int *released_at = LEHR_NEW(r->graph.arena, int, r->inputs.count);
     LEHR_EACH (key, r->graph.key_inputs)
@@ -136,7 +136,7 @@ static void cut_at_pauses(void *argument) {
     LEHR_EACH (input, r->inputs)
         LEHR_PUSH(g->arena, inputs, *input);
     LEHR_EACH (carried, cut.carried) {
-        lehr_tensor *tensor = lehr_stand_in(g, carried->type.dtype);
+        lehr_tensor *tensor = lehr_placeholder_tensor(g, carried->type.dtype);
         tensor->mirror.device = lehr_is_shared(context->device) ? context->device : NULL;
         LEHR_PUSH(g->arena, step->carried, {tensor, &carried->type});
         LEHR_PUSH(g->arena, inputs, {.tensor = tensor});
@@ -219,7 +219,7 @@ lehr_status lehr_keep(lehr_graph *g, lehr_step **step) {
                   "keep: the step reads a value while it is recorded, and would never read it again; choose with "
                   "lehr_where, or record each step anew");
     } else if (lehr_close_recording(g)) {
-        lehr_give_back_keys(context);
+        lehr_rewind_random_keys(context);
         *step = keep(context);
     }
     g->stamp = 0;

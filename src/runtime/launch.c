@@ -1,7 +1,7 @@
-/* On a device with its own memory, large tensors stay there between steps. Numbers, small tensors and borrowed ones
- * travel together in one block: what is only read, then what is assigned, then the outputs. So one copy brings in the
- * first two parts, and one copy, which is the step's only wait, brings back the last two. A tensor that lies on a
- * shared device is used where it is. */
+/* On a device with its own memory, large tensors stay there between steps. Numbers, small tensors and borrowed ones are
+ * packed into one block: first what is only read, then what is assigned, then the outputs. So one copy uploads the
+ * first two parts, and one copy, which is the step's only wait, downloads the last two. A tensor in the memory of a
+ * shared device is used in place. */
 #include "runtime/launch.h"
 
 #include <string.h>
@@ -49,7 +49,7 @@ static bool list_arguments(lehr_arena *arena, const lehr_bindings *b, argument_l
     return true;
 }
 
-/* Only a device needs to know, so that it is sent no input that the program leaves alone. */
+/* Marks the inputs that the program reads, so that no others are uploaded. */
 static bool mark_reads(lehr_arena *arena, const lehr_graph *g, argument_list list) {
     const bool *live = lehr_live_nodes(g, arena);
     if (!live)
@@ -73,7 +73,7 @@ static int64_t bytes_of(const argument *a) {
     return a->binding.tensor ? lehr_bytes_in(a->binding.tensor) : (int64_t)sizeof(lehr_scalar);
 }
 
-/* A borrowed tensor has no mirror of its own. If that names a device all the same, the borrowed memory is there. */
+/* A borrowed tensor has no copy on a device. If its mirror names a device, the borrowed memory is on that device. */
 static bool lies_on_device(const argument *a) {
     const lehr_tensor *tensor = a->binding.tensor;
     return tensor && tensor->is_borrowed && tensor->mirror.device;
@@ -101,8 +101,8 @@ static int64_t lay_out(argument_list list, use part, int64_t start) {
     return start;
 }
 
-/* The block is a tensor of the context's that only grows. It is then uploaded whole, so that no download meets padding
- * that was never written. */
+/* The block is a tensor of the context that only grows. After growing it is uploaded whole, so that no download reads
+ * uninitialised padding. */
 static char *reserve_block(lehr_context *context, lehr_device *device, int64_t bytes) {
     if (!context->block)
         context->block = lehr_tensor_create(context, LEHR_U8, LEHR_INTS(FIRST_BLOCK_BYTES));
@@ -138,7 +138,7 @@ static bool run_on_device(lehr_context *context, lehr_program *program, const le
         return false;
     if (context->while_running.call) {
         context->while_running.call(context->while_running.user);
-        context->error.status = LEHR_OK; /* the step is under way, and the next one meets the error again */
+        context->error.status = LEHR_OK; /* the step is already queued, and the next step will hit the error again */
     }
     const bool waits = end > assigned || !lehr_is_shared(device);
     const bool ok = !waits || memory->download(device, on_host + assigned, on_device + assigned, end - assigned);
@@ -173,7 +173,7 @@ bool lehr_launch_program(lehr_context *context, lehr_program *program, const leh
                                       .error = &context->error,
                                       .link = bindings->is_isolated ? NULL : &context->link,
                                       .trace = bindings->is_isolated ? NULL : &context->trace};
-    context->link.pulse.advances++;
+    context->link.activity.advances++;
     if (device->ops->memory)
         return mark_reads(recording->arena, bindings->graph, list) && run_on_device(context, program, &arguments, list);
     for (int i = 0; i < list.count; i++)

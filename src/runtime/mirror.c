@@ -33,7 +33,7 @@ void lehr_tensor_write_part(lehr_tensor *tensor, int64_t offset, const void *fro
     memcpy(on_host + offset, from, (size_t)bytes);
 }
 
-/* The threads that load batches call this on tensors that they share, which it then only reads. */
+/* Loader threads call this on shared tensors, so it writes a flag only if that changes it. */
 void *lehr_tensor_data(const lehr_tensor *tensor) {
     lehr_tensor *exposed = (lehr_tensor *)tensor;
     if (!exposed || !lehr_need_whole(exposed, "tensor_data"))

@@ -5,7 +5,7 @@
 #include "runtime/devices.h"
 #include "runtime/symbols.h"
 
-/* Everything that a backend reads, but for places. Dead nodes leave no trace, not even in the others' numbers. */
+/* The cache key: everything that a backend reads, except places. Dead nodes affect nothing, not even the numbering. */
 static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
     lehr_words words = {0};
     const bool *live = lehr_live_nodes(g, g->arena);
@@ -31,7 +31,7 @@ static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
     return words;
 }
 
-/* At 128 bits, no two graphs will ever share a signature. */
+/* The key is hashed to 128 bits, at which a collision is not a practical concern. */
 static void **slot_for(lehr_context *context, const lehr_words *words) {
     const XXH128_hash_t signature = XXH3_128bits(words->at, (size_t)words->count * sizeof *words->at);
     return lehr_map_slot(&context->program_by_signature, &signature, sizeof signature);
@@ -41,7 +41,8 @@ typedef struct {
     lehr_context *context;
     const lehr_graph *recorded;
     lehr_graph pinned;
-    /* Recordings that differ may be one graph once their symbols are pinned, so a program has a slot for each. */
+    /* Different recordings may be the same graph once their symbols are pinned, so the program is cached under both
+     * keys. */
     void **recorded_slot, **pinned_slot;
 } lookup;
 
@@ -64,12 +65,12 @@ static void look_up(void *argument) {
 
 lehr_program *lehr_compile_on(lehr_context *context, lehr_device *device, const lehr_graph *g,
                               lehr_description *description) {
-    const char *earlier_excuse = lehr_set_excuse(&context->link, "compiling");
+    const char *earlier_work = lehr_set_slow_work(&context->link, "compiling");
     uint64_t transfer_order = 0;
     lehr_graph watched = *g;
     watched.transfer_order = &transfer_order;
     lehr_program *program = lehr_failed(context) ? NULL : device->ops->compile(device, &watched, description);
-    lehr_set_excuse(&context->link, earlier_excuse);
+    lehr_set_slow_work(&context->link, earlier_work);
     if (program) {
         program->device = device;
         program->transfer_order = transfer_order;

@@ -56,7 +56,7 @@ lehr_status lehr_gather_bytes(lehr_context *context, const void *mine, void *all
     return lehr_take_status(context);
 }
 
-/* A gather in which the root has the last shard. For root 0 that is the only one, and `data` can be the whole. */
+/* An all-gather in which the root has the last shard. For root 0 that is the only shard, so `data` can be the whole. */
 static bool broadcast(lehr_context *context, int root, void *data, int64_t bytes) {
     if (root == 0)
         return lehr_gather_shards(context, data, bytes, bytes);

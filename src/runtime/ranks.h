@@ -6,10 +6,9 @@
 
 /* Fills in the other ranks' shards of `whole`, whether or not an error is pending. */
 bool lehr_gather_shards(lehr_context *context, void *whole, int64_t bytes, int64_t shard_bytes);
-/* If any rank has an error pending, all come out with that of the lowest such rank, which names it. True if none has.
- */
+/* If any rank has an error pending, all get that of the lowest such rank, with its number. True if none has. */
 bool lehr_agree_on_error(lehr_context *context);
-/* Connects the ranks' devices now and not in the first step, so that a job that cannot run is refused at once. */
+/* Connects the ranks' devices before the first step, so that a job that cannot run fails early. */
 bool lehr_connect_devices(lehr_context *context);
 
 #endif

@@ -8,7 +8,7 @@
 #include "ops/checks.h"
 #include "runtime/context.h"
 
-/* Training, evaluation and a few sizes that turn dynamic stay well below this. */
+/* Training, evaluation and a few sizes that become dynamic need far fewer programs than this. */
 enum { VARIANTS_WORTH_A_WARNING = 10 };
 
 /* The nearest graph */
@@ -40,7 +40,7 @@ static distance distance_between(const lehr_graph *a, const lehr_graph *b) {
     return (distance){a->nodes.count + b->nodes.count - 2 * (head + tail), other_nodes};
 }
 
-/* The latest among equals. NULL if there is none of its kind. */
+/* The most similar known graph, and the latest among equals. NULL if there is none of its kind. */
 static const lehr_known_graph *nearest_to(const lehr_context *context, const lehr_known_graph *now) {
     const lehr_known_graph *nearest = NULL;
     distance least = {0};
@@ -65,11 +65,7 @@ typedef struct {
 
 static const char same_ops[] = "record the same ops at every step, and choose between values with lehr_where";
 
-static const char *size_text(lehr_graph *g, lehr_size size) {
-    lehr_text text = {.arena = g->arena};
-    lehr_sizes_write(&text, g->sizes, size);
-    return lehr_string(&text);
-}
+static const char *size_text(lehr_graph *g, lehr_size size) { return lehr_sizes_text(g->arena, g->sizes, size); }
 
 static const char *type_text(lehr_graph *g, const lehr_node *n) {
     lehr_text text = {.arena = g->arena};
@@ -85,7 +81,7 @@ static const char *op_text(lehr_graph *g, const lehr_node *n) {
     return lehr_string(&text);
 }
 
-/* With as few digits as tell the number from its neighbours. */
+/* Prints the constant with the fewest digits that read back as the same number. */
 static const char *constant_text(lehr_graph *g, const lehr_node *n) {
     const lehr_scalar number = LEHR_ATTRIBUTES(constant, n)->number;
     if (!lehr_is_float(n->type.dtype))
@@ -218,7 +214,7 @@ static void warn_if_many(lehr_context *context, int family, change latest) {
     int variants = 1;
     LEHR_EACH (known, context->known_graphs)
         variants += known->family == family;
-    if (variants == VARIANTS_WORTH_A_WARNING && !context->recording.is_kept) /* each kept step is meant */
+    if (variants == VARIANTS_WORTH_A_WARNING && !context->recording.is_kept) /* kept steps are compiled on purpose */
         lehr_warn(context,
                   "a step keeps recompiling: it has %d programs, and this time %s; %s (LEHR_LOG=recompiles shows each)",
                   variants, latest.what, latest.remedy);

@@ -1,4 +1,4 @@
-/* Says why a step needed another program, by comparing its graph with the nearest one that has a program. */
+/* Explains a recompile, by comparing the new graph with the most similar one that was compiled before. */
 #ifndef LEHR_RUNTIME_RECOMPILES_H
 #define LEHR_RUNTIME_RECOMPILES_H
 
@@ -15,8 +15,7 @@ typedef struct {
     LEHR_LIST(lehr_constraint) specialisations; /* only their sizes */
 } lehr_known_graph;
 
-/* Logs what is new in `g`, which has just got a program, and keeps it for later comparisons. Use within lehr_protect.
- */
+/* Logs what is new in `g`, which has just been compiled, and keeps it for later comparisons. Use it in lehr_protect. */
 void lehr_note_new_graph(lehr_context *context, const lehr_graph *g, bool is_prefix);
 
 #endif

@@ -21,7 +21,7 @@ lehr_graph *lehr_begin(lehr_context *context) {
     return &r->graph;
 }
 
-void lehr_give_back_keys(lehr_context *context) {
+void lehr_rewind_random_keys(lehr_context *context) {
     if (context->recording.graph.keys.stream == lehr_keys_of_step(context, context->steps - 1).stream)
         context->steps--;
 }
@@ -35,7 +35,7 @@ bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor)
     return !lehr_stopped(g) && tensor;
 }
 
-static bool enrol(lehr_graph *g, const char *op, lehr_tensor *tensor) {
+static bool register_tensor(lehr_graph *g, const char *op, lehr_tensor *tensor) {
     if (!lehr_check_tensor(g, op, tensor))
         return false;
     if (tensor->recorded.stamp != g->stamp) {
@@ -60,7 +60,7 @@ static lehr_value refuse_two_roles(lehr_graph *g, const char *op) {
 }
 
 lehr_value lehr_local_input(lehr_graph *g, lehr_tensor *tensor) {
-    if (!enrol(g, "input", tensor))
+    if (!register_tensor(g, "input", tensor))
         return LEHR_NO_VALUE;
     if (tensor->recorded.is_output)
         return refuse_two_roles(g, "input");
@@ -99,7 +99,7 @@ lehr_value lehr_number(lehr_graph *g, double number) {
 
 void lehr_output(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
     const lehr_node *n = lehr_node_of(g, value);
-    if (!n || !enrol(g, "output", tensor))
+    if (!n || !register_tensor(g, "output", tensor))
         return;
     if (tensor->recorded.is_output || lehr_has_value(tensor->recorded.input)) {
         refuse_two_roles(g, "output");
@@ -124,7 +124,7 @@ static lehr_value as_contents(lehr_graph *g, lehr_value value, const lehr_type *
 
 void lehr_local_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value) {
     const lehr_type *held = lehr_type_of(g, lehr_local_input(g, tensor));
-    /* What reads the tensor from here on sees new data, with no history to differentiate. */
+    /* Later readers of the tensor see the new value, and no gradient flows through it. */
     value = lehr_detach(g, as_contents(g, value, held));
     if (!lehr_has_value(value))
         return;

@@ -24,14 +24,14 @@ typedef struct {
     bool training;
 } lehr_module_mode;
 
-/* An argument or a result of a step that is to be kept. Each run lends the tensor its memory. */
+/* An argument or a result of a kept step. Each run points the tensor at the caller's memory. */
 typedef struct {
     lehr_tensor *tensor;
     const lehr_node *node;
     int released_at; /* the first stage that may not read the argument, or 0 if all may */
 } lehr_given_array;
 
-/* How many of each came before it. */
+/* A pause between stages: how many outputs and requirements were recorded before it. */
 typedef struct {
     int outputs, requirements;
 } lehr_pause;
@@ -41,13 +41,13 @@ typedef struct {
     lehr_arena arena; /* reset by each lehr_begin */
     uint32_t latest_stamp;
     LEHR_LIST(lehr_recorded_input) inputs; /* by slot */
-    LEHR_LIST(lehr_tensor *) outputs;      /* beside the graph's first outputs */
+    LEHR_LIST(lehr_tensor *) outputs;      /* parallel to the graph's first outputs */
     LEHR_LIST(lehr_graph_break) breaks;
     LEHR_LIST(lehr_module_mode) modes;
     LEHR_LIST(lehr_bucket_report) buckets; /* without their overlaps */
-    int data_input_count;                  /* the tensors so far that are no module's or optimizer's */
+    int data_input_count;                  /* how many input tensors so far belong to no module or optimizer */
 
-    /* Only of a step that is, or is to be, kept. */
+    /* Only for a kept step. */
     LEHR_LIST(lehr_size) sizes;
     LEHR_LIST(lehr_given_array) arguments, results;
     LEHR_LIST(lehr_pause) pauses;
@@ -59,12 +59,12 @@ lehr_value lehr_add_input(lehr_graph *g, lehr_recorded_input input, const lehr_t
 /* lehr_input and lehr_assign for what this rank holds of a tensor: of a sharded one, its piece, as a vector. */
 lehr_value lehr_local_input(lehr_graph *g, lehr_tensor *tensor);
 void lehr_local_assign(lehr_graph *g, lehr_tensor *tensor, lehr_value value);
-/* Lets the next step draw the random numbers that this recording would have. */
-void lehr_give_back_keys(lehr_context *context);
+/* Rewinds the random stream, so that the next step draws the numbers that this recording would have drawn. */
+void lehr_rewind_random_keys(lehr_context *context);
 
 /* Completes the graph with its assignments and its gate. False if the recording has failed. */
 bool lehr_close_recording(lehr_graph *g);
-/* That the tensor is one of the graph's context. */
+/* Checks that the tensor belongs to the graph's context. */
 bool lehr_check_tensor(lehr_graph *g, const char *op, const lehr_tensor *tensor);
 
 #endif

@@ -1,5 +1,5 @@
-/* Running a kept step. The context's recording becomes the step's again, with this run's sizes, memory and keys, and
- * then runs as any other does. */
+/* Running a kept step. The step's recording is installed in the context, with this run's sizes, memory and random keys,
+ * and then runs like any other. */
 #include <inttypes.h>
 
 #include "base/integers.h"
@@ -34,11 +34,7 @@ static lehr_status finish(lehr_graph *g) {
 
 /* Sizes */
 
-static const char *size_text(lehr_graph *g, lehr_size size) {
-    lehr_text text = {.arena = g->arena};
-    lehr_sizes_write(&text, g->sizes, size);
-    return lehr_string(&text);
-}
+static const char *size_text(lehr_graph *g, lehr_size size) { return lehr_sizes_text(g->arena, g->sizes, size); }
 
 static void give_value(lehr_graph *g, lehr_size size, int64_t value) {
     const lehr_atom *symbol = lehr_atom_of(g->sizes, size);
@@ -72,7 +68,7 @@ static void bind_tensor(lehr_graph *g, const lehr_kept_input *input) {
                     lehr_type_text(g, input->type));
 }
 
-/* The recording checked its own sizes. It holds for others if each check would come out the same. */
+/* Recording checked only its own sizes. The graph is valid for other sizes if every check has the same outcome. */
 static void repeat_checks(lehr_graph *g, const lehr_step *step) {
     LEHR_EACH (symbol, g->symbols) {
         const int64_t recorded = step->recording.graph.symbol_values.at[symbol->number];
@@ -107,15 +103,15 @@ static bool bind_sizes(lehr_graph *g, const lehr_step *step, const int64_t *size
 
 /* Memory */
 
-/* Gives the bytes that the stand-in has in this run. */
-static int64_t lend(lehr_graph *g, lehr_tensor *stand_in, const lehr_type *type, const void *data) {
+/* Points the placeholder at the caller's memory, and returns its bytes in this run. */
+static int64_t lend(lehr_graph *g, lehr_tensor *placeholder, const lehr_type *type, const void *data) {
     static char nowhere; /* for an empty array, and one that this stage leaves alone */
     int64_t shape[LEHR_MAX_RANK];
     for (int axis = 0; axis < type->rank; axis++)
         shape[axis] = lehr_peek_size(g, type->size[axis]);
-    stand_in->memory = (lehr_memory){data ? (char *)data : &nowhere, INT64_MAX};
-    return lehr_tensor_reshape(stand_in, type->dtype, (lehr_ints){type->rank, shape})
-               ? stand_in->count * (int64_t)lehr_dtype_bytes(type->dtype)
+    placeholder->memory = (lehr_memory){data ? (char *)data : &nowhere, INT64_MAX};
+    return lehr_tensor_reshape(placeholder, type->dtype, (lehr_ints){type->rank, shape})
+               ? placeholder->count * (int64_t)lehr_dtype_bytes(type->dtype)
                : 0;
 }
 
@@ -184,7 +180,7 @@ static void run_stage(lehr_graph *g, const lehr_step *step, int stage, char *mem
     if (stage == 0)
         draw_keys(g);
     else
-        lehr_give_back_keys(g->context);
+        lehr_rewind_random_keys(g->context);
     lend_memory(g, step, memory);
     if (!lehr_stopped(g))
         lehr_run_graph(g->context, &step->stages[stage].bound);
@@ -218,7 +214,7 @@ int64_t lehr_step_memory_bytes(lehr_step *step, const int64_t *sizes) {
         return step ? 0 : -1;
     lehr_context *context = step->context;
     lehr_graph *g = resume(step);
-    lehr_give_back_keys(context);
+    lehr_rewind_random_keys(context);
     const int64_t bytes = bind_sizes(g, step, sizes) ? lend_memory(g, step, NULL) : -1;
     context->error.status = finish(g); /* it stays pending */
     return lehr_failed(context) ? -1 : bytes;

@@ -9,7 +9,7 @@
 #include "runtime/ranks.h"
 #include "runtime/sharding.h"
 
-/* What a requirement hands back. */
+/* The two outputs of a requirement. */
 typedef struct {
     int64_t position;
     lehr_scalar found;
@@ -25,7 +25,7 @@ static void add_assignments(lehr_recording *r) {
     }
 }
 
-void lehr_add_verdict(lehr_graph *g, const lehr_requirement *requirement) {
+void lehr_add_requirement_outputs(lehr_graph *g, const lehr_requirement *requirement) {
     LEHR_PUSH(g->arena, g->outputs, requirement->position);
     LEHR_PUSH(g->arena, g->outputs, requirement->found);
 }
@@ -36,7 +36,7 @@ static void add_gate(lehr_graph *g) {
     LEHR_EACH (requirement, g->requirements) {
         const lehr_value holds = lehr_eq(g, requirement->position->out, lehr_integer(g, INT64_MAX));
         open = lehr_has_value(open) ? lehr_logical_and(g, open, holds) : holds;
-        lehr_add_verdict(g, requirement);
+        lehr_add_requirement_outputs(g, requirement);
     }
     if (lehr_has_value(open) && g->assignments.count > 0)
         g->gate = lehr_node_of(g, open);
@@ -67,7 +67,8 @@ static void report(lehr_graph *g, const lehr_requirement *requirement, const ver
 }
 
 /* Reports the first requirement that failed, on whichever rank. */
-static void judge(lehr_context *context, const lehr_requirement *requirements, const verdict *verdicts, int count) {
+static void report_first_failure(lehr_context *context, const lehr_requirement *requirements, const verdict *verdicts,
+                                 int count) {
     bool others_know = false;
     int cause = -1;
     for (int i = 0; i < count; i++) {
@@ -102,10 +103,10 @@ void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound) {
     const lehr_bindings bindings = {bound->graph, inputs, outputs, bound->input_count};
     if (!lehr_stopped(g) && lehr_check_transfer_order(context, program) &&
         lehr_launch_program(context, program, &bindings))
-        judge(context, bound->requirements, verdicts, bound->requirement_count);
+        report_first_failure(context, bound->requirements, verdicts, bound->requirement_count);
 }
 
-/* A check that only its own rank knew of would let the others update alone. */
+/* A check that only one rank knew of could fail there while the other ranks update. */
 static void refuse_late_requirement(lehr_graph *g) {
     if (g->agreed_requirements == 0 || g->agreed_requirements == g->requirements.count)
         return;

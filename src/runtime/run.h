@@ -4,7 +4,7 @@
 
 #include "runtime/recording.h"
 
-/* A graph's ties to the world. Its outputs are the tensors' values, and then two for each requirement. */
+/* A graph with its inputs and outputs bound. Its outputs are the tensors' values, and then two for each requirement. */
 typedef struct {
     const lehr_graph *graph;
     lehr_recorded_input *inputs;
@@ -14,8 +14,8 @@ typedef struct {
 } lehr_bound_graph;
 
 /* Adds the two outputs that tell whether the requirement held. */
-void lehr_add_verdict(lehr_graph *g, const lehr_requirement *requirement);
-/* Finds the graph's program, runs it, and refuses the first requirement that does not hold. */
+void lehr_add_requirement_outputs(lehr_graph *g, const lehr_requirement *requirement);
+/* Finds the graph's program, runs it, and reports the first requirement that fails. */
 void lehr_run_graph(lehr_context *context, const lehr_bound_graph *bound);
 
 #endif

@@ -135,7 +135,7 @@ static bool compare(lehr_context *context, lehr_device *device, mode m) {
     if (!run_families(context, lehr_open_device(context, LEHR_BACKEND_EAGER, 0, NULL), m, &want) ||
         !run_families(context, device, m, &got))
         return false;
-    if (context->programs.at[context->programs.count - 1]->device != device) /* the eager backend stood in */
+    if (context->programs.at[context->programs.count - 1]->device != device) /* it fell back to the eager backend */
         return lehr_fail(context, LEHR_ERROR_FILE, "%s", context->error.message);
     for (int f = 0; f < FAMILY_COUNT; f++)
         for (int i = 0; i <= MOST_OPERANDS; i++) {

@@ -6,7 +6,7 @@
 
 /* It runs in a context of its own. A mismatch is LEHR_ERROR_DEVICE, and goes to the device's error like any failure. */
 bool lehr_self_test(const lehr_device *device);
-/* Likewise, unless this build of lehr has passed on a device of that identity before. The disk cache remembers. */
+/* Like lehr_self_test, but skipped if the disk cache says that this build has passed on a device of that identity. */
 bool lehr_self_test_once(const lehr_device *device);
 
 #endif

@@ -1,4 +1,4 @@
-/* A kept step's parts. It owns its recording, and lends it back to the context for each run. */
+/* The definition of a kept step. It owns its recording, and installs it in the context for each run. */
 #ifndef LEHR_RUNTIME_STEP_H
 #define LEHR_RUNTIME_STEP_H
 
@@ -35,7 +35,7 @@ struct lehr_step {
     LEHR_LIST(lehr_kept_array) carried;
 };
 
-/* A tensor that lies in the recording's arena and never has memory of its own. NULL on failure. */
-lehr_tensor *lehr_stand_in(lehr_graph *g, lehr_dtype dtype);
+/* A tensor in the recording's arena that never owns memory: each run points it at the caller's. NULL on failure. */
+lehr_tensor *lehr_placeholder_tensor(lehr_graph *g, lehr_dtype dtype);
 
 #endif

@@ -64,15 +64,15 @@ lehr_size lehr_bind_named(lehr_graph *g, const char *name, int64_t value) {
     return bind_marked(g, &(lehr_mark){lehr_sizes_symbol(g->sizes, name), 0, INT64_MAX}, 0, value);
 }
 
-/* What earlier steps gave an input. */
+/* The shapes that an input had in earlier steps. */
 typedef struct {
     int64_t first_shape[LEHR_MAX_RANK];
     lehr_axes varied;
     lehr_size symbol[LEHR_MAX_RANK]; /* fixed until it is needed */
 } history;
 
-/* An input is known by its place in the step and not by its tensor, which may be a new one every time. Mistaking one
- * input for another costs a symbol that was not needed, and never changes a result. */
+/* An input is identified by its position in the step, not by its tensor, which may be new every time. Confusing two
+ * inputs only costs an unneeded symbol, and never changes a result. */
 static history *history_of(lehr_recording *r, const lehr_tensor *tensor) {
     lehr_context *context = tensor->context;
     const int key[] = {r->data_input_count, r->graph.place.line, (int)tensor->dtype, tensor->rank};
@@ -144,8 +144,8 @@ static bool is_on_one_side(const lehr_graph *g, const lehr_constraint *c, const 
     return sides_of(g, c, symbol) == IN_A || sides_of(g, c, symbol) == IN_B;
 }
 
-/* How many symbols the constraint ties to a number, as H*W = 784 does, or B*F = 32*B once B is cancelled. None if it
- * ties symbols to each other, or only asks that one be a multiple of something. */
+/* How many symbols the constraint ties to a number, as in H*W = 784, or B*F = 32*B once B is cancelled. It is 0 if the
+ * constraint ties symbols to each other, or only requires one to be a multiple of something. */
 static int count_tied(lehr_graph *g, const lehr_constraint *c) {
     int count = 0, sides = 0;
     LEHR_EACH (symbol, g->symbols) {
@@ -159,7 +159,7 @@ static int count_tied(lehr_graph *g, const lehr_constraint *c) {
     return c->kind == LEHR_CONSTRAINT_EQUAL && sides != IN_BOTH ? count : 0;
 }
 
-/* Whether the number may be the size of another input, which is free to change with the marked one. */
+/* Whether the number may be the size of another input, which could change together with the marked one. */
 static bool is_size_of_unmarked_data(const lehr_recording *r, int64_t number) {
     LEHR_EACH (input, r->inputs) {
         const lehr_tensor *tensor = input->tensor;
@@ -231,7 +231,7 @@ static bool pin_tied(lehr_graph *g) {
 
 bool lehr_pin_symbols(lehr_recording *r) {
     lehr_graph *g = &r->graph;
-    if (!r->is_kept && r->arguments.count + r->results.count > 0) /* all compiling starts here */
+    if (!r->is_kept && r->arguments.count + r->results.count > 0) /* every compile passes through here */
         return lehr_fail(g->context, LEHR_ERROR_ARGUMENT,
                          "the step has arguments or results, which only lehr_step_run gives; end it with lehr_keep");
     LEHR_EACH (symbol, g->symbols)
@@ -243,7 +243,7 @@ bool lehr_pin_symbols(lehr_recording *r) {
     return !lehr_stopped(g);
 }
 
-static lehr_value put_in_numbers(lehr_graph *g, const lehr_node *n, void *pins) {
+static lehr_value substitute_pins(lehr_graph *g, const lehr_node *n, void *pins) {
     lehr_node pinned = *n;
     for (int axis = 0; axis < n->type.rank; axis++)
         pinned.type.size[axis] = lehr_sizes_substitute(g->sizes, n->type.size[axis], pins);
@@ -272,7 +272,7 @@ static void rewrite_with_pins(void *argument) {
     LEHR_EACH (symbol, g->symbols)
         if (symbol->is_pinned)
             pins[symbol->number] = g->symbol_values.at[symbol->number];
-    lehr_rewrite(p->pinned, put_in_numbers, pins, LEHR_KEEP_EQUAL_NODES);
+    lehr_rewrite(p->pinned, substitute_pins, pins, LEHR_KEEP_EQUAL_NODES);
 }
 
 bool lehr_pinned_graph(const lehr_recording *r, const lehr_graph *g, lehr_graph *pinned) {

@@ -1,4 +1,4 @@
-/* A tensor's parts. */
+/* The definition of lehr_tensor. */
 #ifndef LEHR_RUNTIME_TENSOR_H
 #define LEHR_RUNTIME_TENSOR_H
 
@@ -11,7 +11,7 @@ typedef struct {
     int64_t min, max;
 } lehr_mark;
 
-/* A tensor's part in one recording; the rest means nothing under another stamp. */
+/* A tensor's role in the recording with this stamp. Under any other stamp the fields are stale. */
 typedef struct {
     uint32_t stamp;
     lehr_value input, latest; /* of a sharded tensor, this rank's piece */
@@ -55,9 +55,9 @@ struct lehr_tensor {
     lehr_sharding sharding;
     int weight_number; /* of a parameter that is sharded, or will be when it is settled; from 1, alike on all ranks */
     lehr_fill fill;    /* the latest */
-    bool is_as_filled; /* nothing has been written since */
+    bool is_as_filled; /* nothing has been written since that fill */
     bool is_settled;   /* it stays as sharded or as whole as it is */
-    int loads;         /* from a file */
+    int loads;         /* how often it was loaded from a file */
 };
 
 static inline int64_t lehr_bytes_in(const lehr_tensor *tensor) {
@@ -77,9 +77,9 @@ static inline bool lehr_is_assigned(const lehr_tensor *tensor) {
 bool lehr_tensor_reshape(lehr_tensor *tensor, lehr_dtype dtype, lehr_ints shape);
 /* Likewise to the type at the sizes of this step. */
 bool lehr_tensor_take_type(lehr_graph *g, lehr_tensor *tensor, const lehr_type *type);
-/* Writes the elements of its latest fill again. */
+/* Regenerates the elements of the tensor's latest fill. */
 void lehr_repeat_fill(lehr_tensor *tensor);
-/* Whether a dynamic size may be called so. */
+/* Whether the name is valid for a dynamic size. */
 bool lehr_is_size_name(const char *name);
 
 #endif

@@ -1,11 +1,11 @@
-/* Finds chains: kernels over the same rows that can run a few rows at a time, so that the wide arrays between them are
- * never whole. A linear layer and its cross-entropy make one:
+/* Finds chains: kernels over the same rows that can run one block of rows at a time, so that the wide arrays between
+ * them are never materialised in full. A linear layer and its cross-entropy form one:
  *
  *   logits = x W'   ->   loss, d logits   ->   dx = d logits W
  *                                         ->   dW = d logits' x
  *
- * The first three are its members, and are moved together. The last sums over the rows. It is a tail: it takes in its
- * terms with the chain, and finishes where it stands, which is after the gate. */
+ * The first three are *members*, and are moved next to each other. The last sums over the rows, and is a *tail*: it
+ * accumulates its terms as the chain runs, and its epilogue runs in its original position, after the gate. */
 #include <string.h>
 
 #include "schedule/placement.h"
@@ -29,7 +29,7 @@ static lehr_placed *kernel_at(const chain *c, int position) {
     return (lehr_placed *)c->p->schedule->kernels.at[position];
 }
 
-/* The one stride with which the axes together run through A, or through B; false if there is none. */
+/* Merges the axes into one, with a single stride in A or in B; false if that is not possible. */
 static bool merge_axes(lehr_sizes *s, const lehr_product_axis *axes, int rank, bool of_b, lehr_size *extent,
                        lehr_size *stride) {
     *extent = lehr_fixed(1);
@@ -44,7 +44,7 @@ static bool merge_axes(lehr_sizes *s, const lehr_product_axis *axes, int rank, b
     return !lehr_is(*extent, 1);
 }
 
-/* Whether the contraction's rows, or its terms, are the chain's rows; and how far apart they lie in A. */
+/* Whether the contraction's rows, or its summed axes, are the chain's rows. Also gives their stride in A. */
 static bool runs_along(const chain *c, const lehr_contraction *x, bool by_terms, lehr_size *a_stride) {
     const lehr_product_axis *axes = by_terms ? x->sum : x->row;
     const int rank = by_terms ? x->sum_rank : x->row_rank;
@@ -54,7 +54,7 @@ static bool runs_along(const chain *c, const lehr_contraction *x, bool by_terms,
            (by_terms || lehr_is(b_stride, 0));
 }
 
-/* An access that is in bounds in every row, and moves by the buffer's whole width from row to row, stays in its row. */
+/* An access stays in its row if it is in bounds in every row, and its row stride is the buffer's whole width. */
 static bool is_width(const chain *c, const lehr_buffer *buffer, lehr_size stride) {
     return lehr_same(buffer->count, lehr_sizes_mul(c->sizes, c->rows, stride));
 }
@@ -87,7 +87,7 @@ static void add_member(chain *c, lehr_placed *k) {
             LEHR_PUSH(c->p->arena, c->wide, s->buffer);
 }
 
-/* Takes in every reader of every wide buffer. */
+/* Adds every reader of every wide buffer to the chain; false if one cannot join. */
 static bool grow(chain *c) {
     for (int i = 0; i < c->wide.count; i++) {
         const lehr_buffer *buffer = c->wide.at[i];
@@ -125,7 +125,7 @@ static bool is_written_by_rows(const chain *c, const lehr_buffer *buffer) {
     return buffer->kind == LEHR_BUFFER_TEMPORARY && s->kind != LEHR_COLUMN_REDUCE && stays_in_row(c, buffer, s->index);
 }
 
-/* Whether the kernel needs nothing of the members' but what they have made in the rows at hand. */
+/* Whether the kernel reads the members' results only in the current block of rows. */
 static bool reads_by_rows(const chain *c, const lehr_placed *k) {
     const lehr_contraction *x = lehr_is_contraction(&k->kernel) ? k->kernel.contraction : NULL;
     const bool is_tail = c->roles[k->position] == TAIL;
@@ -156,8 +156,8 @@ static void come_before(chain *c, const lehr_placed *k) {
         c->comes_before[k->position] = true;
 }
 
-/* Marks the kernels that the chain needs; false if one of them needs the chain. */
-static bool find_forerunners(chain *c, int first) {
+/* Marks the kernels that the chain depends on; false if one of them depends on the chain. */
+static bool find_predecessors(chain *c, int first) {
     LEHR_EACH (member, c->members)
         LEHR_EACH (need, (*member)->needs)
             come_before(c, *need);
@@ -204,7 +204,7 @@ static bool try_chain(chain *c, lehr_placed *first, int number) {
         LEHR_EACH (k, *list)
             if (!reads_by_rows(c, *k))
                 return false;
-    if (!find_forerunners(c, first->position))
+    if (!find_predecessors(c, first->position))
         return false;
     move_together(c, first->position);
     LEHR_EACH (member, c->members)

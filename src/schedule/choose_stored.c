@@ -1,12 +1,12 @@
-/* Chooses the nodes that are computed once and stored. Each of the others is computed anew within every reader.
+/* Chooses the nodes that are computed once and stored. Every other node is inlined into each of its readers.
  *
- * Storing costs nothing if all readers end up in the kernel that stores, since the buffer is then dropped. */
+ * Storing is free if all readers end up in the kernel that stores, since the buffer is then dropped. */
 #include "base/integers.h"
 #include "ops/transfer.h"
 #include "schedule/fuse.h"
 
 enum {
-    WORTH_REPEATING = 24, /* an exp and a few additions: less than the trip to memory and back */
+    WORTH_REPEATING = 24, /* an exp and a few additions: cheaper than a store and a load */
     LARGEST_EXPRESSION = 256,
     COST_OF_INDEXING = 4,
     DEEPEST_VIEWS = 40,    /* lowering recurses through them */
@@ -15,11 +15,11 @@ enum {
 
 typedef struct {
     int readers;             /* through any views */
-    bool wanted;             /* by a reader that cannot afford to compute it in place */
+    bool wanted;             /* by a reader for which inlining it would be wasteful */
     bool is_invoked_on;      /* by a routine, which reads it from memory */
-    bool multiplied;         /* by a contraction, likewise */
+    bool multiplied;         /* by a contraction, which also reads it from memory */
     int cost;                /* of one element, from stored values */
-    int depth;               /* of the longest chain of views, likewise */
+    int depth;               /* of the longest chain of views above a stored value */
     const lehr_node *source; /* the stored value of its own size that it reads */
     bool has_more_sources;
 } facts;
@@ -81,7 +81,7 @@ static int depth_of(lehr_graph *g, const lehr_node *n, const facts *all) {
 
 static bool is_narrowing(const lehr_node *n) { return lehr_applies(n, LEHR_FN_CAST) && lehr_is_half(n->type.dtype); }
 
-/* Whether a contraction can do the node's work as it reads: it widens anything, and rounds an input. */
+/* Whether a contraction can do this cast as it loads: any widening, or the rounding of an input. */
 static bool is_converted_on_reading(const lehr_graph *g, const lehr_node *n) {
     if (!g->target->converts_operands || !is_narrowing(n))
         return g->target->converts_operands && lehr_is_widening(n);
@@ -91,7 +91,7 @@ static bool is_converted_on_reading(const lehr_graph *g, const lehr_node *n) {
     return n->op == &lehr_op_input;
 }
 
-/* Computed anew in the backward pass, an embedding's rows would keep all of its gathered table in memory. */
+/* If an embedding's rows were recomputed in the backward pass, its whole gathered table would stay in memory. */
 static bool reads_gathered_weight(const lehr_node *n) {
     for (int i = 0; i < n->in_count; i++) {
         const lehr_node *x = n->in[i];
@@ -117,13 +117,13 @@ static bool is_worth_storing(lehr_graph *g, const lehr_node *n, const facts *f) 
         return true;
     if (is_narrowing(n) && f->source && f->source->op->kind == LEHR_OP_KERNEL)
         return true; /* in place of the kernel's f32 result */
-    const bool is_dear = f->has_more_sources || f->cost > WORTH_REPEATING;
-    return (f->readers > 1 && is_dear) || f->cost > LARGEST_EXPRESSION ||
+    const bool is_expensive = f->has_more_sources || f->cost > WORTH_REPEATING;
+    return (f->readers > 1 && is_expensive) || f->cost > LARGEST_EXPRESSION ||
            (n->op == &lehr_op_fold && lehr_windows_overlap(g, n));
 }
 
 void lehr_choose_stored(lehr_graph *g, lehr_node_plan *plans) {
-    /* An assignment then reads no state but its own, whatever its value was computed from. */
+    /* An assignment then reads only its own old value, so no assignment can see another's result. */
     LEHR_EACH (assignment, g->assignments)
         plans[assignment->value->id].is_stored = true;
     if (g->gate)

@@ -21,7 +21,7 @@ typedef struct {
     int *visitor;     /* by node: the latest kernel that reached it, counted from 1 */
     buffer_use *uses; /* by buffer */
 
-    int number; /* of the kernel in hand, counted from 1 */
+    int number; /* of the current kernel, counted from 1 */
     double rows, columns;
 } survey;
 

@@ -5,7 +5,7 @@
 #include "ir/description.h"
 #include "kernel/kernel.h"
 
-/* `symbols` has the counts of slots too. Returns the reports, one for each kernel, for the backend to add to. */
+/* `symbols` includes the kernels' slot counts. Returns one report for each kernel, which the backend may add to. */
 lehr_kernel_report *lehr_describe_schedule(lehr_description *description, lehr_backend backend, const lehr_graph *g,
                                            const lehr_schedule *schedule, const int64_t *symbols);
 

@@ -1,4 +1,4 @@
-/* Makes a statement of each stored node, with all that is not stored inlined, and finds it a kernel. */
+/* Makes a statement of each stored node, with all unstored nodes inlined, and places it in a kernel. */
 #include "schedule/fuse.h"
 
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "passes/tile_form.h"
 #include "schedule/pending_statement.h"
 
-enum { FEW_ROWS = 32 /* are summed in place sooner than through slots */ };
+enum { FEW_ROWS = 32 /* so few rows are summed serially, without partial results in slots */ };
 
 static lehr_buffer *new_buffer(lehr_fuser *f, lehr_buffer_kind kind, const lehr_node *n, int64_t slot) {
     return lehr_new_buffer(&f->placement, kind, n->type.dtype, lehr_element_count(f->g->sizes, &n->type), (int)slot);
@@ -56,7 +56,7 @@ static void write_total_of_slots(lehr_fuser *f, const lehr_pending_statement *pe
         &f->lowering, &(lehr_serial_reduction){s->function, 1, {pending->slots}, slot_element, pending}, at);
 }
 
-/* Leaves the parts in a buffer of slots, and turns `total` into the statement that combines them. */
+/* Writes partial results to a buffer of slots, and turns `total` into the statement that combines them. */
 static void reduce_columns(lehr_fuser *f, lehr_pending_statement parts, lehr_pending_statement *total) {
     lehr_buffer *slots = parts.statement.buffer = new_buffer(f, LEHR_BUFFER_TEMPORARY, total->domain, 0);
     parts.statement.kind = LEHR_COLUMN_REDUCE;
@@ -113,7 +113,7 @@ static void scatter(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer) {
     lehr_axes columns;
     lehr_kernel *k = lehr_place_statement_alone(f, &add, NULL, &columns);
     const lehr_axes rows = lehr_long_axes(&add.domain->type) & ~columns;
-    /* Elements that differ only along the indexed axes may land on one place, so one task takes them all, in order. */
+    /* Elements that differ only along the indexed axes may collide, so one task takes them all, in order. */
     for (int axis = 0; axis < add.domain->type.rank; axis++)
         if (lehr_indexed_axis(n, axis) == LEHR_ATTRIBUTES(axis, n)->axis) {
             k->whole_columns = k->whole_columns || lehr_has_axis(rows, axis);
@@ -130,7 +130,7 @@ static void write_product(lehr_fuser *f, const lehr_pending_statement *pending, 
     s->value = lehr_expr_product(f->lowering.exprs);
 }
 
-/* The node in memory: where it lies already, or else stored now. */
+/* The node as a view of a buffer. It is stored now if it is not such a view already. */
 static lehr_strided in_memory(lehr_fuser *f, const lehr_node *n) {
     lehr_strided view;
     if (!lehr_strides_of(&f->lowering, n, &view)) {
@@ -158,7 +158,7 @@ static lehr_strided in_row_major_memory(lehr_fuser *f, const lehr_node *n) {
     return dense;
 }
 
-/* Where the nodes of all results of the invocation that `n` belongs to are kept. */
+/* The list, by result number, of the nodes that share `n`'s invocation. */
 static const lehr_node **results_with(lehr_fuser *f, const lehr_node *n) {
     lehr_node any = *n;
     any.type = (lehr_type){0};
@@ -211,7 +211,7 @@ static lehr_buffer *compute(lehr_fuser *f, const lehr_node *n) {
     } else {
         lehr_pending_statement pending =
             n->op == &lehr_op_reduce ? pending_reduction(f, n, buffer) : lehr_pending_copy(f, n, buffer);
-        /* In a kernel that the gate needs, a new value could not be assigned on the spot. */
+        /* Order the new value after the gate, so that its assignment can be fused into the same kernel. */
         if (f->is_assigned[n->id] && f->g->gate)
             pending.statement.waits_for = f->lowering.storage[f->g->gate->id].buffer;
         lehr_place_statement(f, &pending);
@@ -267,8 +267,8 @@ static void store_all(lehr_fuser *f, const lehr_node_plan *plans, const bool *ch
     }
 }
 
-/* An output that lies in a temporary as it should is computed straight into its place. A transfer's result cannot be,
- * as other temporaries lie within it. */
+/* An output that is a dense, row-major temporary is computed directly into the output's memory. A transfer's result
+ * cannot be, as other temporaries are slices of it. */
 static bool take_over_temporary(lehr_fuser *f, const lehr_node *n, int slot) {
     lehr_strided view;
     if (!lehr_strides_of(&f->lowering, n, &view) || view.buffer->kind != LEHR_BUFFER_TEMPORARY ||
@@ -313,7 +313,7 @@ lehr_schedule *lehr_fuse(lehr_graph *g) {
     }
     LEHR_EACH (assignment, g->assignments)
         f.is_assigned[assignment->value->id] = true;
-    /* First what the gate needs, and then the rest: the updates, and the gradients that it knows by a bound. */
+    /* First what the gate needs, and then the rest: the updates, and the gradients that the gate only bounds. */
     store_all(&f, plans, gate_needs);
     store_all(&f, plans, lehr_live_nodes(g, arena));
     for (int slot = 0; slot < g->outputs.count; slot++) {

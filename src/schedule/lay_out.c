@@ -1,7 +1,8 @@
 /* Chooses the order of each value's axes in memory.
  *
- * Inputs are row-major, and a contraction puts its vector axis innermost, which makes convolutions channels-last. Every
- * other node follows its operand with the best reason. One with no good reason of its own then follows its reader. */
+ * Inputs are row-major, and a contraction puts its vector axis innermost, which makes convolutions channels-last. A
+ * forward sweep gives every other node the layout of the operand with the strongest `reason`. A backward sweep then
+ * gives each node that has no strong reason the layout of its reader. */
 #include "kernel/routine.h"
 #include "passes/tile_form.h"
 #include "schedule/fuse.h"
@@ -97,7 +98,7 @@ static reason follow_operands(lehr_graph *g, const lehr_node *n, lehr_node_plan 
     return best;
 }
 
-/* A value that is broadcast is read many times, so it is worth a copy to have it lie along its reader's vectors. */
+/* A broadcast value is read many times, so it is worth a copy that is contiguous along its reader's vectors. */
 static bool is_read_across(const lehr_node *reader, const lehr_node *x, const lehr_layout *now,
                            const lehr_layout *wanted) {
     return reader->op == &lehr_op_broadcast && (x->op->kind == LEHR_OP_VIEW || x->op->kind == LEHR_OP_ELEMENT) &&

@@ -1,10 +1,10 @@
-/* A statement is first written in the rows and columns that suit it best. If a neighbouring kernel covers the same
- * elements, it is written again in that kernel's terms, and joins it if it can. */
+/* A statement is first drafted with the rows and columns that suit it best. If a neighbouring kernel covers the same
+ * elements, it is drafted again with that kernel's loops, and fused into it if possible. */
 #include "schedule/pending_statement.h"
 
 enum {
     WIDEST_VECTOR = 16,
-    LONG_ROW = 128, /* from here on a part-filled last vector hardly matters */
+    LONG_ROW = 128, /* from this length on, a partly filled last vector hardly matters */
 };
 
 /* A pending statement, written for one choice of columns. */
@@ -14,7 +14,7 @@ typedef struct {
     lehr_size rows, columns;
 } draft;
 
-/* The statement's `count` innermost axes; false if it has not as many that may be columns. */
+/* Makes the statement's `count` innermost axes the columns; false if fewer than that may be columns. */
 static bool shape_draft(lehr_fuser *f, const lehr_pending_statement *pending, int count, draft *d) {
     const lehr_type *type = &pending->domain->type;
     *d = (draft){.statement = pending->statement};
@@ -68,7 +68,8 @@ static int scattered_indices(lehr_fuser *f, const lehr_statement *s) {
     return t.count;
 }
 
-/* The innermost axis makes the columns. If that leaves vectors part empty, more axes do, for as long as it is free. */
+/* The innermost axis forms the columns. If that leaves vectors partly empty, more axes are added, as long as no more
+ * indices become scattered. */
 static draft best_draft(lehr_fuser *f, const lehr_pending_statement *pending) {
     draft best, wider;
     if (!shape_draft(f, pending, 1, &best))

@@ -36,19 +36,19 @@ static inline const lehr_layout *lehr_layout_of(const lehr_fuser *f, const lehr_
     return &f->lowering.storage[n->id].layout;
 }
 
-/* Copies the elements of `n`, which are computed on the spot unless it is stored. */
+/* A statement that writes the elements of `n` to the buffer. They are computed inline unless `n` is stored. */
 lehr_pending_statement lehr_pending_copy(lehr_fuser *f, const lehr_node *n, lehr_buffer *buffer);
 /* Overwrites an input's buffer with a stored value, if the gate is open. */
 lehr_pending_statement lehr_pending_assignment(lehr_fuser *f, const lehr_node *value, lehr_buffer *buffer);
 
-/* Finds the inputs that are assigned all of an all_gather and are not read after it, and leaves each of those
- * assignments only this rank's shard. */
+/* Finds inputs that are overwritten by the whole result of an all_gather, and are not read after it. The gather then
+ * fills them in place, and the assignment writes only this rank's shard. */
 void lehr_gather_in_place(lehr_fuser *f, const bool *gate_needs);
 void lehr_fuse_transfer(lehr_fuser *f, const lehr_node *n);
 
 /* Writes the statement into a kernel that covers the same elements, if it can join one, and else into a new one. */
 lehr_kernel *lehr_place_statement(lehr_fuser *f, const lehr_pending_statement *pending);
-/* Into a new one in any case, which takes the contraction if that is not NULL. Gives the axes of its columns too. */
+/* Always starts a new kernel, with the contraction if that is not NULL. Also gives the axes that form its columns. */
 lehr_kernel *lehr_place_statement_alone(lehr_fuser *f, const lehr_pending_statement *pending,
                                         const lehr_contraction *contraction, lehr_axes *column_axes);
 

@@ -6,9 +6,9 @@
 #include "base/integers.h"
 
 enum {
-    MAX_STATEMENTS = 24,    /* beyond that, registers run out */
-    MAX_MOVED = 64,         /* kernels brought forward for one statement; this bounds the search */
-    MAX_FELLOW_READERS = 4, /* tried for each buffer */
+    MAX_STATEMENTS = 24,   /* beyond that, registers run out */
+    MAX_MOVED = 64,        /* kernels brought forward for one statement; this bounds the search */
+    MAX_OTHER_READERS = 4, /* tried for each buffer */
 };
 
 typedef lehr_buffer_use use;
@@ -62,7 +62,7 @@ lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s) {
         qsort(found.at, (size_t)found.count, sizeof(lehr_placed *), latest_first);
     LEHR_EACH (load, loads) {
         const lehr_placed_list *readers = &use_of(p, (*load)->buffer)->readers;
-        for (int i = readers->count - 1; (*load)->loops && i >= 0 && i >= readers->count - MAX_FELLOW_READERS; i--)
+        for (int i = readers->count - 1; (*load)->loops && i >= 0 && i >= readers->count - MAX_OTHER_READERS; i--)
             if (!lehr_is_contraction(&readers->at[i]->kernel))
                 add_once(p, &found, readers->at[i]);
     }
@@ -90,9 +90,9 @@ static int stage_from(const lehr_statement *s, int earliest) {
     return s->kind == LEHR_ROW_STORE ? (int)lehr_round_up(earliest, 2) : earliest | 1;
 }
 
-/* Tasks run in any order, so a statement may meet another only in the very element that both are at. */
+/* Tasks run in any order, so two statements of a kernel may share a buffer only at the same index. */
 
-/* Raises *stage past the kernel's statements whose results `s` reads; false if it reads one from afar. */
+/* Raises *stage past the kernel's statements whose results are loaded; false if one is loaded at another index. */
 static bool follows_writers(lehr_placement *p, const lehr_placed *k, const lehr_loads *loads, int *stage, bool *gains) {
     LEHR_EACH (load, *loads) {
         const use *u = use_of(p, (*load)->buffer);
@@ -142,7 +142,7 @@ static bool mark_needed(lehr_placement *p, lehr_placed *from, const lehr_placed 
     return true;
 }
 
-/* Reorders the kernels so that all of `needs` come before k, unless that cannot be. */
+/* Reorders the kernels so that all of `needs` come before k; false if that is not possible. */
 static bool bring_forward(lehr_placement *p, const lehr_placed_list *needs, lehr_placed *k) {
     p->searches++;
     int marked = 0, last = k->position;
@@ -193,13 +193,14 @@ static bool has_room_for(const lehr_placement *p, const lehr_kernel *k, const le
     if (lehr_is_routine(k) || lehr_is_transfer(k) || s->kind == LEHR_SCATTER_ADD ||
         k->statements.at[0].kind == LEHR_SCATTER_ADD)
         return false;
-    if (s->node->is_repeat && !k->statements.at[0].node->is_repeat) /* it would be kept for as long as the original */
+    /* a recomputed value would then live as long as the original */
+    if (s->node->is_repeat && !k->statements.at[0].node->is_repeat)
         return false;
     if (is_per_row(s) && !k->whole_rows &&
         (s->kind == LEHR_ROW_STORE ||
          (lehr_is_contraction(k) && !lehr_at_most(k->columns, p->target->widest_reducing_epilogue))))
         return false;
-    /* A result may still follow its value into a full kernel. */
+    /* A store to an input or an output may still join a full kernel, to follow its value. */
     return k->statements.count < (s->buffer->kind == LEHR_BUFFER_TEMPORARY ? 1 : 2) * MAX_STATEMENTS;
 }
 

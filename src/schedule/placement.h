@@ -4,14 +4,14 @@
 
 #include "kernel/kernel.h"
 
-/* Each kernel of the schedule is the first member of one of these. */
+/* A kernel with its dependencies. Each kernel of the schedule is the first member of one of these. */
 typedef struct lehr_placed lehr_placed;
 typedef LEHR_LIST(lehr_placed *) lehr_placed_list;
 struct lehr_placed {
     lehr_kernel kernel;
     int position;
     lehr_placed_list needs; /* kernels that must run before it */
-    int search;             /* the latest one that reached it */
+    int search;             /* the number of the latest dependency search that visited it */
 };
 
 typedef struct {
@@ -37,12 +37,11 @@ lehr_buffer *lehr_new_buffer(lehr_placement *p, lehr_buffer_kind kind, lehr_dtyp
 typedef LEHR_LIST(const lehr_expr *) lehr_loads;
 lehr_loads lehr_loads_of(lehr_placement *p, const lehr_statement *s);
 
-/* The kernels that the statement would gain by joining, best first: those that write what it reads, and then those that
- * read the same. */
+/* The kernels that the statement could be fused into, best first: those that write what it reads, and then those that
+ * read the same buffers. */
 lehr_kernels lehr_likely_kernels(lehr_placement *p, const lehr_statement *s);
 
-/* Adds a statement, which is written in the kernel's rows and columns, if that is safe and spares some memory traffic.
- */
+/* Fuses a statement into the kernel if that is safe and saves memory traffic. It must use the kernel's loop indices. */
 bool lehr_try_to_join(lehr_placement *p, lehr_kernel *k, const lehr_statement *s);
 
 /* Starts a kernel, after all others. The contraction may be NULL. */

@@ -1,6 +1,7 @@
-/* The cut follows the plan for the whole graph. What that plan stores is computed by the first stage that needs it, and
- * is carried on in the layout that it has. All else is computed again by each stage, as it would be by each reader.
- * An input that the caller releases cannot be read again, so the part of it that later stages use is carried too. */
+/* Layout and storage are planned for the whole graph, which is then cut. A stored value is computed by the first stage
+ * that needs it, and is carried to later ones in its own layout. Every other value is recomputed by each stage that
+ * reads it. An input that the caller releases cannot be read again, so the part that later stages use is carried
+ * too. */
 #include "schedule/stages.h"
 
 #include <limits.h>
@@ -38,7 +39,7 @@ static int *first_stage_of_invocation(lehr_map *invocations, const lehr_node *n)
     return *slot;
 }
 
-/* The results of one invocation cost no more than one of them, so all come with the first that is needed. */
+/* One invocation computes all of its results, so all belong to the first stage that needs any. */
 static void keep_results_together(cutter *c) {
     lehr_map invocations = {.arena = c->g->arena};
     LEHR_EACH (n, c->g->nodes)

@@ -11,7 +11,7 @@ void lehr_start_backup(lehr_buffer_backup *backup) {
     backup->saved.count = 0;
 }
 
-/* It works on the side that has the buffer's newest elements, and so never waits for a device. */
+/* Copies on the side that has the buffer's newest elements, and so never waits for a device. */
 static bool copy_elements(lehr_tensor *copy, const lehr_tensor *buffer) {
     const int64_t bytes = lehr_bytes_in(buffer);
     const lehr_mirror *from = &buffer->mirror;

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "data/support.h"
 #include "runtime/context.h"
-#include "train/checkpoints/shelf.h"
+#include "train/checkpoints/folder.h"
 #include "train/logs/logs.h"
 #include "train/logs/tensorboard.h"
 #include "train/messages.h"
@@ -126,7 +126,7 @@ static void remove_empty_parents(lehr_context *context, const char *folder, cons
 static void remove_result(lehr_context *context, const char *folder, const char *name) {
     const char *path = path_of(context, folder, name);
     if (strcmp(name, LEHR_CHECKPOINTS_FOLDER) == 0) {
-        lehr_empty_shelf((lehr_shelf){context, &context->arena, path});
+        lehr_remove_checkpoints((lehr_checkpoint_folder){context, &context->arena, path});
     } else if (strcmp(name, LEHR_TENSORBOARD_FOLDER) == 0) {
         remove_matching(path, LEHR_EVENT_FILES);
         (void)rmdir(path);

@@ -1,4 +1,4 @@
-/* Evaluation. Batches are shared out as in training and never padded, so each sample counts once. */
+/* Evaluation. Batches are split among ranks as in training and never padded, so each sample counts once. */
 #include <inttypes.h>
 
 #include <lehr/dist.h>
@@ -23,12 +23,12 @@ bool lehr_record_evaluation(lehr_trainer *t) { return lehr_load_microbatch(t, &t
 static bool evaluate_microbatch(lehr_trainer *t, int64_t start, int64_t microbatch) {
     const bool is_collective = t->state.context->shards_parameters;
     if (!lehr_load_microbatch(t, &t->eval, start, microbatch) || !lehr_fire(t, LEHR_EVENT_EVAL_BATCH_START) ||
-        !record(t) || (is_collective && !lehr_meet(t)))
+        !record(t) || (is_collective && !lehr_sync_ranks(t)))
         return false;
     if (!lehr_run_microbatch(t, &t->state.eval_graphs)) {
         lehr_locate_error(t->state.context, "evaluating batch %" PRId64 " of %s", start / t->eval.batch_size + 1,
                           t->eval.data->name);
-        return is_collective && lehr_part_if_memory_is_short(t);
+        return is_collective && lehr_stop_syncing_if_out_of_memory(t);
     }
     return lehr_collect_outcomes(t, lehr_microbatch_places(&t->eval, start, microbatch).first) &&
            lehr_fire(t, LEHR_EVENT_EVAL_BATCH_END);
@@ -50,12 +50,12 @@ static bool evaluate(lehr_trainer *t, int64_t batches) {
     lehr_set_training(model, false);
     t->is_evaluating = true;
     lehr_start_outcomes(t);
-    const bool well = lehr_fire(t, LEHR_EVENT_EVAL_START) && lehr_meet(t) &&
-                      lehr_check(t->state.context, lehr_share_buffers(model)) && evaluate_batches(t, batches) &&
-                      lehr_finish_outcomes(t) && lehr_publish_results(t) && lehr_fire(t, LEHR_EVENT_EVAL_END);
+    const bool ok = lehr_fire(t, LEHR_EVENT_EVAL_START) && lehr_sync_ranks(t) &&
+                    lehr_check(t->state.context, lehr_share_buffers(model)) && evaluate_batches(t, batches) &&
+                    lehr_finish_outcomes(t) && lehr_publish_results(t) && lehr_fire(t, LEHR_EVENT_EVAL_END);
     t->is_evaluating = false;
     lehr_set_training(model, was_training);
-    return well;
+    return ok;
 }
 
 bool lehr_run_evaluation(lehr_trainer *t) {
@@ -69,9 +69,9 @@ bool lehr_run_sanity_check(lehr_trainer *t) {
     if (!t->options.eval_data || t->options.sanity_batches == 0)
         return true;
     t->state.is_sanity_check = true;
-    const bool well = evaluate(t, t->options.sanity_batches);
+    const bool ok = evaluate(t, t->options.sanity_batches);
     t->state.is_sanity_check = false;
     t->state.result_count = 0;
     lehr_forget_values(t);
-    return well;
+    return ok;
 }

@@ -1,4 +1,4 @@
-/* Callbacks, the events that they hear, and the tensors that they keep. */
+/* Callbacks: firing their events, and the tensors that they keep. */
 #include <string.h>
 
 #include "data/support.h"
@@ -24,27 +24,27 @@ static bool moves_files(lehr_event event) {
            event == LEHR_EVENT_FAILURE;
 }
 
-static bool tell(lehr_trainer *t, int index, lehr_event event) {
+static bool call_handler(lehr_trainer *t, int index, lehr_event event) {
     const lehr_callback *callback = t->options.callbacks[index];
     lehr_link *link = &t->state.context->link;
-    const char *earlier_excuse = moves_files(event) ? lehr_set_excuse(link, "loading or saving a checkpoint") : NULL;
+    const char *earlier_work = moves_files(event) ? lehr_set_slow_work(link, "loading or saving a checkpoint") : NULL;
     const lehr_status status = callback->handler(callback->self, event, &t->state);
     if (moves_files(event))
-        lehr_set_excuse(link, earlier_excuse);
+        lehr_set_slow_work(link, earlier_work);
     return lehr_check(t->state.context, status);
 }
 
-static bool unwinds(lehr_event event) {
+static bool fires_in_reverse(lehr_event event) {
     return event == LEHR_EVENT_AFTER_FORWARD || event == LEHR_EVENT_AFTER_LOSS || event == LEHR_EVENT_AFTER_BACKWARD ||
            event == LEHR_EVENT_EVAL_AFTER_FORWARD || event == LEHR_EVENT_CLOSE;
 }
 
 bool lehr_fire(lehr_trainer *t, lehr_event event) {
     const int count = t->options.callback_count;
-    bool well = !lehr_failed(t->state.context);
-    for (int i = 0; well && i < count; i++)
-        well = tell(t, unwinds(event) ? count - 1 - i : i, event);
-    return well;
+    bool ok = !lehr_failed(t->state.context);
+    for (int i = 0; ok && i < count; i++)
+        ok = call_handler(t, fires_in_reverse(event) ? count - 1 - i : i, event);
+    return ok;
 }
 
 void lehr_fire_despite_errors(lehr_trainer *t, lehr_event event) {
@@ -53,7 +53,7 @@ void lehr_fire_despite_errors(lehr_trainer *t, lehr_event event) {
     for (int i = 0; i < count; i++) {
         const lehr_error earlier = context->error;
         (void)lehr_take_status(context);
-        tell(t, unwinds(event) ? count - 1 - i : i, event);
+        call_handler(t, fires_in_reverse(event) ? count - 1 - i : i, event);
         if (earlier.status != LEHR_OK)
             context->error = earlier;
     }

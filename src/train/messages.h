@@ -1,4 +1,4 @@
-/* Lines that are neither warnings nor detail. */
+/* Informational messages. */
 #ifndef LEHR_TRAIN_MESSAGES_H
 #define LEHR_TRAIN_MESSAGES_H
 
@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 
-/* Writes "lehr: " and the line, once for all ranks. */
+/* Logs one line, prefixed with "lehr: ", on rank 0 only. */
 void lehr_say(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
 
 #endif

@@ -18,7 +18,7 @@ static void append_bar(const lehr_meter *meter, lehr_text *line, int width) {
     lehr_append(line, "  ");
 }
 
-/* Progress that memory cannot hold is no reason to stop the work. */
+/* Running out of memory while showing progress does not stop the work. */
 static void show(lehr_meter *meter) {
     lehr_arena scratch = {.error = &(lehr_error){0}};
     lehr_text bar = {.arena = &scratch}, figures = bar;

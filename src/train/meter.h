@@ -13,7 +13,7 @@ typedef struct {
     double started_at, shown_at;
 } lehr_meter;
 
-/* A bar would garble results that go to the same terminal, so with `prints_results` it shows nothing there. */
+/* With `prints_results` it shows nothing if standard output is a terminal, where a bar would garble the results. */
 lehr_meter lehr_meter_start(int64_t total, const char *unit, bool prints_results);
 void lehr_meter_advance(lehr_meter *meter, int64_t count);
 /* Erases the bar. */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Classes and flags. F1 and AUROC judge each class against the rest, and take the plain mean. Of two classes they
- * judge only the second. */
+/* Classes and flags. F1 and AUROC score each class against the rest, and take the macro average. With two classes they
+ * score only the second. */
 
 static int64_t first_judged(const lehr_outcomes *o) { return o->kind == LEHR_CLASS_OUTCOMES && o->outputs == 2; }
 
@@ -100,7 +100,7 @@ static double auroc(const lehr_outcomes *o, lehr_arena *scratch) {
     return judged > 0 ? sum / judged : NAN;
 }
 
-/* Numbers. Each output is judged on its own, and the result is the plain mean. */
+/* Regression. Each output is scored on its own, and the result is the unweighted mean. */
 
 /* Means over the samples. */
 typedef struct {
@@ -151,7 +151,7 @@ static double r2(const lehr_outcomes *o, lehr_arena *scratch) {
     return o->count < 2 ? NAN : mean_over_outputs(o, explained_share);
 }
 
-/* Summed in f64, as the exponential would show how the ranks have grouped a sum in f32. */
+/* Summed in f64: the exponential would magnify the rounding of an f32 sum, which depends on the number of ranks. */
 static lehr_score log_perplexity(lehr_graph *g, lehr_value outputs, lehr_value targets) {
     const lehr_cross_entropy_options options = {.reduction = LEHR_REDUCE_NONE};
     const lehr_value losses = lehr_cast(g, lehr_cross_entropy(g, outputs, targets, &options), LEHR_F64);

@@ -1,4 +1,4 @@
-/* The metrics that lehr knows by name. Each has the value of scikit-learn's. */
+/* The built-in metrics. Each gives the same value as scikit-learn's. */
 #ifndef LEHR_TRAIN_METRICS_H
 #define LEHR_TRAIN_METRICS_H
 

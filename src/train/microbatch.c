@@ -1,39 +1,31 @@
 /* Loading, recording and running one microbatch: what training and evaluation share. */
 #include <stdio.h>
-#include <string.h>
 
 #include "data/support.h"
 #include "runtime/context.h"
 #include "train/trainer.h"
 
-/* A step's streams lie at these distances from its first, which is the algorithms' in training. */
+/* Offsets from a step's first random stream, which the algorithms use in training. */
 #define TO_EVALUATION_STREAM ((uint64_t)1 << 61)
 #define TO_DROPOUT_STREAM ((uint64_t)1 << 62)
 #define DRAWS_FOR_EACH_SAMPLE ((uint64_t)1 << 32)
 
 bool lehr_locate_error(lehr_context *context, const char *format, ...) {
-    static const char vague_place[] = "step: "; /* all that lehr_require can say */
     char place[LEHR_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(place, sizeof place, format, arguments);
     va_end(arguments);
     const lehr_status status = lehr_take_status(context);
-    const char *message = lehr_error_message(context);
-    const char *after_rank = strncmp(message, "rank ", strlen("rank ")) == 0 ? strstr(message, ": ") : NULL;
-    const int rank_bytes = after_rank ? (int)(after_rank + strlen(": ") - message) : 0;
-    const char *rest = message + rank_bytes;
-    if (strncmp(rest, vague_place, strlen(vague_place)) == 0)
-        rest += strlen(vague_place);
-    return lehr_fail(context, status, "%s: %.*s%s", place, rank_bytes, message, rest);
+    return lehr_fail(context, status, "%s: %s", place, lehr_error_message(context));
 }
 
 bool lehr_load_microbatch(lehr_trainer *t, lehr_loader *loader, int64_t start, int64_t microbatch) {
     lehr_train_state *s = &t->state;
     const bool training = loader == &t->train;
-    const char *earlier_excuse = lehr_set_excuse(&s->context->link, "reading data");
+    const char *earlier_work = lehr_set_slow_work(&s->context->link, "reading data");
     const bool is_loaded = lehr_loader_load(loader, training ? s->position.epoch : 0, start, microbatch);
-    lehr_set_excuse(&s->context->link, earlier_excuse);
+    lehr_set_slow_work(&s->context->link, earlier_work);
     if (!is_loaded)
         return false;
     const lehr_places places = lehr_microbatch_places(loader, start, microbatch);
@@ -52,7 +44,7 @@ bool lehr_record_inputs(lehr_trainer *t, const lehr_loader *loader) {
     const lehr_dataset *data = loader->data;
     lehr_graph *g = s->graph = lehr_begin(s->context);
     g->keys = (lehr_random){s->context->seed, s->random.stream + TO_DROPOUT_STREAM, s->random.position};
-    t->values.outlets_in_use = 0;
+    t->values.outputs_in_use = 0;
     s->inputs = lehr_input(g, s->batch.inputs);
     if (data->prepare)
         s->inputs = data->prepare(data->user, g, s->inputs);

@@ -1,4 +1,4 @@
-/* The size of a microbatch: as given, or read off the step's memory plan, for which nothing has to run. */
+/* The size of a microbatch: as given, or chosen from the step's memory plan, without running anything. */
 #include <inttypes.h>
 
 #include <lehr/dist.h>
@@ -31,8 +31,9 @@ static bool add_parameter(void *user, const char *name, lehr_tensor *tensor, boo
     return true;
 }
 
-/* The optimizer makes room for gradients when it first records a microbatch, and its update changes with that. Having
- * it do so now gives every step one update, to the bit, also where a run goes on with a batch that needs no cutting. */
+/* The optimizer allocates gradient buffers when it first records a microbatch, and that changes its update program.
+ * Doing so now gives every step the same program, and so the same bits, even if a run resumes with a batch that is not
+ * split. */
 static bool expect_accumulation(lehr_trainer *t) {
     lehr_graph *g = lehr_begin(t->state.context);
     total all = {g, lehr_constant(g, 0)};
@@ -46,7 +47,7 @@ static bool use_size(lehr_trainer *t, int64_t size) {
     return lehr_microbatch_count(&t->train, 0) == 1 || expect_accumulation(t);
 }
 
-/* Where inputs that grow in the course of training have their full size. */
+/* The position at which inputs that grow during training have their full size. */
 static lehr_position end_of_run(const lehr_trainer *t) {
     const lehr_time end = t->options.max_duration;
     return (lehr_position){.step = t->state.max_steps,
@@ -89,7 +90,7 @@ static int64_t largest_size_within(lehr_trainer *t, double limit) {
     return fits;
 }
 
-/* Smaller microbatches cost less time than computing the forward pass twice, which is left for a single sample. */
+/* Smaller microbatches cost less time than recomputation, so that is used only if a single sample does not fit. */
 static int64_t size_within_budget(lehr_trainer *t) {
     lehr_context *context = t->state.context;
     const int64_t budget = context->memory_budget;
@@ -110,7 +111,7 @@ static int64_t size_within_budget(lehr_trainer *t) {
     return lehr_max(size, 1);
 }
 
-/* As many microbatches as the largest size that fits would make, but even ones. */
+/* Keeps the number of microbatches that the largest fitting size gives, but makes them equal in size. */
 static int64_t automatic_size(lehr_trainer *t) {
     const lehr_trainer_options *o = &t->options;
     t->budget = budget_of(t->state.context);
@@ -150,7 +151,7 @@ bool lehr_settle_microbatches(lehr_trainer *t) {
         return true;
     int64_t size = t->train.microbatch_size;
     for (int rank = 0; rank < lehr_rank_count(context); rank++)
-        size = lehr_min(size, lehr_or_one(t->standings[rank].microbatch_size));
+        size = lehr_min(size, lehr_or_one(t->rank_states[rank].microbatch_size));
     t->options.microbatch_size = size;
     lehr_say(context, "microbatch_size is %" PRId64 ", to stay within %.5g MiB a rank", size, t->budget);
     return use_size(t, size);

@@ -1,5 +1,5 @@
-/* A table of the model's parts and their parameters. A tied parameter counts once in each row, and once in the totals.
- */
+/* A table of the model's parts and their parameters. A tied parameter counts once in each row, and once in the
+ * total. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -17,7 +17,7 @@
 typedef struct {
     lehr_map seen;
     int64_t all, frozen, bytes;
-} census;
+} parameter_counts;
 
 typedef struct {
     const char *name, *kind, *parameters;
@@ -30,7 +30,7 @@ typedef struct {
 
 static bool count_tensor(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     (void)name;
-    census *c = user;
+    parameter_counts *c = user;
     void **seen = lehr_map_slot(&c->seen, (const void *)&tensor, sizeof(lehr_tensor *));
     if (seen && !*seen && is_parameter) {
         *seen = tensor;
@@ -41,8 +41,8 @@ static bool count_tensor(void *user, const char *name, lehr_tensor *tensor, bool
     return seen != NULL;
 }
 
-static census census_of(lehr_arena *arena, lehr_module *module) {
-    census c = {.seen = {.arena = arena}};
+static parameter_counts count_parameters(lehr_arena *arena, lehr_module *module) {
+    parameter_counts c = {.seen = {.arena = arena}};
     lehr_visit_state(module, count_tensor, &c);
     return c;
 }
@@ -65,7 +65,7 @@ static void add_members(table *t, const lehr_module *module, const char *prefix,
         if (member->role == LEHR_MEMBER_PARAMETER && !*prefix)
             add_row(t, name, "Parameter", lehr_tensor_count(member->tensor));
         if (member->module)
-            add_row(t, name, member->module->kind, census_of(t->arena, member->module).all);
+            add_row(t, name, member->module->kind, count_parameters(t->arena, member->module).all);
         if (member->module && depth > 1)
             add_members(t, member->module, lehr_format(t->arena, "%s.", name), depth - 1);
     }
@@ -88,7 +88,7 @@ static void write_summary(lehr_context *context, lehr_module *model, int depth) 
     table t = {.arena = &scratch};
     LEHR_PUSH(&scratch, t.rows, {"Name", "Type", "Parameters"});
     add_members(&t, model, "", depth);
-    const census c = census_of(&scratch, model);
+    const parameter_counts c = count_parameters(&scratch, model);
     const char *totals =
         lehr_format(&scratch, "%s has %s parameters (%.2f MB): %s trainable, %s frozen",
                     lehr_printable(&scratch, model->kind), count_text(&scratch, c.all), (double)c.bytes / 1e6,

@@ -83,7 +83,7 @@ static bool record_scores(lehr_trainer *t) {
     return measures;
 }
 
-static void record_outlets(lehr_trainer *t) {
+static void record_outputs(lehr_trainer *t) {
     lehr_outcomes *o = &t->outcomes;
     lehr_train_state *s = &t->state;
     lehr_tensor **tensors[] = {&o->batch_outputs, &o->batch_targets, &o->own, &o->gathered, &o->widths};
@@ -108,7 +108,7 @@ bool lehr_record_metrics(lehr_trainer *t) {
     o->varies |= o->room > 0 && outputs != o->outputs;
     o->outputs = outputs;
     if (o->kind != LEHR_NO_OUTCOMES && !lehr_failed(t->state.context))
-        record_outlets(t);
+        record_outputs(t);
     return !lehr_failed(t->state.context);
 }
 
@@ -188,10 +188,10 @@ static bool gather(lehr_trainer *t) {
     const int ranks = lehr_rank_count(context);
     double *own = lehr_tensor_data(o->own), *widths = lehr_tensor_data(o->widths);
     const double width = o->varies ? 0 : (double)o->width;
-    if (!lehr_meet(t))
+    if (!lehr_sync_ranks(t))
         return false;
     if (!lehr_check(context, lehr_gather_bytes(context, &width, widths, sizeof width)))
-        return lehr_part_if_memory_is_short(t);
+        return lehr_stop_syncing_if_out_of_memory(t);
     for (int rank = 0; rank < ranks; rank++)
         o->varies |= widths[rank] != (double)o->width;
     if (o->varies)
@@ -200,7 +200,7 @@ static bool gather(lehr_trainer *t) {
         own[row * o->width] = INFINITY;
     o->rows = lehr_tensor_data(o->gathered);
     if (!lehr_check(context, lehr_gather_bytes(context, own, o->rows, o->room * o->width * (int64_t)sizeof *own)))
-        return lehr_part_if_memory_is_short(t);
+        return lehr_stop_syncing_if_out_of_memory(t);
     qsort(o->rows, (size_t)(ranks * o->room), (size_t)o->width * sizeof *own, by_index);
     while (o->count < ranks * o->room && isfinite(o->rows[o->count * o->width]))
         o->count++;

@@ -1,11 +1,11 @@
-/* What an evaluation made of each sample, for the metrics that are no mean over samples, and for the report. The ranks'
- * samples are gathered and put in the dataset's order, so neither depends on the number of ranks. */
+/* An evaluation's result for each sample, for the report and for metrics that are not a mean over samples. The results
+ * of all ranks are gathered and sorted into the dataset's order, so they do not depend on the number of ranks. */
 #ifndef LEHR_TRAIN_OUTCOMES_H
 #define LEHR_TRAIN_OUTCOMES_H
 
 #include <lehr/train.h>
 
-/* Flags are targets of 0 or 1 that are each judged on their own, as by bce_with_logits. */
+/* Flags are multi-label targets: each is 0 or 1 and is scored on its own, as by bce_with_logits. */
 typedef enum { LEHR_NO_OUTCOMES, LEHR_CLASS_OUTCOMES, LEHR_FLAG_OUTCOMES, LEHR_NUMBER_OUTCOMES } lehr_outcome_kind;
 
 typedef struct {

@@ -17,16 +17,16 @@
 
 typedef struct {
     const lehr_train_state *state; /* NULL outside lehr_fit, and on all ranks but 0 */
-    lehr_logger outer;             /* who had the messages before */
+    lehr_logger outer;             /* the logger that was active before */
     bool on_terminal, unicode, evaluating;
-    lehr_error ignored; /* progress that memory cannot hold is no reason to stop training */
+    lehr_error ignored; /* running out of memory while showing progress does not stop training */
     lehr_arena scratch;
     double shown_at;
 
     /* The pace leaves out evaluations, and steps that compiled. */
     double step_began, seconds, share;
     int64_t samples, graphs;
-    int64_t samples_before; /* the step at hand */
+    int64_t samples_before; /* the current step */
     double share_before;
 
     int64_t epoch, epoch_steps;
@@ -159,7 +159,7 @@ static void count_step(progress *self) {
     lehr_sparkline_add(&self->curve, self->share_before, share_done(self), state->train_loss);
 }
 
-/* Hundreds of short epochs, as of a small table, get a line only with each evaluation. */
+/* A run of many short epochs, as on a small table, prints a line only with each evaluation. */
 static bool ends_shown_epoch(const lehr_train_state *state) {
     enum { MANY_EPOCHS = 50 };
     if (state->max_steps > MANY_EPOCHS * state->steps_per_epoch)

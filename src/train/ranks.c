@@ -1,4 +1,4 @@
-/* How the ranks of a run keep in step: they agree on the options at the start, and then on errors and on stopping. */
+/* Keeps the ranks of a run consistent: they agree on the options at the start, and then on errors and on stopping. */
 #include <stdatomic.h>
 
 #include <lehr/dist.h>
@@ -18,49 +18,49 @@ void lehr_forget_stop_request(void) { atomic_store(&served_requests, atomic_load
 
 bool lehr_is_stop_requested(const lehr_trainer *t) {
     for (int rank = 0; rank < lehr_rank_count(t->state.context); rank++)
-        if (t->standings[rank].is_interrupted)
+        if (t->rank_states[rank].is_interrupted)
             return true;
     return false;
 }
 
 /* How many ranks have failed; -1 if the ranks cannot reach each other. */
-static int exchange_standings(lehr_trainer *t, bool has_failed) {
+static int exchange_rank_states(lehr_trainer *t, bool has_failed) {
     lehr_context *context = t->state.context;
-    const lehr_standing mine = {.tokens = t->tokens,
-                                .microbatch_size = t->train.microbatch_size,
-                                .seconds = lehr_seconds() - t->clock_at_zero,
-                                .tally_count = t->values.own.count,
-                                .has_failed = has_failed,
-                                .stops = t->state.stop,
-                                .is_interrupted = atomic_load(&stop_requests) != t->served_requests};
-    if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->standings, sizeof mine)))
+    const lehr_rank_state mine = {.tokens = t->tokens,
+                                  .microbatch_size = t->train.microbatch_size,
+                                  .seconds = lehr_seconds() - t->clock_at_zero,
+                                  .tally_count = t->values.own.count,
+                                  .has_failed = has_failed,
+                                  .stops = t->state.stop,
+                                  .is_interrupted = atomic_load(&stop_requests) != t->served_requests};
+    if (!lehr_check(context, lehr_gather_bytes(context, &mine, t->rank_states, sizeof mine)))
         return -1;
     int failures = 0;
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
-        t->state.stop |= t->standings[rank].stops;
-        failures += t->standings[rank].has_failed;
+        t->state.stop |= t->rank_states[rank].stops;
+        failures += t->rank_states[rank].has_failed;
     }
     return failures;
 }
 
-/* An error that all ranks have is no one rank's, and stays as it is. */
-bool lehr_meet(lehr_trainer *t) {
+/* If all ranks have failed, each keeps its own error, without a rank's number. */
+bool lehr_sync_ranks(lehr_trainer *t) {
     lehr_context *context = t->state.context;
-    if (t->has_parted)
+    if (t->has_stopped_syncing)
         return false;
     const lehr_error own = context->error;
-    const int failures = exchange_standings(t, lehr_take_status(context) != LEHR_OK);
+    const int failures = exchange_rank_states(t, lehr_take_status(context) != LEHR_OK);
     if (own.status != LEHR_OK)
         context->error = own;
     if (failures > 0 && failures < lehr_rank_count(context))
         lehr_check(context, lehr_share_status(context));
     t->failed_together = failures > 0;
-    t->has_parted = failures != 0;
-    return !t->has_parted;
+    t->has_stopped_syncing = failures != 0;
+    return !t->has_stopped_syncing;
 }
 
-bool lehr_part_if_memory_is_short(lehr_trainer *t) {
-    t->has_parted |= t->state.context->error.status == LEHR_ERROR_MEMORY;
+bool lehr_stop_syncing_if_out_of_memory(lehr_trainer *t) {
+    t->has_stopped_syncing |= t->state.context->error.status == LEHR_ERROR_MEMORY;
     return false;
 }
 
@@ -76,15 +76,14 @@ static bool check_terms(lehr_context *context, const term *terms, int count) {
     double *all = LEHR_NEW(&scratch, double, values);
     for (int i = 0; mine && i < count; i++)
         mine[i] = terms[i].value;
-    bool well =
-        mine && all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
-    for (int at = count; well && at < values; at++)
+    bool ok = mine && all && lehr_check(context, lehr_gather_bytes(context, mine, all, count * (int64_t)sizeof *mine));
+    for (int at = count; ok && at < values; at++)
         if (all[at] != all[at % count])
-            well = lehr_fail(context, LEHR_ERROR_ARGUMENT,
-                             "%s is %.15g on rank 0, but %.15g on rank %d; give every rank the same",
-                             terms[at % count].name, all[at % count], all[at], at / count);
+            ok = lehr_fail(context, LEHR_ERROR_ARGUMENT,
+                           "%s is %.15g on rank 0, but %.15g on rank %d; give every rank the same",
+                           terms[at % count].name, all[at % count], all[at], at / count);
     lehr_arena_release(&scratch);
-    return well;
+    return ok;
 }
 
 bool lehr_check_agreement(lehr_trainer *t) {
@@ -109,5 +108,5 @@ bool lehr_check_agreement(lehr_trainer *t) {
         {"the epoch to go on from", (double)at->epoch},
         {"the sample to go on from", (double)at->sample_in_epoch},
     };
-    return check_terms(t->state.context, terms, LEHR_LENGTH(terms)) || lehr_part_if_memory_is_short(t);
+    return check_terms(t->state.context, terms, LEHR_LENGTH(terms)) || lehr_stop_syncing_if_out_of_memory(t);
 }

@@ -1,4 +1,4 @@
-/* The callback that keeps a run's results. Rank 0 has the files, and the trainer's meetings spread its errors. */
+/* The callback that writes a run's results. Rank 0 owns the files, and the trainer's syncs spread its errors. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -11,8 +11,8 @@
 #include "base/utf8.h"
 #include "data/support.h"
 #include "runtime/context.h"
+#include "train/checkpoints/folder.h"
 #include "train/checkpoints/saver.h"
-#include "train/checkpoints/shelf.h"
 #include "train/earlier_runs.h"
 #include "train/logs/logs.h"
 #include "train/logs/report.h"
@@ -22,7 +22,7 @@
 
 enum { DEFAULT_KEPT_CHECKPOINTS = 2 };
 
-/* When to save, which all ranks must decide alike. */
+/* When to save. It must be the same on all ranks. */
 typedef struct {
     lehr_time interval;
     bool is_off, higher_is_better;
@@ -61,7 +61,8 @@ static const char *path_of(run_folder *self, const char *name) {
 
 static int64_t best_step(const run_folder *self) { return (int64_t)lehr_tensor_get(self->best, BEST_STEP); }
 
-/* Values of another metric, or in the other direction, cannot be compared with those to come. */
+/* Forgets the best value if the metric or its direction has changed, since later values could not be compared with
+ * it. */
 static void settle_criterion(const run_folder *self) {
     const char *metric = self->rule.best_metric;
     const double criterion = (double)crc32_z(self->rule.higher_is_better, (const Bytef *)metric, strlen(metric));
@@ -96,8 +97,8 @@ static void look_for_best(run_folder *self, const lehr_train_state *state) {
 
 /* Checkpoints. */
 
-static lehr_shelf shelf_of(run_folder *self) {
-    return (lehr_shelf){self->context, &self->scratch, path_of(self, LEHR_CHECKPOINTS_FOLDER)};
+static lehr_checkpoint_folder checkpoints_of(run_folder *self) {
+    return (lehr_checkpoint_folder){self->context, &self->scratch, path_of(self, LEHR_CHECKPOINTS_FOLDER)};
 }
 
 static bool is_due(const run_folder *self, const lehr_train_state *state) {
@@ -106,11 +107,11 @@ static bool is_due(const run_folder *self, const lehr_train_state *state) {
 }
 
 static const char *prepare_path(run_folder *self, const lehr_train_state *state) {
-    const lehr_shelf shelf = shelf_of(self);
-    if (writes(self) && !lehr_is_folder(shelf.folder) &&
-        lehr_make_folders(shelf.folder, ACCESSPERMS, &self->context->error))
-        lehr_sync_name(shelf.folder, &self->context->error);
-    return lehr_shelf_path(shelf, state->position.step);
+    const lehr_checkpoint_folder checkpoints = checkpoints_of(self);
+    if (writes(self) && !lehr_is_folder(checkpoints.path) &&
+        lehr_make_folders(checkpoints.path, ACCESSPERMS, &self->context->error))
+        lehr_sync_name(checkpoints.path, &self->context->error);
+    return lehr_checkpoint_path(checkpoints, state->position.step);
 }
 
 static void wait_for_saver(run_folder *self) {
@@ -118,7 +119,7 @@ static void wait_for_saver(run_folder *self) {
         self->saved_step = 0;
 }
 
-/* No step follows the last, so that needs no copy. */
+/* The last step's checkpoint needs no copy in memory, since no training overlaps its writing. */
 static void save(run_folder *self, lehr_train_state *state) {
     lehr_context *context = self->context;
     wait_for_saver(self);
@@ -126,7 +127,7 @@ static void save(run_folder *self, lehr_train_state *state) {
     lehr_save job = {.logs = {self->logs.jsonl, self->logs.events},
                      .keep = self->options.keep_checkpoints,
                      .best_step = best_step(self)};
-    (void)snprintf(job.folder, sizeof job.folder, "%s", shelf_of(self).folder);
+    (void)snprintf(job.folder, sizeof job.folder, "%s", checkpoints_of(self).path);
     if (!lehr_draft_checkpoint(lehr_trainer_of(state), prepare_path(self, state), room, &job.draft) || !job.draft)
         return;
     lehr_start_saving(&self->saver, context, &job);
@@ -142,9 +143,10 @@ static bool is_saved(run_folder *self, const lehr_train_state *state) {
     return is_there;
 }
 
-/* The logs may be what has failed. Older checkpoints stay, as this one may be close to a divergence. */
+/* The logs may be what failed, so their errors are ignored. Older checkpoints are kept, as this one may be close to a
+ * divergence. */
 static void save_after_failure(run_folder *self, lehr_train_state *state) {
-    if (!lehr_meet(lehr_trainer_of(state)) || is_saved(self, state))
+    if (!lehr_sync_ranks(lehr_trainer_of(state)) || is_saved(self, state))
         return;
     if (has_logs(self) && !lehr_run_logs_sync(&self->logs))
         (void)lehr_take_status(self->context);
@@ -152,7 +154,7 @@ static void save_after_failure(run_folder *self, lehr_train_state *state) {
         return;
     self->saved_step = state->position.step;
     lehr_say(self->context, "saved step %" PRId64 " in %s; once the error is mended, resume=true goes on from it",
-             state->position.step, shelf_of(self).folder);
+             state->position.step, checkpoints_of(self).path);
 }
 
 static void attach_files(const run_folder *self, lehr_trainer *t) {
@@ -177,7 +179,7 @@ static const char *open_folder(run_folder *self, opening *found) {
     const lehr_run_folder_options *o = &self->options;
     if (!lehr_claim_folder(self->context, self->path, o, &self->lock) || self->holds_this_run)
         return NULL;
-    const char *latest = o->resume ? lehr_latest_on_shelf(shelf_of(self)) : NULL;
+    const char *latest = o->resume ? lehr_latest_checkpoint(checkpoints_of(self)) : NULL;
     found->is_own = latest != NULL;
     if (latest || !o->resume_from || lehr_failed(self->context))
         return latest;
@@ -191,7 +193,7 @@ static void load(run_folder *self, lehr_train_state *state) {
     opening found = {.rule = self->rule};
     const char *checkpoint = writes(self) ? open_folder(self, &found) : NULL;
     found.resumes = checkpoint != NULL;
-    if (!lehr_meet(lehr_trainer_of(state)) ||
+    if (!lehr_sync_ranks(lehr_trainer_of(state)) ||
         !lehr_check(context, lehr_broadcast_bytes(context, 0, &found, sizeof found)) ||
         (found.resumes && !lehr_read_checkpoint(lehr_trainer_of(state), checkpoint)))
         return;
@@ -202,7 +204,7 @@ static void load(run_folder *self, lehr_train_state *state) {
     if (checkpoint)
         lehr_say(context, "resuming after step %" PRId64 ", from %s", state->position.step, checkpoint);
     if (writes(self) && !self->holds_this_run &&
-        (found.is_own ? lehr_tidy_shelf(shelf_of(self), self->options.keep_checkpoints, best_step(self))
+        (found.is_own ? lehr_prune_checkpoints(checkpoints_of(self), self->options.keep_checkpoints, best_step(self))
                       : lehr_clear_folder(context, self->path, &self->options)))
         lehr_write_run_files(context, self->path, &self->options);
     self->holds_this_run = !lehr_failed(context);
@@ -249,11 +251,11 @@ static void log_values(run_folder *self, const lehr_train_state *state) {
         lehr_run_logs_write(&self->logs, &(lehr_record){state->position.step, state->logged, state->logged_count});
 }
 
-/* The meeting spreads a `stop` that an earlier callback has just set on some rank. */
+/* The sync spreads a `stop` that an earlier callback has just set on some rank. */
 static void end_step(run_folder *self, lehr_train_state *state) {
     if (self->saver.has_ended)
         wait_for_saver(self);
-    if (lehr_meet(lehr_trainer_of(state)) && is_due(self, state))
+    if (lehr_sync_ranks(lehr_trainer_of(state)) && is_due(self, state))
         save(self, state);
     if (writes(self) && lehr_seconds() - self->reported_at >= SECONDS_BETWEEN_REPORTS)
         report(self, state, "Running, at");
@@ -262,7 +264,7 @@ static void end_step(run_folder *self, lehr_train_state *state) {
 
 static void end(run_folder *self, lehr_train_state *state) {
     wait_for_saver(self);
-    if (!(self->context->sharded_weights > 0 ? lehr_meet(lehr_trainer_of(state)) : writes(self)))
+    if (!(self->context->sharded_weights > 0 ? lehr_sync_ranks(lehr_trainer_of(state)) : writes(self)))
         return;
     const lehr_run_folder_options *o = &self->options;
     lehr_module *model = state->options->model;

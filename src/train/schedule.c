@@ -1,5 +1,4 @@
-/* Schedules: before each step, every group's rate becomes its first rate times a factor that follows from the position.
- */
+/* Schedules: before each step, every group's rate becomes its initial rate times a function of the position. */
 #include <math.h>
 
 #include "runtime/context.h"
@@ -15,8 +14,8 @@ static double cosine(double x) { return (1 + cos(M_PI * x)) / 2; }
 
 static double between(double at_zero, double at_one, double x) { return at_zero + (at_one - at_zero) * x; }
 
-/* How far the run has come from the end of the warm-up to t_max, `ahead` of t_max further on. The quotient is t_warmup
- * / t_max, whatever their units. */
+/* The progress from the end of the warm-up to t_max, looking ahead by the fraction `ahead` of t_max. The quotient of
+ * the two elapsed times is t_warmup / t_max, whatever their units. */
 static double share_of_decay(const lehr_scheduler_options *o, const lehr_train_state *state, double ahead) {
     const double done = lehr_elapsed(state, o->t_max), warmup = done / lehr_elapsed(state, o->t_warmup);
     return warmup < 1 ? fmin((done + ahead - warmup) / (1 - warmup), 1) : 1;

@@ -11,7 +11,7 @@ typedef struct {
     double sum[LEHR_SPARKLINE_BINS], count[LEHR_SPARKLINE_BINS];
 } lehr_sparkline;
 
-/* The value held from the share `from` of the run to the share `to`. */
+/* Adds a value that held from the fraction `from` of the run to the fraction `to`. */
 void lehr_sparkline_add(lehr_sparkline *line, double from, double to, double value);
 /* Appends the first `filled` of `width` cells, as blocks from the lowest mean among them to the highest. */
 void lehr_sparkline_write(const lehr_sparkline *line, lehr_text *text, int filled, int width);

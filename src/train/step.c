@@ -47,11 +47,11 @@ bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates) {
 /* Runs what has been recorded. */
 static bool run(lehr_trainer *t, bool is_collective, bool updates) {
     lehr_train_state *s = &t->state;
-    if (is_collective && !lehr_meet(t))
+    if (is_collective && !lehr_sync_ranks(t))
         return false;
     if (!lehr_run_microbatch(t, &s->train_graphs)) {
         lehr_locate_error(s->context, "step %" PRId64, s->position.step + 1);
-        return is_collective && lehr_part_if_memory_is_short(t);
+        return is_collective && lehr_stop_syncing_if_out_of_memory(t);
     }
     t->is_within_update = updates;
     return true;
@@ -75,7 +75,7 @@ static bool update_apart(lehr_trainer *t) {
     if (t->backup.saved.count > 0 && lehr_rank(context) == 0 && lehr_first_time(context, warning))
         lehr_warn(context, "%s", warning);
     lehr_graph *g = t->state.graph = lehr_begin(context);
-    t->values.outlets_in_use = 0;
+    t->values.outputs_in_use = 0;
     lehr_output(g, t->loss, lehr_cast(g, lehr_update_from_accumulated(g, t->options.optimizer), LEHR_F32));
     return run(t, true, true);
 }
@@ -83,17 +83,17 @@ static bool update_apart(lehr_trainer *t) {
 static bool train_microbatches(lehr_trainer *t) {
     const int64_t count = lehr_microbatch_count(&t->train, t->state.position.sample_in_epoch);
     const bool is_invariant = t->options.optimizer->exchange.rank_invariant;
-    bool well = true;
+    bool ok = true;
     t->tokens = 0;
     lehr_start_backup(&t->backup);
-    for (int64_t microbatch = 0; well && microbatch < count; microbatch++)
-        well = train_microbatch(t, microbatch, microbatch == count - 1 && !is_invariant);
-    well = well && (!is_invariant || update_apart(t));
-    if (!well) {
+    for (int64_t microbatch = 0; ok && microbatch < count; microbatch++)
+        ok = train_microbatch(t, microbatch, microbatch == count - 1 && !is_invariant);
+    ok = ok && (!is_invariant || update_apart(t));
+    if (!ok) {
         lehr_zero_grad(t->options.optimizer);
         lehr_restore_buffers(&t->backup);
     }
-    return well;
+    return ok;
 }
 
 static void advance(lehr_trainer *t) {
@@ -109,8 +109,8 @@ static void advance(lehr_trainer *t) {
         at->epoch++;
     }
     for (int rank = 0; rank < lehr_rank_count(t->state.context); rank++)
-        at->tokens += t->standings[rank].tokens;
-    at->seconds = t->standings[0].seconds;
+        at->tokens += t->rank_states[rank].tokens;
+    at->seconds = t->rank_states[0].seconds;
     t->owes_evaluation = t->options.eval_data && (lehr_interval_passed(&t->state, t->options.eval_interval) ||
                                                   lehr_elapsed(&t->state, t->options.max_duration) >= 1);
 }
@@ -130,7 +130,7 @@ static void log_update(lehr_trainer *t) {
 
 bool lehr_train_step(lehr_trainer *t) {
     lehr_train_state *s = &t->state;
-    if (!lehr_fire(t, LEHR_EVENT_BATCH_START) || !train_microbatches(t) || !lehr_meet(t))
+    if (!lehr_fire(t, LEHR_EVENT_BATCH_START) || !train_microbatches(t) || !lehr_sync_ranks(t))
         return false;
     s->train_loss = lehr_tensor_get(t->loss, 0);
     advance(t);

@@ -153,7 +153,7 @@ lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_opti
     if (!t)
         return NULL;
     t->state = (lehr_train_state){.context = context, .options = &t->options};
-    t->standings = LEHR_NEW(&context->arena, lehr_standing, lehr_rank_count(context));
+    t->rank_states = LEHR_NEW(&context->arena, lehr_rank_state, lehr_rank_count(context));
     t->loss = lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR);
     t->token_count = lehr_tensor_create(context, LEHR_I64, LEHR_SCALAR);
     t->usable = copy_options(t, options) && start_loader(t, &t->train, options->train_data) &&

@@ -1,4 +1,4 @@
-/* The trainer's parts. */
+/* The definition of lehr_trainer, and the functions that its files share. */
 #ifndef LEHR_TRAIN_TRAINER_H
 #define LEHR_TRAIN_TRAINER_H
 
@@ -12,7 +12,7 @@
 
 enum { LEHR_MAX_VALUE_NAME = 100 };
 
-/* What has been logged under one name. It travels between ranks as it is. */
+/* The weighted sum of what was logged under one name. It holds no pointer, so that it can be sent between ranks. */
 typedef struct {
     double sum, weight;
     char name[LEHR_MAX_VALUE_NAME + 1];
@@ -21,92 +21,93 @@ typedef struct {
 typedef LEHR_LIST(lehr_tally) lehr_tallies;
 typedef LEHR_LIST(lehr_result) lehr_results;
 
-/* A score's way out of the graph. */
+/* The output tensors that receive a score from the graph. */
 typedef struct {
     const char *name;
     lehr_tensor *sum, *weight;
-} lehr_score_outlet;
+} lehr_score_output;
 
 typedef struct {
-    LEHR_LIST(lehr_score_outlet) outlets;
-    int outlets_in_use;         /* by the microbatch at hand */
-    lehr_tallies own, gathered; /* this rank's, and room for those of all */
+    LEHR_LIST(lehr_score_output) outputs;
+    int outputs_in_use;         /* by the current microbatch */
+    lehr_tallies own, gathered; /* this rank's, and a buffer for those of all ranks */
     lehr_tallies totals;
     lehr_results results, logged;
     lehr_map names;
 } lehr_values;
 
-/* What a rank tells the others whenever they meet. */
+/* What each rank contributes to lehr_sync_ranks. */
 typedef struct {
-    int64_t tokens; /* of the step at hand */
+    int64_t tokens; /* of the current step */
     int64_t microbatch_size;
     double seconds;
     int32_t tally_count;
     bool has_failed, stops, is_interrupted;
-} lehr_standing;
+} lehr_rank_state;
 
 struct lehr_trainer {
-    lehr_train_state state; /* first, so that a callback's state leads here */
+    lehr_train_state state; /* first, so that a callback's state can be cast to its trainer */
     lehr_trainer_options options;
     bool usable, is_evaluating;
     lehr_loader train, eval;
     lehr_position previous; /* before the latest step */
     double clock_at_zero;   /* what the clock would have read when the run began, had it never paused */
     lehr_tensor *loss, *token_count;
-    int64_t tokens; /* of this rank, in the step at hand */
+    int64_t tokens; /* of this rank, in the current step */
     lehr_buffer_backup backup;
     lehr_values values;
     lehr_outcomes outcomes;
     LEHR_LIST(lehr_kept_tensor) kept;
     LEHR_LIST(lehr_named_tensor) attachments; /* the bytes of files, which a checkpoint holds and never loads */
 
-    int64_t first_step;    /* the position's when lehr_fit began to train */
-    bool is_within_update; /* the weights are those of a step that the position does not yet count */
-    bool owes_evaluation;  /* one is due at the latest step, and has not ended */
+    int64_t first_step;    /* the position's step when lehr_fit began to train */
+    bool is_within_update; /* the weights have been updated, but the position does not yet count that step */
+    bool owes_evaluation;  /* an evaluation is due at the latest step, and has not finished */
 
-    lehr_standing *standings; /* of each rank, at the latest meeting */
-    bool has_parted;          /* after a failure, so that there is no more meeting */
-    bool failed_together;     /* all ranks learned of that failure at one meeting */
-    unsigned served_requests; /* to stop, before this run */
-    double budget;            /* in MiB, that an automatic microbatch_size keeps to */
+    lehr_rank_state *rank_states; /* of each rank, from the latest sync */
+    bool has_stopped_syncing;     /* after a failure, lehr_sync_ranks does nothing more */
+    bool failed_together;         /* all ranks learned of that failure in the same sync */
+    unsigned served_requests;     /* how many stop requests had been handled before this run */
+    double budget;                /* the memory, in MiB, that an automatic microbatch_size stays within */
 };
 
 static inline lehr_trainer *lehr_trainer_of(const lehr_train_state *state) { return (lehr_trainer *)state; }
 
-/* events.c. No callback hears an event while an error is pending. */
+/* events.c. No callback is called while an error is pending. */
 bool lehr_fire(lehr_trainer *t, lehr_event event);
-/* For FAILURE and CLOSE. Every callback hears it, with no error pending; the first error is pending afterwards. */
+/* For FAILURE and CLOSE. Every callback is called, with no error pending; the first error is pending afterwards. */
 void lehr_fire_despite_errors(lehr_trainer *t, lehr_event event);
 
-/* ranks.c. A rank that fails alone must leave no other waiting. So the ranks meet before everything else that is
- * collective, and a rank that fails goes to one more meeting on its way out, which is whichever the others come to
- * next. A meeting spreads an error and the state's `stop`, and fills `standings`. */
-bool lehr_meet(lehr_trainer *t);
-/* For a rank that runs out of memory between a meeting and the transfers that follow it. The others are in those, and
- * would take its next meeting for one of them. So it goes to none, and they fail when it has left. Always false. */
-bool lehr_part_if_memory_is_short(lehr_trainer *t);
-/* Fails on all ranks unless they have the same options and position. Follows a meeting. */
+/* ranks.c. A rank that fails alone must not leave the others waiting. So the ranks *sync*, in one small all-gather,
+ * before every other collective. A rank that fails syncs once more on its way out, and that call pairs with whichever
+ * sync the others reach next. A sync spreads errors and the state's `stop`, and fills `rank_states`. */
+bool lehr_sync_ranks(lehr_trainer *t);
+/* For a rank that runs out of memory between a sync and the transfers that follow it. The others are inside those
+ * transfers, and would mistake its next sync for one of them. So it stops syncing, and they fail when it exits. Always
+ * returns false. */
+bool lehr_stop_syncing_if_out_of_memory(lehr_trainer *t);
+/* Fails on all ranks unless they have the same options and position. Call it after a sync. */
 bool lehr_check_agreement(lehr_trainer *t);
-/* Whether any rank had been asked to stop by the latest meeting. */
+/* Whether any rank had been asked to stop at the latest sync. */
 bool lehr_is_stop_requested(const lehr_trainer *t);
-/* A run heeds each request that had not been forgotten when it began to wait. */
+/* A run obeys every stop request that was not yet forgotten when it called lehr_await_stop_request. */
 void lehr_await_stop_request(lehr_trainer *t);
 void lehr_forget_stop_request(void);
 
-/* fit.c. The first meeting of a public call. */
+/* fit.c. The first sync of a public call. */
 bool lehr_are_all_ready(lehr_trainer *t);
 
 /* step.c. */
 bool lehr_train_step(lehr_trainer *t);
-/* Loads and records a microbatch of the next step, with the update or for a later one. */
+/* Loads and records a microbatch of the next step. It either updates the weights, or accumulates gradients. */
 bool lehr_record_training(lehr_trainer *t, int64_t microbatch, bool updates);
 
 /* microbatch_size.c. */
 /* Gives the loaders the options' size, or the one that this rank's memory allows, and readies the optimizer. */
 bool lehr_plan_microbatches(lehr_trainer *t);
-/* For a recipe: fails if the tensors of the recorded step alone are more than a rank has room for. */
+/* For a recipe: fails if the recorded step's input tensors alone exceed a rank's memory. */
 bool lehr_check_room(lehr_trainer *t);
-/* If the size is automatic, all ranks take the smallest. Follows a meeting. */
+/* If the size is automatic, all ranks take the smallest. Call it after a sync. */
 bool lehr_settle_microbatches(lehr_trainer *t);
 
 /* evaluate.c. */
@@ -122,7 +123,7 @@ bool lehr_record_inputs(lehr_trainer *t, const lehr_loader *loader);
 bool lehr_record_model(lehr_trainer *t, const lehr_loader *loader);
 /* Runs the recording, and tallies its scores. Adds the programs that it built to `graphs`. */
 bool lehr_run_microbatch(lehr_trainer *t, int64_t *graphs);
-/* Puts the place before the pending error's message. Always false. */
+/* Prefixes the pending error's message with where it happened. Always returns false. */
 bool lehr_locate_error(lehr_context *context, const char *format, ...) LEHR_PRINTF(2);
 
 /* values.c. */
@@ -131,11 +132,11 @@ void lehr_output_score(lehr_trainer *t, const char *name, lehr_score score);
 /* lehr_log_value with a weight of 1, likewise. */
 void lehr_tally_value(lehr_trainer *t, const char *name, double value);
 bool lehr_tally_scores(lehr_trainer *t);
-/* Meets, and makes the totals over all ranks the state's results. */
+/* Syncs the ranks, and stores the totals over all ranks as the state's results. */
 bool lehr_publish_results(lehr_trainer *t);
-/* Meets, fires LOG with the given values and the totals over all ranks, and starts the tallies anew. */
+/* Syncs the ranks, fires LOG with the given values and the totals over all ranks, and resets the tallies. */
 bool lehr_publish_log(lehr_trainer *t, const char *phase);
-/* For the coming LOG event: a value that all ranks have alike, under its whole name. */
+/* Adds a value to the next LOG event, under its full name. It must be equal on all ranks. */
 void lehr_add_logged(lehr_trainer *t, const char *name, double value);
 void lehr_forget_values(lehr_trainer *t);
 

@@ -76,19 +76,19 @@ void lehr_tally_value(lehr_trainer *t, const char *name, double value) { add(t, 
 
 void lehr_output_score(lehr_trainer *t, const char *name, lehr_score score) {
     lehr_values *v = &t->values;
-    if (v->outlets_in_use == v->outlets.count) {
-        lehr_score_outlet more = {.sum = lehr_tensor_create(t->state.context, LEHR_F32, LEHR_SCALAR)};
+    if (v->outputs_in_use == v->outputs.count) {
+        lehr_score_output more = {.sum = lehr_tensor_create(t->state.context, LEHR_F32, LEHR_SCALAR)};
         more.weight = lehr_tensor_create(t->state.context, LEHR_F32, LEHR_SCALAR);
-        if (lehr_failed(t->state.context) || !LEHR_PUSH(arena_of(t), v->outlets, more))
+        if (lehr_failed(t->state.context) || !LEHR_PUSH(arena_of(t), v->outputs, more))
             return;
     }
     /* Tallying must need no memory, as the weights have changed by then. */
-    if (!reserve(t, &v->own, v->own.count + v->outlets_in_use + 1))
+    if (!reserve(t, &v->own, v->own.count + v->outputs_in_use + 1))
         return;
-    lehr_score_outlet *outlet = &v->outlets.at[v->outlets_in_use++];
-    outlet->name = lasting(t, name);
-    lehr_output(t->state.graph, outlet->sum, score.sum);
-    lehr_output(t->state.graph, outlet->weight, score.weight);
+    lehr_score_output *output = &v->outputs.at[v->outputs_in_use++];
+    output->name = lasting(t, name);
+    lehr_output(t->state.graph, output->sum, score.sum);
+    lehr_output(t->state.graph, output->weight, score.weight);
 }
 
 void lehr_log_score(lehr_train_state *state, const char *name, lehr_score score) {
@@ -102,12 +102,12 @@ void lehr_log_score(lehr_train_state *state, const char *name, lehr_score score)
 /* A microbatch without rows counts for nothing, whatever a scorer makes of it. */
 bool lehr_tally_scores(lehr_trainer *t) {
     lehr_values *v = &t->values;
-    for (int i = 0; i < v->outlets_in_use && t->state.batch_size > 0; i++) {
-        const lehr_score_outlet *outlet = &v->outlets.at[i];
-        if (lehr_tensor_count(outlet->sum) != 1 || lehr_tensor_count(outlet->weight) != 1)
+    for (int i = 0; i < v->outputs_in_use && t->state.batch_size > 0; i++) {
+        const lehr_score_output *output = &v->outputs.at[i];
+        if (lehr_tensor_count(output->sum) != 1 || lehr_tensor_count(output->weight) != 1)
             return lehr_fail(t->state.context, LEHR_ERROR_SHAPE,
-                             "the sum or the weight of %s is no scalar; sum it over the batch", outlet->name);
-        add(t, &v->own, outlet->name, lehr_tensor_get(outlet->sum, 0), lehr_tensor_get(outlet->weight, 0));
+                             "the sum or the weight of %s is no scalar; sum it over the batch", output->name);
+        add(t, &v->own, output->name, lehr_tensor_get(output->sum, 0), lehr_tensor_get(output->weight, 0));
     }
     return !lehr_failed(t->state.context);
 }
@@ -119,19 +119,19 @@ static bool total_over_ranks(lehr_trainer *t) {
     lehr_context *context = t->state.context;
     lehr_values *v = &t->values;
     v->totals.count = 0;
-    if (!lehr_meet(t))
+    if (!lehr_sync_ranks(t))
         return false;
     int64_t most = 0;
     for (int rank = 0; rank < lehr_rank_count(context); rank++)
-        most = lehr_max(most, t->standings[rank].tally_count);
+        most = lehr_max(most, t->rank_states[rank].tally_count);
     if (most == 0)
         return true;
     if (!reserve(t, &v->own, most) || !reserve(t, &v->gathered, most * lehr_rank_count(context)) ||
         !lehr_check(context, lehr_gather_bytes(context, v->own.at, v->gathered.at, most * (int64_t)sizeof(lehr_tally))))
-        return lehr_part_if_memory_is_short(t);
+        return lehr_stop_syncing_if_out_of_memory(t);
     for (int rank = 0; rank < lehr_rank_count(context); rank++) {
         const lehr_tally *theirs = v->gathered.at + rank * most;
-        for (int i = 0; i < t->standings[rank].tally_count; i++)
+        for (int i = 0; i < t->rank_states[rank].tally_count; i++)
             add(t, &v->totals, theirs[i].name, theirs[i].sum, theirs[i].weight);
     }
     return !lehr_failed(context);

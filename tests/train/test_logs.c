@@ -112,7 +112,7 @@ static void a_long_curve_keeps_its_extremes_in_a_small_page(void **state) {
         assert_true(
             lehr_extend_curve(&s->arena, &curves, "loss/train", (lehr_point){step, step == 777 ? 9 : 1.0 / step}));
     int64_t count = 0;
-    for (int i = 0; i < curves.at[0]->stretch_count; i++)
+    for (int i = 0; i < curves.at[0]->bin_count; i++)
         count += curves.at[0]->stretches[i].count;
     assert_int_equal(count, STEPS);
     const char *page = report_of(s, &curves);

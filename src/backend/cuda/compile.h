@@ -39,7 +39,6 @@ void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k);
 void lehr_compile_scatter(lehr_gpu_compilation *c, const lehr_kernel *k);
 void lehr_compile_attention(lehr_gpu_compilation *c, const lehr_invocation *invocation);
 void lehr_compile_scan(lehr_gpu_compilation *c, const lehr_invocation *invocation);
-/* These two are in host_work.c. */
 void lehr_compile_host_routine(lehr_gpu_compilation *c, const lehr_invocation *invocation);
 void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *step);
 

@@ -94,14 +94,14 @@ bool lehr_poll_gpu(lehr_gpu *gpu, const char *action) {
     lehr_data_link *d = &gpu->data_link;
     CUresult result;
     ncclResult_t asked, error = LEHR_NCCL_SUCCESS;
-    d->host->pulse.wait = LEHR_WAITS_FOR_DEVICE;
+    d->host->activity.wait = LEHR_WAITS_FOR_DEVICE;
     for (const double since = lehr_seconds();; lehr_idle(since)) {
         result = gpu->driver.query_stream(gpu->work.stream);
         asked = d->nccl.async_error(d->comm, &error);
         if (result != LEHR_CUDA_ERROR_NOT_READY || asked != LEHR_NCCL_SUCCESS || error != LEHR_NCCL_SUCCESS)
             break;
     }
-    d->host->pulse.wait = LEHR_WAITS_FOR_NOTHING;
+    d->host->activity.wait = LEHR_WAITS_FOR_NOTHING;
     return check(gpu, asked != LEHR_NCCL_SUCCESS ? asked : error, "finish a transfer") &&
            lehr_gpu_check(gpu, result, action);
 }
@@ -132,11 +132,15 @@ static bool find_shared_gpu(const introduction *all, int ranks, int *first, int 
     return false;
 }
 
+static bool wants_nccl(void) {
+    const char *setting = lehr_variable("LEHR_NCCL");
+    return !setting || strcmp(setting, "0") != 0;
+}
+
 /* NCCL needs a GPU for each rank. Sets `uses_nccl` alike on all ranks. */
 static bool choose_transport(lehr_gpu *gpu, introduction *all) {
     lehr_data_link *d = &gpu->data_link;
-    const char *setting = lehr_variable("LEHR_NCCL");
-    introduction mine = {.wants_nccl = !setting || strcmp(setting, "0") != 0};
+    introduction mine = {.wants_nccl = wants_nccl()};
     if (!lehr_gpu_check(gpu, gpu->driver.device_uuid(&mine.gpu, gpu->number), "tell its UUID") ||
         !introduce(gpu, all, &mine))
         return false;
@@ -185,17 +189,29 @@ static bool test_nccl(lehr_gpu *gpu) {
     for (int peer = 0; peer < count; peer++)
         numbers[peer] = (int64_t)ranks->rank * count + peer;
     const lehr_transfer transfer = {LEHR_ALL_TO_ALL, block, block + bytes, bytes, sizeof *numbers};
-    bool well = lehr_gpu_memory.upload(&gpu->base, block, numbers, bytes) && lehr_queue_transfer(gpu, &transfer, 0) &&
-                lehr_order_after_transfer(gpu, 0) &&
-                lehr_gpu_memory.download(&gpu->base, numbers, block + bytes, bytes);
+    bool ok = lehr_gpu_memory.upload(&gpu->base, block, numbers, bytes) && lehr_queue_transfer(gpu, &transfer, 0) &&
+              lehr_order_after_transfer(gpu, 0) && lehr_gpu_memory.download(&gpu->base, numbers, block + bytes, bytes);
     lehr_gpu_memory.release(&gpu->base, block);
-    for (int peer = 0; well && peer < count; peer++)
+    for (int peer = 0; ok && peer < count; peer++)
         if (numbers[peer] != (int64_t)peer * count + ranks->rank)
-            well = lehr_error_set(gpu->base.request.error, LEHR_ERROR_DEVICE,
-                                  "NCCL brought cuda:%d wrong data from rank %d; set NCCL_P2P_DISABLE=1, or "
-                                  "LEHR_NCCL=0 to exchange through the host's memory",
-                                  gpu->base.request.index, peer);
-    return well;
+            ok = lehr_error_set(gpu->base.request.error, LEHR_ERROR_DEVICE,
+                                "NCCL brought cuda:%d wrong data from rank %d; set NCCL_P2P_DISABLE=1, or "
+                                "LEHR_NCCL=0 to exchange through the host's memory",
+                                gpu->base.request.index, peer);
+    return ok;
+}
+
+const char *lehr_nccl_version(lehr_device *device) {
+    lehr_gpu *gpu = (lehr_gpu *)device;
+    lehr_nccl *nccl = &gpu->data_link.nccl;
+    if (!wants_nccl())
+        return "turned off by LEHR_NCCL=0";
+    int code = 0;
+    if (!lehr_load_nccl(nccl, gpu->driver.cuda_version, device->request.error) ||
+        !check(gpu, nccl->version(&code), "tell its version"))
+        return NULL;
+    const int major_unit = code < 10000 ? 1000 : 10000; /* the encoding changed in NCCL 2.9 */
+    return lehr_format(&gpu->arena, "%d.%d.%d", code / major_unit, code % major_unit / 100, code % 100);
 }
 
 bool lehr_connect_gpus(lehr_device *device, lehr_link *link) {

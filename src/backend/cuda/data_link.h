@@ -8,6 +8,8 @@
 /* The device's `connect`. Afterwards `data_link.uses_nccl` says whether the functions below apply. */
 bool lehr_connect_gpus(lehr_device *device, lehr_link *link);
 void lehr_close_data_link(lehr_gpu *gpu);
+/* The device's `transport_version`. */
+const char *lehr_nccl_version(lehr_device *device);
 
 /* Queues a transfer of device memory, after the work so far and beside later work. `number` tells it from the others
  * that are in flight. */

@@ -16,6 +16,7 @@ typedef struct {
 
 /* clang-format off */
 #define LEHR_NCCL_FUNCTIONS(X)                                                                                         \
+    X(version, ncclGetVersion, (int *code))                                                                            \
     X(new_id, ncclGetUniqueId, (ncclUniqueId *id))                                                                     \
     X(join, ncclCommInitRank, (ncclComm_t *comm, int rank_count, ncclUniqueId id, int rank))                           \
     X(abort, ncclCommAbort, (ncclComm_t comm))                                                                         \

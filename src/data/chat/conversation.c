@@ -59,9 +59,9 @@ static bool render(lehr_chat_template *chat, json_t *messages, json_t *tools, bo
     if (json_object_update_missing(variables, chat->special_tokens) != 0 ||
         json_object_size(variables) <= json_object_size(chat->special_tokens))
         lehr_error_no_memory(&chat->context->error, sizeof *out);
-    const bool well = lehr_render_jinja(&chat->jinja, variables, &chat->scratch, out);
+    const bool ok = lehr_render_jinja(&chat->jinja, variables, &chat->scratch, out);
     json_decref(variables);
-    return well;
+    return ok;
 }
 
 /* Valid until the next call; empty on failure. */
@@ -187,10 +187,10 @@ bool lehr_encode_prompt(lehr_chat_template *chat, json_t *conversation, lehr_ten
         (void)json_array_remove(asked, json_array_size(asked) - 1);
     lehr_jinja_output output;
     lehr_chat_tokens tokens;
-    const bool well = render(chat, asked, json_object_get(conversation, "tools"), true, &output) &&
-                      encode(chat, output.text, &tokens) && fill(ids, tokens);
+    const bool ok = render(chat, asked, json_object_get(conversation, "tools"), true, &output) &&
+                    encode(chat, output.text, &tokens) && fill(ids, tokens);
     json_decref(asked);
-    return well;
+    return ok;
 }
 
 /* NULL on failure. */
@@ -278,8 +278,8 @@ static bool find_end_of_turn(lehr_chat_template *chat, json_t *exchange) {
 bool lehr_probe_template(lehr_chat_template *chat) {
     json_t *question = conversation_of(chat->context, probe, 1);
     json_t *exchange = conversation_of(chat->context, probe, 2);
-    const bool well = exchange && find_header(chat, question, exchange) && find_end_of_turn(chat, exchange);
+    const bool ok = exchange && find_header(chat, question, exchange) && find_end_of_turn(chat, exchange);
     json_decref(question);
     json_decref(exchange);
-    return well;
+    return ok;
 }

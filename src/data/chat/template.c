@@ -69,9 +69,9 @@ static bool parse(lehr_chat_template *chat, const char *name, lehr_span source) 
 static bool parse_file(lehr_chat_template *chat, const char *path) {
     lehr_span source;
     lehr_store *file = lehr_read_text(chat->context, path, MAX_TEMPLATE_BYTES, &source);
-    const bool well = file && lehr_require_utf8(chat->context, path, source) && parse(chat, path, source);
+    const bool ok = file && lehr_require_utf8(chat->context, path, source) && parse(chat, path, source);
     lehr_store_clear(file);
-    return well;
+    return ok;
 }
 
 /* As in Transformers, a file of its own wins over the tokenizer's config. */
@@ -86,11 +86,11 @@ static bool read_template(lehr_chat_template *chat, const char *path) {
         lehr_fail(chat->context, LEHR_ERROR_FILE,
                   "%s has neither a chat template nor an end token; name a Jinja file with data.template",
                   chat->tokenizer->path);
-    const bool well = path        ? parse_file(chat, path)
-                      : in_config ? parse(chat, config_path, lehr_span_of(in_config))
-                                  : parse(chat, "lehr", lehr_span_of(plain_template));
+    const bool ok = path        ? parse_file(chat, path)
+                    : in_config ? parse(chat, config_path, lehr_span_of(in_config))
+                                : parse(chat, "lehr", lehr_span_of(plain_template));
     json_decref(config);
-    return well;
+    return ok;
 }
 
 /* The time is midnight, so that a conversation has the same tokens all day. */
@@ -119,9 +119,9 @@ lehr_chat_template *lehr_read_chat_template(lehr_context *context, lehr_tokenize
                                  .scratch = {.error = &context->error}, .encoded = encoded};
     if (!chat->special_tokens)
         lehr_error_no_memory(&context->error, sizeof *chat);
-    const bool well = lehr_defer(context, release, chat) && read_template(chat, o.path) && set_date(chat, o.date) &&
-                      lehr_probe_template(chat);
-    return well ? chat : NULL;
+    const bool ok = lehr_defer(context, release, chat) && read_template(chat, o.path) && set_date(chat, o.date) &&
+                    lehr_probe_template(chat);
+    return ok ? chat : NULL;
 }
 
 int64_t lehr_end_of_turn(const lehr_chat_template *chat) { return chat ? chat->end_of_turn : LEHR_NO_TOKEN; }

@@ -86,9 +86,9 @@ static bool read_from_safetensors(search *s) {
             found = is_sought(s, (lehr_span){tensor->name, strlen(tensor->name)}) ? tensor : found;
         }
     }
-    const bool well = found ? view_tensor(s, &file, found) : refuse_key(s);
+    const bool ok = found ? view_tensor(s, &file, found) : refuse_key(s);
     lehr_safetensors_close(&file);
-    return well;
+    return ok;
 }
 
 static bool read_array(lehr_context *context, const char *path, const char *key, lehr_array *array) {

@@ -143,10 +143,10 @@ static bool read_binary(reader *r, const part *p) {
         return lehr_fail(r->context, LEHR_ERROR_FILE,
                          "%s has %zu bytes, which is no whole number of %s's records of %zu; fetch it again", p->name,
                          p->bytes.size, r->edition->title, record_bytes);
-    bool well = true;
-    for (const char *at = p->bytes.bytes; well && at < p->bytes.bytes + p->bytes.size; at += record_bytes)
-        well = add_record(r, p, (uint8_t)at[r->edition->label_place], at + label_bytes);
-    return well;
+    bool ok = true;
+    for (const char *at = p->bytes.bytes; ok && at < p->bytes.bytes + p->bytes.size; at += record_bytes)
+        ok = add_record(r, p, (uint8_t)at[r->edition->label_place], at + label_bytes);
+    return ok;
 }
 
 static bool view_entry(reader *r, const part *p, const lehr_pickled *dict, const char *key, lehr_array *array) {
@@ -165,15 +165,15 @@ static bool read_pickle(reader *r, const part *p) {
                          "%s has data of %s and labels of %s, not uint8 of [N,3072] and [N]; check that it is %s's",
                          p->name, lehr_ints_text(&r->scratch, (lehr_ints){images.rank, images.shape}),
                          lehr_ints_text(&r->scratch, (lehr_ints){labels.rank, labels.shape}), r->edition->title);
-    bool well = true;
-    for (int64_t i = 0; well && i < images.shape[0]; i++) {
+    bool ok = true;
+    for (int64_t i = 0; ok && i < images.shape[0]; i++) {
         uint8_t pixels[PIXELS];
         double label;
         lehr_read_row(&images, i, LEHR_U8, pixels);
         lehr_read_row(&labels, i, LEHR_F64, &label);
-        well = add_record(r, p, label, pixels);
+        ok = add_record(r, p, label, pixels);
     }
-    return well;
+    return ok;
 }
 
 static bool read_batches(reader *r, const char *place) {

@@ -45,14 +45,14 @@ static bool read_label(lehr_table *t, decimal_marks *marks, double *label) {
 }
 
 static bool read_row(lehr_table *t, decimal_marks *marks, double *row) {
-    bool well = true;
+    bool ok = true;
     LEHR_EACH (input, t->inputs)
-        well = well && read_number(t, marks, *input, "list the other columns as inputs", row++);
+        ok = ok && read_number(t, marks, *input, "list the other columns as inputs", row++);
     if (!t->options.real_targets)
-        return well && read_label(t, marks, row);
+        return ok && read_label(t, marks, row);
     LEHR_EACH (target, t->targets)
-        well = well && read_number(t, marks, *target, "choose cross_entropy as the loss if it is a class", row++);
-    return well;
+        ok = ok && read_number(t, marks, *target, "choose cross_entropy as the loss if it is a class", row++);
+    return ok;
 }
 
 static bool read_rows(lehr_table *t, lehr_store *rows) {
@@ -127,12 +127,11 @@ static lehr_dataset *read_table(lehr_context *context, const char *path, const l
         return NULL;
     lehr_table t = {context, options ? *options : (lehr_csv_options){0}, like, reads_as_0_1,
                     .scratch.error = &context->error};
-    bool well = lehr_csv_open(&t.csv, context, &t.scratch, path);
+    bool ok = lehr_csv_open(&t.csv, context, &t.scratch, path);
     if (reads_as_0_1)
         t.csv.used_width = t.csv.width;
-    well =
-        well && lehr_choose_columns(&t) && (t.options.real_targets || lehr_choose_classes(&t)) && read_rows(&t, rows);
-    lehr_dataset *dataset = well ? dataset_of(&t, rows) : NULL;
+    ok = ok && lehr_choose_columns(&t) && (t.options.real_targets || lehr_choose_classes(&t)) && read_rows(&t, rows);
+    lehr_dataset *dataset = ok ? dataset_of(&t, rows) : NULL;
     lehr_csv_close(&t.csv);
     lehr_arena_release(&t.scratch);
     return dataset;

@@ -22,13 +22,12 @@ static bool add_document(reader *r, lehr_span text) {
     const int64_t first = count_tokens(r);
     const int32_t end = tokenizer->end_token;
     const bool brings_end = tokenizer->after.count > 0 && tokenizer->after.at[tokenizer->after.count - 1] == end;
-    bool well = lehr_encode_into(tokenizer, text, r->tokens) &&
-                (end == LEHR_NO_TOKEN || brings_end || lehr_store_append(r->tokens, &end, sizeof end));
+    bool ok = lehr_encode_into(tokenizer, text, r->tokens) &&
+              (end == LEHR_NO_TOKEN || brings_end || lehr_store_append(r->tokens, &end, sizeof end));
     const int64_t last = count_tokens(r) - 1, longest = r->options.max_length;
-    for (int64_t start = first; well && !r->options.pack && start < last; start += longest)
-        well =
-            lehr_store_append(r->list, &(lehr_passage){start, lehr_min(longest, last - start)}, sizeof(lehr_passage));
-    return well;
+    for (int64_t start = first; ok && !r->options.pack && start < last; start += longest)
+        ok = lehr_store_append(r->list, &(lehr_passage){start, lehr_min(longest, last - start)}, sizeof(lehr_passage));
+    return ok;
 }
 
 static bool refuse_field(const reader *r, json_t *record, int64_t line) {

@@ -35,9 +35,9 @@ static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_
 static bool identify(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids) {
     const subset *s = user;
     lehr_tensor *places = within_whole(s, context, indices, count);
-    const bool well = places && lehr_identify(context, &s->whole, lehr_tensor_data(places), count, ids);
+    const bool ok = places && lehr_identify(context, &s->whole, lehr_tensor_data(places), count, ids);
     lehr_tensor_destroy(places);
-    return well;
+    return ok;
 }
 
 const lehr_dataset *lehr_whole_dataset(const lehr_dataset *data) {

@@ -58,8 +58,8 @@ lehr_store *lehr_archive_read(lehr_archive *a, lehr_span *bytes) {
     const size_t place = (size_t)lehr_bound(archive_filter_bytes(a->reader, 0), 0, (int64_t)whole.size);
     lehr_store *copy = NULL;
     *bytes = (lehr_span){whole.bytes + place, 0};
-    bool well = (size_t)a->member_size <= a->limit || lehr_refuse_unpacked_size(a->whole, a->limit);
-    while (well) {
+    bool ok = (size_t)a->member_size <= a->limit || lehr_refuse_unpacked_size(a->whole, a->limit);
+    while (ok) {
         char chunk[CHUNK_BYTES];
         const la_ssize_t got = archive_read_data(a->reader, chunk, sizeof chunk);
         if (got == 0)
@@ -70,12 +70,12 @@ lehr_store *lehr_archive_read(lehr_archive *a, lehr_span *bytes) {
             return NULL;
         }
         if (!copy && (size > whole.size - place - bytes->size || memcmp(bytes->bytes + bytes->size, chunk, size) != 0))
-            well = (copy = lehr_store_create(a->whole->context, a->path)) &&
-                   lehr_store_append(copy, bytes->bytes, bytes->size);
-        well = well && (!copy || lehr_store_append(copy, chunk, size));
+            ok = (copy = lehr_store_create(a->whole->context, a->path)) &&
+                 lehr_store_append(copy, bytes->bytes, bytes->size);
+        ok = ok && (!copy || lehr_store_append(copy, chunk, size));
         bytes->size += size;
     }
-    if (!well || (copy && !lehr_store_finish(copy)))
+    if (!ok || (copy && !lehr_store_finish(copy)))
         return NULL;
     *bytes = copy ? copy->span : *bytes;
     return copy ? copy : a->whole;

@@ -18,7 +18,7 @@ bool lehr_parse_element(lehr_span name, lehr_element *element) {
         lehr_element_kind kind;
     } types[] = {{"u1", LEHR_UNSIGNED}, {"u2", LEHR_UNSIGNED}, {"u4", LEHR_UNSIGNED}, {"u8", LEHR_UNSIGNED},
                  {"i1", LEHR_SIGNED},   {"i2", LEHR_SIGNED},   {"i4", LEHR_SIGNED},   {"i8", LEHR_SIGNED},
-                 {"f2", LEHR_FLOAT},    {"f4", LEHR_FLOAT},    {"f8", LEHR_FLOAT},    {"b1", LEHR_TRUTH}};
+                 {"f2", LEHR_FLOAT},    {"f4", LEHR_FLOAT},    {"f8", LEHR_FLOAT},    {"b1", LEHR_BOOLEAN}};
     if (name.size == 0)
         return false;
     const size_t has_order = *name.bytes && strchr("<>|=", *name.bytes);
@@ -85,7 +85,7 @@ static double number_at(lehr_element element, const char *at) {
         return (double)x.bits;
     case LEHR_SIGNED:
         return (double)(int64_t)((x.bits ^ sign) - sign);
-    case LEHR_TRUTH:
+    case LEHR_BOOLEAN:
         return x.bits != 0;
     case LEHR_BRAIN_FLOAT:
         return lehr_from_bf16((uint16_t)x.bits);

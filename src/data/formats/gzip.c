@@ -48,13 +48,13 @@ lehr_store *lehr_gunzip(lehr_store *file, size_t limit) {
         return file;
     z_stream stream = {0};
     lehr_store *plain = lehr_store_create(file->context, file->name);
-    const bool well =
+    const bool ok =
         plain &&
         (inflateInit2(&stream, GZIP_WINDOW) == Z_OK || lehr_error_no_memory(&file->context->error, CHUNK_BYTES)) &&
         inflate_all(&stream, file->span, plain, limit);
     (void)inflateEnd(&stream);
     lehr_store_clear(file);
-    if (!well)
+    if (!ok)
         lehr_store_clear(plain);
-    return well ? plain : NULL;
+    return ok ? plain : NULL;
 }

@@ -35,9 +35,9 @@ static bool read_line(const reader *r, lehr_span line) {
         return lehr_fail(r->context, LEHR_ERROR_FILE,
                          "%s:%" PRId64 ": cannot read this as JSON (%s); write one object {...} on each line", r->path,
                          r->line, fault.text);
-    const bool well = r->visit(r->user, object, r->line);
+    const bool ok = r->visit(r->user, object, r->line);
     json_decref(object);
-    return well;
+    return ok;
 }
 
 static bool read_lines(reader *r, lehr_span text) {
@@ -54,9 +54,9 @@ static bool read_lines(reader *r, lehr_span text) {
 bool lehr_read_jsonl(lehr_context *context, const char *path, size_t flags, lehr_jsonl_visitor *visit, void *user) {
     lehr_span text;
     lehr_store *file = lehr_open_text(context, path, &text);
-    const bool well = file && read_lines(&(reader){context, file->name, flags, visit, user, .line = 1}, text);
+    const bool ok = file && read_lines(&(reader){context, file->name, flags, visit, user, .line = 1}, text);
     lehr_store_clear(file);
-    return well;
+    return ok;
 }
 
 bool lehr_blame_line(lehr_context *context, const char *path, int64_t line) {

@@ -65,12 +65,12 @@ static bool take_entry(header *h, lehr_array *array) {
 }
 
 static bool take_dict(header *h, lehr_array *array) {
-    bool well = take(h, "{");
-    while (well && !take(h, "}")) {
-        well = take_entry(h, array);
+    bool ok = take(h, "{");
+    while (ok && !take(h, "}")) {
+        ok = take_entry(h, array);
         take(h, ",");
     }
-    return well && h->descr.bytes && h->has_order && h->has_shape;
+    return ok && h->descr.bytes && h->has_order && h->has_shape;
 }
 
 static bool find_header(lehr_span file, header *h) {

@@ -64,10 +64,10 @@ static lehr_store *as_utf8(lehr_store *file, const char *encoding) {
         return NULL;
     }
     lehr_store *converted = lehr_store_create(file->context, file->name);
-    const bool well = converted && convert_all(converter, encoding, file->span, converted);
+    const bool ok = converted && convert_all(converter, encoding, file->span, converted);
     (void)iconv_close(converter);
     lehr_store_clear(file);
-    return well ? converted : NULL;
+    return ok ? converted : NULL;
 }
 
 static lehr_store *decode(lehr_store *file, size_t limit, lehr_span *text) {
@@ -98,9 +98,9 @@ lehr_store *lehr_read_text(lehr_context *context, const char *path, size_t limit
     size_t size = 0;
     lehr_store *file = lehr_store_create(context, path);
     char *bytes = file ? lehr_read_file(path, limit, &size, &context->error) : NULL;
-    const bool well = bytes && lehr_store_append(file, bytes, size) && lehr_store_finish(file);
+    const bool ok = bytes && lehr_store_append(file, bytes, size) && lehr_store_finish(file);
     free(bytes);
-    return well ? require_text(decode(file, limit, text), text) : NULL;
+    return ok ? require_text(decode(file, limit, text), text) : NULL;
 }
 
 bool lehr_require_utf8(lehr_context *context, const char *path, lehr_span text) {

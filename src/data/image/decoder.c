@@ -162,9 +162,9 @@ bool lehr_read_picture(const char *path, const lehr_image_options *options, bool
     lehr_decoder d = {.path = path, .error = error, .ample_side = ample_side(options, training), .memory = pixels};
     char *file = lehr_read_file(path, MAX_FILE_BYTES, &d.file.size, error);
     d.file.bytes = file;
-    const bool well = file && decode(&d);
+    const bool ok = file && decode(&d);
     free(file);
-    if (!well)
+    if (!ok)
         return false;
     if (channels == 1)
         make_grey(&d);

@@ -41,30 +41,30 @@ typedef struct {
 static bool load_image(const folder *f, const char *path, lehr_random *random, void *out, lehr_context *context) {
     lehr_picture picture;
     lehr_memory pixels = {0};
-    bool well = lehr_read_picture(path, &f->options, random != NULL, &picture, &pixels, &context->error);
-    const lehr_extent extent = well ? lehr_output_extent(&f->options, &picture) : f->extent;
+    bool ok = lehr_read_picture(path, &f->options, random != NULL, &picture, &pixels, &context->error);
+    const lehr_extent extent = ok ? lehr_output_extent(&f->options, &picture) : f->extent;
     if (extent.height != f->extent.height || extent.width != f->extent.width)
-        well = lehr_fail(context, LEHR_ERROR_SHAPE,
-                         "%s has %" PRId64 " x %" PRId64 " pixels, but %s has %" PRId64 " x %" PRId64
-                         "; set resize, to give all images one size",
-                         path, extent.width, extent.height, f->files.at[0].path, f->extent.width, f->extent.height);
-    well = well && lehr_transform_picture(&f->options, picture, random, out, &context->error);
+        ok = lehr_fail(context, LEHR_ERROR_SHAPE,
+                       "%s has %" PRId64 " x %" PRId64 " pixels, but %s has %" PRId64 " x %" PRId64
+                       "; set resize, to give all images one size",
+                       path, extent.width, extent.height, f->files.at[0].path, f->extent.width, f->extent.height);
+    ok = ok && lehr_transform_picture(&f->options, picture, random, out, &context->error);
     lehr_memory_release(&pixels);
-    return well;
+    return ok;
 }
 
 static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {
     const folder *f = user;
     lehr_context *context = lehr_tensor_context(batch.inputs);
-    bool well = lehr_stack(batch.inputs, count, LEHR_INTS(f->options.channels, f->extent.height, f->extent.width)) &&
-                lehr_stack(batch.targets, count, LEHR_SCALAR);
+    bool ok = lehr_stack(batch.inputs, count, LEHR_INTS(f->options.channels, f->extent.height, f->extent.width)) &&
+              lehr_stack(batch.targets, count, LEHR_SCALAR);
     uint8_t *pixels = lehr_tensor_data(batch.inputs);
     int64_t *classes = lehr_tensor_data(batch.targets);
-    for (int64_t i = 0; well && i < count; i++, pixels += f->options.channels * f->extent.height * f->extent.width) {
+    for (int64_t i = 0; ok && i < count; i++, pixels += f->options.channels * f->extent.height * f->extent.width) {
         const image_file *file = &f->files.at[indices[i]];
         lehr_random random = lehr_sample_random(batch, indices[i]);
         classes[i] = file->label;
-        well = load_image(f, file->path, batch.training ? &random : NULL, pixels, context);
+        ok = load_image(f, file->path, batch.training ? &random : NULL, pixels, context);
     }
     return lehr_take_status(context);
 }
@@ -80,20 +80,20 @@ const char *lehr_image_path(const lehr_dataset *data, int64_t index) {
 static bool hash_file(lehr_context *context, const char *path, uint64_t *hash) {
     struct stat status;
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool well = file >= 0 && fstat(file, &status) == 0;
-    *hash = well ? (uint64_t)status.st_size : 0;
-    for (int i = 0; well && i < (status.st_size > PIECE_BYTES ? HASHED_PIECES : 1); i++) {
+    bool ok = file >= 0 && fstat(file, &status) == 0;
+    *hash = ok ? (uint64_t)status.st_size : 0;
+    for (int i = 0; ok && i < (status.st_size > PIECE_BYTES ? HASHED_PIECES : 1); i++) {
         char piece[PIECE_BYTES];
         const off_t start = lehr_max(status.st_size - PIECE_BYTES, 0) * i / (HASHED_PIECES - 1);
         const ssize_t size = pread(file, piece, sizeof piece, start);
-        well = size >= 0;
-        *hash = well ? XXH3_64bits_withSeed(piece, (size_t)size, *hash) : 0;
+        ok = size >= 0;
+        *hash = ok ? XXH3_64bits_withSeed(piece, (size_t)size, *hash) : 0;
     }
-    if (!well)
+    if (!ok)
         lehr_file_error(&context->error, "read", path, errno);
     if (file >= 0)
         (void)close(file);
-    return well;
+    return ok;
 }
 
 static bool identify(void *user, lehr_context *context, const int64_t *indices, int64_t count, lehr_sample_id *ids) {
@@ -129,10 +129,10 @@ static bool add_class(listing *l, const char *path) {
 
 static bool list_images(listing *l, const char *path) {
     lehr_entries entries;
-    bool well = lehr_list_folder(l->context, &l->context->arena, path, &entries);
+    bool ok = lehr_list_folder(l->context, &l->context->arena, path, &entries);
     LEHR_EACH (entry, entries)
-        well = well && (!entry->is_folder || add_class(l, entry->path));
-    if (well && l->folder->files.count > 0)
+        ok = ok && (!entry->is_folder || add_class(l, entry->path));
+    if (ok && l->folder->files.count > 0)
         return true;
     lehr_fail(l->context, LEHR_ERROR_FILE,
               "%s has no subfolder with images; make one for each class, as in %s/cats/1.jpg", path, path);
@@ -142,16 +142,16 @@ static bool list_images(listing *l, const char *path) {
 /* The first gives the size. Those that are named like a format without a decoder fail now, and not within an epoch. */
 static bool try_images(folder *f, lehr_context *context) {
     lehr_memory pixels = {0};
-    bool well = true;
-    for (int i = 0; well && i < f->files.count; i++) {
+    bool ok = true;
+    for (int i = 0; ok && i < f->files.count; i++) {
         lehr_picture picture;
         if (i == 0 || lehr_is_named_unreadable(f->files.at[i].path))
-            well = lehr_read_picture(f->files.at[i].path, &f->options, false, &picture, &pixels, &context->error);
-        if (i == 0 && well)
+            ok = lehr_read_picture(f->files.at[i].path, &f->options, false, &picture, &pixels, &context->error);
+        if (i == 0 && ok)
             f->extent = lehr_output_extent(&f->options, &picture);
     }
     lehr_memory_release(&pixels);
-    return well;
+    return ok;
 }
 
 static lehr_dataset *read_classes(lehr_context *context, const char *path, const lehr_dataset *like,

@@ -82,7 +82,7 @@ bool lehr_decode_gif(lehr_decoder *d) {
     GifFileType *gif = DGifOpen(&unread, read_bytes, &code);
     if (!gif)
         return refuse(d, code);
-    const bool well = read_frame(d, gif);
+    const bool ok = read_frame(d, gif);
     (void)DGifCloseFile(gif, &code);
-    return well;
+    return ok;
 }

@@ -107,7 +107,7 @@ bool lehr_decode_jpeg(lehr_decoder *d) {
     r.jpeg.client_data = &r;
     r.errors.error_exit = on_error;
     r.errors.emit_message = on_message;
-    const bool well = read_or_escape(&r);
+    const bool ok = read_or_escape(&r);
     jpeg_destroy_decompress(&r.jpeg);
-    return well;
+    return ok;
 }

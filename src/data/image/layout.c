@@ -98,12 +98,12 @@ static bool add_images(lehr_context *context, const char *path, bool (*is_image)
                          MAX_DEPTH);
     lehr_arena *arena = &context->arena, scratch = {.error = arena->error};
     lehr_entries entries;
-    bool well = lehr_list_folder(context, &scratch, path, &entries);
+    bool ok = lehr_list_folder(context, &scratch, path, &entries);
     LEHR_EACH (entry, entries) {
-        if (well && entry->is_folder)
-            well = add_images(context, entry->path, is_image, depth + 1, images);
-        else if (well && is_image(entry->path))
-            well = LEHR_PUSH(arena, *images, lehr_arena_string(arena, entry->path));
+        if (ok && entry->is_folder)
+            ok = add_images(context, entry->path, is_image, depth + 1, images);
+        else if (ok && is_image(entry->path))
+            ok = LEHR_PUSH(arena, *images, lehr_arena_string(arena, entry->path));
     }
     lehr_arena_release(&scratch);
     return !lehr_failed(context);

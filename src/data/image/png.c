@@ -62,7 +62,7 @@ bool lehr_decode_png(lehr_decoder *d) {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, d, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &unread, read_bytes);
-    const bool well = info ? read_or_escape(d, png, info) : lehr_error_no_memory(d->error, 1);
+    const bool ok = info ? read_or_escape(d, png, info) : lehr_error_no_memory(d->error, 1);
     png_destroy_read_struct(&png, &info, NULL);
-    return well;
+    return ok;
 }

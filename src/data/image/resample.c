@@ -103,8 +103,8 @@ static bool scale(const lehr_picture *p, const lehr_window *w, range rows, range
     const taps *down = taps_along(&arena, w->interpolation, rows, w->top, p->height, w->scaled.height);
     const taps *across = taps_along(&arena, w->interpolation, columns, w->left, p->width, w->scaled.width);
     float *sums = LEHR_NEW(&arena, float, p->width);
-    const bool well = down && across && sums;
-    for (int64_t y = rows.begin; well && y < rows.end; y++) {
+    const bool ok = down && across && sums;
+    for (int64_t y = rows.begin; ok && y < rows.end; y++) {
         const taps *last = &across[columns.end - 1];
         const range needed = {across[columns.begin].first, last->first + last->count};
         for (int64_t channel = 0; channel < p->channels; channel++) {
@@ -113,7 +113,7 @@ static bool scale(const lehr_picture *p, const lehr_window *w, range rows, range
         }
     }
     lehr_arena_release(&arena);
-    return well;
+    return ok;
 }
 
 static void copy_row(const char *from, int64_t step, lehr_dtype dtype, int64_t count, char *restrict to) {
@@ -146,9 +146,9 @@ static bool scale_in_two_passes(const lehr_picture *p, const lehr_window *w, voi
     char *pixels = LEHR_NEW(&arena, char, p->channels * p->height * width * bytes);
     const lehr_picture between = {pixels,        p->dtype, p->channels, p->height, width, p->height * width * bytes,
                                   width * bytes, bytes};
-    const bool well = pixels && lehr_resample(p, &across, pixels, error) && lehr_resample(&between, &down, out, error);
+    const bool ok = pixels && lehr_resample(p, &across, pixels, error) && lehr_resample(&between, &down, out, error);
     lehr_arena_release(&arena);
-    return well;
+    return ok;
 }
 
 bool lehr_resample(const lehr_picture *p, const lehr_window *w, void *out, lehr_error *error) {

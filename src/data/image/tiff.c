@@ -84,9 +84,9 @@ static bool read_page(lehr_decoder *d, TIFF *tiff, stream *s) {
     *s->cause = '\0';
     if (!TIFFRGBAImageBegin(&image, tiff, 1, s->cause))
         return lehr_refuse_image(d, s->cause);
-    const bool well = read_pixels(d, &image, s);
+    const bool ok = read_pixels(d, &image, s);
     TIFFRGBAImageEnd(&image);
-    return well;
+    return ok;
 }
 
 bool lehr_decode_tiff(lehr_decoder *d) {
@@ -103,7 +103,7 @@ bool lehr_decode_tiff(lehr_decoder *d) {
     TIFFOpenOptionsFree(options);
     if (!tiff)
         return lehr_refuse_image(d, *s.cause ? s.cause : "its TIFF header is damaged");
-    const bool well = read_page(d, tiff, &s);
+    const bool ok = read_page(d, tiff, &s);
     TIFFClose(tiff);
-    return well;
+    return ok;
 }

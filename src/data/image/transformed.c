@@ -22,15 +22,15 @@ static bool transform_all(const transformed *t, const lehr_tensor *from, const i
     lehr_picture picture = {lehr_tensor_data(from), dtype, channels, shape.at[2], shape.at[3],
                             shape.at[2] * row,      row,   bytes};
     const lehr_extent extent = lehr_output_extent(&t->options, &picture);
-    bool well = lehr_stack(batch.inputs, count, LEHR_INTS(channels, extent.height, extent.width));
+    bool ok = lehr_stack(batch.inputs, count, LEHR_INTS(channels, extent.height, extent.width));
     char *out = lehr_tensor_data(batch.inputs);
-    for (int64_t i = 0; well && i < count; i++) {
+    for (int64_t i = 0; ok && i < count; i++) {
         lehr_random random = lehr_sample_random(batch, indices[i]);
-        well = lehr_transform_picture(&t->options, picture, batch.training ? &random : NULL, out, &context->error);
+        ok = lehr_transform_picture(&t->options, picture, batch.training ? &random : NULL, out, &context->error);
         picture.origin += channels * picture.channel_bytes;
         out += channels * extent.height * extent.width * bytes;
     }
-    return well;
+    return ok;
 }
 
 static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {

@@ -39,7 +39,7 @@ bool lehr_decode_webp(lehr_decoder *d) {
     if (!lehr_check_pixels(d, height, width))
         return false;
     WebPAnimDecoder *frames = WebPAnimDecoderNew(&file, NULL);
-    const bool well = read_first_frame(d, frames);
+    const bool ok = read_first_frame(d, frames);
     WebPAnimDecoderDelete(frames);
-    return well;
+    return ok;
 }

@@ -503,7 +503,7 @@ static void parse(void *argument) {
 bool lehr_parse_jinja(lehr_jinja *jinja, lehr_arena *arena, const char *name, lehr_span source) {
     *jinja = (lehr_jinja){.name = name};
     parser p = {{jinja, arena, .line = 1, .work_left = INT64_MAX}, .source = source};
-    const bool well = lehr_protect(arena->error, parse, &p);
+    const bool ok = lehr_protect(arena->error, parse, &p);
     jinja->root = p.root;
-    return well;
+    return ok;
 }

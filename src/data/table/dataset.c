@@ -32,12 +32,12 @@ static void load_targets(const lehr_frame *f, const double *row, int64_t sample,
 static lehr_status load(void *user, const int64_t *indices, int64_t count, lehr_batch batch) {
     const lehr_frame *f = frame_of(user);
     const lehr_schema *schema = f->schema;
-    const bool well = lehr_stack(batch.inputs, count, LEHR_INTS(lehr_input_width(schema))) &&
-                      lehr_stack(batch.targets, count,
-                                 schema->task == LEHR_TASK_CLASSIFICATION ? LEHR_SCALAR : LEHR_INTS(count_targets(f)));
+    const bool ok = lehr_stack(batch.inputs, count, LEHR_INTS(lehr_input_width(schema))) &&
+                    lehr_stack(batch.targets, count,
+                               schema->task == LEHR_TASK_CLASSIFICATION ? LEHR_SCALAR : LEHR_INTS(count_targets(f)));
     float *inputs = lehr_tensor_data(batch.inputs);
     void *targets = lehr_tensor_data(batch.targets);
-    for (int64_t sample = 0; well && sample < count; sample++) {
+    for (int64_t sample = 0; ok && sample < count; sample++) {
         const double *row = lehr_frame_row(f, indices[sample]);
         for (int i = 0; i < schema->inputs.count; i++)
             inputs = lehr_encode_cell(schema, &schema->inputs.at[i], lehr_value_of(&f->columns.at[i], row[i]), inputs);

@@ -160,13 +160,13 @@ static lehr_frame *read_frame(lehr_store *file, lehr_span text, lehr_schema *sch
     *f = (lehr_frame){context, file->name, *options, schema, .is_origin = !schema};
     const bool needs_one = options->is_for_prediction && schema && schema->inputs.count == 1;
     lehr_arena scratch = {.error = &context->error};
-    const bool well =
+    const bool ok =
         lehr_csv_start(&f->csv, file, text, &context->arena, needs_one ? schema->inputs.at[0].name : NULL) &&
         read_columns(&(lehr_survey){f, &scratch});
     lehr_arena_release(&scratch);
-    if (!well || !options->is_for_prediction)
+    if (!ok || !options->is_for_prediction)
         lehr_store_clear(file);
-    return well ? f : NULL;
+    return ok ? f : NULL;
 }
 
 lehr_frame *lehr_read_frame(lehr_context *context, const char *path, lehr_schema *schema,

@@ -116,15 +116,15 @@ static bool add_to_vocab(reader *r, const char *spelling, int32_t id) {
 }
 
 static bool read_vocab(reader *r, json_t *vocab, const json_t *added) {
-    bool well = json_object_size(vocab) > 0 || damaged(r, "its model has no vocab");
-    for (void *at = json_object_iter(vocab); well && at; at = json_object_iter_next(vocab, at))
-        well = count_id(r, json_object_iter_value(at));
-    well = well && read_each(r, added, count_added_id) &&
-           (r->t->texts = LEHR_NEW(r->arena, lehr_span, r->t->vocab_size)) && (r->is_byte_level || start_characters(r));
-    for (void *at = json_object_iter(vocab); well && at; at = json_object_iter_next(vocab, at))
-        well = add_to_vocab(r, json_object_iter_key(at), id_of(json_object_iter_value(at)));
+    bool ok = json_object_size(vocab) > 0 || damaged(r, "its model has no vocab");
+    for (void *at = json_object_iter(vocab); ok && at; at = json_object_iter_next(vocab, at))
+        ok = count_id(r, json_object_iter_value(at));
+    ok = ok && read_each(r, added, count_added_id) && (r->t->texts = LEHR_NEW(r->arena, lehr_span, r->t->vocab_size)) &&
+         (r->is_byte_level || start_characters(r));
+    for (void *at = json_object_iter(vocab); ok && at; at = json_object_iter_next(vocab, at))
+        ok = add_to_vocab(r, json_object_iter_key(at), id_of(json_object_iter_value(at)));
     r->vocab = vocab;
-    return well;
+    return ok;
 }
 
 static bool read_added_token(reader *r, const json_t *entry) {
@@ -160,11 +160,11 @@ static int by_text(const void *left, const void *right) {
 }
 
 static bool read_added_tokens(reader *r, const json_t *list) {
-    const bool well = read_each(r, list, read_added_token);
+    const bool ok = read_each(r, list, read_added_token);
     for (lehr_added_tokens *round = r->t->added; round < r->t->added + LEHR_ADDED_ROUNDS; round++)
         if (round->tokens.count > 0)
             qsort(round->tokens.at, (size_t)round->tokens.count, sizeof *round->tokens.at, by_text);
-    return well;
+    return ok;
 }
 
 /* The model. */

@@ -13,10 +13,10 @@ static bool append_mapped(lehr_span text, utf8proc_option_t form, lehr_store *ou
     utf8proc_uint8_t *mapped = NULL;
     const utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text.bytes, (utf8proc_ssize_t)text.size,
                                                &mapped, form | UTF8PROC_STABLE);
-    const bool well =
+    const bool ok =
         size < 0 ? lehr_error_no_memory(&out->context->error, text.size) : lehr_store_append(out, mapped, (size_t)size);
     free(mapped);
-    return well;
+    return ok;
 }
 
 /* ASCII is in every form, and joins nothing before it. So only the runs of other characters are mapped, each with the

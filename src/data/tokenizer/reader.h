@@ -47,10 +47,10 @@ static inline bool damaged(const reader *r, const char *fault) {
 }
 
 static inline bool read_each(reader *r, const json_t *list, bool (*read_one)(reader *, const json_t *)) {
-    bool well = true;
-    for (size_t i = 0; well && i < json_array_size(list); i++)
-        well = read_one(r, json_array_get(list, i));
-    return well;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(list); i++)
+        ok = read_one(r, json_array_get(list, i));
+    return ok;
 }
 
 /* The normalizer, the pre-tokenizer and the decoder. */

@@ -102,11 +102,11 @@ static bool split_marked(lehr_tokenizer *t, int stage, lehr_span piece, lehr_sto
     const char *mark = split->space_mark;
     const bool prepends = split->adds_space && (t->is_at_start || !split->only_at_start) && *piece.bytes != ' ' &&
                           !lehr_span_starts_with(piece, mark);
-    const bool well = lehr_store_append(t->marked, mark, prepends ? strlen(mark) : 0) &&
-                      lehr_append_normalized(&(lehr_normalizer){LEHR_REPLACE, " ", mark}, piece, t->marked) &&
-                      lehr_store_finish(t->marked) && split_piece(t, stage, t->marked->span, tokens);
+    const bool ok = lehr_store_append(t->marked, mark, prepends ? strlen(mark) : 0) &&
+                    lehr_append_normalized(&(lehr_normalizer){LEHR_REPLACE, " ", mark}, piece, t->marked) &&
+                    lehr_store_finish(t->marked) && split_piece(t, stage, t->marked->span, tokens);
     lehr_store_clear(t->marked);
-    return well;
+    return ok;
 }
 
 static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_store *tokens) {
@@ -123,9 +123,9 @@ static bool encode_piece(lehr_tokenizer *t, int stage, lehr_span piece, lehr_sto
         return false;
     *spaced.bytes = ' ';
     memcpy(spaced.bytes + 1, piece.bytes, piece.size);
-    const bool well = split_piece(t, stage, (lehr_span){spaced.bytes, piece.size + 1}, tokens);
+    const bool ok = split_piece(t, stage, (lehr_span){spaced.bytes, piece.size + 1}, tokens);
     lehr_memory_release(&spaced);
-    return well;
+    return ok;
 }
 
 /* From a text to pieces. */
@@ -178,8 +178,8 @@ lehr_span lehr_normalize_text(lehr_tokenizer *t, lehr_span text) {
     for (int i = 0; i < t->normalizers.count && text.size > 0; i++) {
         lehr_store *out = t->normalized[i % 2];
         lehr_store_clear(out);
-        const bool well = lehr_append_normalized(&t->normalizers.at[i], text, out) && lehr_store_finish(out);
-        text = well && out->span.size > 0 ? out->span : (lehr_span){"", 0};
+        const bool ok = lehr_append_normalized(&t->normalizers.at[i], text, out) && lehr_store_finish(out);
+        text = ok && out->span.size > 0 ? out->span : (lehr_span){"", 0};
     }
     return text;
 }
@@ -209,20 +209,20 @@ static bool encode_around_added(lehr_tokenizer *t, int round, lehr_span text, le
 }
 
 static bool encode_bytes(lehr_span text, lehr_store *tokens) {
-    bool well = true;
-    for (size_t i = 0; well && i < text.size; i++)
-        well = append_token(tokens, (uint8_t)text.bytes[i]);
-    return well;
+    bool ok = true;
+    for (size_t i = 0; ok && i < text.size; i++)
+        ok = append_token(tokens, (uint8_t)text.bytes[i]);
+    return ok;
 }
 
 bool lehr_encode_part(lehr_tokenizer *t, lehr_span text, bool is_at_start, lehr_store *tokens) {
     if (!t->path)
         return encode_bytes(text, tokens);
     t->is_at_start = is_at_start;
-    const bool well = encode_around_added(t, 0, text, tokens);
+    const bool ok = encode_around_added(t, 0, text, tokens);
     lehr_store_clear(t->normalized[0]);
     lehr_store_clear(t->normalized[1]);
-    return well && !lehr_failed(t->context);
+    return ok && !lehr_failed(t->context);
 }
 
 bool lehr_encode_into(lehr_tokenizer *t, lehr_span text, lehr_store *tokens) {

@@ -17,18 +17,18 @@
 
 enum {
     MAX_RANKS_PER_CORE = 16,
-    HEAD_START_MS = 100, /* for mpiexec to see whose death came first */
-    TIDYING_MS = 5000,   /* for mpiexec to remove its files, once the ranks are killed */
+    HEAD_START_MS = 100, /* lets mpiexec notice which rank died first, before the others are killed */
+    CLEANUP_MS = 5000,   /* for mpiexec to remove its files, once the ranks are killed */
 };
 
-/* What is polled. The sockets that close queue up in an epoll, which keeps their order: mpiexec may have killed the
- * other ranks before this process gets to look. */
+/* The polled descriptors. Sockets that close are queued in an epoll, which keeps their order: mpiexec may kill the
+ * other ranks before this process sees the first death. */
 enum { SIGNALS, LISTENER, DEPARTURES, POLLED };
 
 typedef struct {
     pid_t process;
     int socket; /* -1 once it is gone */
-    lehr_rank_news news;
+    lehr_rank_status status;
 } rank;
 
 typedef struct {
@@ -37,10 +37,10 @@ typedef struct {
     struct pollfd polled[POLLED];
     pid_t mpiexec; /* 0 once it is gone */
     int mpiexec_status, mpiexec_output;
-    int stop_signal, told_status;
-    const rank *dead; /* the first that went without a word */
+    int stop_signal, reported_status;
+    const rank *dead; /* the first rank that exited without reporting */
     bool is_ending, may_restart;
-    char *recipe; /* with room for PATH_MAX bytes; see lehr_rank_news */
+    char *recipe; /* with room for PATH_MAX bytes; see lehr_rank_status */
 } job;
 
 static void signal_ranks(const job *j, int number) {
@@ -49,7 +49,7 @@ static void signal_ranks(const job *j, int number) {
             (void)kill(j->ranks[i].process, number);
 }
 
-/* A rank that leads a process group takes its C compiler with it. */
+/* If the rank leads a process group, its C compiler is killed too. */
 static void kill_rank(const rank *r) {
     (void)kill(getpgid(r->process) == r->process ? -r->process : r->process, SIGKILL);
 }
@@ -61,7 +61,7 @@ static void end_now(job *j) {
             kill_rank(&j->ranks[i]);
 }
 
-static void welcome(job *j) {
+static void accept_rank(job *j) {
     rank *r = &j->ranks[j->arrived];
     r->socket = lehr_launcher_socket_accept(j->polled[LISTENER].fd, &r->process);
     if (r->socket < 0)
@@ -80,21 +80,21 @@ static void welcome(job *j) {
         kill_rank(r);
 }
 
-static void see_off(job *j) {
+static void handle_departure(job *j) {
     struct epoll_event departure;
     if (epoll_wait(j->polled[DEPARTURES].fd, &departure, 1, 0) != 1)
         return;
     rank *r = departure.data.ptr;
-    while (lehr_launcher_socket_hear(r->socket, &r->news))
-        j->told_status = j->told_status ? j->told_status : r->news.exit_status;
-    if (*r->news.recipe)
-        memcpy(j->recipe, r->news.recipe, sizeof r->news.recipe);
+    while (lehr_launcher_socket_receive(r->socket, &r->status))
+        j->reported_status = j->reported_status ? j->reported_status : r->status.exit_status;
+    if (*r->status.recipe)
+        memcpy(j->recipe, r->status.recipe, sizeof r->status.recipe);
     (void)close(r->socket);
     r->socket = -1;
     j->alive--;
-    if (j->is_ending || r->news.phase == LEHR_RANK_DONE)
+    if (j->is_ending || r->status.phase == LEHR_RANK_DONE)
         return;
-    if (r->news.phase != LEHR_RANK_GIVES_UP) {
+    if (r->status.phase != LEHR_RANK_ABORTED) {
         j->dead = r;
         (void)poll(NULL, 0, HEAD_START_MS);
     }
@@ -138,16 +138,16 @@ static void take_signal(job *j) {
         ask_to_stop(j, (int)signal.ssi_signo);
 }
 
-/* A signal waits until the ranks have been heard, so that mpiexec's end does not hide a rank's. */
+/* Signals are handled only when no socket is ready, so that mpiexec's exit does not hide a rank's status. */
 static void watch(job *j) {
     while (j->mpiexec || j->alive > 0) {
-        const int ready = poll(j->polled, POLLED, j->is_ending ? TIDYING_MS : -1);
+        const int ready = poll(j->polled, POLLED, j->is_ending ? CLEANUP_MS : -1);
         if (ready == 0 && j->mpiexec)
             (void)kill(j->mpiexec, SIGKILL);
         if (ready > 0 && j->polled[DEPARTURES].revents)
-            see_off(j);
+            handle_departure(j);
         if (ready > 0 && j->polled[LISTENER].revents)
-            welcome(j);
+            accept_rank(j);
         if (ready == 1 && j->polled[SIGNALS].revents)
             take_signal(j);
     }
@@ -160,8 +160,8 @@ static void show_mpiexec_output(const job *j) {
         (void)fwrite(block, 1, (size_t)size, stderr);
 }
 
-static void name_the_dead(const job *j, lehr_error *error) {
-    const int number = WEXITSTATUS(j->mpiexec_status) - LEHR_EXIT_BY_SIGNAL, which = j->dead->news.rank;
+static void report_death(const job *j, lehr_error *error) {
+    const int number = WEXITSTATUS(j->mpiexec_status) - LEHR_EXIT_BY_SIGNAL, which = j->dead->status.rank;
     if (number > 0 && number < NSIG)
         lehr_error_set(error, LEHR_ERROR_INTERNAL, "rank %d died of signal %d (%s), so the others were ended%s", which,
                        number, strsignal(number),
@@ -170,18 +170,18 @@ static void name_the_dead(const job *j, lehr_error *error) {
         lehr_error_set(error, LEHR_ERROR_INTERNAL, "rank %d died, so the others were ended", which);
 }
 
-static int verdict(const job *j, lehr_error *error) {
-    if (j->told_status && j->told_status < LEHR_EXIT_BY_SIGNAL)
-        return j->told_status;
-    if (j->stop_signal || j->told_status)
-        return j->stop_signal ? LEHR_EXIT_BY_SIGNAL + j->stop_signal : j->told_status;
+static int exit_status_of(const job *j, lehr_error *error) {
+    if (j->reported_status && j->reported_status < LEHR_EXIT_BY_SIGNAL)
+        return j->reported_status;
+    if (j->stop_signal || j->reported_status)
+        return j->stop_signal ? LEHR_EXIT_BY_SIGNAL + j->stop_signal : j->reported_status;
     if (j->mpiexec_status == 0 && !j->dead && j->arrived == j->rank_count)
         return EXIT_SUCCESS;
     if (WIFSIGNALED(j->mpiexec_status)) {
         lehr_error_set(error, LEHR_ERROR_INTERNAL, "MPI's launcher died of signal %d (%s), so the ranks were ended",
                        WTERMSIG(j->mpiexec_status), strsignal(WTERMSIG(j->mpiexec_status)));
-    } else if (j->dead && j->dead->news.phase == LEHR_RANK_JOINED) {
-        name_the_dead(j, error);
+    } else if (j->dead && j->dead->status.phase == LEHR_RANK_JOINED) {
+        report_death(j, error);
     } else {
         show_mpiexec_output(j);
         lehr_error_set(error, LEHR_ERROR_INTERNAL, "MPI could not run %d ranks (exit status %d); see its words above",
@@ -190,12 +190,12 @@ static int verdict(const job *j, lehr_error *error) {
     return EXIT_FAILURE;
 }
 
-/* The signals stay blocked afterwards, so that none cuts the command's last words short. */
+/* The signals stay blocked afterwards, so that none interrupts the command's last messages. */
 static int open_signals(void) {
     sigset_t set = lehr_stop_signals();
-    const bool well = signal(SIGCHLD, SIG_DFL) != SIG_ERR && sigaddset(&set, SIGCHLD) == 0 &&
-                      sigaddset(&set, SIGTSTP) == 0 && sigprocmask(SIG_BLOCK, &set, NULL) == 0;
-    return well ? signalfd(-1, &set, SFD_CLOEXEC) : -1;
+    const bool ok = signal(SIGCHLD, SIG_DFL) != SIG_ERR && sigaddset(&set, SIGCHLD) == 0 &&
+                    sigaddset(&set, SIGTSTP) == 0 && sigprocmask(SIG_BLOCK, &set, NULL) == 0;
+    return ok ? signalfd(-1, &set, SFD_CLOEXEC) : -1;
 }
 
 static int run_job(job *j, char *const *words, lehr_error *error) {
@@ -214,7 +214,7 @@ static int run_job(job *j, char *const *words, lehr_error *error) {
         watch(j);
         if (j->dead || j->mpiexec_status != 0)
             (void)fputs(lehr_clear_line(), stderr);
-        exit_status = verdict(j, error);
+        exit_status = exit_status_of(j, error);
         j->may_restart = (exit_status == LEHR_EXIT_TRY_AGAIN || error->status != LEHR_OK) && !j->stop_signal;
     }
     for (int i = 0; i < POLLED; i++)
@@ -223,8 +223,8 @@ static int run_job(job *j, char *const *words, lehr_error *error) {
     return exit_status;
 }
 
-/* A run goes on with its own recipe, since the user's may have been edited by now. Until its folder holds it, the
- * folder may hold an earlier run, so it starts as it did at first. */
+/* A restart resumes with the run's own copy of the recipe, since the user's file may have been edited. Before the run
+ * has taken over its folder, that may still hold an earlier run, so the restart uses the original arguments. */
 static int run_with_restarts(const lehr_launch_options *o, rank *ranks, lehr_error *error) {
     char recipe[PATH_MAX] = "";
     char *const resuming[] = {o->words[0],      recipe, (char *)"resume=true", o->trace ? (char *)"--trace" : NULL,

@@ -45,7 +45,8 @@ static char *const *command_line(lehr_arena *arena, const lehr_mpi_plugin *mpi, 
     return (char *const *)line.at;
 }
 
-/* Some containers forbid the call by which Open MPI copies between processes, and it then complains at each message. */
+/* Some containers forbid the system call that Open MPI uses to copy between processes, and it then warns at each
+ * message. */
 static bool may_read_other_processes(void) {
     char from = 0, to;
     return process_vm_readv(getpid(), &(struct iovec){&to, 1}, 1, &(struct iovec){&from, 1}, 1, 0) == 1;
@@ -60,8 +61,8 @@ static void set_defaults(lehr_arena *arena, const lehr_mpi_plugin *mpi) {
         (void)setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
 }
 
-/* Slurm and systemd send SIGTERM to every process of a job, at which mpiexec would kill the ranks before they have
- * stopped. So it is deaf to the stop signals, and a hangup tells it of this process's death. */
+/* Slurm and systemd send SIGTERM to every process of a job, and mpiexec would then kill the ranks before they stop
+ * cleanly. So it runs with the stop signals blocked, and gets SIGHUP when this process dies. */
 static _Noreturn void become_mpiexec(char *const *line, int output, pid_t parent) {
     const sigset_t stops = lehr_stop_signals();
     const int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 
-/* Has it run this program with `words` on `rank_count` ranks. It writes to `output`, is out of reach of the terminal's
- * signals, and ends the job if this process dies. -1 on failure. */
+/* Runs this program with the arguments `words` on `rank_count` ranks. MPI's launcher writes to `output`, gets no
+ * signals from the terminal, and ends the job if this process dies. Returns -1 on failure. */
 pid_t lehr_start_mpiexec(int rank_count, char *const *words, int output, lehr_error *error);
 
 #endif

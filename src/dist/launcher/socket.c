@@ -44,17 +44,17 @@ static bool take_over_streams(int launcher_socket) {
     if (recvmsg(launcher_socket, &e.header, 0) != 1 || rights->cmsg_len != CMSG_LEN(sizeof received))
         return false;
     memcpy(received, CMSG_DATA(rights), sizeof received);
-    bool well = true;
+    bool ok = true;
     for (size_t i = 0; i < sizeof streams / sizeof *streams; i++) {
-        well = dup2(received[i], streams[i]) >= 0 && well;
+        ok = dup2(received[i], streams[i]) >= 0 && ok;
         (void)close(received[i]);
     }
-    return well;
+    return ok;
 }
 
 static int new_socket(void) { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0); }
 
-/* Any user of the host can reach such a name, and gets nothing. */
+/* Any user of the host can connect to an abstract socket, so the peer must be this user. */
 static bool is_own(int launcher_socket, pid_t *process) {
     struct ucred peer;
     if (getsockopt(launcher_socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
@@ -88,8 +88,8 @@ int lehr_launcher_socket_accept(int listener, pid_t *rank_process) {
                : drop(launcher_socket);
 }
 
-bool lehr_launcher_socket_hear(int launcher_socket, lehr_rank_news *news) {
-    return recv(launcher_socket, news, sizeof *news, 0) == (ssize_t)sizeof *news;
+bool lehr_launcher_socket_receive(int launcher_socket, lehr_rank_status *status) {
+    return recv(launcher_socket, status, sizeof *status, 0) == (ssize_t)sizeof *status;
 }
 
 bool lehr_launcher_socket_connect(int *launcher_socket, lehr_error *error) {
@@ -111,6 +111,6 @@ bool lehr_launcher_socket_connect(int *launcher_socket, lehr_error *error) {
                           "cannot reach the command that started this rank; unset " VARIABLE " if there is none");
 }
 
-void lehr_launcher_socket_tell(int launcher_socket, const lehr_rank_news *news) {
-    (void)send(launcher_socket, news, sizeof *news, MSG_NOSIGNAL);
+void lehr_launcher_socket_send(int launcher_socket, const lehr_rank_status *status) {
+    (void)send(launcher_socket, status, sizeof *status, MSG_NOSIGNAL);
 }

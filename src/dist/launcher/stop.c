@@ -31,7 +31,7 @@ static void on_signal(int number) {
     errno = callers_errno;
 }
 
-/* Only Ctrl-C counts twice: `timeout` and Slurm may send one SIGTERM along two ways. */
+/* Only Ctrl-C acts on a second signal: `timeout` and Slurm may deliver one SIGTERM twice. */
 void lehr_catch_stop_signals(void) {
     struct sigaction action = {.sa_handler = on_signal, .sa_mask = lehr_stop_signals()};
     for (int number = 1; number < NSIG; number++) {

@@ -9,14 +9,14 @@ enum { LEHR_EXIT_BY_SIGNAL = 128 };
 /* For a stall or a lost link, after which it is worth starting the job again. It is sysexits.h's EX_TEMPFAIL. */
 enum { LEHR_EXIT_TRY_AGAIN = 75 };
 
-/* From now on they stop training after a whole step. A second Ctrl-C ends the process at once. */
+/* From now on the stop signals end training after the current step. A second Ctrl-C ends the process at once. */
 void lehr_catch_stop_signals(void);
-/* The first that was caught, or 0. */
+/* The first signal that was caught, or 0. */
 int lehr_caught_signal(void);
-/* Answers a first Ctrl-C. */
+/* Prints the response to a first Ctrl-C. */
 void lehr_say_stopping(void);
 
-/* To go before a line on standard error, where a progress bar may stand. */
+/* The escape sequence that erases a progress bar before a line on standard error; "" if that is no terminal. */
 const char *lehr_clear_line(void);
 
 #endif

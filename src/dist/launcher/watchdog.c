@@ -1,41 +1,41 @@
-/* A rank that has waited long asks the others what they are doing, and their watchdogs answer. So a rank that only
- * waits in its turn is not blamed, and one that compiles or reads is told apart from one that is stopped. */
+/* A rank that has waited long pings the others, and their watchdogs reply with what they are doing. So a rank that is
+ * itself waiting is not blamed, and one that is compiling or reading is told apart from one that is stopped. */
 #include "dist/launcher/watchdog.h"
 
 #include <limits.h>
 #include <math.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/threads.h"
 #include "runtime/context.h"
 
 #define TICK_SECONDS 0.1
-/* A tick counts for no more, so the time in which the whole job was suspended is no stall. */
+/* The most that one tick counts for, so that time in which the whole job was suspended is not a stall. */
 #define LONGEST_TICK_SECONDS 0.5
-/* A stall is told after this many times the longest stretch of work so far, but not before the shortest patience. */
+/* A stall is reported after this many times the longest stretch of work so far, but not before the minimum below. */
 #define PATIENCE_IN_STRETCHES 10
 #define SHORTEST_PATIENCE_SECONDS 20.0
-/* For a rank with an excuse, and for ranks that all wait, as they do throughout a step on GPUs. */
+/* For a rank that has declared slow work, and for ranks that all wait, as they do throughout a step on GPUs. */
 #define LONG_PATIENCE_SECONDS 600.0
-#define QUESTIONS_IN_A_PATIENCE 4
+#define PINGS_PER_PATIENCE 4
 
 typedef struct {
     char name[HOST_NAME_MAX + 1];
 } host;
 
 typedef struct {
-    lehr_note note;
+    lehr_ping ping;
     double heard_at;
 } peer;
 
 struct lehr_watchdog {
     lehr_mpi_world world;
     lehr_watchdog_options options;
-    lehr_pulse *pulse;
+    lehr_activity *activity;
     host *hosts; /* by rank, like the peers */
     peer *peers;
 
@@ -48,53 +48,53 @@ struct lehr_watchdog {
     double now, advanced_at, asked_at;
     unsigned advances;
     double stretch, longest_stretch; /* of the rank's own work between two advances */
-    double told_after;               /* how long the stall had lasted when it was last told */
+    double reported_after;           /* how long the stall had lasted when it was last reported */
 };
 
 static double idle_seconds(const lehr_watchdog *w) { return w->now - w->advanced_at; }
 
-static void read_pulse(lehr_watchdog *w, double seconds) {
-    const unsigned advances = w->pulse->advances;
+static void read_activity(lehr_watchdog *w, double seconds) {
+    const unsigned advances = w->activity->advances;
     w->now += seconds;
     if (advances == w->advances) {
-        w->stretch += w->pulse->wait != LEHR_WAITS_FOR_RANKS && !w->pulse->excuse ? seconds : 0;
+        w->stretch += w->activity->wait != LEHR_WAITS_FOR_RANKS && !w->activity->slow_work ? seconds : 0;
         return;
     }
     w->advances = advances;
     w->advanced_at = w->now;
     w->longest_stretch = fmax(w->longest_stretch, w->stretch);
-    w->stretch = w->told_after = 0;
+    w->stretch = w->reported_after = 0;
 }
 
-/* Notes */
+/* Pings */
 
-static void post(const lehr_watchdog *w, int rank, bool asks) {
-    const char *excuse = w->pulse->excuse;
-    lehr_note note = {idle_seconds(w), asks, .waits = w->pulse->wait != LEHR_WAITS_FOR_NOTHING};
-    (void)snprintf(note.excuse, sizeof note.excuse, "%s", excuse ? excuse : "");
-    w->world.mpi->post_note(rank, &note);
+static void send_ping(const lehr_watchdog *w, int rank, bool asks) {
+    const char *slow_work = w->activity->slow_work;
+    lehr_ping ping = {idle_seconds(w), asks, .waits = w->activity->wait != LEHR_WAITS_FOR_NOTHING};
+    (void)snprintf(ping.slow_work, sizeof ping.slow_work, "%s", slow_work ? slow_work : "");
+    w->world.mpi->send_ping(rank, &ping);
 }
 
-static void answer_questions(lehr_watchdog *w) {
-    lehr_note note;
-    for (int rank; w->world.mpi->take_note(&rank, &note);) {
-        w->peers[rank] = (peer){note, w->now};
-        if (note.asks)
-            post(w, rank, false);
+static void answer_pings(lehr_watchdog *w) {
+    lehr_ping ping;
+    for (int rank; w->world.mpi->receive_ping(&rank, &ping);) {
+        w->peers[rank] = (peer){ping, w->now};
+        if (ping.asks)
+            send_ping(w, rank, false);
     }
 }
 
-static void ask_all(lehr_watchdog *w) {
+static void ping_all(lehr_watchdog *w) {
     w->asked_at = w->now;
     for (int rank = 0; rank < w->world.rank_count; rank++)
         if (rank != w->world.rank)
-            post(w, rank, true);
+            send_ping(w, rank, true);
 }
 
-/* Judging */
+/* Diagnosis */
 
-/* From the least to blame to the most. */
-typedef enum { WAITS, ADVANCES, IS_EXCUSED, IS_STUCK, IS_SILENT } finding;
+/* In order of how likely the rank is to be the cause. */
+typedef enum { WAITS, ADVANCES, IS_BUSY, IS_STUCK, IS_SILENT } finding;
 
 static finding finding_on(const lehr_watchdog *w, int rank, double patience) {
     const peer *p = &w->peers[rank];
@@ -102,73 +102,73 @@ static finding finding_on(const lehr_watchdog *w, int rank, double patience) {
         return WAITS;
     if (w->now - fmax(p->heard_at, w->advanced_at) >= patience)
         return IS_SILENT;
-    if (p->heard_at < w->advanced_at || p->note.idle_seconds < patience)
+    if (p->heard_at < w->advanced_at || p->ping.idle_seconds < patience)
         return ADVANCES;
-    return p->note.waits ? WAITS : *p->note.excuse ? IS_EXCUSED : IS_STUCK;
+    return p->ping.waits ? WAITS : *p->ping.slow_work ? IS_BUSY : IS_STUCK;
 }
 
 typedef struct {
     finding finding;
     int rank, count; /* the first rank of which it holds, and how many there are */
-    bool is_ours_to_tell;
-} verdict;
+    bool is_ours_to_report;
+} diagnosis;
 
-/* The lowest rank that waits tells the stall. */
-static verdict judge(const lehr_watchdog *w, double patience) {
-    verdict v = {.is_ours_to_tell = idle_seconds(w) >= patience};
+/* The lowest rank that waits reports the stall. */
+static diagnosis diagnose(const lehr_watchdog *w, double patience) {
+    diagnosis v = {.is_ours_to_report = idle_seconds(w) >= patience};
     for (int rank = 0; rank < w->world.rank_count; rank++) {
         const finding f = finding_on(w, rank, patience);
         if (f > v.finding)
-            v = (verdict){f, rank, 0, v.is_ours_to_tell};
+            v = (diagnosis){f, rank, 0, v.is_ours_to_report};
         v.count += f == v.finding;
-        if (rank < w->world.rank && f != IS_SILENT && w->peers[rank].note.waits)
-            v.is_ours_to_tell = false;
+        if (rank < w->world.rank && f != IS_SILENT && w->peers[rank].ping.waits)
+            v.is_ours_to_report = false;
     }
-    v.is_ours_to_tell &= v.finding != ADVANCES;
+    v.is_ours_to_report &= v.finding != ADVANCES;
     return v;
 }
 
-static void tell(const lehr_watchdog *w, verdict v, void (*say)(const char *message), const char *advice) {
+static void report_stall(const lehr_watchdog *w, diagnosis v, void (*print)(const char *message), const char *advice) {
     char others[64] = "", message[LEHR_MESSAGE_BYTES];
     if (v.count > 1)
         (void)snprintf(others, sizeof others, ", and for %d more like it", v.count - 1);
     const char *state = v.finding == IS_SILENT  ? "not answering, so it is stopped or cut off"
                         : v.finding == IS_STUCK ? "still in one step or callback"
-                                                : w->peers[v.rank].note.excuse;
+                                                : w->peers[v.rank].ping.slow_work;
     if (v.finding == WAITS)
         (void)snprintf(message, sizeof message, "all ranks have waited %.0f s for their devices or for each other; %s",
                        idle_seconds(w), advice);
     else
         (void)snprintf(message, sizeof message, "the job has waited %.0f s for rank %d on %s, which is %s%s; %s",
                        idle_seconds(w), v.rank, w->hosts[v.rank].name, state, others, advice);
-    say(message);
+    print(message);
 }
 
 static void look_for_stall(lehr_watchdog *w) {
     const double timeout = w->options.timeout > 0 ? w->options.timeout : INFINITY;
     const double patience = fmax(SHORTEST_PATIENCE_SECONDS, PATIENCE_IN_STRETCHES * w->longest_stretch);
-    if (w->now - fmax(w->asked_at, w->advanced_at) >= fmin(patience, timeout) / QUESTIONS_IN_A_PATIENCE)
-        ask_all(w);
+    if (w->now - fmax(w->asked_at, w->advanced_at) >= fmin(patience, timeout) / PINGS_PER_PATIENCE)
+        ping_all(w);
 
-    verdict v = judge(w, timeout);
-    if (v.is_ours_to_tell && v.finding != IS_EXCUSED)
-        tell(w, v, w->options.fail, "check that rank, or raise stall_timeout");
+    diagnosis v = diagnose(w, timeout);
+    if (v.is_ours_to_report && v.finding != IS_BUSY)
+        report_stall(w, v, w->options.fail, "check that rank, or raise stall_timeout");
 
-    v = judge(w, patience);
+    v = diagnose(w, patience);
     const bool is_suspect = v.finding >= IS_STUCK;
-    if (!v.is_ours_to_tell || idle_seconds(w) < fmax(is_suspect ? 0 : LONG_PATIENCE_SECONDS, 4 * w->told_after))
+    if (!v.is_ours_to_report || idle_seconds(w) < fmax(is_suspect ? 0 : LONG_PATIENCE_SECONDS, 4 * w->reported_after))
         return;
-    w->told_after = idle_seconds(w);
-    tell(w, v, w->options.warn,
-         v.finding == IS_EXCUSED ? "it goes on waiting"
-         : isinf(timeout)        ? "set stall_timeout to end a job that stalls"
-                                 : "it ends at stall_timeout");
+    w->reported_after = idle_seconds(w);
+    report_stall(w, v, w->options.warn,
+                 v.finding == IS_BUSY ? "it goes on waiting"
+                 : isinf(timeout)     ? "set stall_timeout to end a job that stalls"
+                                      : "it ends at stall_timeout");
 }
 
 /* The thread */
 
 /* False once the watchdog is to stop. */
-static bool nap(lehr_watchdog *w) {
+static bool sleep_one_tick(lehr_watchdog *w) {
     const double until = lehr_seconds() + TICK_SECONDS;
     const struct timespec deadline = {(time_t)until, (long)(fmod(until, 1) * 1e9)};
     pthread_mutex_lock(&w->lock);
@@ -181,25 +181,15 @@ static bool nap(lehr_watchdog *w) {
 
 static void *watch(void *watchdog) {
     lehr_watchdog *w = watchdog;
-    for (double before = lehr_seconds(); nap(w);) {
+    for (double before = lehr_seconds(); sleep_one_tick(w);) {
         const double after = lehr_seconds();
-        read_pulse(w, fmin(after - before, LONGEST_TICK_SECONDS));
+        read_activity(w, fmin(after - before, LONGEST_TICK_SECONDS));
         before = after;
-        answer_questions(w);
-        if (w->pulse->wait != LEHR_WAITS_FOR_NOTHING)
+        answer_pings(w);
+        if (w->activity->wait != LEHR_WAITS_FOR_NOTHING)
             look_for_stall(w);
     }
     return NULL;
-}
-
-/* The thread takes no signals. */
-static int start_thread(lehr_watchdog *w) {
-    sigset_t all, earlier;
-    (void)sigfillset(&all);
-    (void)pthread_sigmask(SIG_SETMASK, &all, &earlier);
-    const int failure = pthread_create(&w->thread, NULL, watch, w);
-    (void)pthread_sigmask(SIG_SETMASK, &earlier, NULL);
-    return failure;
 }
 
 static bool gather_hosts(lehr_context *context, host *hosts) {
@@ -218,12 +208,12 @@ lehr_watchdog *lehr_start_watchdog(lehr_context *context, const lehr_mpi_world *
         return NULL;
     *w = (lehr_watchdog){*world,
                          *options,
-                         &context->link.pulse,
+                         &context->link.activity,
                          hosts,
                          peers,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .wake = PTHREAD_COND_INITIALIZER};
-    const int failure = start_thread(w);
+    const int failure = lehr_start_thread(&w->thread, watch, w);
     if (failure)
         lehr_fail(context, LEHR_ERROR_MEMORY, "cannot start a thread: %s; use fewer ranks", strerror(failure));
     return failure ? NULL : w;

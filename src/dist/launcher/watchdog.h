@@ -1,4 +1,4 @@
-/* A thread in each rank that says who holds up the job. */
+/* A thread in each rank that detects a stall, and names the rank that causes it. */
 #ifndef LEHR_DIST_LAUNCHER_WATCHDOG_H
 #define LEHR_DIST_LAUNCHER_WATCHDOG_H
 
@@ -15,7 +15,7 @@ typedef struct lehr_watchdog lehr_watchdog;
 /* For a context that has joined the world. Collective. NULL on failure, which leaves its error in the context. */
 lehr_watchdog *lehr_start_watchdog(lehr_context *context, const lehr_mpi_world *world,
                                    const lehr_watchdog_options *options);
-/* It takes NULL too. Call it before the context is destroyed. */
+/* Accepts NULL. Call it before the context is destroyed. */
 void lehr_stop_watchdog(lehr_watchdog *watchdog);
 
 #endif

@@ -1,7 +1,7 @@
 /* The table of collectives. A transfer is one send and one receive for each other rank: MPI's own collectives count
- * offsets in an int, and this way every byte travels once, straight to where it belongs.
+ * offsets in an int, and this way every byte is sent once, directly to its destination.
  *
- * Even an empty shard is a message. That is how a rank that has left sees who waits for it. */
+ * Even an empty shard is sent as a message, so that an exiting rank can see who is waiting for it. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,7 +31,7 @@ typedef struct {
     int64_t bytes;
 } span;
 
-/* What goes to a peer, and where that goes which comes from it. */
+/* Determines what is sent to each peer, and where the data from it goes. */
 typedef struct {
     span whole;
     char *shards; /* NULL in an all-gather */
@@ -69,17 +69,17 @@ static bool post(transfer *t, int tag, int peer, span data, bool sends) {
     return true;
 }
 
-/* Each rank starts with its own neighbour, so that no link gets everyone's first message. It offers its data
- * before it asks for the peer's: over TCP the answer to a later offer would wait behind that data, and the two
- * directions would take turns. */
+/* Each rank starts with its own neighbour, so that no link gets everyone's first message. It posts the send before the
+ * receive: otherwise, over TCP, the handshake of the send would queue behind the peer's data, and the two directions
+ * would take turns. */
 static bool post_all(transfer *t, int tag, const pattern *p) {
     const int ranks = world->rank_count;
-    bool well = true;
-    for (int distance = 1; well && distance < ranks; distance++) {
+    bool ok = true;
+    for (int distance = 1; ok && distance < ranks; distance++) {
         const int from = (world->rank + ranks - distance) % ranks, to = (world->rank + distance) % ranks;
-        well = post(t, tag, to, outgoing(p, to), true) && post(t, tag, from, incoming(p, from), false);
+        ok = post(t, tag, to, outgoing(p, to), true) && post(t, tag, from, incoming(p, from), false);
     }
-    return well;
+    return ok;
 }
 
 static bool start(channel *c, const pattern *p) {
@@ -90,10 +90,10 @@ static bool start(channel *c, const pattern *p) {
     *(c->first ? &c->last->next : &c->first) = t;
     c->last = t;
     pthread_mutex_lock(&world->lock);
-    const bool well = !world->broken && post_all(t, c->tag, p);
-    world->broken = !well;
+    const bool ok = !world->broken && post_all(t, c->tag, p);
+    world->broken = !ok;
     pthread_mutex_unlock(&world->lock);
-    return well;
+    return ok;
 }
 
 static bool start_all_to_all(void *user, const void *whole, void *shards, int64_t bytes, int64_t shard_bytes) {
@@ -111,14 +111,14 @@ static bool start_all_gather(void *user, void *whole, int64_t bytes, int64_t sha
     return start(user, &(pattern){{whole, bytes}, NULL, shard_bytes});
 }
 
-/* A test of an unfinished request moves all the others on too. False if MPI has failed. */
+/* Testing an unfinished request also progresses all the others. False if MPI has failed. */
 static bool test(transfer *t) {
     pthread_mutex_lock(&world->lock);
     for (int is_done = true; is_done && !world->broken && t->done < t->count; t->done += is_done != 0)
         world->broken = MPI_Test(&t->requests[t->done], &is_done, MPI_STATUS_IGNORE) != MPI_SUCCESS;
-    const bool well = !world->broken;
+    const bool ok = !world->broken;
     pthread_mutex_unlock(&world->lock);
-    return well;
+    return ok;
 }
 
 static void drop_first(channel *c) {
@@ -133,11 +133,11 @@ static bool finish(void *user) {
     transfer *t = c->first;
     if (!t)
         return false;
-    bool well;
-    for (const double since = lehr_seconds(); (well = test(t)) && t->done < t->count;)
+    bool ok;
+    for (const double since = lehr_seconds(); (ok = test(t)) && t->done < t->count;)
         lehr_idle(since);
     drop_first(c);
-    return well;
+    return ok;
 }
 
 /* A failure shows in `finish`. */

@@ -10,12 +10,12 @@ static pid_t owner; /* a forked child that exits is no rank */
 
 #ifdef LEHR_SANITIZE
 /* Open MPI leaks as it starts and as it ends, in libraries that it unloads, where no suppression can name them. So the
- * one search for leaks comes before its end, and passes over what its start allocated. */
+ * leak check runs once, before MPI ends, and ignores what MPI allocated at its start. */
 #include <sanitizer/lsan_interface.h>
-static void overlook_leaks(bool on) { on ? __lsan_disable() : __lsan_enable(); }
+static void ignore_leaks(bool on) { on ? __lsan_disable() : __lsan_enable(); }
 static void look_for_leaks(void) { __lsan_do_leak_check(); }
 #else
-static void overlook_leaks(bool on) { (void)on; }
+static void ignore_leaks(bool on) { (void)on; }
 static void look_for_leaks(void) {}
 #endif
 
@@ -28,13 +28,13 @@ static void finalize_at_exit(int exit_status, void *unused) {
     MPI_Finalize();
 }
 
-/* MPI_Finalize first deletes the attributes of MPI_COMM_SELF. That is how a program's own call is heard of. */
+/* MPI_Finalize first deletes the attributes of MPI_COMM_SELF, so this callback also sees a program's own call of it. */
 static int before_finalize(MPI_Comm comm, int key, void *value, void *unused) {
     (void)comm, (void)key, (void)value, (void)unused;
     lehr_mpi_leave(EXIT_SUCCESS);
     look_for_leaks();
     lehr_mpi_world.broken = true;
-    (void)MPI_Comm_free(&lehr_mpi_world.notes);
+    (void)MPI_Comm_free(&lehr_mpi_world.pings);
     return MPI_Comm_free(&lehr_mpi_world.comm);
 }
 
@@ -50,7 +50,7 @@ static bool enter(lehr_world *world) {
     int key;
     if (!initialize() || MPI_Comm_dup(MPI_COMM_WORLD, &world->comm) != MPI_SUCCESS ||
         MPI_Comm_set_errhandler(world->comm, MPI_ERRORS_RETURN) != MPI_SUCCESS ||
-        MPI_Comm_dup(world->comm, &world->notes) != MPI_SUCCESS ||
+        MPI_Comm_dup(world->comm, &world->pings) != MPI_SUCCESS ||
         MPI_Comm_rank(world->comm, &world->rank) != MPI_SUCCESS ||
         MPI_Comm_size(world->comm, &world->rank_count) != MPI_SUCCESS ||
         MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_finalize, &key, NULL) != MPI_SUCCESS ||
@@ -63,9 +63,9 @@ static bool enter(lehr_world *world) {
 static bool start(int *rank, int *rank_count) {
     lehr_world *world = &lehr_mpi_world;
     pthread_mutex_lock(&world->lock);
-    overlook_leaks(true);
+    ignore_leaks(true);
     const bool runs = !world->broken && (owner || enter(world));
-    overlook_leaks(false);
+    ignore_leaks(false);
     *rank = world->rank;
     *rank_count = world->rank_count;
     pthread_mutex_unlock(&world->lock);
@@ -74,11 +74,12 @@ static bool start(int *rank, int *rank_count) {
 
 #ifdef OPEN_MPI
 #define NAME "Open MPI"
-/* Left alone, it refuses root and more ranks than cores, and binds a rank to one core, the same one in every job. */
+/* By default Open MPI refuses root and more ranks than cores, and binds each rank to one core, the same in every
+ * job. */
 static const char *const options[] = {
     "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--host", "localhost", NULL};
-/* One host needs no ssh, which a container may lack, and no search for network cards. Nor need the end of a
- * failed job take seconds, nor each rank complain where there is no /sys. */
+/* One host needs no ssh, which a container may lack, and no search for network cards. The last two settings end a
+ * failed job at once, and silence each rank's warning where there is no /sys. */
 static const char *const environment[] = {"OMPI_MCA_plm_rsh_agent=false", "OMPI_MCA_pml=ob1",
                                           "OMPI_MCA_btl=self,vader",      "OMPI_MCA_odls_base_sigkill_timeout=0",
                                           "HWLOC_HIDE_ERRORS=2",          NULL};
@@ -96,8 +97,8 @@ __attribute__((visibility("default"))) const lehr_mpi_plugin lehr_mpi = {
     .launcher_environment = environment,
     .start = start,
     .open = lehr_mpi_open,
-    .post_note = lehr_mpi_post_note,
-    .take_note = lehr_mpi_take_note,
-    .take_leave = lehr_mpi_take_leave,
+    .send_ping = lehr_mpi_send_ping,
+    .receive_ping = lehr_mpi_receive_ping,
+    .exchange_exit_reports = lehr_mpi_exchange_exit_reports,
     .end_job = lehr_mpi_end_job,
 };

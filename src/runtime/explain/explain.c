@@ -185,7 +185,7 @@ lehr_status lehr_explain(lehr_graph *g, const lehr_explain_options *options, con
         lehr_fail(context, LEHR_ERROR_ARGUMENT, "explain: the folder to dump into has an empty name; give it one");
     else if (lehr_close_recording(g)) {
         *report = explain(context, options ? options : &(lehr_explain_options){0});
-        lehr_give_back_keys(context);
+        lehr_rewind_random_keys(context);
     }
     g->stamp = 0;
     return lehr_take_status(context);

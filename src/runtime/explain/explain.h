@@ -1,4 +1,4 @@
-/* The parts of lehr_explain. */
+/* What the files of lehr_explain share. */
 #ifndef LEHR_RUNTIME_EXPLAIN_EXPLAIN_H
 #define LEHR_RUNTIME_EXPLAIN_EXPLAIN_H
 
@@ -7,7 +7,7 @@
 /* Times the program on the context's closed recording, and fills in the report's profile. `kernels` are its own. */
 bool lehr_profile(lehr_program *program, lehr_report *report, lehr_kernel_report *kernels);
 
-/* The words below are in the arena. Use them within lehr_protect. */
+/* The strings below are allocated in the arena. Call these functions within lehr_protect. */
 
 /* "conv2, bn (net.c:7,8); backward fc (net.c:9); updates fc" */
 const char *lehr_origins_text(lehr_arena *arena, const lehr_origin *first, int count);

@@ -1,5 +1,5 @@
-/* An exponential moving average of the weights and buffers. Each has a twin, and the two trade their storage: the model
- * holds the averages for evaluating and saving, and the trained values for a step. */
+/* An exponential moving average of the weights and buffers. Each has a shadow tensor, and the two swap their storage:
+ * the model holds the averages for evaluating and saving, and the trained values for a step. */
 #include <math.h>
 
 #include <lehr/train.h>
@@ -10,10 +10,10 @@
 #define DEFAULT_HALF_LIFE ((lehr_time){1000, LEHR_BATCHES})
 
 typedef struct {
-    lehr_tensor *in_model, *twin;
+    lehr_tensor *in_model, *shadow;
 } pair;
 
-typedef enum { NOT_STARTED, AVERAGES_IN_TWINS, AVERAGES_IN_MODEL } phase;
+typedef enum { NOT_STARTED, AVERAGES_IN_SHADOWS, AVERAGES_IN_MODEL } phase;
 
 typedef struct {
     lehr_ema_options options;
@@ -24,7 +24,7 @@ typedef struct {
 
 static phase phase_of(const ema *self) { return (phase)lehr_tensor_get(self->phase, 0); }
 
-static bool add_twin(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
+static bool add_shadow(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     ema *self = user;
     lehr_context *context = self->state->context;
     if (is_parameter && lehr_is_frozen(tensor))
@@ -33,7 +33,8 @@ static bool add_twin(void *user, const char *name, lehr_tensor *tensor, bool is_
         if (known->in_model == tensor)
             return true;
     const pair both = {tensor, lehr_state_like(tensor)};
-    lehr_keep_tensor(self->state, lehr_format(&context->arena, "ema.twin.%s", name), both.twin);
+    /* The name is part of the checkpoint format. */
+    lehr_keep_tensor(self->state, lehr_format(&context->arena, "ema.twin.%s", name), both.shadow);
     return !lehr_failed(context) && LEHR_PUSH(&context->arena, self->pairs, both);
 }
 
@@ -42,14 +43,14 @@ static void set_up(ema *self, lehr_train_state *state) {
     self->pairs.count = 0;
     self->phase = lehr_tensor_create(state->context, LEHR_I64, LEHR_SCALAR);
     lehr_keep_tensor(state, "ema.phase", self->phase);
-    lehr_visit_state(state->options->model, add_twin, self);
+    lehr_visit_state(state->options->model, add_shadow, self);
 }
 
 static void move_averages(const ema *self, phase to) {
     if (phase_of(self) == NOT_STARTED || phase_of(self) == to)
         return;
     LEHR_EACH (p, self->pairs)
-        lehr_swap_storage(p->in_model, p->twin);
+        lehr_swap_storage(p->in_model, p->shadow);
     lehr_tensor_set(self->phase, 0, to);
 }
 
@@ -63,11 +64,11 @@ static lehr_value move_toward(lehr_graph *g, lehr_value average, lehr_value now,
  * copied. */
 static lehr_status update(const ema *self, double smoothing) {
     lehr_graph *g = lehr_begin(self->state->context);
-    lehr_give_back_keys(self->state->context);
+    lehr_rewind_random_keys(self->state->context);
     const lehr_value rate = lehr_number(g, 1 - smoothing);
     LEHR_EACH (p, self->pairs) {
-        const lehr_value now = lehr_local_input(g, p->in_model), average = lehr_local_input(g, p->twin);
-        lehr_local_assign(g, p->twin, lehr_is_float(p->twin->dtype) ? move_toward(g, average, now, rate) : now);
+        const lehr_value now = lehr_local_input(g, p->in_model), average = lehr_local_input(g, p->shadow);
+        lehr_local_assign(g, p->shadow, lehr_is_float(p->shadow->dtype) ? move_toward(g, average, now, rate) : now);
     }
     return lehr_run(g);
 }
@@ -88,7 +89,7 @@ static lehr_status end_step(const ema *self) {
         return LEHR_OK;
     const lehr_status status = update(self, phase_of(self) == NOT_STARTED ? 0 : smoothing_now(self));
     if (status == LEHR_OK)
-        lehr_tensor_set(self->phase, 0, AVERAGES_IN_TWINS);
+        lehr_tensor_set(self->phase, 0, AVERAGES_IN_SHADOWS);
     return status;
 }
 
@@ -97,7 +98,7 @@ static lehr_status on_event(void *data, lehr_event event, lehr_train_state *stat
     if (event == LEHR_EVENT_INIT)
         set_up(self, state);
     else if (event == LEHR_EVENT_EPOCH_START || event == LEHR_EVENT_BATCH_START)
-        move_averages(self, AVERAGES_IN_TWINS);
+        move_averages(self, AVERAGES_IN_SHADOWS);
     else if (event == LEHR_EVENT_BATCH_END)
         return end_step(self);
     else if (event == LEHR_EVENT_EVAL_START || event == LEHR_EVENT_CHECKPOINT || event == LEHR_EVENT_FAILURE)

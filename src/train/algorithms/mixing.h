@@ -7,7 +7,7 @@
 typedef struct {
     double alpha;
     lehr_tensor *partners; /* a permutation of the microbatch */
-    double kept;           /* the share of each sample that stays its own */
+    double kept;           /* the weight of each sample's own data in the mix */
 } lehr_mixing;
 
 lehr_mixing lehr_start_mixing(lehr_context *context, const char *algorithm, double alpha);

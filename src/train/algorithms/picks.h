@@ -1,5 +1,5 @@
-/* Shortens an axis to a length that changes from step to step, with no new compile: the places to keep are an input of
- * the step, whose own length is dynamic. */
+/* Shortens an axis to a length that changes from step to step, without a recompile: the indices to keep are an input of
+ * the step, whose length is dynamic. */
 #ifndef LEHR_TRAIN_ALGORITHMS_PICKS_H
 #define LEHR_TRAIN_ALGORITHMS_PICKS_H
 
@@ -11,7 +11,7 @@ static inline lehr_tensor *lehr_create_picks(lehr_context *context, const char *
     return picks;
 }
 
-/* Place i of `count` is first + i * numerator / denominator, rounded down. */
+/* Index i of `count` is first + i * numerator / denominator, rounded down. */
 static inline lehr_status lehr_set_picks(lehr_tensor *picks, int64_t count, int64_t first, int64_t numerator,
                                          int64_t denominator) {
     const lehr_status status = lehr_tensor_resize(picks, LEHR_INTS(count));

@@ -23,11 +23,11 @@ enum { LEHR_CHECKPOINT_VERSION = 1 };
 #define LEHR_CHECKPOINT_CALLBACK "callback/"
 
 typedef struct {
-    const char *part, *name; /* the first is one of the prefixes, and the second starts with it */
+    const char *part, *name; /* `part` is one of the prefixes above, and `name` starts with it */
     lehr_tensor *tensor;     /* which may be sharded */
 } lehr_checkpoint_entry;
 
-/* Writing into an entry's tensor changes the run, but for the settings and owes_evaluation, which are copies. */
+/* Writing into an entry's tensor changes the run, except for the settings and owes_evaluation, which are copies. */
 typedef struct {
     lehr_arena arena;
     LEHR_LIST(lehr_checkpoint_entry) entries;
@@ -35,7 +35,7 @@ typedef struct {
     int64_t owes_evaluation;
 } lehr_checkpoint_contents;
 
-/* Ends with a meeting, after which tensors can be moved between ranks. Release the contents even after a failure. */
+/* Ends with a sync, after which tensors can be moved between ranks. Release the contents even after a failure. */
 bool lehr_list_checkpoint(lehr_trainer *t, lehr_checkpoint_contents *contents);
 void lehr_release_checkpoint_contents(lehr_checkpoint_contents *contents);
 
@@ -48,19 +48,20 @@ const char *lehr_optimizer_name(const lehr_trainer *t);
 
 bool lehr_write_checkpoint(lehr_trainer *t, const char *path);
 
-/* That in two halves. A draft no longer depends on the run, and has not yet taken its name on the disk. */
+/* lehr_write_checkpoint in two halves. A draft is independent of the run, but does not yet have its final name on
+ * disk. */
 typedef struct lehr_checkpoint_draft lehr_checkpoint_draft;
-/* It is a copy in memory if that takes at most `room` bytes, and else a temporary file. Only rank 0 gets one. */
+/* The draft is a copy in memory if that takes at most `room` bytes, and else a temporary file. Only rank 0 gets one. */
 bool lehr_draft_checkpoint(lehr_trainer *t, const char *path, double room, lehr_checkpoint_draft **draft);
 bool lehr_is_copy_in_memory(const lehr_checkpoint_draft *draft);
-/* On any thread. It frees the draft, and only discards it if `error` is set already. */
+/* May run on any thread. It commits and frees the draft, or discards it if `error` is already set. */
 bool lehr_finish_checkpoint(lehr_checkpoint_draft *draft, lehr_error *error);
 
 typedef enum { LEHR_CHECKPOINT_SOUND, LEHR_CHECKPOINT_DAMAGED, LEHR_CHECKPOINT_UNREADABLE } lehr_checkpoint_health;
 
 /* Reads the whole file, on this rank alone. Unless it is sound, an error is pending. */
 lehr_checkpoint_health lehr_check_checkpoint(lehr_context *context, const char *path);
-/* Of one that rank 0 has found sound. */
+/* Loads a checkpoint that rank 0 has found sound. */
 bool lehr_read_checkpoint(lehr_trainer *t, const char *path);
 
 #endif

@@ -68,7 +68,7 @@ bool lehr_list_checkpoint(lehr_trainer *t, lehr_checkpoint_contents *contents) {
         add_tensor(&l, t->state.kept[i].name, t->state.kept[i].tensor, false);
     if (lehr_exchanges(t->options.optimizer))
         lehr_reserve_staging(l.context);
-    return lehr_meet(t);
+    return lehr_sync_ranks(t);
 }
 
 void lehr_release_checkpoint_contents(lehr_checkpoint_contents *contents) {

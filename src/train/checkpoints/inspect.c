@@ -44,16 +44,16 @@ lehr_checkpoint_summary lehr_summarize_checkpoint(lehr_context *context, const c
 
 bool lehr_read_attachments(lehr_context *context, const char *path, lehr_run_file *files, int count) {
     lehr_safetensors file;
-    bool well = lehr_safetensors_open(&file, context, path);
-    for (int i = 0; well && i < count; i++) {
+    bool ok = lehr_safetensors_open(&file, context, path);
+    for (int i = 0; ok && i < count; i++) {
         const lehr_stored_tensor *stored = find(&file, LEHR_CHECKPOINT_FILE, files[i].name);
         if (!stored)
             continue;
         const size_t size = (size_t)(stored->end - stored->begin);
         char *bytes = LEHR_NEW(&context->arena, char, size + 1);
-        well = bytes && lehr_safetensors_read_bytes(&file, stored->begin, bytes, size);
-        files[i] = (lehr_run_file){files[i].name, well ? bytes : NULL, size};
+        ok = bytes && lehr_safetensors_read_bytes(&file, stored->begin, bytes, size);
+        files[i] = (lehr_run_file){files[i].name, ok ? bytes : NULL, size};
     }
     lehr_safetensors_close(&file);
-    return well;
+    return ok;
 }

@@ -8,14 +8,14 @@
 
 typedef struct {
     bool is_checkpoint;
-    bool has_header_checksum; /* as all have but those of the first release */
+    bool has_header_checksum; /* false only for checkpoints of release 0.1 */
     lehr_position position;
     int64_t sample_count; /* of the training data */
 } lehr_checkpoint_summary;
 
 /* It checks no checksum. A file that cannot be read is no checkpoint, and no error. */
 lehr_checkpoint_summary lehr_summarize_checkpoint(lehr_context *context, const char *path);
-/* Gives bytes, in the context's arena, to each of the run's files that the checkpoint holds a copy of. */
+/* Loads the bytes of each of the run's files that the checkpoint holds a copy of, into the context's arena. */
 bool lehr_read_attachments(lehr_context *context, const char *path, lehr_run_file *files, int count);
 
 #endif

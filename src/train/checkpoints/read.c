@@ -238,7 +238,7 @@ bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
     if (l.reads && !lehr_failed(l.context))
         check_metadata(&l, t);
     lehr_plan_buckets(t->options.optimizer); /* by what is frozen now, as in the run that saved */
-    if (lehr_meet(t))
+    if (lehr_sync_ranks(t))
         lehr_visit_state(t->options.model, thaw_if_trained, &l);
     lehr_checkpoint_contents contents;
     if (lehr_list_checkpoint(t, &contents)) {
@@ -246,13 +246,13 @@ bool lehr_read_checkpoint(lehr_trainer *t, const char *path) {
             check_tensor(&l, entry->part, entry->name, entry->tensor);
         check_leftovers(&l);
     }
-    if (lehr_meet(t))
+    if (lehr_sync_ranks(t))
         read_contents(&l, t, &contents);
     lehr_release_checkpoint_contents(&contents);
     LEHR_EACH (tensor, l.thawed)
         lehr_set_frozen(*tensor, true);
     lehr_safetensors_close(&l.file);
-    return lehr_meet(t);
+    return lehr_sync_ranks(t);
 }
 
 lehr_status lehr_load_checkpoint(lehr_trainer *trainer, const char *path) {

@@ -1,12 +1,12 @@
 #include "train/checkpoints/saver.h"
 
 #include <math.h>
-#include <signal.h>
 
 #include "base/machine.h"
+#include "base/threads.h"
 #include "runtime/context.h"
 #include "runtime/tensor.h"
-#include "train/checkpoints/shelf.h"
+#include "train/checkpoints/folder.h"
 
 /* On the host. */
 static double bytes_in_use(const lehr_context *context) {
@@ -34,11 +34,11 @@ static void finish(lehr_save *save, lehr_context *context) {
     }
     lehr_arena scratch = {.error = &context->error};
     if (lehr_finish_checkpoint(save->draft, &context->error))
-        lehr_tidy_shelf((lehr_shelf){context, &scratch, save->folder}, save->keep, save->best_step);
+        lehr_prune_checkpoints((lehr_checkpoint_folder){context, &scratch, save->folder}, save->keep, save->best_step);
     lehr_arena_release(&scratch);
 }
 
-static void *finish_beside(void *argument) {
+static void *finish_in_background(void *argument) {
     lehr_saver *saver = argument;
     finish(&saver->save, saver->context);
     saver->has_ended = true;
@@ -49,17 +49,9 @@ static void keep_warning(void *saver, const char *message) {
     (void)snprintf(((lehr_saver *)saver)->warning, LEHR_MESSAGE_BYTES, "%s", message);
 }
 
-/* It leaves the signals from outside to the caller's threads. */
 static bool start_thread(lehr_saver *saver) {
     lehr_set_log_writer(saver->context, keep_warning, saver);
-    sigset_t blocked, earlier;
-    (void)sigfillset(&blocked);
-    (void)sigdelset(&blocked, SIGSEGV);
-    (void)sigdelset(&blocked, SIGXFSZ);
-    (void)pthread_sigmask(SIG_SETMASK, &blocked, &earlier);
-    const bool has_started = pthread_create(&saver->thread, NULL, finish_beside, saver) == 0;
-    (void)pthread_sigmask(SIG_SETMASK, &earlier, NULL);
-    return has_started;
+    return lehr_start_thread(&saver->thread, finish_in_background, saver) == 0;
 }
 
 static void drop_context(lehr_saver *saver) {

@@ -1,4 +1,4 @@
-/* Puts a run's checkpoint on the disk, beside training if the draft is a copy in memory. It is rank 0's alone. */
+/* Writes a run's checkpoint to disk, on a background thread if the draft is a copy in memory. Only rank 0 uses it. */
 #ifndef LEHR_TRAIN_CHECKPOINTS_SAVER_H
 #define LEHR_TRAIN_CHECKPOINTS_SAVER_H
 
@@ -9,12 +9,12 @@
 #include "train/checkpoints/checkpoint.h"
 #include "train/logs/logs.h"
 
-/* The logs reach the disk first, so that they never end before a checkpoint. Older ones go only after it is there. */
+/* The logs are synced first, so that they never end before a checkpoint. Older checkpoints are removed last. */
 typedef struct {
     lehr_checkpoint_draft *draft;
     lehr_log_file logs[2];
     char folder[PATH_MAX];
-    int keep; /* as for lehr_tidy_shelf */
+    int keep; /* as for lehr_prune_checkpoints */
     int64_t best_step;
 } lehr_save;
 

@@ -121,11 +121,11 @@ bool lehr_draft_checkpoint(lehr_trainer *t, const char *path, double room, lehr_
     lehr_release_checkpoint_contents(&contents);
     if (d && d->error.status != LEHR_OK)
         lehr_fail(context, d->error.status, "%s", d->error.message);
-    const bool well = lehr_meet(t); /* a rank whose GPU has failed has sent old numbers */
-    if (d && !well)
+    const bool ok = lehr_sync_ranks(t); /* a rank whose GPU has failed has sent old numbers */
+    if (d && !ok)
         lehr_finish_checkpoint(d, &context->error);
-    *draft = well ? d : NULL;
-    return well;
+    *draft = ok ? d : NULL;
+    return ok;
 }
 
 bool lehr_is_copy_in_memory(const lehr_checkpoint_draft *draft) { return draft->copy.bytes != NULL; }
@@ -134,14 +134,14 @@ bool lehr_write_checkpoint(lehr_trainer *t, const char *path) {
     lehr_checkpoint_draft *draft;
     if (lehr_draft_checkpoint(t, path, 0, &draft) && draft)
         lehr_finish_checkpoint(draft, &t->state.context->error);
-    return lehr_meet(t);
+    return lehr_sync_ranks(t);
 }
 
 lehr_status lehr_save_checkpoint(const lehr_train_state *state, const char *path) {
     if (!state)
         return LEHR_ERROR_MEMORY;
     lehr_trainer *t = lehr_trainer_of(state);
-    if ((t->usable && !t->has_parted) || lehr_are_all_ready(t)) /* which would drop what has been logged */
+    if ((t->usable && !t->has_stopped_syncing) || lehr_are_all_ready(t)) /* which would drop what has been logged */
         lehr_write_checkpoint(t, path);
     return lehr_take_status(state->context);
 }

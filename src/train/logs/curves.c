@@ -16,20 +16,20 @@ static lehr_curve *add_curve(lehr_arena *arena, lehr_curves *curves, const char 
     if (!curve)
         return NULL;
     curve->name = lehr_arena_string(arena, name);
-    curve->values_per_stretch = 1;
+    curve->values_per_bin = 1;
     return curve->name && LEHR_PUSH(arena, *curves, curve) ? curve : NULL;
 }
 
-static lehr_stretch joined(lehr_stretch a, lehr_stretch b) {
-    return (lehr_stretch){a.step_sum + b.step_sum, a.sum + b.sum, fmin(a.low, b.low), fmax(a.high, b.high),
-                          a.count + b.count};
+static lehr_curve_bin joined(lehr_curve_bin a, lehr_curve_bin b) {
+    return (lehr_curve_bin){a.step_sum + b.step_sum, a.sum + b.sum, fmin(a.low, b.low), fmax(a.high, b.high),
+                            a.count + b.count};
 }
 
 static void halve(lehr_curve *curve) {
-    curve->stretch_count /= 2;
-    curve->values_per_stretch *= 2;
-    for (ptrdiff_t i = 0; i < curve->stretch_count; i++)
-        curve->stretches[i] = joined(curve->stretches[2 * i], curve->stretches[2 * i + 1]);
+    curve->bin_count /= 2;
+    curve->values_per_bin *= 2;
+    for (ptrdiff_t i = 0; i < curve->bin_count; i++)
+        curve->bins[i] = joined(curve->bins[2 * i], curve->bins[2 * i + 1]);
 }
 
 bool lehr_extend_curve(lehr_arena *arena, lehr_curves *curves, const char *name, lehr_point point) {
@@ -39,19 +39,19 @@ bool lehr_extend_curve(lehr_arena *arena, lehr_curves *curves, const char *name,
     curve->last = point;
     if (!isfinite(point.value))
         return true;
-    const bool is_first = curve->stretch_count == 0;
+    const bool is_first = curve->bin_count == 0;
     if (is_first || point.value < curve->lowest.value)
         curve->lowest = point;
     if (is_first || point.value > curve->highest.value)
         curve->highest = point;
-    const lehr_stretch single = {(double)point.step, point.value, point.value, point.value, 1};
-    lehr_stretch *newest = is_first ? NULL : &curve->stretches[curve->stretch_count - 1];
-    if (newest && newest->count < curve->values_per_stretch) {
+    const lehr_curve_bin single = {(double)point.step, point.value, point.value, point.value, 1};
+    lehr_curve_bin *newest = is_first ? NULL : &curve->bins[curve->bin_count - 1];
+    if (newest && newest->count < curve->values_per_bin) {
         *newest = joined(*newest, single);
         return true;
     }
-    if (curve->stretch_count == LEHR_MAX_STRETCHES)
+    if (curve->bin_count == LEHR_MAX_BINS)
         halve(curve);
-    curve->stretches[curve->stretch_count++] = single;
+    curve->bins[curve->bin_count++] = single;
     return true;
 }

@@ -1,16 +1,16 @@
-/* The course of each logged value, in bounded memory. */
+/* The history of each logged value, in bounded memory. */
 #ifndef LEHR_TRAIN_LOGS_CURVES_H
 #define LEHR_TRAIN_LOGS_CURVES_H
 
 #include "base/arena.h"
 
-enum { LEHR_MAX_STRETCHES = 400 };
+enum { LEHR_MAX_BINS = 400 };
 
-/* Some neighbouring values. */
+/* A bin of consecutive values. */
 typedef struct {
     double step_sum, sum, low, high;
     int64_t count;
-} lehr_stretch;
+} lehr_curve_bin;
 
 typedef struct {
     int64_t step;
@@ -21,9 +21,9 @@ typedef struct {
 typedef struct {
     const char *name;
     lehr_point last, lowest, highest;
-    int64_t values_per_stretch; /* doubles whenever the stretches run out */
-    int stretch_count;
-    lehr_stretch stretches[LEHR_MAX_STRETCHES];
+    int64_t values_per_bin; /* doubles whenever the bins run out */
+    int bin_count;
+    lehr_curve_bin bins[LEHR_MAX_BINS];
 } lehr_curve;
 
 /* In the order in which their names first came. */

@@ -1,4 +1,4 @@
-/* A file that grows by records. Each is flushed, so that the file can be followed and outlives a crash. */
+/* An append-only file of records. Each is flushed, so that the file can be tailed and survives a crash. */
 #ifndef LEHR_TRAIN_LOGS_LOG_FILE_H
 #define LEHR_TRAIN_LOGS_LOG_FILE_H
 
@@ -13,7 +13,7 @@ typedef struct {
     int count;
 } lehr_record;
 
-/* Starts zeroed, and then takes every call and does nothing. */
+/* While it is zeroed, every call on it does nothing. */
 typedef struct {
     const char *path;
     FILE *stream;

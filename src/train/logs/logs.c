@@ -53,9 +53,9 @@ static bool visit_object(lehr_run_logs *logs, json_t *object, int64_t step, reco
             values[record.count++] =
                 (lehr_result){json_object_iter_key(at), json_is_number(value) ? json_number_value(value) : NAN};
     }
-    const bool well = values && visit(logs, &record);
+    const bool ok = values && visit(logs, &record);
     lehr_arena_reset(&logs->scratch);
-    return well;
+    return ok;
 }
 
 /* Visits the records up to `last_step`, and gives the bytes that they take. A line without its end was cut off by a
@@ -150,12 +150,11 @@ static lehr_record without_repeats(lehr_run_logs *logs, const lehr_record *recor
 bool lehr_run_logs_write(lehr_run_logs *logs, const lehr_record *record) {
     const lehr_record news = without_repeats(logs, record);
     const int columns = logs->curves.count;
-    const bool well =
-        news.count == 0 || (write_line(logs, &news) && extend_curves(logs, &news) &&
-                            lehr_tensorboard_write(&logs->events, &logs->scratch, &news) &&
-                            (logs->curves.count == columns ? write_row(logs, &news) : rewrite_table(logs)));
+    const bool ok = news.count == 0 || (write_line(logs, &news) && extend_curves(logs, &news) &&
+                                        lehr_tensorboard_write(&logs->events, &logs->scratch, &news) &&
+                                        (logs->curves.count == columns ? write_row(logs, &news) : rewrite_table(logs)));
     lehr_arena_reset(&logs->scratch);
-    return well;
+    return ok;
 }
 
 bool lehr_run_logs_sync(lehr_run_logs *logs) {

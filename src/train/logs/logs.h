@@ -1,4 +1,4 @@
-/* A run's logs. metrics.jsonl is the original, from which a resumed run makes the table and the curves anew. */
+/* A run's logs. metrics.jsonl is the primary copy, from which a resumed run rebuilds the CSV and the curves. */
 #ifndef LEHR_TRAIN_LOGS_LOGS_H
 #define LEHR_TRAIN_LOGS_LOGS_H
 

@@ -34,32 +34,32 @@ static const char style[] =
 
 /* Curves. */
 
-static int x_of(const lehr_chart *c, const lehr_stretch *stretch) {
-    return lehr_chart_x(c, stretch->step_sum / (double)stretch->count);
+static int x_of(const lehr_chart *c, const lehr_curve_bin *bin) {
+    return lehr_chart_x(c, bin->step_sum / (double)bin->count);
 }
-static double mean_of(const lehr_stretch *stretch) { return stretch->sum / (double)stretch->count; }
+static double mean_of(const lehr_curve_bin *bin) { return bin->sum / (double)bin->count; }
 
 /* Where a point is the mean of several values, a band shows their range. */
 static void draw_curve(const lehr_chart *c, const lehr_curve *curve, int colour) {
-    const lehr_stretch *first = curve->stretches, *end = first + curve->stretch_count;
+    const lehr_curve_bin *first = curve->bins, *end = first + curve->bin_count;
     lehr_append(c->page, "<g style=\"--c:var(--c%d)\">", colour);
-    if (curve->values_per_stretch > 1) {
+    if (curve->values_per_bin > 1) {
         lehr_append(c->page, "<polygon points=\"");
-        for (const lehr_stretch *stretch = first; stretch < end; stretch++)
-            lehr_append(c->page, "%d,%d ", x_of(c, stretch), lehr_chart_y(c, stretch->high));
-        for (const lehr_stretch *stretch = end; stretch > first; stretch--)
-            lehr_append(c->page, "%d,%d ", x_of(c, stretch - 1), lehr_chart_y(c, stretch[-1].low));
+        for (const lehr_curve_bin *bin = first; bin < end; bin++)
+            lehr_append(c->page, "%d,%d ", x_of(c, bin), lehr_chart_y(c, bin->high));
+        for (const lehr_curve_bin *bin = end; bin > first; bin--)
+            lehr_append(c->page, "%d,%d ", x_of(c, bin - 1), lehr_chart_y(c, bin[-1].low));
         lehr_append(c->page, "\"/>\n");
     }
     lehr_append(c->page, "<polyline points=\"");
-    for (const lehr_stretch *stretch = first; stretch < end; stretch++)
-        lehr_append(c->page, "%d,%d ", x_of(c, stretch), lehr_chart_y(c, mean_of(stretch)));
+    for (const lehr_curve_bin *bin = first; bin < end; bin++)
+        lehr_append(c->page, "%d,%d ", x_of(c, bin), lehr_chart_y(c, mean_of(bin)));
     lehr_append(c->page, "\"/>\n");
     char value[LEHR_NUMBER_BYTES];
-    for (const lehr_stretch *stretch = first; curve->stretch_count <= MOST_DOTS && stretch < end; stretch++)
+    for (const lehr_curve_bin *bin = first; curve->bin_count <= MOST_DOTS && bin < end; bin++)
         lehr_append(c->page, "<circle cx=\"%d\" cy=\"%d\" r=\"32\"><title>%s at step %.0f</title></circle>\n",
-                    x_of(c, stretch), lehr_chart_y(c, mean_of(stretch)),
-                    lehr_decimal_text(value, mean_of(stretch), SHOWN_DIGITS), stretch->step_sum);
+                    x_of(c, bin), lehr_chart_y(c, mean_of(bin)), lehr_decimal_text(value, mean_of(bin), SHOWN_DIGITS),
+                    bin->step_sum);
     lehr_append(c->page, "</g>\n");
 }
 
@@ -72,7 +72,7 @@ static size_t family_length(const char *name) {
 
 static bool belongs_with(const lehr_curve *curve, const lehr_curve *other) {
     const size_t length = family_length(other->name);
-    return curve->stretch_count > 0 && family_length(curve->name) == length &&
+    return curve->bin_count > 0 && family_length(curve->name) == length &&
            strncmp(curve->name, other->name, length) == 0;
 }
 
@@ -109,7 +109,7 @@ static void draw_charts(lehr_text *page, const lehr_curves *curves) {
         last_step = (*curve)->last.step > last_step ? (*curve)->last.step : last_step;
     lehr_append(page, "<main>\n");
     LEHR_EACH (curve, *curves) {
-        bool is_drawn = (*curve)->stretch_count == 0;
+        bool is_drawn = (*curve)->bin_count == 0;
         for (lehr_curve **earlier = curves->at; earlier < curve; earlier++)
             is_drawn |= belongs_with(*earlier, *curve);
         if (!is_drawn)
@@ -137,8 +137,8 @@ static void append_table(lehr_text *page, const lehr_curves *curves) {
         lehr_append_escaped(page, (*curve)->name);
         lehr_append(page, "</td>");
         append_cell(page, (*curve)->last, true);
-        append_cell(page, (*curve)->lowest, (*curve)->stretch_count > 0);
-        append_cell(page, (*curve)->highest, (*curve)->stretch_count > 0);
+        append_cell(page, (*curve)->lowest, (*curve)->bin_count > 0);
+        append_cell(page, (*curve)->highest, (*curve)->bin_count > 0);
         lehr_append(page, "</tr>\n");
     }
     lehr_append(page, "</table></div>\n");

@@ -23,6 +23,7 @@ typedef struct {
 #pragma GCC visibility push(default)
 
 const char *ncclGetErrorString(ncclResult_t result);
+ncclResult_t ncclGetVersion(int *version);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int rank_count, ncclUniqueId id, int rank);
 ncclResult_t ncclCommAbort(ncclComm_t comm);

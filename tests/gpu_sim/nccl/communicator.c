@@ -22,6 +22,13 @@ const char *ncclGetErrorString(ncclResult_t result) {
     return result < SIM_COUNT(texts) ? texts[result] : "unknown result code";
 }
 
+ncclResult_t ncclGetVersion(int *version) {
+    if (!version)
+        return ncclInvalidArgument;
+    *version = 22703; /* 2.27.3 */
+    return ncclSuccess;
+}
+
 bool sim_send_bytes(int socket, const void *bytes, size_t size) {
     for (ssize_t sent; size > 0; bytes = (const char *)bytes + sent, size -= (size_t)sent)
         if ((sent = TEMP_FAILURE_RETRY(send(socket, bytes, size, MSG_NOSIGNAL))) <= 0)
