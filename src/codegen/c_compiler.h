@@ -8,12 +8,12 @@
 /* The file, in the folder of a build, that takes what the compiler prints. */
 #define LEHR_COMPILER_OUTPUT "output.txt"
 
-/* Start one as (lehr_c_compiler){.arena = ..., .logger = ...}. Failures go to the arena's error. */
+/* Initialise as (lehr_c_compiler){.arena = ..., .logger = ...}. Failures go to the arena's error. */
 typedef struct {
     lehr_arena *arena;
     const lehr_logger *logger;
     const char *name;                /* as the user gave it */
-    LEHR_LIST(const char *) command; /* the program's path and every argument that names no file of ours */
+    LEHR_LIST(const char *) command; /* the program's path and its arguments, without the input and output files */
     const char *identity;            /* changes whenever the same source could give other code */
 } lehr_c_compiler;
 

@@ -37,7 +37,7 @@ bool lehr_encode_question(const lehr_run_plan *plan, const char *system, const c
     return lehr_check(plan->context, lehr_encode_chat(plan->chat, messages + !system, 1 + !!system, tokens));
 }
 
-/* The byte tokenizer's end of a document, a line feed, is no reason to stop. */
+/* The byte tokenizer's end-of-document token, a line feed, does not stop generation. */
 static lehr_ints end_tokens_of(const lehr_run_plan *plan, lehr_ints given, lehr_arena *arena) {
     LEHR_LIST(int64_t) tokens = {0};
     const lehr_ints listed = given.count > 0 ? given : plan->config.end_tokens;
@@ -50,7 +50,7 @@ static lehr_ints end_tokens_of(const lehr_run_plan *plan, lehr_ints given, lehr_
     return (lehr_ints){tokens.count, tokens.at};
 }
 
-/* A model that has seen nothing but the run's samples knows no longer text. */
+/* A model that was trained only on this run's samples has never seen a longer text than those. */
 static int64_t window_of(const lehr_run_plan *plan) {
     lehr_setting *data = lehr_get_section(plan->recipe, "data");
     const int64_t longest = plan->pretrained || !data ? 0 : lehr_get_max_length(plan, data);
@@ -94,9 +94,9 @@ json_t *lehr_json_of_tokens(const lehr_run_plan *plan, const lehr_tensor *tokens
     return bytes ? lehr_json_of_bytes(plan->context, bytes, size) : NULL;
 }
 
-/* From C. */
+/* The C API. */
 
-/* For a prompt; NULL unless the run has what it takes. */
+/* A tensor for a prompt; NULL, with an error, unless the run can answer it. */
 static lehr_tensor *new_prompt(const lehr_predictor *predictor, bool needs_chat) {
     const lehr_run_plan *plan = predictor ? &predictor->plan : NULL;
     if (plan && (!plan->tokenizer || (needs_chat && !plan->chat)))
@@ -184,7 +184,7 @@ static bool check_line(void *user, json_t *object, int64_t line) {
     return encode_line(a, object, line, a->tokens[0]);
 }
 
-/* The caller checks standard output, and the new file's commit the other. */
+/* Write errors are found later: by the caller for standard output, and by the commit for a file. */
 static int put(const char *bytes, size_t size, void *output) {
     if (output)
         lehr_new_file_write(output, bytes, size);

@@ -114,6 +114,6 @@ void lehr_build_schedule(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_algorithms(lehr_run_plan *plan, lehr_setting *section);
 void lehr_build_data(lehr_run_plan *plan, lehr_setting *section);
 /* For a language model's plan that skips its data: loads the run's tokenizer and chat template. */
-void lehr_recall_tokens(lehr_run_plan *plan);
+void lehr_load_run_tokenizer(lehr_run_plan *plan);
 
 #endif

@@ -44,7 +44,7 @@ void lehr_get_image_keys(lehr_setting *section, lehr_image_options *options) {
 
 static void get_image_keys(const lehr_data_source *s) { lehr_get_image_keys(s->section, &s->plan->images); }
 
-/* So that an image file, which may have any size, can be read as the data's images are. */
+/* Records the data's image size, so that an image file of any size can be read to match. */
 static void note_image_size(lehr_run_plan *plan, const lehr_dataset *data) {
     const lehr_batch batch = {.inputs = lehr_tensor_create(plan->context, data->input_dtype, LEHR_INTS(0)),
                               .targets = lehr_tensor_create(plan->context, data->target_dtype, LEHR_INTS(0))};
@@ -74,7 +74,8 @@ static bool get_known_set(lehr_data_source *s, const char *name, const char *exa
     s->path = lehr_get_path(s->section, "path", NULL);
     const bool downloads = lehr_get_flag(s->section, "download", false);
     const char *mirror = lehr_get_text(s->section, "mirror", NULL);
-    if (mirror && strchr(mirror, '@') && !strstr(mirror, "://")) /* its password would not be known for one */
+    /* without a scheme, its password would not be recognised and hidden */
+    if (mirror && strchr(mirror, '@') && !strstr(mirror, "://"))
         lehr_fail(s->plan->context, LEHR_ERROR_ARGUMENT, "data.mirror is no URL; start it with https:// or http://");
     lehr_take_published_preprocessing(s->plan, s->section, strcmp(name, "mnist") == 0 ? 1 : 3);
     get_image_keys(s);
@@ -108,7 +109,7 @@ static void cifar100(lehr_run_plan *plan, lehr_setting *section) {
 typedef lehr_dataset *folder_reader(lehr_context *context, const char *path, const lehr_dataset *like,
                                     const lehr_image_options *options);
 
-/* A stored run is evaluated on the subfolder that it was, whichever others there are now. */
+/* A stored run is evaluated on the same subfolder as before, even if others have been added. */
 static void find_sets(lehr_data_source *s, const lehr_dataset *like) {
     lehr_run_record *record = &s->plan->record;
     if (record->eval_folder && !s->eval_path)
@@ -135,7 +136,7 @@ static void image_folder(lehr_run_plan *plan, lehr_setting *section) {
         return;
     const lehr_dataset *like = lehr_recorded_dataset(plan);
     find_sets(&s, like);
-    lehr_spare_training_data(&s);
+    lehr_skip_training_data(&s);
     folder_reader *read = plan->reads_as_0_1 ? lehr_image_folder_0_1 : lehr_image_folder;
     lehr_dataset *train = read(plan->context, s.path, like, &plan->images);
     lehr_dataset *eval = s.eval_path ? read(plan->context, s.eval_path, train, &plan->images) : NULL;
@@ -163,7 +164,7 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
     array_reader *read = plan->reads_as_0_1 ? lehr_array_dataset_0_1 : lehr_array_dataset;
     const lehr_dataset *data = read(plan->context, s.path, &train);
     plan->record.has_complex_targets = data && lehr_has_complex_targets(data);
-    if (data && data->input_dtype == LEHR_U8 && plan->pretrained) { /* floats have been prepared by their owner */
+    if (data && data->input_dtype == LEHR_U8 && plan->pretrained) { /* float inputs are taken as already preprocessed */
         lehr_take_published_preprocessing(
             plan, section, plan->config.resnet.in_channels == 3 || plan->config.vit.num_channels == 3 ? 3 : 1);
         get_image_keys(&s);
@@ -171,7 +172,7 @@ static void arrays(lehr_run_plan *plan, lehr_setting *section) {
     use_transformed(&s, data, eval.inputs ? read(plan->context, s.eval_path ? s.eval_path : s.path, &eval) : NULL);
 }
 
-/* Noise, of the kinds that the model and the loss take. */
+/* Random data, in the shapes and dtypes that the model and the loss take. */
 
 static void synthetic(lehr_run_plan *plan, lehr_setting *section) {
     lehr_data_source s = lehr_get_common_keys(plan, section, false);

@@ -24,7 +24,7 @@ static const struct precision_choice {
                   {"fp32", LEHR_PRECISION_F32},    {"amp_bf16", LEHR_PRECISION_BF16},
                   {"32-true", LEHR_PRECISION_F32}, {"bf16-mixed", LEHR_PRECISION_BF16}};
 
-/* Gives a refusal of the device's name the setting's place. */
+/* Adds the setting's location to an error about the device's name. */
 static void open_device(const lehr_run_plan *plan, lehr_setting *root, const char *name, const char *architecture) {
     lehr_context *context = plan->context;
     if (plan->only_compiles)

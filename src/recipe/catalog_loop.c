@@ -64,7 +64,7 @@ static void scheduler(lehr_run_plan *plan, lehr_setting *section) {
 static const lehr_kind sections[] = {
     {"scheduler", scheduler}, {"early_stopping", early_stopping}, {"model_summary", model_summary}};
 
-/* One rank has nothing to gain, but with rank_invariant it must run the kernels that several would. */
+/* One rank gains nothing from sharding, but with rank_invariant it must run the same kernels as several would. */
 static void read_sharding(const lehr_run_plan *plan, lehr_setting *root) {
     lehr_context *context = plan->context;
     const bool is_wanted = lehr_get_flag(root, "shard_parameters", false);

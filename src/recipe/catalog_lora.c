@@ -10,7 +10,7 @@
 
 enum { DEFAULT_RANK = 8 };
 
-/* A model of the user's own may have a key of that name. */
+/* A custom model may have its own key of that name. */
 void lehr_ask_for_lora(const lehr_run_plan *plan, lehr_setting *model) {
     const bool is_the_models = !plan->pretrained && lehr_is_source_file(lehr_kind_name(model));
     lehr_setting *section = is_the_models ? NULL : lehr_ask_for_key(model, "lora");
@@ -18,7 +18,7 @@ void lehr_ask_for_lora(const lehr_run_plan *plan, lehr_setting *model) {
         lehr_refuse_setting(section, "model.lora needs model.pretrained; add that, or set model.lora=false");
 }
 
-/* The run's settings hold it, since a resume does not see the published files. */
+/* The run's settings store it, since a resume does not read the published files. */
 static lehr_dtype get_base_dtype(const lehr_run_plan *plan, lehr_setting *section) {
     const bool is_published = !plan->skips_pretrained_weights && plan->config.architecture;
     const lehr_dtype published = is_published ? lehr_stored_dtype(plan->context, plan->pretrained) : LEHR_F32;
@@ -62,7 +62,7 @@ void lehr_build_lora(lehr_run_plan *plan, lehr_texts fresh) {
     if (trains) /* the merged weights, which the others load, are f32 */
         lehr_narrow_frozen_weights(plan->options.model, dtype);
     lehr_apply_lora(plan->options.model, &o);
-    if (trains) /* what PEFT could not load is refused now, and not after training */
+    if (trains) /* reject what PEFT could not load now, instead of after training */
         lehr_adapter_config_text(plan->context, plan->options.model, "");
 }
 

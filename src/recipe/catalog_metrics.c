@@ -1,4 +1,4 @@
-/* The metrics of a recipe: those that it lists or else the usual ones, its model's own, and any that it watches. */
+/* A recipe's metrics: those that it lists or else the defaults, its model's own, and any that a callback monitors. */
 #include <string.h>
 #include <strings.h>
 
@@ -14,7 +14,7 @@ static const lehr_metric *find(const lehr_run_plan *plan, const char *name) {
     return NULL;
 }
 
-/* A model's own metric takes the place of lehr's of that name. */
+/* A model's own metric replaces the built-in one of that name. */
 static void add_known(lehr_run_plan *plan, const lehr_known_metric *known) {
     if (known && !find(plan, known->name))
         LEHR_PUSH(&plan->context->arena, plan->metrics, {known->name, .higher_is_better = known->higher_is_better});

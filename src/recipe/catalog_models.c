@@ -66,8 +66,8 @@ static lehr_model_config *start_from(lehr_run_plan *plan, lehr_setting *section,
     return &plan->config;
 }
 
-/* Drawing weights takes longer than loading them, and a step that is only compiled needs none. A ResNet may keep its
- * own head. */
+/* Skips random initialisation where it can: it takes longer than loading, and a step that is only compiled needs no
+ * weights. A ResNet may keep its own head. */
 static void build_from_config(lehr_run_plan *plan, lehr_setting *section) {
     plan->context->skips_draws = plan->only_compiles || (plan->pretrained && plan->config.architecture != LEHR_RESNET &&
                                                          !lehr_is_set(section, "reinitialize"));

@@ -1,4 +1,4 @@
-/* The keys of a recipe that say what a run keeps, and what it goes on from. */
+/* The keys of a recipe that say what a run saves, and what it resumes from. */
 #include <string.h>
 #include <strings.h>
 
@@ -38,7 +38,8 @@ void lehr_read_results_keys(lehr_run_plan *plan, lehr_setting *root) {
     o->overwrite = lehr_get_flag(root, "overwrite", false);
 }
 
-/* Gives the file of that name; NULL on failure. One without bytes keeps an earlier run's from being taken for it. */
+/* Returns the file of that name; NULL on failure. An entry without bytes keeps an earlier run's file from being
+ * mistaken for this run's. */
 static lehr_run_file *add_if_unlisted(lehr_context *context, lehr_run_files *files, const char *name) {
     LEHR_EACH (file, *files) {
         if (strcmp(file->name, name) == 0)
@@ -79,7 +80,7 @@ static void list_model_files(const lehr_run_plan *plan, lehr_run_files *files) {
         *template = (lehr_run_file){LEHR_CHAT_TEMPLATE_FILE, plan->chat->source.bytes, .size = plan->chat->source.size};
 }
 
-/* So that the resolved recipe names the same model wherever its branch moves. */
+/* Pins the commit, so that the resolved recipe names the same model after its branch moves. */
 static void pin_commit(const lehr_run_plan *plan) {
     if (!plan->pretrained || !plan->pretrained->commit)
         return;

@@ -7,8 +7,8 @@
 #include "base/integers.h"
 #include "data/release_0_1.h"
 #include "recipe/data_source.h"
+#include "recipe/fixed_settings.h"
 #include "recipe/key_rules.h"
-#include "recipe/meaning.h"
 #include "recipe/table_summary.h"
 #include "runtime/context.h"
 #include "train/logs/log_file.h"
@@ -59,12 +59,12 @@ void lehr_build_csv(lehr_run_plan *plan, lehr_setting *section) {
     if (!lehr_has_its_keys(&s, "table.csv"))
         return;
     lehr_context *context = plan->context;
-    lehr_spare_training_data(&s);
+    lehr_skip_training_data(&s);
     table_reader *read = plan->reads_as_0_1 ? lehr_csv_dataset_0_1 : lehr_csv_dataset;
     lehr_dataset *train =
         lehr_normalize(context, read(context, s.path, lehr_recorded_dataset(plan), &options), normalization);
     if (train)
-        lehr_fit_origin(plan, section, train);
+        lehr_check_origin_columns(plan, section, train);
     const lehr_dataset *eval = s.eval_path ? read(context, s.eval_path, train, &options) : NULL;
     lehr_use_data(&s, train, eval ? lehr_normalize(context, eval, normalization) : NULL, LEHR_HOLD_OUT_BY_HASH);
 }
@@ -101,7 +101,7 @@ void lehr_fit_loss_to_table(lehr_run_plan *plan, const lehr_setting *loss, bool 
                             lehr_task_names[task]);
 }
 
-/* What a stored run was told of its training file is in its schema, and need not hold for another file. */
+/* The conventions of a stored run's training file are in its schema, and may not apply to a file to predict. */
 static lehr_convention get_convention(const lehr_run_plan *plan, lehr_setting *section, const char *key,
                                       const char *const names[3]) {
     const char *const *name = lehr_get_choice(section, key, (lehr_choices){names, sizeof *names, 3});
@@ -130,7 +130,8 @@ static lehr_frame_options get_frame_options(const lehr_run_plan *plan, lehr_sett
     return o;
 }
 
-/* A stored run's own. A new run takes that of the run whose weights it starts from, which mean nothing without it. */
+/* A stored run uses its own schema. A new run takes that of the run whose weights it starts from, since they depend on
+ * it. */
 static lehr_schema *recall_schema(const lehr_run_plan *plan) {
     const bool is_stored = plan->record.resolved != NULL;
     const lehr_run_record *record = is_stored ? &plan->record : &plan->origin;
@@ -159,7 +160,7 @@ static lehr_frame *read_frame(lehr_run_plan *plan, const char *path) {
 
 static void read_table(lehr_data_source *s, int64_t max_categories) {
     lehr_run_plan *plan = s->plan;
-    lehr_spare_training_data(s);
+    lehr_skip_training_data(s);
     lehr_frame *train = read_frame(plan, s->path);
     lehr_frame *eval = !train || !s->eval_path   ? NULL
                        : s->eval_path == s->path ? train
@@ -178,7 +179,7 @@ static void read_table(lehr_data_source *s, int64_t max_categories) {
         lehr_warn_of_novelties(eval);
 }
 
-/* Whether the key was open. The resolved recipe shows its value. */
+/* Sets the key unless the recipe has it, and returns whether it did. The resolved recipe shows the value. */
 static bool fill_in(lehr_setting *section, const char *key, const char *text) {
     lehr_setting *setting = lehr_is_set(section, key) ? NULL : lehr_put_setting(section, key, section->where);
     if (setting)
@@ -186,8 +187,8 @@ static bool fill_in(lehr_setting *section, const char *key, const char *text) {
     return setting != NULL;
 }
 
-/* A small table takes many epochs and a strong decay, and a large one few and a weak one. bench/tables.py tries
- * these numbers. */
+/* A small table gets many epochs and strong weight decay, and a large one few epochs and weak decay. bench/tables.py
+ * tests these numbers. */
 static void fill_in_training(lehr_run_plan *plan) {
     lehr_arena *arena = &plan->context->arena;
     lehr_trainer_options *o = &plan->options;

@@ -14,7 +14,7 @@
 
 enum { DEFAULT_TEXT_LENGTH = 256 };
 
-/* A stored run's own; else the one at `path`, which may be NULL, or else the pretrained model's. */
+/* Uses a stored run's own tokenizer; else the one at `path`, which may be NULL; else the pretrained model's. */
 static void choose_tokenizer(lehr_run_plan *plan, const char *path) {
     lehr_context *context = plan->context;
     if (plan->record.resolved)
@@ -53,7 +53,7 @@ static bool prepare(lehr_data_source *s, int64_t max_length, const char *example
     if (!(plan->skips_data ? lehr_no_other_keys(s->section) : lehr_has_its_keys(s, example_path)))
         return false;
     choose_tokenizer(plan, tokenizer);
-    lehr_spare_training_data(s);
+    lehr_skip_training_data(s);
     return !lehr_failed(plan->context);
 }
 
@@ -73,7 +73,7 @@ static void use_text(lehr_data_source *s, lehr_text_options options, text_reader
                   options.field && !options.pack ? LEHR_HOLD_OUT_END : LEHR_HOLD_OUT_END_OF_STREAM);
 }
 
-/* Its end is held out, as the neighbours of a passage give too much of it away. */
+/* The end of the text is held out, since a random passage would be too similar to its neighbours. */
 void lehr_build_text(lehr_run_plan *plan, lehr_setting *section) {
     lehr_data_source s = lehr_get_file_keys(plan, section, false);
     lehr_text_options options = {.max_length = lehr_get_max_length(plan, section)};
@@ -140,7 +140,7 @@ void lehr_build_chat(lehr_run_plan *plan, lehr_setting *section) {
         describe_template(plan->chat);
 }
 
-void lehr_recall_tokens(lehr_run_plan *plan) {
+void lehr_load_run_tokenizer(lehr_run_plan *plan) {
     lehr_setting *data = lehr_get_section(plan->recipe, "data");
     choose_tokenizer(plan, NULL);
     if (data && is_chat(data) && !lehr_failed(plan->context))

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <strings.h>
 
-#include "recipe/meaning.h"
+#include "recipe/fixed_settings.h"
 #include "runtime/context.h"
 
 enum { MAX_WORKERS = 256, OWN_WORKERS = -1 };
@@ -29,7 +29,7 @@ bool lehr_has_its_keys(const lehr_data_source *s, const char *example_path) {
     return !lehr_failed(s->plan->context);
 }
 
-void lehr_spare_training_data(lehr_data_source *s) {
+void lehr_skip_training_data(lehr_data_source *s) {
     if (s->plan->request.purpose == LEHR_TO_EVALUATE && s->plan->record.knows_data && s->eval_path)
         s->path = s->eval_path;
 }
@@ -42,13 +42,13 @@ static void set_workers(const lehr_data_source *s, lehr_dataset *data) {
         data->workers = 1;
 }
 
-/* A reader's refusal may be of a class or a column that the run does not have. */
+/* A reader may have rejected a class or a column that the stored run does not have, so suggest a new run. */
 static void offer_new_run(const lehr_run_plan *plan) {
     const lehr_error refusal = plan->context->error;
     if (plan->request.purpose != LEHR_TO_TRAIN || !lehr_recorded_dataset(plan))
         return;
     (void)lehr_take_status(plan->context);
-    lehr_fail(plan->context, refusal.status, "%s; for other data, %s", refusal.message, lehr_way_to_start_anew(plan));
+    lehr_fail(plan->context, refusal.status, "%s; for other data, %s", refusal.message, lehr_new_run_advice(plan));
 }
 
 void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset *eval, lehr_hold_out how) {

@@ -27,7 +27,7 @@ bool lehr_has_its_keys(const lehr_data_source *s, const char *example_path);
 /* Whether the loss takes classes, and not numbers. */
 bool lehr_has_class_targets(const lehr_run_plan *plan);
 /* A stored run that is evaluated on a separate set needs no training data, so this points `path` at that set too. */
-void lehr_spare_training_data(lehr_data_source *s);
+void lehr_skip_training_data(lehr_data_source *s);
 /* Gives the plan its data. Without `eval`, a fraction of `train` is held out. `train` is NULL if its reader failed. */
 void lehr_use_data(const lehr_data_source *s, lehr_dataset *train, lehr_dataset *eval, lehr_hold_out how);
 

@@ -101,7 +101,7 @@ static void look_in_file(lehr_context *context, const char *path, lehr_run_recor
     record->position = summary.position;
 }
 
-/* To the other ranks. */
+/* Sending the record to the other ranks. */
 
 /* They get a copy, with a zero byte after it. */
 static const void *share_bytes(lehr_context *context, const void *bytes, size_t *size) {

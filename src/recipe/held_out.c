@@ -4,11 +4,11 @@
 
 #include <lehr/dist.h>
 
-#include "recipe/meaning.h"
+#include "recipe/fixed_settings.h"
 #include "recipe/migration.h"
 #include "runtime/context.h"
 
-/* Data that has no more than this share of a run's samples left is another dataset. */
+/* Data that still has at most this fraction of a run's samples counts as a different dataset. */
 #define LEAST_SURVIVING_SHARE 0.5
 
 const lehr_dataset *lehr_recorded_dataset(const lehr_run_plan *plan) {
@@ -67,7 +67,7 @@ static bool can_do_without(const lehr_run_plan *plan, const lehr_sides *sides, i
     return true;
 }
 
-/* Of another number of samples it is the checkpoint that warns. */
+/* Restores the run's split. If the number of samples has changed, loading the checkpoint warns instead. */
 static bool recall_sides(const lehr_run_plan *plan, lehr_sides *sides, lehr_hold_out how) {
     const lehr_data_split *split = &plan->record.split;
     const bool resumes = plan->request.purpose == LEHR_TO_TRAIN;

@@ -1,5 +1,5 @@
-/* It is a three-way merge. The base is the recipe as it was when the run last started, one side is the run's own
- * settings, and the other is the recipe as it is now. Where both sides have changed, the recipe wins. */
+/* A three-way merge. The base is the recipe as it was when the run last started, one side is the run's own settings,
+ * and the other is the recipe as it is now. Where both sides have changed, the recipe wins. */
 #include "recipe/inherit.h"
 
 #include <string.h>
@@ -11,7 +11,7 @@
 
 enum { MAX_TOLD = 6 };
 
-/* A setting of the run's own that took the place of the recipe's. */
+/* A stored setting that overrode the recipe's. */
 typedef struct {
     const char *path, *value;
     const char *displaced, *where; /* NULL if the recipe has none */
@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     const lehr_run_plan *plan;
     lehr_arena *arena;
-    bool knows_base; /* otherwise the recipe as it is now stands in for it */
+    bool knows_base; /* otherwise the current recipe serves as the base */
     LEHR_LIST(kept_setting) kept;
 } merge;
 
@@ -37,7 +37,7 @@ static bool has_reached(const lehr_position *at, const lehr_setting *duration) {
     return duration && duration->text && lehr_parse_time(duration->text, &time) && amounts[time.unit] >= time.amount;
 }
 
-/* A run that has reached its own duration is resumed to reach the recipe's. */
+/* A run that has reached its own max_duration continues to the recipe's, if that is later. */
 static bool is_spent(const merge *m, const char *path, const lehr_setting *own, const lehr_setting *now) {
     const lehr_position *at = &m->plan->record.position;
     return strcmp(path, "max_duration") == 0 && now && has_reached(at, own) && !has_reached(at, now);
@@ -117,7 +117,7 @@ lehr_setting *lehr_apply_arguments(const lehr_setting *recipe, const lehr_reques
     return lehr_failed(recipe->context) ? NULL : root;
 }
 
-/* An argument such as optimizer=adam replaces a whole section. If that stays of its kind, it keeps its other keys. */
+/* An argument such as optimizer=adam replaces a whole section. If the kind is unchanged, the other keys are kept. */
 static void refill_sections(lehr_setting *root, const lehr_setting *own) {
     LEHR_EACH (section, root->children) {
         const lehr_setting *before = lehr_find_setting(own, (*section)->key),

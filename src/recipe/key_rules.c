@@ -21,7 +21,7 @@ static const struct {
     {{"model.pretrained", "optimizer.name"}, LEHR_KEY_FIXED_TO_RESUME},
     {{"model", "model.*", "algorithms.blurpool", "algorithms.blurpool.*"}, LEHR_KEY_FIXED},
 
-    /* The record knows the samples themselves, so it does not matter where they lie. */
+    /* The record has hashes of the samples, so their location may change. */
     {{"data.path", "data.download", "data.mirror", "data.eval_path", "data.eval_inputs", "data.eval_targets"},
      LEHR_KEY_FREE},
     {{"data.workers", "data.shuffle", "data.padding", "data.min_area", "data.flip"}, LEHR_KEY_FREE},
@@ -67,7 +67,7 @@ bool lehr_is_unset(const lehr_setting *setting) {
 
 bool lehr_has_keys(const lehr_setting *setting) { return lehr_is_section(setting) && !lehr_is_unset(setting); }
 
-/* If the absolute path leads nowhere, its folder has moved. */
+/* If the absolute path does not exist, its folder has moved. */
 static bool is_same_path(const char *absolute, const char *relative) {
     struct stat then, now;
     if (*absolute != '/' || *relative == '/')

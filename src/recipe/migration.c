@@ -9,8 +9,8 @@
 
 #include "base/printable.h"
 #include "pretrained/images.h"
+#include "recipe/fixed_settings.h"
 #include "recipe/key_rules.h"
-#include "recipe/meaning.h"
 #include "recipe/resolved.h"
 #include "runtime/context.h"
 #include "train/messages.h"
@@ -26,9 +26,9 @@ static const lehr_setting *find_in(const lehr_setting *root, const char *section
 
 static bool starts_with(const char *text, const char *start) { return strncasecmp(text, start, strlen(start)) == 0; }
 
-/* What the run kept. */
+/* The run's stored files. */
 
-/* Only those that the release wrote for such a recipe: others of the same names are the user's. */
+/* Lists only the files that release 0.1 wrote for such a recipe. Other files with those names are the user's. */
 static void list_files(const lehr_setting *root, const char *folder, lehr_run_files *files) {
     static const char *const of_tokenizers[] = {LEHR_TOKENIZER_FILE, "tokenizer_config.json", "special_tokens_map.json",
                                                 "chat_template.jinja", "generation_config.json"};
@@ -106,7 +106,7 @@ static bool had_eval_set(const lehr_run_plan *plan, bool has_eval_set) {
            (has_eval_set && !find_in(plan->recipe, "data", "eval_path"));
 }
 
-/* The run kept their names only for images, and made printable. */
+/* Release 0.1 stored class names only for images, and in printable form. */
 static bool has_its_classes(lehr_run_plan *plan, const lehr_dataset *data) {
     lehr_arena *arena = &plan->context->arena;
     const char *path = lehr_record_path(arena, &plan->record, LEHR_PREPROCESSING_FILE);

@@ -15,7 +15,7 @@ enum { MAX_FILE_BYTES = 64 << 20, MAX_FILES = 1024 };
 typedef struct {
     const char *path;   /* as the compiler would open it */
     const char *normal; /* absolute, without . and .. */
-    bool moves_along;   /* only relative paths lead to it, so a copy would be found */
+    bool moves_along;   /* only relative includes lead to it, so they would find a copy */
     const char *text;
     size_t size;
 } source_file;
@@ -80,7 +80,7 @@ static void add_includes(search *s, source_file file) {
     }
 }
 
-/* How long the path of the innermost folder is that holds all files that move along, with its slash. */
+/* The length of the path, with its slash, of the innermost folder that holds all files that are copied. */
 static size_t common_folder_length(const search *s) {
     const char *first = s->files.at[0].normal;
     size_t length = (size_t)(lehr_file_name(first) - first);

@@ -1,4 +1,4 @@
-/* The file is compiled at every run, against the headers that this program holds: so the two always agree. */
+/* The file is compiled at every run, against the headers embedded in this program, so the two always match. */
 #include "recipe/own_model.h"
 
 #include <dlfcn.h>
@@ -15,7 +15,7 @@
 #include "base/printable.h"
 #include "codegen/c_compiler.h"
 #include "data/support.h"
-#include "recipe/meaning.h"
+#include "recipe/fixed_settings.h"
 #include "runtime/context.h"
 
 #define ENTRY_POINT "lehr_make_model"
@@ -150,8 +150,8 @@ static bool is_the_run_s(lehr_run_plan *plan, const char *path) {
            plan->source.digest == plan->record.source_digest;
 }
 
-/* The run's copy stands in for a file that is gone, and for an edited one unless the run resumes: then the edit may
- * have been meant for it. */
+/* Uses the run's copy if the file is gone, or has been edited. On a resume an edit is an error instead, since it may
+ * have been meant for this run. */
 static const char *choose_source(lehr_run_plan *plan, const char *path) {
     const lehr_run_record *record = &plan->record;
     if (record->source_digest == 0 || is_the_run_s(plan, path))

@@ -60,7 +60,7 @@ static void read_plain_keys(lehr_run_plan *plan, lehr_setting *root) {
     lehr_manual_seed(plan->context, options->seed);
 }
 
-/* The data comes last, so that a fault in the recipe shows at once. */
+/* The data comes last, so that an error in the recipe shows before any slow loading. */
 static void build(lehr_run_plan *plan, lehr_setting *root) {
     lehr_setting *model = lehr_get_section(root, "model"), *data = lehr_get_section(root, "data");
     lehr_setting *optimizer = lehr_get_section(root, "optimizer"), *algorithms = lehr_get_section(root, "algorithms");
@@ -102,7 +102,7 @@ bool lehr_build_plan(lehr_run_plan *plan) {
         recall_preprocessing(plan);
     build(plan, plan->recipe);
     if (plan->skips_data && plan->options.per_token && !plan->tokenizer && !lehr_failed(plan->context))
-        lehr_recall_tokens(plan);
+        lehr_load_run_tokenizer(plan);
     if (!lehr_failed(plan->context))
         lehr_complete_record(plan);
     return !lehr_failed(plan->context);

@@ -1,4 +1,4 @@
-/* Answers as a CSV. A table's rows are repeated before them, and keep their separator and their decimal mark. */
+/* Predictions as a CSV. A table's rows are repeated before them, with the same separator and decimal mark. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -12,7 +12,7 @@ enum { MAX_CLASS_COLUMNS = 100, PROBABILITY_DIGITS = 6 };
 
 /* Cells. */
 
-/* -5 and -5% are no formulas. */
+/* -5 and -5% are not formulas. */
 static void put_cell(lehr_writer *out, const char *text) {
     if (out->is_within_row)
         lehr_put_bytes(out, &out->separator, 1);
@@ -99,7 +99,7 @@ static void choose_dialect(lehr_writer *out) {
         lehr_put_text(out, LEHR_BYTE_ORDER_MARK);
 }
 
-/* A column of the table that has the name of a new one, as from an earlier prediction, gives way to it. */
+/* An input column that has the name of an output column, as from an earlier prediction, is renamed. */
 static const char *heading_of(lehr_writer *out, int place, lehr_texts headings) {
     const lehr_frame *f = out->queries.frame;
     const char *name = f->options.no_header ? f->names[place] : lehr_csv_string(&out->scratch, f->csv.cells.at[place]);

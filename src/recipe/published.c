@@ -21,7 +21,7 @@ static bool starts_from_published(const lehr_run_plan *plan) {
 
 /* Finding. */
 
-/* The caches of two machines may know a branch at different commits. Rank 0's counts. */
+/* Two machines' caches may have a branch at different commits. All ranks use rank 0's. */
 static const lehr_pretrained *find_on_all_ranks(lehr_context *context, const char *source) {
     const lehr_pretrained *found = lehr_find_pretrained(context, source);
     if (lehr_rank_count(context) == 1 || !lehr_is_hub_name(source) || !lehr_agree_on_error(context))
@@ -175,7 +175,7 @@ bool lehr_predicts_as_published(const lehr_run_plan *plan) {
            !lehr_is_file(lehr_format(&plan->context->arena, "%s/" LEHR_WEIGHTS_FILE, plan->out));
 }
 
-/* Generation is bound by the speed of memory, so weights of 16 bits double its speed. */
+/* Generation is bound by memory bandwidth, so 16-bit weights double its speed. */
 static void keep_published_dtype(const lehr_run_plan *plan) {
     lehr_set_all_frozen(plan->options.model, true);
     lehr_narrow_frozen_weights(plan->options.model, lehr_stored_dtype(plan->context, plan->pretrained));
@@ -212,8 +212,7 @@ static void **slot_of(lehr_map *places, const char *name, bool is_exact) {
     return key ? lehr_map_slot(places, key, strlen(key)) : NULL;
 }
 
-/* Fills in the place among the published names of each of the plan's. Gives the first that has no one place, or NULL.
- */
+/* Finds each of the plan's class names among the published ones. Returns the first without a unique match, or NULL. */
 static const char *find_rows(const lehr_run_plan *plan, lehr_names published, bool is_exact, int64_t *rows) {
     static char repeated;
     lehr_map places = {.arena = &plan->context->arena};

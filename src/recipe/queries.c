@@ -1,4 +1,4 @@
-/* Reading the samples that a run is asked about, as it read its own. */
+/* Reads the samples to predict, in the way that the run read its own. */
 #include <string.h>
 
 #include "data/datasets/array_inputs.h"
@@ -69,7 +69,8 @@ static void append_record(lehr_text *text, const char *const *cells, int count, 
     }
 }
 
-/* The row becomes a table like the run's own. Two more columns keep it from being an empty row, or a title. */
+/* Turns the row into a table like the run's own. Two extra columns keep it from being read as an empty row or a
+ * title. */
 bool lehr_query_row(lehr_queries *q, const char *const *names, const char *const *cells, int count) {
     lehr_schema *schema = q->predictor->plan.schema;
     if (!schema)

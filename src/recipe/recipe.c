@@ -169,7 +169,7 @@ static bool is_indented_with_tab(const reader *r, size_t line) {
     return at < end && *at == '\t';
 }
 
-/* Such a mark can upset the parser some lines later, where its own message would not help. */
+/* A pasted character can make the parser fail some lines later, where its own message would not help. */
 static void refuse_pasted_marks(const reader *r, size_t last_line) {
     char *rest = (char *)lehr_format(&r->context->arena, "%.*s", (int)r->text.size, r->text.bytes);
     for (size_t number = 0; rest && number <= last_line && !lehr_failed(r->context); number++) {

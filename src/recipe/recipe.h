@@ -33,7 +33,7 @@ struct lehr_setting {
     LEHR_LIST(lehr_setting *) children;
     LEHR_LIST(const char *) known_keys; /* those that have been asked for */
 
-    /* What reading it has shown, for the resolved recipe. */
+    /* What reading the setting revealed, for the resolved recipe. */
     LEHR_LIST(lehr_default) defaults;
     const char *switch_text; /* "true" or "false", for a section that can be switched */
     bool is_path;
@@ -41,9 +41,9 @@ struct lehr_setting {
 
 /* The root, which lives as long as the context; NULL on failure. */
 lehr_setting *lehr_read_recipe(lehr_context *context, const char *path);
-/* Likewise from a text, whose settings all have `name` as their place. */
+/* Parses a recipe from a text. `name` is the `where` of all its settings. */
 lehr_setting *lehr_parse_yaml(lehr_context *context, const char *name, const char *text);
-/* As it was given, without what reading it has shown. */
+/* Copies the recipe as it was given, without known keys or defaults. */
 lehr_setting *lehr_copy_recipe(const lehr_setting *root);
 /* Replaces or adds one setting. A value that starts with a bracket or a brace is YAML, and so is null. Any other is
  * plain text, even ~, which is the home folder. */
@@ -56,7 +56,7 @@ lehr_setting *lehr_put_setting(lehr_setting *parent, const char *key, const char
 /* Puts a copy of a stored run's setting in the place of any with its key. */
 void lehr_inherit_setting(lehr_setting *parent, const lehr_setting *stored);
 void lehr_remove_setting(lehr_setting *parent, const char *key);
-/* Whether it is blank or null, and no dotted key has reached into it since. */
+/* Whether it is blank or null, and no dotted argument has added a child to it. */
 bool lehr_is_null(const lehr_setting *setting);
 /* Whether the key is there, and not null. */
 bool lehr_is_set(const lehr_setting *parent, const char *key);

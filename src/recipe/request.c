@@ -1,11 +1,11 @@
-/* From what a command was asked to the settings of its plan: the recipe, the arguments and a stored run's record. */
+/* Builds a plan's settings from a command's request: the recipe, the arguments and a stored run's record. */
 #include <string.h>
 
 #include "recipe/data_source.h"
 #include "recipe/find_record.h"
+#include "recipe/fixed_settings.h"
 #include "recipe/inherit.h"
 #include "recipe/key_rules.h"
-#include "recipe/meaning.h"
 #include "recipe/plan.h"
 #include "recipe/resolved.h"
 #include "recipe/same_recipe.h"
@@ -71,7 +71,7 @@ static void note_source_copy(lehr_run_plan *plan) {
 /* The model that the run started from is not fetched again, and need not exist any more. */
 static bool follow_record(lehr_run_plan *plan) {
     plan->reads_as_0_1 = plan->record.reads_as_0_1;
-    if (!plan->record.resolved || !lehr_keep_meaning(plan))
+    if (!plan->record.resolved || !lehr_enforce_fixed_settings(plan))
         return !lehr_failed(plan->context);
     note_source_copy(plan);
     plan->skips_pretrained_weights = true;
@@ -83,7 +83,7 @@ static bool follow_record(lehr_run_plan *plan) {
     return !lehr_failed(plan->context);
 }
 
-/* A checkpoint brings its run's config and tokenizer. The weights of a run whose record is damaged still serve. */
+/* A checkpoint provides its run's config and tokenizer. If the record is damaged, the weights are still usable. */
 static bool find_origin(lehr_run_plan *plan) {
     const char *source = plan->pretrained ? NULL : pretrained_source(plan);
     const lehr_run_record *origin = &plan->origin;
@@ -162,7 +162,7 @@ static bool read_run_of_recipe(lehr_run_plan *plan) {
     return !plan->record.settings || (plan->recipe = lehr_inherit_settings(plan, recipe)) != NULL;
 }
 
-/* Weights that have a record of their own mean what that says. */
+/* Weights that have their own record are interpreted by that record. */
 static bool read_record_of_weights(lehr_run_plan *plan) {
     lehr_run_record record;
     if (!find_record(plan, plan->request.weights, &record))

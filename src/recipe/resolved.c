@@ -45,7 +45,7 @@ static void append_scalar(lehr_text *yaml, const char *text) {
     lehr_append(yaml, "\"");
 }
 
-/* A relative path that leads nowhere may be a name on the Hub, and stays as it is. */
+/* A relative path that does not exist may be a name on the Hub, and stays as it is. */
 static const char *value_of(const lehr_setting *setting) {
     char folder[PATH_MAX];
     const char *text = setting->text ? setting->text : setting->switch_text;

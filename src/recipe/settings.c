@@ -124,7 +124,7 @@ static const char *text_of(const lehr_setting *setting) {
     return setting->text && setting->children.count == 0 ? setting->text : "";
 }
 
-/* A decimal number without the underscores that may part its digits; "" if it is none. */
+/* A decimal number without the underscores that may separate its digits; "" if it is not a number. */
 static const char *digits_of(const lehr_setting *setting) {
     const char *text = text_of(setting);
     char *digits = LEHR_NEW(arena_of(setting), char, strlen(text) + 1);
@@ -265,7 +265,7 @@ lehr_texts lehr_get_texts(lehr_setting *section, const char *key) {
     return texts;
 }
 
-/* NULL if it is not known. "" is the user who runs this. */
+/* The user's home folder; NULL if it is unknown. "" means the current user. */
 static const char *home_of(const char *user) {
     const char *home = getenv("HOME");
     if (!*user && home && *home)
@@ -426,7 +426,7 @@ static bool parse_switch(const char *text, bool *on) {
            lehr_parse_flag(text, on);
 }
 
-/* Leaves one alone that is blank, or has another text. */
+/* Leaves the section unchanged if it is blank, or if its text is not a switch. */
 static void settle_switch(lehr_setting *section) {
     bool on = section->switch_text ? strcmp(section->switch_text, "true") == 0 : section->nullness == LEHR_NOT_NULL;
     if ((section->text && !parse_switch(section->text, &on)) ||
@@ -437,7 +437,7 @@ static void settle_switch(lehr_setting *section) {
     section->switch_text = on || section->children.count > 0 ? "true" : "false";
 }
 
-/* One that is blank may be a section whose keys were removed, or one that was taken out. */
+/* A blank section is an error: either its keys were removed, or it was meant to be switched off. */
 bool lehr_is_switched_on(lehr_setting *section) {
     settle_switch(section);
     if (section->text || lehr_is_null(section))

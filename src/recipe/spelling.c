@@ -10,7 +10,7 @@ enum { MAX_LENGTH = 63 };
 
 static bool same(char a, char b) { return tolower((unsigned char)a) == tolower((unsigned char)b); }
 
-/* How many letters must be added, dropped, changed or swapped with a neighbour. Case is free. */
+/* The edit distance, with transpositions, ignoring case. */
 static int64_t distance(const char *a, int m, const char *b, int n) {
     int64_t cost[MAX_LENGTH + 1][MAX_LENGTH + 1];
     for (int i = 0; i <= m; i++) {
@@ -28,7 +28,8 @@ static int64_t distance(const char *a, int m, const char *b, int n) {
     return cost[m][n];
 }
 
-/* Near is a slip in a third of the letters, or one name within the other, as "output" and "out". */
+/* A name is near if at most a third of its letters differ, or if one name contains the other, like "output" and
+ * "out". */
 const char *lehr_nearest_name(const char *word, const char *const *names, int count) {
     const int m = (int)strnlen(word, MAX_LENGTH);
     const char *nearest = NULL;

@@ -71,7 +71,7 @@ static bool describe_numbers(const lehr_column *column, lehr_text *line) {
 
 static int width_of(const char *name) { return lehr_character_count(name, strlen(name)); }
 
-/* Of a wide table, the plain columns of numbers are the first to go unsaid. */
+/* For a wide table, the plain numeric columns are the first to be left out. */
 static void say(summary *s, const lehr_column *column, const lehr_text *line, bool is_notable) {
     const lehr_schema *schema = s->frame->schema;
     const bool is_wide = schema->inputs.count + schema->left_out.count + schema->targets.count > MAX_LINES;

@@ -12,7 +12,7 @@
 #include "train/checkpoints/checkpoint.h"
 #include "train/messages.h"
 
-/* The algorithms change the model when a trainer is made, and it wants some data. */
+/* Algorithms change the model when a trainer is made, and a trainer needs data, so this gives it a placeholder. */
 static void stand_in_for_data(lehr_run_plan *plan) {
     const lehr_trainer_options *o = &plan->options;
     const lehr_dataset *data = lehr_synthetic_dataset(plan->context, 1, (lehr_noise){0}, (lehr_noise){0});
@@ -66,8 +66,8 @@ static void tell_of_own_weights(const lehr_run_plan *plan, const char *path) {
         lehr_say(plan->context, "%s is older than the latest checkpoint; for that, add --weights %s", path, checkpoint);
 }
 
-/* Only rank 0 sees the run's folder. A checkpoint has the adapters. The final weights have them merged, and leave the
- * model's at no change. */
+/* Only rank 0 reads the run's folder. A checkpoint has the LoRA adapters. The final weights have them merged in, so the
+ * model's adapters stay without effect. */
 static void load_weights(const lehr_run_plan *plan) {
     lehr_context *context = plan->context;
     const bool reads = lehr_rank(context) == 0 && !lehr_failed(context);

@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-/* A value that a stage computes and a later one reads. It is an output of the first, and an input of the others. */
+/* A value that one stage computes and a later one reads. It is an output of the first, and an input of the others. */
 typedef struct {
     lehr_type type; /* with its axes in the order of its memory */
     int stage;

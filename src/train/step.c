@@ -66,8 +66,8 @@ static bool train_microbatch(lehr_trainer *t, int64_t microbatch, bool updates) 
     return true;
 }
 
-/* Which microbatches are a rank's last depends on the number of ranks. So with rank_invariant all run one program, and
- * the update is another. */
+/* Which microbatch is a rank's last depends on the number of ranks. So with rank_invariant all microbatches run the
+ * same program, and the update is a separate one. */
 static bool update_apart(lehr_trainer *t) {
     static const char warning[] = "the model updates buffers, such as BatchNorm's statistics, from each rank's own "
                                   "samples; rank_invariant covers its weights, but not those, nor evaluation";

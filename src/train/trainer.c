@@ -147,7 +147,7 @@ static bool ready_model(lehr_trainer *t) {
     return lehr_plan_microbatches(t);
 }
 
-/* A trainer comes back even with an error pending, so that lehr_fit can find the context and hand the error over. */
+/* A trainer is returned even with an error pending, so that lehr_fit can find the context and return the error. */
 lehr_trainer *lehr_trainer_create(lehr_context *context, const lehr_trainer_options *options) {
     lehr_trainer *t = context ? LEHR_NEW(&context->arena, lehr_trainer, 1) : NULL;
     if (!t)

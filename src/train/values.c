@@ -14,7 +14,7 @@
 
 static lehr_arena *arena_of(const lehr_trainer *t) { return &t->state.context->arena; }
 
-/* One lasting copy of each name, so that a long run takes no more memory than a short one. */
+/* Interns the name, so that a long run takes no more memory than a short one. */
 static const char *lasting(lehr_trainer *t, const char *name) {
     t->values.names.arena = arena_of(t);
     void **slot = lehr_map_slot(&t->values.names, name, strlen(name));

@@ -86,6 +86,7 @@ static void the_gpu_s_free_memory_bounds_a_microbatch(void **state) {
 
 static void the_doctor_tests_each_gpu(void **state) {
     json_t *report = parse(run_lehr(with_recipe(state), "doctor", "--json"));
+    assert_non_null(json_string_value(json_object_get(report, "nccl")));
     const json_t *gpu = json_array_get(json_object_get(report, "devices"), 1);
     assert_string_equal(json_string_value(json_object_get(gpu, "name")), "cuda:0");
     assert_contains(json_string_value(json_object_get(gpu, "identity")), "NVRTC");

@@ -19,7 +19,7 @@
 #define MAX_POSITION 0x1p53
 #define REMEDY "resume with the recipe that made it, or take only its weights, with model.pretrained"
 
-/* Health. */
+/* Integrity checks. */
 
 static bool has_known_version(lehr_safetensors *file) {
     const char *version = lehr_safetensors_metadata(file, LEHR_CHECKPOINT_KEY);
@@ -57,7 +57,7 @@ static bool has_its_checksum(lehr_safetensors *file) {
                      "%s is damaged: its data does not have its checksum; use another checkpoint", file->path);
 }
 
-/* The first release wrote none. */
+/* Release 0.1 wrote no header checksum. */
 static bool has_its_header_checksum(lehr_safetensors *file) {
     const char *stored = lehr_safetensors_metadata(file, LEHR_HEADER_CHECKSUM_KEY);
     const char *found = lehr_header_checksum(&file->arena, file->tensors.at, file->tensors.count, file->metadata.at,
@@ -134,8 +134,8 @@ static const lehr_stored_tensor *find(loading *l, const char *name) {
     return l->reads ? lehr_map_find(&l->by_name, name, strlen(name)) : NULL;
 }
 
-/* An optimizer has no state for a parameter that has always been frozen. So one that has been trained, and is frozen
- * now, thaws while it is loaded: a callback may thaw it again. */
+/* An optimizer has no state for a parameter that has always been frozen. So a parameter that was trained, and is frozen
+ * now, is unfrozen while it is loaded: a callback may unfreeze it again later. */
 static bool thaw_if_trained(void *user, const char *name, lehr_tensor *tensor, bool is_parameter) {
     loading *l = user;
     if (!is_parameter || !lehr_is_frozen(tensor))
@@ -153,7 +153,8 @@ static bool was_frozen(loading *l, const char *name) {
     return dot && find(l, dot) && !find(l, lehr_format(&l->file.arena, "%.*s", (int)(dot + 1 - name), name));
 }
 
-/* One that got only some of its tensors back could compute anything. */
+/* Whether the file has none of the callback's tensors. A callback that got only some of them back would be
+ * inconsistent. */
 static bool is_new_callback(loading *l, const char *name) {
     return !find(l, lehr_format(&l->file.arena, "%.*s.", (int)strcspn(name, "."), name));
 }
@@ -174,7 +175,7 @@ static void compare_setting(loading *l, const lehr_stored_tensor *stored, const 
                   stored->name + strlen(LEHR_CHECKPOINT_SETTING), then, l->file.path, now);
 }
 
-/* The loader takes a position as it is, for an index. */
+/* The loader uses the position as an index, unchecked. */
 static void check_position(loading *l, const lehr_stored_tensor *stored, const lehr_tensor *tensor) {
     union {
         int64_t whole;
@@ -209,7 +210,7 @@ static void check_tensor(loading *l, const char *part, const char *name, const l
         check_position(l, stored, tensor);
 }
 
-/* Other parts are those of a later release, which raises the version if they may not be passed over. */
+/* Unknown parts come from a later release, which raises the version if they must not be ignored. */
 static void check_leftovers(loading *l) {
     for (int i = 0; l->reads && !lehr_failed(l->context) && i < l->file.tensors.count; i++) {
         const char *name = l->file.tensors.at[i].name;

@@ -1,4 +1,4 @@
-#include "recipe/meaning.h"
+#include "recipe/fixed_settings.h"
 
 #include <string.h>
 
@@ -8,7 +8,7 @@
 #include "recipe/resolved.h"
 #include "runtime/context.h"
 
-const char *lehr_way_to_start_anew(const lehr_run_plan *plan) {
+const char *lehr_new_run_advice(const lehr_run_plan *plan) {
     return lehr_format(&plan->context->arena,
                        "start a new run from its weights with model.pretrained=%s and another out",
                        plan->record.checkpoint ? plan->record.checkpoint : plan->record.name);
@@ -22,7 +22,7 @@ bool lehr_refuse_change(const lehr_run_plan *plan, const char *format, ...) {
     va_end(arguments);
     const bool resumes = plan->request.purpose == LEHR_TO_TRAIN;
     return lehr_fail(plan->context, LEHR_ERROR_ARGUMENT, "%s; undo the change%s%s", line, resumes ? ", or " : "",
-                     resumes ? lehr_way_to_start_anew(plan) : "");
+                     resumes ? lehr_new_run_advice(plan) : "");
 }
 
 static bool may_differ(const lehr_run_plan *plan, const char *path) {
@@ -64,13 +64,13 @@ static void refuse(const lehr_run_plan *plan, versions v) {
                            plan->record.name, lehr_setting_text(v.own));
 }
 
-/* The record knows the source itself, so it does not matter where that lies. */
+/* The record has a hash of the source, so its location may change. */
 static bool are_own_models(versions v) {
     return strcmp(v.path, "model.name") == 0 && v.own && lehr_is_source_file(v.now->text) &&
            lehr_is_source_file(v.own->text);
 }
 
-/* Of two spellings the run's own stands: for a name on the Hub, it has the commit. */
+/* If two spellings are equal, the run's own is used: for a name on the Hub, it includes the commit. */
 static void keep_value(const lehr_run_plan *plan, versions v) {
     const bool is_same =
         lehr_is_same_setting(v.now, v.own, true) || (v.given && lehr_is_same_setting(v.now, v.given, false));
@@ -82,7 +82,7 @@ static void keep_value(const lehr_run_plan *plan, versions v) {
 
 static void keep_section(lehr_run_plan *plan, versions section);
 
-/* A section that is free may hold a key that is not. */
+/* A section that may change can hold a key that may not. */
 static void keep_key(lehr_run_plan *plan, versions section, const char *key) {
     const versions v = below(&plan->context->arena, section, key);
     const bool is_fixed = lehr_rule_of(v.path) > LEHR_KEY_FREE;
@@ -104,7 +104,7 @@ static void keep_section(lehr_run_plan *plan, versions section) {
             keep_key(plan, section, section.own->children.at[i]->key);
 }
 
-bool lehr_keep_meaning(lehr_run_plan *plan) {
+bool lehr_enforce_fixed_settings(lehr_run_plan *plan) {
     const lehr_run_record *record = &plan->record;
     const versions root = {plan->recipe, lehr_parse_recipe(plan->context, record->name, record->resolved),
                            lehr_parse_recipe(plan->context, record->name, record->settings), ""};
@@ -142,7 +142,7 @@ static void refuse_moved(const lehr_run_plan *plan, const lehr_setting *data, co
             name, key, plan->origin.name, key);
 }
 
-void lehr_fit_origin(const lehr_run_plan *plan, const lehr_setting *data, const lehr_dataset *table) {
+void lehr_check_origin_columns(const lehr_run_plan *plan, const lehr_setting *data, const lehr_dataset *table) {
     lehr_arena *arena = &plan->context->arena;
     const lehr_run_record *origin = &plan->origin;
     if (!origin->name || lehr_is_set(lehr_find_setting(plan->recipe, "model"), "reinitialize"))
