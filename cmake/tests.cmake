@@ -50,7 +50,7 @@ foreach(source IN LISTS tests)
 
   # These run again on the simulated GPU, as cuda.ops.test_matmul and so on. The sanitizers see nothing of what a kernel
   # does there, so their build leaves it to tests/cuda.
-  if(name MATCHES "^(ops\\.|fuzz\\.test_random_graphs|optim\\.test_finite)" AND TARGET gpu_sim AND NOT LEHR_SANITIZE)
+  if(name MATCHES "^(ops\\.|fuzz\\.test_random_graphs|optim\\.test_(finite|muon|rules))" AND TARGET gpu_sim AND NOT LEHR_SANITIZE)
     add_dependencies(${name} gpu_sim)
     add_custom_target(cuda.${name})
     add_dependencies(cuda.${name} ${name})
@@ -78,9 +78,9 @@ endif()
 # `make check` leaves these to `make test-all`. Each takes over five seconds, or repeats a test on the simulated GPU.
 set(slow_tests
     "cuda\\.(ops|fuzz|optim)\\..*" "cuda\\.test_(cublas|generate|kernels|ranks|recipes)" gpu_sim.test_planted_faults
-    "cli\\.test_(bench|catalog|data|launcher|loop_keys|own_model|random_runs|recipes|record|resume|sharding)"
+    "cli\\.test_(bench|catalog|data|launcher|loop_keys|optimizers|own_model|random_runs|recipes|record|resume|sharding)"
     "release\\.test_(gpu_bundle|gpu_workloads|install|manual)" "cpu\\.test_(cache_training|winograd)"
-    "dist\\.test_(mpi|reported_cases)" "optim\\.test_(finite|ranks|sharding)" "faults\\.test_(saving|steps)"
+    "dist\\.test_(mpi|reported_cases)" "optim\\.test_(finite|muon|ranks|sharding)" "faults\\.test_(saving|steps)"
     "ops\\.test_(cross_entropy|pooling|reductions)" data.test_limits runtime.test_budget)
 get_directory_property(names TESTS)
 foreach(name IN LISTS names)

@@ -33,10 +33,12 @@ static void nccl_gives_the_bits_of_the_way_through_the_host(void **state) {
     assert_true(same_files(s, "run/model.safetensors", "host/model.safetensors"));
 }
 
-/* One GPU needs no NCCL for its transfers. */
+/* One GPU needs no NCCL for its transfers. Muon adds transfers of its own, and leaves the last layer to AdamW. */
 static void sharded_weights_give_the_same_bits_on_one_gpu_and_on_three(void **state) {
     scratch *s = with_recipe(state);
-#define INVARIANT TRAIN, "shard_parameters=true", "rank_invariant=true", "microbatch_size=2", "max_duration=2ba"
+#define INVARIANT                                                                                                      \
+    TRAIN, "optimizer={name: muon, ns_steps: 1}", "shard_parameters=true", "rank_invariant=true", "microbatch_size=2", \
+        "max_duration=2ba"
     expect_success(scratch_run(s, INVARIANT, "-n", "3"));
     expect_success(scratch_run(s, INVARIANT, "out=alone"));
     assert_true(same_files(s, "run/model.safetensors", "alone/model.safetensors"));

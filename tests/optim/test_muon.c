@@ -242,6 +242,8 @@ static void ranks_with_pieces_end_as_one_process_does(void **state) {
                  {3, .whole_state = true}, {1, .rank_invariant = true}, {4, .rank_invariant = true},
                  {2, true, false, true}};
     static trial alone, t;
+    if (compiled_backend() != LEHR_BACKEND_CPU)
+        skip(); /* tests/cuda has ranks on GPUs */
     for (int on_cpu = 0; on_cpu <= 1; on_cpu++)
         for (int c = 0; c < LEHR_LENGTH(cases); c++) {
             if (on_cpu && !cases[c].on_cpu_too)

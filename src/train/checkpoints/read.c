@@ -87,7 +87,7 @@ typedef struct {
     lehr_map by_name;
     bool *is_wanted; /* for each of the file's tensors */
     LEHR_LIST(lehr_tensor *) thawed;
-    bool has_warned_of_callback;
+    bool has_optimizer_state, has_warned_of_callback;
 } loading;
 
 static bool is_in(const char *name, const char *part) { return strncmp(name, part, strlen(part)) == 0; }
@@ -111,6 +111,7 @@ static void open_file(loading *l, const char *path) {
         if (dot && is_in(stored->name, LEHR_CHECKPOINT_OPTIMIZER)) {
             enter(l, stored->name, (size_t)(dot + 1 - stored->name), stored);
             enter(l, dot, strlen(dot), stored);
+            l->has_optimizer_state = true;
         } else if (dot && is_in(stored->name, LEHR_CHECKPOINT_CALLBACK)) {
             enter(l, stored->name, strcspn(stored->name, ".") + 1, stored);
         }
@@ -147,10 +148,13 @@ static bool thaw_if_trained(void *user, const char *name, lehr_tensor *tensor, b
     return true;
 }
 
-/* Whether the optimizer is of the same kind, and had not yet trained this parameter. */
+/* Whether the optimizer is of the same kind, and had not yet trained this parameter. A file that does not name its
+ * optimizer shows the kind only by the names of its state. */
 static bool was_frozen(loading *l, const char *name) {
     const char *dot = strrchr(name, '.');
-    return dot && find(l, dot) && !find(l, lehr_format(&l->file.arena, "%.*s", (int)(dot + 1 - name), name));
+    const bool is_named = l->has_optimizer_state && lehr_safetensors_metadata(&l->file, LEHR_OPTIMIZER_KEY);
+    return dot && (is_named || find(l, dot)) &&
+           !find(l, lehr_format(&l->file.arena, "%.*s", (int)(dot + 1 - name), name));
 }
 
 /* Whether the file has none of the callback's tensors. A callback that got only some of them back would be
@@ -223,11 +227,12 @@ static void check_leftovers(loading *l) {
     }
 }
 
-/* A callback's tensor that the file lacks stays as it is. */
+/* Of the tensors that the file lacks, a callback's stay as they are, and the optimizer's start afresh. */
 static void read_contents(loading *l, lehr_trainer *t, const lehr_checkpoint_contents *contents) {
+    lehr_reset_optimizer_state(t->options.optimizer);
     LEHR_EACH (entry, contents->entries)
         if (!lehr_safetensors_deal_out(&l->file, find(l, entry->name), entry->tensor) &&
-            !is_in(entry->part, LEHR_CHECKPOINT_CALLBACK))
+            !is_in(entry->part, LEHR_CHECKPOINT_CALLBACK) && !is_in(entry->part, LEHR_CHECKPOINT_OPTIMIZER))
             lehr_tensor_fill(entry->tensor, 0);
     t->owes_evaluation = contents->owes_evaluation != 0;
 }
