@@ -45,6 +45,8 @@ static const char *name_of(const lehr_node *n, lehr_arena *arena) {
     if (a->weight > 0)
         return n->place.module ? lehr_format(arena, "%s of %s", n->op->name, n->place.module)
                                : lehr_format(arena, "%s of weight %" PRId64, n->op->name, a->weight);
+    if (a->bucket == LEHR_WITHIN_UPDATE)
+        return lehr_format(arena, "%s for an update", n->op->name);
     return a->bucket == LEHR_NO_BUCKET ? "sum over ranks"
                                        : lehr_format(arena, "%s of bucket %" PRId64, n->op->name, a->bucket);
 }

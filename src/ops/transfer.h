@@ -11,11 +11,12 @@ extern const lehr_op lehr_op_all_to_all, lehr_op_all_gather;
 typedef struct {
     int64_t count, shard; /* in elements, of the whole and of a full shard */
     int rank, ranks;
-    int64_t bucket; /* its number in the step, or LEHR_NO_BUCKET */
+    int64_t bucket; /* its number in the step, or one of the two below */
     int64_t weight; /* the number of the sharded weight that travels, or whose gradient does; else 0 */
 } lehr_transfer_attributes;
 
-enum { LEHR_NO_BUCKET = -1 };
+/* LEHR_WITHIN_UPDATE marks a transfer that an optimizer's rule makes. */
+enum { LEHR_NO_BUCKET = -1, LEHR_WITHIN_UPDATE = -2 };
 
 static inline lehr_range lehr_own_shard(const lehr_transfer_attributes *a) {
     return lehr_shard_of(a->count, a->shard, a->rank);

@@ -65,7 +65,7 @@ static lehr_value orthogonalized(lehr_graph *g, const lehr_update *u, lehr_value
 
 static lehr_transfer_attributes transfer_of(const lehr_graph *g, const lehr_update *u) {
     return (lehr_transfer_attributes){u->shape.at[0] * u->shape.at[1], u->shard, g->rank, g->rank_count,
-                                      LEHR_NO_BUCKET};
+                                      LEHR_WITHIN_UPDATE};
 }
 
 static void join_transfers(lehr_graph *g, const lehr_update *u) {
