@@ -26,6 +26,11 @@ static inline bool lehr_gathers_weight(const lehr_node *n) {
     return n->op == &lehr_op_all_gather && LEHR_ATTRIBUTES(transfer, n)->weight > 0;
 }
 
+/* Whether it gathers an array of a sharded weight's size, which must be whole only briefly. */
+static inline bool lehr_gathers_briefly(const lehr_node *n) {
+    return lehr_gathers_weight(n) || LEHR_ATTRIBUTES(transfer, n)->bucket == LEHR_WITHIN_UPDATE;
+}
+
 lehr_value lehr_emit_transfer(lehr_graph *g, const lehr_op *op, lehr_dtype dtype, lehr_operands in,
                               const lehr_transfer_attributes *attributes);
 /* The node's transfer in bytes, with its name in the arena. Its pointers are still NULL. */
