@@ -154,6 +154,15 @@ static int outermost_in_b(const lehr_cut *sum) {
     return outermost;
 }
 
+/* A copy of a huge B, such as a language model's output layer, would take as much memory again and stay in no cache. If
+ * few blocks of rows read it, each packs for itself what it needs. */
+static bool should_pack_in_task(const lehr_product *p) {
+    enum { HUGE_FLOATS = 8 << 20, FEW_ROWS = 1024, ROWS_WORTH_A_COPY = 128 };
+    const bool is_huge = (double)p->sum.size * (double)p->columns >= HUGE_FLOATS;
+    return p->batches == 1 && (p->rows.pieces == 1 || (is_huge && p->rows.size <= FEW_ROWS &&
+                                                       p->rows.range * p->rows.inner >= ROWS_WORTH_A_COPY));
+}
+
 /* Packed, B is [batch][panel][term][column]. */
 static void plan_packing(lehr_product *p) {
     p->panel_stride = p->uses_dots ? p->width * p->source_column_stride : p->width;
@@ -167,7 +176,7 @@ static void plan_packing(lehr_product *p) {
         p->sum.axis[i].b_stride = stride;
         stride *= p->sum.axis[i].extent;
     }
-    if (p->batches == 1 && p->rows.pieces == 1) {
+    if (should_pack_in_task(p)) {
         p->packs = LEHR_PACK_IN_TASK;
         p->panel_stride = p->sum.range * p->sum.inner * p->width;
         p->chunk_floats = p->panels_per_block * p->panel_stride;
