@@ -6,6 +6,7 @@
 static bool if_fused(const lehr_graph *g) { return g->target->fuses; }
 static bool if_op_by_op(const lehr_graph *g) { return !g->target->fuses; }
 static bool if_saving_memory(const lehr_graph *g) { return g->target->fuses && g->recompute_level > 0; }
+static bool if_fused_and_sharded(const lehr_graph *g) { return g->target->fuses && lehr_has_sharded_weights(g); }
 
 /* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
 static const struct {
@@ -23,6 +24,7 @@ static const struct {
     {"split_reductions", lehr_split_reductions, if_fused},
     {"simplify", lehr_simplify, if_fused},
     {"recompute", lehr_recompute, if_saving_memory},
+    {"recompute_pointwise", lehr_recompute_pointwise, if_fused_and_sharded},
     {"gather_weights", lehr_gather_weights, lehr_has_sharded_weights},
 };
 

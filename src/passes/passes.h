@@ -28,6 +28,8 @@ void lehr_lower_small_contractions(lehr_graph *g);
 void lehr_split_reductions(lehr_graph *g);
 /* Has the backward pass compute parts of the forward pass again, as the graph's recompute_level asks. */
 void lehr_recompute(lehr_graph *g);
+/* Has the backward pass compute again those pointwise results whose operands it keeps anyway. */
+void lehr_recompute_pointwise(lehr_graph *g);
 /* Gathers each sharded weight shortly before the nodes that read it. */
 void lehr_gather_weights(lehr_graph *g);
 bool lehr_has_sharded_weights(const lehr_graph *g);

@@ -1,5 +1,6 @@
 /* Sharded parameters, in a loop of one's own. test_ranks.c compares whole runs with those of one process. */
 #include <math.h>
+#include <omp.h>
 #include <stdio.h>
 
 #include "support/ranks.h"
@@ -223,6 +224,103 @@ static void no_step_holds_the_whole_model(void **state) {
     }
 }
 
+/* A language model, whose embedding and output layer are far larger than its other weights. */
+
+enum { STEPS = 3 };
+
+typedef struct {
+    lehr_llama_options options;
+    int64_t tokens;
+    bool shards;
+    double losses[STEPS];
+    lehr_report report;
+} language_model;
+
+static lehr_optimizer *set_up(lehr_context *context, const language_model *m, lehr_module **model) {
+    if (m->shards)
+        lehr_shard_parameters(context);
+    *model = lehr_llama(context, &m->options);
+    return lehr_sgd(*model, 1, NULL);
+}
+
+static lehr_value loss_of(lehr_graph *g, const language_model *m, lehr_module *model) {
+    lehr_context *context = lehr_graph_context(g);
+    lehr_tensor *tokens = lehr_tensor_create(context, LEHR_I64, LEHR_INTS(1, m->tokens));
+    for (int64_t i = 0; i < m->tokens; i++)
+        lehr_tensor_set(tokens, i, (double)((37 * i + lehr_rank(context)) % m->options.vocab_size));
+    const lehr_value x = lehr_input(g, tokens);
+    return lehr_cross_entropy(g, lehr_flatten(g, lehr_call(g, model, x), 0, 1), lehr_flatten(g, x, 0, 1), NULL);
+}
+
+static lehr_status train_language_model(lehr_context *context, void *user) {
+    language_model *m = user;
+    lehr_module *model;
+    lehr_optimizer *optimizer = set_up(context, m, &model);
+    lehr_tensor *loss = lehr_tensor_create(context, LEHR_F32, LEHR_SCALAR);
+    lehr_status status = LEHR_OK;
+    for (int step = 0; step < STEPS && status == LEHR_OK; step++) {
+        lehr_graph *g = lehr_begin(context);
+        const lehr_value value = loss_of(g, m, model);
+        lehr_output(g, loss, value);
+        lehr_minimize(g, optimizer, value);
+        status = lehr_run(g);
+        if (lehr_rank(context) == 0)
+            m->losses[step] = lehr_tensor_get(loss, 0);
+    }
+    return status;
+}
+
+static void postponed_and_recomputed_gradients_are_the_plain_ones(void **state) {
+    (void)state;
+    for (int is_tied = 0; is_tied < 2; is_tied++) {
+        language_model plain = {{.vocab_size = 128,
+                                 .hidden_size = 16,
+                                 .intermediate_size = 24,
+                                 .num_hidden_layers = 2,
+                                 .tie_word_embeddings = is_tied},
+                                .tokens = 5};
+        language_model sharded = plain;
+        sharded.shards = true;
+        run_ranks_well(2, LEHR_BACKEND_EAGER, train_language_model, &plain);
+        run_ranks_well(2, is_tied ? LEHR_BACKEND_EAGER : LEHR_BACKEND_CPU, train_language_model, &sharded);
+        assert_true(plain.losses[STEPS - 1] < 0.99 * plain.losses[0]);
+        for (int step = 0; step < STEPS; step++)
+            assert_true(is_close(sharded.losses[step], plain.losses[step], 1e-5));
+    }
+}
+
+static lehr_status explain_language_model(lehr_context *context, void *user) {
+    language_model *m = user;
+    if (lehr_rank(context) > 0)
+        return LEHR_OK;
+    omp_set_num_threads(1); /* each has scratch memory of its own */
+    lehr_module *model;
+    lehr_optimizer *optimizer = set_up(context, m, &model);
+    lehr_graph *g = lehr_begin(context);
+    lehr_minimize(g, optimizer, loss_of(g, m, model));
+    const lehr_report *report;
+    const lehr_status status = lehr_explain(g, NULL, &report);
+    if (report)
+        m->report = *report;
+    return status;
+}
+
+/* A layer keeps q, k, v, the attention's result and the residual twice, and the two halves of SwiGLU. */
+static void the_peak_is_the_activations_the_logits_and_one_weight(void **state) {
+    (void)state;
+    enum { FEATURES = 512, INNER = 1408, WORDS = 16384, DEPTH = 12, TOKENS = 512 };
+    language_model m = {{.vocab_size = WORDS,
+                         .hidden_size = FEATURES,
+                         .intermediate_size = INNER,
+                         .num_hidden_layers = DEPTH,
+                         .num_attention_heads = 16},
+                        TOKENS,
+                        .shards = true};
+    run_ranks_well(MANY_RANKS, LEHR_BACKEND_CPU, explain_language_model, &m);
+    const double needed = 4.0 * (TOKENS * DEPTH * (6 * FEATURES + 2 * INNER) + TOKENS * WORDS + WORDS * FEATURES);
+    assert_true((double)m.report.peak_bytes < (double)m.report.sharded_bytes / MANY_RANKS + 1.1 * needed);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_model_starts_with_the_same_weights_however_it_sets_them),
@@ -231,6 +329,8 @@ int main(void) {
         cmocka_unit_test(ranks_that_take_different_branches_are_refused),
         cmocka_unit_test(a_microbatch_that_one_rank_refuses_reaches_no_piece),
         cmocka_unit_test(no_step_holds_the_whole_model),
+        cmocka_unit_test(postponed_and_recomputed_gradients_are_the_plain_ones),
+        cmocka_unit_test(the_peak_is_the_activations_the_logits_and_one_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
