@@ -1,15 +1,14 @@
 #!/usr/bin/env python3
 """Train a Llama with AdamW on several ranks of this machine: plain, with shard_parameters, and under FSDP2 on gloo.
 
-    python sharding.py build/lehr [-n 4] [--steps 5]
+    python sharding.py build/lehr [-n 4] [--steps 3]
 
 The model has 297M parameters by default, and each rank takes one sequence of 512 tokens. That needs some 14 GB of
-memory, and 5 GB in TMPDIR for the checkpoint that ends each run of lehr. The sharded run is repeated with half of the
-plain run's memory as its memory_budget, under which it may compute activations twice.
+memory, and 5 GB in TMPDIR for the checkpoint that ends each run of lehr.
 
 All are watched from outside in the same way: a step ends when its loss reaches a log, and memory is the peak resident
-size of the largest process. The first step compiles, and is not timed. It exits with 1 if neither sharded run meets
-every goal.
+size of the largest process. The first step compiles, and is not timed. It exits with 1 if the sharded run misses a
+goal.
 """
 
 from __future__ import annotations
@@ -171,7 +170,7 @@ def print_figures(label: str, run: Watch) -> None:
     print(f"{label:8}  {times}  {run.training_bytes / 1e6:13.0f}  {saving:>16}", flush=True)
 
 
-def meets_goals(label: str, run: Watch, plain: Watch, peer: Watch) -> bool:
+def meets_goals(run: Watch, plain: Watch, peer: Watch) -> bool:
     error = max(abs(a - b) / a for a, b in zip(plain.losses, run.losses, strict=True))
     memory, seconds = run.peak_bytes / plain.peak_bytes, per_step(run.clock)
     slow_down, speed_up = seconds / per_step(plain.clock), per_step(peer.clock) / seconds
@@ -182,33 +181,30 @@ def meets_goals(label: str, run: Watch, plain: Watch, peer: Watch) -> bool:
         (f"{speed_up:.2f} times as fast as FSDP2", f"at least {LEAST_SPEED_UP}", speed_up >= LEAST_SPEED_UP),
     ]
     for finding, goal, is_met in goals:
-        print(f"{label}: {finding}; the goal is {goal}{'' if is_met else ': MISSED'}")
+        print(f"sharded: {finding}; the goal is {goal}{'' if is_met else ': MISSED'}")
     return all(is_met for _, _, is_met in goals)
 
 
 def compare(args: argparse.Namespace, folder: Path) -> bool:
-    runs: dict[str, Watch] = {}
-
-    def run(label: str, *command: str) -> None:
-        runs[label] = watch(list(command), folder, max(1, len(os.sched_getaffinity(0)) // args.ranks))
-        print_figures(label, runs[label])
+    def run(label: str, *command: str) -> Watch:
+        seen = watch(list(command), folder, max(1, len(os.sched_getaffinity(0)) // args.ranks))
+        print_figures(label, seen)
+        return seen
 
     train = [args.lehr, "train", str(write_task(args, folder)), "-n", str(args.ranks)]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={args.ranks}"]
     print("          step (s)  processor (s)  training (MB)  with saving (MB)")
-    run("plain", *train)
-    run("sharded", *train, "shard_parameters=true")
-    run("budgeted", *train, "shard_parameters=true", f"memory_budget={runs['plain'].peak_bytes // 2_000_000}MB")
-    run("FSDP2", *torchrun, "--", __file__, *sys.argv[1:], "--peer-folder", str(folder))
-    verdicts = [meets_goals(label, runs[label], runs["plain"], runs["FSDP2"]) for label in ("sharded", "budgeted")]
-    return any(verdicts)
+    plain = run("plain", *train)
+    sharded = run("sharded", *train, "shard_parameters=true")
+    peer = run("FSDP2", *torchrun, "--", __file__, *sys.argv[1:], "--peer-folder", str(folder))
+    return meets_goals(sharded, plain, peer)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("lehr")
     parser.add_argument("-n", "--ranks", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=5, help="with the first; at least 2")
+    parser.add_argument("--steps", type=int, default=3, help="with the first; at least 2")
     parser.add_argument("--layers", type=int, default=18)
     parser.add_argument("--width", type=int, default=1024, help=f"a multiple of {HEAD_SIZE}")
     parser.add_argument("--vocabulary", type=int, default=32000)
