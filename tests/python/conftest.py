@@ -1,10 +1,20 @@
-"""Fixtures that several files use."""
+"""Which tests are quick, and fixtures that several files use."""
+
+import re
 
 import pytest
 import torch
 
 import lehr
 from lehr._context import Context, shared_context
+
+# `make test` runs these files, but for the tests that are marked as slow. `make test-all` runs the rest.
+QUICK = re.compile(r"test_(backend(_aliasing|_ddp|_fallback|_gradients)?|train_step|declarations|release)")
+
+
+def pytest_itemcollected(item):
+    if not QUICK.fullmatch(item.path.stem):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture
