@@ -136,13 +136,10 @@ static void run_winograd_task(const region *r, const lehr_round *round, int64_t 
         tasks->prepare(l->winograd, &memory, task);
         return;
     }
-    const int64_t runs = round->tasks / l->column_tasks;
-    for (lehr_range left = lehr_shard_of(l->row_tasks, l->blocks_per_task, (int)(task % runs)); left.count > 0;
-         left.start++, left.count--) {
-        lehr_block block;
-        tasks->finish(l->winograd, &memory, left, task / runs, &block);
-        run_loop(r, l, left.start, &block);
-    }
+    const int64_t row_block = task % l->row_tasks;
+    lehr_block block;
+    tasks->finish(l->winograd, &memory, row_block, task / l->row_tasks, &block);
+    run_loop(r, l, row_block, &block);
 }
 
 static void run_task(void *user, int number, int64_t task, int thread) {

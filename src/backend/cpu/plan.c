@@ -13,8 +13,6 @@ enum {
     LONG_TASK_ELEMENTS = 1 << 17,
     TASKS_PER_THREAD = 4,
     LONG_TASKS_PER_THREAD = 16,
-    WINOGRAD_TASKS_PER_THREAD = 12,
-    LONGEST_RUN_OF_BLOCKS = 8, /* each prefetches for the next */
     MANY_THREADS = 16,
     FEWEST_ROWS_PER_SLOT = 32, /* or the slots would be a large part of what they sum */
 };
@@ -78,8 +76,6 @@ static void plan_winograd(lehr_plan *plan, lehr_launch *l, const lehr_winograd *
     l->rows_per_task = w->rows_per_block;
     l->row_tasks = w->row_blocks;
     l->column_tasks = w->column_blocks;
-    l->blocks_per_task = lehr_bound(w->row_blocks * w->column_blocks / WINOGRAD_TASKS_PER_THREAD / plan->threads, 1,
-                                    LONGEST_RUN_OF_BLOCKS);
     l->shared_bytes = w->shared_bytes;
     need_scratch(plan, w->thread_bytes);
     l->kind = LEHR_ROUND_BLOCKS;
@@ -105,7 +101,6 @@ static void plan_launch(lehr_cpu_program *p, lehr_compiled_kernel *c, lehr_launc
     *l = (lehr_launch){.compiled = c,
                        .row_tasks = 1,
                        .column_tasks = 1,
-                       .blocks_per_task = 1,
                        .rows = lehr_planned_size(p, c->kernel.rows),
                        .columns = lehr_planned_size(p, c->kernel.columns)};
     l->buffers = LEHR_NEW(&plan->arena, void *, c->buffer_count);
@@ -153,7 +148,7 @@ static void add_packing(lehr_plan *plan, const lehr_launch *l) {
 /* For the rows from `first_row` on, which lie in `pieces`. */
 static void add_rounds(lehr_plan *plan, const lehr_launch *l, lehr_range pieces, int64_t first_row) {
     const lehr_product *product = l->product;
-    const int64_t blocks = lehr_ceil_div(pieces.count, l->blocks_per_task) * l->column_tasks;
+    const int64_t blocks = pieces.count * l->column_tasks;
     if (product && product->parts > 1)
         add_round(plan, (lehr_round){LEHR_ROUND_PARTS, l, blocks * product->parts, pieces, first_row});
     add_round(plan, (lehr_round){l->kind, l, blocks * (product ? product->slices : 1), pieces, first_row});

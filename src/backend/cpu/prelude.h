@@ -191,6 +191,30 @@ INLINE vf32 v_exp_f32(vf32 a) {
 #define s_exp_f64(a) s_math_f64(exp, a, a)
 #define v_exp_f64(a) v_math_f64(exp, a, a)
 
+/* Within 2 ulp, by two fitted polynomials: of erf(x) / x - 1 below 1, and of log(1 - erf(x)) from there to 4. */
+INLINE vf32 v_erf_f32(vf32 a) {
+    const vi32 sign = (vi32)a & ~0x7FFFFFFF;
+    const vf32 x = pick("vminps", <, splat(f32, 4), (vf32)((vi32)a ^ sign)), square = x * x, beyond = x - 1;
+    vf32 near = fused(square, splat(f32, 7.85367956e-5F), splat(f32, -8.01014481e-4F));
+    near = fused(near, square, splat(f32, 0.00518832263F));
+    near = fused(near, square, splat(f32, -0.0268538091F));
+    near = fused(near, square, splat(f32, 0.112835854F));
+    near = fused(near, square, splat(f32, -0.37612626F));
+    near = fused(near, square, splat(f32, 0.128379166F));
+    vf32 far = fused(beyond, splat(f32, 1.3316331e-4F), splat(f32, -0.00160286413F));
+    far = fused(far, beyond, splat(f32, 0.00956711732F));
+    far = fused(far, beyond, splat(f32, -0.0413042009F));
+    far = fused(far, beyond, splat(f32, -0.843167126F));
+    far = fused(far, beyond, splat(f32, -2.63896275F));
+    far = fused(far, beyond, splat(f32, -1.84960556F));
+    near = fused(near, x, x);
+    far = 1 - v_exp_f32(far);
+    return (vf32)(sign | (vi32)v_where(f32, x < 1, near, far));
+}
+#define s_erf_f32(a) v_erf_f32(splat(f32, a))[0]
+#define s_erf_f64(a) s_math_f64(erf, a, a)
+#define v_erf_f64(a) v_math_f64(erf, a, a)
+
 #define s_sqrt_f32 __builtin_sqrtf
 #define s_sqrt_f64 __builtin_sqrt
 #define v_sqrt_f64(a)                                                                                                  \
@@ -252,7 +276,7 @@ INLINE si64 s_floor_div(si64 a, si64 b) {
 #define fn_sin(P, T, a) P##_math_##T(sin, a, a)
 #define fn_cos(P, T, a) P##_math_##T(cos, a, a)
 #define fn_tanh(P, T, a) P##_math_##T(tanh, a, a)
-#define fn_erf(P, T, a) P##_math_##T(erf, a, a)
+#define fn_erf(P, T, a) P##_erf_##T(a)
 #define fn_sigmoid(P, T, a) (1 / (1 + fn_exp(P, T, -(a))))
 #define fn_relu(P, T, a) P##_where(T, P##_compare(T, a, <, P##_number(T, 0)), P##_number(T, 0), a)
 #define fn_add(P, T, a, b) ((a) + (b))

@@ -50,7 +50,6 @@ typedef struct {
     int64_t slots_per_task;
     lehr_product *product; /* a contraction has one of these two */
     lehr_winograd *winograd;
-    int64_t blocks_per_task; /* down the rows; more than 1 only for Winograd's */
     lehr_routine_call call;
     int64_t *starts;                     /* of the call's arrays in their buffers */
     int64_t shared_offset, shared_bytes; /* of a contraction's own memory */

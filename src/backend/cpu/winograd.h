@@ -63,8 +63,8 @@ typedef struct {
 
 typedef struct lehr_winograd_tasks {
     void (*prepare)(const lehr_winograd *w, const lehr_winograd_memory *m, int64_t task);
-    /* Computes the first of the blocks that the thread has yet to do, and says in `block` where it lies. */
-    void (*finish)(const lehr_winograd *w, const lehr_winograd_memory *m, lehr_range row_blocks, int64_t column_block,
+    /* Computes a block, and says in `block` where it lies. */
+    void (*finish)(const lehr_winograd *w, const lehr_winograd_memory *m, int64_t row_block, int64_t column_block,
                    lehr_block *block);
 } lehr_winograd_tasks;
 

@@ -2,13 +2,10 @@
  * would cost more than the product, so here the vectors run along the sum, and their lanes are added up at the end. */
 #include "backend/cpu/simd/halves.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
-
 /* Beside the sums there is room for a vector of each row and one of a column. */
 enum { COLUMNS = 4, ROWS = LEHR_REGISTERS >= 32 ? 4 : 3 };
 
-INLINE float add_lanes(lehr_vector v) {
+LEHR_INLINE float add_lanes(lehr_vector v) {
     const union {
         lehr_vector whole;
         lehr_quad quads[LEHR_LANES / 4];
@@ -20,37 +17,37 @@ INLINE float add_lanes(lehr_vector v) {
 }
 
 /* The first `count` elements from k on. */
-INLINE lehr_vector load(const void *column, int64_t k, int64_t count, const lehr_dtype dtype) {
+LEHR_INLINE lehr_vector load(const void *column, int64_t k, int64_t count, const lehr_dtype dtype) {
     if (dtype == LEHR_F32)
         return lehr_load_first((const float *)column + k, LEHR_F32, count);
     const lehr_halves halves = lehr_load_first_halves((const uint16_t *)column + k, count);
     return dtype == LEHR_BF16 ? lehr_widen_bf16(halves) : lehr_widen_f16(halves);
 }
 
-INLINE void add_terms(lehr_vector sums[ROWS][COLUMNS], const float *const *a, const int rows, const void *const *b,
-                      int64_t k, int64_t count, const lehr_dtype dtype) {
-    UNROLLED
+LEHR_INLINE void add_terms(lehr_vector sums[ROWS][COLUMNS], const float *const *a, const int rows, const void *const *b,
+                           int64_t k, int64_t count, const lehr_dtype dtype) {
+    LEHR_UNROLLED
     for (int j = 0; j < COLUMNS; j++) {
         const lehr_vector column = load(b[j], k, count, dtype);
-        UNROLLED
+        LEHR_UNROLLED
         for (int i = 0; i < rows; i++)
             sums[i][j] += load(a[i], k, count, LEHR_F32) * column;
     }
 }
 
-INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, const void *const b[COLUMNS], float *c,
-                          const lehr_dtype dtype) {
+LEHR_INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, const void *const b[COLUMNS],
+                               float *c, const lehr_dtype dtype) {
     const int64_t steps = t->steps, whole = steps / LEHR_LANES * LEHR_LANES;
     const float *a[ROWS];
     lehr_vector sums[ROWS][COLUMNS] = {0};
-    UNROLLED
+    LEHR_UNROLLED
     for (int i = 0; i < rows; i++)
         a[i] = t->a + t->rows[first + i].first;
     for (int64_t k = 0; k < whole; k += LEHR_LANES)
         add_terms(sums, a, rows, b, k, LEHR_LANES, dtype);
     if (whole < steps)
         add_terms(sums, a, rows, b, whole, steps - whole, dtype);
-    UNROLLED
+    LEHR_UNROLLED
     for (int i = 0; i < rows; i++) {
         lehr_quad total = {add_lanes(sums[i][0]), add_lanes(sums[i][1]), add_lanes(sums[i][2]), add_lanes(sums[i][3])};
         lehr_quad *to = (lehr_quad *)(c + t->rows[first + i].second);
@@ -60,7 +57,7 @@ INLINE void multiply_tile(const lehr_tiles *t, int64_t first, const int rows, co
     }
 }
 
-INLINE void multiply_rows(const lehr_tiles *t, const void *const b[COLUMNS], float *c, const lehr_dtype dtype) {
+LEHR_INLINE void multiply_rows(const lehr_tiles *t, const void *const b[COLUMNS], float *c, const lehr_dtype dtype) {
     int64_t first = 0;
     for (; first + ROWS <= t->row_count; first += ROWS)
         multiply_tile(t, first, ROWS, b, c, dtype);

@@ -69,6 +69,15 @@ LEHR_INLINE lehr_vector read_words(const reader *r, const char *from, int64_t co
     const lehr_vector none = {0};
     if (has_neighbours_as_pairs(r) && how->stored == LEHR_BF16)
         return load_pairs(from, count);
+#ifdef __AVX512BF16__ /* these take a subnormal number for 0, as the instruction that multiplies the pairs does */
+    if (how->pairs && how->stored == LEHR_F32 && !how->lacks_partner && count >= LEHR_LANES) {
+        const lehr_vector *first = (const lehr_vector *)from;
+        if (has_neighbours_as_pairs(r))
+            return (lehr_vector)_mm512_cvtne2ps_pbh(first[1], first[0]);
+        if (r->stride == 1)
+            return (lehr_vector)lehr_pair_factors(*first, *(const lehr_vector *)moved(r, from, how->partner));
+    }
+#endif
     if (has_neighbours_as_pairs(r)) {
         const lehr_vector low = read_factors(how, from, 1, 2 * count);
         const lehr_vector high =

@@ -1,10 +1,7 @@
 /* Copies A into tiles, in which the rows of a term lie side by side. */
 #include <string.h>
 
-#include "backend/cpu/simd/simd.h"
-#include "base/integers.h"
-
-#define INLINE static inline __attribute__((always_inline))
+#include "backend/cpu/simd/vectors.h"
 
 enum {
     LINE_FLOATS = 16,
@@ -19,7 +16,7 @@ enum {
 #endif
 
 /* Four elements from `start` on, of each of four rows. */
-INLINE void transpose_quads(const float *const *rows, int64_t start, float *to, int64_t to_stride) {
+LEHR_INLINE void transpose_quads(const float *const *rows, int64_t start, float *to, int64_t to_stride) {
     lehr_quad in[4];
     for (int i = 0; i < 4; i++)
         in[i] = *(const lehr_quad *)(rows[i] + start);
@@ -32,7 +29,7 @@ INLINE void transpose_quads(const float *const *rows, int64_t start, float *to, 
 }
 
 /* A tile's rows, however they lie. Those past the last real one repeat it. */
-INLINE void gather_tile(const lehr_tiles *t, int64_t first, const int rows) {
+LEHR_INLINE void gather_tile(const lehr_tiles *t, int64_t first, const int rows) {
     const int64_t steps = t->steps, a_step = t->a_step, last = t->row_count - 1;
     const int64_t to_next_tile = t->rows[lehr_min(first + rows, last)].first - t->rows[first].first;
     float *to = t->packed_a + first * t->run_count * steps;
@@ -55,7 +52,7 @@ INLINE void gather_tile(const lehr_tiles *t, int64_t first, const int rows) {
 }
 
 /* `count` rows from `first` on, which are whole tiles and neighbours in memory. */
-INLINE void copy_tiles(const lehr_tiles *t, int64_t first, int64_t count, const int rows) {
+LEHR_INLINE void copy_tiles(const lehr_tiles *t, int64_t first, int64_t count, const int rows) {
     const int64_t steps = t->steps, a_step = t->a_step, terms = t->run_count * steps;
     for (int64_t run = 0; run < t->run_count; run++)
         for (int64_t start = 0; start < steps; start += STREAMS) {
@@ -72,7 +69,7 @@ INLINE void copy_tiles(const lehr_tiles *t, int64_t first, int64_t count, const 
         }
 }
 
-INLINE void pack_rows(const lehr_tiles *t, const int rows) {
+LEHR_INLINE void pack_rows(const lehr_tiles *t, const int rows) {
     for (int64_t first = 0, neighbours; first < t->row_count; first += lehr_max(neighbours, rows)) {
         neighbours = 1;
         while (first + neighbours < t->row_count &&

@@ -2,11 +2,6 @@
  * A is read one element at a time, so its rows may lie anywhere, which is what lets a convolution skip im2col. */
 #include "backend/cpu/simd/halves.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
-/* Keeps the compiler from making several pointers of it, each of which it would have to move. */
-#define ONE_INDEX(x) __asm__("" : "+r"(x))
-
 enum { STEPS_AT_ONCE = 4, LINE_FLOATS = 16 };
 
 /* Each way for A to lie has its own copy of the tile, in which as many offsets as possible are constants. The tile is
@@ -29,10 +24,10 @@ typedef struct {
 } shape;
 
 /* Eight sums are too few to hide the latency of their additions, so the odd terms then have sums of their own. */
-INLINE int banks_of(const shape s) { return s.vectors == 1 && LEHR_REGISTERS >= 32 ? 2 : 1; }
+LEHR_INLINE int banks_of(const shape s) { return s.vectors == 1 && LEHR_REGISTERS >= 32 ? 2 : 1; }
 
 /* Left to itself, GCC lets the sums of an unrolled loop wander from register to register. */
-INLINE lehr_vector multiply_add(const lehr_word *a, lehr_vector b, lehr_vector sum, const shape s) {
+LEHR_INLINE lehr_vector multiply_add(const lehr_word *a, lehr_vector b, lehr_vector sum, const shape s) {
 #if LEHR_LANES == 16
     if (s.vectors == 1 && !s.pairs) { /* a word that is used once is loaded by the same instruction */
         __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));
@@ -59,18 +54,18 @@ INLINE lehr_vector multiply_add(const lehr_word *a, lehr_vector b, lehr_vector s
 #endif
 }
 
-INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, int bank, const shape s) {
-    UNROLLED
+LEHR_INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, int bank, const shape s) {
+    LEHR_UNROLLED
     for (int i = 0; i < s.rows; i++) {
         const float *word = s.a == PACKED ? &a[0][k + i] : &a[i][k];
-        UNROLLED
+        LEHR_UNROLLED
         for (int j = 0; j < s.vectors; j++)
             sums[i][j + bank] = multiply_add(word, ((const lehr_vector *)b)[j], sums[i][j + bank], s);
     }
     __asm__ volatile("" ::: "memory"); /* or the next term's loads are hoisted, and push sums out of their registers */
 }
 
-INLINE void store_first(float *c, lehr_vector sum, int count) {
+LEHR_INLINE void store_first(float *c, lehr_vector sum, int count) {
 #if LEHR_LANES == 16
     _mm512_mask_storeu_ps(c, (__mmask16)((1U << lehr_bound(count, 0, LEHR_LANES)) - 1), sum);
 #elif LEHR_LANES == 8
@@ -80,19 +75,19 @@ INLINE void store_first(float *c, lehr_vector sum, int count) {
         _mm256_maskstore_ps(c, _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
                             sum);
 #else
-    UNROLLED
+    LEHR_UNROLLED
     for (int lane = 0; lane < LEHR_LANES; lane++)
         if (lane < count)
             c[lane] = sum[lane];
 #endif
 }
 
-INLINE void store_sums(const tile_rows *at, int64_t panel, tile_sums sums, bool accumulates, int missing,
-                       const shape s) {
-    UNROLLED
+LEHR_INLINE void store_sums(const tile_rows *at, int64_t panel, tile_sums sums, bool accumulates, int missing,
+                            const shape s) {
+    LEHR_UNROLLED
     for (int i = 0; i < s.rows; i++) {
         lehr_vector *c = (lehr_vector *)(at->c[i] + panel * at->c_panel_stride[i]);
-        UNROLLED
+        LEHR_UNROLLED
         for (int j = 0; j < s.vectors; j++) {
             if (accumulates)
                 sums[i][j] += c[j];
@@ -105,17 +100,18 @@ INLINE void store_sums(const tile_rows *at, int64_t panel, tile_sums sums, bool 
 }
 
 /* With packed rows, it also asks for one cache line from `ahead` on for every few terms. */
-INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t panel, const float *ahead, const shape s) {
+LEHR_INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t panel, const float *ahead,
+                               const shape s) {
     tile_sums sums;
     const float *a[LEHR_MAX_TILE_ROWS];
-    UNROLLED
+    LEHR_UNROLLED
     for (int i = 0; i < s.rows; i++) {
         a[i] = at->a[i];
-        UNROLLED
+        LEHR_UNROLLED
         for (int j = 0; j < s.vectors * LEHR_LANES; j += LINE_FLOATS)
             if (s.a != ALONG_THE_SUM)
                 __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i] + j, 1);
-        UNROLLED
+        LEHR_UNROLLED
         for (int j = 0; j < s.vectors * banks_of(s); j++)
             sums[i][j] = (lehr_vector){0};
     }
@@ -128,21 +124,21 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
             if (s.a == PACKED)
                 __builtin_prefetch(ahead, 0, 2), ahead += LINE_FLOATS;
             if (s.a == ALONG_THE_SUM)
-                ONE_INDEX(k);
-            UNROLLED
+                LEHR_ONE_POINTER(k);
+            LEHR_UNROLLED
             for (int step = 0; step < STEPS_AT_ONCE; step++, k += a_step, b += b_step) {
-                ONE_INDEX(b);
+                LEHR_ONE_POINTER(b);
                 if (s.a == STRIDED)
-                    ONE_INDEX(k);
+                    LEHR_ONE_POINTER(k);
                 add_term(sums, a, k, b, step % banks_of(s), s);
             }
         }
         for (; left > 0; left--, k += a_step, b += b_step) {
-            ONE_INDEX(k);
+            LEHR_ONE_POINTER(k);
             add_term(sums, a, k, b, 0, s);
         }
     }
-    UNROLLED
+    LEHR_UNROLLED
     for (int i = 0; i < s.rows; i++)
         if (banks_of(s) > 1)
             sums[i][0] += sums[i][1];
@@ -152,8 +148,8 @@ INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t pane
         store_sums(at, panel, sums, t->accumulates, 0, s);
 }
 
-INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const shape s) {
-    UNROLLED
+LEHR_INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const shape s) {
+    LEHR_UNROLLED
     for (int i = 0; i < s.rows; i++) {
         const bool is_real = first + i < t->row_count;
         const lehr_offsets *row = &t->rows[is_real ? first + i : first];
@@ -165,7 +161,7 @@ INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const s
 
 /* Short rows that follow one another, or overlap as windows do, are read too unevenly for the processor's prefetcher.
  * Of several runs, only the highest meets lines that no earlier tile has used. */
-INLINE void fetch_rows(const lehr_tiles *t, int64_t first, const shape s) {
+LEHR_INLINE void fetch_rows(const lehr_tiles *t, int64_t first, const shape s) {
     enum { SHORT_ROW = 256 };
     if (s.a != ALONG_THE_SUM || t->steps > SHORT_ROW || first + s.rows > t->row_count)
         return;
@@ -177,7 +173,7 @@ INLINE void fetch_rows(const lehr_tiles *t, int64_t first, const shape s) {
 }
 
 /* A tile's rows stay in the first-level cache while all panels pass. */
-INLINE void multiply_in_place(const lehr_tiles *t, const shape s) {
+LEHR_INLINE void multiply_in_place(const lehr_tiles *t, const shape s) {
     for (int64_t first = 0; first < t->row_count; first += s.rows) {
         tile_rows at;
         find_rows(t, first, &at, s);
@@ -188,7 +184,7 @@ INLINE void multiply_in_place(const lehr_tiles *t, const shape s) {
 }
 
 /* A panel stays there while all rows pass, which is less to read. The first tiles fetch the next panel meanwhile. */
-INLINE void multiply_packed(const lehr_tiles *t, const shape s) {
+LEHR_INLINE void multiply_packed(const lehr_tiles *t, const shape s) {
     const int64_t terms = t->run_count * t->steps, panel_floats = terms * s.vectors * LEHR_LANES;
     LEHR_FOR_ISA(lehr_pack_rows)(t, s.rows);
     for (int64_t panel = 0; panel < t->panels; panel++) {
@@ -203,7 +199,7 @@ INLINE void multiply_packed(const lehr_tiles *t, const shape s) {
     }
 }
 
-INLINE void multiply_as_a_lies(const lehr_tiles *t, const int rows, const int vectors, const bool pairs) {
+LEHR_INLINE void multiply_as_a_lies(const lehr_tiles *t, const int rows, const int vectors, const bool pairs) {
     if (t->packed_a)
         multiply_packed(t, (shape){rows, vectors, PACKED, pairs});
     else if (t->a_step == 1)

@@ -413,10 +413,9 @@ static void finish_tile(const convolution *c, tile t, const float *points) {
         convolve_plainly(c, t, to, height, width);
 }
 
-static void convolve(const lehr_winograd *w, const lehr_winograd_memory *m, lehr_range row_blocks, int64_t column_block,
+static void convolve(const lehr_winograd *w, const lehr_winograd_memory *m, int64_t row_block, int64_t column_block,
                      lehr_block *block) {
-    const lehr_range tiles = piece_of(w->tiles, w->tiles_per_task, row_blocks.start), inputs = {0, w->x.channels};
-    const int64_t end = lehr_min(w->tiles, (row_blocks.start + row_blocks.count) * w->tiles_per_task);
+    const lehr_range tiles = piece_of(w->tiles, w->tiles_per_task, row_block), inputs = {0, w->x.channels};
     tile t = tile_at(w, tiles.start);
     convolution c = {w, m, piece_of(w->y.channels, w->panels_per_task * w->width, column_block), m->scratch,
                      .first_row = row_of(w, t)};
@@ -431,7 +430,8 @@ static void convolve(const lehr_winograd *w, const lehr_winograd_memory *m, lehr
             transform(w, patch_of(w, m->a, reading, inputs), PATCH, c.points + w->point_stride + i * w->x_stride);
             reading = i + 1 < count ? next_tile(w, reading) : reading;
         }
-        const lehr_range next = {first + count, lehr_min(w->chunk, end - first - count)};
+        /* Past this block too, since a thread mostly takes the next task itself. */
+        const lehr_range next = {first + count, lehr_min(w->chunk, w->tiles - first - count)};
         multiply_points(&c, padded, pixels_of(w, &w->x, m->a, next, w->top, PATCH, inputs));
         for (int64_t i = 0; i < count; i++, t = next_tile(w, t))
             finish_tile(&c, t, c.points + i * w->y_stride);
@@ -575,12 +575,12 @@ static void prepare(const lehr_winograd *w, const lehr_winograd_memory *m, int64
     (w->is_weight_gradient ? sum_part : transform_weights)(w, m, task);
 }
 
-static void finish(const lehr_winograd *w, const lehr_winograd_memory *m, lehr_range row_blocks, int64_t column_block,
+static void finish(const lehr_winograd *w, const lehr_winograd_memory *m, int64_t row_block, int64_t column_block,
                    lehr_block *block) {
     if (w->is_weight_gradient)
-        add_parts(w, m, row_blocks.start, block);
+        add_parts(w, m, row_block, block);
     else
-        convolve(w, m, row_blocks, column_block, block);
+        convolve(w, m, row_block, column_block, block);
 }
 
 const lehr_winograd_tasks LEHR_FOR_ISA(lehr_winograd) = {prepare, finish};
