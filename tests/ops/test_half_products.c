@@ -136,6 +136,8 @@ static void convolutions(void **state) {
         {LEHR_INTS(2, 20, 5, 6), LEHR_INTS(24, 10, 3, 3), CONV, {.groups = 2, PADDED}},
         {LEHR_INTS(3, 6, 37, 35), LEHR_INTS(10, 6, 3, 3), CONV, {PADDED}},
         {LEHR_INTS(2, 6, 4, 3), LEHR_INTS(16, 6, 3, 2), CONV, {.padding = {4, 5}}},
+        {LEHR_INTS(3, 3, 16, 21), LEHR_INTS(18, 3, 5, 4), CONV, {.stride = {5, 4}}},
+        {LEHR_INTS(2, 8, 12, 7), LEHR_INTS(34, 4, 2, 3), CONV, {.groups = 2, .stride = {4, 1}, .dilation = {2, 1}}},
     };
     check(*state, products, LEHR_LENGTH(products));
 }

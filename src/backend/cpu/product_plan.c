@@ -56,6 +56,24 @@ static void reverse_taps(const binder *b, lehr_contraction *c, lehr_product_wind
     taps->b_stride = lehr_fixed(-b_stride);
 }
 
+/* Windows that neither overlap nor meet padding, such as an image's patches, are two plain axes of A. Those can be
+ * paired and merged. Gives false, and changes nothing, for any other window. */
+static bool flatten_window(const binder *b, lehr_contraction *c, const lehr_product_window *w, int64_t *a_start) {
+    lehr_product_axis *row = &c->row[w->row_axis], *term = &c->sum[w->sum_axis];
+    const int64_t rows = value_of(b, row->extent), terms = value_of(b, term->extent);
+    if (w->divisor != 1 || w->row_factor <= 0 || w->sum_factor <= 0 || rows < 2 || terms < 2)
+        return false;
+    const int64_t by_rows = w->row_factor * (rows - 1), by_terms = w->sum_factor * (terms - 1);
+    const bool overlaps = by_terms >= w->row_factor && by_rows >= w->sum_factor;
+    if (overlaps || w->shift < 0 || w->shift + by_rows + by_terms >= value_of(b, w->extent))
+        return false;
+    const int64_t stride = value_of(b, w->a_stride);
+    row->a_stride = lehr_fixed(w->row_factor * stride);
+    term->a_stride = lehr_fixed(w->sum_factor * stride);
+    *a_start += w->shift * stride;
+    return true;
+}
+
 static lehr_bound_window *bind_window(const binder *b, const lehr_contraction *c, const lehr_product_window *from) {
     lehr_bound_window *w = LEHR_NEW(b->arena, lehr_bound_window, 1);
     *w = (lehr_bound_window){from->row_factor,
@@ -104,6 +122,8 @@ static void bind_axes(const binder *b, const lehr_contraction *given, lehr_produ
     lehr_contraction *c = lehr_arena_copy(b->arena, given, sizeof *given);
     lehr_bound_window *of_row[LEHR_MAX_RANK] = {0}, *of_sum[LEHR_MAX_RANK] = {0};
     for (lehr_product_window *w = c->window; w < c->window + c->window_count; w++) {
+        if (flatten_window(b, c, w, &p->a_start))
+            continue;
         if (w->sum_factor < 0)
             reverse_taps(b, c, w, &p->b_start);
         of_row[w->row_axis] = of_sum[w->sum_axis] = bind_window(b, c, w);
