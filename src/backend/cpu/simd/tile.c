@@ -2,6 +2,9 @@
  * A is read one element at a time, so its rows may lie anywhere, which is what lets a convolution skip im2col. */
 #include "backend/cpu/simd/halves.h"
 
+/* The tile is unrolled and flattened under the sanitizers too, which would otherwise check each access to a sum. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
 enum { STEPS_AT_ONCE = 4, LINE_FLOATS = 16 };
 
 /* Each way for A to lie has its own copy of the tile, in which as many offsets as possible are constants. The tile is
@@ -55,10 +58,10 @@ LEHR_INLINE lehr_vector multiply_add(const lehr_word *a, lehr_vector b, lehr_vec
 }
 
 LEHR_INLINE void add_term(tile_sums sums, const float *const *a, int64_t k, const float *b, int bank, const shape s) {
-    LEHR_UNROLLED
+    UNROLLED
     for (int i = 0; i < s.rows; i++) {
         const float *word = s.a == PACKED ? &a[0][k + i] : &a[i][k];
-        LEHR_UNROLLED
+        UNROLLED
         for (int j = 0; j < s.vectors; j++)
             sums[i][j + bank] = multiply_add(word, ((const lehr_vector *)b)[j], sums[i][j + bank], s);
     }
@@ -75,7 +78,7 @@ LEHR_INLINE void store_first(float *c, lehr_vector sum, int count) {
         _mm256_maskstore_ps(c, _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
                             sum);
 #else
-    LEHR_UNROLLED
+    UNROLLED
     for (int lane = 0; lane < LEHR_LANES; lane++)
         if (lane < count)
             c[lane] = sum[lane];
@@ -84,10 +87,10 @@ LEHR_INLINE void store_first(float *c, lehr_vector sum, int count) {
 
 LEHR_INLINE void store_sums(const tile_rows *at, int64_t panel, tile_sums sums, bool accumulates, int missing,
                             const shape s) {
-    LEHR_UNROLLED
+    UNROLLED
     for (int i = 0; i < s.rows; i++) {
         lehr_vector *c = (lehr_vector *)(at->c[i] + panel * at->c_panel_stride[i]);
-        LEHR_UNROLLED
+        UNROLLED
         for (int j = 0; j < s.vectors; j++) {
             if (accumulates)
                 sums[i][j] += c[j];
@@ -104,14 +107,14 @@ LEHR_INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t
                                const shape s) {
     tile_sums sums;
     const float *a[LEHR_MAX_TILE_ROWS];
-    LEHR_UNROLLED
+    UNROLLED
     for (int i = 0; i < s.rows; i++) {
         a[i] = at->a[i];
-        LEHR_UNROLLED
+        UNROLLED
         for (int j = 0; j < s.vectors * LEHR_LANES; j += LINE_FLOATS)
             if (s.a != ALONG_THE_SUM)
                 __builtin_prefetch(at->c[i] + panel * at->c_panel_stride[i] + j, 1);
-        LEHR_UNROLLED
+        UNROLLED
         for (int j = 0; j < s.vectors * banks_of(s); j++)
             sums[i][j] = (lehr_vector){0};
     }
@@ -125,7 +128,7 @@ LEHR_INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t
                 __builtin_prefetch(ahead, 0, 2), ahead += LINE_FLOATS;
             if (s.a == ALONG_THE_SUM)
                 LEHR_ONE_POINTER(k);
-            LEHR_UNROLLED
+            UNROLLED
             for (int step = 0; step < STEPS_AT_ONCE; step++, k += a_step, b += b_step) {
                 LEHR_ONE_POINTER(b);
                 if (s.a == STRIDED)
@@ -138,7 +141,7 @@ LEHR_INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t
             add_term(sums, a, k, b, 0, s);
         }
     }
-    LEHR_UNROLLED
+    UNROLLED
     for (int i = 0; i < s.rows; i++)
         if (banks_of(s) > 1)
             sums[i][0] += sums[i][1];
@@ -149,7 +152,7 @@ LEHR_INLINE void multiply_tile(const lehr_tiles *t, const tile_rows *at, int64_t
 }
 
 LEHR_INLINE void find_rows(const lehr_tiles *t, int64_t first, tile_rows *at, const shape s) {
-    LEHR_UNROLLED
+    UNROLLED
     for (int i = 0; i < s.rows; i++) {
         const bool is_real = first + i < t->row_count;
         const lehr_offsets *row = &t->rows[is_real ? first + i : first];
@@ -209,7 +212,7 @@ LEHR_INLINE void multiply_as_a_lies(const lehr_tiles *t, const int rows, const i
 }
 
 #define TILE(rows, vectors)                                                                                            \
-    static __attribute__((noinline)) void multiply_##vectors(const lehr_tiles *t) {                                    \
+    static __attribute__((noinline, flatten)) void multiply_##vectors(const lehr_tiles *t) {                           \
         if (LEHR_MULTIPLIES_PAIRS && t->pairs)                                                                         \
             multiply_as_a_lies(t, rows, vectors, true);                                                                \
         else                                                                                                           \
