@@ -26,7 +26,7 @@ lehr_status lehr_doctor_command(lehr_context *context, const lehr_command_line *
 /* Ends the recording, and prints what lehr explain would. `g` is NULL if it failed. */
 lehr_status lehr_print_explanation(lehr_context *context, lehr_graph *g, const lehr_command_line *arguments);
 
-/* That of the recipe and the settings of lehr train. */
+/* The max_restarts that the recipe and the arguments of lehr train give. */
 int lehr_max_restarts(const lehr_command_line *arguments);
 
 #endif

@@ -1,5 +1,5 @@
-/* Cuts an epoch's order into batches, a batch into the ranks' shares, and a share into microbatches. Any microbatch of
- * any epoch can be had directly, so a position is all the state there is. */
+/* Splits an epoch's sample order into batches, a batch among the ranks, and a rank's part into microbatches. Any
+ * microbatch of any epoch can be loaded directly, so the position is the only state. */
 #ifndef LEHR_DATA_LOADER_H
 #define LEHR_DATA_LOADER_H
 
@@ -17,7 +17,7 @@ typedef struct {
     int64_t epoch_size;      /* how many samples of the order an epoch takes; default all */
     int rank, rank_count;    /* default 0 of 1 */
     bool training, shuffle;
-    bool deals_in_turn; /* the batch is cut into microbatches first, and the ranks take those in turn */
+    bool deals_in_turn; /* split the batch into microbatches first, and give those to the ranks round-robin */
     uint64_t seed;
 
     lehr_batch batch;
@@ -25,7 +25,7 @@ typedef struct {
     lehr_workers *workers; /* NULL if the dataset has none */
     struct {
         int64_t start, microbatch;
-    } ahead; /* the first that they have not been asked for */
+    } ahead; /* the first microbatch that has not been requested from the workers */
 } lehr_loader;
 
 /* Consecutive places in an epoch's order. */
@@ -36,13 +36,13 @@ typedef struct {
 /* Completes a loader whose fields are set down to `seed`. */
 bool lehr_loader_start(lehr_loader *loader);
 
-/* A batch is known by `start`, its first place in the order. The next one starts where it ends. */
+/* A batch is identified by `start`, its first position in the order. The next batch starts where it ends. */
 
 /* How many samples it has on all ranks together. An epoch's last may be short. */
 int64_t lehr_batch_length(const lehr_loader *loader, int64_t start);
 /* At least 1, and the same on all ranks. */
 int64_t lehr_microbatch_count(const lehr_loader *loader, int64_t start);
-/* This rank's. The lower ranks have the larger shares, so it may be empty. */
+/* This rank's part of the microbatch. Lower ranks get the larger parts, so it may be empty. */
 lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int64_t microbatch);
 /* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
 bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);

@@ -1,5 +1,5 @@
-/* The readers as lehr 0.1 had them. A run that it stored has no record of its samples, columns and labels, so these
- * find the ones that it was trained on. */
+/* The readers of release 0.1. Its stored runs have no record of their samples, columns and labels, so these reproduce
+ * the ones that such a run was trained on. */
 #ifndef LEHR_DATA_RELEASE_0_1_H
 #define LEHR_DATA_RELEASE_0_1_H
 
@@ -7,13 +7,13 @@
 
 #include "data/image/layout.h"
 
-/* Fewer columns are indices, fewer labels are missing, and each spelling of a name or a negative number is a class.
- * Numbers are rounded to f32 before lehr_normalize scales them. */
+/* Compared with today's reader, it treats fewer columns as indices and fewer labels as missing, and makes a class of
+ * each spelling of a name and of each negative number. It rounds numbers to f32 before lehr_normalize scales them. */
 lehr_dataset *lehr_csv_dataset_0_1(lehr_context *context, const char *path, const lehr_dataset *like,
                                    const lehr_csv_options *options);
 /* It rounds likewise, and never shifts a language model's targets. */
 lehr_dataset *lehr_array_dataset_0_1(lehr_context *context, const char *path, const lehr_array_options *options);
-/* It takes a binary file for text. */
+/* It accepts a binary file as text. */
 lehr_dataset *lehr_text_dataset_0_1(lehr_context *context, const char *path, const lehr_text_options *options);
 /* Only files that are named as JPEG or PNG are samples, and every subfolder is a class. */
 lehr_dataset *lehr_image_folder_0_1(lehr_context *context, const char *path, const lehr_dataset *like,

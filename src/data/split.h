@@ -1,5 +1,5 @@
-/* Dividing a dataset into samples to train on and samples to hold out, so that each keeps its side when others are
- * added, removed, renamed or reordered. Stored runs depend on the hashes here, so they must never change. */
+/* Splits a dataset into training and held-out samples, so that each sample stays on its side when others are added,
+ * removed, renamed or reordered. Stored runs depend on the hashes here, so they must never change. */
 #ifndef LEHR_DATA_SPLIT_H
 #define LEHR_DATA_SPLIT_H
 
@@ -10,7 +10,8 @@
 /* In rising order. */
 typedef LEHR_LIST(uint64_t) lehr_hashes;
 
-/* What a run remembers of its samples. A sample's key is a hash of its inputs, and of which copy of those it is. */
+/* What a run stores about its samples. A sample's key hashes its inputs, and its number among samples with equal
+ * inputs. */
 typedef struct {
     bool is_by_hash;     /* a sample that is not listed is held out if its hash is low; otherwise it is trained on */
     lehr_hashes held;    /* the keys of all that are held out */
@@ -39,14 +40,14 @@ void lehr_release_sides(lehr_sides *sides);
 int64_t lehr_held_count(double fraction, int64_t count);
 /* Holds out that many samples from the end. */
 void lehr_hold_out_end(lehr_sides *sides);
-/* Holds out each sample whose hash lies in the lowest fraction of all hashes. Unless the fraction comes to no sample,
- * each side gets at least one. */
+/* Holds out each sample whose hash is in the lowest fraction of the range. Each side gets at least one sample, unless
+ * the fraction rounds to none. */
 void lehr_hold_out_by_hash(lehr_sides *sides);
-/* Gives each sample the side that it had. One that is new is held out only if `holds_new`. Gives how many of the
+/* Puts each sample on its stored side. A new sample may be held out only if `holds_new`. Returns how many of the
  * split's held-out samples are missing. */
 int64_t lehr_recall_sides(lehr_sides *sides, const lehr_data_split *split, bool holds_new);
 
-/* Which share of the split's samples the dataset still has, with the same targets. */
+/* The fraction of the split's samples that the dataset still has, with the same targets. */
 double lehr_surviving_share(const lehr_sides *sides, const lehr_data_split *split);
 /* Adds the sides to the split, in the context's arena. Samples that are missing now stay in its lists. */
 bool lehr_note_sides(const lehr_sides *sides, lehr_data_split *split);

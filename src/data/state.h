@@ -25,7 +25,7 @@ typedef struct {
     lehr_tensor_need (*need)(const void *user, const char *name);
     const void *user;
     const char *remedy;  /* for a tensor of the module that the files lack, or have in another shape */
-    bool is_from_rank_0; /* which alone reads, and has the paths. Collective */
+    bool is_from_rank_0; /* only rank 0 reads, and only it needs the paths. Collective */
 } lehr_state_rules;
 
 /* lehr_load_state for the shards at `paths`, which are called `name` together. It leaves an error pending. */

@@ -1,4 +1,4 @@
-/* Bytes that may be more than memory holds: a mapped file, or what a reader has made of one. */
+/* Bytes that may exceed memory: a mapped file, or what a reader has made of one. */
 #ifndef LEHR_DATA_STORE_H
 #define LEHR_DATA_STORE_H
 
@@ -12,7 +12,7 @@ typedef struct {
     lehr_context *context;
     const char *name;
     lehr_span span;      /* whole once the store is opened or finished */
-    size_t memory_limit; /* past which the appended bytes move to a nameless file in TMPDIR */
+    size_t memory_limit; /* beyond this, appended bytes spill to an unlinked file in TMPDIR */
 
     lehr_memory memory;
     FILE *file;
@@ -21,8 +21,8 @@ typedef struct {
 
 /* Maps a file. NULL on failure, as for a folder or a pipe. */
 lehr_store *lehr_store_open(lehr_context *context, const char *path);
-/* Whether the bytes can still be read, as a file that has shrunk would end the process. Any thread may ask, with a
- * context of its own for the error. */
+/* Whether the bytes can still be read: reading a mapped file that has shrunk would kill the process. Any thread may
+ * call it, with its own context for the error. */
 bool lehr_store_is_intact(const lehr_store *store, lehr_context *context);
 
 /* An empty one to append to. `name` is for messages. */

@@ -42,7 +42,7 @@ bool lehr_has_ending(const char *path, const char *ending);
 /* What follows the last slash. */
 const char *lehr_file_name(const char *path);
 
-/* Makes an error that a call has handed over pending again. Whether all is well. */
+/* Makes the error that a call returned pending again. Returns true if no error is pending. */
 bool lehr_check(lehr_context *context, lehr_status status);
 
 /* As in "[128,1,28,28]". */
@@ -53,7 +53,7 @@ size_t lehr_tensor_bytes(const lehr_tensor *tensor);
 /* Resizes a tensor to `count` samples of a shape. */
 bool lehr_stack(lehr_tensor *tensor, int64_t count, lehr_ints sample);
 
-/* A copy that lasts as long as the context, and whose `user` is such a copy of `bytes`. NULL if an error is pending. */
+/* Copies the dataset into the context, with `bytes` of what its `user` points to. NULL if an error is pending. */
 lehr_dataset *lehr_keep_dataset(lehr_context *context, lehr_dataset dataset, size_t bytes);
 /* Whether another dataset can be built on this one, and no error is pending. `op` is for the message. */
 bool lehr_can_wrap(lehr_context *context, const char *op, const lehr_dataset *data);

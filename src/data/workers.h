@@ -1,5 +1,5 @@
-/* Threads that load batches ahead of the step. They hand them over in the order of asking, with any error, so that they
- * never change a result. */
+/* Threads that load batches ahead of the step. Batches and errors are delivered in the order that they were requested,
+ * so the threads never change a result. */
 #ifndef LEHR_DATA_WORKERS_H
 #define LEHR_DATA_WORKERS_H
 
@@ -17,7 +17,7 @@ bool lehr_workers_ask(lehr_workers *workers, const int64_t *indices, int64_t cou
 bool lehr_workers_have_next(const lehr_workers *workers, const int64_t *indices, int64_t count, lehr_batch batch);
 /* Waits for that one, and moves it into the batch's tensors. */
 bool lehr_workers_take(lehr_workers *workers, lehr_batch batch);
-/* Waits for the oldest request, if there is one, and starts to copy it to the context's GPU, if it has one. */
+/* Waits for the oldest request, if there is one, and starts uploading it if the context has a GPU. */
 void lehr_workers_upload_next(void *workers);
 /* Forgets all requests. Afterwards no thread is within the dataset. NULL is allowed. */
 void lehr_workers_cancel(lehr_workers *workers);

@@ -1,15 +1,15 @@
-/* The keys and values of the tokens that a decoder has read, and the steps that read more.
+/* The KV cache of a decoder, and the steps that extend it.
  *
- * Each token of a batch has a slot. Shorter sequences are padded at their start, so that all end in the same slot. A
- * step reads the cache where it lies, and gives the new tokens' rows as results, which are then appended. So a token
- * costs no copy of the cache, on the host or on a device. */
+ * Each token of a batch has a slot. Shorter sequences are padded on the left, so that all end in the same slot. A step
+ * reads the cache in place, and returns the new tokens' rows, which are then appended. So a token never causes a copy
+ * of the cache, on the host or on a device. */
 #ifndef LEHR_MODELS_KV_CACHE_H
 #define LEHR_MODELS_KV_CACHE_H
 
 #include "base/arena.h"
 #include "models/decoder.h"
 
-/* A step for a prompt, and one for a single token, whose products are matrices by vectors. */
+/* One step for a prompt, and one for a single token, whose products are matrix-vector products. */
 enum { LEHR_PROMPT_STEP, LEHR_TOKEN_STEP, LEHR_CACHE_STEPS };
 
 struct lehr_kv_cache {

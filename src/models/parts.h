@@ -29,7 +29,7 @@ bool lehr_check_divides(lehr_context *context, const char *model, const char *pa
 
 /* Adds a child that is named by its position, as in a Sequential. */
 void lehr_add_numbered(lehr_module *list, int64_t position, lehr_module *child);
-/* Draws the layer's weight anew, around 0, and gives the layer back. */
+/* Reinitialises the layer's weight from a normal distribution with mean 0, and returns the layer. */
 lehr_module *lehr_with_normal_weight(lehr_module *layer, double deviation);
 /* A Linear without a bias, whose weight is the embedding's. */
 lehr_module *lehr_tied_head(lehr_context *context, lehr_module *embedding);
@@ -40,7 +40,7 @@ lehr_value lehr_split_heads(lehr_graph *g, lehr_value x, int64_t heads, int64_t 
 lehr_value lehr_merge_heads(lehr_graph *g, lehr_value x);
 /* From [N, T, ...] to [N, 1, ...]. */
 lehr_value lehr_last_token(lehr_graph *g, lehr_value x);
-/* The value, or a refusal that names the `form` it should have, such as "[N,T]". */
+/* Returns x, or an error that names the expected `form`, such as "[N,T]". */
 lehr_value lehr_expect_rank(lehr_graph *g, const char *model, lehr_value x, int rank, const char *form);
 
 #endif

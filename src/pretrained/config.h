@@ -5,8 +5,8 @@
 #include "pretrained/fields.h"
 #include "pretrained/section.h"
 
-/* Keys that Transformers may write for any model, and that leave its logits as they are: where it came from, how it was
- * initialised, trained and run, and the settings of generation, which are the command's own. */
+/* Keys that Transformers may write for any model, and that do not affect its logits: where it came from, how it was
+ * initialised, trained and run, and generation settings, which lehr takes from the command line. */
 #define LEHR_COMMON_KEYS                                                                                               \
     "_* model_type architectures *_version transformers.js_config name_or_path dtype torch_dtype use_bfloat16 "        \
     "torchscript tf_legacy_loss initializer_range gradient_checkpointing use_cache return_dict output_* "              \
@@ -47,7 +47,7 @@ void lehr_read_transformers_vit(lehr_config_section *s, lehr_model_config *confi
 bool lehr_is_timm_vit(lehr_config_section *s);
 void lehr_read_timm_vit(lehr_config_section *s, lehr_model_config *config);
 
-/* Each of the writers gives whether memory sufficed. Those for timm replace all that `root` holds. */
+/* Each writer returns false if out of memory. Those for timm replace all that `root` holds. */
 
 bool lehr_write_config_fields(json_t *object, const lehr_model_field *fields, const void *options);
 bool lehr_write_model_type(json_t *root, const char *type, const char *class_name);

@@ -1,4 +1,4 @@
-/* The options of the Transformers, which have the same names in C, in config.json and in a recipe. */
+/* The options of the transformer models, which have the same names in C, in config.json and in a recipe. */
 #ifndef LEHR_PRETRAINED_FIELDS_H
 #define LEHR_PRETRAINED_FIELDS_H
 

@@ -23,7 +23,7 @@ typedef LEHR_LIST(lehr_run_file) lehr_run_files;
 /* The small files that travel with a model's weights, but for its config. The list ends with NULL. */
 extern const char *const lehr_companion_files[];
 
-/* As it is to stand in a file, in the context's arena. It releases `root`, which may be NULL. NULL on failure. */
+/* Serialises JSON for a file, into the context's arena. It releases `root`, which may be NULL. NULL on failure. */
 const char *lehr_json_text(lehr_context *context, json_t *root);
 const char *lehr_parent_folder(lehr_arena *arena, const char *path);
 /* The path of a file in the model's folder; NULL if it is not there. */
@@ -41,10 +41,9 @@ bool lehr_load_before_surgery(lehr_context *context, lehr_module *model, const l
 bool lehr_is_hub_name(const char *source);
 /* "NAME@COMMIT", which names the same files wherever a branch moves. With no commit it is `source`. */
 const char *lehr_pinned_source(lehr_arena *arena, const char *source, const char *commit);
-/* The folder of Hugging Face's cache that holds the model's files, once they are there. It is named after the commit.
- */
+/* Downloads the model if needed, and returns its folder in Hugging Face's cache, which is named after the commit. */
 const char *lehr_fetch_from_hub(lehr_context *context, const char *source);
-/* Whether a file that the cache lacks may yet be part of the model, as the Hub could not be asked. */
+/* Whether a file that the cache lacks may still be part of the model, because the Hub could not be reached. */
 bool lehr_hub_may_have(lehr_context *context, const lehr_pretrained *pretrained, const char *name);
 
 /* Whether a pattern of lehr/pretrained.h stands for the tensor of that name. */
@@ -60,8 +59,8 @@ const char *lehr_head_of(const lehr_module *model);
 int64_t lehr_stored_classes(lehr_context *context, const lehr_pretrained *pretrained);
 /* BF16 or F16, if all the matrices in those files have that dtype; else F32. */
 lehr_dtype lehr_stored_dtype(lehr_context *context, const lehr_pretrained *pretrained);
-/* Gives that dtype to the frozen weights of linear layers and embeddings, whose values are lost. So it comes before
- * they are loaded. */
+/* Changes the dtype of the frozen weights of linear layers and embeddings. Their values are lost, so call it before
+ * loading them. */
 void lehr_narrow_frozen_weights(lehr_module *model, lehr_dtype dtype);
 /* Gives each class of the model the row of that head that `rows` names for it. */
 bool lehr_load_head_rows(lehr_context *context, lehr_module *model, const lehr_pretrained *pretrained,

@@ -11,7 +11,7 @@ lehr_program *lehr_cuda_compile(lehr_device *device, const lehr_graph *recorded,
 
 typedef struct lehr_gpu_loop lehr_gpu_loop;
 
-/* A command whose place in the order is not final. */
+/* A command whose position in the launch order is not final. */
 typedef struct {
     lehr_gpu_command command;
     lehr_ids written;
@@ -25,7 +25,7 @@ typedef struct {
     lehr_gpu_program *program;
     lehr_graph *g;
     lehr_schedule *schedule;
-    int kernel; /* the one in hand */
+    int kernel; /* the current one */
     LEHR_LIST(lehr_pending_command) commands;
     lehr_ids used; /* by the next command */
     int scratch_symbols;
@@ -33,7 +33,7 @@ typedef struct {
     int64_t finished_transfer_bytes; /* of the host's workspace */
 } lehr_gpu_compilation;
 
-/* Each compiles the kernel in hand, and is in a file of its name. */
+/* Each compiles the current kernel, and is in a file of its name. */
 void lehr_compile_loop(lehr_gpu_compilation *c, const lehr_kernel *k);
 void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k);
 void lehr_compile_scatter(lehr_gpu_compilation *c, const lehr_kernel *k);
@@ -45,9 +45,9 @@ void lehr_compile_transfer(lehr_gpu_compilation *c, const lehr_transfer_step *st
 /* Reorders the commands once all kernels are compiled, and gives the loops their functions. */
 void lehr_merge_loops(lehr_gpu_compilation *c);
 
-/* The next command reads or writes it. */
+/* Notes that the next command reads or writes the buffer. */
 void lehr_use_buffer(lehr_gpu_compilation *c, const lehr_buffer *buffer);
-/* Adds a command for the kernel in hand. The details are copied. */
+/* Adds a command for the current kernel. The details are copied. */
 void lehr_plan_with(lehr_gpu_compilation *c, void (*plan)(lehr_gpu_plan *plan, const void *details),
                     const void *details, size_t bytes);
 /* The same for a loop, which may be one of the backend's own. */
@@ -56,11 +56,11 @@ void lehr_add_loop_command(lehr_gpu_compilation *c, const lehr_kernel *k, const 
 lehr_buffer *lehr_new_scratch(lehr_gpu_compilation *c, lehr_dtype dtype, lehr_size count);
 /* A size that each plan sets. */
 lehr_size lehr_new_planned_size(lehr_gpu_compilation *c);
-/* Sizes are symbolic, so a kernel's shape is chosen for middling ones. */
+/* An estimate of a symbolic size, from typical values of its symbols. Block shapes are chosen for it. */
 double lehr_guess(const lehr_gpu_compilation *c, lehr_size size);
-/* Where the kernel's element lies in an array of its rows and columns. */
+/* The index of the kernel's element in a dense array of its rows and columns. */
 lehr_size lehr_dense_index(const lehr_gpu_compilation *c, const lehr_kernel *k);
-/* Whether that can be proved. */
+/* Whether the size is provably a multiple of the factor. */
 bool lehr_is_multiple(const lehr_gpu_compilation *c, lehr_size size, int64_t factor);
 
 #endif

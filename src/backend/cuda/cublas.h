@@ -86,7 +86,7 @@ typedef struct {
     cublasLtHandle_t handle; /* NULL until it is open */
 } lehr_cublas;
 
-/* Every product gets this much, so that its algorithm follows from its sizes alone. */
+/* Every product gets the same workspace, so that its algorithm depends only on its sizes. */
 enum { LEHR_CUBLAS_WORKSPACE_BYTES = 32 << 20 };
 
 /* A matrix in column-major order. Its address and its stride are multiples of 16 bytes. */

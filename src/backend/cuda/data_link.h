@@ -1,5 +1,4 @@
-/* The link between the ranks' GPUs: NCCL, on a stream of its own. The ranks set it up over their link in host memory.
- */
+/* The link between the ranks' GPUs: NCCL, on its own stream. The ranks set it up over their host link. */
 #ifndef LEHR_BACKEND_CUDA_DATA_LINK_H
 #define LEHR_BACKEND_CUDA_DATA_LINK_H
 
@@ -11,13 +10,13 @@ void lehr_close_data_link(lehr_gpu *gpu);
 /* The device's `transport_version`. */
 const char *lehr_nccl_version(lehr_device *device);
 
-/* Queues a transfer of device memory, after the work so far and beside later work. `number` tells it from the others
- * that are in flight. */
+/* Queues a transfer of device memory, which follows earlier work and overlaps later work. `number` identifies it among
+ * the transfers in flight. */
 bool lehr_queue_transfer(lehr_gpu *gpu, const lehr_transfer *transfer, int number);
-/* Has later work wait for it. The host does not. */
+/* Makes later work on the GPU wait for that transfer. The host does not wait. */
 bool lehr_order_after_transfer(lehr_gpu *gpu, int number);
 
-/* Waits for the stream of work. A transfer that has failed would never end, so this keeps asking NCCL for errors. */
+/* Waits for the work stream. A failed transfer would never finish, so this polls NCCL for errors meanwhile. */
 bool lehr_poll_gpu(lehr_gpu *gpu, const char *action);
 
 #endif

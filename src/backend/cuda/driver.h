@@ -40,7 +40,7 @@ typedef struct CUuuid_st {
 enum { LEHR_DRIVER_CONSTANTS(LEHR_CONSTANT) };
 #undef LEHR_CONSTANT
 
-/* A plain name would give a function's oldest version, so each is asked for by the name of the one that is meant. */
+/* A plain name would give a function's oldest version, so each is loaded by its versioned name. */
 /* clang-format off */
 #define LEHR_DRIVER_FUNCTIONS(X)                                                                                       \
     X(init, cuInit, (unsigned flags))                                                                                  \

@@ -11,8 +11,8 @@ typedef struct {
     lehr_gpu_compilation *c;
     bool columns_are_outer;      /* the printer's loop of rows then runs over the kernel's columns, and the reverse */
     bool has_barriers_on_memory; /* global memory; __restrict__ would let the compiler move loads across them */
-    /* A thread takes so many adjacent columns. If they are several, i1 is the first, and LEHR_IN_PACK goes through
-     * them. */
+    /* How many adjacent columns (a *pack*) a thread takes. If more than one, i1 is the first, and LEHR_IN_PACK iterates
+     * over them. */
     int width;
     bool locates_pack; /* an index is that of its first column */
     LEHR_LIST(lehr_size) indices;
@@ -36,7 +36,7 @@ void lehr_add_arguments(lehr_gpu_call *call, const lehr_cuda_emitter *e);
 const char *lehr_cuda_type(lehr_dtype dtype);
 const char *lehr_cuda_element_type(const lehr_buffer *buffer);
 
-/* The size or index, which is noted as one that the function computes. */
+/* The code for a size or an index. It is recorded for the check that indices fit 32 bits. */
 lehr_code lehr_cuda_index(lehr_cuda_emitter *e, lehr_size index);
 /* Notes a bound on numbers that the function's header computes. */
 void lehr_note_index(lehr_cuda_emitter *e, lehr_size bound);
@@ -49,7 +49,7 @@ lehr_code lehr_cuda_pack(lehr_cuda_emitter *e, const lehr_buffer *buffer, lehr_s
 /* Takes all that was written within the loop's scope, as the body of a lambda with that name. */
 void lehr_close_lambda(lehr_cuda_emitter *e, int loop, const char *name, const char *parameters);
 
-/* A running result. A long f32 sum is kept in f64, or it would lose its digits. */
+/* A reduction's accumulator. A long f32 sum is kept in f64, or it would lose precision. */
 typedef struct {
     const char *name, *type, *function;
 } lehr_cuda_accumulator;

@@ -11,7 +11,7 @@ typedef enum { LEHR_NARROW, LEHR_WIDE, LEHR_INDEX_WIDTHS } lehr_index_width;
 typedef struct {
     const char *name;
     const char *header;   /* of kernels/ */
-    int per_module;       /* light ones share a module, since each costs NVRTC a fixed time; see functions.c */
+    int per_module;       /* small functions share a module, since NVRTC has a fixed cost for each; see functions.c */
     bool needs_registers; /* so the assembler may not spill a few of them to fit more blocks */
 } lehr_function_family;
 
@@ -26,7 +26,7 @@ typedef struct {
     } variant[LEHR_INDEX_WIDTHS];
 } lehr_gpu_function;
 
-/* Start one with its GPU and its arena. */
+/* Initialise `gpu` and `arena`. */
 typedef struct {
     lehr_gpu *gpu;
     lehr_arena *arena;
@@ -35,7 +35,7 @@ typedef struct {
     LEHR_LIST(CUmodule) modules;
 } lehr_gpu_functions;
 
-/* Equal functions are one. Use it within lehr_protect. */
+/* Returns an existing function if one has the same text. Use it within lehr_protect. */
 lehr_gpu_function *lehr_add_function(lehr_gpu_functions *f, lehr_gpu_function function);
 /* Compiles the variants that are wanted and not built, and loads them if there is a GPU. `description` may be NULL.
  * Never call it within lehr_protect. */

@@ -10,7 +10,8 @@
 #include "backend/device.h"
 #include "base/map.h"
 
-/* A stream, with the pinned memory that its copies pass through: the host fills one half while the other travels. */
+/* A stream, with double-buffered pinned memory for its copies: the host fills one half while the other is in
+ * transit. */
 typedef struct {
     CUstream stream;
     char *pinned;
@@ -30,7 +31,7 @@ typedef struct {
     LEHR_LIST(CUevent) events; /* by a transfer's number */
 } lehr_data_link;
 
-/* The ways to speed that a variable of the environment turns off. So does a failure, for the last two. */
+/* Optimisations that an environment variable can turn off. A failure also turns off the last two. */
 typedef struct {
     bool merging, vectors, splits, graphs, cublas;
 } lehr_gpu_features;
@@ -66,7 +67,7 @@ typedef struct {
 
 static inline CUdeviceptr lehr_device_address(const void *pointer) { return (uintptr_t)pointer; }
 
-/* Whether a call of the driver went well. If not, it sets the error; `action` completes "failed to". */
+/* Whether a driver call succeeded. If not, it sets the error; `action` completes "failed to". */
 bool lehr_gpu_check(const lehr_gpu *gpu, CUresult result, const char *action);
 /* Makes the GPU this thread's current one, as each entry into the backend must. */
 bool lehr_gpu_enter(const lehr_gpu *gpu);

@@ -4,14 +4,14 @@
 
 #include "backend/cuda/gpu.h"
 
-/* Start one with its source, which may include the files of kernels/. */
+/* Initialise `source`, which may include the files of kernels/. */
 typedef struct {
     const char *source;
     const char *log, *ptx, *cubin; /* the log has the assembler's figures for each kernel */
     char *memory;                  /* holds those three; the caller frees it, whatever the outcome */
 } lehr_image;
 
-/* Builds them side by side. Never call it within lehr_protect. */
+/* Compiles the images in parallel. Never call it within lehr_protect. */
 bool lehr_build_images(const lehr_gpu *gpu, lehr_image *images, int count);
 
 typedef struct {

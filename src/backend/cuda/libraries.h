@@ -4,9 +4,9 @@
 
 #include <stddef.h>
 
-/* Opens NAME.so.MAJOR for good: the copy that the process has loaded, or else the one that the dynamic loader finds, or
- * that of a CUDA toolkit or of NVIDIA's pip package. NULL if there is none, or if the process has loaded the version
- * before it, as PyTorch may have. */
+/* Opens NAME.so.MAJOR and keeps it loaded: the copy that the process already has, or else the one that the dynamic
+ * loader finds, or that of a CUDA toolkit or of NVIDIA's pip package. NULL if there is none, or if the process has
+ * loaded the previous major version, as PyTorch may have. */
 void *lehr_open_nvidia_library(const char *name, int major);
 /* Opens NAME.so.MAJOR from the folder of the library that holds the address. */
 void *lehr_open_library_beside(const void *address, const char *name, int major);

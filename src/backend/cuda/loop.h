@@ -46,7 +46,7 @@ typedef LEHR_LIST(lehr_loop_function *) lehr_loop_functions;
 
 /* Gives a launch of these loops one of the functions, which may grow, or a new one. */
 lehr_loop_function *lehr_choose_loop_function(lehr_gpu_compilation *c, lehr_loop_functions *all, lehr_gpu_loops loops);
-/* Once every launch has its function, adds the command that runs the loops side by side. */
+/* Once every launch has its function, adds the command that runs the loops in one launch. */
 void lehr_finish_loops(lehr_gpu_compilation *c, lehr_loop_function *function, lehr_gpu_loops loops);
 
 /* Adds a statement to a loop of the backend's own, which stores the value in a new, dense buffer. */

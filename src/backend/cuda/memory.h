@@ -12,7 +12,8 @@ void lehr_close_gpu_memory(lehr_gpu *gpu);
 
 /* Makes the arena of temporaries that large. Its contents are lost if it grows. */
 bool lehr_reserve_workspace(lehr_gpu *gpu, int64_t bytes);
-/* After a program's launches. A shared device hands the arena back, which the other library may use in between. */
+/* Call it after a program's launches. A shared device returns the arena, so the other library can use it between
+ * runs. */
 bool lehr_end_gpu_run(lehr_gpu *gpu);
 /* Waits for all queued work; `action` completes "failed to". */
 bool lehr_wait_for_gpu(lehr_gpu *gpu, const char *action);

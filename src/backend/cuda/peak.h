@@ -1,4 +1,4 @@
-/* Measures what a GPU can do at best: TF32 products by mma.sync, and reads of its main memory. */
+/* Measures a GPU's peaks: TF32 products by mma.sync, and reads of its main memory. */
 #ifndef LEHR_BACKEND_CUDA_PEAK_H
 #define LEHR_BACKEND_CUDA_PEAK_H
 

@@ -23,7 +23,7 @@ typedef struct {
     int checks_left; /* 0 once the library's result has been compared with the tile's */
 } lehr_plain_product;
 
-/* The same at one set of sizes. */
+/* A plain product at one set of sizes. */
 struct lehr_library_product {
     lehr_plain_product *plain;
     lehr_cublas_product call;
@@ -33,10 +33,10 @@ struct lehr_library_product {
     int64_t first_elements;
 };
 
-/* NULL if the contraction is not that plain. The result is the program's. */
+/* NULL if the contraction is not a plain matmul. The program owns the result. */
 lehr_plain_product *lehr_find_plain_product(lehr_gpu_compilation *c, const lehr_kernel *k,
                                             const lehr_product_form *form, const lehr_buffer *parts);
-/* NULL if at the plan's sizes it is better left to the tile. The caller sets the last two fields. */
+/* NULL if lehr's own kernel is better at the plan's sizes. The caller sets the last two fields. */
 lehr_library_product *lehr_plan_library_product(lehr_gpu_plan *plan, lehr_plain_product *plain);
 
 #endif

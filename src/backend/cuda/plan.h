@@ -4,11 +4,11 @@
 
 #include "backend/cuda/program.h"
 
-/* Work is cut into about this many blocks where it can be. It is no property of the GPU at hand, so that the grouping
- * of every sum follows from the sizes alone. */
+/* Work is split into about this many blocks where possible. The number does not depend on the GPU, so that the grouping
+ * of every sum depends only on the sizes. */
 enum { LEHR_ENOUGH_BLOCKS = 256 };
 
-/* One of the latest plans, or a new one. NULL on failure. */
+/* A cached plan for these sizes, or a new one. NULL on failure. */
 const lehr_gpu_plan *lehr_gpu_plan_for(lehr_gpu_program *p, const int64_t *symbols, int symbol_count);
 
 /* What a kernel's `plan` uses. */
@@ -26,8 +26,8 @@ void lehr_add_launch(lehr_gpu_plan *plan, const lehr_gpu_call *call, int64_t blo
 void lehr_add_host_work(lehr_gpu_plan *plan, bool (*work)(const lehr_gpu_run *run, const void *details),
                         const void *details);
 
-/* At least the size of any number that is met while x is computed. With no `symbols`, each is taken to be middling,
- * which gives a guess for choices that are made before the sizes are known. */
+/* An upper bound on every intermediate value in computing x. Without `symbols` it uses typical values, which gives an
+ * estimate for choices that are made before the sizes are known. */
 double lehr_magnitude(const lehr_sizes *sizes, lehr_size x, const int64_t *symbols);
 
 #endif

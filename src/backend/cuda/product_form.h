@@ -1,10 +1,11 @@
-/* How a contraction meets kernels/contraction.cuh: the order of its axes, its tile, and how its operands are copied. */
+/* How a contraction maps onto kernels/contraction.cuh: the order of its axes, its tile, and how its operands are
+ * copied. */
 #ifndef LEHR_BACKEND_CUDA_PRODUCT_FORM_H
 #define LEHR_BACKEND_CUDA_PRODUCT_FORM_H
 
 #include "backend/cuda/compile.h"
 
-/* Some axes of a contraction's rows or of its sum, which are counted through as one. */
+/* Some axes of a contraction's rows or of its sum, flattened into one. */
 typedef struct {
     int rank, axis[LEHR_MAX_RANK]; /* outermost first */
     lehr_size extent;
@@ -30,7 +31,7 @@ lehr_operand_form lehr_form_of_b(const lehr_gpu_compilation *c, const lehr_kerne
 bool lehr_keeps_row_order(const lehr_contraction *p, const lehr_product_form *form);
 bool lehr_uses_tf32(const lehr_gpu_compilation *c, const lehr_contraction *p);
 
-/* In pack_operand.c. Adds a loop that copies B to an array that lies well, and points the contraction at that. */
+/* In pack_operand.c. Adds a loop that copies B into a better layout, and points the contraction at the copy. */
 void lehr_pack_b(lehr_gpu_compilation *c, lehr_contraction *p, const lehr_product_form *form, lehr_size columns);
 
 #endif

@@ -24,7 +24,8 @@ typedef struct {
     int struct_words;                /* if not 0, the arguments are the start of one struct of that size */
     LEHR_LIST(int) buffers, symbols; /* ids and numbers */
     LEHR_LIST(lehr_size) indices;    /* all that it computes, to see whether they fit 32 bits */
-    /* More arguments than a launch takes, as a concat of every parameter's norm has, are uploaded to a buffer. */
+    /* If there are more arguments than a launch takes, as for a concat of all parameters' norms, they go in a
+     * buffer. */
     bool has_table;
     int table;
 } lehr_gpu_call;
@@ -69,7 +70,7 @@ struct lehr_gpu_plan {
     lehr_arena arena;
     lehr_gpu_program *program;
     bool is_valid;
-    int64_t serial, last_used; /* the first is that of no other plan */
+    int64_t serial, last_used; /* `serial` is unique among plans */
     const int64_t *given;      /* the step's symbols, for which it was made */
     size_t given_bytes;
     int64_t *symbols; /* those, and the counts of slots and of scratch that the plan sets */
@@ -80,7 +81,7 @@ struct lehr_gpu_plan {
     int64_t host_bytes; /* of the host's workspace */
 };
 
-/* A run that may come again. See replay.c. */
+/* A run that may be repeated as CUDA graphs. See replay.c. */
 typedef struct {
     lehr_arena arena;
     const intptr_t *key; /* NULL if the place is free */

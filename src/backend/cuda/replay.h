@@ -1,4 +1,4 @@
-/* Replays a run's launches as CUDA graphs, which take the host one call and leave smaller gaps on the GPU. */
+/* Replays a run's launches as CUDA graphs, which cost the host one call and leave smaller gaps on the GPU. */
 #ifndef LEHR_BACKEND_CUDA_REPLAY_H
 #define LEHR_BACKEND_CUDA_REPLAY_H
 

@@ -21,7 +21,7 @@ typedef struct {
 
 lehr_vector_form lehr_vector_form_of(const lehr_gpu_compilation *c, const lehr_kernel *k, int widest);
 
-/* Of one element of the stage, or with stage 0 of all. A body up to LEHR_LIGHT_COST only waits for its loads. */
+/* The cost of one element of the stage, or of all stages for 0. A body of up to LEHR_LIGHT_COST is memory-bound. */
 int lehr_cost_of_sweep(const lehr_gpu_compilation *c, const lehr_kernel *k, int stage);
 enum { LEHR_LIGHT_COST = 32 };
 

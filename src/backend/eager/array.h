@@ -18,7 +18,7 @@ void lehr_array_make_dense(lehr_array *a);
 bool lehr_array_is_dense(const lehr_array *a);
 /* Gives an array that has a dtype and sizes dense storage of its own, uncleared. */
 bool lehr_array_allocate(lehr_array *a, lehr_error *error);
-/* Another user of the same storage. */
+/* Another reference to the same storage. */
 lehr_array lehr_array_share(const lehr_array *a);
 void lehr_array_release(lehr_array *a);
 /* Borrows a part of an axis. */
@@ -40,7 +40,7 @@ void lehr_row_store(const lehr_row *row, int array, const lehr_scalar *numbers);
 typedef enum { LEHR_IN_ORDER, LEHR_IN_PARALLEL } lehr_row_order;
 typedef void lehr_row_work(const lehr_row *row, const void *user);
 
-/* Covers arrays of one shape with rows. */
+/* Iterates over arrays of the same shape, row by row. */
 void lehr_each_row(const lehr_array *const *arrays, int count, lehr_row_order order, lehr_row_work *work,
                    const void *user);
 

@@ -1,5 +1,5 @@
-/* The eager backend runs a graph op by op, in double precision within each op. It needs no C compiler, which makes it
- * the fallback, and it is too plain to hide a fault, which makes it the oracle of the tests. */
+/* The eager backend runs a graph op by op, in double precision within each op. It needs no C compiler, so it is the
+ * fallback. It is simple enough to trust, so the tests use it as their reference. */
 #ifndef LEHR_BACKEND_EAGER_BACKEND_H
 #define LEHR_BACKEND_EAGER_BACKEND_H
 

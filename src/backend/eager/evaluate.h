@@ -15,7 +15,7 @@ typedef struct {
 
 static inline const lehr_array *lehr_operand(const lehr_evaluation *e, int i) { return &e->values[e->node->in[i]->id]; }
 
-/* `out` comes with its dtype and sizes, and gets its elements: new storage, or a share in an operand's. */
+/* `out` arrives with its dtype and sizes, and gets its elements: new storage, or a reference to an operand's. */
 typedef bool lehr_evaluator(const lehr_evaluation *e, lehr_array *out);
 
 lehr_evaluator lehr_evaluate_input, lehr_evaluate_constant, lehr_evaluate_size, lehr_evaluate_iota;

@@ -1,4 +1,4 @@
-/* A chat template's parts. */
+/* The definition of lehr_chat_template. */
 #ifndef LEHR_DATA_CHAT_CHAT_H
 #define LEHR_DATA_CHAT_CHAT_H
 
@@ -22,7 +22,7 @@ struct lehr_chat_template {
     lehr_span header;       /* that add_generation_prompt adds */
     int32_t end_of_turn;
 
-    lehr_arena scratch;  /* for the conversation at hand */
+    lehr_arena scratch;  /* for the current conversation */
     lehr_store *encoded; /* likewise */
 };
 
@@ -34,11 +34,11 @@ typedef struct {
 
 /* A conversation is an object with `messages`, and perhaps `tools`. An error says what is wrong, but not where. */
 
-/* All of it. Each token that the assistant does not say has been through lehr_untrained_token. */
+/* Encodes the whole conversation. Tokens that are not the assistant's are marked with lehr_untrained_token. */
 bool lehr_encode_conversation(lehr_chat_template *chat, json_t *conversation, lehr_chat_tokens *tokens);
-/* All but the assistant's turns at its end, and then the start of its answer. */
+/* Encodes the conversation without any final assistant turns, and then the start of the assistant's answer. */
 bool lehr_encode_prompt(lehr_chat_template *chat, json_t *conversation, lehr_tensor *ids);
-/* Finds the template's header and its end of turn, from a conversation of its own. */
+/* Finds the template's header and its end-of-turn token, by rendering a test conversation. */
 bool lehr_probe_template(lehr_chat_template *chat);
 
 #endif

@@ -1,10 +1,10 @@
-/* An array of inputs that has no targets, to predict for. */
+/* An array of inputs without targets, for prediction. */
 #ifndef LEHR_DATA_DATASETS_ARRAY_INPUTS_H
 #define LEHR_DATA_DATASETS_ARRAY_INPUTS_H
 
 #include "data/formats/array.h"
 
-/* By its type, an array of u8 with 3 or 4 axes holds images, and any other numbers. */
+/* With BY_ITS_TYPE, an array of u8 with 3 or 4 axes holds images, and any other array holds numbers. */
 typedef enum { LEHR_ARRAY_BY_ITS_TYPE, LEHR_ARRAY_OF_NUMBERS, LEHR_ARRAY_OF_TOKENS } lehr_array_role;
 
 /* Whether it ends in .npy, .npz or .safetensors. */

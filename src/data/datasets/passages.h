@@ -1,4 +1,4 @@
-/* A long run of tokens, cut into the samples of a language model. */
+/* A long token stream, cut into the samples of a language model. */
 #ifndef LEHR_DATA_DATASETS_PASSAGES_H
 #define LEHR_DATA_DATASETS_PASSAGES_H
 
@@ -9,7 +9,7 @@ typedef struct {
     int64_t start, length;
 } lehr_passage;
 
-/* A token that is read but is no target, such as one of a user's turn, is stored as its complement. */
+/* A token that is an input but not a target, such as one in a user's turn, is stored as its bitwise complement. */
 static inline int32_t lehr_untrained_token(int32_t token) { return ~token; }
 
 typedef struct {

@@ -1,4 +1,5 @@
-/* The files within a zip, a tar or a gzipped tar. None is ever written under its name, so none can leave a folder. */
+/* Reads the files in a zip, a tar or a gzipped tar. None is extracted under its own name, so none can escape a
+ * folder. */
 #ifndef LEHR_DATA_FORMATS_ARCHIVE_H
 #define LEHR_DATA_FORMATS_ARCHIVE_H
 

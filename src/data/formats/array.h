@@ -1,4 +1,4 @@
-/* Arrays as files hold them: of any element type, byte order and strides, and read where they lie. */
+/* Arrays as files hold them: with any element type, byte order and strides, and read in place. */
 #ifndef LEHR_DATA_FORMATS_ARRAY_H
 #define LEHR_DATA_FORMATS_ARRAY_H
 
@@ -40,8 +40,8 @@ void lehr_read_row(const lehr_array *array, int64_t row, lehr_dtype dtype, void 
 /* Sample i is inputs[i] with targets[i]. Targets of i64 are classes, which it checks and counts. */
 lehr_dataset *lehr_pair_arrays(const char *name, const lehr_array *inputs, lehr_dtype input_dtype,
                                const lehr_array *targets, lehr_dtype target_dtype);
-/* Whether the dataset, or the one that it is a subset of, is such a pair whose inputs f32 would round. Its `load` also
- * takes a tensor of f64 for them. */
+/* Whether the dataset, or the one that it is a subset of, comes from lehr_pair_arrays and has inputs that f32 would
+ * round. Its `load` then also accepts an f64 tensor for them. */
 bool lehr_has_wide_inputs(const lehr_dataset *data);
 /* Whether it is a pair whose targets are complex. */
 bool lehr_has_complex_targets(const lehr_dataset *data);

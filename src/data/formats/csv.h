@@ -30,10 +30,10 @@ bool lehr_csv_open(lehr_csv *csv, lehr_context *context, lehr_arena *arena, cons
 /* Likewise for the text of a store. `lone_name` may be NULL. */
 bool lehr_csv_start(lehr_csv *csv, lehr_store *file, lehr_span text, lehr_arena *arena, const char *lone_name);
 void lehr_csv_close(lehr_csv *csv);
-/* A second reader from the same place on, which leaves this one's record as it is. It needs no closing. */
+/* A second reader from the same position, for looking ahead. It needs no closing. */
 lehr_csv lehr_csv_ahead(const lehr_csv *csv);
-/* Reads the first record that is no title. R leaves out the name of its column of row names, which gets an empty cell.
- * False if there is none, and on failure. */
+/* Reads the first record that is not a title line. R omits the name of its row-name column, which gets an empty cell.
+ * False if there is no such record, and on failure. */
 bool lehr_csv_header(lehr_csv *csv, bool allows_row_names);
 /* Reads the next record that is not empty, as `width` cells. False at the end, and on failure. */
 bool lehr_csv_next(lehr_csv *csv);

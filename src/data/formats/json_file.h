@@ -15,7 +15,7 @@ json_t *lehr_read_json_object(lehr_context *context, const char *path);
  * 10^30 that Transformers writes for "no limit". All numbers are reals. */
 json_t *lehr_read_python_json(lehr_context *context, const char *path);
 
-/* Takes both, and gives the list back; NULL if either is NULL, or if memory is short. */
+/* Appends the item and returns the list, taking ownership of both; NULL if either is NULL, or if out of memory. */
 json_t *lehr_json_appended(json_t *list, json_t *item);
 /* A string, or for a name that is not UTF-8 the list of its bytes; null for NULL. */
 json_t *lehr_name_json(const char *name);

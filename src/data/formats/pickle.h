@@ -1,5 +1,4 @@
-/* Python's pickles, read as data. Where a pickle asks for a call, the name and the arguments are noted; nothing runs.
- */
+/* Python's pickles, read as data. A call is only recorded, with its name and arguments; nothing is executed. */
 #ifndef LEHR_DATA_FORMATS_PICKLE_H
 #define LEHR_DATA_FORMATS_PICKLE_H
 

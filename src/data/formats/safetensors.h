@@ -28,7 +28,7 @@ typedef struct {
 /* Writes the whole file or nothing. If the context has sharded weights it is collective, and rank 0 writes. */
 bool lehr_safetensors_write(lehr_context *context, const char *path, const lehr_named_tensor *tensors, int count);
 
-/* Does so for tensors that are not all at hand at once: declare each, lay them out, begin, put each, and end. Start one
+/* Writes tensors that are not all available at once: declare each, lay them out, begin, put each, and end. Initialise
  * as (lehr_safetensors_writer){.arena = ...}. Failures go to the arena's error. */
 typedef struct {
     lehr_arena *arena;
@@ -65,7 +65,7 @@ typedef struct {
     lehr_arena arena;
     LEHR_LIST(lehr_stored_tensor) tensors; /* in the order of their data */
     LEHR_LIST(lehr_metadata) metadata;
-    bool is_invalid; /* a failure lay in its contents, and not in reading them */
+    bool is_invalid; /* the failure was in the file's contents, and not an I/O error */
 } lehr_safetensors;
 
 /* Reads the header, and checks all of it against the file's size. Close the file even after a failure. */

@@ -6,10 +6,10 @@
 
 #define LEHR_BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* Maps the file or undoes its gzip, and sets `text` to what follows any byte order mark, which may announce UTF-16 or
- * UTF-32: those become UTF-8. It refuses what is no text. Gives the store that holds the text, or NULL. */
+/* Maps or gunzips the file, and sets `text` to what follows any byte order mark. UTF-16 and UTF-32 with such a mark are
+ * converted to UTF-8. A binary file is rejected. Returns the store that holds the text, or NULL. */
 lehr_store *lehr_open_text(lehr_context *context, const char *path, lehr_span *text);
-/* Likewise, but it refuses nothing for what it holds. */
+/* Like lehr_open_text, but accepts any contents. */
 lehr_store *lehr_open_any_bytes(lehr_context *context, const char *path, lehr_span *text);
 /* Like lehr_open_text, but in memory, for a file or a pipe of at most `limit` bytes. */
 lehr_store *lehr_read_text(lehr_context *context, const char *path, size_t limit, lehr_span *text);

@@ -35,7 +35,7 @@ bool lehr_decode_pnm(lehr_decoder *d);
 bool lehr_check_pixels(const lehr_decoder *d, int64_t height, int64_t width);
 /* Sets the size and the pixels. */
 bool lehr_allocate_pixels(lehr_decoder *d, int64_t height, int64_t width);
-/* For pixels whose fourth byte is their alpha. */
+/* Composites pixels whose fourth byte is alpha onto a white background. */
 void lehr_lay_on_white(const lehr_decoder *d);
 /* Sets the orientation from EXIF data, which starts with a TIFF header. */
 void lehr_read_exif(lehr_decoder *d, const uint8_t *tiff, size_t size);
@@ -46,7 +46,7 @@ static inline uint8_t *lehr_pixel_at(const lehr_decoder *d, int64_t y, int64_t x
     return d->pixels + (y * d->width + x) * LEHR_DECODED_BYTES;
 }
 
-/* The product of two shares of 255. */
+/* a * b / 255, rounded. */
 static inline uint8_t lehr_blend(int a, int b) { return (uint8_t)((a * b + UINT8_MAX / 2) / UINT8_MAX); }
 
 #endif

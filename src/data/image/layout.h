@@ -13,7 +13,7 @@ typedef struct {
 
 typedef LEHR_LIST(lehr_entry) lehr_entries;
 
-/* What is in a folder, in the order of the names' bytes, without what editors, archivers and file servers put there. */
+/* Lists a folder, sorted bytewise, without the files that editors, archivers and file servers add. */
 bool lehr_list_folder(lehr_context *context, lehr_arena *arena, const char *path, lehr_entries *entries);
 
 typedef LEHR_LIST(const char *) lehr_paths;
@@ -36,8 +36,8 @@ typedef struct {
     bool is_split;     /* `train` is named as a training set */
 } lehr_image_sets;
 
-/* Looks for sets such as train/ and val/ in `root`, and below any folder that is alone in it, as an archive leaves
- * one. A class of `like`, which may be NULL, is never such a folder. Fails if the layout is ambiguous. */
+/* Looks for sets such as train/ and val/ in `root`, and below a single wrapper folder such as an archive leaves. A
+ * class of `like`, which may be NULL, is never taken for a wrapper. Fails if the layout is ambiguous. */
 bool lehr_find_image_sets(lehr_context *context, const char *root, const lehr_dataset *like, lehr_image_sets *sets);
 
 #endif

@@ -1,4 +1,4 @@
-/* One image in memory, and its way into a batch. These need no context, so any thread may call them. */
+/* One image in memory, and its conversion into a batch. These need no context, so any thread may call them. */
 #ifndef LEHR_DATA_IMAGE_PICTURE_H
 #define LEHR_DATA_IMAGE_PICTURE_H
 
@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "data/support.h"
 
-/* A view: a crop, a turn and a mirror image change only these numbers. */
+/* A view: cropping, rotating and mirroring change only these numbers. */
 typedef struct {
     const char *origin; /* the top left pixel's first channel */
     lehr_dtype dtype;   /* u8 or f32 */

@@ -1,6 +1,6 @@
-/* The part of Jinja that chat templates are written in, with Transformers' settings: trim_blocks, lstrip_blocks, break
- * and continue. What it lacks is refused by name: a statement when the template is parsed, and a filter, test or method
- * when it is reached. A template comes from a stranger, so its depth and its work are limited. */
+/* The subset of Jinja that chat templates use, with Transformers' settings: trim_blocks, lstrip_blocks, break and
+ * continue. An unsupported feature is rejected by name: a statement when the template is parsed, and a filter, test or
+ * method when it is reached. Templates are untrusted, so their depth and their work are limited. */
 #ifndef LEHR_DATA_JINJA_JINJA_H
 #define LEHR_DATA_JINJA_JINJA_H
 
@@ -19,7 +19,7 @@ typedef struct {
 /* `source` is UTF-8. The template lives in the arena, whose error a failure sets. */
 bool lehr_parse_jinja(lehr_jinja *jinja, lehr_arena *arena, const char *name, lehr_span source);
 
-/* The bytes of the output that one pass of a loop wrote for an object of the variables. */
+/* The range of the output that one loop iteration wrote for an object among the variables. */
 typedef struct {
     const json_t *item;
     size_t start, end;

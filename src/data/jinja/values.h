@@ -50,7 +50,7 @@ _Noreturn void lehr_jinja_fail(const lehr_jinja_run *run, const char *format, ..
 _Noreturn void lehr_jinja_lacks(const lehr_jinja_run *run, const char *kind, const char *name);
 /* Counts some work, in units of about one value, and fails if there has been too much. */
 void lehr_jinja_spend(lehr_jinja_run *run, size_t work);
-/* Counts a level of recursion, which the caller takes back from `depth`. */
+/* Increments the recursion depth. The caller decrements `depth` afterwards. */
 void lehr_jinja_descend(lehr_jinja_run *run);
 
 static inline lehr_jinja_value lehr_jinja_boolean(bool b) {

@@ -21,13 +21,14 @@ typedef struct {
 
 /* A number within the range of f32, with any marks between its thousands. 12% is 0.12, and (12) is -12. */
 bool lehr_read_numeral(lehr_span cell, lehr_reading *reading);
-/* A date, a time of day or both, as seconds since 1970 on the writer's own clock. */
+/* A date, a time of day or both, as seconds since 1970 in the writer's local time. */
 bool lehr_read_date(lehr_span cell, lehr_reading *reading);
 /* 1 for true or yes and 0 for false or no, in the languages of common spreadsheets. Otherwise NaN. */
 double lehr_read_boolean(lehr_span cell);
 bool lehr_is_currency(lehr_span unit);
 
-/* As pandas, R, databases, JavaScript and spreadsheets write it. "None" is left out, as it is often a category. */
+/* Whether the cell marks a missing value, as pandas, R, databases, JavaScript and spreadsheets write it. "None" does
+ * not, as it is often a category. */
 bool lehr_is_missing(lehr_span cell);
 /* Words such as "unknown", which among numbers stand for one that is missing. */
 bool lehr_is_placeholder(lehr_span cell);
@@ -36,8 +37,8 @@ bool lehr_is_placeholder(lehr_span cell);
 
 /* Unicode's composed form. */
 const char *lehr_composed(lehr_arena *arena, const char *text);
-/* What spellings of one word or number have in common. It drops case, wide letters, and the spaces, points and
- * underscores that stand between no two digits. A single character, such as "a" or "A", stays as it is. */
+/* A normal form under which spellings of one word or number are equal. It drops case, full-width forms, and spaces,
+ * points and underscores that are not between two digits. A single character, such as "a" or "A", stays as it is. */
 const char *lehr_likeness(lehr_arena *arena, const char *text);
 
 #endif

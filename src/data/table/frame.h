@@ -19,7 +19,7 @@ typedef struct {
 
     /* For any file. */
     const char *const *missing;          /* further spellings */
-    lehr_convention decimal, date_order; /* for a column whose own cells leave it open */
+    lehr_convention decimal, date_order; /* for a column whose own cells are ambiguous */
     bool no_header;
     bool is_for_prediction; /* it needs no targets, and its text stays open to be read again */
 } lehr_frame_options;
@@ -52,7 +52,8 @@ typedef struct {
     lehr_convention decimal; /* of its numbers, for writing more */
 
     LEHR_LIST(lehr_frame_column) columns; /* the inputs, and then any targets */
-    /* A row has an f64 for each of those, and then its line. A word is its place among its column's. */
+    /* A row has an f64 for each of those columns, and then its line number. A word is stored as its index in
+     * `words`. */
     lehr_store *values;
     int64_t count;
     int64_t unlabelled;           /* the rows that were passed over for a missing target */
@@ -83,7 +84,7 @@ lehr_frame *lehr_read_frame(lehr_context *context, const char *path, lehr_schema
                             const lehr_frame_options *options);
 /* Likewise for the text in a store. */
 lehr_frame *lehr_read_frame_from(lehr_store *text, lehr_schema *schema, const lehr_frame_options *options);
-/* Goes on to the next record that is data, and so no repeat of the header, nor in training a last row of totals. */
+/* Moves to the next data record. It skips repeats of the header and, in training, a last row of totals. */
 bool lehr_next_row(const lehr_frame *frame, lehr_csv *rows);
 /* Whether the cell is missing, by the usual spellings or the options'. */
 bool lehr_is_missing_in(const lehr_frame *frame, lehr_span cell);

@@ -14,7 +14,7 @@ typedef enum {
     LEHR_CELL_KINDS
 } lehr_cell_kind;
 
-/* What the numbers or the dates of a column say of their convention. */
+/* The evidence that a column's numbers or dates give about their convention. */
 typedef struct {
     int64_t needs[2];   /* the cells that only that convention allows */
     lehr_span doubtful; /* the first that both allow, with different values */
@@ -38,8 +38,8 @@ typedef struct {
     bool has_leading_zeros, has_time;
     double lowest, highest;
 
-    /* The different cells among the first `listed` that are not missing. The list ends where more would tell nothing.
-     */
+    /* The distinct cells among the first `listed` that are not missing. Listing stops once more would change no
+     * decision. */
     LEHR_LIST(lehr_spelling *) spellings;
     lehr_map spelling_of_cell;
     int64_t listed;
@@ -56,7 +56,8 @@ typedef struct {
 
 /* Counts the cells of the columns that are marked as surveyed. */
 bool lehr_survey_rows(lehr_survey *survey);
-/* How a column's numbers or dates are to be read. Fails if that matters, and nothing tells it. */
+/* How a column's numbers or dates are to be read. Fails if the two conventions differ and nothing decides between
+ * them. */
 lehr_convention lehr_settle_convention(const lehr_survey *survey, int place, const lehr_column *column);
 /* Of all the file's numbers; LEHR_NO_CONVENTION unless they agree. */
 lehr_convention lehr_decimal_mark_of_file(const lehr_survey *survey);
@@ -70,7 +71,7 @@ lehr_schema *lehr_infer_schema(lehr_survey *survey);
 bool lehr_infer_targets(const lehr_survey *survey, const int *places, int count, lehr_schema *schema);
 /* The kind that a column's cells suggest, where it is to be used. */
 lehr_column lehr_column_of_cells(const lehr_survey *survey, int place);
-/* Whether nearly each of its cells is another. */
+/* Whether nearly all of the column's cells are distinct. */
 bool lehr_is_unique(const lehr_survey *survey, const lehr_census *census);
 /* Whether the name has one of the words, as a word of its own: "id" is in "userID" and "id_2", and not in "idle". */
 bool lehr_name_has(const char *name, const char *const *words);

@@ -11,8 +11,8 @@ typedef struct {
 } lehr_vocabulary;
 
 lehr_vocabulary lehr_vocabulary_of(lehr_arena *arena, const lehr_column *column);
-/* The place of the category with that name, or else of the first that is spelled like it. Of two that are true and
- * false, any word for those will do. NaN if there is none. */
+/* The index of the category with that name, or else of the first with a similar spelling. If the two categories mean
+ * true and false, any word for those matches. NaN if there is none. */
 double lehr_look_up(const lehr_vocabulary *vocabulary, const char *word);
 
 #endif

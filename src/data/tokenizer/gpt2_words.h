@@ -1,5 +1,5 @@
-/* GPT-2's pattern, which most tokenizers use, without a regular expression: that is quicker, and a long word takes no
- * memory, where Oniguruma keeps a place to backtrack to for each character. */
+/* GPT-2's pattern, which most tokenizers use, matched by hand. That is faster than Oniguruma, which also keeps a
+ * backtracking point for each character of a long word. */
 #ifndef LEHR_DATA_TOKENIZER_GPT2_WORDS_H
 #define LEHR_DATA_TOKENIZER_GPT2_WORDS_H
 

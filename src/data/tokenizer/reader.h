@@ -1,5 +1,5 @@
-/* What the files that read tokenizer.json share. A part that would change the ids and is not built here is refused,
- * never skipped. */
+/* What the files that read tokenizer.json share. An unsupported component that would change the ids is rejected, never
+ * skipped. */
 #ifndef LEHR_DATA_TOKENIZER_READER_H
 #define LEHR_DATA_TOKENIZER_READER_H
 

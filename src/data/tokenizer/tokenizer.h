@@ -1,5 +1,5 @@
-/* A tokenizer's parts. A text is cut at its added tokens, the pieces are normalized and split into words, and BPE
- * encodes each word. */
+/* The definition of lehr_tokenizer. A text is cut at its added tokens, the pieces are normalized and split into words,
+ * and BPE encodes each word. */
 #ifndef LEHR_DATA_TOKENIZER_TOKENIZER_H
 #define LEHR_DATA_TOKENIZER_TOKENIZER_H
 
@@ -47,7 +47,8 @@ struct lehr_tokenizer {
     LEHR_LIST(int32_t) before, after; /* each text */
 
     bool is_at_start;                   /* of the text that is being encoded */
-    lehr_store *normalized[2], *marked; /* the piece at hand: the normalizers take turns, and then comes Metaspace */
+    /* the current piece: the normalizers alternate between two stores, and Metaspace writes the third */
+    lehr_store *normalized[2], *marked;
     lehr_store *encoded;
     lehr_arena decoded;
 };
