@@ -127,4 +127,4 @@ bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t
             (drop_rows(loader, loader->batch.inputs) && drop_rows(loader, loader->batch.targets)));
 }
 
-void lehr_loader_rest(lehr_loader *loader) { lehr_workers_cancel(loader->workers); }
+void lehr_loader_pause(lehr_loader *loader) { lehr_workers_cancel(loader->workers); }

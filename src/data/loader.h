@@ -47,6 +47,6 @@ lehr_places lehr_microbatch_places(const lehr_loader *loader, int64_t start, int
 /* Fills loader->batch, perhaps with no rows. The order of the samples depends on the seed and the epoch alone. */
 bool lehr_loader_load(lehr_loader *loader, int64_t epoch, int64_t start, int64_t microbatch);
 /* Stops loading ahead, so that the dataset's owner may change or free it. */
-void lehr_loader_rest(lehr_loader *loader);
+void lehr_loader_pause(lehr_loader *loader);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/map.h"
+#include "data/formats/json_file.h"
 #include "data/support.h"
 #include "pretrained/config.h"
 #include "pretrained/images.h"
@@ -22,13 +23,7 @@ const char *const lehr_companion_files[] = {
 
 const char *lehr_json_text(lehr_context *context, json_t *root) {
     enum { DIGITS = 15 }; /* as many as a number that was typed keeps in a double */
-    char *dumped = json_dumps(root, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(DIGITS));
-    const char *text = dumped ? lehr_format(&context->arena, "%s\n", dumped) : NULL;
-    if (!dumped)
-        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory; free some");
-    free(dumped);
-    json_decref(root);
-    return lehr_failed(context) ? NULL : text;
+    return lehr_dump_json(context, root, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(DIGITS));
 }
 
 bool lehr_list_shards(lehr_context *context, const char *index_path, lehr_names *shards) {

@@ -175,7 +175,7 @@ static bool encode_document(const answering *a, const json_t *object, lehr_tenso
 
 static bool encode_line(const answering *a, json_t *object, int64_t line, lehr_tensor *tokens) {
     return (a->plan->chat ? encode_conversation(a, object, tokens) : encode_document(a, object, tokens)) ||
-           lehr_blame_line(a->plan->context, a->path, line);
+           lehr_locate_error_at_line(a->plan->context, a->path, line);
 }
 
 static bool check_line(void *user, json_t *object, int64_t line) {

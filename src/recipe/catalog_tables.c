@@ -176,7 +176,7 @@ static void read_table(lehr_data_source *s, int64_t max_categories) {
     else if (!plan->record.resolved)
         lehr_say(plan->context, "the columns are read and scaled as for %s", plan->origin.name);
     if (eval && lehr_bind_frame(eval) && lehr_rank(plan->context) == 0)
-        lehr_warn_of_novelties(eval);
+        lehr_warn_of_unseen_values(eval);
 }
 
 /* Sets the key unless the recipe has it, and returns whether it did. The resolved recipe shows the value. */

@@ -30,7 +30,7 @@ static void add_columns(lehr_arena *arena, const char *const *names, lehr_schema
     lehr_texts own = {0};
     for (; names && *names; names++)
         LEHR_PUSH(arena, own, *names);
-    lehr_number_namesakes(arena, own.at, own.count);
+    lehr_number_duplicate_names(arena, own.at, own.count);
     LEHR_EACH (name, own)
         LEHR_PUSH(arena, *columns,
                   {*name, LEHR_COLUMN_NUMBER, "", LEHR_DECIMAL_POINT, .min = -INFINITY, .max = INFINITY,
@@ -193,7 +193,7 @@ bool lehr_answer_queries(lehr_queries *q, lehr_answer_sink *sink, void *user) {
         lehr_tensor *inputs = lehr_loader_load(&loader, 0, first, 0) ? take_batch(q, loader.batch.inputs) : NULL;
         ok = inputs && run_model(q, inputs) && finish_answers(q, first) && sink(user, first, q->predictor->answers);
     }
-    lehr_loader_rest(&loader);
+    lehr_loader_pause(&loader);
     return ok;
 }
 

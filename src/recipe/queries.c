@@ -47,7 +47,7 @@ static bool refuse_kind(const lehr_queries *q, const char *given) {
 static bool take_frame(lehr_queries *q, lehr_frame *frame) {
     if (!frame || !lehr_bind_frame(frame))
         return false;
-    lehr_warn_of_novelties(frame);
+    lehr_warn_of_unseen_values(frame);
     q->frame = frame;
     q->normalization = q->predictor->array_options.normalization;
     q->data = lehr_frame_dataset(frame);

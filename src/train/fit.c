@@ -107,8 +107,8 @@ bool lehr_are_all_ready(lehr_trainer *t) {
 
 /* Stops the loaders' workers, so that none is inside the caller's datasets once a public call returns. */
 static void stop_loaders(lehr_trainer *t) {
-    lehr_loader_rest(&t->train);
-    lehr_loader_rest(&t->eval);
+    lehr_loader_pause(&t->train);
+    lehr_loader_pause(&t->eval);
 }
 
 lehr_status lehr_fit(lehr_trainer *t) {

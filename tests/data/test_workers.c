@@ -79,7 +79,7 @@ static void they_load_ahead_but_only_so_far(void **state) {
         assert_int_equal(sem_timedwait(&s->loads, &(struct timespec){.tv_sec = time(NULL) + PATIENCE_SECONDS}), 0);
     assert_true(lehr_loader_load(&loader, 0, 2, 0));
     assert_int_equal(sem_timedwait(&s->loads, &(struct timespec){.tv_sec = time(NULL) + PATIENCE_SECONDS}), 0);
-    lehr_loader_rest(&loader);
+    lehr_loader_pause(&loader);
     assert_int_equal(sem_trywait(&s->loads), -1);
 }
 

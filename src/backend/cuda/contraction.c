@@ -299,7 +299,7 @@ void lehr_compile_contraction(lehr_gpu_compilation *c, const lehr_kernel *k) {
     lehr_kernel own = *k; /* which may get a packed B, and lose its epilogue */
     own.contraction = &p;
     lehr_product_form form = lehr_product_form_of(c, &own);
-    if (form.b_lies_badly && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
+    if (form.b_is_scattered && !lehr_at_most(form.rows.extent, 2L * form.a.lines)) {
         lehr_pack_b(c, &p, &form, k->columns);
         form.b = lehr_form_of_b(c, &own, &form);
     }

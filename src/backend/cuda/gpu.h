@@ -15,8 +15,8 @@
 typedef struct {
     CUstream stream;
     char *pinned;
-    CUevent has_left[2]; /* each half */
-    bool is_travelling[2];
+    CUevent is_copied[2]; /* each half */
+    bool is_copying[2];
     int half;
     int64_t used; /* of that half */
 } lehr_gpu_queue;

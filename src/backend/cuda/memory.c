@@ -171,7 +171,7 @@ static void use_stream(lehr_device *device, void *stream) {
 /* Copies */
 
 static void forget_copies(lehr_gpu_queue *q) {
-    q->is_travelling[0] = q->is_travelling[1] = false;
+    q->is_copying[0] = q->is_copying[1] = false;
     q->used = 0;
 }
 
@@ -187,13 +187,12 @@ bool lehr_wait_for_gpu(lehr_gpu *gpu, const char *action) {
 }
 
 static bool turn_to_other_half(const lehr_gpu *gpu, lehr_gpu_queue *q) {
-    if (!lehr_gpu_check(gpu, gpu->driver.record_event(q->has_left[q->half], q->stream), "upload"))
+    if (!lehr_gpu_check(gpu, gpu->driver.record_event(q->is_copied[q->half], q->stream), "upload"))
         return false;
-    q->is_travelling[q->half] = true;
+    q->is_copying[q->half] = true;
     q->half = !q->half;
     q->used = 0;
-    return !q->is_travelling[q->half] ||
-           lehr_gpu_check(gpu, gpu->driver.wait_for_event(q->has_left[q->half]), "upload");
+    return !q->is_copying[q->half] || lehr_gpu_check(gpu, gpu->driver.wait_for_event(q->is_copied[q->half]), "upload");
 }
 
 static bool upload_through(const lehr_gpu *gpu, lehr_gpu_queue *q, char *to, const char *from, int64_t bytes) {
@@ -268,7 +267,7 @@ static bool open_queue(const lehr_gpu *gpu, lehr_gpu_queue *q) {
     const lehr_driver *driver = &gpu->driver;
     return lehr_gpu_check(gpu, driver->create_stream(&q->stream, LEHR_CU_STREAM_NON_BLOCKING), "make a stream") &&
            lehr_gpu_check(gpu, driver->allocate_pinned((void **)&q->pinned, 2UL * HALF_BYTES, 0), "pin memory") &&
-           open_event(gpu, &q->has_left[0]) && open_event(gpu, &q->has_left[1]);
+           open_event(gpu, &q->is_copied[0]) && open_event(gpu, &q->is_copied[1]);
 }
 
 bool lehr_open_gpu_memory(lehr_gpu *gpu) {
@@ -285,8 +284,8 @@ static void close_queue(const lehr_driver *driver, const lehr_gpu_queue *q, bool
     if (q->pinned)
         (void)driver->release_pinned(q->pinned);
     for (int half = 0; half < 2; half++)
-        if (q->has_left[half])
-            (void)driver->destroy_event(q->has_left[half]);
+        if (q->is_copied[half])
+            (void)driver->destroy_event(q->is_copied[half]);
 }
 
 void lehr_close_gpu_memory(lehr_gpu *gpu) {

@@ -169,6 +169,6 @@ lehr_product_form lehr_product_form_of(const lehr_gpu_compilation *c, const lehr
     choose_tile(c, k, &form);
     form.a = form_of_a(c, p, &form);
     form.b = lehr_form_of_b(c, k, &form);
-    form.b_lies_badly = !lehr_is(p->b_column_stride, 1) && !has_adjacent_terms(p, &form);
+    form.b_is_scattered = !lehr_is(p->b_column_stride, 1) && !has_adjacent_terms(p, &form);
     return form;
 }

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     lehr_axis_group batch, rows, terms; /* B varies along a batch, and not along the rows */
     lehr_operand_form a, b;
-    bool b_lies_badly; /* neither its columns nor its terms are adjacent */
+    bool b_is_scattered; /* neither its columns nor its terms are adjacent */
 } lehr_product_form;
 
 lehr_product_form lehr_product_form_of(const lehr_gpu_compilation *c, const lehr_kernel *k);

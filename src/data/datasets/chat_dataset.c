@@ -27,7 +27,7 @@ static bool read_conversation(void *user, json_t *conversation, int64_t line) {
     reader *r = user;
     lehr_chat_tokens tokens;
     if (!lehr_encode_conversation(r->chat, conversation, &tokens))
-        return lehr_blame_line(r->context, r->tokens->name, line);
+        return lehr_locate_error_at_line(r->context, r->tokens->name, line);
     const lehr_passage passage = {(int64_t)(r->tokens->span.size / sizeof(int32_t)),
                                   lehr_min(tokens.count - 1, r->max_length)};
     r->count++;

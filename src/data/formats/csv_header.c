@@ -72,7 +72,7 @@ const char **lehr_csv_names(lehr_csv *csv, lehr_arena *arena, bool no_header, bo
     return lehr_failed(csv->context) ? NULL : names;
 }
 
-bool lehr_number_namesakes(lehr_arena *arena, const char **names, int count) {
+bool lehr_number_duplicate_names(lehr_arena *arena, const char **names, int count) {
     lehr_arena scratch = {.error = arena->error};
     lehr_map copies = {.arena = &scratch};
     for (const char **name = names; name < names + count; name++) {

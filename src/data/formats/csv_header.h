@@ -8,7 +8,7 @@
  * failure, as when the first row is data. */
 const char **lehr_csv_names(lehr_csv *csv, lehr_arena *arena, bool no_header, bool reads_as_0_1);
 /* Makes a second "a" into "a.1", as pandas does. */
-bool lehr_number_namesakes(lehr_arena *arena, const char **names, int count);
+bool lehr_number_duplicate_names(lehr_arena *arena, const char **names, int count);
 
 /* Whether the name is the prefix and then a number. */
 bool lehr_is_numbered(const char *name, const char *prefix);

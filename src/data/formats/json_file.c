@@ -1,6 +1,7 @@
 #include "data/formats/json_file.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/utf8.h"
 #include "data/formats/text_file.h"
@@ -72,6 +73,16 @@ json_t *lehr_json_appended(json_t *list, json_t *item) {
         return list;
     json_decref(list);
     return NULL;
+}
+
+const char *lehr_dump_json(lehr_context *context, json_t *root, size_t flags) {
+    char *dumped = json_dumps(root, flags);
+    const char *text = dumped ? lehr_format(&context->arena, "%s\n", dumped) : NULL;
+    if (!dumped)
+        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory; free some");
+    free(dumped);
+    json_decref(root);
+    return lehr_failed(context) ? NULL : text;
 }
 
 json_t *lehr_name_json(const char *name) {

@@ -17,6 +17,10 @@ json_t *lehr_read_python_json(lehr_context *context, const char *path);
 
 /* Appends the item and returns the list, taking ownership of both; NULL if either is NULL, or if out of memory. */
 json_t *lehr_json_appended(json_t *list, json_t *item);
+/* Serialises `root` with Jansson's `flags` and a final line feed, into the context's arena. It releases `root`, which
+ * may be NULL. NULL on failure. */
+const char *lehr_dump_json(lehr_context *context, json_t *root, size_t flags);
+
 /* A string, or for a name that is not UTF-8 the list of its bytes; null for NULL. */
 json_t *lehr_name_json(const char *name);
 /* Reads that back. NULL for any other value, and on failure. */

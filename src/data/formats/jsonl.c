@@ -59,7 +59,7 @@ bool lehr_read_jsonl(lehr_context *context, const char *path, size_t flags, lehr
     return ok;
 }
 
-bool lehr_blame_line(lehr_context *context, const char *path, int64_t line) {
+bool lehr_locate_error_at_line(lehr_context *context, const char *path, int64_t line) {
     const lehr_status status = lehr_take_status(context);
     return lehr_fail(context, status, "%s:%" PRId64 ": %s", path, line, lehr_error_message(context));
 }

@@ -10,6 +10,6 @@ typedef bool lehr_jsonl_visitor(void *user, json_t *object, int64_t line);
 /* Visits the object of each line that is not empty. `flags` are Jansson's, for decoding. */
 bool lehr_read_jsonl(lehr_context *context, const char *path, size_t flags, lehr_jsonl_visitor *visit, void *user);
 /* Puts "PATH:LINE: " before the pending error. Always false. */
-bool lehr_blame_line(lehr_context *context, const char *path, int64_t line);
+bool lehr_locate_error_at_line(lehr_context *context, const char *path, int64_t line);
 
 #endif

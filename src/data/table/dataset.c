@@ -192,7 +192,7 @@ static bool warn_of_outliers(const lehr_frame *f, int i) {
     return first != NULL;
 }
 
-void lehr_warn_of_novelties(const lehr_frame *f) {
+void lehr_warn_of_unseen_values(const lehr_frame *f) {
     for (int i = 0, warnings = 0; i < f->schema->inputs.count && warnings < MAX_WARNINGS; i++) {
         const lehr_column_kind kind = f->columns.at[i].column->kind;
         if (kind != LEHR_COLUMN_BOOLEAN)

@@ -66,7 +66,7 @@ static bool name_columns(lehr_survey *s) {
     f->names = lehr_csv_names(&f->csv, arena, f->options.no_header, false);
     for (int i = 0; f->names && i < f->csv.width; i++)
         f->names[i] = *f->names[i] ? lehr_composed(arena, f->names[i]) : lehr_format(arena, "Unnamed: %d", i);
-    if (!f->names || !lehr_number_namesakes(arena, f->names, f->csv.width))
+    if (!f->names || !lehr_number_duplicate_names(arena, f->names, f->csv.width))
         return false;
     s->place_of_name = s->place_of_likeness = (lehr_map){.arena = s->arena};
     for (const char **name = f->names; name < f->names + f->csv.width; name++) {
@@ -140,7 +140,7 @@ static bool settle_conventions(const lehr_survey *s) {
 
 static bool read_columns(lehr_survey *s) {
     lehr_frame *f = s->frame;
-    s->columns = LEHR_NEW(s->arena, lehr_census, f->csv.width);
+    s->columns = LEHR_NEW(s->arena, lehr_column_survey, f->csv.width);
     bool *is_taken = LEHR_NEW(s->arena, bool, f->csv.width);
     if (!s->columns || !is_taken || !name_columns(s) || (f->is_origin && !lehr_infer_schema(s)) ||
         !find_columns(s, f->schema->inputs, is_taken) ||

@@ -99,6 +99,6 @@ bool lehr_fit_schema(lehr_frame *frame, const lehr_dataset *train, int64_t max_c
 /* Looks up the frame's words in its fitted schema. */
 bool lehr_bind_frame(lehr_frame *frame);
 /* Warns of the categories and numbers of a bound frame that are unlike any in training. */
-void lehr_warn_of_novelties(const lehr_frame *frame);
+void lehr_warn_of_unseen_values(const lehr_frame *frame);
 
 #endif

@@ -48,26 +48,26 @@ static bool is_named_as_identifier(const char *name) {
 
 /* Cells. */
 
-static int64_t count_present(const lehr_census *c) {
+static int64_t count_present(const lehr_column_survey *c) {
     return c->cells[LEHR_CELL_NUMBER] + c->cells[LEHR_CELL_DATE] + c->cells[LEHR_CELL_BOOLEAN] +
            c->cells[LEHR_CELL_WORD];
 }
 
-static int count_spellings(const lehr_census *c, lehr_cell_kind kind) {
+static int count_spellings(const lehr_column_survey *c, lehr_cell_kind kind) {
     int count = 0;
     LEHR_EACH (spelling, c->spellings)
         count += (*spelling)->kind == kind;
     return count;
 }
 
-static bool has_fractions(const lehr_census *c) {
+static bool has_fractions(const lehr_column_survey *c) {
     const bool is_clear = c->numbers.needs[0] + c->numbers.needs[1] > 0;
     return is_clear ? c->has_fractions[c->numbers.needs[1] > c->numbers.needs[0]] : c->numbers.doubtful.bytes != NULL;
 }
 
 /* A few stray words among many different numbers or dates are mistakes, which the second pass names. Taken for
  * categories, the column would lose its meaning unnoticed. */
-static bool is_mostly(const lehr_census *c, lehr_cell_kind kind) {
+static bool is_mostly(const lehr_column_survey *c, lehr_cell_kind kind) {
     const int64_t count = c->cells[kind], others = count_present(c) - count;
     const int values = count_spellings(c, kind);
     if (count == 0 || others == 0)
@@ -79,14 +79,14 @@ static bool is_mostly(const lehr_census *c, lehr_cell_kind kind) {
 }
 
 /* A word that follows only some of the numbers, as in "2 million", is no unit. */
-static const char *unit_of(const lehr_survey *s, const lehr_census *c) {
+static const char *unit_of(const lehr_survey *s, const lehr_column_survey *c) {
     const bool counts =
         lehr_is_currency(c->unit) || lehr_span_is(c->unit, "%") || 2 * c->with_unit > c->cells[LEHR_CELL_NUMBER];
     return counts ? lehr_format(&s->frame->context->arena, "%.*s", LEHR_SHOW(c->unit)) : "";
 }
 
 lehr_column lehr_column_of_cells(const lehr_survey *s, int place) {
-    const lehr_census *c = &s->columns[place];
+    const lehr_column_survey *c = &s->columns[place];
     const bool is_boolean =
         c->cells[LEHR_CELL_BOOLEAN] > 0 && c->cells[LEHR_CELL_DATE] + c->cells[LEHR_CELL_WORD] == 0 &&
         (c->cells[LEHR_CELL_NUMBER] == 0 || (c->lowest >= 0 && c->highest <= 1 && !has_fractions(c)));
@@ -97,13 +97,13 @@ lehr_column lehr_column_of_cells(const lehr_survey *s, int place) {
     return (lehr_column){s->frame->names[place], kind, unit_of(s, c), LEHR_NO_CONVENTION, c->has_time};
 }
 
-bool lehr_is_unique(const lehr_survey *s, const lehr_census *c) {
+bool lehr_is_unique(const lehr_survey *s, const lehr_column_survey *c) {
     return 10 * (int64_t)c->spellings.count > 9 * c->listed && 2 * count_present(c) > s->rows;
 }
 
 /* Whole numbers that fill their range, or lie too close together to be all different by chance: n of them in a range
  * of r are so with a probability of about exp(-n^2 / 2r). Years are data. */
-static bool counts_rows(const lehr_survey *s, const lehr_census *c) {
+static bool counts_rows(const lehr_survey *s, const lehr_column_survey *c) {
     const double n = (double)s->rows, range = c->highest - c->lowest + 1;
     if (c->cells[LEHR_CELL_NUMBER] < s->rows || c->spellings.count < c->listed || c->lowest < 0 || range < n ||
         (c->lowest >= FIRST_YEAR && c->highest <= LAST_YEAR))
@@ -111,7 +111,7 @@ static bool counts_rows(const lehr_survey *s, const lehr_census *c) {
     return (range == n && n >= SHORTEST_COUNTER) || (range <= 10 * n && range <= n * n / 20);
 }
 
-static bool holds_sentences(const lehr_census *c) {
+static bool holds_sentences(const lehr_column_survey *c) {
     int64_t spaces = 0;
     LEHR_EACH (spelling, c->spellings)
         for (size_t i = 0; i < (*spelling)->cell.size; i++)
@@ -125,12 +125,12 @@ typedef struct {
     bool is_listed, is_ignored, is_category, is_number;
 } wishes;
 
-static bool holds_whole_numbers(const lehr_census *c, const lehr_column *column) {
+static bool holds_whole_numbers(const lehr_column_survey *c, const lehr_column *column) {
     return column->kind == LEHR_COLUMN_NUMBER && !has_fractions(c) && !*column->unit;
 }
 
 /* The column's own kind if it is a feature, and otherwise why it is none. */
-static lehr_column_kind screen(const lehr_survey *s, const lehr_census *c, const lehr_column *column) {
+static lehr_column_kind screen(const lehr_survey *s, const lehr_column_survey *c, const lehr_column *column) {
     const bool is_unique = lehr_is_unique(s, c);
     if (count_present(c) == 0)
         return LEHR_COLUMN_EMPTY;
@@ -146,7 +146,7 @@ static lehr_column_kind screen(const lehr_survey *s, const lehr_census *c, const
 }
 
 static lehr_column infer_input(const lehr_survey *s, int place, wishes w) {
-    const lehr_census *c = &s->columns[place];
+    const lehr_column_survey *c = &s->columns[place];
     lehr_column column = lehr_column_of_cells(s, place);
     const bool is_code = holds_whole_numbers(c, &column) && (c->has_leading_zeros || is_named_as_code(column.name));
     if (w.is_number)

@@ -49,13 +49,7 @@ const char *lehr_schema_text(lehr_context *context, const lehr_schema *schema) {
                              lehr_task_names[schema->task], "separator", (char[]){schema->separator, '\0'}, "rows",
                              (json_int_t)schema->rows, "targets", columns_json(schema->targets), "inputs",
                              columns_json(schema->inputs), "left_out", columns_json(schema->left_out));
-    char *dumped = json_dumps(root, JSON_INDENT(1));
-    const char *text = dumped ? lehr_format(&context->arena, "%s\n", dumped) : NULL;
-    if (!dumped)
-        lehr_fail(context, LEHR_ERROR_MEMORY, "out of memory; free some");
-    free(dumped);
-    json_decref(root);
-    return lehr_failed(context) ? NULL : text;
+    return lehr_dump_json(context, root, JSON_INDENT(1));
 }
 
 /* Reading. Each gives false if the JSON is damaged. */

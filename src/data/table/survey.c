@@ -20,14 +20,14 @@ static void weigh(lehr_evidence *evidence, const lehr_reading *r, lehr_span cell
 }
 
 /* Two currencies are still numbers, which the second pass refuses. */
-static bool takes_unit(lehr_census *c, lehr_span unit) {
+static bool takes_unit(lehr_column_survey *c, lehr_span unit) {
     c->unit = c->unit.size > 0 ? c->unit : unit;
     const bool is_same = lehr_is_same_span(unit, c->unit);
     c->with_unit += is_same;
     return is_same || (lehr_is_currency(unit) && lehr_is_currency(c->unit));
 }
 
-static void count_number(lehr_census *c, const lehr_reading *r) {
+static void count_number(lehr_column_survey *c, const lehr_reading *r) {
     const double value = r->value[isnan(r->value[LEHR_DECIMAL_POINT])];
     c->lowest = c->cells[LEHR_CELL_NUMBER] == 0 || value < c->lowest ? value : c->lowest;
     c->highest = c->cells[LEHR_CELL_NUMBER] == 0 || value > c->highest ? value : c->highest;
@@ -36,7 +36,7 @@ static void count_number(lehr_census *c, const lehr_reading *r) {
         c->has_fractions[i] |= r->value[i] > floor(r->value[i]);
 }
 
-static lehr_cell_kind classify(const lehr_survey *s, lehr_census *c, lehr_span cell, int64_t line) {
+static lehr_cell_kind classify(const lehr_survey *s, lehr_column_survey *c, lehr_span cell, int64_t line) {
     lehr_reading r;
     if (cell.size == 0 || (s->frame->options.missing && lehr_is_missing_in(s->frame, cell)))
         return LEHR_CELL_MISSING;
@@ -57,7 +57,7 @@ static lehr_cell_kind classify(const lehr_survey *s, lehr_census *c, lehr_span c
 }
 
 /* Numbers that are many, and often repeated, are neither codes nor identifiers. */
-static bool has_enough_spellings(const lehr_survey *s, const lehr_census *c) {
+static bool has_enough_spellings(const lehr_survey *s, const lehr_column_survey *c) {
     const int count = c->spellings.count;
     if (c->is_target && (s->frame->options.task == LEHR_TASK_CLASSIFICATION || c->cells[LEHR_CELL_NUMBER] == 0))
         return count >= MAX_CLASSES;
@@ -65,7 +65,7 @@ static bool has_enough_spellings(const lehr_survey *s, const lehr_census *c) {
                                       c->cells[LEHR_CELL_NUMBER] > 0 && c->listed > count + count / 4);
 }
 
-static void list_spelling(const lehr_survey *s, lehr_census *c, lehr_spelling *known, lehr_span cell,
+static void list_spelling(const lehr_survey *s, lehr_column_survey *c, lehr_spelling *known, lehr_span cell,
                           lehr_cell_kind kind) {
     if (!known) {
         void **slot = lehr_map_slot(&c->spelling_of_cell, cell.bytes, cell.size);
@@ -78,7 +78,7 @@ static void list_spelling(const lehr_survey *s, lehr_census *c, lehr_spelling *k
     c->has_more_spellings = has_enough_spellings(s, c);
 }
 
-static void count_cell(const lehr_survey *s, lehr_census *c, lehr_span cell, int64_t line) {
+static void count_cell(const lehr_survey *s, lehr_column_survey *c, lehr_span cell, int64_t line) {
     lehr_spelling *known = c->has_more_spellings ? NULL : lehr_map_find(&c->spelling_of_cell, cell.bytes, cell.size);
     const bool is_known = known && (known->kind != LEHR_CELL_NUMBER || c->unit.size == 0);
     const lehr_cell_kind kind = is_known ? known->kind : classify(s, c, cell, line);
@@ -88,7 +88,7 @@ static void count_cell(const lehr_survey *s, lehr_census *c, lehr_span cell, int
 }
 
 /* Many fractions, whose decimal mark is clear. The second pass refuses any later cell that is no number. */
-static bool is_settled(const lehr_census *c) {
+static bool is_settled(const lehr_column_survey *c) {
     const int mark = c->numbers.needs[LEHR_DECIMAL_COMMA] > 0;
     return !c->is_target && c->numbers.needs[mark] > 0 && c->numbers.needs[!mark] == 0 && c->has_fractions[mark] &&
            c->cells[LEHR_CELL_WORD] == 0 && c->spellings.count > FEW_NUMBERS;
@@ -120,7 +120,7 @@ bool lehr_survey_rows(lehr_survey *s) {
 /* A column of words may hold anything, and has no say. */
 static lehr_convention convention_of_file(const lehr_survey *s, bool of_dates) {
     bool is_needed[2] = {false, false};
-    for (const lehr_census *c = s->columns; c < s->columns + s->frame->csv.width; c++)
+    for (const lehr_column_survey *c = s->columns; c < s->columns + s->frame->csv.width; c++)
         for (int i = 0; i < 2 && c->cells[LEHR_CELL_WORD] == 0; i++)
             is_needed[i] |= (of_dates ? c->dates : c->numbers).needs[i] > 0;
     return is_needed[0] == is_needed[1] ? LEHR_NO_CONVENTION : (lehr_convention)is_needed[1];

@@ -44,12 +44,12 @@ typedef struct {
     lehr_map spelling_of_cell;
     int64_t listed;
     bool has_more_spellings;
-} lehr_census;
+} lehr_column_survey;
 
 typedef struct {
     lehr_frame *frame;
     lehr_arena *arena;
-    lehr_census *columns;                      /* one for each of the file's */
+    lehr_column_survey *columns;               /* one for each of the file's */
     lehr_map place_of_name, place_of_likeness; /* to a place among the frame's names */
     int64_t rows;
 } lehr_survey;
@@ -72,7 +72,7 @@ bool lehr_infer_targets(const lehr_survey *survey, const int *places, int count,
 /* The kind that a column's cells suggest, where it is to be used. */
 lehr_column lehr_column_of_cells(const lehr_survey *survey, int place);
 /* Whether nearly all of the column's cells are distinct. */
-bool lehr_is_unique(const lehr_survey *survey, const lehr_census *census);
+bool lehr_is_unique(const lehr_survey *survey, const lehr_column_survey *census);
 /* Whether the name has one of the words, as a word of its own: "id" is in "userID" and "id_2", and not in "idle". */
 bool lehr_name_has(const char *name, const char *const *words);
 

@@ -34,7 +34,7 @@ static double number_of(const lehr_spelling *spelling, lehr_convention conventio
 }
 
 /* Sorted. Of the spellings of one number, such as 1 and 1.0, the shortest stays. */
-static labels list_labels(const lehr_survey *s, const lehr_census *c, const lehr_column *column) {
+static labels list_labels(const lehr_survey *s, const lehr_column_survey *c, const lehr_column *column) {
     const bool are_numbers = c->cells[LEHR_CELL_WORD] + c->cells[LEHR_CELL_DATE] == 0 &&
                              (column->kind == LEHR_COLUMN_NUMBER || column->kind == LEHR_COLUMN_BOOLEAN);
     labels all = {0};
@@ -88,7 +88,7 @@ static void take_listed_classes(const lehr_survey *s, lehr_column *column) {
     }
 }
 
-static void take_classes(const lehr_survey *s, const lehr_census *c, labels all, lehr_column *column) {
+static void take_classes(const lehr_survey *s, const lehr_column_survey *c, labels all, lehr_column *column) {
     lehr_context *context = s->frame->context;
     column->kind = LEHR_COLUMN_CATEGORY;
     if (s->frame->options.classes) {
@@ -129,7 +129,7 @@ static bool are_evenly_numbered(labels all, int64_t rows) {
            all.at[all.count - 1].number - all.at[0].number + 1 == all.count;
 }
 
-static bool are_classes(const lehr_census *c, const lehr_column *column, labels all) {
+static bool are_classes(const lehr_column_survey *c, const lehr_column *column, labels all) {
     static const char *const of_classes[] = {"class", "label",   "category", "digit", "species",
                                              "type",  "cluster", "code",     "id",    NULL};
     static const char *const of_amounts[] = {"count",  "num",   "n",   "number", "quantity", "qty",
@@ -169,7 +169,8 @@ static lehr_task choose_task(const lehr_survey *s, const int *places, const lehr
     return LEHR_TASK_MULTILABEL;
 }
 
-static void fit_to_task(const lehr_survey *s, const lehr_census *c, labels found, lehr_task task, lehr_column *column) {
+static void fit_to_task(const lehr_survey *s, const lehr_column_survey *c, labels found, lehr_task task,
+                        lehr_column *column) {
     lehr_context *context = s->frame->context;
     if (task == LEHR_TASK_CLASSIFICATION)
         take_classes(s, c, found, column);

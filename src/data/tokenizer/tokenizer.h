@@ -46,7 +46,7 @@ struct lehr_tokenizer {
     bool takes_whole_words;           /* a word of the vocabulary is not merged */
     LEHR_LIST(int32_t) before, after; /* each text */
 
-    bool is_at_start;                   /* of the text that is being encoded */
+    bool is_at_start; /* of the text that is being encoded */
     /* the current piece: the normalizers alternate between two stores, and Metaspace writes the third */
     lehr_store *normalized[2], *marked;
     lehr_store *encoded;
