@@ -53,8 +53,8 @@ static void compute_parts(lehr_fuser *f, const lehr_node *n, lehr_transfer_step 
         start += part->count.code;
         lehr_pending_statement pending = lehr_pending_copy(f, n->in[i], part);
         pending.target = lehr_row_major();
-        if (lehr_gathers_weight(
-                n)) /* with the copy for an earlier gather, it would keep the whole alive from then on */
+        /* with the copy for an earlier gather, it would keep the whole alive from then on */
+        if (lehr_gathers_briefly(n))
             lehr_place_statement_alone(f, &pending, NULL, &(lehr_axes){0});
         else
             lehr_place_statement(f, &pending);

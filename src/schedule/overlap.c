@@ -81,6 +81,10 @@ static void mark_followers(const ordering *o) {
         o->follows_all_to_all[i] = is_finish(k) && k->kernel.transfer->node->op == &lehr_op_all_to_all;
         for (int j = 0; !lehr_is_transfer(&k->kernel) && j < k->needs.count; j++)
             o->follows_all_to_all[i] |= o->follows_all_to_all[k->needs.at[j]->position];
+        /* The kernel that writes this rank's piece brings the whole array into memory, so it keeps its place. */
+        for (int j = 0; is_start(k) && lehr_gathers_briefly(k->kernel.transfer->node) && j < k->needs.count; j++)
+            if (!lehr_is_transfer(&k->needs.at[j]->kernel))
+                o->follows_all_to_all[k->needs.at[j]->position] = false;
     }
 }
 
