@@ -1,8 +1,12 @@
 #!/usr/bin/env python3
-"""Time a training step of a recurrent model, a mixture of experts and a 3D U-Net: TrainStep beside eager PyTorch."""
+"""Time a training step of a recurrent model, a mixture of experts and a 3D U-Net: TrainStep beside eager PyTorch.
+
+With --falling, time a small transformer as one program, with an op that lehr lacks, and with a graph break.
+"""
 
 import argparse
 import copy
+import io
 import statistics
 import time
 from collections.abc import Callable
@@ -14,6 +18,8 @@ from torch import Tensor, nn
 import lehr
 
 Workload = tuple[nn.Module, Callable[..., Tensor], tuple[Tensor, ...]]
+Steps = dict[str, Callable[[], Tensor]]
+UNREAD = io.StringIO()
 
 
 class Recurrent(nn.Module):
@@ -48,6 +54,31 @@ class UNet(nn.Module):
         return self.head(self.last(torch.cat([x, self.up(self.middle(F.max_pool3d(x, 2)))], 1)))
 
 
+class Encoder(nn.Module):
+    """`midway` gives a factor for the hidden states after half of the layers."""
+
+    def __init__(self, midway: Callable[[Tensor], Tensor | float], width: int = 128) -> None:
+        super().__init__()
+        self.embedding, self.head, self.midway = nn.Embedding(1000, width), nn.Linear(width, 1000), midway
+        self.first, self.second = (
+            nn.TransformerEncoderLayer(width, 4, 4 * width, 0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(2)
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.first(self.embedding(tokens))
+        return self.head(self.second(x * self.midway(x))).flatten(0, 1)
+
+
+def with_missing_op(x: Tensor) -> Tensor:
+    return torch.linalg.matrix_exp(x[0, :4, :4] / 100)[0, 0]
+
+
+def with_graph_break(x: Tensor) -> float:
+    print(f"{x[0, 0, 0].item():.3f}", file=UNREAD)
+    return 1.0
+
+
 def entropy(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     return F.cross_entropy(model(x), y)
 
@@ -76,8 +107,15 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
-def steps_of(name: str) -> dict[str, Callable[[], Tensor]]:
-    model, loss_fn, batch = WORKLOADS[name]()
+FALLS: dict[str, Callable[[Tensor], Tensor | float]] = {
+    "whole": lambda x: 1.0,
+    "missing op": with_missing_op,
+    "graph break": with_graph_break,
+}
+
+
+def steps_of(model: nn.Module, loss_fn: Callable[..., Tensor], batch: tuple[Tensor, ...]) -> Steps:
+    """Each has run twice, since Dynamo compiles again when a number first changes."""
     twin = copy.deepcopy(model)
     optimizer = torch.optim.AdamW(twin.parameters())
     step = lehr.TrainStep(model, torch.optim.AdamW(model.parameters()), loss_fn)
@@ -89,34 +127,51 @@ def steps_of(name: str) -> dict[str, Callable[[], Tensor]]:
         optimizer.step()
         return loss.detach()
 
+    for _ in range(2):
+        torch.testing.assert_close(step(*batch), eager(), rtol=1e-2, atol=0)
     return {"eager": eager, "lehr": lambda: step(*batch)}
 
 
-def race(name: str, steps: dict[str, Callable[[], Tensor]], rounds: int) -> None:
-    """The two take turns, so that both meet the same load."""
-    seconds: dict[str, list[float]] = {route: [] for route in steps}
+def race(workloads: dict[str, Steps], rounds: int) -> dict[str, float]:
+    """Gives each speed-up. All take turns, so that they meet the same load."""
+    seconds: dict[str, list[list[float]]] = {name: [[] for _ in steps] for name, steps in workloads.items()}
     for _ in range(rounds):
-        losses = []
-        for route, step in steps.items():
-            start = time.perf_counter()
-            losses.append(step())
-            seconds[route].append(time.perf_counter() - start)
-        torch.testing.assert_close(*losses, rtol=1e-2, atol=0)
-    eager, ours = (1000 * statistics.median(times) for times in seconds.values())
-    print(f"{name}: eager {eager:.0f} ms, lehr {ours:.0f} ms, {eager / ours:.2f} times as fast", flush=True)
+        for name, steps in workloads.items():
+            losses = []
+            for step, times in zip(steps.values(), seconds[name]):
+                start = time.perf_counter()
+                losses.append(step())
+                times.append(time.perf_counter() - start)
+            torch.testing.assert_close(*losses, rtol=1e-2, atol=0)
+    speedups = {}
+    for name, of_routes in seconds.items():
+        eager, ours = (1000 * statistics.median(times) for times in of_routes)
+        speedups[name] = eager / ours
+        print(f"{name}: eager {eager:.1f} ms, lehr {ours:.1f} ms, {eager / ours:.2f} times as fast", flush=True)
+    return speedups
+
+
+def race_falls(rounds: int) -> None:
+    batch = (torch.randint(1000, (16, 128)), torch.randint(1000, (16 * 128,)))
+    speedups = race({name: steps_of(Encoder(midway), entropy, batch) for name, midway in FALLS.items()}, rounds)
+    whole = speedups.pop("whole")
+    for name, speedup in speedups.items():
+        of_time, of_speed = (1 - 1 / speedup) / (1 - 1 / whole), (speedup - 1) / (whole - 1)
+        print(f"with a {name} the step keeps {of_time:.0%} of the time saved, and {of_speed:.0%} of the speed gained")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--falling", action="store_true")
+    parser.add_argument("--rounds", type=int, help="5, or 30 with --falling")
     options = parser.parse_args()
     torch.manual_seed(0)
+    if options.falling:
+        race_falls(options.rounds or 30)
+        return
     for name in options.only or WORKLOADS:
-        steps = steps_of(name)
-        for step in steps.values():
-            step()
-        race(name, steps, options.rounds)
+        race({name: steps_of(*WORKLOADS[name]())}, options.rounds or 5)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from lehr._checkpoints import use_eager_checkpoints
 from lehr._composites import composites_kept_whole, drop_unused_attention_weights, is_stand_in
 from lehr._context import Error, Unsupported, count_fallback, warn
 from lehr._eager_calls import reveal
@@ -39,6 +40,7 @@ def _warn_of(fallback: Fallback) -> None:
 
 def _in_pytorch(module: fx.GraphModule) -> Callable[..., Any]:
     """Calling the module itself would print a traceback before it raises an error."""
+    use_eager_checkpoints(module)
     assert module.code  # Dynamo's module generates its forward method only when it is asked for that
     return module.forward
 
@@ -136,8 +138,6 @@ class _Compilation:
         allow_absent_tangents(joint.graph)
         staged = self._stage(joint, num_fwd_outputs)
         self.forward_output_count = num_fwd_outputs
-        if any("RECOMPUTE" in str(node.meta.get("recompute")) for node in joint.graph.nodes):
-            warn("checkpointing within a compiled graph saves no memory; compile the checkpointed function instead")
         backward = list(staged.host.nodes)[len(staged.forward) :]
         tensors, numbers = _saved_for_backward(staged, backward)
         inputs = staged.host.find_nodes(op="placeholder")

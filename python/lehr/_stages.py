@@ -17,11 +17,13 @@ import sympy
 import torch
 from torch import fx
 
+from lehr._checkpoints import checkpoint_of, has_checkpoints, set_checkpoint
 from lehr._composites import is_stand_in, operands_read
 from lehr._context import Error, Unsupported, context_for
 from lehr._gpu import gpu_of
 from lehr._graph import Graph, record
 from lehr._internals import detect_fake_mode, tree_leaves
+from lehr._library import lib
 from lehr._replay import Step
 from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import evaluate, expression, sources_of_symbols
@@ -121,6 +123,7 @@ class _Stager:
         self.arguments: list[fx.Node] = []  # of the step, on the host
         self.calls: list[fx.Node] = []  # of its stages
         self.is_stage_open = False
+        self.marks_checkpoints = has_checkpoints(source)  # until the forward pass ends
         self.has_releases = False  # of the open stage, which must then run within the forward pass
 
     def _read_symbols(self, inputs: list[fx.Node]) -> dict[sympy.Symbol, fx.Node]:
@@ -264,6 +267,8 @@ class _Stager:
         for node in nodes:
             if node.op in ("placeholder", "get_attr", "output") or is_plain_number(node) or is_check_of_metadata(node):
                 continue
+            if self.marks_checkpoints:
+                set_checkpoint(self.graph, checkpoint_of(node))
             try:
                 self._visit(node)
             except Error as error:
@@ -275,6 +280,10 @@ class _Stager:
     def end_forward(self, outputs: Sequence[Any]) -> None:
         self.staged.forward_outputs = [*self.fetch([*outputs], ends_stage=True)]
         self.staged.forward = list(self.host.nodes)
+        if self.marks_checkpoints:
+            set_checkpoint(self.graph, 0)
+            lib.lehr_begin_backward(self.graph.pointer)
+            self.marks_checkpoints = False
         self.on_host = {
             node: copy for node, copy in self.on_host.items() if node.op == "placeholder" or not _is_free(node)
         }

@@ -17,11 +17,13 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
+from lehr._checkpoints import allowing_side_effects
 from lehr._composites import intercepting
 from lehr._context import count_fallback, warn
 from lehr._idle_flags import drop_idle_flags
 from lehr._internals import InstructionTranslator, VariableBuilder, at_import
 from lehr._library import lib
+from lehr._sharded_layers import report_sharded_layers
 
 aten = torch.ops.aten
 _library = torch.library.Library("lehr", "FRAGMENT")
@@ -113,6 +115,7 @@ def _prepare_recorded_outputs(model: nn.Module) -> None:
 
 def _wrap_module(usual: Callable[..., Any], builder: Any, module: nn.Module) -> Any:
     _prepare_recorded_outputs(module)
+    report_sharded_layers(module)
     if not isinstance(module, nn.RNNBase):
         return usual(builder, module)
     if obstacle := _obstacle_of(module, builder.tx.output.root_tx.f_locals.values()):
@@ -194,6 +197,24 @@ def _dropping_idle_flags(output: Any) -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(output, name, check)
 
 
+def _formatting_floats_later() -> contextlib.AbstractContextManager[Any]:
+    """As in f"{loss.item():.3f}". Dynamo would fail on that, and with no format compile again for each value."""
+    converter = torch._dynamo.symbolic_convert
+    translators, symbolic = converter.InstructionTranslatorBase, converter.SymNodeVariable
+    usual = getattr(translators, "_format_value", None)
+    if usual is None:
+        return contextlib.nullcontext()
+
+    def format_value(translator: Any, *rest: Any) -> None:
+        """With no class for its special case to match, Dynamo formats the value when the frame runs."""
+        value = translator.stack[-1]
+        is_float = isinstance(value, symbolic) and value.python_type() is float
+        with mock.patch.object(converter, "SymNodeVariable", () if is_float else symbolic):
+            usual(translator, *rest)
+
+    return mock.patch.object(translators, "_format_value", format_value)
+
+
 @contextlib.contextmanager
 def _compiling_frame(usual: Callable[..., Any], translator: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
@@ -201,6 +222,8 @@ def _compiling_frame(usual: Callable[..., Any], translator: Any) -> Iterator[Non
             wrap_module = functools.partial(_wrap_module, VariableBuilder.wrap_module)
             stack.enter_context(mock.patch.object(VariableBuilder, "wrap_module", lambda *both: wrap_module(*both)))
             stack.enter_context(_postponing_advice())
+            stack.enter_context(_formatting_floats_later())
+            stack.enter_context(allowing_side_effects())
             stack.enter_context(_dropping_idle_flags(translator.output))
             for original, substitute in _substitutes():
                 stack.enter_context(intercepting(original, substitute))

@@ -90,6 +90,8 @@ def _fault_of_call(node: fx.Node) -> str | None:
         return "a fractional scale factor that keeps or doubles a size"
     if name in ("multi_margin_loss", "multilabel_margin_loss"):  # their kernels pass over a NaN
         return f"{name} as its kernel computes it"
+    if name == "ormqr":  # it runs in PyTorch anyway, and its gradient magnifies any other rounding
+        return "the gradient of ormqr"
     if name == "prod" and getattr(_example(node), "requires_grad", False):  # autograd's formula branches on the data
         return "the gradient of prod"
     return None
@@ -116,6 +118,16 @@ def _remove_idle_dropout(module: fx.GraphModule) -> None:
 
 def _calls(module: fx.GraphModule) -> Iterator[fx.Node]:
     return (node for node in module.graph.nodes if node.op in ("call_function", "call_method"))
+
+
+def writes_to_inputs(captured: fx.GraphModule) -> bool:
+    for node in _calls(captured):
+        arguments = _arguments(node)
+        keeps_statistics = arguments.get("training") or arguments.get("use_input_stats")
+        written = [*_written_by(node), *filter(None, [keeps_statistics and arguments.get("running_mean")])]
+        if any(base.op == "placeholder" for x in written for base in _with_bases(x)):
+            return True
+    return False
 
 
 def hide_untraceable_calls(captured: fx.GraphModule) -> None:

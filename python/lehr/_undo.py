@@ -35,8 +35,11 @@ class Undo:
         if is_plain and not tensor.is_meta and 0 not in tensor.stride() and id(tensor) not in self._tensors:
             self._tensors[id(tensor)] = (tensor, tensor.detach().clone())
 
-    def keep_module(self, module: nn.Module) -> None:
+    def keep_attributes(self, module: nn.Module) -> None:
         self._tables += [(table, dict(table)) for table in (vars(module), module._buffers, module._parameters)]
+
+    def keep_module(self, module: nn.Module) -> None:
+        self.keep_attributes(module)
         for buffer in module.buffers(recurse=False):
             self.keep(buffer)
 

@@ -15,6 +15,7 @@ typedef struct {
     const char *module, *file;
     int line;
     bool backward;
+    int checkpoint; /* the number of the one that it lies in; 0 for none */
 } lehr_place;
 
 struct lehr_node {

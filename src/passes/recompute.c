@@ -1,5 +1,6 @@
-/* Trades time for memory. The forward pass is cut into segments where little passes from one to the next. Of the
- * earlier segments only that little is kept, and the backward pass computes each again when it gets there.
+/* Trades time for memory. The forward pass is cut into segments: the user's checkpoints or, under a memory budget,
+ * stretches between which little passes. Only what passes is kept, and the backward pass computes each segment again
+ * when it gets there.
  *   before                         after
  *   %1 = f %0                      %1 = f %0
  *   %2 = g %1     (a cut)          %2 = g %1
@@ -33,6 +34,12 @@ typedef struct {
 } planner;
 
 static bool takes_memory(const lehr_node *n) { return n->op->kind == LEHR_OP_KERNEL || n->op->kind == LEHR_OP_ROUTINE; }
+
+static bool is_checkpointed(const lehr_node *n) { return n->place.checkpoint && !n->place.backward; }
+
+static bool reads_repeats(const planner *p, const lehr_node *n) {
+    return n->place.backward && n->id >= p->forward_count;
+}
 
 static void measure(planner *p, const lehr_graph *g) {
     int64_t *symbols = LEHR_NEW(g->arena, int64_t, g->sizes->symbol_count);
@@ -97,6 +104,25 @@ static void choose_segments(const planner *p, lehr_arena *arena, double share) {
     }
 }
 
+/* A node that the forward pass reads from outside its checkpoint is kept. */
+static void follow_checkpoints(const planner *p, const lehr_graph *g) {
+    for (int id = p->forward_count - 1, checkpoint = 0, end = 0; id >= 0; id--) {
+        const lehr_node *n = p->nodes[id];
+        if (n->place.checkpoint && n->place.checkpoint != checkpoint) {
+            checkpoint = n->place.checkpoint;
+            end = id + 1;
+        }
+        if (n->place.checkpoint && may_repeat(p, n))
+            p->end_of[id] = end;
+    }
+    LEHR_EACH (node, g->nodes) {
+        const lehr_node *n = *node;
+        for (int i = 0; !reads_repeats(p, n) && i < n->in_count; i++)
+            if (n->in[i]->id < p->forward_count && n->in[i]->place.checkpoint != n->place.checkpoint)
+                p->end_of[n->in[i]->id] = 0;
+    }
+}
+
 static const lehr_node *add_copy(lehr_graph *g, const planner *p, const lehr_node *old, lehr_node copy, bool repeats) {
     const lehr_node **in = lehr_arena_copy(g->arena, copy.in, (size_t)copy.in_count * sizeof(lehr_node *));
     for (int i = 0; repeats && i < copy.in_count; i++)
@@ -119,20 +145,29 @@ static void add_segment(lehr_graph *g, const planner *p, int end) {
 static lehr_value read_repeats(lehr_graph *g, const lehr_node *n, void *state) {
     const planner *p = state;
     const lehr_node *old = p->nodes[n->id];
-    for (int i = 0; n->place.backward && i < n->in_count; i++) {
+    for (int i = 0; reads_repeats(p, old) && i < n->in_count; i++) {
         const int id = old->in[i]->id;
         if (id < p->forward_count && p->end_of[id] && !p->repeat[id])
             add_segment(g, p, p->end_of[id]);
     }
-    const lehr_node *copy = add_copy(g, p, old, *n, n->place.backward);
+    const lehr_node *copy = add_copy(g, p, old, *n, reads_repeats(p, old));
     if (old->id < p->forward_count)
         p->image[old->id] = copy;
     return copy->out;
 }
 
+/* Zero if there is no checkpoint. */
+static int end_of_checkpoints(const lehr_graph *g) {
+    int end = g->nodes.count;
+    while (end > 0 && !is_checkpointed(g->nodes.at[end - 1]))
+        end--;
+    return end;
+}
+
 void lehr_recompute(lehr_graph *g) {
     *g = lehr_graph_copy(g, g->arena); /* without dead nodes, which would count as readers */
-    planner p = {.nodes = g->nodes.at};
+    planner p = {.nodes = g->nodes.at, .forward_count = end_of_checkpoints(g)};
+    const bool has_checkpoints = p.forward_count > 0;
     while (p.forward_count < g->nodes.count && !p.nodes[p.forward_count]->place.backward)
         p.forward_count++;
     p.elements = LEHR_NEW(g->arena, double, p.forward_count);
@@ -142,6 +177,9 @@ void lehr_recompute(lehr_graph *g) {
     p.image = LEHR_NEW(g->arena, const lehr_node *, p.forward_count);
     p.repeat = LEHR_NEW(g->arena, const lehr_node *, p.forward_count);
     measure(&p, g);
-    choose_segments(&p, g->arena, (double)g->recompute_level / LEHR_MAX_RECOMPUTE_LEVEL);
+    if (has_checkpoints)
+        follow_checkpoints(&p, g);
+    else
+        choose_segments(&p, g->arena, (double)g->recompute_level / LEHR_MAX_RECOMPUTE_LEVEL);
     lehr_rewrite(g, read_repeats, &p, LEHR_KEEP_EQUAL_NODES);
 }

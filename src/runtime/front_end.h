@@ -12,6 +12,7 @@
 #include <lehr/special.h>
 #include <lehr/step.h>
 
+#include "runtime/checkpointing.h"
 #include "runtime/shared_device.h"
 
 /* Macros do not survive the preprocessor. */

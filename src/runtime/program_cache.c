@@ -21,6 +21,9 @@ static lehr_words words_of(const lehr_graph *g, const lehr_context *context) {
     for (int id = 0; id < g->nodes.count; id++)
         if (live[id])
             lehr_node_words(g->arena, g->nodes.at[id], number, &words);
+    for (int id = 0; id < g->nodes.count; id++)
+        if (live[id] && g->nodes.at[id]->place.checkpoint)
+            LEHR_PUSH(g->arena, words, (int64_t)g->nodes.at[id]->place.checkpoint << 32 | number[id]);
     LEHR_PUSH(g->arena, words, g->outputs.count);
     LEHR_EACH (output, g->outputs)
         LEHR_PUSH(g->arena, words, number[(*output)->id]);

@@ -191,8 +191,7 @@ def test_checkpointing_inside_and_around(capfd):
         return F.linear(x, w).sigmoid() * 2
 
     inner = check(lambda x, w: checkpoint(block, x, w, use_reentrant=False).exp(), leaf(2, 3), leaf(4, 3))
-    (line,) = capfd.readouterr().err.splitlines()
-    assert "checkpointing within a compiled graph saves no memory" in line
+    assert capfd.readouterr().err == ""
     x, w = leaf(2, 3), leaf(4, 3)
     around = checkpoint(inner, x, w, use_reentrant=False)
     assert_close(torch.autograd.grad(around.sum(), w), torch.autograd.grad(block(x, w).exp().sum(), w))

@@ -68,3 +68,11 @@ def test_a_fully_sharded_model(one_rank):
         ours = [p.grad.full_tensor() for p in compiled.original.parameters()]
         assert_close(ours, [p.grad for p in compiled.reference.parameters()])
     assert compiled.graphs and not compiled.fallback_ops
+
+
+def test_sharded_layers_that_compile_nothing_cost_a_line(one_rank, one_line):
+    model, mesh = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), init_device_mesh("cpu", (1,))
+    for module in (model[0], model[2], model):
+        fully_shard(module, mesh=mesh)
+    torch.compile(model, backend="lehr")(torch.randn(3, 4)).sum().backward()
+    one_line("Linear under fully_shard runs in PyTorch")

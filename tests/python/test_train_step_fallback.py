@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 from twins import Twins, assert_close, batch, entropy, mlp
 
 import lehr
@@ -17,19 +16,18 @@ pytestmark = pytest.mark.usefixtures("missing_ops")
 class Reverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        return x.clone()
+        best = x.argmax(1)
+        ctx.mark_non_differentiable(best)
+        return x.clone(), best
 
     @staticmethod
-    def backward(ctx, grad):
+    def backward(ctx, grad, _):
         return -grad
 
 
-def reversed_gradient(model, x, y):
-    return F.cross_entropy(Reverse.apply(model(x)), y)
-
-
-def checkpointed(model, x, y):
-    return F.cross_entropy(checkpoint(model, x, use_reentrant=False), y)
+def two_results(model, x, y):
+    logits, _ = Reverse.apply(model(x))
+    return F.cross_entropy(logits, y)
 
 
 def hook_on_activation(model, x, y):
@@ -57,30 +55,22 @@ def untraceable_gradient(model, x, y):
     return model(x).prod(1).mean()
 
 
-def gradient_penalty(model, x, y):
-    x = x.clone().requires_grad_()
-    (gradient,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
-    return gradient.square().sum()
-
-
 def detach_in_place(model, x, y):
     return entropy(model, x, y) + model(x).detach_().sum()
 
 
-BACKEND, PYTORCH = "compiles forward and backward", "in PyTorch"
+BACKEND, PIECES, PYTORCH = "compiles forward and backward apart", "in pieces", "in PyTorch"
 
 
 @pytest.mark.parametrize(
     ("loss_fn", "level", "word"),
     [
-        (reversed_gradient, BACKEND, "autograd.Function"),
+        (two_results, BACKEND, "autograd.Function"),
         (missing_op, BACKEND, "erfinv"),
         (untraceable_gradient, BACKEND, "prod"),
-        (checkpointed, PYTORCH, "checkpoint"),
         (hook_on_activation, PYTORCH, "hook"),
-        (branch_on_data, PYTORCH, "test_train_step_fallback.py"),
+        (branch_on_data, PIECES, "test_train_step_fallback.py"),
         (write_behind_autograd, PYTORCH, "in place"),
-        (gradient_penalty, PYTORCH, "since"),
         (detach_in_place, PYTORCH, "detach_"),
     ],
 )
@@ -89,7 +79,7 @@ def test_in_the_loss_function(loss_fn, level, word, one_line):
     for _ in range(3):
         twins.train(*batch())
     one_line(level, word)
-    assert (lehr.stats()["graphs"] > before + 1) == (level == BACKEND)  # the update is one
+    assert (lehr.stats()["graphs"] > before + 1) == (level != PYTORCH)  # the update is one
     assert word != "erfinv" or "aten.erfinv" in lehr.stats()["fallback_ops"]
 
 

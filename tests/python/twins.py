@@ -1,5 +1,6 @@
 """A TrainStep beside the loop that it stands for, each on a copy of one model."""
 
+import contextlib
 import copy
 
 import torch
@@ -31,6 +32,13 @@ def adamw(model):
 
 def assert_close(ours, theirs):
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+@contextlib.contextmanager
+def counting_whole_steps(expected):
+    before = lehr.stats()["whole_steps"]
+    yield
+    assert lehr.stats()["whole_steps"] - before == expected
 
 
 def state_of(optimizer):

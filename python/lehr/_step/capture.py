@@ -10,6 +10,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -19,25 +20,32 @@ from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
 from lehr._internals import BackendCompilerFailed, TorchDynamoException, compiling, first_line
 from lehr._step.batch_axes import changing_axes_marked
+from lehr._step.interpreter import mark_score
 from lehr._step.known_calls import check_calls
 from lehr._step.obstacles import BackendCan
 from lehr._step.score import score_of
-from lehr._step.trace import Trace, mark_score, trace
+from lehr._step.trace import Trace, trace
 from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 
 Runner = Callable[[Trace, Sequence[Any]], Sequence[Any]]
 
 _MOST_GRAPHS = 32
 _DYNAMO_SETTINGS = {
-    "capture_scalar_outputs": True,
     "skip_nnmodule_hook_guards": False,
-    "suppress_errors": False,
     "optimize_ddp": False,
     "use_numpy_random_stream": True,  # or np.random would draw from PyTorch's generator
     "recompile_limit": 2 * _MOST_GRAPHS,  # ours comes first, with one line
 }
 _PRINTS_PARTIAL_GRAPHS = torch.__version__ < "2.8"
+_NOISY_LOGGERS = [
+    logging.getLogger(f"torch.{name}")
+    for name in ("_subclasses.fake_tensor", "_dynamo.convert_frame", "_dynamo.variables.tensor")
+]
 _serial_numbers = itertools.count()
+
+
+class GraphBreak(Unsupported):
+    """Dynamo cannot capture the loss as one graph, but may in pieces."""
 
 
 class Gap(BackendCan):
@@ -64,21 +72,23 @@ def _loss_and_mark(must_run: bool, loss_fn: Callable[..., Any], model: Any, args
     return result, mark_score(*score_of(result))
 
 
-def _own_copy(function: Callable[..., Any]) -> Callable[..., Any]:
+def own_copy(function: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo keeps its graphs with a function's code, and what it has learnt of sizes under its name."""
     code = function.__code__.replace(co_name=f"train_step_{next(_serial_numbers)}")
     return types.FunctionType(code, function.__globals__)
 
 
 @contextlib.contextmanager
-def _without_torchs_logs() -> Iterator[None]:
-    """A fake op logs a user's error with a traceback, before the ordinary run raises it."""
-    logger = logging.getLogger("torch._subclasses.fake_tensor")
-    was_disabled, logger.disabled = logger.disabled, True
+def without_torchs_logs() -> Iterator[None]:
+    """A fake op and Dynamo log a user's error with a traceback, before the ordinary run raises it."""
+    were_disabled = [logger.disabled for logger in _NOISY_LOGGERS]
     try:
+        for logger in _NOISY_LOGGERS:
+            logger.disabled = True
         yield
     finally:
-        logger.disabled = was_disabled
+        for logger, was_disabled in zip(_NOISY_LOGGERS, were_disabled):
+            logger.disabled = was_disabled
 
 
 @contextlib.contextmanager
@@ -106,6 +116,30 @@ def _ignoring_advice() -> dict[str, Any]:
     return {name: {*getattr(config, name), *filter(None, added)}}
 
 
+def dynamo_settings(allows_breaks: bool) -> dict[str, Any]:
+    """With breaks, a function that Dynamo fails on runs as it is, and so raises a user's error as the user knows it."""
+    own = {"capture_scalar_outputs": not allows_breaks, "suppress_errors": allows_breaks}
+    return _DYNAMO_SETTINGS | _ignoring_advice() | own
+
+
+def _check_no_gradient_is_set(output: Any, *_: Any) -> None:
+    """Takes Dynamo's OutputGraph. What a captured `backward()` gives would reach `p.grad` only after the update."""
+    for changes in output.side_effects.store_attr_mutations.values():
+        if "grad" in changes and changes["grad"].is_tensor():
+            raise torch._dynamo.exc.Unsupported("it calls backward, or sets a gradient")
+
+
+@contextlib.contextmanager
+def _capturing_autograd_grad() -> Iterator[None]:
+    """With `requires_grad_()` on an intermediate tensor, which only AOTAutograd loses. PyTorch 2.7 captures neither."""
+    graph, check = torch._dynamo.output_graph.OutputGraph, "_check_requires_grad_intermediate_outputs"
+    with contextlib.ExitStack() as stack:
+        if hasattr(graph, check):
+            stack.enter_context(mock.patch.object(graph, check, _check_no_gradient_is_set))
+            stack.enter_context(torch._dynamo.config.patch(trace_autograd_ops=True))
+        yield
+
+
 def _obstacle_of(error: Exception) -> Unsupported:
     if isinstance(error, BackendCompilerFailed):
         error = error.inner_exception
@@ -115,10 +149,10 @@ def _obstacle_of(error: Exception) -> Unsupported:
         return type(error)(str(error), error.op)  # without the frames, which hold the batch
     frames = [f for f in getattr(error, "real_stack", None) or () if not f.filename.startswith(torch.__path__[0])]
     where = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-    return Unsupported(f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}")
+    return GraphBreak(f"Dynamo cannot capture the loss as one graph: {first_line(error)}{where}")
 
 
-def _check_inputs(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
+def check_inputs(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
     """Dynamo makes Python's random numbers tensors, of a wrong dtype, and draws them before a call can be refused."""
     if any(node.name.startswith("random_value") for node in captured.graph.find_nodes(op="placeholder")):
         raise Unsupported("the loss draws from Python's random; torch.rand can be compiled")
@@ -127,13 +161,13 @@ def _check_inputs(captured: fx.GraphModule, inputs: Sequence[Any]) -> None:
             raise Unsupported(f"the loss uses a {type(x).__name__}")
 
 
-def _compile_by_backend(captured: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
+def compile_by_backend(captured: fx.GraphModule, inputs: Sequence[Any], warns: bool) -> Callable[..., Sequence[Any]]:
     """Raises Unsupported where the backend would only run Dynamo's graph, as the loss function is surer."""
     with contextlib.suppress(BackendCan):
-        check_calls(captured)
+        check_calls(captured, is_whole=False)
     hide_untraceable_calls(captured)
     make_traceable(captured)
-    return compile_graph(captured, inputs, warns=False)  # TrainStep has a line of its own
+    return compile_graph(captured, inputs, warns=warns)
 
 
 class _Backend:
@@ -147,8 +181,9 @@ class _Backend:
     def __call__(self, captured: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Sequence[Any]]:
         if next(self._graph_numbers) >= _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
-        _check_inputs(captured, inputs)
-        compiled = self._compile_whole(captured) if self.is_whole else _compile_by_backend(captured, inputs)
+        check_inputs(captured, inputs)
+        # TrainStep has a line of its own for an op that falls back.
+        compiled = self._compile_whole(captured) if self.is_whole else compile_by_backend(captured, inputs, warns=False)
 
         def run(*inputs: Any) -> Sequence[Any]:
             self.has_run = True
@@ -157,7 +192,7 @@ class _Backend:
         return run
 
     def _compile_whole(self, captured: fx.GraphModule) -> Callable[..., Sequence[Any]]:
-        check_calls(captured)
+        check_calls(captured, is_whole=True)
         try:
             make_traceable(captured)
         except Unsupported as fault:  # the backend can leave some such calls to PyTorch
@@ -180,10 +215,10 @@ class _Attempt:
         self._backend, self._marks_axes = backend, marks_axes
         self.obstacle: Unsupported | None = None  # Dynamo or the tracer gave up, and would only do so again
         with compiling():
-            function = _own_copy(_loss_and_mark if backend.is_whole else _loss)
+            function = own_copy(_loss_and_mark if backend.is_whole else _loss)
             self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
             self._if_compiled = torch._dynamo.run(function)
-            self._settings = _DYNAMO_SETTINGS | _ignoring_advice()
+            self._settings = dynamo_settings(allows_breaks=False)
 
     def __call__(self, runner: Runner | None, loss_fn: Any, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
         if self.obstacle:
@@ -207,8 +242,9 @@ class _Attempt:
         with (
             changing_axes_marked((args, kwargs) if self._marks_axes else ()),
             torch._dynamo.config.patch(self._settings),
-            _without_torchs_logs(),
+            without_torchs_logs(),
             _without_partial_graphs(),
+            _capturing_autograd_grad() if self._backend.is_whole else contextlib.nullcontext(),
         ):
             return self._compiled(True, loss_fn, model, args, kwargs)
 

@@ -41,6 +41,7 @@ TESTED_OPS = frozenset(f"aten.{name}" for name in f"{_MOVEMENT} {_ARITHMETIC} {_
 with at_import():
     _library = torch.library.Library("lehr", "FRAGMENT")
     _library.define("custom_gradient(Tensor seed, Tensor[] inputs, Tensor[] gradients) -> Tensor")
+    torch.library.register_fake("lehr::custom_gradient", lambda seed, *_: torch.empty_like(seed), lib=_library)
 
 
 def custom_gradient(graph: Graph, seed: Value, inputs: Sequence[Value], gradients: Sequence[Value]) -> Value:
@@ -61,7 +62,7 @@ def _is_differentiable(example: Any) -> bool:
     return any(x.is_floating_point() or x.is_complex() for x in tensors_in(example))
 
 
-def _passes_gradient(node: fx.Node) -> bool:
+def passes_gradient(node: fx.Node) -> bool:
     return node.target is not aten.detach.default and _is_differentiable(example_of(node))
 
 
@@ -69,7 +70,7 @@ def reached_from(loss: fx.Node) -> set[fx.Node]:
     """The nodes that the loss's gradient may flow to."""
     reached = {loss}
     for node in reversed(loss.graph.nodes):
-        if node in reached and _passes_gradient(node):
+        if node in reached and passes_gradient(node):
             reached.update(node.args[1] if op_name(node.target) == "lehr.custom_gradient" else node.all_input_nodes)
     return reached
 
@@ -77,10 +78,12 @@ def reached_from(loss: fx.Node) -> set[fx.Node]:
 def _is_tested(node: fx.Node, trained: set[fx.Node]) -> bool:
     if node.target is aten.cross_entropy_loss.default:  # lehr takes the classes' weights for constants
         return in_schema_order(node.target, node.args, node.kwargs)["weight"] not in trained
-    return node.target is operator.getitem or op_name(node.target) in TESTED_OPS
+    return (
+        node.target in (operator.getitem, torch.ops.lehr.custom_gradient.default) or op_name(node.target) in TESTED_OPS
+    )
 
 
-def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) -> fx.GraphModule:
+def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node], create_graph: bool) -> fx.GraphModule:
     """From the node's operands and the gradient of one of its results, to the gradients of `inputs`, or None."""
     operands = node.all_input_nodes
 
@@ -92,7 +95,9 @@ def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) ->
             args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
             y = node.target(*args, **kwargs)
             y = y if result is node else y[result.args[1]]
-            found = torch.autograd.grad(y, leaves, seed, allow_unused=True) if y.requires_grad else [None] * len(leaves)
+            if not y.requires_grad:
+                return [None] * len(leaves)
+            found = torch.autograd.grad(y, leaves, seed, allow_unused=True, create_graph=create_graph)
             return [None if gradient is None else gradient.from_functional() for gradient in found]
 
     examples = tree_map_only(torch.Tensor, torch.Tensor.detach, [example_of(x) for x in (*operands, result)])
@@ -102,22 +107,25 @@ def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) ->
         name = op_name(node.target)
         raise BackendCan(f"the gradient of {name} cannot be traced: {first_line(error)}", name) from None
     traced.graph.eliminate_dead_code()
+    for part in traced.graph.nodes:
+        if create_graph and part.target is aten.detach.default:  # autograd's way to save a result, whose history stays
+            part.target = aten.alias.default
     return traced
 
 
-def _add_call(graph: fx.Graph, target: Any, args: Any, like: fx.Node) -> fx.Node:
+def add_call(graph: fx.Graph, target: Any, args: Any, like: fx.Node) -> fx.Node:
     node = graph.call_function(target, args)
     node.meta = like.meta | {"val": example_of(like).detach()}
     return node
 
 
-def _inline(formula: fx.GraphModule, node: fx.Node, seed: fx.Node) -> list[fx.Node | None]:
+def inline(formula: fx.GraphModule, node: fx.Node, seed: fx.Node) -> list[fx.Node | None]:
     """The formula's own call of the op becomes the node, so that a random op draws only once."""
     graph = node.graph
     copies = dict(zip(formula.graph.find_nodes(op="placeholder"), (*node.all_input_nodes, seed), strict=True))
     for part in formula.graph.nodes:
         if part.op == "get_attr":
-            name = f"{seed.name}_{part.target}"
+            name = f"{node.name}_{seed.name}_{part.target}"
             setattr(graph.owning_module, name, getattr(formula, part.target))
             copies[part] = graph.get_attr(name)
             copies[part].meta = part.meta
@@ -130,7 +138,7 @@ def _inline(formula: fx.GraphModule, node: fx.Node, seed: fx.Node) -> list[fx.No
             if torch.Tag.nondeterministic_seeded in getattr(part.target, "tags", ()):
                 raise BackendCan(f"the gradient of {op_name(node.target)} draws random numbers", op_name(node.target))
             copies[part] = graph.node_copy(part, copies.__getitem__)
-            copies[part].meta["stack_trace"] = node.meta.get("stack_trace")
+            copies[part].meta |= {key: node.meta[key] for key in ("stack_trace", "custom") if key in node.meta}
     return list(fx.map_arg(formula.graph.output_node().args[0], copies.__getitem__))
 
 
@@ -148,15 +156,28 @@ def _signature(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) -> str
     )
 
 
+class Formulas:
+    """With `create_graph` they are those that autograd uses for a gradient that is differentiated again."""
+
+    def __init__(self, create_graph: bool) -> None:
+        self._create_graph = create_graph
+        self._traced: dict[str, fx.GraphModule] = {}
+
+    def of(self, node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) -> fx.GraphModule:
+        if (signature := _signature(node, result, inputs)) not in self._traced:
+            self._traced[signature] = _trace_formula(node, result, inputs, self._create_graph)
+        return self._traced[signature]
+
+
 def _use_formula(formula: fx.GraphModule, node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node]) -> fx.Node | None:
     """Puts a new node in the place of one of the op's results. Gives that node if a gradient flows through it."""
     graph, users = node.graph, list(result.users)
     with graph.inserting_before(result.next):
-        replacement = seed = _add_call(graph, aten.detach.default, (result,), result)
-        pairs = [pair for pair in zip(inputs, _inline(formula, node, seed)) if pair[1] is not None]
+        replacement = seed = add_call(graph, aten.detach.default, (result,), result)
+        pairs = [pair for pair in zip(inputs, inline(formula, node, seed)) if pair[1] is not None]
         if pairs:
             arguments = (seed, [x for x, _ in pairs], [gradient for _, gradient in pairs])
-            replacement = _add_call(graph, torch.ops.lehr.custom_gradient.default, arguments, result)
+            replacement = add_call(graph, torch.ops.lehr.custom_gradient.default, arguments, result)
     for user in users:
         user.replace_input_with(result, replacement)
     return replacement if pairs else None
@@ -165,18 +186,16 @@ def _use_formula(formula: fx.GraphModule, node: fx.Node, result: fx.Node, inputs
 def use_pytorchs_formulas(graph: fx.Graph, trained_inputs: Sequence[fx.Node]) -> None:
     """The graph is functional, and its first output is the loss. Call this within the fake mode of its examples."""
     reached, trained = reached_from(graph.output_node().args[0][0]), set(trained_inputs)
-    formulas: dict[str, fx.GraphModule] = {}
+    formulas = Formulas(create_graph=False)
     for node in list(graph.nodes):
         inputs = [x for x in node.all_input_nodes if x in trained]
-        if not inputs or node not in reached or not _passes_gradient(node):
+        if not inputs or node not in reached or not passes_gradient(node):
             continue
         if _is_tested(node, trained):
             trained.add(node)
             continue
         for result in [node] if isinstance(example_of(node), torch.Tensor) else list(node.users):
-            if result not in reached or not _passes_gradient(result):
+            if result not in reached or not passes_gradient(result):
                 continue
-            if (signature := _signature(node, result, inputs)) not in formulas:
-                formulas[signature] = _trace_formula(node, result, inputs)
-            if replacement := _use_formula(formulas[signature], node, result, inputs):
+            if replacement := _use_formula(formulas.of(node, result, inputs), node, result, inputs):
                 trained.add(replacement)

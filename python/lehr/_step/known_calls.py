@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import fx
 
+from lehr._checkpoints import is_checkpoint
 from lehr._context import Unsupported
 from lehr._step.obstacles import BackendCan
+from lehr._tracing_faults import writes_to_inputs
 from lehr._translate import source_line
 
 # All functions of these modules, and of those within them.
 _KNOWN_MODULES = (
-    *("_operator", "operator", "math", "builtins", "einops", "lehr._step.trace"),
+    *("_operator", "operator", "math", "builtins", "einops", "lehr._step.interpreter"),
     *("torch.functional", "torch.nn.functional", "torch.nn.attention", "torch.nn.modules.utils", "torch._numpy"),
     *("torch.masked._ops", "torch.signal"),
     *("torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft", "torch.fx.experimental"),
@@ -32,8 +36,6 @@ _OTHER_OPS = {
 }
 # For the warning, by a part of the call's name.
 _DESCRIPTIONS = {
-    "autograd_function": "an autograd.Function",
-    "FunctionCtx": "an autograd.Function",
     "checkpoint": "activation checkpointing",
     "hook": "a hook",
     "copy_data_": "an assignment to .data",
@@ -63,25 +65,64 @@ def _is_known(node: fx.Node) -> bool:
     return name in _KNOWN_NAMES or name.startswith("__") or hasattr(torch.ops.aten, name)
 
 
+def _place_of(node: fx.Node) -> str:
+    file, line = source_line(node)
+    return f" ({file}:{line})" if file else ""
+
+
 def _describe(node: fx.Node) -> str:
-    name, (file, line) = _name_of(node), source_line(node)
+    name = _name_of(node)
     name = "shallow_copy_data_" if name == "set_" else name  # PyTorch 2.7's way to write it
     what = next((words for part, words in _DESCRIPTIONS.items() if part in name), name)
-    return f"the loss uses {what}" + (f" ({file}:{line})" if file else "")
+    return f"the loss uses {what}{_place_of(node)}"
 
 
-def _backend_knows(node: fx.Node) -> bool:
-    """An autograd.Function that Dynamo has traced, or a custom op."""
+def _is_custom_op(node: fx.Node) -> bool:
     module = str(getattr(node.target, "__module__", ""))
-    is_custom_op = module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.higher_order")
-    return _name_of(node) in ("autograd_function_apply", "FunctionCtx") or is_custom_op
+    return module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.higher_order")
 
 
-def check_calls(module: fx.GraphModule) -> None:
+def _is_for_inner_gradient(node: fx.Node) -> bool:
+    """Only the whole step's interpreter takes these."""
+    return node.target is torch.autograd.grad or _name_of(node) in (
+        "requires_grad_",
+        "set_inplace_requires_grad_allowed",
+    )
+
+
+def _only_parameters_need_gradients(node: fx.Node) -> bool:
+    examples = (x.meta.get("example_value") for x in node.all_input_nodes)
+    wanting = [x for x in examples if getattr(x, "requires_grad", False)]
+    return bool(wanting) and all(isinstance(x, torch.nn.Parameter) for x in wanting)
+
+
+def _obstacles_of_checkpoint(node: fx.Node, body: fx.GraphModule) -> Iterator[Unsupported]:
+    where = _place_of(node)
+    if writes_to_inputs(body):
+        yield Unsupported(f"a checkpointed function changes a buffer or an input, which eager mode does twice{where}")
+    if node.kwargs.get("use_reentrant") is not False and _only_parameters_need_gradients(node):
+        yield Unsupported(f"a reentrant checkpoint has no input that requires a gradient, and so gives none{where}")
+    if "_checkpoint_context_fn" in body.meta:
+        yield BackendCan(f"a checkpoint has a context_fn{where}")
+
+
+def _obstacles(module: fx.GraphModule, is_whole: bool) -> Iterator[Unsupported]:
+    for node in module.graph.nodes:
+        if not node.op.startswith("call_") or _is_known(node) or _name_of(node) == "FunctionCtx":
+            continue
+        if is_checkpoint(node.target):
+            body = getattr(module, node.args[0].target)
+            yield from _obstacles_of_checkpoint(node, body)
+            yield from _obstacles(body, is_whole)
+        elif _name_of(node) == "autograd_function_apply":
+            for method in node.args[:2]:
+                inner = _obstacles(getattr(module, method.target), is_whole=False)
+                yield from (BackendCan(f"{obstacle} in an autograd.Function") for obstacle in inner)
+        elif not (is_whole and _is_for_inner_gradient(node)):
+            yield (BackendCan if _is_custom_op(node) else Unsupported)(_describe(node))
+
+
+def check_calls(module: fx.GraphModule, is_whole: bool) -> None:
     """Raises Unsupported, which is a BackendCan if the backend knows all calls that the whole step does not."""
-    unknown = [node for node in module.graph.nodes if node.op.startswith("call_") and not _is_known(node)]
-    for node in unknown:
-        if not _backend_knows(node):
-            raise Unsupported(_describe(node))
-    if unknown:
-        raise BackendCan(_describe(unknown[0]))
+    for obstacle in sorted(_obstacles(module, is_whole), key=lambda found: isinstance(found, BackendCan)):
+        raise obstacle

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
 
 from lehr._context import Error, Status
+from lehr._step.closures import needs_closure, step_with_closure
 from lehr._step.mirror import named_parameters, parameters_of
 from lehr._step.options import Options
 from lehr._step.ranks import Ranks, is_sharded, local_part
 
 _IN_THE_BATCH = "lower the learning rate, or look for NaN and infinity in the batch"
 _IN_THE_MODEL = "lower the learning rate, or look for a root or a logarithm of 0 in the model"
+
+# Runs a microbatch's forward and backward pass again, and gives its loss's sum and weight.
+Repeat = Callable[[], tuple[float, float]]
 
 
 def require_finite(number: float, what: str = "the loss", remedy: str = _IN_THE_BATCH) -> None:
@@ -39,8 +44,15 @@ class TorchUpdater:
     """Serves one update. The gradients of its microbatches add up in `p.grad`."""
 
     def __init__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, options: Options, ranks: Ranks | None
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        options: Options,
+        ranks: Ranks | None,
+        repeats: Sequence[Repeat],
     ) -> None:
+        """If the optimizer needs a closure, `repeats` will have an entry for each microbatch."""
+        self._repeats = repeats
         self._model, self._optimizer, self._options, self._ranks = model, optimizer, options, ranks
         self._sum = self._weight = 0.0
         self.grad_norm: float | None = None
@@ -55,6 +67,28 @@ class TorchUpdater:
             self._update(parameters_of(self._optimizer))
 
     def _update(self, parameters: Sequence[torch.Tensor]) -> None:
+        loss = self._finish_gradients(parameters)
+        if needs_closure(self._optimizer):
+            step_with_closure(self._optimizer, loss, lambda: self._evaluate_again(parameters))
+        else:
+            self._optimizer.step()
+        for p in parameters:
+            p.grad = None
+
+    def _evaluate_again(self, parameters: Sequence[torch.Tensor]) -> float:
+        self.drop()
+        try:
+            for repeat in self._repeats:
+                self.add(*repeat(), is_last=False)
+        except Exception:
+            self._sum = math.nan  # which every rank refuses
+            with contextlib.suppress(Error):
+                self._finish_gradients(parameters)
+            raise
+        return self._finish_gradients(parameters)
+
+    def _finish_gradients(self, parameters: Sequence[torch.Tensor]) -> float:
+        """Averages, checks and clips them. Gives the loss of all microbatches and ranks."""
         if self._ranks:
             self._exchange(self._ranks, parameters)
         require_finite(self._sum / self._weight if self._weight else math.nan)
@@ -74,9 +108,7 @@ class TorchUpdater:
         if limit := self._options.clip_grad_value:
             for p in used:
                 p.grad.clamp_(-limit, limit)
-        self._optimizer.step()
-        for p in parameters:
-            p.grad = None
+        return self._sum / self._weight
 
     def _require_finite_gradients(self, parameters: Sequence[torch.Tensor]) -> None:
         faults: Sequence[float] = [p.grad is not None and not _is_finite(p.grad) for p in parameters]

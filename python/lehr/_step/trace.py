@@ -6,9 +6,8 @@ rule for, since lehr's form of the whole is the faster and the more exact.
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,218 +15,26 @@ import sympy
 import torch
 from torch import fx
 
-from lehr._autocast import Autocast, autocast_as, autocast_off, cast_as_its_parts, current_autocast, within
+from lehr._autocast import autocast_off
 from lehr._context import Unsupported
 from lehr._internals import (
     FunctionalTensor,
     FunctionalTensorMode,
-    PropagateUnbackedSymInts,
-    TorchDispatchMode,
-    at_import,
-    decomposition_table,
     enable_python_dispatcher,
     make_fx,
     tree_map_only,
 )
 from lehr._layout import is_dense
-from lehr._rules import rule_for
 from lehr._step.gradients import reached_from, use_pytorchs_formulas
-from lehr._step.obstacles import BackendCan
+from lehr._step.inner_gradients import write_out_inner_gradients
+from lehr._step.interpreter import Interpreter, calls_autograd_grad
 from lehr._step.outputs import Output, View
-from lehr._step.score import Score
+from lehr._step.tracer import Memory, Tracer, composite_of
 from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import SYMBOLIC, Source, expression, sources_of_symbols
-from lehr._translate import in_schema_order, is_view, op_name, tensors_in
+from lehr._translate import is_view, op_name, tensors_in
 
 aten = torch.ops.aten
-_library = torch.library.Library("lehr_whole", "DEF")
-_STOPS: tuple[Any, ...] = (aten.detach.default, aten._local_scalar_dense.default)  # the second is item()
-_STOPS += tuple(getattr(aten, f"{name}_like").default for name in ("empty", "zeros", "ones", "full", "rand", "randn"))
-_composite_of: dict[torch._ops.OpOverload, torch._ops.OpOverload] = {}
-
-
-def mark_score(total: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """Shows in Dynamo's graph which of its values are the loss and its weight."""
-    return total.new_zeros(())
-
-
-with at_import():
-    torch.compiler.allow_in_graph(mark_score)
-
-
-@functools.cache
-def _opaque_twin(composite: torch._ops.OpOverload) -> torch._ops.OpOverload:
-    """An op of the same schema, which PyTorch knows no way to take apart."""
-    name = composite.__name__.replace(".", "_")
-    _library.define(name + "(" + str(composite._schema).split("(", 1)[1])
-    torch.library.register_fake(f"lehr_whole::{name}", composite.decompose, lib=_library)
-    twin = getattr(torch.ops.lehr_whole, name).default
-    _composite_of[twin] = composite
-    return twin
-
-
-def _stays_whole(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> bool:
-    if op is aten.dropout.default and not (arguments["train"] and arguments["p"] != 0):
-        return False  # it gives its operand itself, which may be written to next
-    has_aliases = any(formal.alias_info for formal in op._schema.arguments)
-    is_complex = any(tensor.is_complex() for tensor in tensors_in(arguments))
-    return not has_aliases and not is_complex and rule_for(op, False) is not None
-
-
-def _unify_sizes(op: torch._ops.OpOverload, arguments: dict[str, Any]) -> None:
-    """PyTorch does not check that per-pixel targets have the sizes of their logits, so these would stay two symbols."""
-    if op in (aten.cross_entropy_loss.default, aten.nll_loss2d_forward.default):
-        logits, target = arguments["self"], arguments["target"]
-        if logits.dim() == target.dim() + 1:
-            for size, wanted in zip(target.shape[1:], logits.shape[2:]):
-                torch._check(size == wanted)
-
-
-@dataclass(eq=False)
-class _Memory:
-    first: torch.Tensor  # the input, or the op's result, that all views of it come from
-    has_gradient: bool
-    is_written_through_data: bool = False
-
-
-@dataclass(frozen=True)
-class _View:
-    tensor: torch.Tensor  # kept alive, as it is known by its id
-    memory: _Memory
-    is_cut: bool  # by a detach, or by no_grad
-    is_data: bool = False  # it comes from `.data`, so autograd does not even count its writes
-
-
-class _Tracer(TorchDispatchMode):
-    """Runs below autograd, where composite ops arrive whole, and does the bookkeeping of gradients in its place."""
-
-    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
-        super().__init__()
-        self._views = {id(tensor): _View(tensor, _Memory(tensor, tensor.requires_grad), False) for tensor in inputs}
-        self._inputs = set(self._views)
-        self.newborn: set[int] = set()  # the tensors that the current call of Dynamo's graph has made
-        self.autocast: Autocast = {}  # around the current op; PyTorch turns it off while a mode runs
-
-    def memory_of(self, tensor: torch.Tensor) -> _Memory:
-        return self._view(tensor).memory
-
-    def note_data(self, tensor: torch.Tensor) -> None:
-        self._views[id(tensor)] = _View(tensor, self.memory_of(tensor), is_cut=True, is_data=True)
-
-    def _view(self, tensor: torch.Tensor) -> _View:
-        return self._views.setdefault(id(tensor), _View(tensor, _Memory(tensor, False), False))
-
-    def has_gradient(self, tensor: torch.Tensor) -> bool:
-        view = self._view(tensor)
-        return view.memory.has_gradient and not view.is_cut
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if op.namespace == "prim" or op in FunctionalTensor.metadata_fns:
-            return op(*args, **kwargs)
-        if op is aten.detach.default and id(args[0]) in self.newborn and not self.has_gradient(args[0]):
-            op = aten.alias.default  # how torch.zeros and its kin hand over their result, which may yet get a gradient
-        named = in_schema_order(op, args, kwargs)
-        _unify_sizes(op, named)
-        if op is aten.cudnn_batch_norm.default:  # its schema hides that it writes to the running statistics
-            with self._tracing_parts_of(op):
-                return decomposition_table[op](*args, **kwargs)
-        if op._can_decompose():
-            if _stays_whole(op, named):
-                with self._tracing_parts_of(op):
-                    named = cast_as_its_parts(op, named, self.autocast)
-                return self._run(_opaque_twin(op), (), named, named)
-            with self._tracing_parts_of(op):
-                parts = op.decompose(*args, **kwargs)
-            if parts is not NotImplemented:
-                return parts
-        return self._run(op, args, kwargs, named)
-
-    @contextlib.contextmanager
-    def _tracing_parts_of(self, op: torch._ops.OpOverload) -> Iterator[None]:
-        outer, self.autocast = self.autocast, within(op, self.autocast)
-        try:
-            with self, torch._C._AutoDispatchBelowAutograd(), autocast_as(self.autocast):
-                yield
-        finally:
-            self.autocast = outer
-
-    def _run(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, named: dict[str, Any]) -> Any:
-        aliased = [formal for formal in op._schema.arguments if formal.alias_info]
-        written = tensors_in([named[formal.name] for formal in aliased if formal.alias_info.is_write])
-        has_gradient = any(map(self.has_gradient, tensors_in(named)))
-        flows = has_gradient and torch.is_grad_enabled() and op not in _STOPS
-        if has_gradient and not flows:
-            self._check_writes(written, is_seen=False)
-            args, kwargs = tree_map_only(torch.Tensor, self._detached, (args, kwargs))
-        if torch.Tag.inplace_view in op.tags and any(id(target) in self._inputs for target in written):
-            raise Unsupported("the loss changes the shape of an input in place")
-        result = op(*args, **kwargs)
-        for tensor in tensors_in(result):
-            carries = flows and (tensor.is_floating_point() or tensor.is_complex())
-            if any(tensor is target for target in written):
-                self._note_write(tensor, carries)
-            elif aliased and not written:
-                base = self._view(named[aliased[0].name])
-                is_cut = base.is_cut or op is aten.detach.default or not torch.is_grad_enabled()
-                self._views[id(tensor)] = _View(tensor, base.memory, is_cut, base.is_data)
-            else:
-                self._view(tensor).memory.has_gradient = carries
-                self.newborn.add(id(tensor))
-        return result
-
-    def _detached(self, tensor: torch.Tensor) -> torch.Tensor:
-        return aten.detach.default(tensor) if self.has_gradient(tensor) else tensor
-
-    def _check_writes(self, targets: Iterable[torch.Tensor], is_seen: bool) -> None:
-        """Autograd keeps the history that a tensor had before a write that it did not see. A graph cannot."""
-        if not is_seen and any(self._view(target).memory.has_gradient for target in targets):
-            raise Unsupported("the loss changes a tensor in place where autograd does not see it")
-
-    def _note_write(self, target: torch.Tensor, has_gradient: bool) -> None:
-        view = self._view(target)
-        view.memory.has_gradient |= has_gradient
-        view.memory.is_written_through_data |= view.is_data
-        self._check_writes([target], is_seen=not view.is_cut)
-
-
-class _Interpreter(PropagateUnbackedSymInts):
-    score: Score
-
-    def __init__(self, captured: fx.GraphModule, tracer: _Tracer) -> None:
-        super().__init__(captured)
-        self.tracer, self.extra_traceback = tracer, False
-        self._open_regions: list[torch.autocast] = []
-
-    def run(self, *inputs: Any) -> Any:
-        open_vmaps = torch._C._functorch.get_dynamic_layer_stack_depth()
-        try:
-            return super().run(*inputs)
-        finally:
-            torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(open_vmaps)
-            for region in reversed(self._open_regions):  # after an error
-                region.__exit__(None, None, None)
-
-    def run_node(self, node: fx.Node) -> Any:
-        self.tracer.newborn.clear()
-        self.tracer.autocast = current_autocast()
-        result, expected = super().run_node(node), node.meta.get("example_value")
-        if isinstance(result, torch.Tensor) and isinstance(expected, torch.Tensor) and result.dtype != expected.dtype:
-            raise BackendCan(f"tracing {node.name} gives {result.dtype}, where eager mode has {expected.dtype}")
-        return result
-
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is mark_score:
-            self.score = Score(*args)
-        result = super().call_function(target, args, kwargs)
-        name = getattr(target, "__name__", None)
-        if name == "_get_data_attr":
-            self.tracer.note_data(result)
-        elif name == "_enter_autocast":
-            self._open_regions.append(result)
-        elif name == "_exit_autocast":
-            self._open_regions.remove(args[0])
-        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,14 +73,14 @@ def _view_in(base: torch.Tensor, x: torch.Tensor) -> View:
     return View(tuple(map(expression, x.shape)), tuple(map(expression, x.stride())), offset)
 
 
-def _fills(x: torch.Tensor, memory: _Memory) -> bool:
+def _fills(x: torch.Tensor, memory: Memory) -> bool:
     return expression(x.numel()) == expression(memory.first.numel()) and is_dense(x)
 
 
-def _plan_outputs(tracer: _Tracer, inputs: Sequence[Any], values: Sequence[Any]) -> tuple[list[Output], list[Any]]:
+def _plan_outputs(tracer: Tracer, inputs: Sequence[Any], values: Sequence[Any]) -> tuple[list[Output], list[Any]]:
     """Also gives the values that the program has to compute. The others are views of those, or of inputs."""
     of_inputs = {tracer.memory_of(x): i for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
-    of_results: dict[_Memory, int] = {}
+    of_results: dict[Memory, int] = {}
     results: list[Any] = []
     for x in tensors_in(values):
         if (memory := tracer.memory_of(x)) not in of_inputs and memory not in of_results and _fills(x, memory):
@@ -285,6 +92,8 @@ def _plan_outputs(tracer: _Tracer, inputs: Sequence[Any], values: Sequence[Any])
             results.append(_as_tensor(x))
             return Output(len(results) - 1, is_number=True)
         memory, has_gradient = tracer.memory_of(x), tracer.has_gradient(x)
+        if memory.is_new_leaf:
+            raise Unsupported("the loss function keeps a tensor that it has made require a gradient")
         is_of_input = memory in of_inputs
         position = (of_inputs if is_of_input else of_results).get(memory)
         if position is None:
@@ -318,8 +127,8 @@ def trace(captured: fx.GraphModule) -> Trace:
     def run(*inputs: Any) -> list[torch.Tensor]:
         with torch._C._AutoDispatchBelowAutograd(), FunctionalTensorMode():
             wrapped = tree_map_only(torch.Tensor, FunctionalTensor.to_functional, inputs)
-            with _Tracer(tensors_in(wrapped)) as tracer:
-                interpreter = _Interpreter(captured, tracer)
+            with Tracer(tensors_in(wrapped), keeps_dropout_whole=not calls_autograd_grad(captured)) as tracer:
+                interpreter = Interpreter(captured, tracer)
                 values = interpreter.run(*wrapped)
             if not tracer.has_gradient(interpreter.score.sum):
                 raise Unsupported("the loss depends on no parameter")
@@ -343,7 +152,9 @@ def trace(captured: fx.GraphModule) -> Trace:
         if not module.graph.find_nodes(op="call_function", target=aten.detach.default):  # a Score's weight has one
             raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
         for node in module.graph.nodes:
-            node.target = _composite_of.get(node.target, node.target)
+            node.target = composite_of.get(node.target, node.target)
+        with autocast_off():
+            write_out_inner_gradients(module.graph)
         for obstacle in nodes_with_visible_layouts(module.graph).values():
             raise obstacle
         inputs = module.graph.find_nodes(op="placeholder")

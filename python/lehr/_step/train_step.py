@@ -6,27 +6,30 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
-from lehr._autocast import autocast_off
+from lehr._autocast import Autocast, autocast_as, autocast_off, current_autocast
 from lehr._context import Error, Unsupported, count_fallback, count_whole_step, warn
+from lehr._internals import tree_map_only
 from lehr._step import obstacles
-from lehr._step.capture import Capture
+from lehr._step.capture import Capture, GraphBreak
+from lehr._step.closures import needs_closure
 from lehr._step.lehr_updater import LehrUpdater
 from lehr._step.mirror import named_parameters, parameters_of
 from lehr._step.obstacles import BackendCan
 from lehr._step.options import Options
+from lehr._step.pieces import Pieces
 from lehr._step.ranks import Ranks, is_sharded
 from lehr._step.rollback import Rollback, modules_named_by
 from lehr._step.score import detached, score_of, with_plain_loss
 from lehr._step.signals import Signals
-from lehr._step.torch_updater import TorchUpdater, require_finite
+from lehr._step.torch_updater import Repeat, TorchUpdater, require_finite
 from lehr._step.trace import Trace
-from lehr._step.whole_step import Call, WholeStep
+from lehr._step.whole_step import Call, WholeStep, optimizers_of_steps
 from lehr._undo import undone
 
 Updater = LehrUpdater | TorchUpdater
@@ -43,10 +46,15 @@ class _Update:
     failure: Exception | None = None  # of a microbatch of this rank, which the others learn at the last one
     is_at_stake: bool = False  # an error now costs the earlier microbatches too
     is_exchanging: bool = False  # an error now is raised on all ranks
+    repeats: list[Repeat] = field(default_factory=list)  # of its microbatches, for an optimizer with a closure
 
 
 class _Rehearsed(Exception):
     """Leaves Dynamo's code before it makes the loss function's side effects."""
+
+
+def _copy_of(x: torch.Tensor) -> torch.Tensor:
+    return x if x.requires_grad else x.clone()
 
 
 class TrainStep:
@@ -90,6 +98,8 @@ class TrainStep:
         self._options = Options(clip_grad_norm, clip_grad_value, bucket_cap_mb)
         self._whole_capture = Capture(loss_fn, dynamic, is_whole=True)
         self._backend_capture = Capture(loss_fn, dynamic, is_whole=False)
+        self._pieces: Pieces | None = None
+        self._dynamic = dynamic
         self._modules = [model, *modules_named_by(loss_fn)]
         self._ranks: Ranks | None = None
         self._whole: WholeStep | None = None
@@ -97,6 +107,7 @@ class TrainStep:
         self._was_whole = False  # the latest batch
         self._grad_norm: float | None = None
         self._join_ranks()
+        optimizers_of_steps[self] = optimizer
 
     @property
     def grad_norm(self) -> float | None:
@@ -180,8 +191,9 @@ class TrainStep:
                 update.failure = error
         rollback = (not update.microbatches and update.rollback) or Rollback(self._modules)
         try:
-            result, obstacle = self._forward(args, kwargs, obstacle)
-            self._backward(result, is_last)
+            repeat = self._repeater(args, kwargs, obstacle)
+            result, obstacle = self._forward(args, kwargs, obstacle, rollback)
+            self._backward(result, is_last, repeat)
         except BaseException:
             self._signals.hold()
             rollback.restore()
@@ -205,22 +217,51 @@ class TrainStep:
         self._update.is_at_stake = self._update.is_exchanging = is_last
         return whole.run(trace, inputs, call)
 
-    def _forward(self, args: Any, kwargs: Any, obstacle: Unsupported | None) -> tuple[Any, Unsupported | None]:
-        """With autograd's history. Also gives what kept it from the level above, which is a BackendCan if compiled."""
+    def _forward(
+        self, args: Any, kwargs: Any, obstacle: Unsupported | None, rollback: Rollback
+    ) -> tuple[Any, Unsupported | None]:
+        """With autograd's history. Also gives what kept it from the level above.
+
+        That is a BackendCan if it ran as one graph, and a GraphBreak if it ran in pieces.
+        """
+        first = obstacle
         if isinstance(obstacle, BackendCan):
             try:
                 obstacles.check_surroundings(self._model)
                 result, has_run = self._backend_capture(None, self._model, args, kwargs)
                 return result, obstacle if has_run else Unsupported("Dynamo is off")
             except Unsupported as found:
-                obstacle = Unsupported(str(found), found.op)
+                obstacle = (GraphBreak if isinstance(found, GraphBreak) else Unsupported)(str(found), found.op)
         try:
+            if isinstance(obstacle, GraphBreak):
+                try:
+                    self._pieces = self._pieces or Pieces(self._loss_fn, self._modules, self._dynamic)
+                    result, has_run = self._pieces(self._model, args, kwargs)
+                    return result, obstacle if has_run else Unsupported(str(obstacle))
+                except Unsupported as found:
+                    obstacle = Unsupported(f"{first}, and {found}", first.op if first else None)
+                    rollback.restore()
             return self._loss_fn(self._model, *args, **kwargs), obstacle
         except Exception:
             self._whole_capture.take_back()
+            self._backend_capture.take_back()
             raise
 
-    def _backward(self, result: Any, is_last: bool) -> Any:
+    def _repeater(self, args: Any, kwargs: Any, obstacle: Unsupported | None) -> Repeat | None:
+        """It has a copy of the batch, whose memory the loss function or a loader may use again."""
+        if not needs_closure(self._optimizer):
+            return None
+        batch = tree_map_only(torch.Tensor, _copy_of, (args, kwargs))
+        return functools.partial(self._repeat, batch, obstacle, current_autocast())
+
+    def _repeat(self, batch: Any, obstacle: Unsupported | None, autocast: Autocast) -> tuple[float, float]:
+        with autocast_as(autocast) if autocast else contextlib.nullcontext():
+            args, kwargs = tree_map_only(torch.Tensor, _copy_of, batch)
+            score = score_of(self._forward(args, kwargs, obstacle, Rollback(self._modules))[0])
+        score.sum.backward()
+        return score.sum.item(), float(score.weight)
+
+    def _backward(self, result: Any, is_last: bool, repeat: Repeat | None = None) -> Any:
         update, score = self._update, score_of(result)
         total = score.sum.item()
         if not is_last:
@@ -234,13 +275,17 @@ class TrainStep:
         update.is_at_stake = True
         with autocast_off():
             score.sum.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
+        update.repeats += [repeat] if repeat else []
         self._choose_updater(has_batch=True)
         self._hand_over(total, float(score.weight), is_last)
         return result
 
     def _report(self, obstacle: Unsupported) -> None:
         updates_in_pytorch = self._updates_in_pytorch()
-        if not isinstance(obstacle, BackendCan):
+        if isinstance(obstacle, GraphBreak):
+            rest = ", and updates in PyTorch" if updates_in_pytorch else ""
+            warn(f"TrainStep compiles forward and backward in pieces{rest}, since {obstacle}")
+        elif not isinstance(obstacle, BackendCan):
             subject = "TrainStep runs" if updates_in_pytorch else "TrainStep's forward and backward run"
             warn(f"{subject} in PyTorch, since {obstacle}", str(obstacle))
         elif updates_in_pytorch:
@@ -278,7 +323,7 @@ class TrainStep:
             if self._ranks:
                 batches, objections = self._ranks.total([batches, objections])
             if batches and objections:
-                update.updater = TorchUpdater(self._model, self._optimizer, self._options, self._ranks)
+                update.updater = TorchUpdater(self._model, self._optimizer, self._options, self._ranks, update.repeats)
             elif batches:
                 update.updater = own
         elif isinstance(update.updater, LehrUpdater) and update.updater is not own:

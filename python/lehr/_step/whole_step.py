@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from lehr._checkpoints import checkpoint_of, has_checkpoints, set_checkpoint
 from lehr._context import Error, Status, Unsupported
 from lehr._graph import Graph
 from lehr._internals import compiling
 from lehr._replay import Step
 from lehr._step.capture import Gap, SymbolicGap
 from lehr._step.lehr_updater import LehrUpdater, Program
-from lehr._step.mirror import Trained, storage_of
+from lehr._step.mirror import Trained, parameters_of, storage_of
 from lehr._step.obstacles import BackendCan
 from lehr._step.outputs import make_output
 from lehr._step.trace import Trace
@@ -23,6 +25,8 @@ from lehr._translate import example_of, translate
 from lehr._values import Value
 
 Roles = Sequence[Trained | None]  # for each input of a trace, the parameter that it is
+# Each TrainStep with its optimizer. It drops the gradients that others give its parameters, as a GAN's generator does.
+optimizers_of_steps: weakref.WeakKeyDictionary[object, torch.optim.Optimizer] = weakref.WeakKeyDictionary()
 
 
 class Call(NamedTuple):
@@ -44,7 +48,8 @@ def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value
         _value_of(graph, role) if role else graph.argument(example) if isinstance(example, torch.Tensor) else None
         for role, example in zip(roles, trace.examples)
     ]
-    total, weight, *results = translate(graph, trace.module, inputs)
+    enter = (lambda node: set_checkpoint(graph, checkpoint_of(node))) if has_checkpoints(trace.module.graph) else id
+    total, weight, *results = translate(graph, trace.module, inputs, enter)
     for value, node in zip(results, trace.module.graph.output_node().args[0][2:]):
         graph.result(value, example_of(node))
     if not graph.signature.symbols.keys() <= trace.sources.keys():
@@ -75,15 +80,20 @@ class WholeStep:
         """PyTorch 2.7 keeps a graph when a parameter is frozen or thawed, so the trace cannot say which are trained."""
         roles: list[Trained | None] = [None] * len(inputs)
         for i in trace.tensors:
-            if not inputs[i].requires_grad:
-                continue
-            roles[i] = self.updater.trained.get(id(inputs[i]))
-            if roles[i] is None and i in trace.reached:
-                names = (name for name, p in self._model.named_parameters() if p is inputs[i])
-                raise BackendCan(
-                    f"{next(names, 'a tensor of the loss')} requires a gradient, and is not in the optimizer"
-                )
+            if inputs[i].requires_grad:
+                roles[i] = self.updater.trained.get(id(inputs[i]))
+        self._check_untrained([inputs[i] for i in trace.tensors if not roles[i] and i in trace.reached])
         return tuple(roles)
+
+    def _check_untrained(self, reached: Sequence[torch.Tensor]) -> None:
+        """That nobody waits for the gradients of these."""
+        if not (wanting := [x for x in reached if x.requires_grad]):
+            return
+        of_steps = {id(p) for optimizer in optimizers_of_steps.values() for p in parameters_of(optimizer)}
+        for x in wanting:
+            if id(x) not in of_steps:
+                name = next((name for name, p in self._model.named_parameters() if p is x), "a tensor of the loss")
+                raise BackendCan(f"{name} requires a gradient, and is not in the optimizer")
 
     def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
         """Compiles the program if it is new. Raises Unsupported."""
