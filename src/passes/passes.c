@@ -8,7 +8,7 @@ static bool if_op_by_op(const lehr_graph *g) { return !g->target->fuses; }
 static bool if_saving_memory(const lehr_graph *g) { return g->target->fuses && g->recompute_level > 0; }
 static bool if_fused_and_sharded(const lehr_graph *g) { return g->target->fuses && lehr_has_sharded_weights(g); }
 
-/* The eager backend is the oracle of the tests, so it gets no pass that it can do without. */
+/* The tests use the eager backend as their reference, so it runs as few passes as possible. */
 static const struct {
     const char *name;
     void (*run)(lehr_graph *g);
@@ -52,7 +52,7 @@ lehr_graph lehr_run_passes(const lehr_graph *recorded, const lehr_target *target
         if (!passes[i].is_needed || passes[i].is_needed(&g)) {
             const int collectives = count_collectives(&g);
             passes[i].run(&g);
-            if (count_collectives(&g) < collectives) /* the other ranks would take the next one for it */
+            if (count_collectives(&g) < collectives) /* the ranks' transfers would no longer pair up */
                 lehr_error_set(arena->error, LEHR_ERROR_INTERNAL,
                                "%s lost a transfer between ranks; this is a fault in lehr, please report it",
                                passes[i].name);

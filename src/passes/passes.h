@@ -14,17 +14,17 @@ bool lehr_uses_halves(const lehr_graph *g);
 void lehr_autocast(lehr_graph *g);
 /* Replaces each `magnitude` by the cheaper of a measurement and a bound from the factors of a product. */
 void lehr_bound_magnitudes(lehr_graph *g);
-/* Replaces composites by their meaning. */
+/* Replaces composites, and routines that the target does not run, by their decompositions. */
 void lehr_decompose(lehr_graph *g);
-/* Likewise the routines that have one. */
+/* Also replaces every routine that has a decomposition. */
 void lehr_decompose_all(lehr_graph *g);
 /* Applies each op's own simplifications, and merges equal nodes. */
 void lehr_simplify(lehr_graph *g);
-/* Leaves only contractions with no window, which are matmuls. */
+/* Turns convolutions into matmuls, by unfolding their windows. */
 void lehr_unfold_windows(lehr_graph *g);
-/* Leaves only the contractions that a register tile suits, and makes loops of the rest. */
+/* Turns contractions that do not suit a register tile into a product and a sum. */
 void lehr_lower_small_contractions(lehr_graph *g);
-/* Gives a large reduction to one number work for many threads. */
+/* Splits a large reduction to one number into two, so that it runs on many threads. */
 void lehr_split_reductions(lehr_graph *g);
 /* Has the backward pass compute parts of the forward pass again, as the graph's recompute_level asks. */
 void lehr_recompute(lehr_graph *g);
