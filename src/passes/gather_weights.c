@@ -49,9 +49,10 @@ typedef struct {
     lehr_graph before;
     facts *of;
     LEHR_LIST(gather) gathers;
-    int started, in_use;   /* counts of gathers */
-    int64_t typical_count; /* of a weight's elements */
-    int last_reshard;      /* of those that are not outsized */
+    int started, in_use;     /* counts of gathers */
+    int gathers_by_outsized; /* how many there were after the latest of an outsized weight */
+    int64_t typical_count;   /* of a weight's elements */
+    int last_reshard;        /* of those that are not outsized */
 } planner;
 
 bool lehr_has_sharded_weights(const lehr_graph *g) {
@@ -99,15 +100,9 @@ static bool is_outsized(const planner *p, const lehr_node *transfer) {
     return LEHR_ATTRIBUTES(transfer, transfer)->count > OUTSIZED * p->typical_count;
 }
 
-static bool gathers_outsized(const planner *p, const gather *x) { return is_outsized(p, unshard_of(x->weight)); }
-
 static bool is_still_whole(const planner *p, const facts *weight) {
-    if (weight->gathers_by_then == 0 || p->gathers.count - weight->gathers_by_then > KEPT_ACROSS)
-        return false;
-    for (int i = weight->gathers_by_then; i < p->gathers.count; i++)
-        if (gathers_outsized(p, &p->gathers.at[i]))
-            return false;
-    return true;
+    return weight->gathers_by_then > 0 && p->gathers.count - weight->gathers_by_then <= KEPT_ACROSS &&
+           weight->gathers_by_then >= p->gathers_by_outsized;
 }
 
 static void classify(const planner *p, const lehr_node *n) {
@@ -132,8 +127,11 @@ static void note_read(planner *p, const lehr_node *n, int reader) {
             note_read(p, n->in[i], reader);
         return;
     }
-    if (!is_still_whole(p, f))
+    if (!is_still_whole(p, f)) {
         LEHR_PUSH(p->before.arena, p->gathers, {n, reader, reader});
+        if (is_outsized(p, unshard_of(n)))
+            p->gathers_by_outsized = p->gathers.count;
+    }
     f->gathers_by_then = p->gathers.count;
 }
 
@@ -197,7 +195,7 @@ static void postpone_outsized_gradients(planner *p) {
 static void start_ahead(const planner *p) {
     LEHR_EACH (used, p->gathers) {
         int64_t ahead = 0;
-        const int64_t wanted = gathers_outsized(p, used) ? 0 : lehr_min(bytes_of(used), BYTES_AHEAD);
+        const int64_t wanted = is_outsized(p, unshard_of(used->weight)) ? 0 : lehr_min(bytes_of(used), BYTES_AHEAD);
         for (gather *next = used + 1; next < p->gathers.at + p->gathers.count && ahead < wanted; next++) {
             next->start = (int)lehr_min(next->start, used->first_reader);
             ahead += bytes_of(next);

@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "backend/cpu/describe.h"
 #include "backend/cpu/emit.h"
@@ -188,6 +191,17 @@ static void destroy(lehr_program *program) {
     free(p);
 }
 
+/* malloc would keep the compiler's memory, tens of MB, through the step's peak. This affects the whole process, so it
+ * is done only where the user has asked to save memory. */
+static void return_free_memory(const lehr_graph *g) {
+#ifdef __GLIBC__
+    if (g->recompute_level > 0 || lehr_has_sharded_weights(g))
+        (void)malloc_trim(0);
+#else
+    (void)g;
+#endif
+}
+
 lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_target *target, const lehr_isa *isa,
                                const lehr_logger *logger, lehr_description *description) {
     lehr_error *error = recorded->arena->error;
@@ -207,6 +221,7 @@ lehr_program *lehr_cpu_compile(const lehr_graph *recorded, const lehr_target *ta
     c.source.arena = c.function_by_body.arena = &c.scratch;
     const bool ok = lehr_protect(error, generate, &c) && load(p, lehr_string(&c.source), error);
     lehr_arena_release(&c.scratch);
+    return_free_memory(recorded);
     if (ok)
         return &p->base;
     destroy(&p->base);
