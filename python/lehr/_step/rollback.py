@@ -13,6 +13,7 @@ from torch import nn
 
 # A codebook or a centre may be a frozen parameter. So may a whole pretrained model, which is too large to copy.
 _MOST_FROZEN_BYTES = 32 << 20
+_PLAIN_TYPES = (torch.Tensor, nn.Parameter)
 
 
 def modules_named_by(function: Any) -> list[nn.Module]:
@@ -27,7 +28,7 @@ def modules_named_by(function: Any) -> list[nn.Module]:
 
 
 def _is_plain(x: Any) -> bool:
-    return type(x) in (torch.Tensor, nn.Parameter) and x.layout == torch.strided and not (x.is_meta or x.is_nested)
+    return type(x) in _PLAIN_TYPES and x.layout == torch.strided and not (x.is_meta or x.is_nested)
 
 
 class Rollback:
@@ -38,10 +39,10 @@ class Rollback:
         self._attributes = [
             (module, name, x)
             for module in modules
-            for name, x in (*module.named_buffers(recurse=False), *vars(module).items())
-            if _is_plain(x)
+            for name, x in (*module._buffers.items(), *vars(module).items())
+            if type(x) in _PLAIN_TYPES and _is_plain(x)  # most are no tensors, and the call is slow
         ]
-        parameters = [p for module in modules for p in module.parameters(recurse=False) if _is_plain(p)]
+        parameters = [p for module in modules for p in module._parameters.values() if _is_plain(p)]
         changing = [x for _, _, x in self._attributes if not x.requires_grad]
         self._memories = [(x, x.data) for x in (*changing, *parameters)]
         room = _MOST_FROZEN_BYTES

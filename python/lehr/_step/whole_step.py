@@ -97,18 +97,19 @@ class WholeStep:
 
     def prepare(self, trace: Trace, inputs: Sequence[Any], is_last: bool) -> Call:
         """Compiles the program if it is new. Raises Unsupported."""
+        if trace in self._gaps:
+            raise _gap(trace, *self._gaps[trace])
         roles = self._roles(trace, inputs)
         self.updater.follow()
         program = self.updater.compiled((trace, roles), is_last)
-        if not program and trace not in self._gaps:
+        if not program:
             try:
                 with compiling():
                     program = self.updater.program((trace, roles), is_last, lambda g: _record_loss(g, trace, roles))
             except Unsupported as gap:
                 refusal = gap.__cause__ if isinstance(gap.__cause__, Error) else None
                 self._gaps[trace] = (f"lehr cannot compile it ({refusal})" if refusal else str(gap), gap.op)
-        if not program:
-            raise _gap(trace, *self._gaps[trace])
+                raise _gap(trace, *self._gaps[trace]) from None
         sizes = tuple(trace.sources[symbol].read(inputs) for symbol in program.step.signature.symbols)
         return Call(program, sizes, self._arguments(trace, inputs, roles))
 
