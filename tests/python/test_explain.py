@@ -107,10 +107,10 @@ def test_a_read_number_names_the_setting():
 
 
 def test_a_step_that_pytorch_would_run_says_why():
-    twins = Twins(mlp(), lambda model: torch.optim.RMSprop(model.parameters()))
+    twins = Twins(mlp(), lambda model: torch.optim.Adamax(model.parameters()))
     report = lehr.explain(twins.step, *batch())
     assert (report.graphs, report.kernels) == (0, [])
-    assert "RMSprop" in report.breaks[0].reason
+    assert "Adamax" in report.breaks[0].reason
     assert "Dynamo" in str(lehr.explain(Twins(mlp(), loss_fn=lambda m, x: broken(m(x)).sum()).step, batch()[0]))
 
 

@@ -35,8 +35,12 @@ def learn(twins, parts):
     twins.reference_optimizer.step()
 
 
-def rmsprop(model):
-    return torch.optim.RMSprop(model.parameters(), eps=1e-3)
+def adamax(model):
+    return torch.optim.Adamax(model.parameters(), eps=1e-3)
+
+
+def centered_rmsprop(model):
+    return torch.optim.RMSprop(model.parameters(), eps=1e-3, momentum=0.5, centered=True)
 
 
 def weighed(model, x, y):
@@ -59,7 +63,7 @@ def ranks_start_from_rank_0_and_keep_its_buffers(rank):
 
 @case
 def unequal_counts_and_a_rank_that_runs_out(rank):
-    for make_optimizer in (adamw, rmsprop):
+    for make_optimizer in (centered_rmsprop, adamax):
         twins = Twins(mlp(), make_optimizer, weighed, bucket_cap_mb=1e-4, clip_grad_norm=100)
         twins.loss_fn = entropy
         for sizes in ([10, 100], [10, 100], [10], []):
@@ -87,7 +91,7 @@ def branches_and_unused_parameters(rank):
     def loss_fn(model, x, y, name):
         return F.cross_entropy(model(x, name), y)
 
-    for make_optimizer in (sgd, adamw, rmsprop):
+    for make_optimizer in (sgd, adamw, adamax):
         twins = Twins(Heads(), make_optimizer, loss_fn, accumulate=2)
         for names in ("abcb", "abbb"):
             parts = [(*batch(), name) for name in names]
@@ -125,7 +129,7 @@ def a_model_that_is_still_wrapped(rank):
 
 @case
 def one_ranks_bad_loss_stops_both(rank):
-    for make_optimizer in (sgd, rmsprop):
+    for make_optimizer in (sgd, adamax):
         twins = Twins(mlp(), make_optimizer)
         parts = [batch(), batch()]
         x, y = parts[rank]
@@ -143,7 +147,7 @@ def hooked(model):
 
 @case
 def one_ranks_bad_microbatch_stops_the_update_on_both(rank):
-    for make_optimizer in (sgd, hooked, rmsprop):
+    for make_optimizer in (sgd, hooked, adamax):
         twins = Twins(nn.Sequential(nn.BatchNorm1d(5), mlp()), make_optimizer, accumulate=2)
         x, y = batch()
         for position, bad in itertools.product((0, 1), ((x * math.nan, y), (x, y + 7))):
@@ -167,7 +171,7 @@ def one_ranks_bad_gradient_stops_both(rank):
     def loss_fn(model, x, y, shift):
         return entropy(model, x, y) + (model(x) * 0 + shift).sqrt().mean()
 
-    for make_optimizer in (sgd, rmsprop):
+    for make_optimizer in (sgd, adamax):
         twins = Twins(mlp(), make_optimizer, loss_fn)
         with pytest.raises(lehr.Error):
             twins.step(*batch(), torch.tensor(float(rank)))
@@ -256,7 +260,7 @@ def gpus_with_a_group_that_takes_no_cpu_tensors(rank):
 def test_two_ranks():
     out, err = launch(__file__, launcher=TORCHRUN)
     assert out.split() == [function.__name__ for function in CASES]
-    causes = ("RMSprop", "hook", "another rank", "DistributedDataParallel", "DTensor")
+    causes = ("Adamax", "hook", "another rank", "DistributedDataParallel", "DTensor")
     for line in err.splitlines():
         assert "lehr" not in line or any(word in line for word in causes)
 

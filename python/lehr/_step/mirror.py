@@ -6,7 +6,7 @@ The torch optimizer stays the owner. Between steps its user may change settings,
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from ctypes import c_int64, c_void_p
 from typing import Any
 
@@ -14,8 +14,10 @@ import torch
 from torch import nn
 
 from lehr._context import Context
+from lehr._layout import is_plain_memory
 from lehr._library import array, lib
-from lehr._step.obstacles import is_composers, memory_order, rule_of
+from lehr._step.obstacles import memory_order
+from lehr._step.optimizers import Group, groups_of, parts_of, rule_of, settings_of
 from lehr._step.options import Options
 from lehr._tensors import Tensor, lend
 
@@ -47,20 +49,9 @@ def storage_of(x: torch.Tensor) -> int:
 def structure_of(optimizer: torch.optim.Optimizer) -> object:
     """What a mirror cannot follow a change of."""
     return [
-        (rule_of(optimizer, group), [(id(p), p.dtype, p.shape, p.stride(), p.device) for p in group["params"]])
-        for group in optimizer.param_groups
+        (rule_of(owner, group).name, [(id(p), p.dtype, p.shape, p.stride(), p.device) for p in group["params"]])
+        for owner, group in groups_of(optimizer)
     ]
-
-
-def _settings_of(group: dict[str, Any], is_decoupled: bool) -> dict[int, float]:
-    common = {lib.LEHR_LR: group["lr"], lib.LEHR_WEIGHT_DECAY: group["weight_decay"]}
-    if is_decoupled:
-        common[lib.LEHR_INITIAL_LR] = group.setdefault("initial_lr", group["lr"])
-    if "betas" in group:
-        own = {lib.LEHR_MOMENTUM: group["betas"][0], lib.LEHR_BETA2: group["betas"][1], lib.LEHR_EPS: group["eps"]}
-    else:
-        own = {lib.LEHR_MOMENTUM: group["momentum"], lib.LEHR_DAMPENING: group["dampening"]}
-    return {setting: float(value) for setting, value in (common | own).items()}
 
 
 class Trained:
@@ -92,17 +83,17 @@ class Trained:
             lib.lehr_set_frozen(self.tensor.pointer, self._is_frozen)
 
     def has_momentum(self) -> bool:
-        """SGD has none for a parameter that has had no gradient. Another rank may have given it one."""
+        """SGD and Muon have none for a parameter that has had no gradient. Another rank may have given it one."""
         return self.is_used or bool(self.moments["momentum_buffer"].any())
 
     def _state(self, optimizer: int, name: str) -> int:
         return lib.lehr_optimizer_state(optimizer, self.tensor.pointer, name.encode())
 
-    def lend_moment(self, optimizer: int, state: dict[str, Any], name: str) -> None:
+    def lend_moment(self, optimizer: int, state: dict[str, Any], name: str, initial: float) -> None:
         is_held = name in self.moments and state.get(name) is self.moments[name]
         if is_held and self._lent[name] == self.moments[name].data_ptr():
             return
-        moment = self.moments[name] = self._moment(state, name)
+        moment = self.moments[name] = self._moment(state, name, initial)
         lend(moment, self.tensor.context, self._state(optimizer, name))
         self._lent[name] = moment.data_ptr()
 
@@ -112,12 +103,12 @@ class Trained:
             lib.lehr_tensor_borrow(self._state(optimizer, "step"), ctypes.addressof(self.steps))
             self._lent["step"] = ctypes.addressof(self.steps)
 
-    def _moment(self, state: dict[str, Any], name: str) -> torch.Tensor:
-        """The optimizer's own tensor, laid out like the parameter, or zeros that will become it."""
+    def _moment(self, state: dict[str, Any], name: str, initial: float) -> torch.Tensor:
+        """The optimizer's own tensor, laid out like the parameter, or a new one that will become it."""
         found, held, p = state.get(name), self.moments.get(name), self.parameter
         if found is None:
-            found = torch.zeros_like(p) if held is None or self.is_published else held
-        elif found.is_sparse or _layout_of(found) != _layout_of(p) or found.data_ptr() % self.tensor.context.alignment:
+            found = torch.full_like(p, initial) if held is None or self.is_published else held
+        elif found.is_sparse or _layout_of(found) != _layout_of(p) or not self._can_borrow(found):
             if found.shape != p.shape:
                 raise ValueError(
                     f"the optimizer's {name} for {self.name} has the shape {list(found.shape)}, and not "
@@ -126,6 +117,38 @@ class Trained:
             found = state[name] = torch.empty_like(p).copy_(found.to_dense())
         return found
 
+    def _can_borrow(self, moment: torch.Tensor) -> bool:
+        return not moment.numel() or is_plain_memory(moment, self.tensor.context.alignment)
+
+
+class _MirroredGroup:
+    """A parameter group, as it was when the mirror last followed it."""
+
+    def __init__(self, owner: torch.optim.Optimizer, group: Group, members: list[Trained]) -> None:
+        self.owner, self.rule, self.members = owner, rule_of(owner, group), members
+        self.settings: dict[int, float] = {}
+        self.moments: tuple[str, ...] = ()
+        self.is_counted = False  # whether lehr counts its parameters' updates
+        self.counts_on_device = False  # as a fused or capturable optimizer does
+
+    def follow(self, group: Group, context: Context, optimizer: int, number: int) -> None:
+        settings = settings_of(self.rule, group)
+        for setting, value in settings.items() - self.settings.items():
+            lib.lehr_set_setting(optimizer, number, setting, value)
+        context.check()
+        self.settings, self.moments = settings, self.rule.moments(group)
+        self.is_counted = self.rule.has_step or bool(settings.get(lib.LEHR_DAMPENING))
+        self.counts_on_device = bool(group.get("fused") or group.get("capturable"))
+
+    def with_state(self) -> list[Trained]:
+        return [trained for trained in self.members if trained.is_trained] if self.moments else []
+
+    def compiled_in(self) -> Hashable:
+        """What a recorded update takes from the settings. The others are its inputs."""
+        terms = (lib.LEHR_WEIGHT_DECAY, lib.LEHR_MOMENTUM, lib.LEHR_DAMPENING, lib.LEHR_INITIAL_LR)
+        fixed = (value for setting, value in self.settings.items() if setting > lib.LEHR_LR_DECAY)
+        return (*(self.settings.get(term) == 0 for term in terms), *fixed)
+
 
 class Mirror:
     def __init__(
@@ -133,18 +156,22 @@ class Mirror:
     ) -> None:
         self._optimizer, self._context = optimizer, context
         self.trained = {id(p): Trained(name, p, context) for name, p in parameters.items()}
-        self._rule = rule_of(optimizer, optimizer.param_groups[0])
-        self.pointer: int = self._create(self._module())
-        self._groups = [[self.trained[id(p)] for p in group["params"]] for group in optimizer.param_groups]
-        for members in self._groups[1:]:
-            lib.lehr_add_group(self.pointer, array(c_void_p, [t.tensor.pointer for t in members]), len(members))
+        self._groups = [
+            _MirroredGroup(owner, group, [self.trained[id(p)] for p in group["params"]])
+            for owner, group in groups_of(optimizer)
+        ]
+        self.pointer: int = lib.lehr_sgd(self._module(), 0, None)  # each group gets its own rule, and then settings
+        for group in self._groups[1:]:
+            tensors = [trained.tensor.pointer for trained in group.members]
+            lib.lehr_add_group(self.pointer, array(c_void_p, tensors), len(tensors))
+        for number, group in enumerate(self._groups):
+            lib.lehr_set_group_rule(self.pointer, number, group.rule.name.encode())
         lib.lehr_set_exchange(
             self.pointer, lib.lehr_exchange_options(bucket_cap_mb=options.bucket_cap_mb or 0, whole_state=True)
         )
         lib.lehr_clip_grad_norm(self.pointer, options.clip_grad_norm or 0)
         lib.lehr_clip_grad_value(self.pointer, options.clip_grad_value or 0)
         context.check()
-        self._settings: list[dict[int, float]] = [{} for _ in self._groups]
         self._steps_before: dict[Trained, int] = {}  # the update under way
 
     def _module(self) -> int:
@@ -163,76 +190,53 @@ class Mirror:
             lib.lehr_add_parameter(module_at(path), name.encode(), trained.tensor.pointer)
         return modules[""]
 
-    def _create(self, module: int) -> int:
-        """`follow` gives it the real settings."""
-        is_decoupled = is_composers(self._optimizer)
-        if self._rule in ("adam", "adamw"):
-            return getattr(lib, "lehr_decoupled_adamw" if is_decoupled else f"lehr_{self._rule}")(module, 0, 0, None)
-        sgd = lib.lehr_decoupled_sgdw if is_decoupled else lib.lehr_sgd
-        return sgd(module, 0, lib.lehr_sgd_options(momentum=1, nesterov=self._rule == "nesterov"))
-
-    def _with_state(self) -> Iterator[tuple[Trained, tuple[str, ...], bool]]:
-        """Each parameter that has any, with the names of its moments, and whether lehr counts its updates."""
-        is_adam = self._rule in ("adam", "adamw")
-        for members, settings in zip(self._groups, self._settings):
-            names = ("exp_avg", "exp_avg_sq") if is_adam else ("momentum_buffer",)
-            if is_adam or settings[lib.LEHR_MOMENTUM]:
-                is_counted = is_adam or settings[lib.LEHR_DAMPENING] != 0
-                yield from ((t, names, is_counted) for t in members if t.is_trained)
-
     def has_moved(self) -> bool:
         return any(trained.parameter.data_ptr() != trained.address for trained in self.trained.values())
 
     def follow(self) -> Hashable:
         """Catches up with the torch optimizer. Gives all that a recorded update depends on."""
-        for number, (group, known) in enumerate(zip(self._optimizer.param_groups, self._settings)):
-            settings = _settings_of(group, is_composers(self._optimizer))
-            for setting, value in settings.items() - known.items():
-                lib.lehr_set_setting(self.pointer, number, setting, value)
-            self._context.check()
-            known.update(settings)
+        for number, (mirrored, group) in enumerate(zip(self._groups, self._optimizer.param_groups)):
+            mirrored.follow(group, self._context, self.pointer, number)
         for trained in self.trained.values():
             trained.follow()
         counts = {}
-        for trained, names, is_counted in self._with_state():
-            state = self._optimizer.state.get(trained.parameter, {})
-            for name in names:
-                trained.lend_moment(self.pointer, state, name)
-            trained.is_published = state.get(names[0]) is not None
-            if is_counted:
-                counts[trained] = state.get("step", trained.is_published)
+        for mirrored in self._groups:
+            initial = mirrored.owner.defaults.get("initial_accumulator_value", 0)
+            for trained in mirrored.with_state():
+                state = mirrored.owner.state.get(trained.parameter, {})
+                for name in mirrored.moments:
+                    trained.lend_moment(self.pointer, state, name, initial)
+                trained.is_published = state.get(mirrored.moments[0]) is not None
+                if mirrored.is_counted:
+                    counts[trained] = state.get("step", trained.is_published)
         self._steps_before = dict(zip(counts, _read_counts(list(counts.values()))))
         for trained, count in self._steps_before.items():
             trained.lend_steps(self.pointer, count)
         self._context.check()
-        terms = (lib.LEHR_WEIGHT_DECAY, lib.LEHR_MOMENTUM, lib.LEHR_DAMPENING)
-        zeros = [settings.get(term) == 0 for settings in self._settings for term in terms]
-        return (*zeros, *(trained.is_trained for trained in self.trained.values()))
+        return (*(group.compiled_in() for group in self._groups), *(t.is_trained for t in self.trained.values()))
 
     def publish(self) -> None:
         """After an update, leaves the torch optimizer as its own step would have."""
         advanced = []
-        for trained, names, is_counted in self._with_state():
-            if not (trained.steps.value if is_counted else not trained.is_published and trained.has_momentum()):
-                continue
-            state = self._optimizer.state[trained.parameter]
-            if "exp_avg" in names and not isinstance(state.get("step"), torch.Tensor):
-                state["step"] = self._new_step(trained)
-            elif "exp_avg" in names and trained.steps.value > self._steps_before[trained]:
-                advanced.append(state["step"])
-            state.update(trained.moments)
-            trained.is_published = True
+        for group in self._groups:
+            for trained in group.with_state():
+                if not (trained.steps.value if group.is_counted else not trained.is_published and trained.has_momentum()):
+                    continue
+                state = group.owner.state[trained.parameter]
+                if group.rule.has_step and not isinstance(state.get("step"), torch.Tensor):
+                    device = trained.parameter.device if group.counts_on_device else "cpu"
+                    state["step"] = torch.full((), trained.steps.value, dtype=torch.float32, device=device)
+                elif group.rule.has_step and trained.steps.value > self._steps_before[trained]:
+                    advanced.append(state["step"])
+                for name in group.moments:
+                    state[name] = trained.moments[name]
+                trained.is_published = True
         if advanced:
             torch._foreach_add_(advanced, 1)
         torch.autograd.graph.increment_version([t.parameter for t in self.trained.values() if t.is_trained])
-        self._optimizer._opt_called = True  # or a scheduler warns that it was stepped first
+        for part in parts_of(self._optimizer):
+            part._opt_called = True  # or a scheduler warns that it was stepped first
         self.end_update()
-
-    def _new_step(self, trained: Trained) -> torch.Tensor:
-        """Where torch.optim would keep it."""
-        group = next(group for group, members in zip(self._optimizer.param_groups, self._groups) if trained in members)
-        device = trained.parameter.device if group.get("fused") or group.get("capturable") else "cpu"
-        return torch.full((), trained.steps.value, dtype=torch.float32, device=device)
 
     def end_update(self) -> None:
         for trained in self.trained.values():
