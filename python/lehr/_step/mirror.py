@@ -220,7 +220,9 @@ class Mirror:
         advanced = []
         for group in self._groups:
             for trained in group.with_state():
-                if not (trained.steps.value if group.is_counted else not trained.is_published and trained.has_momentum()):
+                if not (
+                    trained.steps.value if group.is_counted else not trained.is_published and trained.has_momentum()
+                ):
                     continue
                 state = group.owner.state[trained.parameter]
                 if group.rule.has_step and not isinstance(state.get("step"), torch.Tensor):

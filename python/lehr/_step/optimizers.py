@@ -34,24 +34,25 @@ def _of_rmsprop(group: Group) -> tuple[str, ...]:
     return ("square_avg", *_of_sgd(group), *(["grad_avg"] if group["centered"] else []))
 
 
+def _in_torch(name: str) -> tuple[str, str]:
+    """An older PyTorch may lack the class."""
+    return getattr(torch.optim, name, Optimizer).__module__, name
+
+
 _SGD = ("lr", "weight_decay", "momentum", "dampening", "nesterov")
 _ADAM = ("lr", "weight_decay", "betas", "eps", "amsgrad")
 _MUON = ("lr", "weight_decay", "momentum", "nesterov", "ns_coefficients", "eps", "ns_steps", "adjust_lr_fn")
 _COMPOSER = "composer.optim.decoupled_weight_decay"
 # By the module and the name of the class itself. A subclass may step in any way.
 _RULES = {
-    ("torch.optim.sgd", "SGD"): Rule("sgd", (*_SGD, "maximize"), _of_sgd, has_step=False),
-    ("torch.optim.adam", "Adam"): Rule("adam", (*_ADAM, "maximize"), _of_adam),
-    ("torch.optim.adamw", "AdamW"): Rule("adamw", (*_ADAM, "maximize"), _of_adam),
-    ("torch.optim.rmsprop", "RMSprop"): Rule(
+    _in_torch("SGD"): Rule("sgd", (*_SGD, "maximize"), _of_sgd, has_step=False),
+    _in_torch("Adam"): Rule("adam", (*_ADAM, "maximize"), _of_adam),
+    _in_torch("AdamW"): Rule("adamw", (*_ADAM, "maximize"), _of_adam),
+    _in_torch("RMSprop"): Rule(
         "rmsprop", ("lr", "weight_decay", "momentum", "alpha", "eps", "centered", "maximize"), _of_rmsprop
     ),
-    ("torch.optim.adagrad", "Adagrad"): Rule(
-        "adagrad", ("lr", "weight_decay", "lr_decay", "eps", "maximize"), lambda _: ("sum",)
-    ),
-    (getattr(torch.optim, "Muon", Optimizer).__module__, "Muon"): Rule(
-        "muon", _MUON, lambda _: ("momentum_buffer",), has_step=False
-    ),
+    _in_torch("Adagrad"): Rule("adagrad", ("lr", "weight_decay", "lr_decay", "eps", "maximize"), lambda _: ("sum",)),
+    _in_torch("Muon"): Rule("muon", _MUON, lambda _: ("momentum_buffer",), has_step=False),
     (_COMPOSER, "DecoupledSGDW"): Rule("decoupled_sgdw", (*_SGD, "initial_lr"), _of_sgd, has_step=False),
     (_COMPOSER, "DecoupledAdamW"): Rule("decoupled_adamw", (*_ADAM, "initial_lr"), _of_adam),
 }
