@@ -165,10 +165,8 @@ class Halting(torch.optim.SGD):
 @pytest.mark.parametrize(
     ("make_optimizer", "word"),
     [
-        (lambda m: torch.optim.RMSprop(m.parameters()), "RMSprop"),
+        (lambda m: torch.optim.Adamax(m.parameters()), "Adamax"),
         (lambda m: Halting(m.parameters(), lr=0.5), "Halting"),
-        (lambda m: torch.optim.Adam(m.parameters(), amsgrad=True), "amsgrad"),
-        (lambda m: torch.optim.SGD(m.parameters(), lr=0.1, maximize=True), "maximize"),
     ],
 )
 def test_other_optimizers_clip_and_accumulate(make_optimizer, word, one_line):

@@ -1,4 +1,4 @@
-"""What the surroundings, the parameters and the optimizer must be for lehr's step to be the plain loop's.
+"""What the surroundings and the parameters must be for lehr's step to be the plain loop's.
 
 Each check raises Unsupported, or finds nothing.
 """
@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import nn
-from torch.optim import SGD, Adam, AdamW
 
 from lehr._context import Unsupported
 from lehr._layout import align_parameter
@@ -22,19 +20,13 @@ from lehr._tensors import HALVES
 T = TypeVar("T")
 
 _HOOKS_OF_ALL_MODULES = [f"_global_{kind}_hooks" for kind in ("backward_pre", "backward", "forward_pre", "forward")]
-# The options that lehr follows, or that only choose among PyTorch's implementations. Any other must be off.
-_KNOWN_OPTIONS = {
-    *("lr", "weight_decay", "momentum", "dampening", "nesterov", "betas", "eps", "decoupled_weight_decay"),
-    *("foreach", "fused", "capturable"),
-}
-_LOWEST_SETTING = -1e-12  # lehr takes a schedule's rounding below 0, and no more
 
 
 class BackendCan(Unsupported):
     """An obstacle to the whole step that the backend is known to handle as eager mode does."""
 
 
-def _reading_internals(check: Callable[[T], None]) -> Callable[[T], None]:
+def reading_internals(check: Callable[[T], None]) -> Callable[[T], None]:
     """Hooks can be seen only through private attributes, which a new PyTorch may lack."""
 
     @functools.wraps(check)
@@ -66,7 +58,7 @@ def _modules_in(model: nn.Module) -> list[nn.Module]:
     return found
 
 
-@_reading_internals
+@reading_internals
 def check_surroundings(model: nn.Module) -> None:
     """For what Dynamo puts no guard on."""
     if not torch.is_grad_enabled() or torch.is_anomaly_enabled():
@@ -93,57 +85,11 @@ def _accumulator_has_hooks(parameter: torch.Tensor) -> bool:
         return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
 
-@_reading_internals
+@reading_internals
 def check_gradient_hooks(parameters: Mapping[str, torch.Tensor]) -> None:
     for name, p in parameters.items():
         if p.requires_grad and (p._backward_hooks or p._post_accumulate_grad_hooks or _accumulator_has_hooks(p)):
             raise BackendCan(f"{name} has a gradient hook")
-
-
-def is_composers(optimizer: torch.optim.Optimizer) -> bool:
-    """Whether it is DecoupledSGDW or DecoupledAdamW itself, whose weight decay follows the rate's schedule."""
-    return type(optimizer).__module__ == "composer.optim.decoupled_weight_decay"
-
-
-def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> str:
-    """sgd, nesterov, adam or adamw."""
-    if isinstance(optimizer, SGD):
-        return "nesterov" if group["nesterov"] else "sgd"
-    return "adamw" if group.get("decoupled_weight_decay", isinstance(optimizer, AdamW)) else "adam"
-
-
-def _has_own_step(optimizer: torch.optim.Optimizer) -> bool:
-    """A scheduler's wrapper only notes the call."""
-    step = vars(optimizer).get("step")
-    return step is not None and "lr_scheduler" not in getattr(getattr(step, "__code__", None), "co_filename", "")
-
-
-def _check_group(group: dict[str, Any], options: Mapping[str, Any]) -> None:
-    for option in options.keys() - _KNOWN_OPTIONS:
-        if group.get(option):
-            raise BackendCan(f"the optimizer has {option} on")
-    for option in ("lr", "weight_decay", "momentum", "dampening"):
-        if group.get(option, 0) < _LOWEST_SETTING:
-            raise BackendCan(f"the optimizer's {option} is negative")
-
-
-@_reading_internals
-def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
-    if type(optimizer) not in (SGD, Adam, AdamW) and not is_composers(optimizer):
-        raise BackendCan(f"the optimizer is {type(optimizer).__name__}, and not torch.optim's SGD, Adam or AdamW")
-    of_all = sys.modules[torch.optim.Optimizer.__module__]
-    hooks = (optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks)
-    if any((*hooks, of_all._global_optimizer_pre_hooks, of_all._global_optimizer_post_hooks)):
-        raise BackendCan("the optimizer has a step hook")
-    if _has_own_step(optimizer):
-        raise BackendCan("the optimizer's step method has been replaced")
-    for group in optimizer.param_groups:
-        _check_group(group, optimizer.defaults)
-    if len({rule_of(optimizer, group) for group in optimizer.param_groups}) > 1:
-        raise BackendCan("the optimizer's groups differ in nesterov or decoupled_weight_decay")
-    listed = [id(p) for group in optimizer.param_groups for p in group["params"]]
-    if len(set(listed)) < len(listed):
-        raise BackendCan("the optimizer lists a parameter twice, and so updates it twice")
 
 
 def check_kinds(parameters: Mapping[str, torch.Tensor]) -> None:

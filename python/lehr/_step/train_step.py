@@ -21,6 +21,7 @@ from lehr._step.closures import needs_closure
 from lehr._step.lehr_updater import LehrUpdater
 from lehr._step.mirror import named_parameters, parameters_of
 from lehr._step.obstacles import BackendCan
+from lehr._step.optimizers import as_one, check_optimizer
 from lehr._step.options import Options
 from lehr._step.pieces import Pieces
 from lehr._step.ranks import Ranks, is_sharded
@@ -63,6 +64,7 @@ class TrainStep:
     `step(*args, **kwargs)` trains on `loss_fn(model, *args, **kwargs)`, and returns what that gave, detached. The loss
     is a scalar or a Score: alone, first in a tuple, or under "loss" in a dict. `p.grad` is None after each update.
 
+    optimizer: one, or a list of several that all step on each update's gradients, as Muon and AdamW do.
     accumulate: how many calls make one update.
     clip_grad_norm, clip_grad_value: as torch.nn.utils' functions of these names. `math.inf` only measures the norm.
     dynamic: as in torch.compile, but None makes the first two sizes of each tensor in the batch symbolic at once.
@@ -73,7 +75,7 @@ class TrainStep:
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer,
+        optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
         loss_fn: Callable[..., Any],
         *,
         accumulate: int = 1,
@@ -83,7 +85,8 @@ class TrainStep:
         bucket_cap_mb: float | None = None,
         process_group: torch.distributed.ProcessGroup | None = None,
     ) -> None:
-        if not isinstance(model, nn.Module) or not hasattr(optimizer, "param_groups") or not callable(loss_fn):
+        self._optimizer = as_one(optimizer)
+        if not isinstance(model, nn.Module) or not hasattr(self._optimizer, "param_groups") or not callable(loss_fn):
             found = ", ".join(type(argument).__name__ for argument in (model, optimizer, loss_fn))
             raise TypeError(f"TrainStep was given {found}; pass a module, an optimizer and a loss function")
         if getattr(loss_fn, "__module__", None) in ("torch.nn.functional", "torch.nn.modules.loss"):
@@ -93,7 +96,7 @@ class TrainStep:
             )
         if not isinstance(accumulate, int) or accumulate < 1:
             raise ValueError(f"TrainStep: accumulate is {accumulate!r}; use a whole number from 1")
-        self._model, self._optimizer, self._loss_fn = model, optimizer, loss_fn
+        self._model, self._loss_fn = model, loss_fn
         self._accumulate, self._group = accumulate, process_group
         self._options = Options(clip_grad_norm, clip_grad_value, bucket_cap_mb)
         self._whole_capture = Capture(loss_fn, dynamic, is_whole=True)
@@ -107,7 +110,7 @@ class TrainStep:
         self._was_whole = False  # the latest batch
         self._grad_norm: float | None = None
         self._join_ranks()
-        optimizers_of_steps[self] = optimizer
+        optimizers_of_steps[self] = self._optimizer
 
     @property
     def grad_norm(self) -> float | None:
@@ -301,7 +304,7 @@ class TrainStep:
         """For the optimizer as it is now. Raises Unsupported."""
         if self._whole is None or not self._fits(self._whole.updater):
             obstacles.check_kinds(named_parameters(self._model, self._optimizer))
-            obstacles.check_optimizer(self._optimizer)
+            check_optimizer(self._optimizer)
             updater = LehrUpdater(self._model, self._optimizer, self._options, self._ranks)
             self._whole = WholeStep(self._model, updater)
         return self._whole
@@ -310,7 +313,7 @@ class TrainStep:
         return isinstance(self._update.updater, TorchUpdater)
 
     def _fits(self, updater: LehrUpdater) -> bool:
-        obstacles.check_optimizer(self._optimizer)
+        check_optimizer(self._optimizer)
         return updater.fits()
 
     def _choose_updater(self, has_batch: bool, own: LehrUpdater | None = None) -> Updater | None:
