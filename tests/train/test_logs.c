@@ -113,7 +113,7 @@ static void a_long_curve_keeps_its_extremes_in_a_small_page(void **state) {
             lehr_extend_curve(&s->arena, &curves, "loss/train", (lehr_point){step, step == 777 ? 9 : 1.0 / step}));
     int64_t count = 0;
     for (int i = 0; i < curves.at[0]->bin_count; i++)
-        count += curves.at[0]->stretches[i].count;
+        count += curves.at[0]->bins[i].count;
     assert_int_equal(count, STEPS);
     const char *page = report_of(s, &curves);
     assert_contains(page, "<td>9 <small>at 777</small></td>");
