@@ -118,7 +118,7 @@ def settings_of(rule: Rule, group: Group) -> dict[int, float]:
     """By lehr_optimizer_setting."""
     settings = {}
     for option in rule.options:
-        value = group.setdefault(option, group["lr"]) if option == "initial_lr" else group[option]
+        value: Any = group.setdefault(option, group["lr"]) if option == "initial_lr" else group[option]
         if option in _SEQUENCES:
             settings.update({getattr(lib, name): float(item) for name, item in zip(_SEQUENCES[option], value)})
         elif option == "adjust_lr_fn":
