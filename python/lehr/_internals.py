@@ -75,7 +75,6 @@ PropagateUnbackedSymInts = _find("torch.fx.experimental.symbolic_shapes", "Propa
 RestartAnalysis = _find("torch._dynamo.exc", "RestartAnalysis")
 SkipFrame = _find("torch._dynamo.exc", "SkipFrame")
 TorchDispatchMode = _find("torch.utils._python_dispatch", "TorchDispatchMode")
-TorchDynamoException = _find("torch._dynamo.exc", "TorchDynamoException")
 TracingContext = _find("torch._guards", "TracingContext")
 VariableBuilder = _find("torch._dynamo.variables.builder", "VariableBuilder")
 active_fake_mode = _find("torch._guards", "active_fake_mode")

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import itertools
 import logging
-import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,7 +16,7 @@ from torch import fx
 from lehr._backend import compile_graph
 from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
-from lehr._internals import BackendCompilerFailed, TorchDynamoException, compiling, first_line
+from lehr._internals import BackendCompilerFailed, compiling, first_line
 from lehr._step.batch_axes import changing_axes_marked
 from lehr._step.interpreter import mark_score
 from lehr._step.known_calls import check_calls
@@ -78,6 +76,13 @@ def own_copy(function: Callable[..., Any]) -> Callable[..., Any]:
     return types.FunctionType(code, function.__globals__)
 
 
+def _without_partial_graphs() -> contextlib.AbstractContextManager[Any]:
+    """PyTorch 2.7 prints all that it has captured when it meets a branch on data. The module prints nothing else."""
+    if not _PRINTS_PARTIAL_GRAPHS:
+        return contextlib.nullcontext()
+    return mock.patch("torch._dynamo.symbolic_convert.print", lambda *_, **__: None, create=True)
+
+
 @contextlib.contextmanager
 def without_torchs_logs() -> Iterator[None]:
     """A fake op and Dynamo log a user's error with a traceback, before the ordinary run raises it."""
@@ -85,27 +90,11 @@ def without_torchs_logs() -> Iterator[None]:
     try:
         for logger in _NOISY_LOGGERS:
             logger.disabled = True
-        yield
+        with _without_partial_graphs():
+            yield
     finally:
         for logger, was_disabled in zip(_NOISY_LOGGERS, were_disabled):
             logger.disabled = was_disabled
-
-
-@contextlib.contextmanager
-def _without_partial_graphs() -> Iterator[None]:
-    """PyTorch 2.7 prints all that it has captured when it meets a branch on data."""
-    if not _PRINTS_PARTIAL_GRAPHS:
-        yield
-        return
-    held = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(held):
-            yield
-    except TorchDynamoException:
-        held.truncate(0)
-        raise
-    finally:
-        sys.stderr.write(held.getvalue())
 
 
 def _ignoring_advice() -> dict[str, Any]:
@@ -243,7 +232,6 @@ class _Attempt:
             changing_axes_marked((args, kwargs) if self._marks_axes else ()),
             torch._dynamo.config.patch(self._settings),
             without_torchs_logs(),
-            _without_partial_graphs(),
             _capturing_autograd_grad() if self._backend.is_whole else contextlib.nullcontext(),
         ):
             return self._compiled(True, loss_fn, model, args, kwargs)
