@@ -12,6 +12,7 @@ metrics = pytest.importorskip("sklearn.metrics")
 ROWS = 101
 random = np.random.default_rng(0)
 X = random.normal(size=(ROWS, 3)).round().astype(np.float32)  # rounded, so that many scores are tied
+X[-1] += 0.25  # alone in its batch, this row is summed in another order, which would break a tie
 SIGNAL = X @ random.normal(size=(3, 7)) + random.normal(size=(ROWS, 7))
 
 

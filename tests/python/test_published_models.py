@@ -194,7 +194,8 @@ def test_lora_follows_peft_and_both_its_results_load(lehr, kind, dtype, settings
     tokens = torch.tensor([encode(transformers.AutoTokenizer.from_pretrained("run"), CONVERSATIONS[1])])
     want = reference(tokens).logits
     assert (want - load_language_model("base")(tokens).logits).abs().max() > 0.1
-    adapted = peft.AutoPeftModelForCausalLM.from_pretrained("run/adapter", dtype=torch.float32)
+    adapter = str(Path("run/adapter").resolve())  # PEFT would ask the Hub about a relative path
+    adapted = peft.AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
     for model in (adapted, load_language_model("run")):
         torch.testing.assert_close(model(tokens).logits, want, atol=1e-4, rtol=0)
 
