@@ -404,11 +404,12 @@ static void a_second_ctrl_c_ends_at_once(void **state) {
     check_second_ctrl_c(s, "2");
 }
 
-/* A terminal sends Ctrl-C to a running C compiler too. */
+/* A terminal sends Ctrl-C to a running C compiler too. Of the compiler's runs only the first presses it. The script
+ * uses only builtins until then, since dash unblocks all signals when it waits for a child. */
 static void the_compiler_outlives_a_first_ctrl_c(void **state) {
     scratch *s = with_recipe(state);
     const char *compiler =
-        scratch_write_script(s, "cc", "mkdir pressed && kill -INT $PPID; kill -INT $$; exec cc \"$@\"");
+        scratch_write_script(s, "cc", "set -C; true >pressed && kill -INT $PPID; kill -INT $$; exec cc \"$@\"");
     scratch_setenv(s, "LEHR_CC", compiler);
     scratch_setenv(s, "LEHR_CACHE_DIR", scratch_path(s, "cache"));
     const scratch_result result = scratch_run(s, TRAIN, "backend=cpu");
