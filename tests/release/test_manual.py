@@ -152,7 +152,8 @@ class Manual(unittest.TestCase):
 
     def explain_recipe(self, text):
         """The example is some sections of a recipe. The others are of a model that it suits."""
-        rest = {"batch_size": 2, "max_duration": "1ep", **(TEXT_RECIPE if "norm" in text else IMAGE_RECIPE)}
+        task = TEXT_RECIPE if re.search("norm|muon", text) else IMAGE_RECIPE
+        rest = {"batch_size": 2, "max_duration": "1ep", **task}
         missing = (f"{key}: {value}\n" for key, value in rest.items() if not re.search(f"^{key}:", text, re.MULTILINE))
         self.write("example.yaml", text + "".join(missing))
         return self.shell("build/lehr explain example.yaml backend=eager")
