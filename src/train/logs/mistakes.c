@@ -36,13 +36,19 @@ static void append_cell(const writer *w, const char *tag, const char *text) {
     lehr_append(w->page, "</%s>", tag);
 }
 
+typedef struct {
+    double label, predicted, label_probability, predicted_probability;
+} choice;
+
 /* A flag is a choice between the classes 0 and 1. */
-static lehr_class_outcome choice_at(const lehr_outcomes *o, int64_t row, int64_t flag) {
-    if (o->kind == LEHR_CLASS_OUTCOMES)
-        return *lehr_class_outcome_at(o, row);
+static choice choice_at(const lehr_outcomes *o, int64_t row, int64_t flag) {
+    if (o->kind == LEHR_CLASS_OUTCOMES) {
+        const lehr_class_outcome *c = lehr_class_outcome_at(o, row);
+        return (choice){c->label, c->predicted, c->label_probability, c->predicted_probability};
+    }
     const double logit = lehr_outcome_values(o, row)[flag],
                  label = lehr_outcome_values(o, row)[o->outputs + flag] >= 0.5;
-    return (lehr_class_outcome){label, logit > 0, 1 / (1 + exp(label ? -logit : logit)), 1 / (1 + exp(-fabs(logit)))};
+    return (choice){label, logit > 0, 1 / (1 + exp(label ? -logit : logit)), 1 / (1 + exp(-fabs(logit)))};
 }
 
 /* How many things of a sample can be wrong. */
@@ -76,7 +82,7 @@ static class_count *choose_classes(const writer *w, int64_t classes, int64_t sho
     for (int64_t i = 0; i < classes; i++)
         counts[i].class = i;
     for (int64_t i = 0; i < o->count * answers_of(o); i++) {
-        const lehr_class_outcome c = choice_at(o, i / answers_of(o), i % answers_of(o));
+        const choice c = choice_at(o, i / answers_of(o), i % answers_of(o));
         counts[(int64_t)c.label].samples++;
         counts[(int64_t)c.label].mistakes += c.label != c.predicted;
         counts[(int64_t)c.predicted].mistakes += c.label != c.predicted;
@@ -119,7 +125,7 @@ static void append_matrix(const writer *w) {
     if (!counts)
         return;
     for (int64_t i = 0; i < o->count * answers_of(o); i++) {
-        const lehr_class_outcome c = choice_at(o, i / answers_of(o), i % answers_of(o));
+        const choice c = choice_at(o, i / answers_of(o), i % answers_of(o));
         cells[place_of(counts, shown, c.label)][place_of(counts, shown, c.predicted)]++;
     }
     lehr_append(w->page,
@@ -195,7 +201,7 @@ static double size_of_mistake(const writer *w, int64_t row, int64_t output) {
     const lehr_normalization n = w->data->target_normalization;
     if (w->outcomes->kind == LEHR_NUMBER_OUTCOMES)
         return fabs(residual_at(w->outcomes, row, output)) / (n.count > 0 ? n.std[output % n.count] : 1);
-    const lehr_class_outcome c = choice_at(w->outcomes, row, output);
+    const choice c = choice_at(w->outcomes, row, output);
     return c.label == c.predicted ? 0 : -log(c.label_probability);
 }
 
@@ -234,7 +240,7 @@ static void append_mistake(const writer *w, mistake m) {
             append_cell(w, "td",
                         lehr_decimal_text(number, shown[i], lehr_digits_for(shown[i], shown[2], SHOWN_DIGITS)));
     } else {
-        const lehr_class_outcome c = choice_at(o, m.row, m.output);
+        const choice c = choice_at(o, m.row, m.output);
         append_choice(w, c.label, c.label_probability);
         append_choice(w, c.predicted, c.predicted_probability);
     }
