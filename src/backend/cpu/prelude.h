@@ -364,6 +364,12 @@ INLINE vf32 v_round_f16(vf32 x) {
 #endif
 #if LANES == 16
 INLINE vhalves v_written_bf16(vf32 x) { return convert_by("vpmovdw", vhalves, (vwords)x >> 16); }
+#elif LANES == 8
+INLINE vhalves v_written_bf16(vf32 x) {
+    vhalves packed;
+    __asm__("vextracti128 $1, %1, %0; vpackusdw %0, %x1, %0" : "=&x"(packed) : "x"((vwords)x >> 16));
+    return packed;
+}
 #else
 INLINE vhalves v_written_bf16(vf32 x) { return __builtin_convertvector((vwords)x >> 16, vhalves); }
 #endif
@@ -470,6 +476,18 @@ typedef short vshorts VECTOR(short);
 #define store_some_bf16(T, p, i, x, mask)                                                                              \
     __builtin_ia32_storedquhi256_mask((void *)((p) + (i)), (vshorts)written_##T(v, x),                                 \
                                       __builtin_ia32_cvtd2mask512(mask))
+#elif LANES == 8
+/* AVX2 cannot mask 16-bit lanes. Most masks have all lanes on, or none. */
+#define lanes_on(mask) __builtin_ia32_movmskps256((vf32)(mask))
+#define load_some_bf16(T, p, i, mask)                                                                                  \
+    (lanes_on(mask) == 255 ? load_all(T, p, i) : lanes_on(mask) ? load_by_lane(T, p, i, mask) : (v##T){0})
+#define store_some_bf16(T, p, i, x, mask)                                                                              \
+    ({                                                                                                                 \
+        if (lanes_on(mask) == 255)                                                                                     \
+            store_all(T, p, i, x);                                                                                     \
+        else                                                                                                           \
+            store_by_lane(T, p, i, x, mask);                                                                           \
+    })
 #else
 #define load_some_bf16 load_by_lane
 #define store_some_bf16 store_by_lane
