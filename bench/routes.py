@@ -48,12 +48,12 @@ def command_for(contestant: str, lehr: str, ranks: int) -> list[str]:
 
 def ratios(theirs: list[Result], ours: dict[str, Result]) -> dict[str, float]:
     row = {}
+    cold = next((peer for peer in theirs if peer["backend"] == "inductor"), None)  # later runs find its cache filled
     for route, result in ours.items():
         if theirs:
             row[f"{route}_speed"] = min(peer["step_ms"] for peer in theirs) / result["step_ms"]
-        for peer in theirs:
-            if peer["backend"] == "inductor":
-                row[f"{route}_compile"] = peer["compile_s"] / max(result["compile_s"], 0.01)
+        if cold:
+            row[f"{route}_compile"] = cold["compile_s"] / max(result["compile_s"], 0.01)
     if "step" in ours and "command" in ours:
         row["step_to_command"] = ours["step"]["step_ms"] / ours["command"]["step_ms"]
     return row
