@@ -5,8 +5,8 @@
 
 Each script runs as a user starts it, in f32, with the allocator tuned. A step's time is the median time between the
 lines that it prints for its steps, so it includes the trainer's own work and the loading of data. Speed is against the
-fastest peer; `none` is the script without torch.compile. `first_losses` is the largest relative difference from that
-script's losses over the first three steps, and `all_losses` over all. Each Python needs lehr's wheel.
+fastest peer that runs; `none` is the script without torch.compile. `first_losses` is the largest relative difference
+from that script's losses over the first three steps, and `all_losses` over all. Each Python needs lehr's wheel.
 """
 
 from __future__ import annotations
@@ -63,7 +63,7 @@ def command_for(name: str, ranks: int, composer: str) -> list[str]:
     return [composer, *(["-m", "composer.cli.launcher", "-n", str(ranks)] if ranks > 1 else []), script, *sizes]
 
 
-def measure(command: list[str], ranks: int, folder: str) -> Run:
+def measure(command: list[str], ranks: int, folder: str) -> Run | None:
     threads = max(1, len(os.sched_getaffinity(0)) // ranks)
     env = os.environ | KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
     moments, losses, whole_steps = [], [], 0
@@ -75,19 +75,23 @@ def measure(command: list[str], ranks: int, folder: str) -> Run:
             elif line.startswith("{'graphs'"):
                 whole_steps = ast.literal_eval(line)["whole_steps"]
     if process.returncode:
-        sys.exit(f"{' '.join(command)} ended with status {process.returncode}")
+        print(f"{' '.join(command)} ended with status {process.returncode}", file=sys.stderr)
+        return None
     steps = [after - before for before, after in itertools.pairwise(moments[WARM_STEPS - 1 :])]
     return Run(1000 * statistics.median(steps), losses, whole_steps)
 
 
 def race(name: str, ranks: int, args: argparse.Namespace, folder: str) -> float:
     command = command_for(name, ranks, args.composer)
-    runs = {backend: measure([*command, f"--backend={backend}"], ranks, folder) for backend in (*args.peers, "step")}
+    tried = {backend: measure([*command, f"--backend={backend}"], ranks, folder) for backend in (*args.peers, "step")}
+    runs = {backend: run for backend, run in tried.items() if run}
+    if "step" not in runs or len(runs) == 1:
+        sys.exit(f"{name} has no figure, since it failed with lehr or with every peer")
     ours = runs["step"]
-    speed = min(runs[peer].step_ms for peer in args.peers) / ours.step_ms
+    speed = min(runs[peer].step_ms for peer in args.peers if peer in runs) / ours.step_ms
     row: dict[str, object] = {"example": name, "ranks": ranks, "speed": round(speed, 2)}
     row |= {"steps": len(ours.losses), "whole_steps": ours.whole_steps}
-    row |= {f"{backend}_ms": round(run.step_ms, 1) for backend, run in runs.items()}
+    row |= {f"{backend}_ms": round(run.step_ms, 1) if run else "failed" for backend, run in tried.items()}
     if "none" in runs:
         differences = [abs(found / expected - 1) for found, expected in zip(ours.losses, runs["none"].losses)]
         row |= {"first_losses": f"{max(differences[:3]):.0e}", "all_losses": f"{max(differences):.0e}"}
