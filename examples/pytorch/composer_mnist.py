@@ -1,6 +1,7 @@
 """A small network on MNIST with Composer, evaluated after each epoch, with lehr as the compiler.
 
 python composer_mnist.py
+composer -n 2 composer_mnist.py
 python composer_mnist.py --device cuda --precision bf16
 """
 
@@ -11,7 +12,7 @@ from composer import Callback, Logger, State, Trainer
 from composer.algorithms import ChannelsLast, CutMix, LabelSmoothing
 from composer.models import ComposerClassifier
 from composer.optim import DecoupledSGDW
-from composer.utils import reproducibility
+from composer.utils import dist, reproducibility
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
@@ -51,9 +52,12 @@ class PrintScores(Callback):
 
 
 def loader(train: bool) -> DataLoader:
-    return DataLoader(datasets.MNIST(args.data, train, transforms.ToTensor(), download=True), args.batch_size)
+    with dist.run_local_rank_zero_first():
+        dataset = datasets.MNIST(args.data, train, transforms.ToTensor(), download=True)
+    return DataLoader(dataset, args.batch_size, sampler=dist.get_sampler(dataset))
 
 
+dist.initialize_dist(device)
 reproducibility.seed_all(0)
 model = ComposerClassifier(Net(), num_classes=10)
 trainer = (lehr.composer.Trainer if args.backend == "step" else Trainer)(

@@ -24,6 +24,7 @@ from lehr._internals import (
 )
 from lehr._overlaps import Overlaps, overlaps
 from lehr._stages import Fallback, Staged, is_tangent, stage
+from lehr._symbols import guard_signs
 from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 from lehr._translate import base_of, example_of
 from lehr._unused_outputs import allow_absent_tangents, fills_in_gradients, pass_none_for_unused, tangents_of
@@ -240,6 +241,7 @@ def compile_graph(
     """`observe` is told what has become of the graph. Without `warns`, single ops fall back with no line."""
     try:
         with compiling(), _backward_without_autocast():
+            guard_signs(inputs)
             hide_untraceable_calls(module)
             make_traceable(module)
             drop_unused_attention_weights(module)

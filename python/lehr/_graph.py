@@ -123,7 +123,9 @@ class Graph:
             return self._size(expr)
         kind = type(expr).__name__
         if kind not in (*_NUMBER_FUNCTIONS, "ToFloat", "OpaqueUnaryFn_sqrt"):
-            raise Unsupported("a number depends on the data" if expr.is_Symbol else f"lehr cannot compute with {kind}")
+            if expr.is_Symbol:
+                raise Unsupported("a number is negative, or depends on the data")
+            raise Unsupported(f"lehr cannot compute with {kind}")
         parts = [
             self.value(self.evaluate(part), torch.int64 if expr.is_integer else torch.float64) for part in expr.args
         ]

@@ -1,4 +1,4 @@
-"""Reads PyTorch's symbolic sizes. Nothing here compares one, which would add a guard."""
+"""Reads PyTorch's symbolic sizes. Only `guard_signs` compares one, which adds a guard."""
 
 from __future__ import annotations
 
@@ -34,6 +34,13 @@ def symbol_hints(number: Any) -> dict[sympy.Symbol, int]:
     known = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
     symbols = sorted(number.node.expr.free_symbols, key=str)
     return {s: int(known[s]) for s in symbols if s in known and s.is_integer}
+
+
+def guard_signs(inputs: Sequence[Any]) -> None:
+    """lehr's symbols are never negative, so Dynamo must compile again if an integer input changes its sign."""
+    for x in inputs:
+        if isinstance(x, torch.SymInt) and expression(x) in symbol_hints(x):
+            bool(x >= 0)
 
 
 def evaluate(expr: sympy.Expr, values: Mapping[sympy.Symbol, int]) -> Any:

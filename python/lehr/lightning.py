@@ -16,6 +16,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
 from lehr._context import Unsupported
+from lehr._step.counters import SYMBOLIC_COUNTERS
 from lehr._trainers import hooks
 from lehr._trainers.postponed import Postponer
 from lehr._trainers.step import TrainerStep, report_own_loop
@@ -165,7 +166,7 @@ class Strategy(DDPStrategy):
     def _training_step_in_pieces(self, *args: Any) -> Any:
         assert self._postponer
         attributes = self.lightning_module.__dict__
-        with self._postponer.installed():
+        with self._postponer.installed(), torch._dynamo.config.patch(SYMBOLIC_COUNTERS):
             attributes["training_step"] = self._compiled_step
             try:
                 return super().training_step(*args)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import re
 import threading
 import weakref
 
@@ -106,7 +107,7 @@ def test_marked_images_stay_symbolic():
     assert len(compiled.graphs) == 1
 
 
-def test_translation_adds_no_guard():
+def test_translation_guards_only_the_sign_of_an_integer():
     def function(x, n):
         y = F.pad(F.interpolate(x[:, :, 1:-1], scale_factor=2), (1, 1)).roll(1, -1).softmax(-1)
         return F.smooth_l1_loss(y, y.flip(0)) * n + torch.arange(x.shape[2]).float().cumsum(0)[1::2].var()
@@ -122,9 +123,16 @@ def test_translation_adds_no_guard():
         return {str(guard.expr) for guard in environments[0].guards}
 
     compiled = Compiled(function, dynamic=True)
-    assert guards_with(compiled.backend) <= guards_with(torch._dynamo.lookup_backend("aot_eager"))
+    (added,) = guards_with(compiled.backend) - guards_with(torch._dynamo.lookup_backend("aot_eager"))
+    assert re.fullmatch(r"s\d+ >= 0", added)
     assert not compiled.fallback_ops
     compiled.check(leaf(3, 4, 9), 7).check(leaf(5, 2, 12), 3)
+
+
+def test_an_integer_that_turns_negative():
+    compiled = Compiled(lambda x, n: x * n + (n - 1))
+    for n in range(3, -4, -1):
+        compiled.check(leaf(3, 4), n, fallback_ops=["aten.mul", "aten.add"] if n < 0 else [])
 
 
 def test_a_mask_sized_from_an_input_compiles_once():

@@ -89,6 +89,27 @@ def test_every_step_is_whole(options, updates, capfd):
     assert not compare(Classifier, 2 * updates, capfd, **options)
 
 
+class WarmsUp(Classifier):
+    def training_step(self, batch, index):
+        loss = F.cross_entropy(self.net(batch[0]), batch[1]) * (self.global_step + 1) / 10
+        self.print(f"step {self.global_step:03d}, batch {index}")
+        return {"loss": loss, "accuracy": loss.detach()}
+
+    def on_train_batch_end(self, outputs, *_):
+        self.kept.append([outputs["loss"].item()])
+
+
+def test_the_global_step_is_not_compiled_in(capfd):
+    expected, model = WarmsUp(), WarmsUp()
+    fit(expected, False)
+    printed, graphs, steps = capfd.readouterr().out, counters["stats"]["unique_graphs"], lehr.stats()["whole_steps"]
+    fit(model, True)
+    assert_close(model.kept, expected.kept)
+    assert capfd.readouterr().out == printed
+    assert lehr.stats()["whole_steps"] - steps == 2 * BATCHES
+    assert counters["stats"]["unique_graphs"] - graphs == 2
+
+
 def note_gradient(module):
     module.kept.append([module.net[0].weight.grad.norm().item()])
 

@@ -18,11 +18,13 @@ from lehr._composites import drop_unused_attention_weights
 from lehr._context import Unsupported
 from lehr._internals import BackendCompilerFailed, compiling, first_line
 from lehr._step.batch_axes import changing_axes_marked
+from lehr._step.counters import SYMBOLIC_COUNTERS, formatting_counters_late
 from lehr._step.interpreter import mark_score
 from lehr._step.known_calls import check_calls
 from lehr._step.obstacles import BackendCan
 from lehr._step.score import score_of
 from lehr._step.trace import Trace, trace
+from lehr._symbols import guard_signs
 from lehr._tracing_faults import hide_untraceable_calls, make_traceable
 
 Runner = Callable[[Trace, Sequence[Any]], Sequence[Any]]
@@ -105,10 +107,10 @@ def _ignoring_advice() -> dict[str, Any]:
     return {name: {*getattr(config, name), *filter(None, added)}}
 
 
-def dynamo_settings(allows_breaks: bool) -> dict[str, Any]:
+def dynamo_settings(allows_breaks: bool, dynamic: bool | None) -> dict[str, Any]:
     """With breaks, a function that Dynamo fails on runs as it is, and so raises a user's error as the user knows it."""
     own = {"capture_scalar_outputs": not allows_breaks, "suppress_errors": allows_breaks}
-    return _DYNAMO_SETTINGS | _ignoring_advice() | own
+    return _DYNAMO_SETTINGS | _ignoring_advice() | own | (SYMBOLIC_COUNTERS if dynamic is None else {})
 
 
 def _check_no_gradient_is_set(output: Any, *_: Any) -> None:
@@ -171,6 +173,7 @@ class _Backend:
         if next(self._graph_numbers) >= _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
         check_inputs(captured, inputs)
+        guard_signs(inputs)
         # TrainStep has a line of its own for an op that falls back.
         compiled = self._compile_whole(captured) if self.is_whole else compile_by_backend(captured, inputs, warns=False)
 
@@ -207,7 +210,7 @@ class _Attempt:
             function = own_copy(_loss_and_mark if backend.is_whole else _loss)
             self._compiled = torch.compile(function, backend=self._backend, fullgraph=True, dynamic=dynamic)
             self._if_compiled = torch._dynamo.run(function)
-            self._settings = dynamo_settings(allows_breaks=False)
+            self._settings = dynamo_settings(allows_breaks=False, dynamic=dynamic)
 
     def __call__(self, runner: Runner | None, loss_fn: Any, model: Any, args: Any, kwargs: Any) -> tuple[Any, bool]:
         if self.obstacle:
@@ -230,6 +233,8 @@ class _Attempt:
         """And runs. What it sets up for Dynamo is too slow for every call."""
         with (
             changing_axes_marked((args, kwargs) if self._marks_axes else ()),
+            # Only the first attempt, since a string that is formatted late cannot name a layer.
+            formatting_counters_late() if self._marks_axes else contextlib.nullcontext(),
             torch._dynamo.config.patch(self._settings),
             without_torchs_logs(),
             _capturing_autograd_grad() if self._backend.is_whole else contextlib.nullcontext(),

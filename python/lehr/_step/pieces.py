@@ -101,7 +101,7 @@ class Pieces:
         self._uses_autograd = _mentions_autograd(loss_fn, self._modules)
         with compiling():
             self._compiled = torch.compile(own_copy(_loss), backend=_compile_piece, dynamic=dynamic)
-            self._settings = torch._dynamo.config.patch(dynamo_settings(allows_breaks=True))
+            self._settings = torch._dynamo.config.patch(dynamo_settings(allows_breaks=True, dynamic=dynamic))
 
     def __call__(self, model: nn.Module, args: Any, kwargs: Any) -> tuple[Any, bool]:
         """Gives what the loss function does, and whether any of it was compiled.
