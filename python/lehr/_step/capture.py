@@ -173,9 +173,11 @@ class _Backend:
         if next(self._graph_numbers) >= _MOST_GRAPHS:
             raise Unsupported(f"the loss has changed {_MOST_GRAPHS} times; TORCH_LOGS=recompiles shows how")
         check_inputs(captured, inputs)
-        guard_signs(inputs)
-        # TrainStep has a line of its own for an op that falls back.
-        compiled = self._compile_whole(captured) if self.is_whole else compile_by_backend(captured, inputs, warns=False)
+        if self.is_whole:
+            guard_signs(inputs)
+            compiled = self._compile_whole(captured)
+        else:  # TrainStep has a line of its own for an op that falls back
+            compiled = compile_by_backend(captured, inputs, warns=False)
 
         def run(*inputs: Any) -> Sequence[Any]:
             self.has_run = True
