@@ -4,14 +4,42 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "base/integers.h"
+#include "base/sanitizer.h"
 
 enum { HUGE_PAGE = 2 << 20 };
 
 /* The system may promise more than it has, and would then kill the process in the middle of a step. */
 static bool could_ever_fit(int64_t bytes) {
     struct sysinfo machine;
-    return bytes < HUGE_PAGE || sysinfo(&machine) != 0 ||
+    return sysinfo(&machine) != 0 ||
            (uint64_t)bytes / machine.mem_unit < (uint64_t)machine.totalram + machine.totalswap;
+}
+
+/* Such a block has a mapping of its own. In malloc's heap the advice to use huge pages would outlive it, and bring the
+ * free space around later, small blocks into memory. */
+static bool is_mapped(int64_t bytes) { return bytes >= 2L * HUGE_PAGE; }
+
+static char *map_huge_pages(int64_t bytes) {
+    const size_t length = (size_t)lehr_round_up(bytes, sysconf(_SC_PAGESIZE));
+    char *mapping = mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return NULL;
+    const size_t before = -(uintptr_t)mapping % HUGE_PAGE;
+    if (before)
+        (void)munmap(mapping, before);
+    (void)munmap(mapping + before + length, HUGE_PAGE - before);
+    (void)madvise(mapping + before, length, MADV_HUGEPAGE); /* only advice: fewer page faults and TLB misses */
+    return mapping + before;
+}
+
+static char *allocate(int64_t bytes) {
+    if (is_mapped(bytes))
+        return could_ever_fit(bytes) ? map_huge_pages(bytes) : NULL;
+    void *block;
+    return posix_memalign(&block, LEHR_ALIGNMENT, bytes ? (size_t)bytes : 1) == 0 ? block : NULL;
 }
 
 bool lehr_memory_reserve(lehr_memory *memory, int64_t bytes, int64_t keep, lehr_error *error) {
@@ -19,15 +47,12 @@ bool lehr_memory_reserve(lehr_memory *memory, int64_t bytes, int64_t keep, lehr_
         return true;
     if (keep == 0)
         lehr_memory_release(memory);
-    const bool huge = bytes >= 2L * HUGE_PAGE;
-    void *block = NULL;
-    if (!could_ever_fit(bytes) || posix_memalign(&block, huge ? HUGE_PAGE : LEHR_ALIGNMENT, bytes ? (size_t)bytes : 1))
+    char *block = allocate(bytes);
+    if (!block)
         return lehr_error_no_memory(error, (size_t)bytes);
-    if (huge) /* only advice: fewer page faults and TLB misses */
-        (void)madvise(block, (size_t)bytes, MADV_HUGEPAGE);
     if (keep && memory->bytes)
         memcpy(block, memory->bytes, (size_t)keep);
-    free(memory->bytes);
+    lehr_memory_release(memory);
     *memory = (lehr_memory){block, bytes};
     return true;
 }
@@ -39,6 +64,11 @@ void lehr_memory_clear(lehr_memory *memory, int64_t bytes) {
 }
 
 void lehr_memory_release(lehr_memory *memory) {
-    free(memory->bytes);
+    if (is_mapped(memory->capacity)) {
+        lehr_unpoison(memory->bytes, (size_t)memory->capacity);
+        (void)munmap(memory->bytes, (size_t)memory->capacity);
+    } else {
+        free(memory->bytes);
+    }
     *memory = (lehr_memory){0};
 }
