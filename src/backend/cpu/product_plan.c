@@ -12,6 +12,8 @@ enum {
     MAX_BLOCK_ROWS = 1024,
     PACKED_BLOCK_COLUMNS = 1024, /* where A is packed, which each block does for itself */
     PACKED_BLOCK_ROWS = 384,
+    SMALL_BLOCK_FLOATS = 128 * 128, /* whose packing still costs little beside its products */
+    ROWS_WORTH_A_COPY = 128,        /* of B, in each task */
     CHUNK_TERMS = 256,
     TILE_ROWS = 24, /* a multiple of every tile's */
     STRIP_FLOATS = 12 << 10,
@@ -176,11 +178,14 @@ static int outermost_in_b(const lehr_cut *sum) {
 
 /* A copy of a huge B, such as a language model's output layer, would take as much memory again and stay in no cache. If
  * few blocks of rows read it, each packs for itself what it needs. */
+static bool has_few_rows_for_huge_b(const lehr_product *p) {
+    enum { HUGE_FLOATS = 8 << 20, FEW_ROWS = 1024 };
+    return (double)p->sum.size * (double)p->columns >= HUGE_FLOATS && p->rows.size <= FEW_ROWS;
+}
+
 static bool should_pack_in_task(const lehr_product *p) {
-    enum { HUGE_FLOATS = 8 << 20, FEW_ROWS = 1024, ROWS_WORTH_A_COPY = 128 };
-    const bool is_huge = (double)p->sum.size * (double)p->columns >= HUGE_FLOATS;
-    return p->batches == 1 && (p->rows.pieces == 1 || (is_huge && p->rows.size <= FEW_ROWS &&
-                                                       p->rows.range * p->rows.inner >= ROWS_WORTH_A_COPY));
+    return p->batches == 1 &&
+           (p->rows.pieces == 1 || (has_few_rows_for_huge_b(p) && p->rows.range * p->rows.inner >= ROWS_WORTH_A_COPY));
 }
 
 /* Packed, B is [batch][panel][term][column]. */
@@ -287,11 +292,14 @@ static bool should_pack_a(const lehr_product *p) {
 
 static int64_t terms_of(const lehr_product *p) { return p->sum.size * lehr_terms_per_word(p); }
 
-/* Few blocks with a long sum are too few tasks, as is one block that is too small to cut. */
+/* Few blocks with a long sum are too few tasks, as is one block that is too small to cut. Each part of the sum takes as
+ * much memory as the result, so a result that makes enough tasks in smaller blocks is cut into those instead. */
 static int64_t count_parts(const lehr_product *p, const lehr_product_setting *setting) {
     const int64_t blocks = blocks_in_round(p, setting);
     const bool is_small = p->rows.size < 2L * TILE_ROWS && p->columns < 2L * LEHR_NARROWEST_TASK;
-    if (!blocks || blocks > ENOUGH_TASKS / 2 || setting->is_tail || (terms_of(p) < LONG_SUM && !is_small))
+    const bool is_large = p->packs_a && !setting->is_member &&
+                          (double)p->rows.size * (double)p->columns >= ENOUGH_TASKS * SMALL_BLOCK_FLOATS;
+    if (!blocks || blocks > ENOUGH_TASKS / 2 || is_large || setting->is_tail || (terms_of(p) < LONG_SUM && !is_small))
         return 1;
     const int64_t most = lehr_bound(lehr_ceil_div(terms_of(p), PART_TERMS), 1, p->sum.pieces);
     return lehr_min(lehr_ceil_div(worthwhile_tasks(p, ENOUGH_TASKS), blocks), most);
@@ -325,8 +333,10 @@ static void plan_blocks(lehr_product *p, const lehr_kernel *k, const lehr_produc
         rows = lehr_min(rows, PACKED_BLOCK_ROWS);
     cut_blocks(p, setting, rows, p->panels_per_block);
     p->parts = count_parts(p, setting);
-    if (p->packs_a && p->parts == 1) /* with column sums, more threads cannot have shorter blocks */
-        cut_blocks(p, setting, k->sums_columns ? PACKED_BLOCK_ROWS / 4 : PACKED_BLOCK_ROWS,
+    /* With column sums, more threads cannot have shorter blocks. */
+    const bool starts_short = k->sums_columns && !has_few_rows_for_huge_b(p);
+    if (p->packs_a && p->parts == 1)
+        cut_blocks(p, setting, starts_short ? PACKED_BLOCK_ROWS / 4 : PACKED_BLOCK_ROWS,
                    k->whole_rows ? p->panels : PACKED_BLOCK_COLUMNS / p->width);
 }
 
@@ -339,7 +349,8 @@ static void cut_for_threads(lehr_product *p, const lehr_kernel *k, const lehr_pr
     for (int64_t before = 0; p->blocks > before && blocks_in_round(p, setting) * p->parts < wanted;) {
         const int64_t rows = p->rows.range * p->rows.inner, columns = p->panels_per_block * p->width;
         const bool may_narrow = !lehr_has_fixed_ends(k) && columns >= 2L * LEHR_NARROWEST_TASK;
-        const bool may_shorten = !k->sums_columns && rows >= 2L * TILE_ROWS;
+        const int64_t shortest = has_few_rows_for_huge_b(p) && may_narrow ? ROWS_WORTH_A_COPY : TILE_ROWS;
+        const bool may_shorten = !k->sums_columns && rows >= 2 * shortest;
         before = p->blocks;
         if (may_shorten && (!may_narrow || 2 * rows > columns)) {
             cut_blocks(p, setting, rows / 2, p->panels_per_block);
