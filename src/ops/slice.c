@@ -3,6 +3,15 @@
 
 #include "ops/checks.h"
 
+static int axis_of(const lehr_node *n) { return LEHR_ATTRIBUTES(axis, n)->axis; }
+
+static lehr_size start_of_part(lehr_graph *g, const lehr_node *n, int part) {
+    lehr_size start = lehr_fixed(0);
+    for (int i = 0; i < part; i++)
+        start = lehr_size_add(g, start, n->in[i]->type.size[axis_of(n)]);
+    return start;
+}
+
 /* slice */
 
 static bool slice_verify(lehr_graph *g, const lehr_node *n) {
@@ -34,12 +43,25 @@ static const lehr_expr *slice_lower(lehr_lowering *l, const lehr_node *n, const 
     return lehr_element(l, n->in[0], &source);
 }
 
+/* A slice of a concat that is just one of its parts, as where a gradient is padded and then cut again. */
+static lehr_value slice_simplify(lehr_graph *g, const lehr_node *n) {
+    const lehr_slice_attributes *slice = n->attributes;
+    const lehr_node *from = n->in[0];
+    if (from->op != &lehr_op_concat || axis_of(from) != slice->axis)
+        return LEHR_NO_VALUE;
+    for (int i = 0; i < from->in_count; i++)
+        if (lehr_same(start_of_part(g, from, i), slice->start) && lehr_same_type(&from->in[i]->type, &n->type))
+            return from->in[i]->out;
+    return LEHR_NO_VALUE;
+}
+
 const lehr_op lehr_op_slice = {.name = "slice",
                                .kind = LEHR_OP_VIEW,
                                .attribute_bytes = sizeof(lehr_slice_attributes),
                                .verify = slice_verify,
                                .describe = slice_describe,
                                .grad = slice_grad,
+                               .simplify = slice_simplify,
                                .lower = slice_lower};
 
 lehr_value lehr_emit_slice(lehr_graph *g, lehr_value x, int axis, lehr_size start, lehr_size length) {
@@ -64,15 +86,6 @@ lehr_value lehr_narrow(lehr_graph *g, lehr_value x, int axis, lehr_size start, l
 }
 
 /* concat */
-
-static int axis_of(const lehr_node *n) { return LEHR_ATTRIBUTES(axis, n)->axis; }
-
-static lehr_size start_of_part(lehr_graph *g, const lehr_node *n, int part) {
-    lehr_size start = lehr_fixed(0);
-    for (int i = 0; i < part; i++)
-        start = lehr_size_add(g, start, n->in[i]->type.size[axis_of(n)]);
-    return start;
-}
 
 static bool concat_verify(lehr_graph *g, const lehr_node *n) {
     const int axis = axis_of(n);

@@ -27,6 +27,15 @@ static lehr_value reshapes(lehr_graph *g) {
     return lehr_reshape(g, flat, LEHR_SHAPE(lehr_size_of(g, x, 0), lehr_fixed(8), lehr_fixed(8)));
 }
 
+static lehr_value cut_from_padding(lehr_graph *g, int axis, int64_t start) {
+    const lehr_value padded = lehr_pad(g, zeros_in(g, LEHR_F32, LEHR_INTS(4, 4)), 1, lehr_fixed(2), lehr_fixed(0), 0);
+    return lehr_narrow(g, padded, axis, lehr_fixed(start), lehr_fixed(axis ? 4 : 2));
+}
+
+static lehr_value one_part(lehr_graph *g) { return cut_from_padding(g, 1, 2); }
+static lehr_value some_of_two_parts(lehr_graph *g) { return cut_from_padding(g, 1, 1); }
+static lehr_value rows_of_all_parts(lehr_graph *g) { return cut_from_padding(g, 0, 2); }
+
 static lehr_value with_constant(lehr_graph *g, lehr_value (*op)(lehr_graph *, lehr_value, lehr_value), double number) {
     const lehr_value x = batch_in(g, LEHR_SCALAR);
     return op(g, x, lehr_full(g, lehr_shape_of(g, x), number, LEHR_F32));
@@ -89,6 +98,10 @@ static const struct {
     {CASE(simplify, times_one), "%0 = input 0 : f32[B]\n"
                                 "output %0\n"},
     {CASE(simplify, times_zero), NULL},
+    {CASE(simplify, one_part), "%0 = input 0 : f32[4,4]\n"
+                               "output %0\n"},
+    {CASE(simplify, some_of_two_parts), NULL},
+    {CASE(simplify, rows_of_all_parts), NULL},
     {CASE(unfold_windows, convolution),
      "%0 = input 0 : f32[B,3,6,6]\n"
      "%1 = unfold(2: stride 1 dilation 1 padding 0, 3: stride 1 dilation 1 padding 0) %0 : f32[B,3,5,5,2,2]\n"
