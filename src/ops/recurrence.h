@@ -18,6 +18,7 @@ extern const lehr_op lehr_op_recurrence, lehr_op_recurrence_backward;
 
 enum { LEHR_RECURRENT_INPUTS, LEHR_RECURRENT_WEIGHT, LEHR_RECURRENT_BIAS, LEHR_RECURRENT_INITIAL };
 enum { LEHR_RECURRENT_DY, LEHR_RECURRENT_TAPE = 2 };
+enum { LEHR_MOST_SWEPT_ROWS = 32 /* samples that one task takes through all steps */ };
 
 typedef struct {
     lehr_cell cell;

@@ -15,8 +15,8 @@
 #include "ops/recurrence.h"
 
 typedef struct {
-    const lehr_routine_call *call;
-    const lehr_routine_array *tape;
+    lehr_routine_array inputs, bias, initial; /* of the forward sweep */
+    lehr_routine_array dy, tape, result;
     lehr_recurrence_attributes a;
     lehr_cell_counts counts;
     bool is_backward;
@@ -26,24 +26,33 @@ typedef struct {
 } sweep;
 
 static sweep sweep_of(const lehr_routine_call *call) {
-    sweep s = {call, .a = *(const lehr_recurrence_attributes *)call->attributes,
+    sweep s = {.result = *call->result,
+               .a = *(const lehr_recurrence_attributes *)call->attributes,
                .is_backward = call->result->rank == 3};
-    s.tape = s.is_backward ? &call->operand[LEHR_RECURRENT_TAPE] : call->result;
+    if (s.is_backward) {
+        s.dy = call->operand[LEHR_RECURRENT_DY];
+        s.tape = call->operand[LEHR_RECURRENT_TAPE];
+    } else {
+        s.inputs = call->operand[LEHR_RECURRENT_INPUTS];
+        s.bias = call->operand[LEHR_RECURRENT_BIAS];
+        s.initial = call->operand[LEHR_RECURRENT_INITIAL];
+        s.tape = s.result;
+    }
     s.counts = lehr_counts_of(s.a.cell);
-    s.steps = s.tape->size[1] - 1;
-    s.samples = s.tape->size[2];
-    s.hidden = s.tape->size[3];
+    s.steps = s.tape.size[1] - 1;
+    s.samples = s.tape.size[2];
+    s.hidden = s.tape.size[3];
     s.plane = (s.steps + 1) * s.samples * s.hidden;
     s.terms = s.hidden * (s.is_backward ? s.counts.gates : 1);
     s.columns = s.hidden * (s.is_backward ? 1 : s.counts.gates);
     /* Each task reads the whole weight at each step. More rows amortise that, but leave work for fewer threads. */
-    s.most_rows = s.samples <= 16 ? 8 : s.samples <= 256 ? 16 : 32;
+    s.most_rows = s.samples <= 16 ? 8 : s.samples <= 256 ? 16 : LEHR_MOST_SWEPT_ROWS;
     return s;
 }
 
 /* Some neighbouring elements of one sample's state, at one step. */
 typedef struct {
-    int64_t count;
+    int64_t count, sample;
     int64_t before, after; /* their places in the tape's first plane */
     int64_t column, row;   /* the row of the inputs, and of the backward result */
     const number *product; /* theirs for the first gate */
@@ -55,11 +64,11 @@ typedef struct {
 /* Forward */
 
 INLINE lanes from_input(const sweep *s, const cell *c, int gate) {
-    return load(&s->call->operand[LEHR_RECURRENT_INPUTS], c->row * s->columns + gate * s->hidden + c->column, c->count);
+    return load(&s->inputs, c->row * s->columns + gate * s->hidden + c->column, c->count);
 }
 
 INLINE lanes from_hidden(const sweep *s, const cell *c, int gate) {
-    const lanes bias = load(&s->call->operand[LEHR_RECURRENT_BIAS], gate * s->hidden + c->column, c->count);
+    const lanes bias = load(&s->bias, gate * s->hidden + c->column, c->count);
     return *(const lanes *)(c->product + gate * s->hidden) + bias;
 }
 
@@ -68,27 +77,41 @@ INLINE lanes sum_of(const sweep *s, const cell *c, int gate) {
 }
 
 INLINE lanes old_state(const sweep *s, const cell *c, int plane) {
-    return load(s->tape, plane * s->plane + c->before, c->count);
+    return load(&s->tape, plane * s->plane + c->before, c->count);
 }
 
 INLINE lanes keep(const sweep *s, const cell *c, int plane, lanes x) {
-    store(s->tape, plane * s->plane + c->after, c->count, x);
+    store(&s->tape, plane * s->plane + c->after, c->count, x);
     return x;
+}
+
+INLINE lanes kept(const sweep *s, const cell *c, int plane) {
+    return load(&s->tape, plane * s->plane + c->after, c->count);
 }
 
 enum { H, C, INPUT_GATE, FORGET_GATE, CANDIDATE, OUTPUT_GATE };
 enum { RESET_GATE = 1, UPDATE_GATE, NEW, NEW_FROM_HIDDEN };
 
+/* A step takes two passes, since one long chain of results that wait for each other would keep the processor idle. */
+INLINE void open_gates(const sweep *s, const cell *c) {
+    if (s->a.cell == LEHR_CELL_LSTM) {
+        const lanes i = sum_of(s, c, 0), f = sum_of(s, c, 1), g = sum_of(s, c, 2), o = sum_of(s, c, 3);
+        keep(s, c, INPUT_GATE, sigmoid(i));
+        keep(s, c, FORGET_GATE, sigmoid(f));
+        keep(s, c, CANDIDATE, tangent(g));
+        keep(s, c, OUTPUT_GATE, sigmoid(o));
+    } else if (s->a.cell == LEHR_CELL_GRU) {
+        keep(s, c, RESET_GATE, sigmoid(sum_of(s, c, 0)));
+        keep(s, c, UPDATE_GATE, sigmoid(sum_of(s, c, 1)));
+    }
+}
+
 INLINE void step_forward(const sweep *s, const cell *c) {
     if (s->a.cell == LEHR_CELL_LSTM) {
-        const lanes i = keep(s, c, INPUT_GATE, sigmoid(sum_of(s, c, 0)));
-        const lanes f = keep(s, c, FORGET_GATE, sigmoid(sum_of(s, c, 1)));
-        const lanes g = keep(s, c, CANDIDATE, tangent(sum_of(s, c, 2)));
-        const lanes o = keep(s, c, OUTPUT_GATE, sigmoid(sum_of(s, c, 3)));
-        keep(s, c, H, o * tangent(keep(s, c, C, f * old_state(s, c, C) + i * g)));
+        const lanes i = kept(s, c, INPUT_GATE), f = kept(s, c, FORGET_GATE), g = kept(s, c, CANDIDATE);
+        keep(s, c, H, kept(s, c, OUTPUT_GATE) * tangent(keep(s, c, C, f * old_state(s, c, C) + i * g)));
     } else if (s->a.cell == LEHR_CELL_GRU) {
-        const lanes r = keep(s, c, RESET_GATE, sigmoid(sum_of(s, c, 0)));
-        const lanes z = keep(s, c, UPDATE_GATE, sigmoid(sum_of(s, c, 1)));
+        const lanes r = kept(s, c, RESET_GATE), z = kept(s, c, UPDATE_GATE);
         const lanes n =
             keep(s, c, NEW, tangent(from_input(s, c, 2) + r * keep(s, c, NEW_FROM_HIDDEN, from_hidden(s, c, 2))));
         keep(s, c, H, (old_state(s, c, H) - n) * z + n);
@@ -98,23 +121,18 @@ INLINE void step_forward(const sweep *s, const cell *c) {
     }
 }
 
-INLINE void write_initial(const sweep *s, const cell *c, int64_t sample) {
-    const lehr_routine_array *initial = &s->call->operand[LEHR_RECURRENT_INITIAL];
+INLINE void write_initial(const sweep *s, const cell *c) {
     for (int plane = 0; plane < s->counts.planes; plane++) {
-        const int64_t at = (plane * s->samples + sample) * s->hidden + c->column;
-        keep(s, c, plane, plane < s->counts.states ? load(initial, at, c->count) : (lanes){0});
+        const int64_t at = (plane * s->samples + c->sample) * s->hidden + c->column;
+        keep(s, c, plane, plane < s->counts.states ? load(&s->initial, at, c->count) : (lanes){0});
     }
 }
 
 /* Backward */
 
-INLINE lanes kept(const sweep *s, const cell *c, int plane) {
-    return load(s->tape, plane * s->plane + c->after, c->count);
-}
-
 /* From the layer's readers and from the later step. The last of a cell's states is the one that carries. */
 INLINE lanes state_gradient(const sweep *s, const cell *c, int state) {
-    lanes d = load(&s->call->operand[LEHR_RECURRENT_DY], state * s->plane + c->after, c->count);
+    lanes d = load(&s->dy, state * s->plane + c->after, c->count);
     if (state == H)
         d += *(const lanes *)c->product;
     if (state == s->counts.states - 1)
@@ -123,7 +141,7 @@ INLINE lanes state_gradient(const sweep *s, const cell *c, int state) {
 }
 
 INLINE void give(const sweep *s, const cell *c, int part, lanes x) {
-    store(s->call->result, (c->row * s->counts.parts + part) * s->hidden + c->column, c->count, x);
+    store(&s->result, (c->row * s->counts.parts + part) * s->hidden + c->column, c->count, x);
 }
 
 INLINE void step_backward(const sweep *s, const cell *c) {
@@ -160,7 +178,7 @@ INLINE void give_initial(const sweep *s, const cell *c) {
 /* The task */
 
 typedef struct {
-    int64_t first, rows;
+    int64_t first, rows, product_stride;
     number *products, *carried, *weight;
 } share;
 
@@ -168,51 +186,84 @@ static int64_t carried_stride(const sweep *s) { return lehr_round_up(s->hidden, 
 /* The last lanes of a row may reach past its end. */
 static int64_t products_count(const sweep *s) { return s->most_rows * padded(s->columns) + WIDTH; }
 
+typedef enum { WRITE_INITIAL, OPEN_GATES, STEP_FORWARD, STEP_BACKWARD, GIVE_INITIAL } pass;
+
 /* The step numbered T stands for the initial states. */
-static void visit_cells(const sweep *s, const share *own, int64_t t) {
-    const bool is_initial = t == s->steps;
-    const int64_t after = is_initial ? s->a.reverse * s->steps : t + !s->a.reverse, stride = padded(s->columns);
-    for (int64_t i = 0, sample = own->first; i < own->rows; i++, sample++)
-        for (int64_t column = 0; column < s->hidden; column += WIDTH) {
-            const cell c = {s->hidden - column,
-                            ((t + s->a.reverse) * s->samples + sample) * s->hidden + column,
-                            (after * s->samples + sample) * s->hidden + column,
-                            column,
-                            t * s->samples + sample,
-                            own->products + i * stride + column,
-                            own->carried + i * carried_stride(s) + column};
-            if (s->is_backward)
-                is_initial ? give_initial(s, &c) : step_backward(s, &c);
-            else
-                is_initial ? write_initial(s, &c, sample) : step_forward(s, &c);
-        }
+INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_t column, int64_t count,
+                  const pass kind) {
+    const int64_t sample = own->first + i;
+    const int64_t after = t == s->steps ? s->a.reverse * s->steps : t + !s->a.reverse;
+    const cell c = {count,
+                    sample,
+                    ((t + s->a.reverse) * s->samples + sample) * s->hidden + column,
+                    (after * s->samples + sample) * s->hidden + column,
+                    column,
+                    t * s->samples + sample,
+                    own->products + i * own->product_stride + column,
+                    own->carried + i * carried_stride(s) + column};
+    switch (kind) {
+    case WRITE_INITIAL:
+        write_initial(s, &c);
+        break;
+    case OPEN_GATES:
+        open_gates(s, &c);
+        break;
+    case STEP_FORWARD:
+        step_forward(s, &c);
+        break;
+    case STEP_BACKWARD:
+        step_backward(s, &c);
+        break;
+    case GIVE_INITIAL:
+        give_initial(s, &c);
+        break;
+    }
+}
+
+/* It takes copies, which the compiler knows that no store changes. */
+INLINE void visit_cells(const sweep s, const share own, int64_t t, const pass kind) {
+    for (int64_t i = 0; i < own.rows; i++) {
+        int64_t column = 0;
+        for (; column + WIDTH <= s.hidden; column += WIDTH)
+            visit(&s, &own, t, i, column, WIDTH, kind);
+        if (column < s.hidden)
+            visit(&s, &own, t, i, column, s.hidden - column, kind);
+    }
 }
 
 static void multiply_rows(const sweep *s, const share *own, int64_t time) {
     const int64_t stride = s->hidden * (s->is_backward ? s->counts.parts : 1);
-    multiply(s->call->result, (time * s->samples + own->first) * stride, stride, own->rows, s->terms, own->weight,
+    multiply(&s->result, (time * s->samples + own->first) * stride, stride, own->rows, s->terms, own->weight,
              s->columns, own->products);
+}
+
+static void sweep_forward(const sweep *s, const share *own) {
+    visit_cells(*s, *own, s->steps, WRITE_INITIAL);
+    for (int64_t i = 0; i < s->steps; i++) {
+        const int64_t t = s->a.reverse ? s->steps - 1 - i : i;
+        multiply_rows(s, own, t + s->a.reverse);
+        visit_cells(*s, *own, t, OPEN_GATES);
+        visit_cells(*s, *own, t, STEP_FORWARD);
+    }
+}
+
+static void sweep_backward(const sweep *s, const share *own) {
+    for (int64_t i = 0; i < s->steps; i++) {
+        const int64_t t = s->a.reverse ? i : s->steps - 1 - i;
+        visit_cells(*s, *own, t, STEP_BACKWARD);
+        multiply_rows(s, own, t);
+    }
+    visit_cells(*s, *own, s->steps, GIVE_INITIAL);
 }
 
 static void sweep_run(const lehr_routine_call *call, int64_t task, void *scratch) {
     const sweep s = sweep_of(call);
-    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), scratch};
+    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), padded(s.columns), scratch};
     own.carried = own.products + products_count(&s);
     own.weight = own.carried + s.most_rows * carried_stride(&s);
     memset(scratch, 0, (size_t)(own.weight - own.products) * sizeof(number));
     pack_weight(&call->operand[LEHR_RECURRENT_WEIGHT], s.terms, s.columns, !s.is_backward, own.weight);
-    if (!s.is_backward)
-        visit_cells(&s, &own, s.steps);
-    for (int64_t i = 0; i < s.steps; i++) {
-        const int64_t t = s.is_backward == (bool)s.a.reverse ? i : s.steps - 1 - i;
-        if (!s.is_backward)
-            multiply_rows(&s, &own, t + s.a.reverse);
-        visit_cells(&s, &own, t);
-        if (s.is_backward)
-            multiply_rows(&s, &own, t);
-    }
-    if (s.is_backward)
-        visit_cells(&s, &own, s.steps);
+    (s.is_backward ? sweep_backward : sweep_forward)(&s, &own);
 }
 
 static int64_t sweep_tasks(const lehr_routine_call *call) {

@@ -111,6 +111,31 @@ static void each_cell_at_any_length(void **state) {
     check_ops(cases, F32 | EVERY_ISA);
 }
 
+static lehr_value random_input(lehr_graph *g, lehr_ints shape, double deviation) {
+    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, shape);
+    lehr_tensor_fill_normal(tensor, 0, deviation);
+    return lehr_input(g, tensor);
+}
+
+/* Its sums take several chunks, and its samples end within a tile. f64 has the plain sweep. */
+static void a_wide_layer_and_its_gradient_match_f64(void **state) {
+    enum { STEPS = 3, ROWS = 21, HIDDEN = 261, WIDTH = 4 * HIDDEN };
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = random_input(g, LEHR_INTS(STEPS, ROWS, WIDTH), 1);
+    const lehr_value weight = random_input(g, LEHR_INTS(WIDTH, HIDDEN), 0.1);
+    const lehr_tensor *found[2][2];
+    for (int i = 0; i < 2; i++) {
+        const lehr_dtype dtype = i ? LEHR_F64 : LEHR_F32;
+        const lehr_value y = lehr_recurrence(g, lehr_cast(g, x, dtype), lehr_cast(g, weight, dtype), NULL);
+        found[i][0] = output_of(g, y);
+        found[i][1] = output_of(g, lehr_grad(g, lehr_sum(g, y, LEHR_ALL_AXES, false), x));
+    }
+    run_step(g);
+    for (int i = 0; i < 2; i++)
+        for (int64_t at = 0; at < lehr_tensor_count(found[1][i]); at++)
+            assert_true(is_close(lehr_tensor_get(found[0][i], at), lehr_tensor_get(found[1][i], at), 1e-5));
+}
+
 static void a_layer_has_pytorchs_parameters(void **state) {
     const lehr_recurrent_options options = {.num_layers = 2, .bidirectional = true, .batch_first = true};
     lehr_module *layer = lehr_nn_gru(*state, 3, 2, &options);
@@ -210,6 +235,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(scans),
         cmocka_unit_test(each_cell_at_any_length),
+        test_on(cpu, a_wide_layer_and_its_gradient_match_f64),
         backend_test(a_layer_has_pytorchs_parameters),
         context_test(a_second_gradient_is_refused),
         cmocka_unit_test(ctc_with_repeats_and_an_impossible_target),

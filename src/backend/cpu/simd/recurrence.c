@@ -1,6 +1,10 @@
 /* A recurrent layer's sweeps on vectors of f32. The weight is packed once, and stays in the cache through all steps. */
+#include <string.h>
+
+#include "backend/cpu/simd/dense.h"
 #include "backend/cpu/simd/panels.h"
 #include "backend/cpu/simd/vectors.h"
+#include "ops/recurrence.h"
 
 typedef float number;
 typedef lehr_vector lanes;
@@ -35,20 +39,40 @@ LEHR_INLINE lanes tangent(lanes x) {
     return growth / (growth + 2);
 }
 
-/* The tiles of up to three vectors have as many rows as a task has, or a half or a quarter of that. */
-static int vectors_for(int64_t columns) { return (int)lehr_min(LEHR_FOR_ISA(lehr_choose_vectors)(columns), 3); }
-static int64_t padded(int64_t columns) { return lehr_round_up(columns, (int64_t)vectors_for(columns) * WIDTH); }
+/* A panel of a chunk of the terms stays in the first-level cache while all of a task's rows pass. */
+enum { CHUNK_TERMS = 256, PANEL_VECTORS = 2, PANEL_WIDTH = PANEL_VECTORS * WIDTH };
+
+static int64_t padded(int64_t columns) { return lehr_round_up(columns, PANEL_WIDTH); }
 
 static void pack_weight(const lehr_routine_array *weight, int64_t terms, int64_t columns, bool transposes, float *to) {
     const lehr_matrix b = {weight->data, LEHR_F32, terms, columns, transposes ? 1 : columns, transposes ? terms : 1};
-    lehr_pack_matrix(b, vectors_for(columns), to);
+    for (int64_t term = 0; term < terms; term += CHUNK_TERMS)
+        lehr_pack_matrix(lehr_some_rows(b, term, CHUNK_TERMS), PANEL_VECTORS, to + term * padded(columns));
 }
 
-static void multiply(const lehr_routine_array *a, int64_t start, int64_t stride, int64_t rows, int64_t terms,
+/* The rows are copied, with the last one repeated up to whole tiles, to where they share no cache sets. */
+static void multiply(const lehr_routine_array *array, int64_t start, int64_t stride, int64_t rows, int64_t terms,
                      const float *weight, int64_t columns, float *products) {
-    const lehr_matrix c = lehr_matrix_of_floats(products, rows, padded(columns), padded(columns));
-    lehr_multiply_by_panels(lehr_matrix_of_floats((float *)a->data + start, rows, terms, stride), weight,
-                            vectors_for(columns), c, false, NULL);
+    float a[LEHR_MOST_SWEPT_ROWS][CHUNK_TERMS + LEHR_LINE_BYTES / sizeof(float)];
+    lehr_prefetcher nothing = {0};
+    lehr_dense_product p = {.a = a[0],
+                            .b = weight,
+                            .a_stride = LEHR_LENGTH(a[0]),
+                            .b_stride = PANEL_WIDTH,
+                            .c_stride = padded(columns),
+                            .rows = lehr_round_up(rows, LEHR_DENSE_ROWS),
+                            .vectors = PANEL_VECTORS,
+                            .factor = 1,
+                            .ahead = &nothing};
+    for (int64_t term = 0; term < terms; term += CHUNK_TERMS) {
+        const float *chunk = (const float *)array->data + start + term;
+        p.steps = lehr_min(CHUNK_TERMS, terms - term);
+        p.accumulates = term > 0;
+        for (int64_t i = 0; i < p.rows; i++)
+            memcpy(a[i], chunk + lehr_min(i, rows - 1) * stride, (size_t)p.steps * sizeof(float));
+        for (p.c = products; p.c < products + columns; p.c += PANEL_WIDTH, p.b += p.steps * PANEL_WIDTH)
+            LEHR_FOR_ISA(lehr_multiply_dense)(&p);
+    }
 }
 
 #include "ops/recurrence_sweep.h"
