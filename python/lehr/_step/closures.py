@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 
@@ -11,9 +12,14 @@ from lehr._internals import tree_map_only
 from lehr._step.mirror import parameters_of
 
 
+@functools.lru_cache
+def _requires_closure(step: Callable[..., object]) -> bool:
+    closure = inspect.signature(step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
+
+
 def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
-    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
-    return isinstance(optimizer, torch.optim.LBFGS) or (closure is not None and closure.default is closure.empty)
+    return isinstance(optimizer, torch.optim.LBFGS) or _requires_closure(type(optimizer).step)
 
 
 def step_with_closure(optimizer: torch.optim.Optimizer, loss: float, evaluate: Callable[[], float]) -> None:

@@ -105,7 +105,7 @@ class LehrUpdater:
         """Takes a microbatch's gradients from `p.grad`. The same exchange follows as after a whole step."""
         self.follow()
         used = tuple(t for t in self.trained.values() if t.is_trained and t.parameter.grad is not None)
-        gradients = [trained.as_stored(trained.parameter.grad.to_dense()).contiguous() for trained in used]
+        gradients = [trained.stored_gradient(trained.parameter.grad) for trained in used]
         score = torch.tensor([total, weight], dtype=torch.float64, device="cpu")
 
         def recorder(graph: Graph) -> tuple[Value, Value]:

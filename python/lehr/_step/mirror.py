@@ -67,11 +67,18 @@ class Trained:
         self.is_used = False  # by a program of this rank, since the last update
         self.address = parameter.data_ptr()  # share_memory() moves a storage, so a tensor does not remember this
         self.storage = storage_of(parameter)
+        self._is_row_major = self.order == sorted(self.order)
         self._is_frozen = False  # as lehr knows it
         self._lent: dict[str, int] = {}  # where each piece of state was when lehr borrowed it
 
     def as_stored(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.detach().permute(self.order)
+
+    def stored_gradient(self, gradient: torch.Tensor) -> torch.Tensor:
+        """Dense and contiguous."""
+        if self._is_row_major and gradient.layout == torch.strided and not gradient.requires_grad:
+            return gradient.contiguous()
+        return self.as_stored(gradient.to_dense()).contiguous()
 
     def follow(self) -> None:
         if self.parameter.data_ptr() != self.address:

@@ -47,9 +47,10 @@ def _saved_tensors_have_hooks() -> bool:
         return True
 
 
-def _modules_in(model: nn.Module) -> list[nn.Module]:
+def modules_in(*roots: nn.Module) -> list[nn.Module]:
     """As `modules()`, which takes several times as long to make up their names."""
-    found, seen = [model], {id(model), id(None)}
+    distinct = {id(root): root for root in roots}
+    found, seen = [*distinct.values()], {*distinct, id(None)}
     for module in found:
         for child in module._modules.values():
             if id(child) not in seen:
@@ -69,7 +70,7 @@ def check_surroundings(model: nn.Module) -> None:
         raise Unsupported("there is a hook on saved tensors")
     if any(getattr(nn.modules.module, name) for name in _HOOKS_OF_ALL_MODULES):
         raise Unsupported("there is a hook on all modules")
-    for module in _modules_in(model):
+    for module in modules_in(model):
         if module._backward_hooks or module._backward_pre_hooks:
             raise Unsupported(f"a {type(module).__name__} has a backward hook")
         if isinstance(module, nn.parallel.DistributedDataParallel):

@@ -20,6 +20,7 @@ from lehr._context import Unsupported
 from lehr._internals import SkipFrame, TracingContext, compiling, tree_leaves
 from lehr._mentions import function_of, is_users_own, mentioned_by
 from lehr._step.capture import check_inputs, compile_by_backend, dynamo_settings, own_copy, without_torchs_logs
+from lehr._step.obstacles import modules_in
 from lehr._undo import Undo
 
 _AUTOGRAD_WORDS = {"grad", "backward", "register_hook", "retain_grad"}
@@ -112,7 +113,7 @@ class Pieces:
         if self._uses_autograd:
             raise Unsupported(_USES_AUTOGRAD)
         run, undo, draws = _Run(), Undo(), (torch.get_rng_state(), random.getstate())
-        for module in (module for root in self._modules for module in root.modules()):
+        for module in modules_in(*self._modules):
             undo.keep_attributes(module)
         for argument in tree_leaves((args, kwargs)):
             undo.keep(argument)

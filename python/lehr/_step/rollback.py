@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from lehr._step.obstacles import modules_in
+
 # A codebook or a centre may be a frozen parameter. So may a whole pretrained model, which is too large to copy.
 _MOST_FROZEN_BYTES = 32 << 20
-_PLAIN_TYPES = (torch.Tensor, nn.Parameter)
+_PLAIN_TYPES = {torch.Tensor, nn.Parameter}
 
 
 def modules_named_by(function: Any) -> list[nn.Module]:
@@ -35,12 +37,14 @@ class Rollback:
     """Remembers the tensors of these modules: which they are, their memory, and the contents of those not trained."""
 
     def __init__(self, roots: Iterable[nn.Module]) -> None:
-        modules = dict.fromkeys(module for root in roots for module in root.modules())
+        modules = modules_in(*roots)
         self._attributes = [
             (module, name, x)
             for module in modules
-            for name, x in (*module._buffers.items(), *vars(module).items())
-            if type(x) in _PLAIN_TYPES and _is_plain(x)  # most are no tensors, and the call is slow
+            for table in (module._buffers, vars(module))
+            if not _PLAIN_TYPES.isdisjoint(map(type, table.values()))  # most hold no tensor, and the loop is slow
+            for name, x in table.items()
+            if _is_plain(x)
         ]
         parameters = [p for module in modules for p in module._parameters.values() if _is_plain(p)]
         changing = [x for _, _, x in self._attributes if not x.requires_grad]

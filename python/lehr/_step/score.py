@@ -31,8 +31,7 @@ def _loss_in(result: Any) -> Any:
     return result if key is None else result[key]
 
 
-def score_of(result: Any) -> Score:
-    """As two scalars. Dynamo traces this."""
+def _checked_score(result: Any) -> Score:
     loss = _loss_in(result)
     total, weight = (loss.sum, loss.weight) if isinstance(loss, Score) else (loss, 1)
     if not isinstance(total, torch.Tensor):
@@ -40,14 +39,27 @@ def score_of(result: Any) -> Score:
             f"loss_fn gave a {type(total).__name__} for the loss; return a scalar tensor or a lehr.Score, alone, "
             'first in a tuple, or under "loss" in a dict'
         )
+    is_tensor = isinstance(weight, torch.Tensor)
+    if total.numel() != 1 or (is_tensor and weight.numel() != 1):
+        raise ValueError(
+            f"loss_fn gave a loss of shape {list(total.shape)} with a weight of shape "
+            f"{list(weight.shape) if is_tensor else []}; reduce each to a scalar"
+        )
+    return Score(total, weight)
+
+
+def score_of(result: Any) -> Score:
+    """As two scalar tensors. Dynamo traces this."""
+    total, weight = _checked_score(result)
     if not isinstance(weight, torch.Tensor):
         weight = torch.ones((), dtype=torch.float64, device=total.device) * weight
-    if total.numel() != 1 or weight.numel() != 1:
-        raise ValueError(
-            f"loss_fn gave a loss of shape {list(total.shape)} with a weight of shape {list(weight.shape)}; "
-            "reduce each to a scalar"
-        )
     return Score(total.reshape(()), weight.detach().reshape(()))
+
+
+def sum_and_weight(result: Any) -> tuple[torch.Tensor, float]:
+    """The sum has one element, and autograd's history."""
+    total, weight = _checked_score(result)
+    return total, float(weight.detach() if isinstance(weight, torch.Tensor) else weight)
 
 
 def _rebuilt(like: Any, parts: list[Any]) -> Any:

@@ -16,7 +16,7 @@ from lehr._autocast import Autocast, autocast_as, autocast_off, current_autocast
 from lehr._context import Error, Unsupported, count_fallback, count_whole_step, warn
 from lehr._internals import tree_map_only
 from lehr._step import obstacles
-from lehr._step.capture import Capture, GraphBreak
+from lehr._step.capture import Capture, Gap, GraphBreak
 from lehr._step.closures import needs_closure
 from lehr._step.lehr_updater import LehrUpdater
 from lehr._step.mirror import named_parameters, parameters_of
@@ -26,7 +26,7 @@ from lehr._step.options import Options
 from lehr._step.pieces import Pieces
 from lehr._step.ranks import Ranks, is_sharded
 from lehr._step.rollback import Rollback, modules_named_by
-from lehr._step.score import detached, score_of, with_plain_loss
+from lehr._step.score import detached, sum_and_weight, with_plain_loss
 from lehr._step.signals import Signals
 from lehr._step.torch_updater import Repeat, TorchUpdater, require_finite
 from lehr._step.trace import Trace
@@ -230,7 +230,8 @@ class TrainStep:
         first = obstacle
         if isinstance(obstacle, BackendCan):
             try:
-                obstacles.check_surroundings(self._model)
+                if not isinstance(obstacle, Gap):  # which is found only after this check
+                    obstacles.check_surroundings(self._model)
                 result, has_run = self._backend_capture(None, self._model, args, kwargs)
                 return result, obstacle if has_run else Unsupported("Dynamo is off")
             except Unsupported as found:
@@ -260,13 +261,13 @@ class TrainStep:
     def _repeat(self, batch: Any, obstacle: Unsupported | None, autocast: Autocast) -> tuple[float, float]:
         with autocast_as(autocast) if autocast else contextlib.nullcontext():
             args, kwargs = tree_map_only(torch.Tensor, _copy_of, batch)
-            score = score_of(self._forward(args, kwargs, obstacle, Rollback(self._modules))[0])
-        score.sum.backward()
-        return score.sum.item(), float(score.weight)
+            loss, weight = sum_and_weight(self._forward(args, kwargs, obstacle, Rollback(self._modules))[0])
+        loss.backward()
+        return loss.item(), weight
 
     def _backward(self, result: Any, is_last: bool, repeat: Repeat | None = None) -> Any:
-        update, score = self._update, score_of(result)
-        total = score.sum.item()
+        loss, weight = sum_and_weight(result)
+        update, total = self._update, loss.item()
         if not is_last:
             try:
                 require_finite(total)
@@ -277,10 +278,10 @@ class TrainStep:
         self._signals.hold()
         update.is_at_stake = True
         with autocast_off():
-            score.sum.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
+            loss.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
         update.repeats += [repeat] if repeat else []
         self._choose_updater(has_batch=True)
-        self._hand_over(total, float(score.weight), is_last)
+        self._hand_over(total, weight, is_last)
         return result
 
     def _report(self, obstacle: Unsupported) -> None:
