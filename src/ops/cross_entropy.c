@@ -11,13 +11,19 @@ typedef struct {
     lehr_value losses, count;
 } samples;
 
-/* -((1 - smoothing) * of_target + smoothing * the mean over the classes) */
-static lehr_value smoothed(lehr_graph *g, lehr_value of_target, lehr_value log_p, int axis, double smoothing) {
+static lehr_value weighted(lehr_graph *g, lehr_value x, lehr_value weight) {
+    return lehr_has_value(weight) ? lehr_mul(g, x, weight) : x;
+}
+
+/* -((1 - smoothing) * of_target + smoothing * the weighted mean over the classes) */
+static lehr_value smoothed(lehr_graph *g, lehr_value of_target, lehr_value log_p, int axis,
+                           const lehr_cross_entropy_options *options) {
+    const double smoothing = options->label_smoothing;
     const lehr_value loss = lehr_neg(g, lehr_emit_reduce(g, LEHR_FN_ADD, of_target, 1U << axis));
     if (smoothing == 0)
         return loss;
     const lehr_value sharp = lehr_mul(g, loss, lehr_constant(g, 1 - smoothing));
-    const lehr_value uniform = lehr_emit_mean(g, log_p, 1U << axis);
+    const lehr_value uniform = lehr_emit_mean(g, weighted(g, log_p, options->weight), 1U << axis);
     return lehr_sub(g, sharp, lehr_mul(g, uniform, lehr_constant(g, smoothing)));
 }
 
@@ -32,7 +38,7 @@ static lehr_value spread_weights(lehr_graph *g, lehr_value weight, const lehr_ty
     return lehr_emit_reshape(g, lehr_emit_assume(g, weight, &wanted), &spread);
 }
 
-/* The options' weight is spread already, and log_p multiplied by it. */
+/* The options' weight is spread already. That of a class which is no target may be infinite, as 1 / its count is. */
 static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value target,
                           const lehr_cross_entropy_options *options) {
     const lehr_type *type = lehr_type_of(g, log_p);
@@ -47,16 +53,21 @@ static samples of_classes(lehr_graph *g, lehr_value log_p, int axis, lehr_value 
 
     const lehr_value counts = lehr_unsqueeze(g, lehr_logical_not(g, is_ignored), axis);
     const lehr_value is_target = lehr_emit_is_class(g, lehr_unsqueeze(g, target, axis), axis, classes);
-    const lehr_value shares =
-        lehr_has_value(options->weight) ? lehr_mul(g, lehr_logical_and(g, counts, is_target), options->weight) : counts;
+    const lehr_value weight = options->weight;
+    const lehr_value shares = lehr_has_value(weight) ? lehr_where(g, lehr_logical_and(g, counts, is_target), weight,
+                                                                  lehr_full_like(g, weight, 0))
+                                                     : counts;
     const lehr_value count = lehr_emit_conversion(g, lehr_sum(g, shares, LEHR_ALL_AXES, false), type->dtype);
     const lehr_value of_target = lehr_where(g, is_target, log_p, lehr_full_like(g, log_p, 0));
-    const lehr_value losses = smoothed(g, of_target, log_p, axis, options->label_smoothing);
+    const lehr_value losses =
+        smoothed(g, lehr_has_value(weight) ? lehr_mul(g, of_target, shares) : of_target, log_p, axis, options);
     return (samples){lehr_where(g, counts, losses, lehr_full_like(g, losses, 0)), count};
 }
 
-static samples of_probabilities(lehr_graph *g, lehr_value log_p, int axis, lehr_value target, double smoothing) {
-    const lehr_value losses = smoothed(g, lehr_mul(g, target, log_p), log_p, axis, smoothing);
+static samples of_probabilities(lehr_graph *g, lehr_value log_p, int axis, lehr_value target,
+                                const lehr_cross_entropy_options *options) {
+    const lehr_value of_target = lehr_mul(g, target, weighted(g, log_p, options->weight));
+    const lehr_value losses = smoothed(g, of_target, log_p, axis, options);
     const lehr_type *type = lehr_type_of(g, losses);
     return (samples){losses, lehr_emit_size(g, lehr_element_count(g->sizes, type), type->dtype)};
 }
@@ -83,13 +94,10 @@ lehr_value lehr_cross_entropy(lehr_graph *g, lehr_value logits, lehr_value targe
                            lehr_type_text(g, &scores->type), lehr_type_text(g, &truth->type));
 
     target = lehr_emit_assume(g, target, &wanted);
-    lehr_value log_p = lehr_log_softmax(g, logits, axis);
-    if (lehr_has_value(settings.weight)) {
+    const lehr_value log_p = lehr_log_softmax(g, logits, axis);
+    if (lehr_has_value(settings.weight))
         settings.weight = spread_weights(g, settings.weight, &scores->type, axis);
-        log_p = lehr_mul(g, log_p, settings.weight);
-    }
-    const samples s = is_dense ? of_probabilities(g, log_p, axis, target, settings.label_smoothing)
-                               : of_classes(g, log_p, axis, target, &settings);
+    const samples s = (is_dense ? of_probabilities : of_classes)(g, log_p, axis, target, &settings);
     if (settings.reduction == LEHR_REDUCE_NONE)
         return lehr_emit_squeeze(g, s.losses, 1U << axis);
     const lehr_value total = lehr_sum(g, s.losses, LEHR_ALL_AXES, false);

@@ -19,6 +19,11 @@ static lehr_value bag_of_each(lehr_graph *g, const bags *b, lehr_value x) {
     return lehr_emit_broadcast(g, b->of_token, lehr_type_of(g, x));
 }
 
+/* For the factors of a product. Those of padding need not be finite, and must not reach each other's gradient. */
+static lehr_value zero_if_left_out(lehr_graph *g, const bags *b, lehr_value x) {
+    return lehr_where(g, lehr_is_within(g, b->of_token, b->count), x, lehr_full_like(g, x, 0));
+}
+
 static lehr_value sum_by_bag(lehr_graph *g, const bags *b, lehr_value x) {
     const lehr_value zeros = for_each_bag(g, b, x, 0);
     return lehr_emit_scatter_add(g, zeros, 0, bag_of_each(g, b, x), x);
@@ -104,8 +109,10 @@ lehr_value lehr_embedding_bag(lehr_graph *g, lehr_value tokens, lehr_value offse
     }
     b.of_token = lehr_unsqueeze(g, b.of_token, 1);
     lehr_value rows = lehr_emit_slices(g, weight, 0, tokens);
-    if (lehr_has_value(o.per_sample_weights))
-        rows = lehr_mul(g, rows, lehr_unsqueeze(g, lehr_flatten(g, o.per_sample_weights, 0, -1), 1));
+    if (lehr_has_value(o.per_sample_weights)) {
+        const lehr_value shares = lehr_unsqueeze(g, lehr_flatten(g, o.per_sample_weights, 0, -1), 1);
+        rows = lehr_mul(g, zero_if_left_out(g, &b, rows), zero_if_left_out(g, &b, shares));
+    }
     if (o.mode == LEHR_BAG_MAX)
         return first_maximum(g, &b, rows);
     const lehr_value total = sum_by_bag(g, &b, rows), sizes = sum_by_bag(g, &b, lehr_full_like(g, b.of_token, 1));

@@ -45,13 +45,14 @@ static lehr_value bring_inside(lehr_graph *g, lehr_value x, lehr_value size, con
     return lehr_where(g, lehr_lt(g, x, last), x, last);
 }
 
-/* Keys' kernel with a = -3/4, at a distance of up to 1 for the inner taps, and of 1 to 2 for the outer ones. */
+/* Keys' kernel with a = -3/4, at a distance of up to 1 for the inner taps, and of 1 to 2 for the outer ones. The outer
+ * polynomial is in factors, as its terms would cancel most of their digits. */
 static lehr_value cubic_weight(lehr_graph *g, lehr_value distance, lehr_value is_inner) {
     const double a = -0.75;
     const lehr_value d = distance, dd = lehr_mul(g, d, d);
     const lehr_value inner = plus(g, lehr_mul(g, plus(g, lehr_times(g, d, a + 2), -a - 3), dd), 1);
-    const lehr_value middle = plus(g, lehr_mul(g, plus(g, lehr_times(g, d, a), -5 * a), d), 8 * a);
-    return lehr_where(g, is_inner, inner, plus(g, lehr_mul(g, middle, d), -4 * a));
+    const lehr_value rest = plus(g, d, -2);
+    return lehr_where(g, is_inner, inner, lehr_mul(g, lehr_times(g, plus(g, d, -1), a), lehr_mul(g, rest, rest)));
 }
 
 /* The taps along one axis of the image. */

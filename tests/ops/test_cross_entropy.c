@@ -107,6 +107,18 @@ static void class_weights(void **state) {
     check_ops(cases, FLOATS);
 }
 
+/* As 1 over its count is. */
+static void the_weight_of_an_absent_class_may_be_infinite(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value logits = zeros_in(g, LEHR_F32, LEHR_INTS(1, 2)), target = zeros_in(g, LEHR_I64, LEHR_INTS(1));
+    const lehr_cross_entropy_options options = {.weight = lehr_input(g, vector_of(*state, 3, INFINITY))};
+    const lehr_value loss = lehr_cross_entropy(g, logits, target, &options);
+    const lehr_tensor *value = output_of(g, loss), *gradient = output_of(g, lehr_grad(g, loss, logits));
+    run_step(g);
+    assert_holds(value, M_LN2);
+    assert_holds(gradient, -0.5, 0.5);
+}
+
 static void dynamic_axes(void **state) {
     (void)state;
     const op_case cases[] = {
@@ -135,7 +147,8 @@ static void an_invalid_class_is_named(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(class_targets), cmocka_unit_test(dense_targets),         cmocka_unit_test(class_weights),
+        cmocka_unit_test(class_targets), cmocka_unit_test(dense_targets),
+        cmocka_unit_test(class_weights), backend_test(the_weight_of_an_absent_class_may_be_infinite),
         cmocka_unit_test(dynamic_axes),  backend_test(an_invalid_class_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

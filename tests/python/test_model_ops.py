@@ -42,6 +42,29 @@ def writing(x):
     ]
 
 
+def unused_infinities(x):
+    """A class that no sample has, and padding, whose weights are 1 over a count of 0."""
+    target, weight = torch.tensor([1, 2, 1, -100]), 1 / torch.tensor([0.0, 2, 1, 0, 0, 0])
+    tokens, table = torch.tensor([[0, 2, 3], [3, 0, 0]]), torch.cat([x[0, :1] + torch.inf, x[0, 1:]])
+    return [
+        F.cross_entropy(x[0], target, weight),
+        F.nll_loss(x[1], target, weight),
+        F.embedding_bag(tokens, table, mode="sum", per_sample_weights=x[1, :2, :3] + 1 / tokens, padding_idx=0),
+    ]
+
+
+def single_elements(x):
+    return [(x[..., :1].detach() * 1e10).norm(6, 2) / 1e10 * x[..., 0], (x[..., :1] * 1e-44).cumprod(2)]
+
+
+def membership(x):
+    numbers = torch.cat([x.detach().flatten()[::2], torch.full([30], torch.nan), torch.tensor([torch.inf])])
+    elements = torch.where(x > 1, torch.inf, torch.where(x < -1, torch.nan, x.detach()))
+    tests = (numbers, numbers[:-1], numbers[:5], numbers[:0], torch.inf)
+    integers = torch.isin((x * 30).long(), torch.arange(-20, 20), invert=True)
+    return [x * integers, *(x * torch.isin(elements, part) for part in tests)]
+
+
 def special(x):
     return [x.tanh().acos(), x.atan2(x.flip(0)), x.asinh(), x.erfc(), (x * x + 1).lgamma(), x % 0.7, x.i0()]
 
@@ -61,7 +84,7 @@ def ctc(x):
     ]
 
 
-FAMILIES = [sorting, writing, special, transforms, ctc]
+FAMILIES = [sorting, writing, unused_infinities, single_elements, membership, special, transforms, ctc]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

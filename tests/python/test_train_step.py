@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from twins import Twins, adamw, assert_close, batch, entropy, mlp, sgd
+from twins import Twins, adamw, assert_close, batch, counting_whole_steps, entropy, mlp, sgd
 
 import lehr
 
@@ -240,6 +240,25 @@ def reduces_by_hand(model, x, y):
 def test_gradients_stop_and_flow_where_autograd_has_them(loss_fn):
     twins = Twins(mlp(), loss_fn=loss_fn)
     for _ in range(2):
+        twins.train(*batch())
+
+
+WITHOUT_A_SAY = {
+    "overwritten": lambda p, y: p.clone().copy_(y),
+    "overwritten by a slice": lambda p, y: p.slice_scatter(y),
+    "times a beta of 0": lambda p, y: torch.addmm(p, y, y.new_ones(3, 3), beta=0),
+    "gathered by no index": lambda p, y: y + p.gather(0, torch.zeros(0, 3, dtype=torch.long)).sum(),
+    "only a pattern": lambda p, y: y + torch.ones_like(p),
+    "only in a norm's statistics": lambda p, y: y * torch.native_layer_norm(p, [3], p[0], None, 0.1)[1],
+}
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_SAY)
+def test_a_weight_without_a_say_decays_just_if_autograd_gives_it_zeros(name):
+    model = nn.Linear(5, 3)
+    model.other = nn.Parameter(torch.randn(4, 3))
+    twins = Twins(model, loss_fn=lambda model, x, y: F.cross_entropy(WITHOUT_A_SAY[name](model.other, model(x)), y))
+    with counting_whole_steps(1):
         twins.train(*batch())
 
 

@@ -47,7 +47,7 @@ def nll_loss(op: Op, log_p: Value, target: Value, weight: Value | None, reductio
     losses = counts.where(-is_target.where(log_p, 0).reduce("sum", [1]), 0)
     shares = counts.to(log_p.dtype)
     if weight is not None:
-        shares *= weight.op("detach").op("index_select", 0, counts.where(target, 0))
+        shares = counts.where(weight.op("detach").op("index_select", 0, counts.where(target, 0)), 0)
         losses *= shares
     if reduction == _NONE:
         return [losses, op.cast(0)]

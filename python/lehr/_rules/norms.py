@@ -68,7 +68,7 @@ def _last_axes(x: Value, shape: Sequence[Size]) -> range:
 @rule("native_layer_norm")
 def layer_norm(op: Op, x: Value, shape: Sequence[Size], weight: Maybe, bias: Maybe, eps: float) -> list[Value]:
     axes = _last_axes(x, shape)
-    return [_affine(x.op("standardize", ints(axes), eps), weight, bias), *_statistics(op, x, axes, eps)]
+    return [_affine(x.op("standardize", ints(axes), eps), weight, bias), *_statistics(op, x.op("detach"), axes, eps)]
 
 
 @rule("native_layer_norm_backward")
@@ -145,7 +145,8 @@ def _normalize_batch(x: Value, weight: Maybe, bias: Maybe, running: Sequence[May
 def batch_norm_without_history(
     op: Op, x: Value, weight: Maybe, bias: Maybe, _: bool, __: float, eps: float
 ) -> list[Value]:
-    return [_normalize_batch(x, weight, bias, None, eps), *_checked_statistics(op, x, _batch_axes(x), eps)]
+    statistics = _checked_statistics(op, x.op("detach"), _batch_axes(x), eps)
+    return [_normalize_batch(x, weight, bias, None, eps), *statistics]
 
 
 @rule("_native_batch_norm_legit_no_training")

@@ -100,7 +100,9 @@ def norm(x: Value, order: float, axes: Sequence[int], keepdim: bool = False) -> 
 @rule("linalg_vector_norm")
 @in_float32
 def vector_norm(op: Op, x: Value, order: float, dims: Dims, keepdim: bool) -> Value:
-    return norm(op.cast(x), order, _axes(x, dims), keepdim)
+    axes = _axes(x, dims)
+    is_of_one = order != 0 and all(x.shape[axis] == 1 for axis in axes)  # whose power might overflow
+    return norm(op.cast(x), 1 if is_of_one else order, axes, keepdim)
 
 
 @rule("cumsum.default")

@@ -22,6 +22,8 @@ def scan(op: Op, x: Value, dim: int) -> Value:
 @rule("lehr.cumprod_backward")
 def cumprod_backward(op: Op, dy: Value, x: Value, dim: int) -> Value:
     """As in eager mode, what lies behind a zero has no say in the gradients before it, even if it is not finite."""
+    if x.shape[dim] == 1:
+        return dy
     is_zero = x.eq(0)
     zeros = is_zero.op("cumsum", dim)
     is_before, is_after_one = zeros.eq(0), zeros.eq(1)

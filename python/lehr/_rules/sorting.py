@@ -11,6 +11,7 @@ from lehr._rules.registry import Op, at_least_1d, rule
 from lehr._values import Operand, Size, Value
 
 Found = tuple[Value, Value]  # elements, and their positions
+_MOST_COMPARED = 32  # numbers, each with every element; more are sorted and searched
 
 
 def _found(op: Op, name: str, x: Value, *arguments: object) -> Found:
@@ -80,6 +81,23 @@ def searchsorted(
 @rule("bucketize.Tensor bucketize.Scalar")
 def bucketize(op: Op, values: Operand, boundaries: Value, _: bool, right: bool) -> Value:
     return _search(boundaries, values, right, torch.result_type(*op.arguments[:2]))
+
+
+@rule("isin")
+def isin(op: Op, elements: Operand, tests: Operand, _: bool, invert: bool) -> Value:
+    """PyTorch's decomposition misses elements if the tests have a NaN, which its search takes for a small number."""
+    dtype = torch.result_type(*op.arguments[:2])
+    elements, tests = (_rows(op.graph.value(x, dtype), None) for x in (elements, tests))
+    (count,) = tests.shape
+    if isinstance(count, int) and count <= _MOST_COMPARED:
+        found = elements.unsqueeze(1).eq(tests).reduce("sum", [1]) > 0
+    else:
+        tests = tests.op("sort", 0, lib.lehr_sort_options())
+        at = _search(
+            tests.eq(tests).where(tests, math.inf) if dtype.is_floating_point else tests, elements, False, dtype
+        )
+        found = (at < count) & tests.op("pad", 0, 0, 1, 0).op("index_select", 0, at).eq(elements)
+    return (~found if invert else found).reshape(op.shape)
 
 
 @rule("histc.default")

@@ -62,8 +62,15 @@ def _is_differentiable(example: Any) -> bool:
     return any(x.is_floating_point() or x.is_complex() for x in tensors_in(example))
 
 
+def _is_statistic(node: fx.Node) -> bool:
+    """The further results of these two norms are constants to autograd, unlike those of a group norm."""
+    if node.target is not operator.getitem or node.args[1] == 0:
+        return False
+    return op_name(node.args[0].target).startswith(("aten.native_layer_norm", "aten._native_batch_norm_legit"))
+
+
 def passes_gradient(node: fx.Node) -> bool:
-    return node.target is not aten.detach.default and _is_differentiable(example_of(node))
+    return node.target is not aten.detach.default and not _is_statistic(node) and _is_differentiable(example_of(node))
 
 
 def reached_from(loss: fx.Node) -> set[fx.Node]:

@@ -112,6 +112,8 @@ class Tracer(TorchDispatchMode):
             return op(*args, **kwargs)
         if op is aten.detach.default and id(args[0]) in self.newborn and not self.has_gradient(args[0]):
             op = aten.alias.default  # how torch.zeros and its kin hand over their result, which may yet get a gradient
+        if op is aten._embedding_bag_forward_only.default:
+            op = aten._embedding_bag.default  # below autograd, a table that is no leaf seems to need no gradient
         named = in_schema_order(op, args, kwargs)
         _unify_sizes(op, named)
         if op is aten.cudnn_batch_norm.default:  # its schema hides that it writes to the running statistics

@@ -14,8 +14,10 @@ from lehr._checkpoints import checkpoint_of, has_checkpoints, set_checkpoint
 from lehr._context import Error, Status, Unsupported
 from lehr._graph import Graph
 from lehr._internals import compiling
+from lehr._library import lib
 from lehr._replay import Step
 from lehr._step.capture import Gap, SymbolicGap
+from lehr._step.gradients import custom_gradient
 from lehr._step.lehr_updater import LehrUpdater, Program
 from lehr._step.mirror import Trained, parameters_of, storage_of
 from lehr._step.obstacles import BackendCan
@@ -43,6 +45,16 @@ def _value_of(graph: Graph, trained: Trained) -> Value:
     return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
 
 
+def _with_zero_gradients(graph: Graph, total: Value, reached: Sequence[Value]) -> Value:
+    """A rule may drop an operand that has no say in its result, as one that is overwritten. Autograd gives that a
+    gradient of zeros, with which weight decay and momentum go on."""
+    dropped = [x for x in reached if not lib.lehr_has_grad(graph.pointer, total.code, x.code)]
+    if not dropped:
+        return total
+    zeros = [graph.full(x.shape, 0, x.dtype) for x in dropped]
+    return total + custom_gradient(graph, graph.value(0, total.dtype).op("detach"), dropped, zeros)
+
+
 def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value]:
     inputs = [
         _value_of(graph, role) if role else graph.argument(example) if isinstance(example, torch.Tensor) else None
@@ -54,7 +66,8 @@ def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value
         graph.result(value, example_of(node))
     if not graph.signature.symbols.keys() <= trace.sources.keys():
         raise Unsupported("a dynamic size is no input's")
-    return total.widened(), weight.widened()
+    reached = [x for i, x in enumerate(inputs) if x is not None and roles[i] and i in trace.reached]
+    return _with_zero_gradients(graph, total.widened(), reached), weight.widened()
 
 
 def _write(targets: Sequence[torch.Tensor], contents: Sequence[torch.Tensor]) -> None:
