@@ -32,7 +32,8 @@ from lehr._context import _causes_told, shared_context
 from lehr._stages import Staged
 
 # From the best to the worst. An op is counted by the worst of its samples.
-VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong", "crash")
+VERDICTS = ("not captured", "view", "compiled", "falls back", "wrong at edges", "wrong", "crash")
+FAULTS = VERDICTS[-3:]
 # lehr leaves these to PyTorch, whose own kernels may crash on edge values, or run without end.
 UNSAFE_ON_EDGES = re.compile(r"linalg|cholesky|poisson")
 Outcome = dict[str, Any]
@@ -112,7 +113,7 @@ class Trial:
                 others.append(outcome(function, arguments))
         why = first_difference(self.op, found, eager, exact, *others)
         why = why or (plain_difference(found, exact) if is_plainly_off else None)
-        return ("wrong", why) if why else None
+        return ("wrong at edges" if is_edge else "wrong", why) if why else None
 
     def judge_edges(self, arguments: Any, seed: int) -> tuple[int, list[tuple[str, str]]]:
         """How many edge cases eager mode takes, and what went wrong with them."""
@@ -184,12 +185,12 @@ def read_results(path: Path) -> dict[str, dict[str, Any]]:
 def summarise(results: dict[str, dict[str, Any]]) -> int:
     counts = collections.Counter(result["verdict"] for result in results.values())
     for name, result in results.items():
-        if result["verdict"] in ("wrong", "crash"):
+        if result["verdict"] in FAULTS:
             print(f"{name}: {result['verdict']}: {result['detail']:.400}")
     samples, edge_count = (sum(result[key] for result in results.values()) for key in ("samples", "edge_cases"))
     print(f"{len(results)} ops, {samples} samples, {edge_count} edge cases: ", end="")
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
-    return int(counts["wrong"] + counts["crash"] > 0)
+    return int(any(counts[verdict] for verdict in FAULTS))
 
 
 def parse_options(description: str | None) -> argparse.Namespace:

@@ -159,7 +159,9 @@ def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, 
         with contextlib.suppress(Exception):
             fault = trial.judge(case)
             count += case is not arguments
-            faults += [(fault[0], f"{name}: {fault[1]}")] if fault else []
+            if fault:
+                is_at_edge = fault[0] == "wrong" and case is not arguments
+                faults.append(("wrong at edges" if is_at_edge else fault[0], f"{name}: {fault[1]}"))
     verdict = max((verdict for verdict, _ in faults), key=opinfo.VERDICTS.index, default="compiled")
     return verdict, "; ".join(why for _, why in faults), count
 

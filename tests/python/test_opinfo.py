@@ -46,4 +46,4 @@ def test_edge_values(name, run):
 )
 def test_a_wrong_rule_is_found(name, wrong, run, monkeypatch):
     monkeypatch.setitem(registry._rules, (f"aten.{name}", False), wrong)
-    assert run(name)["verdict"] == "wrong"
+    assert run(name)["verdict"].startswith("wrong")

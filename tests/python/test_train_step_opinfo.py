@@ -37,4 +37,4 @@ def test_edge_values(name, run):
 @pytest.mark.parametrize("name", ["xlogy", "round"])
 def test_the_derivative_of_a_rule_is_found_to_differ(name, run, monkeypatch):
     monkeypatch.setattr(gradients, "TESTED_OPS", gradients.TESTED_OPS | {f"aten.{name}"})
-    assert run(name, eager=True)["verdict"] == "wrong"
+    assert run(name, eager=True)["verdict"].startswith("wrong")

@@ -192,11 +192,12 @@ class TrainStep:
                 if is_last or not self._ranks:
                     raise
                 update.failure = error
+        own = self._whole.updater if self._whole and isinstance(obstacle, Gap) else None  # it has just been checked
         rollback = (not update.microbatches and update.rollback) or Rollback(self._modules)
         try:
             repeat = self._repeater(args, kwargs, obstacle)
             result, obstacle = self._forward(args, kwargs, obstacle, rollback)
-            self._backward(result, is_last, repeat)
+            self._backward(result, is_last, repeat, own)
         except BaseException:
             self._signals.hold()
             rollback.restore()
@@ -265,7 +266,9 @@ class TrainStep:
         loss.backward()
         return loss.item(), weight
 
-    def _backward(self, result: Any, is_last: bool, repeat: Repeat | None = None) -> Any:
+    def _backward(
+        self, result: Any, is_last: bool, repeat: Repeat | None = None, own: LehrUpdater | None = None
+    ) -> Any:
         loss, weight = sum_and_weight(result)
         update, total = self._update, loss.item()
         if not is_last:
@@ -280,7 +283,7 @@ class TrainStep:
         with autocast_off():
             loss.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
         update.repeats += [repeat] if repeat else []
-        self._choose_updater(has_batch=True)
+        self._choose_updater(has_batch=True, own=own)
         self._hand_over(total, weight, is_last)
         return result
 

@@ -191,7 +191,7 @@ INLINE vf32 v_exp_f32(vf32 a) {
 #define s_exp_f64(a) s_math_f64(exp, a, a)
 #define v_exp_f64(a) v_math_f64(exp, a, a)
 
-/* Within 2 ulp, by two fitted polynomials: of erf(x) / x - 1 below 1, and of log(1 - erf(x)) from there to 4. */
+/* Within 2 ulp, by two fitted polynomials: of erf(x) / x - 1 below 1, and of (1 - erf(x))^(1/4) from there to 4. */
 INLINE vf32 v_erf_f32(vf32 a) {
     const vi32 sign = (vi32)a & ~0x7FFFFFFF;
     const vf32 x = pick("vminps", <, splat(f32, 4), (vf32)((vi32)a ^ sign)), square = x * x, beyond = x - 1;
@@ -201,14 +201,17 @@ INLINE vf32 v_erf_f32(vf32 a) {
     near = fused(near, square, splat(f32, 0.112835854F));
     near = fused(near, square, splat(f32, -0.37612626F));
     near = fused(near, square, splat(f32, 0.128379166F));
-    vf32 far = fused(beyond, splat(f32, 1.3316331e-4F), splat(f32, -0.00160286413F));
-    far = fused(far, beyond, splat(f32, 0.00956711732F));
-    far = fused(far, beyond, splat(f32, -0.0413042009F));
-    far = fused(far, beyond, splat(f32, -0.843167126F));
-    far = fused(far, beyond, splat(f32, -2.63896275F));
-    far = fused(far, beyond, splat(f32, -1.84960556F));
+    vf32 far = fused(beyond, splat(f32, -2.04314965e-5F), splat(f32, -9.55921678e-6F));
+    far = fused(far, beyond, splat(f32, 0.00141194998F));
+    far = fused(far, beyond, splat(f32, -0.00560350297F));
+    far = fused(far, beyond, splat(f32, -0.0036509037F));
+    far = fused(far, beyond, splat(f32, 0.0507821366F));
+    far = fused(far, beyond, splat(f32, 0.00432873052F));
+    far = fused(far, beyond, splat(f32, -0.41548565F));
+    far = fused(far, beyond, splat(f32, 0.629769504F));
     near = fused(near, x, x);
-    far = 1 - v_exp_f32(far);
+    far *= far;
+    far = fused(-far, far, splat(f32, 1));
     return (vf32)(sign | (vi32)v_where(f32, x < 1, near, far));
 }
 #define s_erf_f32(a) v_erf_f32(splat(f32, a))[0]
