@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time a training step of a recurrent model, a mixture of experts and a 3D U-Net: TrainStep beside eager PyTorch.
 
-With --falling, time a small transformer at three widths: as one program, with an op that lehr lacks, and with a graph break.
+With --falling, time a small transformer as one program, with an op that lehr lacks, and with a graph break.
 """
 
 import argparse
@@ -57,7 +57,7 @@ class UNet(nn.Module):
 class Encoder(nn.Module):
     """`midway` gives a factor for the hidden states after half of the layers."""
 
-    def __init__(self, midway: Callable[[Tensor], Tensor | float], width: int) -> None:
+    def __init__(self, midway: Callable[[Tensor], Tensor | float], width: int = 128) -> None:
         super().__init__()
         self.embedding, self.head, self.midway = nn.Embedding(1000, width), nn.Linear(width, 1000), midway
         self.first, self.second = (
@@ -151,11 +151,9 @@ def race(workloads: dict[str, Steps], rounds: int) -> dict[str, float]:
     return speedups
 
 
-def race_falls(width: int, rounds: int) -> None:
-    print(f"width {width}")
+def race_falls(rounds: int) -> None:
     batch = (torch.randint(1000, (16, 128)), torch.randint(1000, (16 * 128,)))
-    steps = {name: steps_of(Encoder(midway, width), entropy, batch) for name, midway in FALLS.items()}
-    speedups = race(steps, rounds)
+    speedups = race({name: steps_of(Encoder(midway), entropy, batch) for name, midway in FALLS.items()}, rounds)
     whole = speedups.pop("whole")
     for name, speedup in speedups.items():
         of_time, of_speed = (1 - 1 / speedup) / (1 - 1 / whole), (speedup - 1) / (whole - 1)
@@ -166,12 +164,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
     parser.add_argument("--falling", action="store_true")
-    parser.add_argument("--rounds", type=int, help="20, or 50 with --falling")
+    parser.add_argument("--rounds", type=int, help="20, or 100 with --falling")
     options = parser.parse_args()
     torch.manual_seed(0)
     if options.falling:
-        for width in (128, 256, 512):
-            race_falls(width, options.rounds or 50)
+        race_falls(options.rounds or 100)
         return
     for name in options.only or WORKLOADS:
         race({name: steps_of(*WORKLOADS[name]())}, options.rounds or 20)

@@ -2,7 +2,7 @@
 """Run PyTorch's own OpInfo samples through lehr.TrainStep, in float32, with the values of edge_values.py too.
 
 Results and gradients must be eager's, and a step must be refused just when eager's gradient is not finite. A sample
-that is no whole step is left out: opinfo.py covers the level below, and has the same options and exit status.
+that is not one program is left out: opinfo.py covers the level below, and has the same options and exit status.
 """
 
 import argparse
@@ -155,15 +155,18 @@ def run_sample(op: Any, sample: Any, options: argparse.Namespace) -> tuple[str, 
         return "falls back", str(obstacle), 0
     trial.is_random = call.step.signature.draws_random_numbers or op.has_nondeterministic_output
     count, faults = 0, []
-    for name, case in [("as it is", arguments), *edge_cases(op, arguments, options.seed)]:
+    fallbacks = sorted({callback.fallback.op for callback in call.callbacks})
+    edges = () if any(map(opinfo.UNSAFE_ON_EDGES.search, fallbacks)) else edge_cases(op, arguments, options.seed)
+    for name, case in [("as it is", arguments), *edges]:
         with contextlib.suppress(Exception):
             fault = trial.judge(case)
             count += case is not arguments
             if fault:
                 is_at_edge = fault[0] == "wrong" and case is not arguments
                 faults.append(("wrong at edges" if is_at_edge else fault[0], f"{name}: {fault[1]}"))
-    verdict = max((verdict for verdict, _ in faults), key=opinfo.VERDICTS.index, default="compiled")
-    return verdict, "; ".join(why for _, why in faults), count
+    best = "falls back" if fallbacks else "compiled"
+    verdict = max((verdict for verdict, _ in faults), key=opinfo.VERDICTS.index, default=best)
+    return verdict, "; ".join(why for _, why in faults) or " ".join(f"{name} (a callback)" for name in fallbacks), count
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -32,7 +33,7 @@ from lehr._unused_outputs import allow_absent_tangents, fills_in_gradients, pass
 Observer = Callable[[Staged], None]
 
 
-def _warn_of(fallback: Fallback) -> None:
+def warn_of(fallback: Fallback) -> None:
     subject = f"{fallback.op} ({fallback.where})" if fallback.where else fallback.op
     others = "so does any other such op, and " if fallback.is_general else ""
     cause = fallback.reason if fallback.is_general else fallback.op
@@ -215,6 +216,12 @@ def _backward_without_autocast() -> contextlib.AbstractContextManager[Any]:
     return config.patch(backward_pass_autocast="off") if is_default else contextlib.nullcontext()
 
 
+def _keeping_checks() -> contextlib.AbstractContextManager[Any]:
+    """PyTorch 2.7 would drop this call as unused, and so go on with the result of a factorisation that has failed."""
+    kept = {*fx.node._side_effectful_functions, torch.ops.aten._linalg_check_errors.default}
+    return mock.patch.object(fx.node, "_side_effectful_functions", kept)
+
+
 def _through_aot_autograd(
     module: fx.GraphModule, inputs: Sequence[Any], observe: Observer | None, warns: bool
 ) -> Callable[..., Any]:
@@ -229,7 +236,7 @@ def _through_aot_autograd(
         for fallback in staged.fallbacks:
             count_fallback(fallback.op)
             if warns:
-                _warn_of(fallback)
+                warn_of(fallback)
         if observe:
             observe(staged)
     return _CompiledGraph(module, compiled, compilation).run
@@ -240,7 +247,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """`observe` is told what has become of the graph. Without `warns`, single ops fall back with no line."""
     try:
-        with compiling(), _backward_without_autocast():
+        with compiling(), _backward_without_autocast(), _keeping_checks():
             guard_signs(inputs)
             hide_untraceable_calls(module)
             make_traceable(module)

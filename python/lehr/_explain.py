@@ -173,7 +173,9 @@ def _explain_step(step: TrainStep, args: Any, kwargs: Any) -> Report:
     except Unsupported as obstacle:
         fallbacks = [Record(op=obstacle.op, reason=str(obstacle), where="")] if obstacle.op else []
         return make_report([], 0, [Record(reason=f"the step runs in PyTorch, since {obstacle}", where="")], fallbacks)
-    return make_report([describe(call.step, call.sizes)], 1)
+    found = (callback.fallback for callback in call.callbacks)
+    fallbacks = [Record(op=fallback.op, reason=fallback.reason, where=fallback.where) for fallback in found]
+    return make_report([describe(call.step, call.sizes)], 1, [], fallbacks)
 
 
 def explain(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:

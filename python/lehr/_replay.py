@@ -34,6 +34,7 @@ class Signature:
     draws_random_numbers: bool = False
     tf32: int = field(default_factory=allowed_tf32)
     tensors: list[Tensor] = field(default_factory=list)
+    callbacks: list[Any] = field(default_factory=list)  # of _step/callbacks.py
     names: dict[bytes | None, bytes | None] = field(default_factory=dict)
 
 

@@ -10,7 +10,6 @@ import contextlib
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import sympy
@@ -36,7 +35,7 @@ from lehr._translate import (
     is_view,
     op_name,
     operands_of,
-    source_line,
+    where_of,
 )
 
 ON_HOST = "lehr_on_host"  # in a node's meta: it is lehr's own glue, which the host runs wherever it is needed
@@ -230,9 +229,7 @@ class _Stager:
 
     def _note_fallback(self, node: fx.Node, why: Unsupported) -> None:
         node = node.args[0] if node.target is operator.getitem else node
-        file, line = source_line(node)
-        where = f"{Path(file).name}:{line}" if file else ""
-        self.staged.fallbacks.append(Fallback(op_name(node.target), str(why), where, why.is_general))
+        self.staged.fallbacks.append(Fallback(op_name(node.target), str(why), where_of(node), why.is_general))
 
     def _leave_to_host(self, node: fx.Node, why: Unsupported) -> None:
         if is_stand_in(node.target):

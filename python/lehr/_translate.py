@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -54,6 +54,12 @@ def source_line(node: fx.Node) -> tuple[str | None, int]:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     frames = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
     return (frames[-1][0], int(frames[-1][1])) if frames else (None, 0)
+
+
+def where_of(node: fx.Node) -> str:
+    """Such as "model.py:41", or nothing."""
+    file, line = source_line(node)
+    return f"{Path(file).name}:{line}" if file else ""
 
 
 def in_schema_order(target: torch._ops.OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,11 +125,27 @@ class _Decomposer(TorchDispatchMode):
         return result
 
 
+class OpCall(NamedTuple):
+    """With fake tensors. It is the node's own call, or one within its decomposition."""
+
+    node: fx.Node
+    target: torch._ops.OpOverload
+    args: Any
+    kwargs: Any
+    result: Any
+    value_of: Callable[[Any], Any]  # for an argument
+
+
+# Records a call that has neither a rule nor a decomposition, or raises Unsupported.
+LastResort = Callable[[Graph, OpCall], Any]
+
+
 class Translator:
     """Records ops one by one. Each is given with fake tensors for its operands and results."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, last_resort: LastResort | None = None) -> None:
+        self.graph, self._last_resort = graph, last_resort
+        self._node: fx.Node | None = None
         self.notes: dict[Value, Any] = {}  # that the rule which made a value leaves for the rule of its gradient
         self._known: dict[int, tuple[torch.Tensor, Value]] = {}
         self._depth = 0
@@ -147,6 +169,7 @@ class Translator:
         if is_view(node) and value_of(node.args[0]) is None:
             return None
         self.check(node)
+        self._node = node
         args, kwargs = fx.map_arg(_arguments_read(node), example_of)
         operands = [operand for operand in operands_of(node) if isinstance(example_of(operand), torch.Tensor)]
         self._known = {id(example_of(operand)): (example_of(operand), value_of(operand)) for operand in operands}
@@ -209,6 +232,9 @@ class Translator:
 
     def _decompose(self, target: torch._ops.OpOverload, args: Any, kwargs: Any, result: Any) -> Any:
         decomposition = decomposition_for(target)
+        if decomposition is None and self._last_resort and self._node:
+            call = OpCall(self._node, target, args, kwargs, result, self._operand)
+            return self._conform(self._last_resort(self.graph, call), result)
         modes = [tensor.fake_mode for tensor in tensors_in((result, args)) if hasattr(tensor, "fake_mode")]
         if decomposition is None or not modes or self._depth == _DEEPEST_DECOMPOSITION:
             raise Unsupported("lehr lacks it")
@@ -274,14 +300,18 @@ def _constant(graph: Graph, module: fx.GraphModule, node: fx.Node) -> Value | No
 
 
 def translate(
-    graph: Graph, module: fx.GraphModule, inputs: Sequence[Value | None], enter: Callable[[fx.Node], object] = id
+    graph: Graph,
+    module: fx.GraphModule,
+    inputs: Sequence[Value | None],
+    enter: Callable[[fx.Node], object] = id,
+    last_resort: LastResort | None = None,
 ) -> Any:
     """Records a whole functional graph, whose nodes have fake examples, and gives its outputs.
 
     `inputs` has a value for each placeholder that is a tensor, and None for the others. An output that is no tensor is
     None. What lehr cannot do raises Unsupported, with the op's name in `op`. `enter` is told of each node first.
     """
-    translator = Translator(graph)
+    translator = Translator(graph, last_resort)
     placeholders = module.graph.find_nodes(op="placeholder")
     values: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
     for node in module.graph.nodes:

@@ -123,3 +123,10 @@ def test_a_setting_that_has_no_effect_is_named(capfd):
     assert torch.compile(lambda x: x + 1, backend=lehr._backend.backend, mode="max-autotune")(torch.ones(1)) == 2
     (line,) = capfd.readouterr().err.splitlines()
     assert "mode='max-autotune' has no effect" in line
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_failed_factorisation_raises(requires_grad):
+    compiled = torch.compile(lambda x: torch.linalg.cholesky(x * 2), backend="lehr")
+    with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
+        compiled(-torch.eye(3, requires_grad=requires_grad))

@@ -65,6 +65,11 @@ def membership(x):
     return [x * integers, *(x * torch.isin(elements, part) for part in tests)]
 
 
+def angles(x):
+    short = x * torch.tensor([1, 0, 1e-3, 1])[:, None]
+    return [F.cosine_similarity(x[0], x[1]), F.cosine_similarity(short, x[0, :, :1], -1, eps=0.1)]
+
+
 def special(x):
     return [x.tanh().acos(), x.atan2(x.flip(0)), x.asinh(), x.erfc(), (x * x + 1).lgamma(), x % 0.7, x.i0()]
 
@@ -84,7 +89,7 @@ def ctc(x):
     ]
 
 
-FAMILIES = [sorting, writing, unused_infinities, single_elements, membership, special, transforms, ctc]
+FAMILIES = [sorting, writing, unused_infinities, single_elements, membership, angles, special, transforms, ctc]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

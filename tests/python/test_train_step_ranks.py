@@ -167,6 +167,25 @@ def one_ranks_bad_microbatch_stops_the_update_on_both(rank):
 
 
 @case
+def one_ranks_failed_op_stops_the_update_on_both(rank):
+    def loss(model, x, y, sign=1.0):
+        return entropy(model, x, y) + 0 * torch.linalg.cholesky(sign * torch.eye(2)).sum()
+
+    twins, (x, y) = Twins(mlp(), loss_fn=loss, accumulate=2), batch()
+    for position in range(2):
+        for i in range(2):
+            is_bad = (rank, i) == (1, position)
+            errors = (torch.linalg.LinAlgError if rank else lehr.Error) if is_bad or i else None
+            with pytest.raises(errors) if errors else contextlib.nullcontext():
+                twins.step(x, y, torch.tensor(-1.0 if is_bad else 1.0))
+        twins.check()
+    for _ in range(2):
+        twins.step(x, y, torch.tensor(1.0))
+    learn(twins, [(x, y)])
+    twins.check()
+
+
+@case
 def one_ranks_bad_gradient_stops_both(rank):
     def loss_fn(model, x, y, shift):
         return entropy(model, x, y) + (model(x) * 0 + shift).sqrt().mean()
@@ -260,7 +279,7 @@ def gpus_with_a_group_that_takes_no_cpu_tensors(rank):
 def test_two_ranks():
     out, err = launch(__file__, launcher=TORCHRUN)
     assert out.split() == [function.__name__ for function in CASES]
-    causes = ("Adamax", "hook", "another rank", "DistributedDataParallel", "DTensor")
+    causes = ("Adamax", "hook", "another rank", "DistributedDataParallel", "DTensor", "linalg")
     for line in err.splitlines():
         assert "lehr" not in line or any(word in line for word in causes)
 

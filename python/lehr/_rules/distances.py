@@ -1,4 +1,4 @@
-"""Distances between all pairs of rows."""
+"""Distances and angles between rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,18 @@ import math
 from lehr._rules.reductions import norm
 from lehr._rules.registry import Op, in_float32, rule
 from lehr._rules.sorting import repeated_positions
-from lehr._values import Size, Value
+from lehr._values import Operand, Size, Value
+
+
+@rule("cosine_similarity")
+@in_float32
+def cosine_similarity(op: Op, a: Value, b: Value, dim: int, eps: Operand) -> Value:
+    """PyTorch's parts clamp the norms in place behind autograd's back, which a whole step cannot follow."""
+    rank = max(a.rank, b.rank, 1)
+    a, b = (op.cast(x).reshape([*[1] * (rank - x.rank), *x.shape]) for x in (a, b))
+    shape = (a * b).shape
+    a, b = (x / norm(x.expand(shape), 2, [dim], keepdim=True).pair("maximum", eps) for x in (a, b))
+    return (a * b).reduce("sum", [dim])
 
 
 def _slopes(differences: Value, distances: Value, p: float) -> Value:

@@ -82,6 +82,18 @@ def reached_from(loss: fx.Node) -> set[fx.Node]:
     return reached
 
 
+def reads_seed(node: fx.Node) -> bool:
+    """Whether it belongs to the formula of a custom gradient, and depends on the gradient that the formula is given."""
+    waiting, seen = [node], {node}
+    for x in waiting:
+        if any(user.target is torch.ops.lehr.custom_gradient.default and user.args[0] is x for user in x.users):
+            return True
+        if x.target is not torch.ops.lehr.custom_gradient.default:
+            waiting += [operand for operand in x.all_input_nodes if operand not in seen]
+            seen.update(x.all_input_nodes)
+    return False
+
+
 def _is_tested(node: fx.Node, trained: set[fx.Node]) -> bool:
     if node.target is aten.cross_entropy_loss.default:  # lehr takes the classes' weights for constants
         return in_schema_order(node.target, node.args, node.kwargs)["weight"] not in trained

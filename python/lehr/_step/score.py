@@ -39,11 +39,10 @@ def _checked_score(result: Any) -> Score:
             f"loss_fn gave a {type(total).__name__} for the loss; return a scalar tensor or a lehr.Score, alone, "
             'first in a tuple, or under "loss" in a dict'
         )
-    is_tensor = isinstance(weight, torch.Tensor)
-    if total.numel() != 1 or (is_tensor and weight.numel() != 1):
+    shape = list(weight.shape) if isinstance(weight, torch.Tensor) else []
+    if total.numel() != 1 or any(size != 1 for size in shape):
         raise ValueError(
-            f"loss_fn gave a loss of shape {list(total.shape)} with a weight of shape "
-            f"{list(weight.shape) if is_tensor else []}; reduce each to a scalar"
+            f"loss_fn gave a loss of shape {list(total.shape)} with a weight of shape {shape}; reduce each to a scalar"
         )
     return Score(total, weight)
 

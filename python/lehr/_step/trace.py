@@ -29,7 +29,7 @@ from lehr._step.gradients import reached_from, use_pytorchs_formulas
 from lehr._step.inner_gradients import write_out_inner_gradients
 from lehr._step.interpreter import Interpreter, calls_autograd_grad
 from lehr._step.outputs import Output, View
-from lehr._step.tracer import Memory, Tracer, composite_of
+from lehr._step.tracer import Memory, Tracer, original_of
 from lehr._strides import nodes_with_visible_layouts
 from lehr._symbols import SYMBOLIC, Source, expression, sources_of_symbols
 from lehr._translate import is_view, op_name, tensors_in
@@ -152,7 +152,7 @@ def trace(captured: fx.GraphModule) -> Trace:
         if not module.graph.find_nodes(op="call_function", target=aten.detach.default):  # a Score's weight has one
             raise Unsupported(f"PyTorch {torch.__version__} leaves no trace of where gradients stop")
         for node in module.graph.nodes:
-            node.target = composite_of.get(node.target, node.target)
+            node.target = original_of.get(node.target, node.target)
         with autocast_off():
             write_out_inner_gradients(module.graph)
         for obstacle in nodes_with_visible_layouts(module.graph).values():

@@ -26,17 +26,18 @@ aten = torch.ops.aten
 _library = torch.library.Library("lehr_whole", "DEF")
 _STOPS: tuple[Any, ...] = (aten.detach.default, aten._local_scalar_dense.default)  # the second is item()
 _STOPS += tuple(getattr(aten, f"{name}_like").default for name in ("empty", "zeros", "ones", "full", "rand", "randn"))
-composite_of: dict[torch._ops.OpOverload, torch._ops.OpOverload] = {}
+original_of: dict[torch._ops.OpOverload, torch._ops.OpOverload] = {}
 
 
 @functools.cache
-def _opaque_twin(composite: torch._ops.OpOverload) -> torch._ops.OpOverload:
-    """An op of the same schema, which PyTorch knows no way to take apart."""
-    name = composite.__name__.replace(".", "_")
-    _library.define(name + "(" + str(composite._schema).split("(", 1)[1])
-    torch.library.register_fake(f"lehr_whole::{name}", composite.decompose, lib=_library)
+def _opaque_twin(op: torch._ops.OpOverload) -> torch._ops.OpOverload:
+    """An op of the same schema, which PyTorch knows no way to take apart, nor any effect of."""
+    name = op.__name__.replace(".", "_")
+    _library.define(name + "(" + str(op._schema).split("(", 1)[1])
+    example = op.decompose if op._schema.returns else lambda *_, **__: None
+    torch.library.register_fake(f"lehr_whole::{name}", example, lib=_library)
     twin = getattr(torch.ops.lehr_whole, name).default
-    composite_of[twin] = composite
+    original_of[twin] = op
     return twin
 
 
@@ -119,6 +120,8 @@ class Tracer(TorchDispatchMode):
         if op is aten.cudnn_batch_norm.default:  # its schema hides that it writes to the running statistics
             with self._tracing_parts_of(op):
                 return decomposition_table[op](*args, **kwargs)
+        if op is aten._linalg_check_errors.default:  # whose effect would need a token
+            return _opaque_twin(op)(*args, **kwargs)
         if op._can_decompose():
             if _stays_whole(op, named) and (self._keeps_dropout_whole or op is not aten.dropout.default):
                 with self._tracing_parts_of(op):

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from lehr._autocast import Autocast, autocast_as, autocast_off, current_autocast
+from lehr._backend import warn_of
 from lehr._context import Error, Unsupported, count_fallback, count_whole_step, warn
 from lehr._internals import tree_map_only
 from lehr._step import obstacles
@@ -219,7 +220,12 @@ class TrainStep:
         if self._choose_updater(has_batch=True, own=whole.updater) is not whole.updater:
             raise BackendCan("another rank, or an earlier microbatch, needs that")
         self._update.is_at_stake = self._update.is_exchanging = is_last
-        return whole.run(trace, inputs, call)
+        outputs = whole.run(trace, inputs, call)
+        for callback in call.callbacks:
+            self._update.is_whole = False
+            warn_of(callback.fallback)
+            count_fallback(callback.fallback.op)
+        return outputs
 
     def _forward(
         self, args: Any, kwargs: Any, obstacle: Unsupported | None, rollback: Rollback

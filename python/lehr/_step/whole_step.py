@@ -16,6 +16,7 @@ from lehr._graph import Graph
 from lehr._internals import compiling
 from lehr._library import lib
 from lehr._replay import Step
+from lehr._step.callbacks import Callback, record_callback, take_error
 from lehr._step.capture import Gap, SymbolicGap
 from lehr._step.gradients import custom_gradient
 from lehr._step.lehr_updater import LehrUpdater, Program
@@ -40,6 +41,10 @@ class Call(NamedTuple):
     def step(self) -> Step:
         return self.program.step
 
+    @property
+    def callbacks(self) -> Sequence[Callback]:
+        return self.step.signature.callbacks
+
 
 def _value_of(graph: Graph, trained: Trained) -> Value:
     return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
@@ -61,7 +66,7 @@ def _record_loss(graph: Graph, trace: Trace, roles: Roles) -> tuple[Value, Value
         for role, example in zip(roles, trace.examples)
     ]
     enter = (lambda node: set_checkpoint(graph, checkpoint_of(node))) if has_checkpoints(trace.module.graph) else id
-    total, weight, *results = translate(graph, trace.module, inputs, enter)
+    total, weight, *results = translate(graph, trace.module, inputs, enter, record_callback)
     for value, node in zip(results, trace.module.graph.output_node().args[0][2:]):
         graph.result(value, example_of(node))
     if not graph.signature.symbols.keys() <= trace.sources.keys():
@@ -142,7 +147,9 @@ class WholeStep:
         except Error as error:
             if error.status == Status.SHAPE:  # nothing has run
                 raise _gap(trace, f"its program does not fit these sizes: {error}") from None
-            raise
+            raise take_error(call.callbacks) or error from None
+        if late := take_error(call.callbacks):  # in a formula whose NaNs were masked
+            raise late
         if trace.written:
             _write([inputs[i] for i in trace.written], results[-len(trace.written) :])
         return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]
