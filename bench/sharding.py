@@ -176,7 +176,7 @@ def meets_goals(run: Watch, plain: Watch, peer: Watch) -> bool:
     slow_down, speed_up = seconds / per_step(plain.clock), per_step(peer.clock) / seconds
     goals = [
         (f"the plain losses within {error:.1e}", f"{LOSS_TOLERANCE:.0e}", error <= LOSS_TOLERANCE),
-        (f"{memory:.2f} of the plain memory", f"at most {MOST_MEMORY}", memory <= MOST_MEMORY),
+        (f"{memory:.3f} of the plain memory", f"at most {MOST_MEMORY}", memory <= MOST_MEMORY),
         (f"{slow_down:.2f} of the plain time", f"at most {MOST_TIME}", slow_down <= MOST_TIME),
         (f"{speed_up:.2f} times as fast as FSDP2", f"at least {LEAST_SPEED_UP}", speed_up >= LEAST_SPEED_UP),
     ]
