@@ -63,8 +63,10 @@ def _example_states(inputs: Tensor, weight: Tensor, bias: Tensor, initial: Tenso
 def _run_direction(cell: int, x: Tensor, weights: Sequence[Tensor], initial: Tensor, reverse: bool) -> Sequence[Tensor]:
     """The outputs, and the final states. Their dtype under autocast is eager's."""
     weight_ih, weight_hh, *biases = weights
-    inputs = torch.nn.functional.linear(x, weight_ih, *biases[:1])
-    bias = biases[1] if biases else weight_hh.new_zeros(weight_hh.shape[0])
+    if biases and cell != lib.LEHR_CELL_GRU:  # whose reset gate scales only one of the two
+        biases = [biases[0] + biases[1]]  # which spares a pass over the inputs
+    inputs = torch.nn.functional.linear(x, weight_ih, *biases[:-1])
+    bias = biases[-1] if biases else weight_hh.new_zeros(weight_hh.shape[0])
     dtype = weight_hh.dtype
     states = torch.ops.lehr.recurrence(inputs.to(dtype), weight_hh, bias, initial.to(dtype), cell, reverse)
     states = states.to(torch.promote_types(inputs.dtype, initial.dtype) if cell == lib.LEHR_CELL_GRU else inputs.dtype)
