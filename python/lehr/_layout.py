@@ -37,8 +37,6 @@ class Placement(NamedTuple):
 
     def hold(self, tensor: torch.Tensor, alignment: int) -> torch.Tensor:
         """The tensor if it lies like this, at a multiple of so many bytes, and otherwise a copy that does."""
-        if (tensor.dtype, tensor.shape, tensor.stride(), tensor.device) == self and is_plain_memory(tensor, alignment):
-            return tensor
         if (tensor.dtype, tensor.shape, tensor.device) != (self.dtype, self.shape, self.device):
             raise RuntimeError(
                 f"lehr compiled for {self.dtype} {list(self.shape)} on {self.device}, "

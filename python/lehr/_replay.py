@@ -16,7 +16,7 @@ import torch
 from lehr import _memory
 from lehr._context import Context, Error, Status
 from lehr._gpu import Gpu
-from lehr._layout import Layout, Placement
+from lehr._layout import Layout, Placement, is_plain_memory
 from lehr._library import array, lib
 from lehr._tensors import Tensor
 from lehr._tf32 import allowed_tf32, is_allowed
@@ -89,8 +89,11 @@ class Step:
         """Gives the tensors that have to stay alive."""
         held, address, alignment = [], self.context.address, self.context.alignment
         for i, x in zip(numbers, tensors, strict=True):
-            held.append(sized.arguments[i].hold(x, alignment))
-            self._arguments[i] = address(held[-1])
+            placement = sized.arguments[i]
+            if (x.dtype, x.shape, x.stride(), x.device) != placement or not is_plain_memory(x, alignment):
+                x = placement.hold(x, alignment)
+                held.append(x)
+            self._arguments[i] = address(x)
         return held
 
     def new_memory(self, sizes: tuple[int, ...]) -> torch.Tensor:
