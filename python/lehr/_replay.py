@@ -35,6 +35,7 @@ class Signature:
     tf32: int = field(default_factory=allowed_tf32)
     tensors: list[Tensor] = field(default_factory=list)
     callbacks: list[Any] = field(default_factory=list)  # of _step/callbacks.py
+    errors: list[BaseException] = field(default_factory=list)  # that one of those has met in the latest run
     names: dict[bytes | None, bytes | None] = field(default_factory=dict)
 
 

@@ -34,7 +34,7 @@ def test_edge_values(name, run):
     assert result["edge_cases"] >= 10
 
 
-@pytest.mark.parametrize("name", ["xlogy", "round"])
+@pytest.mark.parametrize("name", ["xlogy", "hypot"])
 def test_the_derivative_of_a_rule_is_found_to_differ(name, run, monkeypatch):
     monkeypatch.setattr(gradients, "TESTED_OPS", gradients.TESTED_OPS | {f"aten.{name}"})
     assert run(name, eager=True)["verdict"].startswith("wrong")

@@ -63,11 +63,11 @@ class _Operand:
 class Callback:
     """One call of an op, for as long as its program lives."""
 
-    def __init__(self, call: OpCall, arguments: Any) -> None:
-        self._target, self._arguments = call.target, arguments
+    def __init__(self, call: OpCall, arguments: Any, errors: list[BaseException]) -> None:
+        """All of a program's callbacks share the list. After an error they do nothing, as their operands are void."""
+        self._target, self._arguments, self._errors = call.target, arguments, errors
         self._is_given = [isinstance(example, torch.Tensor) for example in tree_leaves(call.result)]
         self.fallback = Fallback(op_name(call.target), "lehr lacks it", where_of(call.node), is_general=False)
-        self.error: BaseException | None = None  # of the latest run
         self.function = _CALLBACK_TYPES["compute"](self._compute)
 
     def _results(self, operands: Any) -> list[torch.Tensor]:
@@ -79,16 +79,21 @@ class Callback:
         results = (y for y, is_given in zip(found, self._is_given, strict=True) if is_given)
         return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
 
+    def _write(self, operands: Any, joined: torch.Tensor) -> None:
+        results = self._results(operands)
+        *parts, success = joined.split([*(y.numel() for y in results), 1])
+        for part, y in zip(parts, results):
+            part.view(y.shape).copy_(y)
+        success.fill_(1)
+
     def _compute(self, operands: Any, _: int, out: Any, __: int) -> None:
         joined = _tensor_at(out[0])
         try:
-            results = self._results(operands)
-            *parts, success = joined.split([*(y.numel() for y in results), 1])
-            for part, y in zip(parts, results):
-                part.view(y.shape).copy_(y)
-            success.fill_(1)
+            if not self._errors:
+                self._write(operands, joined)
         except BaseException as error:  # ctypes would print it, and go on
-            self.error = self.error or error
+            self._errors.append(error)
+        if self._errors:
             joined.fill_(math.nan if joined.is_floating_point() else 0)
 
 
@@ -133,7 +138,7 @@ def record_callback(graph: Graph, call: OpCall) -> Any:
         )
         return _Operand(len(operands) - 1, example)
 
-    callback = Callback(call, tree_map(stand_in, (call.args, call.kwargs)))
+    callback = Callback(call, tree_map(stand_in, (call.args, call.kwargs)), graph.signature.errors)
     examples = tensors_in(call.result)
     dtypes = {_real_dtype(example) for example in examples}
     dtype = dtypes.pop() if len(dtypes) == 1 else torch.float64  # which also holds any index
@@ -145,11 +150,3 @@ def record_callback(graph: Graph, call: OpCall) -> Any:
         graph.require(success.eq(1), success, f"{callback.fallback.op} has failed", "check its operands")
     parts = (joined.narrow(0, sum(counts[:i]), count) for i, count in enumerate(counts))
     return tree_map(lambda y: None if y is None else next(parts).reshape(graph.shape_of(y)), call.result)
-
-
-def take_error(callbacks: Sequence[Callback]) -> BaseException | None:
-    """The first that the latest run has met."""
-    errors = [callback.error for callback in callbacks if callback.error]
-    for callback in callbacks:
-        callback.error = None
-    return errors[0] if errors else None

@@ -16,7 +16,7 @@ from lehr._graph import Graph
 from lehr._internals import compiling
 from lehr._library import lib
 from lehr._replay import Step
-from lehr._step.callbacks import Callback, record_callback, take_error
+from lehr._step.callbacks import Callback, record_callback
 from lehr._step.capture import Gap, SymbolicGap
 from lehr._step.gradients import custom_gradient
 from lehr._step.lehr_updater import LehrUpdater, Program
@@ -147,9 +147,10 @@ class WholeStep:
         except Error as error:
             if error.status == Status.SHAPE:  # nothing has run
                 raise _gap(trace, f"its program does not fit these sizes: {error}") from None
-            raise take_error(call.callbacks) or error from None
-        if late := take_error(call.callbacks):  # in a formula whose NaNs were masked
-            raise late
+            raise
+        finally:
+            if errors := call.step.signature.errors:  # which is the cause of a refusal, if there is one
+                raise errors.pop() from None
         if trace.written:
             _write([inputs[i] for i in trace.written], results[-len(trace.written) :])
         return [make_output(output, inputs, results, trace.sources) for output in trace.outputs]
