@@ -23,9 +23,10 @@ target_link_libraries(gpu_sim_harness PUBLIC test_support ${CMAKE_DL_LIBS})
 
 # Tests run side by side, where a spinning thread holds a core that another test needs. In a bare root, MPI would wait
 # for a name server, which no test needs, and complain that there is no /sys.
+# GCC 12's leak checker crashes now and then on the bounds that it guesses for a library's thread-local storage.
 set(test_environment LEHR_CACHE_DIR=${PROJECT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive
                      RES_OPTIONS=attempts:0 HWLOC_HIDE_ERRORS=2
-                     UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1
+                     UBSAN_OPTIONS=print_stacktrace=1 ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0
                      LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/leaks.supp:print_suppressions=0)
 
 foreach(source IN LISTS tests)
