@@ -28,7 +28,7 @@ from lehr._internals import (
     reset_code,
 )
 from lehr._report import Program, Record, Report, describe, make_report
-from lehr._stages import Staged
+from lehr._stages import Fallback, Staged
 from lehr._step.train_step import TrainStep
 from lehr._translate import source_line
 from lehr._undo import Undo, undone
@@ -48,6 +48,10 @@ def _summary(reason: str) -> str:
     if "capture_scalar_outputs" in reason or "Tensor.item" in reason:
         return f"a tensor is read as a number; {_SCALAR_REMEDY}"
     return first_line(reason)
+
+
+def _record_of(fallback: Fallback) -> Record:
+    return Record(op=fallback.op, reason=fallback.reason, where=fallback.where)
 
 
 def _break_of(reason: str, stack: Sequence[traceback.FrameSummary]) -> Record:
@@ -84,7 +88,7 @@ class _Onlooker:
 
     def _observe(self, staged: Staged) -> None:
         self.programs += [describe(staged.step)] if staged.step else []
-        self.fallbacks += [Record(op=f.op, reason=f.reason, where=f.where) for f in staged.fallbacks]
+        self.fallbacks += map(_record_of, staged.fallbacks)
 
     def _note_cut(self, module: fx.GraphModule) -> None:
         """DDP's pieces of one graph come one after another, from one frame."""
@@ -173,8 +177,7 @@ def _explain_step(step: TrainStep, args: Any, kwargs: Any) -> Report:
     except Unsupported as obstacle:
         fallbacks = [Record(op=obstacle.op, reason=str(obstacle), where="")] if obstacle.op else []
         return make_report([], 0, [Record(reason=f"the step runs in PyTorch, since {obstacle}", where="")], fallbacks)
-    found = (callback.fallback for callback in call.callbacks)
-    fallbacks = [Record(op=fallback.op, reason=fallback.reason, where=fallback.where) for fallback in found]
+    fallbacks = [_record_of(callback.fallback) for callback in call.callbacks]
     return make_report([describe(call.step, call.sizes)], 1, [], fallbacks)
 
 

@@ -178,7 +178,7 @@ INLINE void give_initial(const sweep *s, const cell *c) {
 /* The task */
 
 typedef struct {
-    int64_t first, rows, product_stride;
+    int64_t first, rows;
     number *products, *carried, *weight;
 } share;
 
@@ -199,7 +199,7 @@ INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_
                     (after * s->samples + sample) * s->hidden + column,
                     column,
                     t * s->samples + sample,
-                    own->products + i * own->product_stride + column,
+                    own->products + i * padded(s->columns) + column,
                     own->carried + i * carried_stride(s) + column};
     switch (kind) {
     case WRITE_INITIAL:
@@ -258,7 +258,7 @@ static void sweep_backward(const sweep *s, const share *own) {
 
 static void sweep_run(const lehr_routine_call *call, int64_t task, void *scratch) {
     const sweep s = sweep_of(call);
-    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), padded(s.columns), scratch};
+    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), scratch};
     own.carried = own.products + products_count(&s);
     own.weight = own.carried + s.most_rows * carried_stride(&s);
     memset(scratch, 0, (size_t)(own.weight - own.products) * sizeof(number));

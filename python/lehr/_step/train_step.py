@@ -17,7 +17,7 @@ from lehr._backend import warn_of
 from lehr._context import Error, Unsupported, count_fallback, count_whole_step, warn
 from lehr._internals import tree_map_only
 from lehr._step import obstacles
-from lehr._step.capture import Capture, Gap, GraphBreak
+from lehr._step.capture import Capture, GraphBreak
 from lehr._step.closures import needs_closure
 from lehr._step.lehr_updater import LehrUpdater
 from lehr._step.mirror import named_parameters, parameters_of
@@ -193,12 +193,11 @@ class TrainStep:
                 if is_last or not self._ranks:
                     raise
                 update.failure = error
-        own = self._whole.updater if self._whole and isinstance(obstacle, Gap) else None  # it has just been checked
         rollback = (not update.microbatches and update.rollback) or Rollback(self._modules)
         try:
             repeat = self._repeater(args, kwargs, obstacle)
             result, obstacle = self._forward(args, kwargs, obstacle, rollback)
-            self._backward(result, is_last, repeat, own)
+            self._backward(result, is_last, repeat)
         except BaseException:
             self._signals.hold()
             rollback.restore()
@@ -237,8 +236,7 @@ class TrainStep:
         first = obstacle
         if isinstance(obstacle, BackendCan):
             try:
-                if not isinstance(obstacle, Gap):  # which is found only after this check
-                    obstacles.check_surroundings(self._model)
+                obstacles.check_surroundings(self._model)
                 result, has_run = self._backend_capture(None, self._model, args, kwargs)
                 return result, obstacle if has_run else Unsupported("Dynamo is off")
             except Unsupported as found:
@@ -272,9 +270,7 @@ class TrainStep:
         loss.backward()
         return loss.item(), weight
 
-    def _backward(
-        self, result: Any, is_last: bool, repeat: Repeat | None = None, own: LehrUpdater | None = None
-    ) -> Any:
+    def _backward(self, result: Any, is_last: bool, repeat: Repeat | None = None) -> Any:
         loss, weight = sum_and_weight(result)
         update, total = self._update, loss.item()
         if not is_last:
@@ -289,7 +285,7 @@ class TrainStep:
         with autocast_off():
             loss.backward()  # even after a failure, as DDP and FSDP exchange gradients within it
         update.repeats += [repeat] if repeat else []
-        self._choose_updater(has_batch=True, own=own)
+        self._choose_updater(has_batch=True)
         self._hand_over(total, weight, is_last)
         return result
 
