@@ -16,19 +16,14 @@ static lehr_value shifted(lehr_graph *g, lehr_value x) {
     return lehr_add(g, centred(g, x), lehr_cat(g, parts, 2, 0));
 }
 
-static lehr_value random_input(lehr_graph *g, lehr_ints shape) {
-    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, shape);
-    lehr_tensor_fill_normal(tensor, 0, 1);
-    return lehr_input(g, tensor);
-}
-
 /* The loop stands between two products, so that its operand and its result are both in memory. */
 static lehr_graph *record(lehr_context *context, lehr_value (*loop)(lehr_graph *g, lehr_value x),
                           lehr_tensor **result) {
     lehr_manual_seed(context, 1);
     lehr_graph *g = lehr_begin(context);
-    const lehr_value x = random_input(g, LEHR_INTS(ROWS, NARROW)), first = random_input(g, LEHR_INTS(NARROW, WIDTH));
-    const lehr_value second = random_input(g, LEHR_INTS(WIDTH, NARROW));
+    const lehr_value x = random_input(g, LEHR_INTS(ROWS, NARROW), 1),
+                     first = random_input(g, LEHR_INTS(NARROW, WIDTH), 1);
+    const lehr_value second = random_input(g, LEHR_INTS(WIDTH, NARROW), 1);
     *result = output_of(g, lehr_matmul(g, loop(g, lehr_matmul(g, x, first)), second));
     return g;
 }

@@ -115,20 +115,14 @@ static void large_attention_crosses_blocks(void **state) {
     check_ops(cases, F32 | EVERY_ISA | TF32_TOO);
 }
 
-static lehr_value random_input(lehr_graph *g, lehr_ints shape) {
-    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, shape);
-    lehr_tensor_fill_normal(tensor, 0, 1);
-    return lehr_input(g, tensor);
-}
-
 enum { RESULTS = 5 };
 
 /* The heads are split from one axis, as in a transformer, so no operand is dense. */
 static void record_dropout_and_learnt_mask(lehr_graph *g, lehr_tensor **results) {
     lehr_value in[RESULTS - 1];
     for (int i = 0; i < 3; i++)
-        in[i] = lehr_transpose(g, random_input(g, LEHR_INTS(2, 70, i ? 1 : 2, 12)), 1, 2);
-    in[3] = random_input(g, LEHR_INTS(2, 1, 70));
+        in[i] = lehr_transpose(g, random_input(g, LEHR_INTS(2, 70, i ? 1 : 2, 12), 1), 1, 2);
+    in[3] = random_input(g, LEHR_INTS(2, 1, 70), 1);
     const lehr_value y =
         lehr_attention(g, in[0], in[1], in[2], &(lehr_attention_options){.mask = in[3], .dropout = 0.3});
     const lehr_value loss = lehr_sum(g, lehr_sin(g, y), LEHR_ALL_AXES, false);
@@ -155,8 +149,8 @@ static void the_kernel_drops_what_the_decomposition_drops(void **state) {
 
 static void weights_times_values_is_attention(void **state) {
     lehr_graph *g = lehr_begin(*state);
-    const lehr_value q = random_input(g, LEHR_INTS(2, 6, 8)), k = random_input(g, LEHR_INTS(2, 10, 8));
-    const lehr_value v = random_input(g, LEHR_INTS(2, 10, 8));
+    const lehr_value q = random_input(g, LEHR_INTS(2, 6, 8), 1), k = random_input(g, LEHR_INTS(2, 10, 8), 1);
+    const lehr_value v = random_input(g, LEHR_INTS(2, 10, 8), 1);
     const lehr_attention_options options = {.is_causal = true};
     const lehr_value difference =
         lehr_sub(g, lehr_matmul(g, lehr_attention_weights(g, q, k, &options), v), lehr_attention(g, q, k, v, &options));

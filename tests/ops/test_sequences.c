@@ -111,12 +111,6 @@ static void each_cell_at_any_length(void **state) {
     check_ops(cases, F32 | EVERY_ISA);
 }
 
-static lehr_value random_input(lehr_graph *g, lehr_ints shape, double deviation) {
-    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, shape);
-    lehr_tensor_fill_normal(tensor, 0, deviation);
-    return lehr_input(g, tensor);
-}
-
 /* Its sums take several chunks, and its samples end within a tile. f64 has the plain sweep. */
 static void a_wide_layer_and_its_gradient_match_f64(void **state) {
     enum { STEPS = 3, ROWS = 21, HIDDEN = 261, WIDTH = 4 * HIDDEN };

@@ -94,6 +94,12 @@ lehr_value zeros_in(lehr_graph *g, lehr_dtype dtype, lehr_ints shape) {
     return lehr_input(g, lehr_tensor_create(lehr_graph_context(g), dtype, shape));
 }
 
+lehr_value random_input(lehr_graph *g, lehr_ints shape, double deviation) {
+    lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, shape);
+    lehr_tensor_fill_normal(tensor, 0, deviation);
+    return lehr_input(g, tensor);
+}
+
 lehr_tensor *output_of(lehr_graph *g, lehr_value value) {
     lehr_tensor *tensor = lehr_tensor_create(lehr_graph_context(g), LEHR_F32, LEHR_SCALAR);
     lehr_output(g, tensor, value);

@@ -42,6 +42,8 @@ lehr_tensor *tensor_of(lehr_context *context, lehr_dtype dtype, lehr_ints shape,
     tensor_of(context, LEHR_F32, LEHR_INTS(NUMBERS(__VA_ARGS__).count), NUMBERS(__VA_ARGS__))
 /* An input of zeros, for a test of shapes. */
 lehr_value zeros_in(lehr_graph *g, lehr_dtype dtype, lehr_ints shape);
+/* An f32 input of normal numbers around 0. */
+lehr_value random_input(lehr_graph *g, lehr_ints shape, double deviation);
 /* A new tensor that the step will write the value to. */
 lehr_tensor *output_of(lehr_graph *g, lehr_value value);
 
