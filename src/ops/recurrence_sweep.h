@@ -1,11 +1,11 @@
-/* The sweeps of a recurrent layer over time, forward and backward. A task takes some samples through all steps.
+/* The sweeps of a recurrent layer over time, forward and backward.
  *
  * This is a template, for single f64s and for vectors of f32. Before including it, a file defines
  *   number, lanes and WIDTH   a scalar, what is computed at once, and how many scalars that is
  *   load and store            move up to `count` scalars between an array and lanes
  *   sigmoid, tangent (tanh) and if_positive
- *   padded, pack_weight and multiply, for the product with the weight
- * It then has sweep_tasks, sweep_scratch_bytes and sweep_run for its routine. */
+ *   PANEL_WIDTH, pack and multiply, for the product with the weight
+ * It then has SWEEP_ROUTINE, the members of its routine. */
 #ifndef LEHR_OPS_RECURRENCE_SWEEP_H
 #define LEHR_OPS_RECURRENCE_SWEEP_H
 
@@ -21,8 +21,9 @@ typedef struct {
     lehr_cell_counts counts;
     bool is_backward;
     int64_t steps, samples, hidden, plane; /* the last is the size of one of the tape's */
-    int64_t terms, columns;                /* of the product */
-    int64_t most_rows;
+    /* The packed weight is a row of panels, each [terms, PANEL_WIDTH]. Some hidden features have a group of them side
+     * by side: one for each gate going forward, and one alone going backward. */
+    int64_t terms, groups, group_panels;
 } sweep;
 
 static sweep sweep_of(const lehr_routine_call *call) {
@@ -44,9 +45,8 @@ static sweep sweep_of(const lehr_routine_call *call) {
     s.hidden = s.tape.size[3];
     s.plane = (s.steps + 1) * s.samples * s.hidden;
     s.terms = s.hidden * (s.is_backward ? s.counts.gates : 1);
-    s.columns = s.hidden * (s.is_backward ? 1 : s.counts.gates);
-    /* Each task reads the whole weight at each step. More rows amortise that, but leave work for fewer threads. */
-    s.most_rows = s.samples <= 16 ? 8 : s.samples <= 256 ? 16 : LEHR_MOST_SWEPT_ROWS;
+    s.groups = lehr_ceil_div(s.hidden, PANEL_WIDTH);
+    s.group_panels = s.is_backward ? 1 : s.counts.gates;
     return s;
 }
 
@@ -56,7 +56,6 @@ typedef struct {
     int64_t before, after; /* their places in the tape's first plane */
     int64_t column, row;   /* the row of the inputs, and of the backward result */
     const number *product; /* theirs for the first gate */
-    number *carried;       /* backward: the gradient that does not pass through the weight */
 } cell;
 
 #define INLINE static inline __attribute__((always_inline))
@@ -64,12 +63,12 @@ typedef struct {
 /* Forward */
 
 INLINE lanes from_input(const sweep *s, const cell *c, int gate) {
-    return load(&s->inputs, c->row * s->columns + gate * s->hidden + c->column, c->count);
+    return load(&s->inputs, (c->row * s->counts.gates + gate) * s->hidden + c->column, c->count);
 }
 
 INLINE lanes from_hidden(const sweep *s, const cell *c, int gate) {
     const lanes bias = load(&s->bias, gate * s->hidden + c->column, c->count);
-    return *(const lanes *)(c->product + gate * s->hidden) + bias;
+    return *(const lanes *)(c->product + (int64_t)gate * PANEL_WIDTH) + bias;
 }
 
 INLINE lanes sum_of(const sweep *s, const cell *c, int gate) {
@@ -130,13 +129,20 @@ INLINE void write_initial(const sweep *s, const cell *c) {
 
 /* Backward */
 
+/* The gradient that does not pass through the weight is carried in the place of the initial state's. */
+INLINE int64_t carried_at(const sweep *s, const cell *c) {
+    return ((s->steps * s->samples + c->sample) * s->counts.parts + s->counts.states - 1) * s->hidden + c->column;
+}
+
+INLINE void carry(const sweep *s, const cell *c, lanes x) { store(&s->result, carried_at(s, c), c->count, x); }
+
 /* From the layer's readers and from the later step. The last of a cell's states is the one that carries. */
 INLINE lanes state_gradient(const sweep *s, const cell *c, int state) {
     lanes d = load(&s->dy, state * s->plane + c->after, c->count);
     if (state == H)
         d += *(const lanes *)c->product;
     if (state == s->counts.states - 1)
-        d += *(const lanes *)c->carried;
+        d += load(&s->result, carried_at(s, c), c->count);
     return d;
 }
 
@@ -154,7 +160,7 @@ INLINE void step_backward(const sweep *s, const cell *c) {
         give(s, c, 1, dc * old_state(s, c, C) * (f * (1 - f)));
         give(s, c, 2, dc * i * (1 - g * g));
         give(s, c, 3, dh * squashed * (o * (1 - o)));
-        *(lanes *)c->carried = dc * f;
+        carry(s, c, dc * f);
     } else if (s->a.cell == LEHR_CELL_GRU) {
         const lanes r = kept(s, c, RESET_GATE), z = kept(s, c, UPDATE_GATE), n = kept(s, c, NEW);
         const lanes dn = dh * (1 - z) * (1 - n * n);
@@ -162,7 +168,7 @@ INLINE void step_backward(const sweep *s, const cell *c) {
         give(s, c, 1, dh * (old_state(s, c, H) - n) * (z * (1 - z)));
         give(s, c, 2, dn * r);
         give(s, c, 3, dn);
-        *(lanes *)c->carried = dh * z;
+        carry(s, c, dh * z);
     } else if (s->a.cell == LEHR_CELL_TANH) {
         give(s, c, 0, dh * (1 - kept(s, c, H) * kept(s, c, H)));
     } else {
@@ -178,20 +184,28 @@ INLINE void give_initial(const sweep *s, const cell *c) {
 /* The task */
 
 typedef struct {
-    int64_t first, rows;
-    number *products, *carried, *weight;
+    int64_t first_row, rows, first_group, end_group;
+    number *products, *weight;
+    int64_t product_stride;
 } share;
 
-static int64_t carried_stride(const sweep *s) { return lehr_round_up(s->hidden, WIDTH); }
-/* The last lanes of a row may reach past its end. */
-static int64_t products_count(const sweep *s) { return s->most_rows * padded(s->columns) + WIDTH; }
+static lehr_sweep_split split_of(const sweep *s, const lehr_routine_call *call) {
+    return lehr_split_sweep(s->samples, s->counts.gates * s->hidden * s->hidden, s->groups, call->threads);
+}
 
-typedef enum { WRITE_INITIAL, OPEN_GATES, STEP_FORWARD, STEP_BACKWARD, GIVE_INITIAL } pass;
+/* Rows that lie a power of two apart would share cache sets. */
+static int64_t product_stride(const sweep *s, lehr_sweep_split split) {
+    return (lehr_ceil_div(s->groups, split.column_blocks) * s->group_panels | 1) * PANEL_WIDTH;
+}
+
+static int64_t group_size(const sweep *s) { return s->group_panels * s->terms * PANEL_WIDTH; }
+
+typedef enum { WRITE_INITIAL, OPEN_GATES, STEP_FORWARD, CARRY_NOTHING, STEP_BACKWARD, GIVE_INITIAL } pass;
 
 /* The step numbered T stands for the initial states. */
 INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_t column, int64_t count,
                   const pass kind) {
-    const int64_t sample = own->first + i;
+    const int64_t sample = own->first_row + i, within = (int64_t)((uint64_t)column % PANEL_WIDTH);
     const int64_t after = t == s->steps ? s->a.reverse * s->steps : t + !s->a.reverse;
     const cell c = {count,
                     sample,
@@ -199,8 +213,8 @@ INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_
                     (after * s->samples + sample) * s->hidden + column,
                     column,
                     t * s->samples + sample,
-                    own->products + i * padded(s->columns) + column,
-                    own->carried + i * carried_stride(s) + column};
+                    own->products + i * own->product_stride +
+                        (column - within - own->first_group * PANEL_WIDTH) * s->group_panels + within};
     switch (kind) {
     case WRITE_INITIAL:
         write_initial(s, &c);
@@ -211,6 +225,9 @@ INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_
     case STEP_FORWARD:
         step_forward(s, &c);
         break;
+    case CARRY_NOTHING:
+        carry(s, &c, (lanes){0});
+        break;
     case STEP_BACKWARD:
         step_backward(s, &c);
         break;
@@ -220,61 +237,120 @@ INLINE void visit(const sweep *s, const share *own, int64_t t, int64_t i, int64_
     }
 }
 
+static int64_t end_column(const sweep *s, const share *own) {
+    return lehr_min(own->end_group * PANEL_WIDTH, s->hidden);
+}
+
 /* It takes copies, which the compiler knows that no store changes. */
 INLINE void visit_cells(const sweep s, const share own, int64_t t, const pass kind) {
+    const int64_t end = end_column(&s, &own);
     for (int64_t i = 0; i < own.rows; i++) {
-        int64_t column = 0;
-        for (; column + WIDTH <= s.hidden; column += WIDTH)
+        int64_t column = own.first_group * PANEL_WIDTH;
+        for (; column + WIDTH <= end; column += WIDTH)
             visit(&s, &own, t, i, column, WIDTH, kind);
-        if (column < s.hidden)
-            visit(&s, &own, t, i, column, s.hidden - column, kind);
+        if (column < end)
+            visit(&s, &own, t, i, column, end - column, kind);
     }
 }
 
 static void multiply_rows(const sweep *s, const share *own, int64_t time) {
     const int64_t stride = s->hidden * (s->is_backward ? s->counts.parts : 1);
-    multiply(&s->result, (time * s->samples + own->first) * stride, stride, own->rows, s->terms, own->weight,
-             s->columns, own->products);
+    multiply(&(lehr_sweep_product){.a = &s->result,
+                                   .start = (time * s->samples + own->first_row) * stride,
+                                   .stride = stride,
+                                   .rows = own->rows,
+                                   .terms = s->terms,
+                                   .columns = end_column(s, own) - own->first_group * PANEL_WIDTH,
+                                   .group_panels = s->group_panels,
+                                   .panels = own->weight + own->first_group * group_size(s),
+                                   .products = own->products,
+                                   .product_stride = own->product_stride});
 }
 
-static void sweep_forward(const sweep *s, const share *own) {
-    visit_cells(*s, *own, s->steps, WRITE_INITIAL);
-    for (int64_t i = 0; i < s->steps; i++) {
-        const int64_t t = s->a.reverse ? s->steps - 1 - i : i;
-        multiply_rows(s, own, t + s->a.reverse);
-        visit_cells(*s, *own, t, OPEN_GATES);
-        visit_cells(*s, *own, t, STEP_FORWARD);
+/* A sweep has T + 1 turns. Each but the first starts with a product, of what the turn before has written. */
+static void turn_forward(const sweep *s, const share *own, int64_t turn) {
+    const int64_t t = s->a.reverse ? s->steps - turn : turn - 1;
+    if (turn == 0) {
+        visit_cells(*s, *own, s->steps, WRITE_INITIAL);
+        return;
     }
+    multiply_rows(s, own, t + s->a.reverse);
+    visit_cells(*s, *own, t, OPEN_GATES);
+    visit_cells(*s, *own, t, STEP_FORWARD);
 }
 
-static void sweep_backward(const sweep *s, const share *own) {
-    for (int64_t i = 0; i < s->steps; i++) {
-        const int64_t t = s->a.reverse ? i : s->steps - 1 - i;
+static void turn_backward(const sweep *s, const share *own, int64_t turn) {
+    const int64_t t = s->a.reverse ? turn : s->steps - 1 - turn;
+    if (turn == 0) {
+        memset(own->products, 0, (size_t)(own->rows * own->product_stride) * sizeof(number));
+        visit_cells(*s, *own, s->steps, CARRY_NOTHING);
+    } else {
+        multiply_rows(s, own, s->a.reverse ? t - 1 : t + 1);
+    }
+    if (turn < s->steps)
         visit_cells(*s, *own, t, STEP_BACKWARD);
-        multiply_rows(s, own, t);
-    }
-    visit_cells(*s, *own, s->steps, GIVE_INITIAL);
+    else
+        visit_cells(*s, *own, s->steps, GIVE_INITIAL);
 }
 
+static void pack_groups(const sweep *s, const lehr_routine_array *weight, int64_t first, int64_t end, number *to) {
+    const int64_t column = first * PANEL_WIDTH;
+    for (int64_t gate = 0; first < end && gate < s->group_panels; gate++)
+        pack(&(lehr_sweep_packing){.weight = weight,
+                                   .start = s->is_backward ? column : (gate * s->hidden + column) * s->hidden,
+                                   .terms = s->terms,
+                                   .term_stride = s->is_backward ? s->hidden : 1,
+                                   .columns = lehr_min(end * PANEL_WIDTH, s->hidden) - column,
+                                   .column_stride = s->is_backward ? 1 : s->hidden,
+                                   .panels = to + first * group_size(s) + gate * s->terms * PANEL_WIDTH,
+                                   .panel_stride = group_size(s)});
+}
+
+/* The first round packs the weight, and takes the turn that needs none. */
 static void sweep_run(const lehr_routine_call *call, int64_t task, void *scratch) {
     const sweep s = sweep_of(call);
-    share own = {task * s.most_rows, lehr_min(s.most_rows, s.samples - task * s.most_rows), scratch};
-    own.carried = own.products + products_count(&s);
-    own.weight = own.carried + s.most_rows * carried_stride(&s);
-    memset(scratch, 0, (size_t)(own.weight - own.products) * sizeof(number));
-    pack_weight(&call->operand[LEHR_RECURRENT_WEIGHT], s.terms, s.columns, !s.is_backward, own.weight);
-    (s.is_backward ? sweep_backward : sweep_forward)(&s, &own);
+    const lehr_sweep_split split = split_of(&s, call);
+    const int64_t first_row = task % split.row_blocks * split.rows, block = task / split.row_blocks;
+    const share own = {.first_row = first_row,
+                       .rows = lehr_min(split.rows, s.samples - first_row),
+                       .first_group = s.groups * block / split.column_blocks,
+                       .end_group = s.groups * (block + 1) / split.column_blocks,
+                       .products = scratch,
+                       .weight = call->shared,
+                       .product_stride = product_stride(&s, split)};
+    const int64_t tasks = split.row_blocks * split.column_blocks;
+    if (call->round == 0)
+        pack_groups(&s, &call->operand[LEHR_RECURRENT_WEIGHT], s.groups * task / tasks, s.groups * (task + 1) / tasks,
+                    own.weight);
+    const int64_t last = call->round == 0 || split.column_blocks > 1 ? call->round : s.steps;
+    for (int64_t turn = call->round; turn <= last; turn++)
+        (s.is_backward ? turn_backward : turn_forward)(&s, &own, turn);
 }
 
 static int64_t sweep_tasks(const lehr_routine_call *call) {
     const sweep s = sweep_of(call);
-    return s.hidden ? lehr_ceil_div(s.samples, s.most_rows) : 0;
+    const lehr_sweep_split split = split_of(&s, call);
+    return split.row_blocks * split.column_blocks;
+}
+
+static int64_t sweep_rounds(const lehr_routine_call *call) {
+    const sweep s = sweep_of(call);
+    return split_of(&s, call).column_blocks > 1 ? 1 + s.steps : 2;
 }
 
 static int64_t sweep_scratch_bytes(const lehr_routine_call *call) {
     const sweep s = sweep_of(call);
-    return (products_count(&s) + s.most_rows * carried_stride(&s) + s.terms * padded(s.columns)) *
-           (int64_t)sizeof(number);
+    const lehr_sweep_split split = split_of(&s, call);
+    return split.rows * product_stride(&s, split) * (int64_t)sizeof(number);
 }
+
+static int64_t sweep_shared_bytes(const lehr_routine_call *call) {
+    const sweep s = sweep_of(call);
+    return s.groups * group_size(&s) * (int64_t)sizeof(number);
+}
+
+#define SWEEP_ROUTINE                                                                                                  \
+    .tasks = sweep_tasks, .run = sweep_run, .rounds = sweep_rounds, .scratch_bytes = sweep_scratch_bytes,              \
+    .shared_bytes = sweep_shared_bytes
 
 #endif

@@ -132,6 +132,17 @@ static bool is_row_major(const lehr_node *n) {
            (n->op->routine && n->op->routine->wants_dense);
 }
 
+/* A contraction can write its rows in any order, which spares the copy for a routine that wants them dense. */
+static void lead_contractions(const lehr_node *n, lehr_node_plan *plans) {
+    const lehr_layout dense = lehr_row_major();
+    for (int i = 0; i < n->in_count; i++) {
+        const lehr_node *x = n->in[i];
+        if (x->op == &lehr_op_contract &&
+            lehr_innermost_axis(&x->type, &plans[x->id].layout) == lehr_innermost_axis(&x->type, &dense))
+            plans[x->id].layout = dense;
+    }
+}
+
 static bool has_a_choice(const lehr_node *n) { return __builtin_popcount(lehr_long_axes(&n->type)) > 1; }
 
 void lehr_lay_out(lehr_graph *g, lehr_node_plan *plans) {
@@ -146,6 +157,8 @@ void lehr_lay_out(lehr_graph *g, lehr_node_plan *plans) {
     }
     for (int id = g->nodes.count - 1; id >= 0; id--) {
         const lehr_node *n = g->nodes.at[id];
+        if (n->op->routine && n->op->routine->wants_dense)
+            lead_contractions(n, plans);
         const bool leads =
             n->op != &lehr_op_contract && n->op->kind != LEHR_OP_ROUTINE && n->op->kind != LEHR_OP_TRANSFER;
         for (int i = 0; leads && reasons[id] > GUESSED && i < n->in_count; i++)

@@ -1,4 +1,5 @@
 #include <math.h>
+#include <omp.h>
 
 #include "support/ops_check.h"
 
@@ -130,6 +131,38 @@ static void a_wide_layer_and_its_gradient_match_f64(void **state) {
             assert_true(is_close(lehr_tensor_get(found[0][i], at), lehr_tensor_get(found[1][i], at), 1e-5));
 }
 
+/* The threads decide whether the tasks share out the samples, the hidden features or both. */
+static void a_sweep_has_the_same_bits_on_any_number_of_threads(void **state) {
+    enum { STEPS = 3, ROWS = 37, HIDDEN = 70, RESULTS = 3 };
+    static const struct {
+        lehr_recurrence_options options;
+        int64_t gates, states;
+    } cells[] = {{{.cell = LEHR_CELL_LSTM}, 4, 2}, {{.cell = LEHR_CELL_GRU, .reverse = true}, 3, 1}};
+    static const int threads[] = {1, 2, 3, 4, 7};
+    const int usual = omp_get_max_threads();
+    for (int c = 0; c < LEHR_LENGTH(cells); c++) {
+        const lehr_tensor *found[LEHR_LENGTH(threads)][RESULTS];
+        for (int t = 0; t < LEHR_LENGTH(threads); t++) {
+            omp_set_num_threads(threads[t]);
+            lehr_manual_seed(*state, 1);
+            lehr_graph *g = lehr_begin(*state);
+            lehr_recurrence_options options = cells[c].options;
+            options.initial = random_input(g, LEHR_INTS(cells[c].states, ROWS, HIDDEN), 1);
+            const lehr_value x = random_input(g, LEHR_INTS(STEPS, ROWS, cells[c].gates * HIDDEN), 1);
+            const lehr_value weight = random_input(g, LEHR_INTS(cells[c].gates * HIDDEN, HIDDEN), 0.1);
+            const lehr_value y = lehr_recurrence(g, x, weight, &options), sum = lehr_sum(g, y, LEHR_ALL_AXES, false);
+            found[t][0] = output_of(g, y);
+            found[t][1] = output_of(g, lehr_grad(g, sum, x));
+            found[t][2] = output_of(g, lehr_grad(g, sum, options.initial));
+            run_step(g);
+            for (int i = 0; i < RESULTS; i++)
+                for (int64_t at = 0; at < lehr_tensor_count(found[0][i]); at++)
+                    assert_true(lehr_tensor_get(found[t][i], at) == lehr_tensor_get(found[0][i], at));
+        }
+    }
+    omp_set_num_threads(usual);
+}
+
 static void a_layer_has_pytorchs_parameters(void **state) {
     const lehr_recurrent_options options = {.num_layers = 2, .bidirectional = true, .batch_first = true};
     lehr_module *layer = lehr_nn_gru(*state, 3, 2, &options);
@@ -230,6 +263,7 @@ int main(void) {
         cmocka_unit_test(scans),
         cmocka_unit_test(each_cell_at_any_length),
         test_on(cpu, a_wide_layer_and_its_gradient_match_f64),
+        backend_test(a_sweep_has_the_same_bits_on_any_number_of_threads),
         backend_test(a_layer_has_pytorchs_parameters),
         context_test(a_second_gradient_is_refused),
         cmocka_unit_test(ctc_with_repeats_and_an_impossible_target),

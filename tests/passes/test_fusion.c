@@ -61,6 +61,14 @@ static void graphs_fuse_into_their_kernels(void **state) {
     }
 }
 
+static void a_product_is_written_in_the_order_that_a_routine_needs(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value by_time = lehr_transpose(g, weight(g, LEHR_INTS(8, 16, 64)), 0, 1);
+    const lehr_value inputs = lehr_linear(g, by_time, weight(g, LEHR_INTS(64, 64)), LEHR_NO_VALUE);
+    output_of(g, lehr_cumprod(g, inputs, 2));
+    assert_int_equal(schedule_of(g)->kernels.at[0]->statements.count, 1);
+}
+
 static lehr_value squared(lehr_graph *g, lehr_value x) { return lehr_matmul(g, x, x); }
 static lehr_value transposed(lehr_graph *g, lehr_value x) { return lehr_transpose(g, x, 0, 1); }
 static lehr_value descended(lehr_graph *g, lehr_value x) { return lehr_sub(g, x, gram(g, batch_in(g, LEHR_INTS(64)))); }
@@ -82,6 +90,7 @@ static void an_update_is_in_place_unless_the_old_value_is_read_from_afar(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(graphs_fuse_into_their_kernels),
+        context_test(a_product_is_written_in_the_order_that_a_routine_needs),
         context_test(an_update_is_in_place_unless_the_old_value_is_read_from_afar),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -142,6 +142,13 @@ static void run_winograd_task(const region *r, const lehr_round *round, int64_t 
     run_loop(r, l, row_block, &block);
 }
 
+static void run_routine_task(const region *r, const lehr_round *round, int64_t task, void *scratch) {
+    lehr_routine_call call = round->launch->call;
+    call.round = round->number;
+    call.shared = r->arena + round->launch->shared_offset;
+    round->launch->compiled->routine->run(&call, task, scratch);
+}
+
 static void run_task(void *user, int number, int64_t task, int thread) {
     const region *r = user;
     const lehr_round *round = &r->rounds[number];
@@ -154,7 +161,7 @@ static void run_task(void *user, int number, int64_t task, int thread) {
     if (thread == 0)
         lehr_nudge_transfers(r->arguments->link);
     if (round->kind == LEHR_ROUND_ROUTINE)
-        l->compiled->routine->run(&l->call, task, scratch);
+        run_routine_task(r, round, task, scratch);
     else if (round->kind == LEHR_ROUND_LOOP)
         run_loop_task(r, round, task);
     else if (l->winograd)
@@ -186,6 +193,8 @@ static void set_reach(const region *r, const lehr_launch *l, void (*mark)(void *
 
 static void turn(void *user, int next) {
     region *r = user;
+    if (next < r->count && r->rounds[next].number > 0) /* a routine goes on */
+        return;
     const double now = r->is_timed ? omp_get_wtime() : 0;
     if (next > 0) {
         set_reach(r, r->rounds[next - 1].launch, lehr_poison);

@@ -5,7 +5,7 @@
 
 typedef struct {
     lehr_cpu_program *p;
-    lehr_memory_needs blocks; /* keyed by buffer, and then by kernel for a product's own memory */
+    lehr_memory_needs blocks; /* keyed by buffer, and then by kernel for its own memory */
     int *owner;               /* by buffer: the first one in its block */
 } memory_needs;
 
@@ -30,13 +30,13 @@ static void need_buffer(memory_needs *m, lehr_range kernels, int id) {
     need(m, m->owner[id], kernels, plan->bytes[id], &plan->offsets[m->owner[id]]);
 }
 
-/* Some of the kernel's buffers, and its product's own memory. */
+/* Some of the kernel's buffers, and its own memory. */
 static void need_all(memory_needs *m, lehr_range kernels, int kernel, int first, int end) {
     const lehr_compiled_kernel *c = &m->p->kernels[kernel];
     lehr_launch *l = &m->p->plan.launches[kernel];
     for (int j = first; j < end; j++)
         need_buffer(m, kernels, c->buffers[j]);
-    if (lehr_is_contraction(&c->kernel))
+    if (lehr_is_contraction(&c->kernel) || l->shared_bytes)
         need(m, m->p->buffer_count + kernel, kernels, l->shared_bytes, &l->shared_offset);
 }
 

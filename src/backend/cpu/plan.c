@@ -90,9 +90,12 @@ static void plan_invocation(lehr_cpu_program *p, lehr_launch *l) {
     for (int i = 0; i < count; i++)
         l->starts[i] = lehr_planned_size(p, invocation->arrays[i].start);
     l->call = lehr_call_of(invocation, c->attributes, p->sizes, plan->symbols, &plan->arena);
-    if (c->routine->scratch_bytes)
-        need_scratch(plan, c->routine->scratch_bytes(&l->call));
-    l->row_tasks = c->routine->tasks(&l->call);
+    l->call.threads = plan->threads;
+    const lehr_routine_needs needs = lehr_needs_of(c->routine, &l->call);
+    need_scratch(plan, needs.scratch_bytes);
+    l->shared_bytes = needs.shared_bytes;
+    l->row_tasks = needs.tasks;
+    l->routine_rounds = needs.rounds;
     l->kind = LEHR_ROUND_ROUTINE;
 }
 
@@ -194,6 +197,11 @@ static void add_all_rounds(lehr_cpu_program *p) {
         const lehr_launch *l = &plan->launches[i];
         if (plan->chain_rows[l->compiled->kernel.chain]) {
             add_chain(p, lehr_kernels_with(p, i));
+            continue;
+        }
+        if (l->kind == LEHR_ROUND_ROUTINE) {
+            for (int64_t round = 0; round < l->routine_rounds; round++)
+                add_round(plan, (lehr_round){l->kind, l, l->row_tasks, .number = round});
             continue;
         }
         if (!plan->chain_rows[l->compiled->kernel.sums_chain])

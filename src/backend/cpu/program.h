@@ -51,8 +51,9 @@ typedef struct {
     lehr_product *product; /* a contraction has one of these two */
     lehr_winograd *winograd;
     lehr_routine_call call;
+    int64_t routine_rounds;
     int64_t *starts;                     /* of the call's arrays in their buffers */
-    int64_t shared_offset, shared_bytes; /* of a contraction's own memory */
+    int64_t shared_offset, shared_bytes; /* of a contraction's or a routine's own memory */
     int64_t *symbols;
     void **buffers; /* set in each run */
 } lehr_launch;
@@ -64,6 +65,7 @@ typedef struct {
     int64_t tasks;
     lehr_range pieces; /* of the rows, or for LEHR_ROUND_TERMS of the sum */
     int64_t first_row; /* that the buffers of its chain hold */
+    int64_t number;    /* among a routine's rounds */
 } lehr_round;
 
 typedef struct {

@@ -219,4 +219,5 @@ static void backward_task(const lehr_routine_call *call, int64_t task, void *scr
     }
 }
 
-const lehr_routine LEHR_FOR_ISA(lehr_attention_backward) = {backward_tasks, backward_task, backward_scratch_bytes};
+const lehr_routine LEHR_FOR_ISA(lehr_attention_backward) = {
+    .tasks = backward_tasks, .run = backward_task, .scratch_bytes = backward_scratch_bytes};

@@ -149,4 +149,5 @@ static void forward_task(const lehr_routine_call *call, int64_t task, void *scra
     }
 }
 
-const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {forward_tasks, forward_task, forward_scratch_bytes};
+const lehr_routine LEHR_FOR_ISA(lehr_attention_forward) = {
+    .tasks = forward_tasks, .run = forward_task, .scratch_bytes = forward_scratch_bytes};

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "backend/cpu/simd/dense.h"
-#include "backend/cpu/simd/panels.h"
 #include "backend/cpu/simd/vectors.h"
 #include "ops/recurrence.h"
 
@@ -42,40 +41,46 @@ LEHR_INLINE lanes tangent(lanes x) {
 /* A panel of a chunk of the terms stays in the first-level cache while all of a task's rows pass. */
 enum { CHUNK_TERMS = 256, PANEL_VECTORS = 2, PANEL_WIDTH = PANEL_VECTORS * WIDTH };
 
-static int64_t padded(int64_t columns) { return lehr_round_up(columns, PANEL_WIDTH); }
-
-static void pack_weight(const lehr_routine_array *weight, int64_t terms, int64_t columns, bool transposes, float *to) {
-    const lehr_matrix b = {weight->data, LEHR_F32, terms, columns, transposes ? 1 : columns, transposes ? terms : 1};
-    for (int64_t term = 0; term < terms; term += CHUNK_TERMS)
-        lehr_pack_matrix(lehr_some_rows(b, term, CHUNK_TERMS), PANEL_VECTORS, to + term * padded(columns));
+static void pack(const lehr_sweep_packing *p) {
+    LEHR_FOR_ISA(lehr_pack)
+    (&(lehr_packing){.from = (const float *)p->weight->data + p->start,
+                     .to = p->panels,
+                     .steps = p->terms,
+                     .step_stride = p->term_stride,
+                     .columns = p->columns,
+                     .column_stride = p->column_stride,
+                     .width = PANEL_WIDTH,
+                     .to_stride = PANEL_WIDTH,
+                     .panel_stride = p->panel_stride});
 }
 
 /* The rows are copied, with the last one repeated up to whole tiles, to where they share no cache sets. */
-static void multiply(const lehr_routine_array *array, int64_t start, int64_t stride, int64_t rows, int64_t terms,
-                     const float *weight, int64_t columns, float *products) {
+static void multiply(const lehr_sweep_product *whole) {
     float a[LEHR_MOST_SWEPT_ROWS][CHUNK_TERMS + LEHR_LINE_BYTES / sizeof(float)];
     lehr_prefetcher nothing = {0};
     lehr_dense_product p = {.a = a[0],
-                            .b = weight,
                             .a_stride = LEHR_LENGTH(a[0]),
                             .b_stride = PANEL_WIDTH,
-                            .c_stride = padded(columns),
-                            .rows = lehr_round_up(rows, LEHR_DENSE_ROWS),
-                            .vectors = PANEL_VECTORS,
+                            .c_stride = whole->product_stride,
+                            .rows = lehr_round_up(whole->rows, LEHR_DENSE_ROWS),
                             .factor = 1,
                             .ahead = &nothing};
-    for (int64_t term = 0; term < terms; term += CHUNK_TERMS) {
-        const float *chunk = (const float *)array->data + start + term;
-        p.steps = lehr_min(CHUNK_TERMS, terms - term);
+    for (int64_t term = 0; term < whole->terms; term += CHUNK_TERMS) {
+        const float *chunk = (const float *)whole->a->data + whole->start + term;
+        p.steps = lehr_min(CHUNK_TERMS, whole->terms - term);
         p.accumulates = term > 0;
         for (int64_t i = 0; i < p.rows; i++)
-            memcpy(a[i], chunk + lehr_min(i, rows - 1) * stride, (size_t)p.steps * sizeof(float));
-        for (p.c = products; p.c < products + columns; p.c += PANEL_WIDTH, p.b += p.steps * PANEL_WIDTH)
-            LEHR_FOR_ISA(lehr_multiply_dense)(&p);
+            memcpy(a[i], chunk + lehr_min(i, whole->rows - 1) * whole->stride, (size_t)p.steps * sizeof(float));
+        p.b = (const float *)whole->panels + term * PANEL_WIDTH;
+        p.c = whole->products;
+        for (int64_t left = whole->columns; left > 0; left -= PANEL_WIDTH) {
+            p.vectors = lehr_min(PANEL_VECTORS, lehr_ceil_div(left, WIDTH));
+            for (int64_t i = 0; i < whole->group_panels; i++, p.b += whole->terms * PANEL_WIDTH, p.c += PANEL_WIDTH)
+                LEHR_FOR_ISA(lehr_multiply_dense)(&p);
+        }
     }
 }
 
 #include "ops/recurrence_sweep.h"
 
-const lehr_routine LEHR_FOR_ISA(lehr_recurrence_routine) = {
-    .tasks = sweep_tasks, .run = sweep_run, .scratch_bytes = sweep_scratch_bytes};
+const lehr_routine LEHR_FOR_ISA(lehr_recurrence_routine) = {SWEEP_ROUTINE};
