@@ -130,3 +130,10 @@ def test_a_failed_factorisation_raises(requires_grad):
     compiled = torch.compile(lambda x: torch.linalg.cholesky(x * 2), backend="lehr")
     with pytest.raises(torch.linalg.LinAlgError, match="not positive-definite"):
         compiled(-torch.eye(3, requires_grad=requires_grad))
+
+
+def test_a_layer_norm_whose_squares_overflow_gives_what_eager_mode_does(one_line):
+    x = torch.randn(2, 64) * 1e29
+    found = torch.compile(lambda x: F.layer_norm(x, (64,)), backend="lehr")(x)
+    torch.testing.assert_close(found, F.layer_norm(x, (64,)), equal_nan=True)
+    one_line("a norm's variance is not finite")

@@ -136,3 +136,14 @@ def test_an_interrupt_in_pytorchs_forward_pass_changes_nothing():
     with twins.model[2].register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
         twins.step(*batch())
     assert_unchanged(twins, before)
+
+
+@pytest.mark.parametrize(
+    "norm", [nn.LayerNorm(5), nn.GroupNorm(1, 5), nn.BatchNorm1d(5)], ids=lambda x: type(x).__name__
+)
+def test_a_variance_that_overflows_under_a_finite_loss_is_refused(norm, uncompiled):
+    twins, (x, y) = Twins(nn.Sequential(norm, mlp())), batch()
+    twins.train(x, y)
+    with pytest.raises(lehr.Error, match="a norm's variance is not finite"):
+        twins.step(x * 1e25, y)
+    twins.train(x, y)

@@ -43,18 +43,13 @@ def _affine(y: Value, weight: Maybe, bias: Maybe) -> Value:
 def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
     """The mean and the inverse deviation, as an op's second and third result. The second remembers eps."""
     x = x.widened()
-    found = [x.reduce("mean", axes), (x.op("var", ints(axes), 0, False) + eps).op("rsqrt")]
+    variance = x.op("var", ints(axes), 0, False)
+    if op.example.is_cpu:  # from about 1e19 on lehr's norm is 0, where PyTorch's may be right or NaN
+        op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
+    found = [x.reduce("mean", axes), (variance + eps).op("rsqrt")]
     found = [value.reshape(op.graph.shape_of(example)) for value, example in zip(found, op.result[1:])]
     op.notes[found[0]] = eps
     return found
-
-
-def _checked_statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value]:
-    """For the norms that a CPU sums in float64. lehr's float32 would overflow in silence, from about 1e19 on."""
-    if op.example.is_cpu:
-        variance = x.widened().op("var", ints(axes), 0, False)
-        op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
-    return _statistics(op, x, axes, eps)
 
 
 def _standardize_again(op: Op, x: Value, axes: Sequence[int], mean: Value) -> Value:
@@ -107,7 +102,7 @@ def group_norm(op: Op, x: Value, weight: Maybe, bias: Maybe, *settings: Any) -> 
     groups, eps = settings[-2:]
     grouped, axes = _in_groups(x, groups), range(2, x.rank + 1)
     y = grouped.op("standardize", ints(axes), eps).reshape(x.shape)
-    return [_affine(y, *_per_channel(x, weight, bias)), *_checked_statistics(op, grouped, axes, eps)]
+    return [_affine(y, *_per_channel(x, weight, bias)), *_statistics(op, grouped, axes, eps)]
 
 
 @rule("native_group_norm_backward")
@@ -145,7 +140,7 @@ def _normalize_batch(x: Value, weight: Maybe, bias: Maybe, running: Sequence[May
 def batch_norm_without_history(
     op: Op, x: Value, weight: Maybe, bias: Maybe, _: bool, __: float, eps: float
 ) -> list[Value]:
-    statistics = _checked_statistics(op, x.op("detach"), _batch_axes(x), eps)
+    statistics = _statistics(op, x.op("detach"), _batch_axes(x), eps)
     return [_normalize_batch(x, weight, bias, None, eps), *statistics]
 
 
