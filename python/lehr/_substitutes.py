@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
+from lehr._assertions import keeping_assertions_on_floats
 from lehr._checkpoints import allowing_side_effects
 from lehr._composites import intercepting
 from lehr._context import count_fallback, warn
@@ -225,6 +226,7 @@ def _compiling_frame(usual: Callable[..., Any], translator: Any) -> Iterator[Non
             stack.enter_context(mock.patch.object(VariableBuilder, "wrap_module", lambda *both: wrap_module(*both)))
             stack.enter_context(_postponing_advice())
             stack.enter_context(_formatting_floats_later())
+            stack.enter_context(keeping_assertions_on_floats(translator.output))
             stack.enter_context(allowing_side_effects())
             stack.enter_context(_dropping_idle_flags(translator.output))
             for original, substitute in _substitutes():

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from lehr._assertions import assert_on_tensors
 from lehr._context import Unsupported
 from lehr._eager_calls import hide
 from lehr._internals import tree_leaves
@@ -143,6 +144,7 @@ def make_traceable(captured: fx.GraphModule) -> None:
         if not isinstance(module, fx.GraphModule):
             continue
         _remove_idle_dropout(module)
+        assert_on_tensors(module)
         for node in _calls(module):
             if fault := _fault_of(node):
                 file, line = source_line(node)

@@ -35,10 +35,10 @@ def extreme(op: Op, x: Value) -> Value:
     return x.reduce(f"a{op.target.overloadpacket.__name__}", range(x.rank))
 
 
-@rule("any all")
+@rule("any all _is_any_true _is_all_true")
 def truth(op: Op, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
     axes = [] if dims == [] else _axes(x, dims)
-    if op.target.overloadpacket.__name__ == "any":
+    if "any" in op.target.overloadpacket.__name__:
         return x.ne(0).to(torch.int64).reduce("sum", axes, keepdim) > 0
     return x.eq(0).to(torch.int64).reduce("sum", axes, keepdim).eq(0)
 
