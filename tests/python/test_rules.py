@@ -6,7 +6,7 @@ scripts/opinfo.py goes through all of PyTorch's ops.
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling import check, fresh_start, leaf  # noqa: F401
+from compiling import Compiled, check, fresh_start, leaf  # noqa: F401
 from torch import nn
 from twins import Twins
 
@@ -103,3 +103,10 @@ def test_differentiated_by_lehr(capfd):
     Twins(nn.ParameterList([torch.randn(2, 4, 6)]), loss_fn=loss).train(torch.tensor(2.0))
     assert lehr.stats()["fallback_ops"] == before
     assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("function", [torch.baddbmm, torch.addbmm])
+def test_a_symbolic_beta_of_0_hides_the_term(function):
+    compiled = Compiled(lambda term, a, b, beta: function(term, a, b, beta=beta), dynamic=True)
+    for beta in (0, 2):
+        compiled.check(torch.tensor([torch.nan, torch.inf, 1]), torch.randn(2, 3, 3), torch.randn(2, 3, 3), beta)

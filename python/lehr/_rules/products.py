@@ -17,18 +17,25 @@ def matmul(op: Op, a: Value, b: Value) -> Value:
     return a.op("matmul", b)
 
 
+def _plus_term(op: Op, y: Value, term: Value, beta: Operand) -> Value:
+    """With a beta of 0 the term may hold anything, such as what `torch.empty` leaves."""
+    if not isinstance(beta, int | float):
+        term = op.cast(beta).ne(0).where(term, op.cast(0))
+    return y if beta == 0 else y + (term if beta == 1 else term * op.cast(beta))
+
+
 @rule("addmm.default baddbmm.default addbmm addmv")
 def add_product(op: Op, term: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     y = matmul(op, a, b)
     y = y.reduce("sum", [0]) if y.rank > len(op.shape) else y
     y = y if alpha == 1 else y * op.cast(alpha)
-    return y if beta == 0 else y + (term if beta == 1 else term * op.cast(beta))
+    return _plus_term(op, y, term, beta)
 
 
 @rule("addr.default")
 def add_outer_product(op: Op, term: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
     y = (op.cast(alpha) * op.cast(a)).unsqueeze(1) * op.cast(b)
-    return y if beta == 0 else op.cast(beta) * op.cast(term) + y
+    return _plus_term(op, y, op.cast(term), beta)
 
 
 @rule("linear")
