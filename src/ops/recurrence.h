@@ -18,7 +18,8 @@ extern const lehr_op lehr_op_recurrence, lehr_op_recurrence_backward;
 
 enum { LEHR_RECURRENT_INPUTS, LEHR_RECURRENT_WEIGHT, LEHR_RECURRENT_BIAS, LEHR_RECURRENT_INITIAL };
 enum { LEHR_RECURRENT_DY, LEHR_RECURRENT_TAPE = 2 };
-enum { LEHR_MOST_SWEPT_ROWS = 32 /* samples of one task */ };
+/* A task has up to the first number of samples, and room for a multiple of the second. */
+enum { LEHR_MOST_SWEPT_ROWS = 32, LEHR_SWEPT_TILE_ROWS = 4 };
 
 typedef struct {
     lehr_cell cell;

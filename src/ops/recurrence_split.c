@@ -8,23 +8,22 @@
 #include "ops/recurrence.h"
 
 enum {
-    TILE_ROWS = 4,
     ROWS_WORTH_THE_WEIGHT = 16,
     PRODUCTS_OF_A_MEETING = 16 << 10, /* what each task adds to its time, in multiplications */
 };
 
 static lehr_sweep_split split_into(int64_t samples, int64_t row_blocks, int64_t column_blocks) {
-    const int64_t rows = lehr_round_up(lehr_ceil_div(samples, row_blocks), TILE_ROWS);
+    const int64_t rows = lehr_round_up(lehr_ceil_div(samples, row_blocks), LEHR_SWEPT_TILE_ROWS);
     return (lehr_sweep_split){rows, lehr_ceil_div(samples, rows), column_blocks};
 }
 
 lehr_sweep_split lehr_split_sweep(int64_t samples, int64_t weights, int64_t most_column_blocks, int threads) {
     if (samples == 0 || weights == 0)
         return (lehr_sweep_split){.column_blocks = 1};
-    const int64_t tiles = lehr_ceil_div(samples, TILE_ROWS),
+    const int64_t tiles = lehr_ceil_div(samples, LEHR_SWEPT_TILE_ROWS),
                   fewest_blocks = lehr_ceil_div(samples, LEHR_MOST_SWEPT_ROWS);
     /* A step takes products / tasks + tasks * a meeting, which is least at this root. */
-    const double products = (double)(tiles * TILE_ROWS) * (double)weights;
+    const double products = (double)(tiles * LEHR_SWEPT_TILE_ROWS) * (double)weights;
     const int64_t tasks = (int64_t)fmin(threads, sqrt(products / PRODUCTS_OF_A_MEETING));
     if (samples >= (int64_t)ROWS_WORTH_THE_WEIGHT * threads || tasks < lehr_min(tiles, threads))
         return split_into(samples, lehr_round_up(fewest_blocks, threads), 1);

@@ -1,4 +1,4 @@
-/* A recurrent layer's sweeps on vectors of f32. The weight is packed once, and stays in the cache through all steps. */
+/* A recurrent layer's sweeps on vectors of f32. */
 #include <string.h>
 
 #include "backend/cpu/simd/dense.h"
@@ -40,6 +40,7 @@ LEHR_INLINE lanes tangent(lanes x) {
 
 /* A panel of a chunk of the terms stays in the first-level cache while all of a task's rows pass. */
 enum { CHUNK_TERMS = 256, PANEL_VECTORS = 2, PANEL_WIDTH = PANEL_VECTORS * WIDTH };
+_Static_assert(LEHR_SWEPT_TILE_ROWS % LEHR_DENSE_ROWS == 0, "the products have room for whole tiles");
 
 static void pack(const lehr_sweep_packing *p) {
     LEHR_FOR_ISA(lehr_pack)
