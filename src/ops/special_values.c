@@ -93,7 +93,8 @@ static double zeta(double s, double q) {
     if (q == floor(q) || s != floor(s))
         return q == floor(q) ? INFINITY : NAN;
     const double below = ceil(q) - q, above = q - floor(q); /* the distances from 0 of the two nearest terms */
-    return zeta_of_positive(s, above) + pow(-1, s) * (zeta_of_positive(s, below) - zeta_of_positive(s, 1 - q));
+    const double sign = pow(-1, s), both_sides = zeta_of_positive(s, above) + sign * zeta_of_positive(s, below);
+    return both_sides - sign * zeta_of_positive(s, 1 - q); /* last, as the sides may cancel */
 }
 
 static double polygamma(double n, double x) {

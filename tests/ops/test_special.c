@@ -144,12 +144,14 @@ static void known_values_and_poles(void **state) {
     const lehr_tensor *digamma = value_of(g, LEHR_SPECIAL_DIGAMMA, NUMBERS(1, 0, -2, INFINITY), (numbers){0});
     const lehr_tensor *inverse = value_of(g, LEHR_SPECIAL_ERFINV, NUMBERS(0, 1, -1, 2), (numbers){0});
     const lehr_tensor *zeta = value_of(g, LEHR_SPECIAL_ZETA, NUMBERS(2, 2, 1, 0.5), NUMBERS(1, -0.5, 1, 1));
+    const lehr_tensor *cancelled = value_of(g, LEHR_SPECIAL_ZETA, NUMBERS(7), NUMBERS(-88.5, 89.5));
     const lehr_tensor *lower = value_of(g, LEHR_SPECIAL_IGAMMA, NUMBERS(1, 0.5, 0, 9e6), NUMBERS(0.5, 4, 1, 9e6));
     const lehr_tensor *legendre = value_of(g, LEHR_SPECIAL_LEGENDRE_P, NUMBERS(0.5), NUMBERS(-1, 2, 3));
     run_step(g);
     assert_holds(digamma, -0.5772156649, -INFINITY, NAN, INFINITY);
     assert_holds(inverse, 0, INFINITY, -INFINITY, NAN);
     assert_holds(zeta, M_PI * M_PI / 6, 4 + M_PI * M_PI / 2, INFINITY, NAN);
+    assert_true(is_close(lehr_tensor_get(cancelled, 0) / lehr_tensor_get(cancelled, 1), 1, 1e-6));
     assert_holds(lower, 1 - exp(-0.5), erf(2), 1, 0.5 + 1 / (3 * sqrt(2 * M_PI * 9e6)));
     assert_holds(legendre, 0, -0.125, -0.4375);
 }
