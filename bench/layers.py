@@ -2,6 +2,7 @@
 """Time a training step of a recurrent model, a mixture of experts and a 3D U-Net: TrainStep beside eager PyTorch.
 
 With --falling, time a small transformer as one program, with an op that lehr lacks, and with a graph break.
+With --lstms, time LSTMs of other sizes.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import io
 import statistics
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +32,43 @@ class Recurrent(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.head(self.layers(self.embedding(tokens))[0]).flatten(0, 1)
+
+
+class Sizes(NamedTuple):
+    batch: int
+    length: int
+    inputs: int
+    hidden: int
+    layers: int = 1
+    directions: int = 1
+
+
+LSTM_SIZES = [
+    Sizes(1, 200, 32, 128),
+    Sizes(4, 200, 80, 256, directions=2),
+    Sizes(8, 100, 80, 256),
+    Sizes(8, 32, 1024, 1024),
+    Sizes(16, 64, 512, 512),
+    Sizes(20, 35, 650, 650, layers=2),
+    Sizes(32, 100, 8, 64, layers=2),
+    Sizes(32, 32, 1024, 1024),
+    Sizes(48, 50, 128, 256),
+    Sizes(64, 28, 28, 128),
+    Sizes(128, 32, 128, 256, directions=2),
+    Sizes(256, 20, 32, 32),
+]
+
+
+class SequenceClassifier(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.layers = nn.LSTM(
+            sizes.inputs, sizes.hidden, sizes.layers, batch_first=True, bidirectional=sizes.directions == 2
+        )
+        self.head = nn.Linear(sizes.directions * sizes.hidden, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(x)[0][:, -1])
 
 
 class UNet(nn.Module):
@@ -160,18 +199,27 @@ def race_falls(rounds: int) -> None:
         print(f"with a {name} the step keeps {of_time:.0%} of the time saved, and {of_speed:.0%} of the speed gained")
 
 
+def race_lstms(rounds: int) -> None:
+    for sizes in LSTM_SIZES:
+        batch = (torch.randn(sizes.batch, sizes.length, sizes.inputs), torch.randint(10, (sizes.batch,)))
+        race({str(sizes): steps_of(SequenceClassifier(sizes), entropy, batch)}, rounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
     parser.add_argument("--falling", action="store_true")
+    parser.add_argument("--lstms", action="store_true")
     parser.add_argument("--rounds", type=int, help="20, or 100 with --falling")
     options = parser.parse_args()
     torch.manual_seed(0)
     if options.falling:
         race_falls(options.rounds or 100)
-        return
-    for name in options.only or WORKLOADS:
-        race({name: steps_of(*WORKLOADS[name]())}, options.rounds or 20)
+    elif options.lstms:
+        race_lstms(options.rounds or 20)
+    else:
+        for name in options.only or WORKLOADS:
+            race({name: steps_of(*WORKLOADS[name]())}, options.rounds or 20)
 
 
 if __name__ == "__main__":
