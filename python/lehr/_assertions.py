@@ -52,8 +52,9 @@ def keeping_assertions_on_floats(output: Any) -> contextlib.AbstractContextManag
     usual = shapes.expect_true
 
     def expect_true(condition: Any, *rest: Any) -> bool:
-        wanted = expression(condition)
-        if not all(symbol.is_integer for symbol in wanted.free_symbols):
+        is_of_data = isinstance(condition, torch.SymBool) and not condition.node.has_hint()
+        if is_of_data and not all(symbol.is_integer for symbol in expression(condition).free_symbols):
+            wanted = expression(condition)
             node = next((node for node in reversed(output.graph.nodes) if _truth_of(node) == wanted), None)
             if node:  # or else it is a check within one of PyTorch's ops
                 arguments = (fx.Proxy(node, output.current_tracer), _MESSAGE)
@@ -109,7 +110,7 @@ class _Twins:
         return self._found[node]
 
     def _new(self, node: fx.Node) -> fx.Node | None:
-        if node.target == "item":
+        if (node.op, node.target) == ("call_method", "item"):
             return _insert(node, _copy_of_item, node.args[0])
         # Dynamo takes every other size from the inputs.
         if node.target is aten.sym_size.int and node.args[0].op != "placeholder" and _seems_known(node):
