@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/integers.h"
 #include "data/image/decoder.h"
 
 /* Places in the file. The oldest header, OS/2's, has sizes of two bytes and ends after the bits of a pixel. */
@@ -118,13 +119,21 @@ static bool read_rows(const bitmap *b) {
     return true;
 }
 
+/* A few bytes can describe a huge image, so what is painted is doubled, and not painted pixel by pixel. */
+static void paint_background(const bitmap *b) {
+    uint8_t *pixels = lehr_pixel_at(b->decoder, 0, 0);
+    const int64_t bytes = b->height * b->width * LEHR_DECODED_BYTES;
+    memcpy(pixels, b->palette[0], LEHR_DECODED_BYTES);
+    for (int64_t done = LEHR_DECODED_BYTES; done < bytes; done *= 2)
+        memcpy(pixels + done, pixels, (size_t)lehr_min(done, bytes - done));
+}
+
 /* Pairs of bytes: a count and the indices to repeat, or 0 and then a command or a count of indices that follow. */
 static bool read_runs(const bitmap *b) {
     const lehr_span file = b->decoder->file;
     if (!lehr_allocate_pixels(b->decoder, b->height, b->width))
         return false;
-    for (int64_t i = 0; i < b->height * b->width; i++)
-        paint(b, i / b->width, i % b->width, 0);
+    paint_background(b);
     int64_t row = 0, x = 0;
     for (size_t at = b->data; row < b->height && !(row == b->height - 1 && x >= b->width); at += 2) {
         const uint32_t count = number_at(file, at, 1), code = number_at(file, at + 1, 1);
