@@ -20,7 +20,14 @@ static bool could_ever_fit(int64_t bytes) {
 
 /* Such a block has a mapping of its own. In malloc's heap the advice to use huge pages would outlive it, and bring the
  * free space around later, small blocks into memory. */
-static bool is_mapped(int64_t bytes) { return bytes >= 2L * HUGE_PAGE; }
+static bool is_mapped(int64_t bytes) {
+#ifdef LEHR_FUZZ /* the fuzzers' limit on a block holds only for malloc */
+    (void)bytes;
+    return false;
+#else
+    return bytes >= 2L * HUGE_PAGE;
+#endif
+}
 
 static char *map_huge_pages(int64_t bytes) {
     const size_t length = (size_t)lehr_round_up(bytes, sysconf(_SC_PAGESIZE));
