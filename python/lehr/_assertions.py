@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, fx
 
 from lehr._context import Unsupported
-from lehr._symbols import SYMBOLIC, expression, symbol_hints
+from lehr._symbols import SYMBOLIC, expression, follows_from_inputs
+from lehr._translate import captured_example
 
 aten = torch.ops.aten
 _MESSAGE = "an assertion failed"
@@ -36,12 +37,8 @@ _ON_TENSORS: dict[str, Callable[..., Tensor]] = {name: getattr(operator, name) f
 }
 
 
-def _example(x: Any) -> Any:
-    return x.meta.get("example_value") if isinstance(x, fx.Node) else x
-
-
 def _truth_of(node: fx.Node) -> Any:
-    example = _example(node)
+    example = captured_example(node)
     example = example != 0 if isinstance(example, torch.SymFloat) else example
     return expression(example) if isinstance(example, torch.SymBool) else None
 
@@ -84,15 +81,13 @@ def _compute(name: str, dtype: torch.dtype, *operands: Any) -> Tensor:
     return _ON_TENSORS[name](*tensors)
 
 
-def _seems_known(node: fx.Node) -> bool:
-    number = _example(node)
-    return expression(number).free_symbols <= symbol_hints(number).keys()
-
-
 def _mask_of(selection: fx.Node) -> fx.Node:
     if selection.target in ("nonzero", torch.nonzero):
         return selection.args[0]
-    if selection.target is operator.getitem and getattr(_example(selection.args[1]), "dtype", None) == torch.bool:
+    if (
+        selection.target is operator.getitem
+        and getattr(captured_example(selection.args[1]), "dtype", None) == torch.bool
+    ):
         return selection.args[1]
     raise Unsupported(_UNTRACEABLE)
 
@@ -106,14 +101,15 @@ class _Twins:
 
     def of(self, node: fx.Node) -> fx.Node | None:
         if node not in self._found:
-            self._found[node] = self._new(node) if isinstance(_example(node), (*SYMBOLIC, int, float)) else None
+            self._found[node] = self._new(node) if isinstance(captured_example(node), (*SYMBOLIC, int, float)) else None
         return self._found[node]
 
     def _new(self, node: fx.Node) -> fx.Node | None:
         if (node.op, node.target) == ("call_method", "item"):
             return _insert(node, _copy_of_item, node.args[0])
+        seems_known = follows_from_inputs(captured_example(node))
         # Dynamo takes every other size from the inputs.
-        if node.target is aten.sym_size.int and node.args[0].op != "placeholder" and _seems_known(node):
+        if node.target is aten.sym_size.int and node.args[0].op != "placeholder" and seems_known:
             self._selections.append(node.args[0])
             return _insert(node.args[0], _count_of_chosen, _mask_of(node.args[0]))
         operands = fx.map_arg(node.args, lambda x: self.of(x) or x)
@@ -121,9 +117,9 @@ class _Twins:
             return None
         name = getattr(node.target, "__name__", "")
         if name in _ON_TENSORS:
-            has_floats = any(isinstance(_example(x), torch.SymFloat | float) for x in (node, *node.args))
+            has_floats = any(isinstance(captured_example(x), torch.SymFloat | float) for x in (node, *node.args))
             return _insert(node, _compute, name, torch.float64 if has_floats else torch.int64, *operands)
-        if _seems_known(node):
+        if seems_known:
             raise Unsupported(_UNTRACEABLE)
         return None
 

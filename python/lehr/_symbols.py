@@ -36,6 +36,11 @@ def symbol_hints(number: Any) -> dict[sympy.Symbol, int]:
     return {s: int(known[s]) for s in symbols if s in known and s.is_integer}
 
 
+def follows_from_inputs(number: Any) -> bool:
+    """Whether its expression has only sizes and other integer inputs, and nothing from the data."""
+    return expression(number).free_symbols <= symbol_hints(number).keys()
+
+
 def guard_signs(inputs: Sequence[Any]) -> None:
     """lehr's symbols are never negative, so Dynamo must compile again if an integer input changes its sign."""
     for x in inputs:

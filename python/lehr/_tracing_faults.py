@@ -15,7 +15,7 @@ from lehr._assertions import assert_on_tensors
 from lehr._context import Unsupported
 from lehr._eager_calls import hide
 from lehr._internals import tree_leaves
-from lehr._translate import source_line
+from lehr._translate import captured_example, source_line
 
 # Functionalization turns a write to a view into a new base. For these views its formula also changes other elements,
 # rounds, or misses that elements share their memory.
@@ -29,10 +29,6 @@ _WRITING_OPERATORS = {operator.setitem} | {
 def _name(node: fx.Node) -> str:
     """Of the function, method or op, without its overload."""
     return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-
-
-def _example(argument: Any) -> Any:
-    return argument.meta.get("example_value") if isinstance(argument, fx.Node) else argument
 
 
 def _arguments(node: fx.Node) -> dict[str, Any]:
@@ -55,7 +51,9 @@ def _written_by(node: fx.Node) -> list[fx.Node]:
 
 
 def _storages(node: fx.Node) -> set[torch.UntypedStorage]:
-    examples = (x for x in tree_leaves(_example(node)) if isinstance(x, torch.Tensor) and x.layout == torch.strided)
+    examples = (
+        x for x in tree_leaves(captured_example(node)) if isinstance(x, torch.Tensor) and x.layout == torch.strided
+    )
     return {x.untyped_storage() for x in examples}
 
 
@@ -71,8 +69,9 @@ def _with_bases(node: fx.Node) -> Iterator[fx.Node]:
 def _resizes_by_a_shortcut(node: fx.Node) -> bool:
     """PyTorch's kernels ignore a fractional scale where a size stays or doubles, and its decompositions do not."""
     arguments = _arguments(node) if _name(node) == "interpolate" else {"scale_factor": (node.args[1:], node.kwargs)}
-    scales = [x for x in map(_example, tree_leaves(arguments["scale_factor"])) if isinstance(x, float | torch.SymFloat)]
-    x, y = _example(node.all_input_nodes[0]), _example(node)
+    factors = map(captured_example, tree_leaves(arguments["scale_factor"]))
+    scales = [x for x in factors if isinstance(x, float | torch.SymFloat)]
+    x, y = captured_example(node.all_input_nodes[0]), captured_example(node)
     if not scales or x is None or y is None:
         return bool(scales)
     axes = range(2, y.dim())
@@ -93,8 +92,8 @@ def _fault_of_call(node: fx.Node) -> str | None:
         return f"{name} as its kernel computes it"
     if name == "ormqr":  # it runs in PyTorch anyway, and its gradient magnifies any other rounding
         return "the gradient of ormqr"
-    if name == "prod" and getattr(_example(node), "requires_grad", False):  # autograd's formula branches on the data
-        return "the gradient of prod"
+    if name == "prod" and getattr(captured_example(node), "requires_grad", False):
+        return "the gradient of prod"  # autograd's formula branches on the data
     return None
 
 

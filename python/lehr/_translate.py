@@ -22,7 +22,7 @@ from lehr._graph import Graph
 from lehr._internals import TorchDispatchMode, disable_current_modes, enable_python_dispatcher, tree_leaves, tree_map
 from lehr._layout import is_plain_memory
 from lehr._rules import Op, decomposition_for, rule_for
-from lehr._symbols import SYMBOLIC, expression, hint, symbol_hints
+from lehr._symbols import SYMBOLIC, expression, follows_from_inputs, hint
 from lehr._tensors import PART_DTYPES, Tensor, check_device, check_tensor
 from lehr._values import Value
 
@@ -36,6 +36,11 @@ _DEEPEST_DECOMPOSITION = 16
 _LARGEST_CPU_OP = 1 << 16  # elements, of one that a program on a GPU takes along
 
 aten = torch.ops.aten
+
+
+def captured_example(argument: Any) -> Any:
+    """Of a node in Dynamo's own graph. Any other argument is its own example."""
+    return argument.meta.get("example_value") if isinstance(argument, fx.Node) else argument
 
 
 def example_of(node: fx.Node) -> Any:
@@ -277,7 +282,7 @@ def is_plain_number(node: fx.Node) -> bool:
     """Whether the node gives a number that follows from the sizes and the integer inputs."""
     example = example_of(node)
     if isinstance(example, SYMBOLIC):
-        return expression(example).free_symbols <= symbol_hints(example).keys()
+        return follows_from_inputs(example)
     return isinstance(example, int | float)
 
 
