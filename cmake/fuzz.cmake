@@ -6,7 +6,6 @@ add_library(fuzz_harness OBJECT tests/fuzz/harness.c)
 target_link_libraries(fuzz_harness PUBLIC test_support)
 
 if(LEHR_FUZZ)
-  set_property(SOURCE src/base/memory.c APPEND PROPERTY COMPILE_DEFINITIONS LEHR_FUZZ)
   get_target_property(recipe_sources lehr_command SOURCES)
   list(FILTER recipe_sources EXCLUDE REGEX "/main\\.c$")
   add_library(fuzz_command STATIC ${recipe_sources})

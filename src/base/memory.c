@@ -7,9 +7,8 @@
 #include <unistd.h>
 
 #include "base/integers.h"
-#include "base/sanitizer.h"
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, LARGE_BLOCK = 2 * HUGE_PAGE };
 
 /* The system may promise more than it has, and would then kill the process in the middle of a step. */
 static bool could_ever_fit(int64_t bytes) {
@@ -18,14 +17,14 @@ static bool could_ever_fit(int64_t bytes) {
            (uint64_t)bytes / machine.mem_unit < (uint64_t)machine.totalram + machine.totalswap;
 }
 
-/* Such a block has a mapping of its own. In malloc's heap the advice to use huge pages would outlive it, and bring the
+/* A large block has a mapping of its own. In malloc's heap the advice to use huge pages would outlive it, and bring the
  * free space around later, small blocks into memory. */
 static bool is_mapped(int64_t bytes) {
-#ifdef LEHR_FUZZ /* the fuzzers' limit on a block holds only for malloc */
+#ifdef LEHR_SANITIZE /* only malloc's blocks have red zones, and are held to the fuzzers' limit */
     (void)bytes;
     return false;
 #else
-    return bytes >= 2L * HUGE_PAGE;
+    return bytes >= LARGE_BLOCK;
 #endif
 }
 
@@ -43,8 +42,10 @@ static char *map_huge_pages(int64_t bytes) {
 }
 
 static char *allocate(int64_t bytes) {
+    if (bytes >= LARGE_BLOCK && !could_ever_fit(bytes))
+        return NULL;
     if (is_mapped(bytes))
-        return could_ever_fit(bytes) ? map_huge_pages(bytes) : NULL;
+        return map_huge_pages(bytes);
     void *block;
     return posix_memalign(&block, LEHR_ALIGNMENT, bytes ? (size_t)bytes : 1) == 0 ? block : NULL;
 }
@@ -71,11 +72,9 @@ void lehr_memory_clear(lehr_memory *memory, int64_t bytes) {
 }
 
 void lehr_memory_release(lehr_memory *memory) {
-    if (is_mapped(memory->capacity)) {
-        lehr_unpoison(memory->bytes, (size_t)memory->capacity);
+    if (is_mapped(memory->capacity))
         (void)munmap(memory->bytes, (size_t)memory->capacity);
-    } else {
+    else
         free(memory->bytes);
-    }
     *memory = (lehr_memory){0};
 }
