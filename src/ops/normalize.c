@@ -49,9 +49,11 @@ static lehr_value log_softmax_grad(lehr_graph *g, const lehr_node *n, int wrt, l
     return lehr_sub(g, dy, lehr_mul(g, lehr_exp(g, n->out), dy_total));
 }
 
+/* It is NaN if the variance overflows. A result of 0 would look sound, and training would go on without its input. */
 static lehr_value inverse_deviation(lehr_graph *g, const lehr_node *n) {
     const lehr_value variance = lehr_emit_variance(g, n->in[0]->out, axes_of(n), 0);
-    return lehr_rsqrt(g, lehr_add(g, variance, lehr_full_like(g, variance, LEHR_ATTRIBUTES(normalize, n)->eps)));
+    const lehr_value eps = lehr_full_like(g, variance, LEHR_ATTRIBUTES(normalize, n)->eps);
+    return lehr_rsqrt(g, lehr_add(g, variance, lehr_add(g, eps, lehr_times(g, variance, 0))));
 }
 
 static lehr_value standardize_decompose(lehr_graph *g, const lehr_node *n) {

@@ -44,7 +44,7 @@ def _statistics(op: Op, x: Value, axes: Sequence[int], eps: float) -> list[Value
     """The mean and the inverse deviation, as an op's second and third result. The second remembers eps."""
     x = x.widened()
     variance = x.op("var", ints(axes), 0, False)
-    if op.example.is_cpu:  # from about 1e19 on lehr's norm is 0, where PyTorch's may be right or NaN
+    if op.example.is_cpu:  # from about 1e19 on lehr's norm is NaN, where PyTorch's may be right
         op.graph.require(variance.ne(math.inf), variance, "a norm's variance is not finite", "check the layer's input")
     found = [x.reduce("mean", axes), (variance + eps).op("rsqrt")]
     found = [value.reshape(op.graph.shape_of(example)) for value, example in zip(found, op.result[1:])]
