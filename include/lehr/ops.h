@@ -33,8 +33,6 @@ lehr_value lehr_sub(lehr_graph *g, lehr_value a, lehr_value b);
 lehr_value lehr_mul(lehr_graph *g, lehr_value a, lehr_value b);
 /* True division: integers give f32. */
 lehr_value lehr_div(lehr_graph *g, lehr_value a, lehr_value b);
-/* Of integers, rounded down. A divisor of 0 fails the step. */
-lehr_value lehr_floor_divide(lehr_graph *g, lehr_value a, lehr_value b);
 /* Integers give f32. */
 lehr_value lehr_pow(lehr_graph *g, lehr_value a, lehr_value b);
 lehr_value lehr_maximum(lehr_graph *g, lehr_value a, lehr_value b);
@@ -53,6 +51,20 @@ lehr_value lehr_where(lehr_graph *g, lehr_value condition, lehr_value a, lehr_va
 lehr_value lehr_cast(lehr_graph *g, lehr_value x, lehr_dtype dtype);
 /* x, but no gradient flows through it. */
 lehr_value lehr_detach(lehr_graph *g, lehr_value x);
+
+/* Of integers. A result that does not fit wraps around. */
+
+/* Rounded down. A divisor of 0 fails the step. */
+lehr_value lehr_floor_divide(lehr_graph *g, lehr_value a, lehr_value b);
+/* A negative exponent gives 0, unless the base is 1 or -1. */
+lehr_value lehr_integer_power(lehr_graph *g, lehr_value a, lehr_value b);
+/* These three take bools too. */
+lehr_value lehr_bitwise_and(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_bitwise_or(lehr_graph *g, lehr_value a, lehr_value b);
+lehr_value lehr_bitwise_xor(lehr_graph *g, lehr_value a, lehr_value b);
+/* A negative count shifts out all bits, as a large one does. A shift to the right keeps the sign. */
+lehr_value lehr_shift_left(lehr_graph *g, lehr_value x, lehr_value count);
+lehr_value lehr_shift_right(lehr_graph *g, lehr_value x, lehr_value count);
 
 /* More activations, of floats. */
 
@@ -235,7 +247,8 @@ lehr_value lehr_attention_weights(lehr_graph *g, lehr_value q, lehr_value k, con
 
 lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis);
 lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis);
-/* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and LayerNorm. */
+/* (x - mean) / sqrt(variance + eps) over the axes, with the biased variance: the core of BatchNorm and LayerNorm.
+ * It is NaN where the variance overflows. */
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
 /* x / sqrt(mean(x^2) + eps) over the axes: the core of RMSNorm. */
 lehr_value lehr_rms_normalize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);

@@ -28,8 +28,14 @@ typedef enum {
     LEHR_FN_DIV,
     LEHR_FN_FLOOR_DIV, /* of i64; by 0 it gives 0 */
     LEHR_FN_POW,
-    LEHR_FN_MAX, /* of bools: or */
-    LEHR_FN_MIN, /* of bools: and */
+    LEHR_FN_INTEGER_POWER, /* of i64, with the exponent's bits read as unsigned */
+    LEHR_FN_BITWISE_AND,
+    LEHR_FN_BITWISE_OR,
+    LEHR_FN_BITWISE_XOR,
+    LEHR_FN_SHIFT_LEFT,  /* of i64, by the count's lowest six bits */
+    LEHR_FN_SHIFT_RIGHT, /* likewise; it keeps the sign */
+    LEHR_FN_MAX,         /* of bools: or */
+    LEHR_FN_MIN,         /* of bools: and */
     LEHR_FN_EQ,
     LEHR_FN_NE,
     LEHR_FN_LT,

@@ -15,7 +15,7 @@ static lehr_dtype wider(lehr_dtype a, lehr_dtype b) {
     return lehr_dtype_bytes(a) >= lehr_dtype_bytes(b) ? a : b;
 }
 
-static lehr_dtype promote(const lehr_node *a, const lehr_node *b) {
+lehr_dtype lehr_promote(const lehr_node *a, const lehr_node *b) {
     if (standing(a) == standing(b))
         return wider(a->type.dtype, b->type.dtype);
     const lehr_node *high = standing(a) > standing(b) ? a : b, *low = high == a ? b : a;
@@ -47,7 +47,7 @@ static lehr_dtype working_dtype(const lehr_function_rules *rules, lehr_dtype pro
     return of_numbers ? LEHR_F64 : LEHR_F32;
 }
 
-static lehr_value apply(lehr_graph *g, lehr_function function, lehr_operands operands) {
+lehr_value lehr_apply(lehr_graph *g, lehr_function function, lehr_operands operands) {
     const lehr_node *in[LEHR_MAX_ARITY] = {0};
     bool of_numbers = true;
     for (int i = 0; i < operands.count; i++) {
@@ -56,7 +56,7 @@ static lehr_value apply(lehr_graph *g, lehr_function function, lehr_operands ope
         of_numbers = of_numbers && in[i]->is_number;
     }
     const int first_value = function == LEHR_FN_WHERE;
-    const lehr_dtype promoted = promote(in[first_value], in[operands.count - 1]);
+    const lehr_dtype promoted = lehr_promote(in[first_value], in[operands.count - 1]);
     if (promoted == LEHR_BOOL && (function == LEHR_FN_ADD || function == LEHR_FN_MUL))
         function = function == LEHR_FN_ADD ? LEHR_FN_MAX : LEHR_FN_MIN;
     const lehr_function_rules *rules = &lehr_functions[function];
@@ -77,54 +77,49 @@ static lehr_value apply(lehr_graph *g, lehr_function function, lehr_operands ope
     return of_numbers ? lehr_as_number(g, result) : result;
 }
 
-lehr_value lehr_neg(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_NEG, LEHR_OPERANDS(x)); }
-lehr_value lehr_abs(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_ABS, LEHR_OPERANDS(x)); }
-lehr_value lehr_exp(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_EXP, LEHR_OPERANDS(x)); }
-lehr_value lehr_log(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_LOG, LEHR_OPERANDS(x)); }
-lehr_value lehr_expm1(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_EXPM1, LEHR_OPERANDS(x)); }
-lehr_value lehr_log1p(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_LOG1P, LEHR_OPERANDS(x)); }
-lehr_value lehr_sqrt(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_SQRT, LEHR_OPERANDS(x)); }
-lehr_value lehr_rsqrt(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_RSQRT, LEHR_OPERANDS(x)); }
-lehr_value lehr_sin(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_SIN, LEHR_OPERANDS(x)); }
-lehr_value lehr_cos(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_COS, LEHR_OPERANDS(x)); }
-lehr_value lehr_tanh(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_TANH, LEHR_OPERANDS(x)); }
-lehr_value lehr_erf(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_ERF, LEHR_OPERANDS(x)); }
-lehr_value lehr_sigmoid(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_SIGMOID, LEHR_OPERANDS(x)); }
-lehr_value lehr_relu(lehr_graph *g, lehr_value x) { return apply(g, LEHR_FN_RELU, LEHR_OPERANDS(x)); }
+lehr_value lehr_neg(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_NEG, LEHR_OPERANDS(x)); }
+lehr_value lehr_abs(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_ABS, LEHR_OPERANDS(x)); }
+lehr_value lehr_exp(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_EXP, LEHR_OPERANDS(x)); }
+lehr_value lehr_log(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_LOG, LEHR_OPERANDS(x)); }
+lehr_value lehr_expm1(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_EXPM1, LEHR_OPERANDS(x)); }
+lehr_value lehr_log1p(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_LOG1P, LEHR_OPERANDS(x)); }
+lehr_value lehr_sqrt(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_SQRT, LEHR_OPERANDS(x)); }
+lehr_value lehr_rsqrt(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_RSQRT, LEHR_OPERANDS(x)); }
+lehr_value lehr_sin(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_SIN, LEHR_OPERANDS(x)); }
+lehr_value lehr_cos(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_COS, LEHR_OPERANDS(x)); }
+lehr_value lehr_tanh(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_TANH, LEHR_OPERANDS(x)); }
+lehr_value lehr_erf(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_ERF, LEHR_OPERANDS(x)); }
+lehr_value lehr_sigmoid(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_SIGMOID, LEHR_OPERANDS(x)); }
+lehr_value lehr_relu(lehr_graph *g, lehr_value x) { return lehr_apply(g, LEHR_FN_RELU, LEHR_OPERANDS(x)); }
 
-lehr_value lehr_add(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_ADD, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_sub(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_SUB, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_mul(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_MUL, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_div(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_DIV, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_pow(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_POW, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_eq(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_EQ, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_ne(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_NE, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_lt(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_LT, LEHR_OPERANDS(a, b)); }
-lehr_value lehr_le(lehr_graph *g, lehr_value a, lehr_value b) { return apply(g, LEHR_FN_LE, LEHR_OPERANDS(a, b)); }
+lehr_value lehr_add(lehr_graph *g, lehr_value a, lehr_value b) {
+    return lehr_apply(g, LEHR_FN_ADD, LEHR_OPERANDS(a, b));
+}
+lehr_value lehr_sub(lehr_graph *g, lehr_value a, lehr_value b) {
+    return lehr_apply(g, LEHR_FN_SUB, LEHR_OPERANDS(a, b));
+}
+lehr_value lehr_mul(lehr_graph *g, lehr_value a, lehr_value b) {
+    return lehr_apply(g, LEHR_FN_MUL, LEHR_OPERANDS(a, b));
+}
+lehr_value lehr_div(lehr_graph *g, lehr_value a, lehr_value b) {
+    return lehr_apply(g, LEHR_FN_DIV, LEHR_OPERANDS(a, b));
+}
+lehr_value lehr_pow(lehr_graph *g, lehr_value a, lehr_value b) {
+    return lehr_apply(g, LEHR_FN_POW, LEHR_OPERANDS(a, b));
+}
+lehr_value lehr_eq(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_apply(g, LEHR_FN_EQ, LEHR_OPERANDS(a, b)); }
+lehr_value lehr_ne(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_apply(g, LEHR_FN_NE, LEHR_OPERANDS(a, b)); }
+lehr_value lehr_lt(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_apply(g, LEHR_FN_LT, LEHR_OPERANDS(a, b)); }
+lehr_value lehr_le(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_apply(g, LEHR_FN_LE, LEHR_OPERANDS(a, b)); }
 lehr_value lehr_gt(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_lt(g, b, a); }
 lehr_value lehr_ge(lehr_graph *g, lehr_value a, lehr_value b) { return lehr_le(g, b, a); }
 
-lehr_value lehr_floor_divide(lehr_graph *g, lehr_value a, lehr_value b) {
-    const lehr_node *dividend = lehr_node_of(g, a), *divisor = lehr_node_of(g, b);
-    if (!dividend || !divisor)
-        return LEHR_NO_VALUE;
-    const lehr_dtype dtype = promote(dividend, divisor);
-    if (category(dtype) != category(LEHR_I64))
-        return lehr_refuse(g, LEHR_ERROR_SHAPE, "floor_divide", "it takes integers, and found %s and %s; use lehr_cast",
-                           lehr_type_text(g, &dividend->type), lehr_type_text(g, &divisor->type));
-    a = lehr_cast(g, a, LEHR_I64);
-    b = lehr_cast(g, b, LEHR_I64);
-    lehr_require_for(g, "floor_divide", lehr_ne(g, b, lehr_integer(g, 0)), b, "a divisor is 0",
-                     "replace it first, with lehr_where");
-    return lehr_cast(g, apply(g, LEHR_FN_FLOOR_DIV, LEHR_OPERANDS(a, b)), dtype);
-}
-
 lehr_value lehr_maximum(lehr_graph *g, lehr_value a, lehr_value b) {
-    return apply(g, LEHR_FN_MAX, LEHR_OPERANDS(a, b));
+    return lehr_apply(g, LEHR_FN_MAX, LEHR_OPERANDS(a, b));
 }
 
 lehr_value lehr_minimum(lehr_graph *g, lehr_value a, lehr_value b) {
-    return apply(g, LEHR_FN_MIN, LEHR_OPERANDS(a, b));
+    return lehr_apply(g, LEHR_FN_MIN, LEHR_OPERANDS(a, b));
 }
 
 lehr_value lehr_where(lehr_graph *g, lehr_value condition, lehr_value a, lehr_value b) {
@@ -132,7 +127,7 @@ lehr_value lehr_where(lehr_graph *g, lehr_value condition, lehr_value a, lehr_va
     if (n && n->type.dtype != LEHR_BOOL)
         return lehr_refuse(g, LEHR_ERROR_SHAPE, "where", "the condition is %s; make it a bool with a comparison",
                            lehr_type_text(g, &n->type));
-    return apply(g, LEHR_FN_WHERE, LEHR_OPERANDS(condition, a, b));
+    return lehr_apply(g, LEHR_FN_WHERE, LEHR_OPERANDS(condition, a, b));
 }
 
 lehr_value lehr_cast(lehr_graph *g, lehr_value x, lehr_dtype dtype) {

@@ -54,5 +54,9 @@ bool lehr_broadcast_shapes(lehr_graph *g, const char *op, lehr_type *shape, cons
 bool lehr_is_repeated(lehr_graph *g, lehr_size own, lehr_size broadcast);
 /* Broadcasts x to a shape that it is known to fit. */
 lehr_value lehr_stretch(lehr_graph *g, lehr_value x, const lehr_type *shape);
+/* The dtype in which two operands meet, by PyTorch's rules. */
+lehr_dtype lehr_promote(const lehr_node *a, const lehr_node *b);
+/* Promotes and broadcasts the operands first. */
+lehr_value lehr_apply(lehr_graph *g, lehr_function function, lehr_operands operands);
 
 #endif

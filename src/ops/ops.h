@@ -43,13 +43,14 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    double (*real)(double a, double b);
+    double (*real)(double a, double b);       /* absent if the function takes only integers */
     int64_t (*integer)(int64_t a, int64_t b); /* absent if the function takes only floats */
     lehr_value (*grad)(lehr_graph *g, const lehr_node *n, int wrt, lehr_value dy);
-    int arity;
-    int16_t cost; /* roughly, in additions */
+    int cost; /* roughly, in additions */
+    uint8_t arity;
     bool compares;
     bool takes_bools;
+    bool takes_only_i64;
 } lehr_function_rules;
 
 extern const lehr_function_rules lehr_functions[LEHR_FN_COUNT];

@@ -37,6 +37,11 @@ REAL(cos, cos(a))
 REAL(tanh, tanh(a))
 REAL(erf, erf(a))
 REAL(sigmoid, 1 / (1 + exp(-a)))
+INTEGER(bitwise_and, (a) & b)
+INTEGER(bitwise_or, a | b)
+INTEGER(bitwise_xor, a ^ b)
+INTEGER(shift_left, (uint64_t)a << (b & 63))
+INTEGER(shift_right, a >> (b & 63))
 BOTH(relu, a < 0 ? 0 : a)
 BOTH(eq, a == b)
 BOTH(ne, a != b)
@@ -58,6 +63,13 @@ static int64_t floor_div_integer(int64_t a, int64_t b) {
     if (b == 0 || b == -1) /* either could trap */
         return b ? neg_integer(a, b) : 0;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+static int64_t integer_power_integer(int64_t a, int64_t b) {
+    uint64_t power = 1;
+    for (uint64_t square = (uint64_t)a, bits = (uint64_t)b; bits; bits /= 2, square *= square)
+        power *= bits % 2 ? square : 1;
+    return (int64_t)power;
 }
 
 /* Gradients */
@@ -119,6 +131,7 @@ GRADIENT(where, wrt == 1 ? lehr_where(g, a, dy, zeros(g, dy)) : zero_if(g, a, dy
 
 #define OF_FLOATS(function) .name = #function, .real = function##_real, .grad = function##_grad
 #define OF_NUMBERS(function) OF_FLOATS(function), .integer = function##_integer
+#define OF_INTEGERS(function) .name = #function, .integer = function##_integer
 #define COMPARISON(function)                                                                                           \
     .name = #function, .real = function##_real, .integer = function##_integer, .compares = true, .takes_bools = true
 
@@ -142,8 +155,14 @@ const lehr_function_rules lehr_functions[LEHR_FN_COUNT] = {
     [LEHR_FN_SUB] = {OF_NUMBERS(sub), .arity = 2, .cost = 1},
     [LEHR_FN_MUL] = {OF_NUMBERS(mul), .arity = 2, .cost = 1},
     [LEHR_FN_DIV] = {OF_FLOATS(div), .arity = 2, .cost = 4},
-    [LEHR_FN_FLOOR_DIV] = {.name = "floor_div", .integer = floor_div_integer, .arity = 2, .cost = 96},
+    [LEHR_FN_FLOOR_DIV] = {OF_INTEGERS(floor_div), .arity = 2, .cost = 96, .takes_only_i64 = true},
     [LEHR_FN_POW] = {.name = "pow", .real = pow, .grad = pow_grad, .arity = 2, .cost = 96},
+    [LEHR_FN_INTEGER_POWER] = {OF_INTEGERS(integer_power), .arity = 2, .cost = 96, .takes_only_i64 = true},
+    [LEHR_FN_BITWISE_AND] = {OF_INTEGERS(bitwise_and), .arity = 2, .cost = 1},
+    [LEHR_FN_BITWISE_OR] = {OF_INTEGERS(bitwise_or), .arity = 2, .cost = 1},
+    [LEHR_FN_BITWISE_XOR] = {OF_INTEGERS(bitwise_xor), .arity = 2, .cost = 1},
+    [LEHR_FN_SHIFT_LEFT] = {OF_INTEGERS(shift_left), .arity = 2, .cost = 2, .takes_only_i64 = true},
+    [LEHR_FN_SHIFT_RIGHT] = {OF_INTEGERS(shift_right), .arity = 2, .cost = 2, .takes_only_i64 = true},
     [LEHR_FN_MAX] = {OF_NUMBERS(max), .arity = 2, .cost = 1, .takes_bools = true},
     [LEHR_FN_MIN] = {OF_NUMBERS(min), .arity = 2, .cost = 1, .takes_bools = true},
     [LEHR_FN_EQ] = {COMPARISON(eq), .arity = 2, .cost = 1},
@@ -192,8 +211,8 @@ static bool pointwise_verify(lehr_graph *g, const lehr_node *n) {
     }
     if (function == LEHR_FN_PHILOX)
         return dtype == LEHR_I32 && n->type.dtype == LEHR_I32;
-    if (function == LEHR_FN_FLOOR_DIV)
-        return dtype == LEHR_I64 && n->type.dtype == LEHR_I64;
+    if ((rules->takes_only_i64 && dtype != LEHR_I64) || (lehr_is_float(dtype) && rules->integer && !rules->real))
+        return false;
     const bool takes_dtype = lehr_is_float(dtype) || rules->takes_bools || (dtype != LEHR_BOOL && rules->integer);
     return takes_dtype && (function == LEHR_FN_CAST || n->type.dtype == (rules->compares ? LEHR_BOOL : dtype));
 }

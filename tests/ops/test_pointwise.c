@@ -379,6 +379,41 @@ static void floor_divide_rounds_down_and_refuses_zero(void **state) {
     assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "takes integers");
 }
 
+static void bits_are_combined_and_shifted(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = lehr_input(g, tensor_of(*state, LEHR_I32, LEHR_INTS(6), NUMBERS(12, -12, 5, -5, 1, -1)));
+    const lehr_value n = lehr_input(g, tensor_of(*state, LEHR_I32, LEHR_INTS(6), NUMBERS(2, 1, 32, 64, -1, -3)));
+    const lehr_value bytes = lehr_cast(g, x, LEHR_U8), zero = lehr_integer(g, 0);
+    const lehr_tensor *both = output_of(g, lehr_bitwise_and(g, x, lehr_integer(g, 6)));
+    const lehr_tensor *either = output_of(g, lehr_bitwise_or(g, x, n));
+    const lehr_tensor *differing = output_of(g, lehr_bitwise_xor(g, bytes, lehr_integer(g, 255)));
+    const lehr_tensor *truths = output_of(g, lehr_bitwise_xor(g, lehr_lt(g, x, zero), lehr_lt(g, n, zero)));
+    const lehr_tensor *left = output_of(g, lehr_shift_left(g, x, n)), *right = output_of(g, lehr_shift_right(g, x, n));
+    const lehr_tensor *wrapped = output_of(g, lehr_shift_left(g, bytes, lehr_integer(g, 5)));
+    run_step(g);
+    assert_holds(both, 4, 4, 4, 2, 0, 6);
+    assert_holds(either, 14, -11, 37, -5, -1, -1);
+    assert_holds(differing, 243, 11, 250, 4, 254, 0);
+    assert_holds(truths, 0, 1, 0, 1, 1, 0);
+    assert_holds(left, 48, -24, 0, 0, 0, 0);
+    assert_holds(right, 3, -6, 0, -1, 0, -1);
+    assert_holds(wrapped, 128, 128, 160, 96, 32, 224);
+    g = lehr_begin(*state);
+    (void)lehr_bitwise_and(g, lehr_integer(g, 1), lehr_constant(g, 2));
+    assert_error(*state, lehr_run(g), LEHR_ERROR_SHAPE, "takes integers");
+}
+
+static void powers_of_integers_are_exact(void **state) {
+    lehr_graph *g = lehr_begin(*state);
+    const lehr_value x = lehr_input(g, tensor_of(*state, LEHR_I64, LEHR_INTS(7), NUMBERS(3, -2, 0, 2, 2, -1, -1)));
+    const lehr_value n = lehr_input(g, tensor_of(*state, LEHR_I64, LEHR_INTS(7), NUMBERS(4, 5, 0, 64, -1, -3, -2)));
+    const lehr_tensor *powers = output_of(g, lehr_integer_power(g, x, n));
+    const lehr_tensor *large = output_of(g, lehr_integer_power(g, x, lehr_integer(g, 39)));
+    run_step(g);
+    assert_holds(powers, 81, -32, 1, 0, 0, -1, 1);
+    assert_int_equal(*(const int64_t *)lehr_tensor_data(large), INT64_C(4052555153018976267));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unary_ops_in_every_dtype),
@@ -393,6 +428,8 @@ int main(void) {
         backend_test(dtypes_are_promoted),
         backend_test(large_integers_stay_exact),
         backend_test(floor_divide_rounds_down_and_refuses_zero),
+        backend_test(bits_are_combined_and_shifted),
+        backend_test(powers_of_integers_are_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

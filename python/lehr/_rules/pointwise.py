@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import torch
 
-from lehr._context import Unsupported
 from lehr._rules.registry import Op, in_float32, rule
 from lehr._rules.special import special
 from lehr._values import Operand, Value
@@ -157,7 +156,7 @@ def power(op: Op, base: Operand, exponent: Operand) -> Value:
     if known in (1, 2, 3):
         return x if known == 1 else x * x if known == 2 else x * x * x
     if not op.dtype.is_floating_point:
-        raise Unsupported("lehr lacks powers of integers")
+        return x.pair("integer_power", op.cast(exponent))
     if known in (0.5, -0.5):
         return x.op("sqrt" if known == 0.5 else "rsqrt")
     if known in (-1, -2):
@@ -206,10 +205,17 @@ def bitwise_not(op: Op, x: Value) -> Value:
 
 @rule("bitwise_and bitwise_or bitwise_xor")
 def bitwise(op: Op, a: Operand, b: Operand) -> Value:
-    if op.dtype != torch.bool:
-        raise Unsupported("lehr has it for bools only")
-    name = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "ne"}[_name(op)]
-    return op.cast(a).pair(name, op.cast(b))
+    return op.cast(a).pair(_name(op), op.cast(b))
+
+
+@rule("bitwise_left_shift __lshift__")
+def shift_left(op: Op, x: Operand, count: Operand) -> Value:
+    return op.cast(x).pair("shift_left", op.cast(count))
+
+
+@rule("bitwise_right_shift __rshift__")
+def shift_right(op: Op, x: Operand, count: Operand) -> Value:
+    return op.cast(x).pair("shift_right", op.cast(count))
 
 
 @rule("where.self where.ScalarOther prims.where")

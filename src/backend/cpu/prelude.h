@@ -259,10 +259,17 @@ INLINE vf32 v_sqrt_f32(vf32 a) {
 INLINE si64 s_floor_div(si64 a, si64 b) {
     return b == 0 ? 0 : b == -1 ? (si64)(0 - (__UINT64_TYPE__)a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
-#define v_floor_div(a, b)                                                                                              \
+INLINE si64 s_integer_power(si64 a, si64 b) {
+    __UINT64_TYPE__ power = 1;
+    for (__UINT64_TYPE__ square = a, bits = b; bits; bits /= 2, square *= square)
+        power *= bits % 2 ? square : 1;
+    return (si64)power;
+}
+#define s_by_lanes(function, a, b) function(a, b)
+#define v_by_lanes(function, a, b)                                                                                     \
     ({                                                                                                                 \
         vi64 each = a;                                                                                                 \
-        EACH_LANE each[l] = s_floor_div(each[l], (b)[l]);                                                              \
+        EACH_LANE each[l] = function(each[l], (b)[l]);                                                                 \
         each;                                                                                                          \
     })
 
@@ -286,7 +293,13 @@ INLINE si64 s_floor_div(si64 a, si64 b) {
 #define fn_sub(P, T, a, b) ((a) - (b))
 #define fn_mul(P, T, a, b) ((a) * (b))
 #define fn_div(P, T, a, b) ((a) / (b))
-#define fn_floor_div(P, T, a, b) P##_floor_div(a, b)
+#define fn_floor_div(P, T, a, b) P##_by_lanes(s_floor_div, a, b)
+#define fn_integer_power(P, T, a, b) P##_by_lanes(s_integer_power, a, b)
+#define fn_bitwise_and(P, T, a, b) ((a) & (b))
+#define fn_bitwise_or(P, T, a, b) ((a) | (b))
+#define fn_bitwise_xor(P, T, a, b) ((a) ^ (b))
+#define fn_shift_left(P, T, a, b) ((a) << ((b)&63))
+#define fn_shift_right(P, T, a, b) ((a) >> ((b)&63))
 #define fn_pow(P, T, a, b) P##_math_##T(pow, a, b)
 #define fn_max(P, T, a, b) P##_max(T, a, b)
 #define fn_min(P, T, a, b) P##_where(T, P##_compare(T, a, <, b) | P##_compare(T, a, !=, a), a, b)

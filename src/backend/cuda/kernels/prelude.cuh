@@ -133,6 +133,19 @@ INLINE long long fn_floor_div(long long a, long long b) {
     return b == 0 ? 0 : b == -1 ? fn_neg(a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+INLINE long long fn_integer_power(long long a, long long b) {
+    unsigned long long power = 1;
+    for (unsigned long long square = a, bits = b; bits; bits /= 2, square *= square)
+        power *= bits % 2 ? square : 1;
+    return power;
+}
+
+template <class T> INLINE T fn_bitwise_and(T a, T b) { return a & b; }
+template <class T> INLINE T fn_bitwise_or(T a, T b) { return a | b; }
+template <class T> INLINE T fn_bitwise_xor(T a, T b) { return a ^ b; }
+INLINE long long fn_shift_left(long long a, long long b) { return wrapping(a) << (b & 63); }
+INLINE long long fn_shift_right(long long a, long long b) { return a >> (b & 63); }
+
 /* A float that no integer holds gives the nearest, and NaN gives 0. */
 INLINE long long whole_part(float a) { return a != a ? 0 : __float2ll_rz(a); }
 INLINE long long whole_part(double a) { return a != a ? 0 : __double2ll_rz(a); }
