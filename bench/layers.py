@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time a training step of a recurrent model, a mixture of experts and a 3D U-Net: TrainStep beside eager PyTorch.
 
-With --falling, time a small transformer as one program, with an op that lehr lacks, and with a graph break.
+With --falling, time a small transformer whole, and with an op that lehr lacks, a custom op or a graph break.
 With --lstms, time LSTMs of other sizes.
 """
 
@@ -113,6 +113,22 @@ def with_missing_op(x: Tensor) -> Tensor:
     return torch.linalg.matrix_exp(x[0, :4, :4] / 100)[0, 0]
 
 
+@torch.library.custom_op("bench::cubed", mutates_args=())
+def cubed(x: Tensor) -> Tensor:
+    return torch.from_numpy(x.detach().numpy() ** 3)
+
+
+cubed.register_fake(torch.empty_like)
+cubed.register_autograd(
+    lambda ctx, dy: 3 * ctx.saved_tensors[0].square() * dy,
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
+
+
+def with_custom_op(x: Tensor) -> Tensor:
+    return 1 + cubed(x[..., :1].tanh())
+
+
 def with_graph_break(x: Tensor) -> float:
     print(f"{x[0, 0, 0].item():.3f}", file=UNREAD)
     return 1.0
@@ -149,6 +165,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 FALLS: dict[str, Callable[[Tensor], Tensor | float]] = {
     "whole": lambda x: 1.0,
     "missing op": with_missing_op,
+    "custom op": with_custom_op,
     "graph break": with_graph_break,
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ class Layout:
         return Placement(self.dtype, shape, strides, self.device)
 
 
-def _outermost_first(example: torch.Tensor, axes: list[int]) -> tuple[int, ...]:
+def outermost_first(example: torch.Tensor, axes: Sequence[int]) -> tuple[int, ...]:
     if any(hint(size) == 0 for size in example.shape):
         return tuple(axes)
     return tuple(sorted(axes, key=lambda axis: (-hint(example.stride(axis)), hint(example.shape[axis]) == 1)))
@@ -84,13 +84,13 @@ def _long_axes(example: torch.Tensor) -> list[int]:
 def is_dense(example: torch.Tensor) -> bool:
     """Whether the example's elements fill a stretch of memory, once each."""
     sizes = [hint(size) for size in example.shape]
-    order = [axis for axis in _outermost_first(example, _long_axes(example)) if sizes[axis] != 1]
+    order = [axis for axis in outermost_first(example, _long_axes(example)) if sizes[axis] != 1]
     inner = (math.prod(sizes[axis] for axis in order[i + 1 :]) for i in range(len(order)))
     return 0 in sizes or all(hint(example.stride(axis)) == stride for axis, stride in zip(order, inner))
 
 
 def is_row_major(example: torch.Tensor) -> bool:
-    return is_dense(example) and list(_outermost_first(example, _long_axes(example))) == _long_axes(example)
+    return is_dense(example) and list(outermost_first(example, _long_axes(example))) == _long_axes(example)
 
 
 def _nested(example: torch.Tensor, order: tuple[int, ...], extents: tuple[sympy.Expr, ...]) -> Layout:
@@ -103,7 +103,7 @@ def _nested(example: torch.Tensor, order: tuple[int, ...], extents: tuple[sympy.
 
 def dense_layout(example: torch.Tensor) -> Layout:
     """With the axes in the example's order, and no gaps."""
-    order = _outermost_first(example, _long_axes(example))
+    order = outermost_first(example, _long_axes(example))
     return _nested(example, order, (*(expression(example.shape[axis]) for axis in order), sympy.S.One))
 
 
@@ -111,7 +111,7 @@ def layout_of(example: torch.Tensor) -> Layout:
     """The example's own, if slicing and repeating a dense array can give it. Else it takes a copy to be dense."""
     if is_dense(example):
         return dense_layout(example)
-    order = _outermost_first(example, [axis for axis in _long_axes(example) if hint(example.stride(axis))])
+    order = outermost_first(example, [axis for axis in _long_axes(example) if hint(example.stride(axis))])
     strides = [*(example.stride(axis) for axis in order), 1]
     extents = [expression(example.shape[axis]) for axis in order[:1]]
     for i, (outer, inner) in enumerate(itertools.pairwise(strides)):

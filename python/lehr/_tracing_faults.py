@@ -15,7 +15,7 @@ from lehr._assertions import assert_on_tensors
 from lehr._context import Unsupported
 from lehr._eager_calls import hide
 from lehr._internals import tree_leaves
-from lehr._translate import captured_example, source_line
+from lehr._translate import captured_example, custom_ops_of, op_name, source_line, tensors_in
 
 # Functionalization turns a write to a view into a new base. For these views its formula also changes other elements,
 # rounds, or misses that elements share their memory.
@@ -97,7 +97,17 @@ def _fault_of_call(node: fx.Node) -> str | None:
     return None
 
 
+def _lacks_autograd_kernel(node: fx.Node) -> bool:
+    """Eager mode then differentiates the ops that a custom op's kernel calls, and tracing gives no gradient."""
+    devices = {y.device.type.upper() for y in tensors_in(captured_example(node)) if y.requires_grad}
+    keys = ["Autograd", "CompositeImplicitAutograd", *(f"Autograd{device}" for device in devices)]
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return bool(devices) and not all(any(has_kernel(op.name(), key) for key in keys) for op in custom_ops_of(node))
+
+
 def _fault_of(node: fx.Node) -> str | None:
+    if _lacks_autograd_kernel(node):
+        return f"the gradient of {op_name(node.target)} without register_autograd"
     if _name(node) in ("shallow_copy_data_", "set_"):
         return "an assignment to a tensor's .data"
     for view in (view for written in _written_by(node) for view in _with_bases(written)):

@@ -54,6 +54,17 @@ def op_name(target: Any) -> str:
     return str(getattr(target, "overloadpacket", None) or getattr(target, "__name__", target))
 
 
+def is_custom(target: torch._ops.OpOverload) -> bool:
+    return target.namespace != "aten"
+
+
+def custom_ops_of(node: fx.Node) -> list[torch._ops.OpOverload]:
+    """The custom ops that a call in Dynamo's graph may mean. It need not name an overload."""
+    if isinstance(node.target, torch._ops.OpOverloadPacket):
+        return list(filter(is_custom, (getattr(node.target, name) for name in node.target.overloads())))
+    return [node.target] if isinstance(node.target, torch._ops.OpOverload) and is_custom(node.target) else []
+
+
 def source_line(node: fx.Node) -> tuple[str | None, int]:
     """The innermost that is not PyTorch's own, if there is one."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

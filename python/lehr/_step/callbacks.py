@@ -2,6 +2,9 @@
 
 A custom op has one dense result and cannot fail. So the op's results are joined in a vector, whose last element says
 whether the call has succeeded. If it has not, the step is refused, and the caller raises the op's own exception.
+
+The op may be ATen's or a user's. Less is taken on trust from a user's: it gets copies, which it may keep, and its
+results are compared with those of its fake kernel.
 """
 
 from __future__ import annotations
@@ -17,11 +20,13 @@ from lehr._autocast import autocast_off
 from lehr._context import Unsupported
 from lehr._graph import Graph
 from lehr._internals import tree_leaves, tree_map
+from lehr._layout import outermost_first
 from lehr._library import array, lib
 from lehr._stages import Fallback
 from lehr._step.gradients import TESTED_OPS, reads_seed
+from lehr._symbols import SYMBOLIC
 from lehr._tensors import DTYPES, PART_DTYPES, dtype_code
-from lehr._translate import OpCall, op_name, tensors_in, where_of
+from lehr._translate import OpCall, is_custom, op_name, tensors_in, where_of
 from lehr._values import Dynamic, Size, Value, size_code
 
 _UNFIT_TAGS = {
@@ -29,6 +34,8 @@ _UNFIT_TAGS = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.data_dependent_output,
 }
+_SETTINGS = (str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_PLAIN_ARGUMENTS = (torch.Tensor, *SYMBOLIC, int, float, complex, *_SETTINGS)
 _CALLBACK_TYPES = dict(lib.lehr_custom_op._fields_)
 
 
@@ -48,15 +55,18 @@ def _real_dtype(example: torch.Tensor) -> torch.dtype:
 class _Operand:
     """Stands among the arguments for a tensor, or for a number that changes from run to run."""
 
-    def __init__(self, position: int, example: Any) -> None:
+    def __init__(self, position: int, example: Any, is_copied: bool) -> None:
         self._position = position
         self._is_number = not isinstance(example, torch.Tensor)
         self._is_complex = not self._is_number and example.is_complex()
+        self._order = outermost_first(example, range(example.dim())) if is_copied and not self._is_number else None
 
     def read(self, operands: Any) -> Any:
         x = _tensor_at(operands[self._position])
         if self._is_complex:
-            return torch.view_as_complex(x.clone())  # a slice of lehr's may start at an odd element
+            x = torch.view_as_complex(x.clone())  # a slice of lehr's may start at an odd element
+        if self._order is not None:
+            return torch.empty_permuted(x.shape, self._order, dtype=x.dtype, device="cpu").copy_(x)
         return x.item() if self._is_number else x
 
 
@@ -67,6 +77,7 @@ class Callback:
         """All of a program's callbacks share the list. After an error they do nothing, as their operands are void."""
         self._target, self._arguments, self._errors = call.target, arguments, errors
         self._is_given = [isinstance(example, torch.Tensor) for example in tree_leaves(call.result)]
+        self._kinds = [(_real_dtype(y), y.dim() + y.is_complex()) for y in tensors_in(call.result)]
         self.fallback = Fallback(op_name(call.target), "lehr lacks it", where_of(call.node), is_general=False)
         self.function = _CALLBACK_TYPES["compute"](self._compute)
 
@@ -79,8 +90,19 @@ class Callback:
         results = (y for y, is_given in zip(found, self._is_given, strict=True) if is_given)
         return [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
 
+    def _check(self, results: Sequence[torch.Tensor], sizes: torch.Tensor) -> None:
+        shapes = sizes[1:].split([rank for _, rank in self._kinds])
+        for y, (dtype, _), shape in zip(results, self._kinds, shapes):
+            if (y.dtype, list(y.shape)) != (dtype, shape.tolist()):
+                raise RuntimeError(
+                    f"{self.fallback.op} gave {y.dtype} {list(y.shape)}, and its fake kernel {dtype} {shape.tolist()}; "
+                    "make them agree"
+                )
+
     def _write(self, operands: Any, joined: torch.Tensor) -> None:
         results = self._results(operands)
+        if is_custom(self._target):
+            self._check(results, _tensor_at(operands[0]))
         *parts, success = joined.split([*(y.numel() for y in results), 1])
         for part, y in zip(parts, results):
             part.view(y.shape).copy_(y)
@@ -97,9 +119,23 @@ class Callback:
             joined.fill_(math.nan if joined.is_floating_point() else 0)
 
 
+def _fits_custom(call: OpCall) -> bool:
+    dtypes = {example.dtype for example in tensors_in(call.result)}
+    loses_digits = torch.int64 in dtypes and len(dtypes) > 1  # they would be joined as float64
+    return not loses_digits and all(isinstance(x, _PLAIN_ARGUMENTS) for x in tree_leaves((call.args, call.kwargs)))
+
+
+def _sizes_of(graph: Graph, examples: Sequence[torch.Tensor]) -> Value:
+    """After a 0, since scalars have none."""
+    sizes = [0, *(size for example in examples for size in graph.shape_of(example))]
+    return graph.cat([graph.full([1], size, torch.int64) for size in sizes], 0)
+
+
 def _can_be_called_back(call: OpCall) -> bool:
     target = call.target
-    if target.namespace != "aten" or target.is_view or _UNFIT_TAGS.intersection(target.tags):
+    if target.is_view or _UNFIT_TAGS.intersection(target.tags):
+        return False
+    if is_custom(target) and not _fits_custom(call):
         return False
     if not all(y is None or isinstance(y, torch.Tensor) for y in tree_leaves(call.result)):
         return False
@@ -127,7 +163,8 @@ def record_callback(graph: Graph, call: OpCall) -> Any:
     """The op's results, which have no gradient. Raises Unsupported."""
     if graph.context.gpu or not _can_be_called_back(call):  # a GPU's operands would travel to the host and back
         raise Unsupported("lehr lacks it")
-    operands: list[Value] = []
+    examples = tensors_in(call.result)
+    operands = [_sizes_of(graph, examples)] if is_custom(call.target) else []
 
     def stand_in(example: Any) -> Any:
         x = call.value_of(example)
@@ -136,10 +173,9 @@ def record_callback(graph: Graph, call: OpCall) -> Any:
         operands.append(
             graph.value(x).to(_real_dtype(example)) if isinstance(example, torch.Tensor) else graph.value(x)
         )
-        return _Operand(len(operands) - 1, example)
+        return _Operand(len(operands) - 1, example, is_copied=is_custom(call.target))
 
     callback = Callback(call, tree_map(stand_in, (call.args, call.kwargs)), graph.signature.errors)
-    examples = tensors_in(call.result)
     dtypes = {_real_dtype(example) for example in examples}
     dtype = dtypes.pop() if len(dtypes) == 1 else torch.float64  # which also holds any index
     counts = [math.prod(graph.shape_of(example)) for example in examples]

@@ -18,7 +18,7 @@ from lehr._internals import FunctionalTensor, FunctionalTensorMode, at_import, f
 from lehr._library import array, lib
 from lehr._rules.registry import Op, rule
 from lehr._step.obstacles import BackendCan
-from lehr._translate import example_of, in_schema_order, op_name, tensors_in
+from lehr._translate import example_of, in_schema_order, is_custom, op_name, tensors_in
 from lehr._values import Value
 
 aten = torch.ops.aten
@@ -104,7 +104,9 @@ def _is_tested(node: fx.Node, trained: set[fx.Node]) -> bool:
 
 def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node], create_graph: bool) -> fx.GraphModule:
     """From the node's operands and the gradient of one of its results, to the gradients of `inputs`, or None."""
-    operands = node.all_input_nodes
+    operands, name = node.all_input_nodes, op_name(node.target)
+    if result is not node and is_custom(node.target) and sum(passes_gradient(y) for y in node.users if y.users) > 1:
+        raise BackendCan(f"{name} has several results with gradients", name)  # its formula need not be linear in them
 
     def formula(*examples: Any) -> list[torch.Tensor | None]:
         with FunctionalTensorMode():
@@ -123,7 +125,6 @@ def _trace_formula(node: fx.Node, result: fx.Node, inputs: Sequence[fx.Node], cr
     try:
         traced = make_fx(formula, decomposition_table={})(*examples)
     except Exception as error:
-        name = op_name(node.target)
         raise BackendCan(f"the gradient of {name} cannot be traced: {first_line(error)}", name) from None
     traced.graph.eliminate_dead_code()
     for part in traced.graph.nodes:

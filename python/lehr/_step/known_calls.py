@@ -1,4 +1,4 @@
-"""The calls in Dynamo's graph that a TrainStep takes: those that do nothing but dispatch ATen ops."""
+"""The calls in Dynamo's graph that a TrainStep takes: those that do nothing but dispatch ops."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lehr._checkpoints import is_checkpoint
 from lehr._context import Unsupported
 from lehr._step.obstacles import BackendCan
 from lehr._tracing_faults import writes_to_inputs
-from lehr._translate import source_line
+from lehr._translate import custom_ops_of, source_line
 
 # All functions of these modules, and of those within them.
 _KNOWN_MODULES = (
@@ -77,9 +77,10 @@ def _describe(node: fx.Node) -> str:
     return f"the loss uses {what}{_place_of(node)}"
 
 
-def _is_custom_op(node: fx.Node) -> bool:
-    module = str(getattr(node.target, "__module__", ""))
-    return module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.higher_order")
+def _is_opaque_function(op: torch._ops.OpOverload) -> bool:
+    """Whether it only computes new tensors, by a kernel and not by other ops. Collectives must keep their order."""
+    has_aliases = any(formal.alias_info for formal in op._schema.arguments)
+    return bool(op._schema.returns) and not (has_aliases or op._can_decompose() or "c10d" in op.namespace)
 
 
 def _is_for_inner_gradient(node: fx.Node) -> bool:
@@ -110,7 +111,10 @@ def _obstacles(module: fx.GraphModule, is_whole: bool) -> Iterator[Unsupported]:
     for node in module.graph.nodes:
         if not node.op.startswith("call_") or _is_known(node) or _name_of(node) == "FunctionCtx":
             continue
-        if is_checkpoint(node.target):
+        if custom_ops := custom_ops_of(node):
+            if not all(map(_is_opaque_function, custom_ops)):
+                yield BackendCan(_describe(node))
+        elif is_checkpoint(node.target):
             body = getattr(module, node.args[0].target)
             yield from _obstacles_of_checkpoint(node, body)
             yield from _obstacles(body, is_whole)
@@ -119,7 +123,7 @@ def _obstacles(module: fx.GraphModule, is_whole: bool) -> Iterator[Unsupported]:
                 inner = _obstacles(getattr(module, method.target), is_whole=False)
                 yield from (BackendCan(f"{obstacle} in an autograd.Function") for obstacle in inner)
         elif not (is_whole and _is_for_inner_gradient(node)):
-            yield (BackendCan if _is_custom_op(node) else Unsupported)(_describe(node))
+            yield Unsupported(_describe(node))
 
 
 def check_calls(module: fx.GraphModule, is_whole: bool) -> None:
