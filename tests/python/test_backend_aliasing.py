@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from compiling import Compiled, assert_close, check, fresh_start, leaf  # noqa: F401
 from torch import nn
 
@@ -42,6 +43,26 @@ def test_as_strided_sees_eagers_memory(memory_format):
 
     x = torch.arange(100.0).reshape(2, 5, 2, 5).contiguous(memory_format=memory_format)
     check(function, x, fallback_ops=[] if x.is_contiguous() else ["aten.roll"])
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 1, 0, 2), (0, 3, 1, 2)])
+def test_as_strided_follows_ops_that_ignore_their_operands_layout(order):
+    def function(x):
+        x = x.permute(order)
+        results = x.sum(1), x.mean((0, 2), keepdim=True), F.pad(x[0], (0, 1)), x.contiguous() + 1
+        return [y.as_strided((2, 2), (1, 2)) * 2 for y in results]
+
+    check(function, torch.randn(2, 3, 4, 5))
+
+
+def test_as_strided_counts_its_offset_from_the_storage():
+    compiled, numbers = Compiled(lambda x: x.as_strided((2, 2), (1, 2), 2) * 2), torch.arange(9.0)
+    for start in (0, 1):
+        assert compiled(numbers[start : start + 8]).tolist() == [[4, 8], [6, 10]]
+
+
+def test_as_strided_may_reach_beyond_its_operand():
+    check(lambda x: (x * 2)[:2].as_strided((3,), (2,)) + 1, torch.arange(6.0), fallback_ops=["aten.as_strided"])
 
 
 def test_batch_norm_updates_its_buffers():

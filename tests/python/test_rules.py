@@ -26,6 +26,14 @@ def integers(x):
     return [x * y for y in (n // divisor, n % divisor, n.fmod(divisor), n.div(divisor, rounding_mode="trunc"), ~n)]
 
 
+def bits(x):
+    n, counts = (x * 99).long(), torch.tensor([0, 3, 31, 63, 64, -1])
+    narrow = n.int(), n.to(torch.uint8)
+    results = [n & 12, n | counts, 5 ^ n, n << counts, n >> counts, n**5, 2**counts, n.sign() ** counts]
+    results += [y for m in narrow for y in (m << 7, m >> counts.to(m.dtype), m & m.flip(0), m**7)]
+    return [x * (y % 1001) for y in results]
+
+
 def movement(x):
     y = x.clone()
     y[1:, ::2] = x[:1, 1::2] * 2
@@ -37,6 +45,8 @@ def movement(x):
         F.pad(x, (2, -1, 0, 1)),
         x.unfold(2, 3, 2) * 2,
         x.triu(1),
+        (x * 2).as_strided((3, 4), (2, 1), 5) * 2,
+        (x * 2).as_strided_scatter(x[0, :2, :2], (2, 2), (1, 8), 3),
         x.diagonal(1, 1, 2) * 2,
     ]
 
@@ -87,7 +97,7 @@ def norms_and_losses(x):
     ]
 
 
-FAMILIES = [pointwise, integers, movement, reductions, indexing, windows, norms_and_losses]
+FAMILIES = [pointwise, integers, bits, movement, reductions, indexing, windows, norms_and_losses]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -22,6 +22,7 @@ from lehr._rules import (  # noqa: F401 (importing a family registers its rules)
     sequences,
     sorting,
     special,
+    strided,
 )
 from lehr._rules.registry import Op, decomposition_for, rule_for
 

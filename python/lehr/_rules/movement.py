@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lehr._context import Unsupported
 from lehr._rules.registry import Op, axis_of, gradients, rule
-from lehr._symbols import expression
 from lehr._values import Operand, Size, Value
 
 _BEYOND_ANY_SIZE = 1 << 61
@@ -41,18 +39,6 @@ def reshape(op: Op, x: Value, *_: object) -> Value:
 def broadcast_in_dim(op: Op, x: Value, shape: Sequence[Size], axes: Sequence[int]) -> Value:
     sizes = dict(zip(axes, x.shape))
     return x.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
-
-
-@rule("as_strided")
-def as_strided(op: Op, x: Value, *_: object) -> Value:
-    """Only where it changes nothing but the strides of axes of size 1."""
-    old, new = (
-        [expression(t.storage_offset()), *((expression(n), expression(s)) for n, s in zip(t.shape, t.stride()))]
-        for t in (op.arguments[0], op.example)
-    )
-    if old[0] != new[0] or [axis for axis in old[1:] if axis[0] != 1] != [axis for axis in new[1:] if axis[0] != 1]:
-        raise Unsupported("lehr's values have no strides")
-    return x.reshape(op.shape)
 
 
 @rule("permute permute_copy prims.transpose")
