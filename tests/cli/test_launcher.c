@@ -131,6 +131,16 @@ static void two_jobs_run_at_once(void **state) {
     assert_false(same_files(s, "second/model.safetensors", "run/model.safetensors"));
 }
 
+/* A file in its place stands for another job that removes it at the wrong moment. */
+static void a_job_needs_no_folder_that_others_share(void **state) {
+    scratch *s = with_recipe(state);
+    char host[HOST_NAME_MAX + 1];
+    assert_int_equal(gethostname(host, sizeof host), 0);
+    scratch_write_text(s, lehr_format(&s->arena, "ompi.%.*s.%u", (int)strcspn(host, "."), host, geteuid()), "");
+    scratch_setenv(s, "TMPDIR", s->path);
+    expect_success(scratch_run(s, TRAIN, "-n", "2"));
+}
+
 static void a_rank_that_still_compiles_is_waited_for(void **state) {
     scratch *s = with_recipe(state);
     expect_success(scratch_run(s, TRAIN, "-n", "2", "backend=cpu"));
@@ -422,6 +432,7 @@ int main(void) {
         scratch_test(any_launcher_gives_the_same_result),
         scratch_test(arguments_reach_the_ranks_as_they_are),
         scratch_test(two_jobs_run_at_once),
+        scratch_test(a_job_needs_no_folder_that_others_share),
         scratch_test(a_rank_that_still_compiles_is_waited_for),
         scratch_test(rank_0_draws_on_the_terminal_at_its_width),
         scratch_test(an_error_of_all_ranks_is_told_once),

@@ -12,7 +12,9 @@ scratch_child start_mpirun(scratch *s, const char *const *words) {
     if (!mpi)
         fail_msg("%s", error.message);
     LEHR_LIST(const char *) line = {0};
-    const char *const *const parts[] = {(const char *[]){"env", NULL}, mpi->launcher_environment,
+    /* Jobs that share Open MPI's folder may fail as they start. */
+    const char *own_folder = lehr_format(&s->arena, "OMPI_MCA_orte_tmpdir_base=%s", s->path);
+    const char *const *const parts[] = {(const char *[]){"env", own_folder, NULL}, mpi->launcher_environment,
                                         (const char *[]){mpi->launcher, NULL}, mpi->launcher_options, words};
     for (int i = 0; i < LEHR_LENGTH(parts); i++)
         for (const char *const *word = parts[i]; *word; word++)

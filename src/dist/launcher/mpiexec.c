@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "dist/launcher/stop.h"
 #include "dist/mpi_world.h"
@@ -57,6 +58,9 @@ static void set_defaults(lehr_arena *arena, const lehr_mpi_plugin *mpi) {
         const char *value = strchr(*setting, '=') + 1;
         (void)setenv(lehr_format(arena, "%.*s", (int)(value - 1 - *setting), *setting), value, 0);
     }
+    /* By default a user's jobs share one folder, which one of them may remove just as another starts. */
+    const char *folder = lehr_format(arena, "%s/ompi.lehr.%ld", lehr_temporary_parent("/tmp"), (long)getpid());
+    (void)setenv("OMPI_MCA_orte_top_session_dir", folder, 0);
     if (!may_read_other_processes())
         (void)setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);
 }
