@@ -83,6 +83,11 @@ def _resizes_by_a_shortcut(node: fx.Node) -> bool:
     )
 
 
+def _has_empty_operand(node: fx.Node) -> bool:
+    operands = tensors_in([captured_example(x) for x in node.all_input_nodes])
+    return any(isinstance(size, int) and size == 0 for x in operands for size in x.shape)
+
+
 def _fault_of_call(node: fx.Node) -> str | None:
     """One that ends with the call."""
     name = _name(node)
@@ -90,7 +95,7 @@ def _fault_of_call(node: fx.Node) -> str | None:
         return "a fractional scale factor that keeps or doubles a size"
     if name in ("multi_margin_loss", "multilabel_margin_loss"):  # their kernels pass over a NaN
         return f"{name} as its kernel computes it"
-    if name == "ormqr":  # it runs in PyTorch anyway, and its gradient magnifies any other rounding
+    if name == "ormqr" and not _has_empty_operand(node):  # its gradient magnifies any other rounding
         return "the gradient of ormqr"
     if name == "prod" and getattr(captured_example(node), "requires_grad", False):
         return "the gradient of prod"  # autograd's formula branches on the data

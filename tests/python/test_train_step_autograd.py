@@ -25,7 +25,8 @@ def test_a_python_number_is_a_constant():
             fit + size * (fit.item() / size.item()) * fit.item() * scale.item() + (logits * logits.amax().item()).mean()
         )
 
-    Twins(mlp(), loss_fn=loss_fn).train(*batch(), torch.tensor(0.5))
+    for scale in (torch.tensor(0.5), torch.tensor([[0.5]])):
+        Twins(mlp(), loss_fn=loss_fn).train(*batch(), scale)
 
 
 @whole

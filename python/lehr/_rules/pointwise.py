@@ -265,7 +265,7 @@ def clamp_max(op: Op, x: Value, high: Operand) -> Value:
 
 @rule("_local_scalar_dense")
 def item(op: Op, x: Value) -> Value:
-    return x
+    return x.reshape([])
 
 
 @rule("_to_copy prims.convert_element_type")
