@@ -99,7 +99,7 @@ static lehr_value standardize_by_batch(lehr_graph *g, lehr_module *self, lehr_va
     const lehr_value has_samples = lehr_gt(g, count, lehr_integer(g, 0));
     const lehr_value mean = lehr_mean(g, x, axes, false);
     track(g, self, mean, lehr_var(g, x, axes, 1, false), has_samples);
-    return lehr_standardize(g, x, axes, config->eps);
+    return lehr_standardize_unchecked(g, x, axes, config->eps);
 }
 
 static lehr_value standardize_by_history(lehr_graph *g, lehr_module *self, lehr_value x) {

@@ -4,6 +4,7 @@
 typedef struct {
     int64_t axes;
     double eps;
+    int64_t caller_checks_variance;
 } lehr_normalize_attributes;
 
 static lehr_axes axes_of(const lehr_node *n) { return (lehr_axes)LEHR_ATTRIBUTES(normalize, n)->axes; }
@@ -52,8 +53,9 @@ static lehr_value log_softmax_grad(lehr_graph *g, const lehr_node *n, int wrt, l
 /* It is NaN if the variance overflows. A result of 0 would look sound, and training would go on without its input. */
 static lehr_value inverse_deviation(lehr_graph *g, const lehr_node *n) {
     const lehr_value variance = lehr_emit_variance(g, n->in[0]->out, axes_of(n), 0);
-    const lehr_value eps = lehr_full_like(g, variance, LEHR_ATTRIBUTES(normalize, n)->eps);
-    return lehr_rsqrt(g, lehr_add(g, variance, lehr_add(g, eps, lehr_times(g, variance, 0))));
+    const lehr_normalize_attributes *a = n->attributes;
+    const lehr_value padded = lehr_add(g, variance, lehr_full_like(g, variance, a->eps));
+    return lehr_rsqrt(g, a->caller_checks_variance ? padded : lehr_add(g, padded, lehr_times(g, variance, 0)));
 }
 
 static lehr_value standardize_decompose(lehr_graph *g, const lehr_node *n) {
@@ -102,28 +104,35 @@ NORMALIZATION(log_softmax, true);
 NORMALIZATION(standardize, false);
 NORMALIZATION(rms_normalize, false);
 
-static lehr_value normalize(lehr_graph *g, const lehr_op *op, lehr_value x, lehr_ints axes, double eps) {
-    if (!(eps >= 0))
-        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op->name, "eps is %g; use 0 or more, such as 1e-5", eps);
+static lehr_value normalize(lehr_graph *g, const lehr_op *op, lehr_value x, lehr_ints axes,
+                            lehr_normalize_attributes a) {
+    if (!(a.eps >= 0))
+        return lehr_refuse(g, LEHR_ERROR_ARGUMENT, op->name, "eps is %g; use 0 or more, such as 1e-5", a.eps);
     const lehr_node *n = lehr_check_float(g, op->name, x);
     lehr_axes set;
     if (!n || !lehr_check_axes(g, op->name, n->type.rank, axes, &set))
         return LEHR_NO_VALUE;
-    return lehr_emit(g, op, LEHR_OPERANDS(x), &n->type, &(lehr_normalize_attributes){set, eps});
+    a.axes = set;
+    return lehr_emit(g, op, LEHR_OPERANDS(x), &n->type, &a);
 }
 
 lehr_value lehr_softmax(lehr_graph *g, lehr_value x, int axis) {
-    return normalize(g, &softmax_op, x, LEHR_INTS(axis), 0);
+    return normalize(g, &softmax_op, x, LEHR_INTS(axis), (lehr_normalize_attributes){0});
 }
 
 lehr_value lehr_log_softmax(lehr_graph *g, lehr_value x, int axis) {
-    return normalize(g, &log_softmax_op, x, LEHR_INTS(axis), 0);
+    return normalize(g, &log_softmax_op, x, LEHR_INTS(axis), (lehr_normalize_attributes){0});
 }
 
 lehr_value lehr_standardize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
-    return normalize(g, &standardize_op, x, axes, eps);
+    return normalize(g, &standardize_op, x, axes, (lehr_normalize_attributes){.eps = eps});
+}
+
+lehr_value lehr_standardize_unchecked(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
+    return normalize(g, &standardize_op, x, axes,
+                     (lehr_normalize_attributes){.eps = eps, .caller_checks_variance = true});
 }
 
 lehr_value lehr_rms_normalize(lehr_graph *g, lehr_value x, lehr_ints axes, double eps) {
-    return normalize(g, &rms_normalize_op, x, axes, eps);
+    return normalize(g, &rms_normalize_op, x, axes, (lehr_normalize_attributes){.eps = eps});
 }

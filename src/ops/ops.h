@@ -159,6 +159,8 @@ lehr_value lehr_emit_first_max(lehr_graph *g, lehr_value x, lehr_axes axes);
 lehr_value lehr_emit_first_true(lehr_graph *g, lehr_value hit, lehr_value position, lehr_axes axes);
 lehr_value lehr_emit_mean(lehr_graph *g, lehr_value x, lehr_axes axes);
 lehr_value lehr_emit_variance(lehr_graph *g, lehr_value x, lehr_axes axes, int correction);
+/* It gives 0, not NaN, where the variance overflows. So the caller can name that cause. */
+lehr_value lehr_standardize_unchecked(lehr_graph *g, lehr_value x, lehr_ints axes, double eps);
 /* Reduces the node's operand over `axes` alone, by serial loops; `at` gives its other indices. */
 const lehr_expr *lehr_lower_reduction(lehr_lowering *l, const lehr_node *n, lehr_axes axes, const lehr_point *at);
 

@@ -26,6 +26,9 @@ static void a_block_keeps_its_bytes_as_it_grows(void **state) {
 /* malloc would keep a later block of the same size, having seen the first one freed. */
 static void a_large_block_goes_back_to_the_system_each_time(void **state) {
     (void)state;
+#ifdef LEHR_SANITIZE /* all blocks come from malloc there */
+    skip();
+#endif
     for (int round = 0; round < 3; round++) {
         lehr_memory memory = {0};
         assert_true(lehr_memory_reserve(&memory, LARGE, 0, &(lehr_error){0}));

@@ -175,7 +175,7 @@ static void a_rate_that_rounding_left_below_zero_trains(void **state) {
     assert_holds(lehr_optimizer_state(optimizer, weight, "step"), 1);
 }
 
-static void a_batchs_variance_that_overflows_is_named(void **state) {
+static void a_variance_that_overflows_under_a_finite_loss_is_refused(void **state) {
     const setup s =
         set_up(lehr_nn_batch_norm(*state, 1, NULL), tensor_of(*state, LEHR_F32, LEHR_INTS(2, 1), NUMBERS(-1e20, 1e20)));
     const uint64_t before = digest_of(&s);
@@ -334,7 +334,7 @@ int main(void) {
         backend_test(a_decay_that_makes_weights_grow_stops_before_they_overflow),
         backend_test(adam_with_no_eps_leaves_a_weight_with_no_gradient),
         context_test(a_rate_that_rounding_left_below_zero_trains),
-        backend_test(a_batchs_variance_that_overflows_is_named),
+        backend_test(a_variance_that_overflows_under_a_finite_loss_is_refused),
         backend_test(a_layer_norm_that_overflows_gives_no_finite_loss),
         test_on(cpu, a_deep_network_with_one_sample_is_not_refused),
         backend_test(a_gradient_that_overflows_on_its_way_back_is_refused),

@@ -120,6 +120,8 @@ class Callback:
 
 
 def _fits_custom(call: OpCall) -> bool:
+    if call.target is not call.node.target:  # a primitive within a decomposition, whose name the user would not know
+        return False
     dtypes = {example.dtype for example in tensors_in(call.result)}
     loses_digits = torch.int64 in dtypes and len(dtypes) > 1  # they would be joined as float64
     return not loses_digits and all(isinstance(x, _PLAIN_ARGUMENTS) for x in tree_leaves((call.args, call.kwargs)))
