@@ -195,7 +195,7 @@ class Graph:
             x = x.narrow(i, 0, shape[axis])
         x = x.select(len(layout.order), 0) if has_gaps else x
         stored = [*layout.order, *range(example.dim(), len(shape))]
-        x = x.permute(sorted(range(len(stored)), key=stored.__getitem__))
+        x = x.unpermute(stored)
         return x.reshape([size if axis in stored else 1 for axis, size in enumerate(shape)]).expand(shape)
 
     def result(self, value: Value, example: torch.Tensor) -> None:

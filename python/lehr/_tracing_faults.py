@@ -104,10 +104,12 @@ def _fault_of_call(node: fx.Node) -> str | None:
 
 def _lacks_autograd_kernel(node: fx.Node) -> bool:
     """Eager mode then differentiates the ops that a custom op's kernel calls, and tracing gives no gradient."""
+    if not (ops := custom_ops_of(node)):
+        return False
     devices = {y.device.type.upper() for y in tensors_in(captured_example(node)) if y.requires_grad}
     keys = ["Autograd", "CompositeImplicitAutograd", *(f"Autograd{device}" for device in devices)]
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return bool(devices) and not all(any(has_kernel(op.name(), key) for key in keys) for op in custom_ops_of(node))
+    return bool(devices) and not all(any(has_kernel(op.name(), key) for key in keys) for op in ops)
 
 
 def _fault_of(node: fx.Node) -> str | None:

@@ -119,6 +119,10 @@ class Value:
     def permute(self, axes: Sequence[int]) -> Value:
         return self.op("permute", ints(axes))
 
+    def unpermute(self, axes: Sequence[int]) -> Value:
+        """Undoes `permute(axes)`."""
+        return self.permute(sorted(range(len(axes)), key=axes.__getitem__))
+
     def move_axis(self, source: int, target: int) -> Value:
         axes = list(range(self.rank))
         axes.insert(target % self.rank, axes.pop(source))

@@ -212,7 +212,7 @@ def _on_diagonal(op: Op, shape: Sequence[Size], offset: Size, axes: Sequence[int
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
     is_on = (op.graph.arange(columns) - op.graph.arange(rows).unsqueeze(1)).eq(offset)
     y = is_on.where(op.cast(line), rest.expand(shape).permute(order))
-    return y.permute(sorted(range(len(shape)), key=order.__getitem__))
+    return y.unpermute(order)
 
 
 @rule("diagonal.default diagonal_copy")

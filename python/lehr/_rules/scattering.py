@@ -141,7 +141,7 @@ def index_put(op: Op, x: Value, indices: Sequence[Value | None], values: Value, 
     if is_one_number and not accumulate and not getattr(op.arguments[2], "requires_grad", False):
         write = functools.partial(_filling, values.reshape([]))
     y = write(at.view, at.axis, places, source.reshape([*at.head, count, *at.tail]))
-    return y.reshape([x.shape[axis] for axis in at.order]).permute(sorted(range(x.rank), key=at.order.__getitem__))
+    return y.reshape([x.shape[axis] for axis in at.order]).unpermute(at.order)
 
 
 def _flat(x: Value) -> Value:

@@ -15,7 +15,8 @@ from lehr._symbols import expression
 from lehr._values import Value
 
 
-def _long_axes(example: torch.Tensor) -> list[object]:
+def _geometry(example: torch.Tensor) -> list[object]:
+    """Its offset, and the size and stride of each axis whose size is not 1."""
     axes = [(expression(size), expression(stride)) for size, stride in zip(example.shape, example.stride())]
     return [expression(example.storage_offset()), *(axis for axis in axes if axis[0] != 1)]
 
@@ -43,7 +44,7 @@ def _places(op: Op, sizes: Sequence[int], strides: Sequence[int], offset: int | 
 
 @rule("as_strided as_strided_copy")
 def as_strided(op: Op, x: Value, *_: object) -> Value:
-    if op.target.is_view and _long_axes(op.arguments[0]) == _long_axes(op.example):
+    if op.target.is_view and _geometry(op.arguments[0]) == _geometry(op.example):
         return x.reshape(op.shape)
     return _as_in_memory(op, x).op("index_select", 0, _places(op, *op.arguments[1:]))
 
@@ -52,4 +53,4 @@ def as_strided(op: Op, x: Value, *_: object) -> Value:
 def as_strided_scatter(op: Op, x: Value, part: Value, *_: object) -> Value:
     places, count, order = _places(op, *op.arguments[2:]), math.prod(part.shape), _memory_order(op)
     y = _as_in_memory(op, x).op("index_copy", 0, places.reshape([count]), op.cast(part).reshape([count]))
-    return y.reshape([x.shape[axis] for axis in order]).permute(sorted(range(x.rank), key=order.__getitem__))
+    return y.reshape([x.shape[axis] for axis in order]).unpermute(order)

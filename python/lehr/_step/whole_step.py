@@ -47,7 +47,7 @@ class Call(NamedTuple):
 
 
 def _value_of(graph: Graph, trained: Trained) -> Value:
-    return graph.input(trained.tensor).permute(sorted(range(len(trained.order)), key=trained.order.__getitem__))
+    return graph.input(trained.tensor).unpermute(trained.order)
 
 
 def _with_zero_gradients(graph: Graph, total: Value, reached: Sequence[Value]) -> Value:
